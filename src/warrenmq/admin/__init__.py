@@ -1,0 +1,1 @@
+"""Each operator action and listing, written once."""

@@ -1,0 +1,1 @@
+"""The cluster's metadata, and the rules for changing it."""

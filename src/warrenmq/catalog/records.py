@@ -1,0 +1,137 @@
+"""The records that make up the catalog.
+
+They are stored and sent as MessagePack maps, so a new field needs a default and no field is renamed.
+`arguments` is always the content of an AMQP field table, kept raw so that its types survive.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class _Record(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Cluster(_Record, frozen=True):
+    """The one record about the cluster as a whole."""
+
+    id: str
+    name: str
+
+
+class Member(_Record, frozen=True):
+    name: str
+    node_id: str
+    host: str
+    port: int
+    disc: bool
+
+
+class Vhost(_Record, frozen=True):
+    name: str
+    description: str = ""
+    tags: tuple[str, ...] = ()
+    default_queue_type: str = ""
+
+
+class User(_Record, frozen=True):
+    name: str
+    password_hash: str
+    hashing_algorithm: str = "rabbit_password_hashing_sha256"
+    tags: tuple[str, ...] = ()
+
+
+class Permission(_Record, frozen=True):
+    vhost: str
+    user: str
+    configure: str
+    write: str
+    read: str
+
+
+class TopicPermission(_Record, frozen=True):
+    vhost: str
+    user: str
+    exchange: str
+    write: str
+    read: str
+
+
+class Policy(_Record, frozen=True):
+    vhost: str
+    name: str
+    pattern: str
+    definition: dict[str, Any]
+    apply_to: str = "all"
+    priority: int = 0
+    operator: bool = False
+
+
+class Exchange(_Record, frozen=True):
+    vhost: str
+    name: str
+    kind: str
+    durable: bool = True
+    auto_delete: bool = False
+    internal: bool = False
+    arguments: bytes = b""
+
+
+class Owner(Struct, frozen=True, gc=False):
+    """The connection that an exclusive queue belongs to."""
+
+    node: str
+    boot: int
+    connection: int
+
+
+class Queue(_Record, frozen=True):
+    vhost: str
+    name: str
+    # Random, below 2**62, and new for each declaration: late clean-up never hits a successor.
+    id: int
+    durable: bool = False
+    auto_delete: bool = False
+    owner: Owner | None = None
+    quorum: bool = False
+    arguments: bytes = b""
+
+
+class Binding(_Record, frozen=True):
+    vhost: str
+    source: str
+    destination: str
+    to_queue: bool
+    routing_key: bytes
+    arguments: bytes = b""
+
+
+class Placement(_Record, frozen=True):
+    """Where a queue lives. Every change compares and raises `version`."""
+
+    queue_id: int
+    version: int
+    # Raised for each new leader, and when a leader restarts.
+    epoch: int
+    leader: str
+    # The leader and the mirrors that hold all it has committed, each with the boot in which it
+    # was last whole. A member whose boot has changed since has lost its transient messages.
+    in_sync: dict[str, int]
+    # Every node besides the leader that should hold a copy, in sync or not.
+    mirrors: tuple[str, ...] = ()
+
+
+Record = (
+    Cluster
+    | Member
+    | Vhost
+    | User
+    | Permission
+    | TopicPermission
+    | Policy
+    | Exchange
+    | Queue
+    | Binding
+    | Placement
+)

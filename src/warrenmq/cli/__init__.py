@@ -1,0 +1,1 @@
+"""The warrenmq and warrenctl commands."""

@@ -1,0 +1,1 @@
+"""Connection and channel state."""

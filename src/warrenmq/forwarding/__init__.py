@@ -1,0 +1,1 @@
+"""The one queue interface that channels see, whether the queue is local or remote."""

@@ -1,0 +1,1 @@
+"""TLS links between nodes."""

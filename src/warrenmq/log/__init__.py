@@ -1,0 +1,1 @@
+"""Record formats, segments and recovery."""

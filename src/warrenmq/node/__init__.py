@@ -1,0 +1,1 @@
+"""One running node: configuration, listeners, start and stop."""

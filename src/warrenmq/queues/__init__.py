@@ -1,0 +1,1 @@
+"""One queue's rules: order, consumers, expiry and limits."""

@@ -1,0 +1,1 @@
+"""Leaders, mirrors, the in-sync set and promotion."""

@@ -1,0 +1,1 @@
+"""Where the catalog is committed: SQLite and etcd."""
