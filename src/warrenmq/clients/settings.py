@@ -1,0 +1,35 @@
+"""What an operator may set about client connections, named as in rabbitmq.conf."""
+
+from dataclasses import dataclass
+from typing import Final
+
+MECHANISMS: Final = ("PLAIN", "AMQPLAIN", "EXTERNAL")
+CERTIFICATE_LOGINS: Final = ("distinguished_name", "common_name", "subject_alternative_name")
+
+
+@dataclass(frozen=True)
+class ClientSettings:
+    # Seconds, as proposed to clients. The client's answer counts, and 0 turns heartbeats off.
+    heartbeat: int = 60
+    # Bytes. A client may ask for less, and is refused if it asks for more. 0 is no limit.
+    frame_max: int = 131_072
+    # Open channels per connection; one more closes the connection. 0 is no limit.
+    channel_max: int = 2047
+    # Bytes of body: RabbitMQ 3.13's default. A header that announces more closes the channel.
+    max_message_size: int = 128 * 1024 * 1024
+    # Milliseconds that a delivery may stay unacknowledged before its channel is closed.
+    consumer_timeout: int | None = None
+    # Milliseconds from accepting a socket to connection.open; the socket is then dropped.
+    handshake_timeout: int = 10_000
+    # Connections that have not finished their handshake. One more drops the oldest, so that
+    # sockets which say nothing cannot lock real clients out.
+    handshakes_max: int = 4096
+    # Users who may log in from this machine only.
+    loopback_users: tuple[str, ...] = ("guest",)
+    # Any of MECHANISMS. EXTERNAL is offered only to a client with a verified certificate.
+    auth_mechanisms: tuple[str, ...] = ("PLAIN", "AMQPLAIN")
+    # One of CERTIFICATE_LOGINS: the part of a certificate that names the user for EXTERNAL.
+    ssl_cert_login_from: str = "distinguished_name"
+    # Which alternative name that is: "dns", "ip", "email" or "uri", and which of that type.
+    ssl_cert_login_san_type: str = "dns"
+    ssl_cert_login_san_index: int = 0
