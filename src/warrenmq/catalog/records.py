@@ -13,11 +13,25 @@ class _Record(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
     pass
 
 
+class Seat(Struct, frozen=True, gc=False):
+    """One member of the cluster's etcd. It joins, votes and leaves, in that order only."""
+
+    node: str
+    node_id: str
+    etcd_id: int
+    url: str
+    leaving: bool = False
+
+
 class Cluster(_Record, frozen=True):
     """The one record about the cluster as a whole."""
 
     id: str
     name: str
+    # The nodes of which a majority must be up for a change to commit.
+    voters: tuple[str, ...] = ()
+    # Empty for as long as the one voter's SQLite commits the changes.
+    seats: tuple[Seat, ...] = ()
 
 
 class Member(_Record, frozen=True):
@@ -26,6 +40,10 @@ class Member(_Record, frozen=True):
     host: str
     port: int
     disc: bool
+    # Whether the etcd program is installed there, without which it cannot be one of several voters.
+    has_etcd: bool = False
+    # Set while it hands its vote on, before it leaves or becomes a RAM node.
+    retiring: bool = False
 
 
 class Vhost(_Record, frozen=True):

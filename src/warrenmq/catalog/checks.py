@@ -1,0 +1,233 @@
+"""What may be declared, bound and deleted.
+
+The commands run these checks when they commit. A node runs them first on its own catalog, to
+answer at once a request that is wrong or would change nothing.
+"""
+
+from typing import Final
+
+from msgspec.structs import replace
+
+from warrenmq.amqp.tables import sort_table, to_field
+from warrenmq.catalog.arguments import (
+    CLASSIC_ARGUMENTS,
+    QUORUM_ARGUMENTS,
+    STREAM_ARGUMENTS,
+    Arguments,
+    check_exchange_arguments,
+    check_match_mode,
+    check_queue_arguments,
+    check_same_arguments,
+    check_same_flag,
+    inequivalent,
+    parse_arguments,
+)
+from warrenmq.catalog.records import Binding, Exchange, Owner, Queue
+from warrenmq.catalog.state import Catalog
+from warrenmq.catalog.wording import erlang_binary, exchange_name, queue_name
+from warrenmq.errors import (
+    AccessRefusedError,
+    NotFoundError,
+    PreconditionFailedError,
+    ResourceLockedError,
+)
+
+EXCHANGE_KINDS: Final = ("direct", "fanout", "topic", "headers", "x-consistent-hash")
+
+
+def require_vhost(catalog: Catalog, vhost: str) -> None:
+    if vhost not in catalog.vhosts:
+        raise NotFoundError(f"vhost '{vhost}' does not exist")
+
+
+def require_exchange(catalog: Catalog, vhost: str, name: str) -> Exchange:
+    exchange = catalog.exchanges.get((vhost, name))
+    if exchange is None:
+        raise NotFoundError(f"no {exchange_name(vhost, name)}")
+    return exchange
+
+
+def require_queue(catalog: Catalog, vhost: str, name: str) -> Queue:
+    queue = catalog.queues.get((vhost, name))
+    if queue is None:
+        raise NotFoundError(f"no {queue_name(vhost, name)}")
+    return queue
+
+
+def check_not_default_exchange(name: str) -> None:
+    if not name:
+        raise AccessRefusedError("operation not permitted on the default exchange")
+
+
+def check_exchange_declare(catalog: Catalog, exchange: Exchange) -> Exchange | None:
+    """The equivalent exchange that exists already, or None if this one may be made."""
+    if exchange.kind not in EXCHANGE_KINDS:
+        raise PreconditionFailedError(f"unknown exchange type '{exchange.kind}'")
+    check_not_default_exchange(exchange.name)
+    require_vhost(catalog, exchange.vhost)
+    subject = exchange_name(exchange.vhost, exchange.name)
+    arguments = parse_arguments(exchange.arguments)
+    current = catalog.exchanges.get((exchange.vhost, exchange.name))
+    if current is None:
+        _check_not_reserved("exchange", exchange.name)
+        check_exchange_arguments(subject, arguments)
+        if exchange.kind == "x-consistent-hash":
+            _check_hash_source(arguments)
+        return None
+    if exchange.kind != current.kind:
+        raise inequivalent(subject, "type", f"'{exchange.kind}'", f"'{current.kind}'")
+    check_same_flag(subject, "durable", exchange.durable, current.durable)
+    check_same_flag(subject, "auto_delete", exchange.auto_delete, current.auto_delete)
+    check_same_flag(subject, "internal", exchange.internal, current.internal)
+    current_arguments = parse_arguments(current.arguments)
+    check_same_arguments(subject, ["alternate-exchange"], arguments, current_arguments)
+    return current
+
+
+def check_exchange_delete(
+    catalog: Catalog, vhost: str, name: str, if_unused: bool
+) -> Exchange | None:
+    """The exchange to delete, or None if it is gone already."""
+    check_not_default_exchange(name)
+    if name.startswith("amq."):
+        raise AccessRefusedError(f"deletion of system {exchange_name(vhost, name)} not allowed")
+    if if_unused and catalog.is_source(vhost, name):
+        raise PreconditionFailedError(f"{exchange_name(vhost, name)} in use")
+    return catalog.exchanges.get((vhost, name))
+
+
+def with_queue_type(catalog: Catalog, queue: Queue) -> Queue:
+    """`queue` as a client declared it, with `quorum` set from its arguments or its vhost."""
+    declared = parse_arguments(queue.arguments).get("x-queue-type")
+    if declared is not None:
+        return replace(queue, quorum=declared.tag == "S" and declared.data == b"quorum")
+    current = catalog.queues.get((queue.vhost, queue.name))
+    if current is not None and not current.quorum:
+        return replace(queue, quorum=False)
+    vhost = catalog.vhosts.get(queue.vhost)
+    by_default = vhost is not None and vhost.default_queue_type == "quorum"
+    # The default yields to a queue that could not be a quorum queue.
+    eligible = queue.durable and not queue.auto_delete and queue.owner is None
+    return replace(queue, quorum=by_default and eligible)
+
+
+def check_queue_access(queue: Queue, connection: Owner | None) -> None:
+    if queue.owner is not None and queue.owner != connection:
+        raise _locked(queue)
+
+
+def check_queue_declare(catalog: Catalog, queue: Queue) -> Queue | None:
+    """The equivalent queue that exists already, or None if this one may be made.
+
+    The `amq.` prefix is the caller's to refuse, as only it knows who chose the name.
+    """
+    require_vhost(catalog, queue.vhost)
+    subject = queue_name(queue.vhost, queue.name)
+    arguments = parse_arguments(queue.arguments)
+    current = catalog.queues.get((queue.vhost, queue.name))
+    if current is None:
+        check_queue_arguments(subject, arguments)
+        _check_fits_type(subject, queue, arguments)
+        return None
+    if queue.owner != current.owner:
+        raise _locked(current)
+    check_same_flag(subject, "durable", queue.durable, current.durable)
+    check_same_flag(subject, "auto_delete", queue.auto_delete, current.auto_delete)
+    current_arguments = parse_arguments(current.arguments)
+    for table, quorum in ((arguments, queue.quorum), (current_arguments, current.quorum)):
+        table.setdefault("x-queue-type", to_field("quorum" if quorum else "classic"))
+    names = QUORUM_ARGUMENTS if current.quorum else CLASSIC_ARGUMENTS
+    check_same_arguments(subject, names, arguments, current_arguments)
+    return current
+
+
+def normal_binding(binding: Binding) -> Binding:
+    """A binding as it is stored: the order of its arguments does not count."""
+    if not binding.arguments:
+        return binding
+    parse_arguments(binding.arguments)
+    return replace(binding, arguments=sort_table(binding.arguments))
+
+
+def check_bind(catalog: Catalog, binding: Binding) -> bool:
+    """Whether the binding exists already."""
+    _check_ends_not_default(binding)
+    source = require_exchange(catalog, binding.vhost, binding.source)
+    if binding.to_queue:
+        require_queue(catalog, binding.vhost, binding.destination)
+    else:
+        require_exchange(catalog, binding.vhost, binding.destination)
+    if source.kind == "headers":
+        check_match_mode(parse_arguments(binding.arguments))
+    elif source.kind == "x-consistent-hash":
+        _check_weight(binding.routing_key)
+    return catalog.has_binding(normal_binding(binding))
+
+
+def check_unbind(catalog: Catalog, binding: Binding) -> bool:
+    """Whether there is a binding to remove."""
+    _check_ends_not_default(binding)
+    return catalog.has_binding(normal_binding(binding))
+
+
+def _check_ends_not_default(binding: Binding) -> None:
+    check_not_default_exchange(binding.source)
+    if not binding.to_queue:
+        check_not_default_exchange(binding.destination)
+
+
+def _check_not_reserved(kind: str, name: str) -> None:
+    if name.startswith("amq."):
+        raise AccessRefusedError(f"{kind} name '{name}' contains reserved prefix 'amq.*'")
+
+
+def _locked(queue: Queue) -> ResourceLockedError:
+    return ResourceLockedError(
+        f"cannot obtain exclusive access to locked {queue_name(queue.vhost, queue.name)}. "
+        "It could be originally declared on another connection or the exclusive property value "
+        "does not match that of the original declaration."
+    )
+
+
+def _check_fits_type(subject: str, queue: Queue, arguments: Arguments) -> None:
+    declared = arguments.get("x-queue-type")
+    if declared is not None and declared.data == b"stream":
+        raise PreconditionFailedError(
+            f"invalid arg 'x-queue-type' for {subject}: WarrenMQ does not support streams"
+        )
+    kind = "quorum" if queue.quorum else "classic"
+    allowed = QUORUM_ARGUMENTS if queue.quorum else CLASSIC_ARGUMENTS
+    for name in (*CLASSIC_ARGUMENTS, *QUORUM_ARGUMENTS, *STREAM_ARGUMENTS):
+        if name in arguments and name not in allowed:
+            raise PreconditionFailedError(
+                f"invalid arg '{name}' for {subject} of queue type rabbit_{kind}_queue"
+            )
+    if queue.quorum:
+        for name, has_it in (
+            ("auto-delete", queue.auto_delete),
+            ("exclusive-owner", queue.owner is not None),
+            ("non-durable", not queue.durable),
+        ):
+            if has_it:
+                raise PreconditionFailedError(f"invalid property '{name}' for {subject}")
+
+
+def _check_hash_source(arguments: Arguments) -> None:
+    hashed = arguments.get("hash-property")
+    if hashed is None:
+        return
+    if "hash-header" in arguments:
+        raise PreconditionFailedError("hash-header and hash-property are mutually exclusive")
+    if hashed.data not in (b"correlation_id", b"message_id", b"timestamp"):
+        raise PreconditionFailedError(
+            f"Unsupported property: {hashed.data.decode(errors='replace')}"
+        )
+
+
+def _check_weight(routing_key: bytes) -> None:
+    if not routing_key.removeprefix(b"-").isdigit():
+        raise PreconditionFailedError(
+            f"The binding key must be an integer: {erlang_binary(routing_key)}"
+        )
+    if int(routing_key) < 1:
+        raise PreconditionFailedError("The binding key must be greater than 0")

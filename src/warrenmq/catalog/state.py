@@ -1,0 +1,218 @@
+"""All of the cluster's metadata, as each node holds it in memory."""
+
+from collections.abc import Callable, Iterable, Iterator
+from hashlib import blake2b
+from typing import Any, TypeVar
+
+from msgspec import Struct, msgpack
+
+from warrenmq.catalog.policy_matching import EffectivePolicy, effective_policy
+from warrenmq.catalog.queue_settings import QueueSettings, resolve_settings
+from warrenmq.catalog.records import (
+    Binding,
+    Cluster,
+    Exchange,
+    Member,
+    Permission,
+    Placement,
+    Policy,
+    Queue,
+    Record,
+    TopicPermission,
+    User,
+    Vhost,
+)
+
+# A record before and after. One that is new has no before, and one that was deleted no after.
+Change = tuple[Record | None, Record | None]
+Identity = tuple[Any, ...]
+
+_Key = TypeVar("_Key")
+_Group = TypeVar("_Group")
+_Value = TypeVar("_Value")
+
+
+class Transaction(Struct):
+    """What takes the catalog to `version`. No record is in both lists."""
+
+    version: int
+    puts: list[Record]
+    deletes: list[Record]
+
+
+def identity_of(record: Record) -> Identity:
+    """What two records share when one replaces the other."""
+    match record:
+        case Binding():
+            ends = (record.vhost, record.source, record.destination, record.to_queue)
+            return ("binding", *ends, record.routing_key, record.arguments)
+        case Placement():
+            return ("placement", record.queue_id)
+        case Queue():
+            # Not the name: a queue that is declared again is another queue.
+            return ("queue", record.id)
+        case Exchange():
+            return ("exchange", record.vhost, record.name)
+        case Policy():
+            return ("policy", record.vhost, record.name, record.operator)
+        case Permission():
+            return ("permission", record.vhost, record.user)
+        case TopicPermission():
+            return ("topic-permission", record.vhost, record.user, record.exchange)
+        case User():
+            return ("user", record.name)
+        case Vhost():
+            return ("vhost", record.name)
+        case Member():
+            return ("member", record.name)
+        case Cluster():
+            return ("cluster",)
+
+
+def key_of(record: Record) -> bytes:
+    """A short, printable key for stores. It is part of their format, so it never changes."""
+    kind, *fields = identity_of(record)
+    return f"{kind}/{blake2b(msgpack.encode(fields), digest_size=16).hexdigest()}".encode()
+
+
+class Catalog:
+    """Read the tables directly. Their order differs between nodes, so nothing may rest on it."""
+
+    def __init__(self) -> None:
+        self.version = 0
+        self.cluster: Cluster | None = None
+        self.members: dict[str, Member] = {}
+        self.vhosts: dict[str, Vhost] = {}
+        self.users: dict[str, User] = {}
+        # By (vhost, user), and by (vhost, user, exchange).
+        self.permissions: dict[tuple[str, str], Permission] = {}
+        self.topic_permissions: dict[tuple[str, str, str], TopicPermission] = {}
+        # By (vhost, name).
+        self.exchanges: dict[tuple[str, str], Exchange] = {}
+        self.queues: dict[tuple[str, str], Queue] = {}
+        self.queues_by_id: dict[int, Queue] = {}
+        self.placements: dict[int, Placement] = {}
+        # By vhost, then by (name, whether it is an operator policy).
+        self.policies: dict[str, dict[tuple[str, bool], Policy]] = {}
+        self._by_source: dict[tuple[str, str], dict[Binding, Binding]] = {}
+        self._by_destination: dict[tuple[str, str, bool], dict[Binding, Binding]] = {}
+        self._records: dict[Identity, Record] = {}
+        self._settings: dict[int, QueueSettings] = {}
+        self._watchers: list[Callable[[list[Change]], None]] = []
+
+    def records(self) -> Iterator[Record]:
+        return iter(self._records.values())
+
+    def find(self, identity: Identity) -> Record | None:
+        return self._records.get(identity)
+
+    def has_binding(self, binding: Binding) -> bool:
+        return binding in self._by_source.get((binding.vhost, binding.source), ())
+
+    def is_source(self, vhost: str, exchange: str) -> bool:
+        return (vhost, exchange) in self._by_source
+
+    def bindings_from(self, vhost: str, source: str) -> list[Binding]:
+        return list(self._by_source.get((vhost, source), ()))
+
+    def bindings_to(self, vhost: str, destination: str, to_queue: bool) -> list[Binding]:
+        return list(self._by_destination.get((vhost, destination, to_queue), ()))
+
+    def policy_of(self, subject: Queue | Exchange) -> EffectivePolicy:
+        return effective_policy(self.policies.get(subject.vhost, {}).values(), subject)
+
+    def settings_of(self, queue: Queue) -> QueueSettings:
+        """Also answers for a queue that is about to be declared, or was just deleted."""
+        settings = self._settings.get(queue.id)
+        if settings is None:
+            settings = resolve_settings(queue, self.policy_of(queue))
+            if queue.id in self.queues_by_id:
+                self._settings[queue.id] = settings
+        return settings
+
+    def watch(self, watcher: Callable[[list[Change]], None]) -> None:
+        """Call `watcher` after each whole transaction, with its deletions listed first."""
+        self._watchers.append(watcher)
+
+    def apply(self, transaction: Transaction) -> None:
+        if transaction.version != self.version + 1:
+            raise ValueError(f"catalog version {transaction.version} cannot follow {self.version}")
+        self._change(transaction.version, transaction.puts, transaction.deletes)
+
+    def load(self, version: int, records: Iterable[Record]) -> None:
+        """Replace everything. Watchers are told the difference."""
+        wanted = {identity_of(record): record for record in records}
+        gone = [record for identity, record in self._records.items() if identity not in wanted]
+        self._change(version, wanted.values(), gone)
+
+    def write(self, identity: Identity, record: Record | None) -> Record | None:
+        """Store or remove one record behind the watchers' backs, and return the one before.
+
+        Only a draft may call this, as it puts everything back before anyone else looks.
+        """
+        old = self._records.get(identity)
+        if record is None:
+            if old is not None:
+                del self._records[identity]
+                self._index(old, present=False)
+        elif record != old:
+            self._records[identity] = record
+            self._index(record, present=True)
+        return old
+
+    def _change(self, version: int, puts: Iterable[Record], deletes: Iterable[Record]) -> None:
+        # Deletions go first: a new queue may take the name of one that leaves.
+        pairs: list[Change] = [(self.write(identity_of(gone), None), None) for gone in deletes]
+        pairs += [(self.write(identity_of(record), record), record) for record in puts]
+        self.version = version
+        changes = [(old, new) for old, new in pairs if old != new]
+        for watcher in self._watchers:
+            watcher(changes)
+
+    def _index(self, record: Record, present: bool) -> None:
+        match record:
+            case Binding():
+                destination = (record.vhost, record.destination, record.to_queue)
+                _set_in(self._by_source, (record.vhost, record.source), record, record, present)
+                _set_in(self._by_destination, destination, record, record, present)
+            case Placement():
+                _set(self.placements, record.queue_id, record, present)
+            case Queue():
+                _set(self.queues, (record.vhost, record.name), record, present)
+                _set(self.queues_by_id, record.id, record, present)
+                self._settings.pop(record.id, None)
+            case Exchange():
+                _set(self.exchanges, (record.vhost, record.name), record, present)
+            case Policy():
+                key = (record.name, record.operator)
+                _set_in(self.policies, record.vhost, key, record, present)
+                self._settings.clear()
+            case Permission():
+                _set(self.permissions, (record.vhost, record.user), record, present)
+            case TopicPermission():
+                topic_key = (record.vhost, record.user, record.exchange)
+                _set(self.topic_permissions, topic_key, record, present)
+            case User():
+                _set(self.users, record.name, record, present)
+            case Vhost():
+                _set(self.vhosts, record.name, record, present)
+            case Member():
+                _set(self.members, record.name, record, present)
+            case Cluster():
+                self.cluster = record if present else None
+
+
+def _set(table: dict[_Key, _Value], key: _Key, value: _Value, present: bool) -> None:
+    if present:
+        table[key] = value
+    else:
+        del table[key]
+
+
+def _set_in(
+    groups: dict[_Group, dict[_Key, _Value]], group: _Group, key: _Key, value: _Value, present: bool
+) -> None:
+    table = groups.setdefault(group, {})
+    _set(table, key, value, present)
+    if not table:
+        del groups[group]
