@@ -101,7 +101,7 @@ def skip_value(content: bytes, at: i64) -> i64:
     if width == _LENGTH_PREFIXED:
         end = at + 5
         if end <= size:
-            end += read_u32_be(content, at + 1)
+            end += i64(read_u32_be(content, at + 1))
     if end > size:
         raise ValueError("a field table ends inside a value")
     return end
