@@ -1,0 +1,89 @@
+"""What the two ends of a connection say to each other, apart from the payloads of the mesh.
+
+A connection is either one call (`Request`, then `Reply` or `Failure`), or a link (`Hello` each
+way, then `Accept`). Either may be answered with a `Refusal`.
+"""
+
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+
+from warrenmq.errors import OutcomeUnknownError, error_named
+from warrenmq.links.errors import ProtocolError, UnreachableError
+from warrenmq.links.names import Address
+
+# Raised whenever nodes of the previous version could misread anything that crosses a link.
+PROTOCOL_VERSION: Final = 1
+# The topic of these messages. On a link, its empty payload is the heartbeat.
+OWN_TOPIC: Final = 0
+
+
+class Request(Struct, tag=True):
+    protocol: int
+    node: str
+    verb: str
+    payload: bytes
+
+
+class Reply(Struct, tag=True):
+    payload: bytes
+
+
+class Failure(Struct, tag=True):
+    kind: str
+    text: str
+
+
+class Identity(Struct, frozen=True):
+    cluster_id: str
+    name: str
+    node_id: str
+
+
+class Hello(Struct, tag=True):
+    protocol: int
+    sender: Identity
+    boot: int
+    receiver: Identity
+
+
+class Accept(Struct, tag=True):
+    pass
+
+
+class Refusal(Struct, tag=True):
+    reason: str
+    # The broker that was asked for does not run at this address.
+    gone: bool = False
+
+
+Message = Request | Reply | Failure | Hello | Accept | Refusal
+
+
+def encode(message: Message) -> bytes:
+    return msgspec.msgpack.encode(message)
+
+
+def decode(payload: bytes) -> Message:
+    try:
+        message: Message = msgspec.msgpack.decode(payload, type=Message)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ProtocolError(f"unreadable message: {error}") from error
+    return message
+
+
+def version_refusal(name: str, protocol: int) -> Refusal:
+    return Refusal(f"{name} speaks cluster protocol {PROTOCOL_VERSION}, not {protocol}")
+
+
+def result_of(answer: Message, address: Address) -> bytes:
+    """What a call returns or raises, given its answer."""
+    match answer:
+        case Reply(payload):
+            return payload
+        case Failure(kind, text):
+            raise error_named(kind, text)
+        case Refusal(reason, gone):
+            raise UnreachableError(f"cannot reach {address}: {reason}", refused=gone)
+    raise OutcomeUnknownError(f"{address} gave an answer that makes no sense")
