@@ -5,6 +5,8 @@ from typing import Final, final
 from mypy_extensions import i64
 
 NO_TTL: Final = -1
+# About what a message's Python objects take, so that empty messages fill a byte limit too.
+OVERHEAD_BYTES: Final = 160
 
 
 @final
@@ -28,3 +30,16 @@ class Message:
         self.persistent = persistent
         self.priority = priority
         self.ttl_ms = ttl_ms
+        # Wall-clock time, set on a queue's own copy; 0 for never.
+        self.expires_at_ms: i64 = 0
+
+    def weight(self) -> i64:
+        """What the message counts for in memory budgets and flow-control windows."""
+        return len(self.body) + len(self.properties) + OVERHEAD_BYTES
+
+    def stamped(self, persistent: bool, expires_at_ms: i64) -> "Message":
+        copy = Message(
+            self.address, self.properties, self.body, persistent, self.priority, self.ttl_ms
+        )
+        copy.expires_at_ms = expires_at_ms
+        return copy

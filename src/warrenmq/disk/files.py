@@ -1,0 +1,221 @@
+"""The folder that holds a node's messages, with the threads that wait for the disk."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import shutil
+import threading
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from queue import SimpleQueue
+
+from warrenmq.log.log_records import StorageError
+
+DAMAGED_FOLDER = "damaged"
+
+logger = logging.getLogger(__name__)
+
+_Action = Callable[[], object]
+# macOS has no fdatasync.
+_sync_data: Callable[[int], None] = getattr(os, "fdatasync", os.fsync)
+
+
+class Files:
+    """Implements `log.folder.Folder`.
+
+    The write-ahead log has a thread of its own, so that confirms never wait for a checkpoint.
+    """
+
+    def __init__(
+        self, folder: Path, loop: asyncio.AbstractEventLoop, on_failure: Callable[[str], None]
+    ) -> None:
+        self._folder = folder
+        self._loop = loop
+        self._on_failure = on_failure
+        self._failed = False
+        self._wal_name = ""
+        self._wal = -1
+        self._finished: deque[_Action] = deque()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            _sync_path(folder.parent)
+        except OSError as error:
+            raise StorageError(f"cannot use {folder}: {error.strerror}") from None
+        self._wal_thread = _Worker("write-ahead log")
+        self._checkpoint_thread = _Worker("checkpoints")
+
+    def sizes(self) -> dict[str, int]:
+        with os.scandir(self._folder) as entries:
+            return {entry.name: entry.stat().st_size for entry in entries if entry.is_file()}
+
+    def read(self, name: str, offset: int, length: int) -> bytes:
+        try:
+            with open(self._folder / name, "rb") as file:
+                file.seek(offset)
+                return file.read(length)
+        except FileNotFoundError:
+            return b""
+        except OSError as error:
+            # Not damage: the data may be intact, so it must not be given up.
+            reason = f"cannot read {self._folder / name}: {error.strerror}"
+            self._fail(reason)
+            raise StorageError(reason) from None
+
+    def append(self, name: str, parts: list[bytes]) -> bool:
+        def write() -> None:
+            with open(self._folder / name, "ab", buffering=0, opener=_private) as file:
+                _write_all(file.fileno(), parts)
+
+        return self._attempt(name, write)
+
+    def append_durably(self, name: str, parts: list[bytes], done: _Action) -> None:
+        def write() -> None:
+            if name != self._wal_name:
+                self._close_wal()
+                self._wal = _private(self._folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+                self._wal_name = name
+                _sync_path(self._folder)
+            _write_all(self._wal, parts)
+            _sync_data(self._wal)
+
+        self._in_background(self._wal_thread, name, write, done)
+
+    def replace_durably(
+        self, name: str, parts: list[bytes], sync_first: list[str], done: _Action
+    ) -> None:
+        def write() -> None:
+            for other in sync_first:
+                # A segment that has gone missing is reported when it is read.
+                with contextlib.suppress(FileNotFoundError):
+                    _sync_path(self._folder / other)
+            draft = self._folder / f"{name}.new"
+            with open(draft, "wb", buffering=0, opener=_private) as file:
+                _write_all(file.fileno(), [b"".join(parts)])
+                os.fsync(file.fileno())
+            _sync_path(self._folder)
+            draft.replace(self._folder / name)
+            _sync_path(self._folder)
+
+        self._in_background(self._checkpoint_thread, name, write, done)
+
+    def cut_and_sync(self, name: str, size: int) -> None:
+        try:
+            os.truncate(self._folder / name, size)
+            _sync_path(self._folder / name)
+            _sync_path(self._folder)
+        except OSError as error:
+            raise StorageError(f"cannot write {self._folder / name}: {error.strerror}") from None
+
+    def remove(self, name: str) -> None:
+        def unlink() -> None:
+            (self._folder / name).unlink(missing_ok=True)
+
+        # Freeing a large file's blocks can take long.
+        self._checkpoint_thread.submit(lambda: self._attempt(name, unlink))
+
+    def set_aside(self, name: str) -> None:
+        copy = self._folder / DAMAGED_FOLDER / name
+        try:
+            copy.parent.mkdir(exist_ok=True)
+            if not copy.exists():
+                shutil.copyfile(self._folder / name, copy)
+        except OSError as error:
+            logger.error("cannot keep a copy of %s: %s", name, error.strerror)
+
+    def finish(self) -> None:
+        while True:
+            self._wal_thread.wait()
+            self._checkpoint_thread.wait()
+            if not self._finished:
+                return
+            self._call_finished()
+
+    def close(self) -> None:
+        self._wal_thread.stop()
+        self._checkpoint_thread.stop()
+        self._failed = True
+        self._finished.clear()
+        self._close_wal()
+
+    def _in_background(self, thread: "_Worker", name: str, work: _Action, done: _Action) -> None:
+        def job() -> None:
+            if self._attempt(name, work):
+                self._finished.append(done)
+                self._loop.call_soon_threadsafe(self._call_finished)
+
+        thread.submit(job)
+
+    def _call_finished(self) -> None:
+        while self._finished:
+            self._finished.popleft()()
+
+    def _attempt(self, name: str, work: _Action) -> bool:
+        # After a failed fsync the kernel may have dropped the data and would let a retry succeed.
+        if self._failed:
+            return False
+        try:
+            work()
+        except OSError as error:
+            self._fail(f"cannot write {self._folder / name}: {error.strerror}")
+            return False
+        return True
+
+    def _fail(self, reason: str) -> None:
+        if not self._failed:
+            self._failed = True
+            self._loop.call_soon_threadsafe(self._on_failure, reason)
+
+    def _close_wal(self) -> None:
+        if self._wal >= 0:
+            os.close(self._wal)
+            self._wal, self._wal_name = -1, ""
+
+
+class _Worker:
+    """A thread that runs jobs in order. An executor's futures would add to every confirm's wait."""
+
+    def __init__(self, name: str) -> None:
+        self._jobs: SimpleQueue[_Action | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread.start()
+
+    def submit(self, job: _Action) -> None:
+        self._jobs.put(job)
+
+    def wait(self) -> None:
+        if self._thread.is_alive():
+            idle = threading.Event()
+            self._jobs.put(idle.set)
+            idle.wait()
+
+    def stop(self) -> None:
+        self._jobs.put(None)
+        self._thread.join()
+
+    def _run(self) -> None:
+        while (job := self._jobs.get()) is not None:
+            job()
+            # The job holds the data that it wrote.
+            del job
+
+
+def _private(path: str | Path, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _write_all(descriptor: int, parts: list[bytes]) -> None:
+    written = os.writev(descriptor, parts)
+    if written < sum(map(len, parts)):
+        rest = memoryview(b"".join(parts))[written:]
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+
+
+def _sync_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,37 @@
+"""What the log needs from a disk: one flat folder of files."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+
+class Folder(Protocol):
+    """After a write fails, nothing more is written and no `done` is ever called."""
+
+    def sizes(self) -> dict[str, int]:
+        """Every file's size, by name."""
+
+    def read(self, name: str, offset: int, length: int) -> bytes:
+        """Short or empty where the file is short or missing."""
+
+    def append(self, name: str, parts: list[bytes]) -> bool:
+        """Write now, without an fsync. False if it failed."""
+
+    def append_durably(self, name: str, parts: list[bytes], done: Callable[[], None]) -> None:
+        """Write and fsync in the background. One call at a time."""
+
+    def replace_durably(
+        self, name: str, parts: list[bytes], sync_first: list[str], done: Callable[[], None]
+    ) -> None:
+        """In the background, fsync `sync_first`, then replace `name` atomically."""
+
+    def cut_and_sync(self, name: str, size: int) -> None:
+        """Truncate and fsync now. For recovery."""
+
+    def remove(self, name: str) -> None:
+        """Delete in the background. The name is not used again."""
+
+    def set_aside(self, name: str) -> None:
+        """Keep a copy of a damaged file for the operator."""
+
+    def finish(self) -> None:
+        """Wait for background work, and what it leads to, calling each `done`."""

@@ -1,0 +1,102 @@
+"""File names, file headers and checksummed frames."""
+
+import re
+import struct
+from typing import Final
+
+from crc32c import crc32c
+
+from warrenmq.log.log_records import StorageError
+
+FORMAT_VERSION: Final = 1
+CHECKPOINT: Final = "checkpoint"
+
+_FILE_MAGIC: Final = b"WarrenMQ"
+_FRAME_MAGIC: Final = b"\xf7WMQ"
+# Magic, format version, salt; then their checksum.
+_FILE_FIELDS: Final = struct.Struct(">8sII")
+# Magic, payload length, payload checksum; then their checksum, seeded with the file's salt, so
+# that a message body cannot pass for a frame when recovery searches beyond damage.
+_FRAME_FIELDS: Final = struct.Struct(">4sII")
+FILE_HEADER_BYTES: Final = 20
+FRAME_HEADER_BYTES: Final = 16
+
+_WAL_NAME: Final = re.compile(r"(\d+)\.wal")
+_SEGMENT_NAME: Final = re.compile(r"[0-9a-f]{16}-\d+\.segment")
+
+
+def wal_name(number: int) -> str:
+    return f"{number:010d}.wal"
+
+
+def wal_number(name: str) -> int | None:
+    match = _WAL_NAME.fullmatch(name)
+    return int(match[1]) if match else None
+
+
+def segment_name(queue_id: int, number: int) -> str:
+    return f"{queue_id:016x}-{number}.segment"
+
+
+def is_segment(name: str) -> bool:
+    return _SEGMENT_NAME.fullmatch(name) is not None
+
+
+def _sealed(fields: bytes, salt: int) -> bytes:
+    return fields + crc32c(fields, salt).to_bytes(4, "big")
+
+
+def file_header(salt: int) -> bytes:
+    return _sealed(_FILE_FIELDS.pack(_FILE_MAGIC, FORMAT_VERSION, salt), 0)
+
+
+def read_salt(name: str, data: bytes) -> int | None:
+    """The salt in a file's header, or None if the header is damaged."""
+    fields = data[: _FILE_FIELDS.size]
+    if not fields.startswith(_FILE_MAGIC) or _sealed(fields, 0) != data[:FILE_HEADER_BYTES]:
+        return None
+    _, version, salt = _FILE_FIELDS.unpack(fields)
+    if version > FORMAT_VERSION:
+        raise StorageError(
+            f"{name} has format version {version}, and this WarrenMQ reads up to "
+            f"{FORMAT_VERSION}: run the newer WarrenMQ that wrote it"
+        )
+    return int(salt)
+
+
+def frame_header(payload: bytes, salt: int) -> bytes:
+    return _sealed(_FRAME_FIELDS.pack(_FRAME_MAGIC, len(payload), crc32c(payload)), salt)
+
+
+def read_frame(data: bytes, at: int, salt: int) -> bytes | None:
+    """The payload of the frame that starts at `at`, or None if no intact one does."""
+    start = at + FRAME_HEADER_BYTES
+    fields = data[at : at + _FRAME_FIELDS.size]
+    if start > len(data) or _sealed(fields, salt) != data[at:start]:
+        return None
+    magic, length, checksum = _FRAME_FIELDS.unpack(fields)
+    payload = data[start : start + length]
+    intact = magic == _FRAME_MAGIC and len(payload) == length and crc32c(payload) == checksum
+    return payload if intact else None
+
+
+class FrameScan:
+    """Walks over a file's intact frames, stepping past any damage between them."""
+
+    def __init__(self, data: bytes, salt: int) -> None:
+        self._data = data
+        self._salt = salt
+        # Where the last intact frame ends.
+        self.end = FILE_HEADER_BYTES
+        self.skipped_damage = False
+
+    def next_payload(self) -> bytes | None:
+        at = self.end
+        while at >= 0:
+            payload = read_frame(self._data, at, self._salt)
+            if payload is not None:
+                self.skipped_damage |= at != self.end
+                self.end = at + FRAME_HEADER_BYTES + len(payload)
+                return payload
+            at = self._data.find(_FRAME_MAGIC, at + 1)
+        return None

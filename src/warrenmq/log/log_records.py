@@ -1,0 +1,108 @@
+"""What a queue's log consists of, on links and on disk.
+
+These are MessagePack arrays: a new field goes last and needs a default.
+Ids come as ranges (see `ranges`), in the order of the messages that they name.
+"""
+
+from typing import Any
+
+from msgspec import Struct, msgpack
+
+from warrenmq.log.parcel import Parcel, decode_parcel
+
+
+class StorageError(Exception):
+    """The data folder cannot be used. The text is one plain line for the operator."""
+
+
+class Mark(Struct, array_like=True, frozen=True):
+    """How far one node's shipments have been taken in, so that a repeat is recognised."""
+
+    boot: int
+    shipment: int
+    # The positions that were refused, for each shipment that its sender may still ask about.
+    refused: dict[int, list[int]]
+
+
+class Batch(Struct, array_like=True):
+    """One atomic step of a queue's log. Its fields apply in the order given."""
+
+    epoch: int
+    # Only in the first batch that a leader sends to a mirror: every id that the leader holds.
+    # The mirror drops all others, and its marks and returns are replaced instead of updated.
+    keep: list[int] | None
+    added: list[int]
+    parcel: Parcel
+    returns: dict[int, int]
+    settled: list[int]
+    marks: dict[str, Mark]
+    last_id: int
+    committed_id: int
+    body_bytes: int
+    persistent_body_bytes: int
+    had_consumers: bool
+
+
+class WalEntry(Struct, array_like=True):
+    queue_id: int
+    # None: this node's copy of the queue is gone.
+    batch: Batch | None
+
+
+class Block(Struct, array_like=True, frozen=True, gc=False):
+    """Where in a segment some of a page's messages are."""
+
+    segment: int
+    offset: int
+    length: int
+    first_slot: int
+    last_slot: int
+
+
+class BlockContent(Struct, array_like=True):
+    ids: list[int]
+    parcel: Parcel
+
+
+class PageImage(Struct, array_like=True, frozen=True):
+    number: int
+    # One byte per slot, compressed with zlib.
+    slots: bytes
+    priorities: bytes | None
+    blocks: list[Block]
+
+
+class LogImage(Struct, array_like=True, frozen=True):
+    """A durable queue's persistent state in a checkpoint."""
+
+    queue_id: int
+    pages: list[PageImage]
+    # With no messages of its own.
+    state: Batch
+    damaged: bool
+
+
+class CheckpointHead(Struct, array_like=True, frozen=True):
+    first_wal: int
+    images: int
+
+
+def _flatten(value: Parcel) -> bytes:
+    return value.encoded()
+
+
+def _unflatten(_kind: type, value: Any) -> Parcel:
+    if not isinstance(value, bytes):
+        raise TypeError("a parcel must be binary")
+    return decode_parcel(value)
+
+
+def decoder_for(kind: Any) -> msgpack.Decoder[Any]:
+    return msgpack.Decoder(kind, dec_hook=_unflatten)
+
+
+encode = msgpack.Encoder(enc_hook=_flatten).encode
+WAL_GROUPS: msgpack.Decoder[list[WalEntry]] = decoder_for(list[WalEntry])
+BLOCKS: msgpack.Decoder[BlockContent] = decoder_for(BlockContent)
+LOG_IMAGES: msgpack.Decoder[LogImage] = decoder_for(LogImage)
+CHECKPOINT_HEADS: msgpack.Decoder[CheckpointHead] = decoder_for(CheckpointHead)

@@ -1,0 +1,113 @@
+"""A run of messages, and its encoding on links and on disk.
+
+Each message is a flags byte, then the fields that the flags call for, then its body. An address
+or properties equal to the previous message's are left out, which also saves allocating them.
+"""
+
+from typing import Final, final
+
+from librt.strings import BytesWriter, read_i64_be, read_u32_be, write_i64_be, write_u32_be
+from mypy_extensions import i64, u32
+
+from warrenmq.amqp.message import NO_TTL, Message
+
+_PERSISTENT: Final = 1
+_ADDRESS: Final = 2
+_PROPERTIES: Final = 4
+_PRIORITY: Final = 8
+_TIMES: Final = 16
+
+
+@final
+class Parcel:
+    """Encoded at most once, however many mirrors and files it goes to; within a node, never."""
+
+    def __init__(self, messages: list[Message], encoded: bytes | None = None) -> None:
+        self.messages = messages
+        self._encoded = encoded
+
+    def encoded(self) -> bytes:
+        if self._encoded is None:
+            self._encoded = _encode(self.messages)
+        return self._encoded
+
+
+def decode_parcel(data: bytes) -> Parcel:
+    """Raises ValueError if `data` is not a whole parcel."""
+    try:
+        return Parcel(_decode(data), data)
+    except IndexError:
+        raise ValueError("a message is cut short") from None
+
+
+def _encode(messages: list[Message]) -> bytes:
+    out = BytesWriter()
+    address = properties = b""
+    for message in messages:
+        flags: i64 = _PERSISTENT if message.persistent else 0
+        if message.address != address:
+            flags |= _ADDRESS
+        if message.properties != properties:
+            flags |= _PROPERTIES
+        if message.priority:
+            flags |= _PRIORITY
+        if message.ttl_ms != NO_TTL or message.expires_at_ms:
+            flags |= _TIMES
+        out.append(flags)
+        if flags & _ADDRESS:
+            address = message.address
+            _write_sized(out, address)
+        if flags & _PROPERTIES:
+            properties = message.properties
+            _write_sized(out, properties)
+        if flags & _PRIORITY:
+            out.append(message.priority)
+        if flags & _TIMES:
+            write_i64_be(out, message.ttl_ms)
+            write_i64_be(out, message.expires_at_ms)
+        _write_sized(out, message.body)
+    return out.getvalue()
+
+
+def _write_sized(out: BytesWriter, field: bytes) -> None:
+    write_u32_be(out, u32(len(field)))
+    out.write(field)
+
+
+def _decode(data: bytes) -> list[Message]:
+    messages: list[Message] = []
+    address = properties = b""
+    at: i64 = 0
+    size: i64 = len(data)
+    while at < size:
+        flags: i64 = data[at]
+        at += 1
+        if flags & _ADDRESS:
+            address = _read_sized(data, at)
+            at += 4 + len(address)
+        if flags & _PROPERTIES:
+            properties = _read_sized(data, at)
+            at += 4 + len(properties)
+        priority: i64 = 0
+        if flags & _PRIORITY:
+            priority = data[at]
+            at += 1
+        ttl_ms: i64 = NO_TTL
+        expires_at_ms: i64 = 0
+        if flags & _TIMES:
+            ttl_ms = read_i64_be(data, at)
+            expires_at_ms = read_i64_be(data, at + 8)
+            at += 16
+        body = _read_sized(data, at)
+        at += 4 + len(body)
+        message = Message(address, properties, body, flags & _PERSISTENT != 0, priority, ttl_ms)
+        message.expires_at_ms = expires_at_ms
+        messages.append(message)
+    return messages
+
+
+def _read_sized(data: bytes, at: i64) -> bytes:
+    end = at + 4 + i64(read_u32_be(data, at))
+    if end > len(data):
+        raise IndexError
+    return data[at + 4 : end]
