@@ -115,7 +115,7 @@ class Mesh:
 
     def _identity_of(self, name: str) -> Identity | None:
         member = self._members.get(name)
-        return member and Identity(self._identity.cluster_id, name, member.node_id)
+        return Identity(self._identity.cluster_id, name, member.node_id) if member else None
 
     def _check(self, hello: Hello) -> Refusal | None:
         me, wanted, sender = self._identity, hello.receiver, hello.sender

@@ -24,11 +24,11 @@ class RegistryError(Exception):
 
 
 class Registration:
-    """This process's claim on a node name."""
+    """This process's claim on a name, which differs from `address.node` if the host was renamed."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, name: str, address: Address) -> None:
         folder = _folder()
-        self._path = folder / address.node
+        self._path = folder / name
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not _is_ours(folder):
@@ -37,7 +37,7 @@ class Registration:
                 )
             self._descriptor = self._claim()
             os.ftruncate(self._descriptor, 0)
-            os.write(self._descriptor, f"{address.host} {address.port}\n".encode())
+            os.write(self._descriptor, f"{address.host} {address.port} {address.node}\n".encode())
         except OSError as error:
             raise RegistryError(f"cannot write to {folder}: {error.strerror}") from error
 
@@ -67,8 +67,8 @@ def registered(name: str) -> Address | None:
         with (folder / name).open(encoding="utf-8") as file:
             if _try_lock(file.fileno(), fcntl.LOCK_SH):
                 return None
-            host, port = file.read().split()
-        return Address(host, parse_port(port), name)
+            host, port, node = file.read().split()
+        return Address(host, parse_port(port), node)
     except (OSError, ValueError):
         return None
 

@@ -1,4 +1,4 @@
-"""The cluster port. It is open for as long as the process runs, also while the broker is stopped."""
+"""The cluster port. It is open as long as the process runs, also while the broker is stopped."""
 
 import asyncio
 import logging

@@ -1,0 +1,3 @@
+from warrenmq.cli.main import main
+
+main()

@@ -1,0 +1,100 @@
+"""`warrenmq cluster`: several nodes on loopback, each in a process of its own."""
+
+import os
+import signal
+import time
+from pathlib import Path
+from typing import Final
+
+import click
+
+from warrenmq.node.build import is_compiled
+from warrenmq.node.config import cluster_port_for, data_base
+from warrenmq.node.data_folder import IDENTITY_FILE
+from warrenmq.node.errors import NodeError
+from warrenmq.node.process import NodeProcess, stop_all
+
+_WATCH_EVERY_SECONDS: Final = 0.2
+_STOP_SIGNALS: Final = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def run_cluster(
+    count: int, ram_count: int, port: int, folder: Path | None, cookie_file: Path | None
+) -> None:
+    folder = (folder or data_base(os.environ) / "cluster").absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise NodeError(f"cannot use the data folder {folder}: {error.strerror}") from error
+    nodes = _plan(count, ram_count, port, folder, cookie_file)
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        build = "compiled" if is_compiled() else "interpreted"
+        click.echo(f"Starting {count} WarrenMQ node{'s' * (count > 1)} ({build}) in {folder}")
+        _start(nodes)
+        _describe(nodes, cookie_file)
+        _watch(nodes)
+    except KeyboardInterrupt:
+        click.echo("\nStopping the cluster")
+    finally:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        stop_all(nodes)
+
+
+def _plan(
+    count: int, ram_count: int, port: int, folder: Path, cookie_file: Path | None
+) -> list[NodeProcess]:
+    # What describes a single node cannot hold for several.
+    environment = {k: v for k, v in os.environ.items() if k != "RABBITMQ_DIST_PORT"}
+    nodes = []
+    for index in range(count):
+        name = f"rabbit{index + 1}@localhost"
+        arguments = ["--cookie-file", str(cookie_file)] if cookie_file else []
+        if "RABBITMQ_CONFIG_FILE" not in environment:
+            arguments += ["--config", os.devnull]
+        if index:
+            arguments += ["--join", f"rabbit1@localhost:{cluster_port_for(port)}"]
+        if index >= count - ram_count:
+            arguments.append("--ram")
+        log_file = folder / f"{name}.log"
+        nodes.append(
+            NodeProcess(name, port + index, folder / name, log_file, arguments, environment)
+        )
+    return nodes
+
+
+def _start(nodes: list[NodeProcess]) -> None:
+    # Members start together, since each may need the others. New nodes join one at a time.
+    members = [node for node in nodes if (node.data_dir / IDENTITY_FILE).exists()]
+    for node in members:
+        node.start(wait=False)
+    for node in nodes:
+        if node not in members:
+            node.start(wait=False)
+        node.wait_until_ready()
+
+
+def _describe(nodes: list[NodeProcess], cookie_file: Path | None) -> None:
+    click.echo()
+    for node in nodes:
+        click.echo(f"  {click.style(node.name, bold=True)}  {node.url}  pid {node.pid}")
+    cookie = f" --cookie-file {cookie_file}" if cookie_file else ""
+    click.echo(f"\nThe cluster is ready. Try: warrenctl -n {nodes[0].name}{cookie} cluster_status")
+    click.echo("Each node's log is beside its data. Ctrl-C stops them all.")
+
+
+def _watch(nodes: list[NodeProcess]) -> None:
+    running = list(nodes)
+    while running:
+        time.sleep(_WATCH_EVERY_SECONDS)
+        for node in [node for node in running if not node.running]:
+            running.remove(node)
+            status = node.wait_for_exit()
+            if status < 0:
+                fate = f"was killed by signal {-status}"
+            else:
+                fate = f"failed: {node.last_words()}" if status else "has stopped"
+            click.echo(f"{node.name} {fate} ({len(running)} still running)")
+    raise NodeError("no node is running any more")

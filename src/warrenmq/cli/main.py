@@ -1,0 +1,91 @@
+"""The `warrenmq` command. Each subcommand imports what it needs only when it runs."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from warrenmq import __version__
+from warrenmq.errors import BrokerError
+from warrenmq.node.logs import printable
+
+_PATH = click.Path(path_type=Path, readable=False)
+_PORT = click.IntRange(1, 65535)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except BrokerError as error:
+        raise click.ClickException(printable(str(error))) from error
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="WarrenMQ", message="%(prog)s %(version)s")
+def main() -> None:
+    """WarrenMQ, a clustered message broker for RabbitMQ's clients. Manage it with warrenctl."""
+
+
+@main.command()
+@click.option("--name", metavar="PREFIX@HOST", help="Node name.  [default: rabbit@<hostname>]")
+@click.option("--port", type=_PORT, metavar="PORT", help="AMQP port.  [default: 5672]")
+@click.option("--data-dir", type=_PATH, help="[default: ~/.local/share/warrenmq/<name>]")
+@click.option("--join", metavar="NODE", help="On the first start, join this node's cluster.")
+@click.option("--ram", is_flag=True, help="Join as a RAM node, which keeps no metadata on disk.")
+@click.option("--cookie-file", type=_PATH, help="Shared secret.  [default: ~/.erlang.cookie]")
+@click.option("--config", type=_PATH, help="A rabbitmq.conf file.")
+@click.option("--stop-at-eof", is_flag=True, hidden=True)
+def server(
+    name: str | None,
+    port: int | None,
+    data_dir: Path | None,
+    join: str | None,
+    ram: bool,
+    cookie_file: Path | None,
+    config: Path | None,
+    stop_at_eof: bool,
+) -> None:
+    """Run a node until Ctrl-C or SIGTERM."""
+    # Imports make many objects and no garbage. The server turns collection on again.
+    gc.disable()
+    from warrenmq.cli.server import run_server
+    from warrenmq.node.config import Options
+
+    with _plain_errors():
+        run_server(Options(name, port, data_dir, config), cookie_file, join, ram, stop_at_eof)
+
+
+@main.command()
+@click.option("--nodes", type=click.IntRange(1, 32), default=3, show_default=True, metavar="COUNT")
+@click.option(
+    "--ram-nodes",
+    type=click.IntRange(0),
+    default=0,
+    metavar="COUNT",
+    help="How many of them are RAM nodes.",
+)
+@click.option(
+    "--port",
+    type=_PORT,
+    default=5672,
+    show_default=True,
+    metavar="PORT",
+    help="The first node's AMQP port. The others follow it.",
+)
+@click.option("--data-dir", type=_PATH, help="[default: ~/.local/share/warrenmq/cluster]")
+@click.option("--cookie-file", type=_PATH, help="Shared secret.  [default: ~/.erlang.cookie]")
+def cluster(
+    nodes: int, ram_nodes: int, port: int, data_dir: Path | None, cookie_file: Path | None
+) -> None:
+    """Run a cluster on this machine's loopback until Ctrl-C."""
+    if ram_nodes >= nodes:
+        raise click.BadParameter("a cluster needs at least one disc node", param_hint="--ram-nodes")
+    if port + nodes > 65536:
+        raise click.BadParameter(f"{nodes} ports do not fit from there", param_hint="--port")
+    from warrenmq.cli.cluster import run_cluster
+
+    with _plain_errors():
+        run_cluster(nodes, ram_nodes, port, data_dir, cookie_file)

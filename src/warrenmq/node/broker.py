@@ -1,0 +1,147 @@
+"""One run of the broker, from `start_app` to `stop_app`: all the parts, wired together."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from random import Random
+from typing import Final
+
+from warrenmq.catalog.state import Catalog
+from warrenmq.clients.service import ClientService
+from warrenmq.disk.files import Files
+from warrenmq.forwarding.service import QueueService
+from warrenmq.links.mesh import Mesh
+from warrenmq.log.log_records import StorageError
+from warrenmq.log.storage import Storage
+from warrenmq.node.alarms import Alarms
+from warrenmq.node.clock import LoopClock
+from warrenmq.node.config import Config
+from warrenmq.node.data_folder import DataFolder
+from warrenmq.node.errors import NodeError
+from warrenmq.node.listeners import listen
+from warrenmq.node.membership import Membership
+from warrenmq.node.membership_site import Site
+from warrenmq.node.ports import opening
+from warrenmq.node.resources import Resources
+from warrenmq.routing.router import Router
+from warrenmq.runtime import Runtime
+
+# How long closed connections get to delete their exclusive queues. The other nodes do the rest.
+_GOODBYE_SECONDS: Final = 1.0
+_GOODBYE_POLL_SECONDS: Final = 0.005
+
+
+class ClusterPresence:
+    """The part that makes a node a member. It is enough for leaving, or for changing type."""
+
+    def __init__(self, site: Site, on_failure: Callable[[str], None]) -> None:
+        self._site = site
+        self._clock = LoopClock(asyncio.get_running_loop())
+        self.runtime = Runtime(self._clock, Random())
+        boot = 1 + secrets.randbelow(2**62)
+        self._mesh = Mesh(self.runtime, site.credentials, site.name, site.node_id, boot)
+        self.peers = self._mesh.peers
+        self.catalog = Catalog()
+        try:
+            self.membership = Membership(site, self.runtime, self._mesh, self.catalog, on_failure)
+        except BaseException:
+            self._hang_up()
+            raise
+        site.links.mesh = self._mesh
+
+    async def close(self) -> None:
+        try:
+            await self.membership.stop()
+        finally:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        self._site.links.mesh = None
+        self._mesh.close()
+        self._clock.close()
+
+
+class Broker:
+    """Does nothing until `start`. Whatever becomes of that, `stop` undoes what it did."""
+
+    def __init__(
+        self,
+        config: Config,
+        folder: DataFolder,
+        site: Site,
+        resources: Resources,
+        on_failure: Callable[[str], None],
+    ) -> None:
+        self._config = config
+        self._folder = folder
+        self._site = site
+        self._resources = resources
+        self._on_failure = on_failure
+        self._undo = AsyncExitStack()
+
+    async def start(self) -> None:
+        """Returns once clients are served, which may take until other nodes are back."""
+        # The store's undoing comes last: until the links end, peers may still cause writes.
+        storage_undo = await self._undo.enter_async_context(AsyncExitStack())
+        presence = ClusterPresence(self._site, self._on_failure)
+        self._undo.push_async_callback(presence.close)
+        self.runtime, self.peers, self.catalog = presence.runtime, presence.peers, presence.catalog
+        self.membership, self.changes = presence.membership, presence.membership.changes
+        self._build_services(self._open_storage(storage_undo))
+
+        await self.membership.start()
+        self.queues.start()
+        self._undo.push_async_callback(self._hand_over)
+        self._undo.push_async_callback(self._dismiss_clients)
+        # The main port opens last, so that whoever waits for it finds the others open too.
+        for host, port, tls in reversed(self._config.listeners):
+            with opening("AMQP", host, port):
+                server = await listen(self.clients, host, port, tls, self._config.backlog)
+            self._undo.callback(server.close)
+
+    async def stop(self) -> None:
+        await self._undo.aclose()
+
+    def _open_storage(self, undo: AsyncExitStack) -> Storage:
+        try:
+            files = Files(self._folder.messages, asyncio.get_running_loop(), self._on_failure)
+            undo.callback(files.close)
+            storage = Storage(self.runtime, files)
+        except StorageError as error:
+            raise NodeError(str(error)) from error
+        except OSError as error:
+            raise NodeError(f"cannot use {self._folder.messages}: {error.strerror}") from error
+        undo.callback(storage.close)
+        return storage
+
+    def _build_services(self, storage: Storage) -> None:
+        self.catalog.default_locator = self._config.queue_locator
+        self.router = Router(self.catalog)
+        shared = (self.runtime, self.peers, self.catalog, self.changes, self.router)
+        self.queues = QueueService(*shared, storage)
+        self._undo.push_async_callback(self._stop_queues)
+        self.clients = ClientService(*shared, self.queues, self._config.clients)
+        self.alarms = Alarms(
+            self.runtime.clock, self.peers, self._resources, self.clients.set_blocked
+        )
+        self._undo.callback(self.alarms.close)
+
+    async def _dismiss_clients(self) -> None:
+        self.clients.close_all("broker forced connection closure with reason 'shutdown'")
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _GOODBYE_SECONDS
+        while True:
+            await asyncio.sleep(_GOODBYE_POLL_SECONDS)
+            if not self.clients.connections or loop.time() >= deadline:
+                return
+
+    async def _hand_over(self) -> None:
+        done = asyncio.Event()
+        self.queues.hand_over(done.set)
+        await done.wait()
+
+    async def _stop_queues(self) -> None:
+        self.queues.stop()
+        # Lets what they deferred reach the links and the disk.
+        await asyncio.sleep(0)

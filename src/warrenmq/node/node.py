@@ -1,0 +1,237 @@
+"""A running process: its data folder and cluster port, and a broker that can stop and start."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from random import SystemRandom
+from typing import Final
+
+from warrenmq.catalog.seed import seed_records
+from warrenmq.errors import PreconditionFailedError, UnavailableError
+from warrenmq.links.credentials import Credentials
+from warrenmq.links.names import Address, full_name, host_of
+from warrenmq.links.registry import Registration, RegistryError, locate
+from warrenmq.links.server import LinkServer
+from warrenmq.node import membership_enrolment as enrolment
+from warrenmq.node.broker import Broker, ClusterPresence
+from warrenmq.node.config import Config
+from warrenmq.node.data_folder import DataFolder
+from warrenmq.node.errors import NodeError
+from warrenmq.node.membership import Membership
+from warrenmq.node.membership_site import Site
+from warrenmq.node.ports import check_free, listener_text, opening
+from warrenmq.node.resources import Resources
+
+log = logging.getLogger(__name__)
+
+# Nodes that are started together wait this long for the one that they join.
+_JOIN_PATIENCE_SECONDS: Final = 60.0
+
+
+class Node:
+    def __init__(self, config: Config, folder: DataFolder, credentials: Credentials) -> None:
+        self.name = folder.name
+        self.config = config
+        self.folder = folder
+        self.credentials = credentials
+        self.links = LinkServer(self.name, credentials)
+        self.resources = Resources(folder.path, config.memory_limit, config.disk_free_limit)
+        self.started_at = time.monotonic()
+        # The broker while it serves clients, and while it waits to.
+        self.broker: Broker | None = None
+        self.starting: Broker | None = None
+        # Why the node could not go on, if that is why it is stopping.
+        self.failure: str | None = None
+        self._start: asyncio.Task[None] | None = None
+        self._changing_state = asyncio.Lock()
+        self._stop_requested = asyncio.Event()
+        self._undo = AsyncExitStack()
+
+    @property
+    def listeners(self) -> list[tuple[str, str, int]]:
+        """The protocol, interface and port of each open listener."""
+        listeners = [("clustering", self.config.dist_interface or "::", self.config.dist_port)]
+        for host, port, tls in self.config.listeners if self.broker else ():
+            listeners.append(("amqp/ssl" if tls else "amqp", host or "::", port))
+        return listeners
+
+    async def open(self) -> None:
+        """Claim the ports and the name. From here on, `warrenctl` is answered."""
+        config = self.config
+        # Found out now, and not after the node has joined a cluster.
+        for host, port, _ in config.listeners:
+            await check_free("AMQP", host, port)
+        self._undo.push_async_callback(self.links.close)
+        with opening("the cluster", config.dist_interface, config.dist_port):
+            await self.links.listen(config.dist_interface, config.dist_port)
+        wildcards = {None: "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+        host = wildcards.get(config.dist_interface) or str(config.dist_interface)
+        try:
+            for name in dict.fromkeys((self.name, config.name)):
+                registration = Registration(name, Address(host, config.dist_port, self.name))
+                self._undo.callback(registration.close)
+        except RegistryError as error:
+            raise NodeError(str(error)) from error
+
+    async def boot(self, join: str | None, ram: bool) -> None:
+        """Start the broker. Only a node that has no cluster yet heeds `join` and `ram`."""
+        async with self._changing_state:
+            if not enrolment.is_enrolled(self._site()):
+                seed = _located(join) if join else None
+                if seed is not None and not self._is_myself(seed):
+                    log.info("joining the cluster of %s", seed.node)
+                    await enrolment.join(self._site(), seed, not ram, _JOIN_PATIENCE_SECONDS)
+                elif ram:
+                    raise NodeError("a RAM node cannot start a cluster: name a node with --join")
+            start = self._begin_start()
+        await _outcome_of(start)
+
+    async def close(self) -> None:
+        async with self._undo:
+            await self._stop_broker()
+
+    def request_stop(self) -> None:
+        self._stop_requested.set()
+
+    async def stop_requested(self) -> None:
+        await self._stop_requested.wait()
+
+    async def start_app(self) -> None:
+        async with self._changing_state:
+            start = self._begin_start()
+        if not await _outcome_of(start):
+            raise UnavailableError(f"the broker on {self.name} was stopped while it was starting")
+
+    async def stop_app(self) -> None:
+        async with self._changing_state:
+            await self._stop_broker()
+
+    async def reset(self, force: bool = False) -> None:
+        """Leave the cluster and forget everything. With `force`, the others are not told."""
+        async with self._stopped():
+            if not force and enrolment.has_company(self._site()):
+                async with self._briefly_a_member() as membership:
+                    await membership.leave()
+            self.folder.reset()
+            log.info("%s has been reset", self.name)
+
+    async def join_cluster(self, target: str, ram: bool) -> None:
+        seed = _located(target)
+        if self._is_myself(seed):
+            raise PreconditionFailedError(f"{self.name} cannot join itself")
+        async with self._stopped():
+            await enrolment.join(self._site(), seed, not ram)
+
+    async def change_cluster_node_type(self, disc: bool) -> None:
+        async with self._stopped():
+            self._found_if_new()
+            async with self._briefly_a_member() as membership:
+                await membership.change_type(disc)
+
+    async def forget_cluster_node(self, name: str) -> None:
+        if self.broker is None:
+            raise UnavailableError(f"the broker on {self.name} is not running: run start_app first")
+        try:
+            name = full_name(name)
+        except ValueError as error:
+            raise PreconditionFailedError(str(error)) from error
+        await self.broker.membership.forget(name)
+
+    async def force_boot(self) -> None:
+        async with self._stopped():
+            enrolment.force_boot(self._site())
+
+    def _site(self) -> Site:
+        return Site(
+            name=self.name,
+            node_id=self.folder.node_id,
+            host=host_of(self.name),
+            port=self.config.dist_port,
+            interface=self.config.dist_interface or "0.0.0.0",
+            folder=self.folder.catalog,
+            credentials=self.credentials,
+            links=self.links,
+        )
+
+    def _is_myself(self, address: Address) -> bool:
+        return (address.node, address.port) == (self.name, self.config.dist_port)
+
+    def _found_if_new(self) -> None:
+        if not enrolment.is_enrolled(self._site()):
+            enrolment.found(self._site(), seed_records(*self.config.seed, SystemRandom()))
+
+    def _begin_start(self) -> asyncio.Task[None]:
+        """A task of its own, since it may wait for other nodes until `stop_app` cancels it."""
+        if self._stop_requested.is_set():
+            raise UnavailableError(f"{self.name} is shutting down")
+        if self._start is None:
+            self._found_if_new()
+            self.starting = Broker(
+                self.config, self.folder, self._site(), self.resources, self._fail
+            )
+            self._start = asyncio.create_task(self._start_broker(self.starting))
+        return self._start
+
+    async def _start_broker(self, broker: Broker) -> None:
+        try:
+            await broker.start()
+        except Exception:
+            await broker.stop()
+            self.starting = self._start = None
+            raise
+        self.broker, self.starting = broker, None
+        places = [
+            f"{'TLS on ' if tls else ''}{listener_text(host, port)}"
+            for host, port, tls in self.config.listeners
+        ]
+        log.info("%s is ready for clients: %s", self.name, ", ".join(places) or "no listeners")
+
+    async def _stop_broker(self) -> None:
+        if self._start is None:
+            return
+        self._start.cancel()
+        await asyncio.wait([self._start])
+        broker = self.broker or self.starting
+        self.broker = self.starting = self._start = None
+        if broker is not None:
+            await broker.stop()
+            log.info("the broker on %s has stopped", self.name)
+
+    @asynccontextmanager
+    async def _stopped(self) -> AsyncIterator[None]:
+        async with self._changing_state:
+            if self._start is not None:
+                raise PreconditionFailedError(
+                    f"the broker on {self.name} is running: run stop_app first"
+                )
+            yield
+
+    @asynccontextmanager
+    async def _briefly_a_member(self) -> AsyncIterator[Membership]:
+        presence = ClusterPresence(self._site(), lambda line: log.warning("%s", line))
+        try:
+            yield presence.membership
+        finally:
+            await presence.close()
+
+    def _fail(self, line: str) -> None:
+        self.failure = self.failure or line
+        self.request_stop()
+
+
+async def _outcome_of(start: asyncio.Task[None]) -> bool:
+    """Raise what a start raised, or say whether it finished. Giving up on it leaves it running."""
+    await asyncio.wait([start])
+    if start.cancelled():
+        return False
+    start.result()
+    return True
+
+
+def _located(text: str) -> Address:
+    try:
+        return locate(text)
+    except ValueError as error:
+        raise PreconditionFailedError(str(error)) from error

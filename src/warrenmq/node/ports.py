@@ -1,0 +1,37 @@
+"""Plain words for a port that cannot be opened."""
+
+import asyncio
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from warrenmq.links.names import endpoint_text
+from warrenmq.node.errors import NodeError
+
+
+def listener_text(host: str | None, port: int) -> str:
+    return f"port {port}" if host is None else endpoint_text(host, port)
+
+
+@contextmanager
+def opening(purpose: str, host: str | None, port: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        causes = {
+            errno.EADDRINUSE: "the port is already in use",
+            errno.EADDRNOTAVAIL: "this machine does not have that address",
+        }
+        number = error.errno or errno.EADDRNOTAVAIL
+        cause = causes.get(number) or os.strerror(number).lower()
+        raise NodeError(
+            f"cannot listen for {purpose} on {listener_text(host, port)}: {cause}"
+        ) from error
+
+
+async def check_free(purpose: str, host: str | None, port: int) -> None:
+    """Bind without listening, so that no client gets in."""
+    with opening(purpose, host, port):
+        loop = asyncio.get_running_loop()
+        (await loop.create_server(asyncio.Protocol, host, port, start_serving=False)).close()

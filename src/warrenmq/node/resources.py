@@ -1,0 +1,60 @@
+"""Whether this node is short of memory or disk space."""
+
+import os
+import resource
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+_CGROUP_LIMITS: Final = (
+    Path("/sys/fs/cgroup/memory.max"),
+    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+)
+
+
+class Resources:
+    """Holds the limits, which an operator may change and which outlast `stop_app`."""
+
+    def __init__(self, folder: Path, memory_limit: float | int, disk_free_limit: int) -> None:
+        self.on_new_limit: Callable[[], None] = lambda: None
+        self.memory_limit = _in_bytes(memory_limit)
+        self.disk_free_limit = disk_free_limit
+        self._folder = folder
+
+    def set_memory_limit(self, limit: float | int) -> None:
+        """A float is a fraction of the machine's memory, and an int is bytes."""
+        self.memory_limit = _in_bytes(limit)
+        self.on_new_limit()
+
+    def set_disk_limit(self, limit: int) -> None:
+        self.disk_free_limit = limit
+        self.on_new_limit()
+
+    def memory_used(self) -> int:
+        if sys.platform == "linux":
+            return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize()
+        # Elsewhere only the peak is known, by which an alarm would never clear.
+        return 0
+
+    def disk_free(self) -> int:
+        return shutil.disk_usage(self._folder).free
+
+    def shortages(self) -> tuple[str, ...]:
+        low = {
+            "disk": self.disk_free() < self.disk_free_limit,
+            "memory": self.memory_used() >= self.memory_limit,
+        }
+        return tuple(name for name, is_low in low.items() if is_low)
+
+
+def _in_bytes(limit: float | int) -> int:
+    if isinstance(limit, int):
+        return limit
+    total = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
+    for path in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):
+            total = min(total, int(path.read_bytes()))
+    return int(total * limit)

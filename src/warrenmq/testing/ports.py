@@ -1,0 +1,44 @@
+"""Ports that no other test run on this machine will pick."""
+
+import random
+import socket
+from contextlib import ExitStack
+from typing import Final
+
+from warrenmq.node.config import CLUSTER_PORT_OFFSET
+from warrenmq.node.errors import NodeError
+from warrenmq.node.process import LOOPBACK
+
+# A node also uses its port plus each of these: for management, the cluster and etcd.
+_OFFSETS: Final = (0, 10_000, CLUSTER_PORT_OFFSET, CLUSTER_PORT_OFFSET + 100)
+# All stay below the ports of outgoing connections, one of which could take a stopped node's place.
+# Every other hundred is left out, so that one node's etcd port is not another's cluster port.
+_CANDIDATES: Final = tuple(port for port in range(10_000, 12_600) if port // 100 % 2 == 0)
+
+_held_until_exit = ExitStack()
+
+
+def reserve_port(holder: ExitStack) -> int:
+    """A free port for a node, reserved until `holder` closes, whether the node runs or not.
+
+    The reservation is a UDP socket on the same number: it is seen by every process, leaves the TCP
+    port free, and cannot outlive its owner.
+    """
+    for port in random.SystemRandom().sample(_CANDIDATES, len(_CANDIDATES)):
+        with ExitStack() as attempt:
+            try:
+                reservation = attempt.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+                reservation.bind((LOOPBACK, port))
+                for offset in _OFFSETS:
+                    with socket.socket() as probe:
+                        probe.bind((LOOPBACK, port + offset))
+            except OSError:
+                continue
+            holder.push(attempt.pop_all())
+            return port
+    raise NodeError("no port is free for a test node")
+
+
+def free_port() -> int:
+    """A free port, reserved for as long as this process runs."""
+    return reserve_port(_held_until_exit)
