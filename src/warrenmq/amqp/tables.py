@@ -74,6 +74,17 @@ class Field:
     def value(self) -> object:
         return _decode_value(self, 0)
 
+    def comparable(self) -> object:
+        """Equal for equal values, whichever width or kind of string a client chose for them."""
+        if self.tag in "Sx":
+            return self.data
+        if self.is_integer() or self.tag == "T":
+            return self.integer()
+        if self.tag in "AF":
+            return (self.tag, self.data)
+        # The tag keeps true, 1 and 1.0 apart.
+        return ("d" if self.tag == "f" else self.tag, self.value())
+
     def encode(self) -> bytes:
         if _WIDTHS[ord(self.tag)] == _LENGTH_PREFIXED:
             return self.tag.encode() + len(self.data).to_bytes(4, "big") + self.data

@@ -71,11 +71,17 @@ def _version(field: Field) -> str | None:
 
 
 def _boolean(field: Field) -> str | None:
-    return None if field.tag == "t" else f'"expected boolean, got {type_name(field)}"'
+    return None if field.tag == "t" else _unacceptable(field)
 
 
 def _string(field: Field) -> str | None:
     return None if field.tag == "S" else _unacceptable(field)
+
+
+def _short_string(field: Field) -> str | None:
+    if field.tag == "S" and len(field.data) > 255:
+        return '"longer than 255 bytes"'
+    return _string(field)
 
 
 def _one_of(problem: str, *choices: str) -> _Rule:
@@ -90,8 +96,7 @@ def _one_of(problem: str, *choices: str) -> _Rule:
 _QUEUE_RULES: Final[dict[str, _Rule]] = {
     "x-expires": _expires,
     "x-message-ttl": _ttl,
-    "x-dead-letter-exchange": _string,
-    "x-dead-letter-routing-key": _string,
+    "x-dead-letter-routing-key": _short_string,
     "x-dead-letter-strategy": _one_of("invalid_dlx_strategy", "at-most-once", "at-least-once"),
     "x-max-length": _count,
     "x-max-length-bytes": _count,
@@ -107,8 +112,9 @@ _QUEUE_RULES: Final[dict[str, _Rule]] = {
     "x-queue-leader-locator": _one_of(
         "invalid_queue_locator_arg", "client-local", "balanced", "random", "least-leaders"
     ),
-    "x-delivery-limit": _count,
-    "x-consumer-timeout": _count,
+    "x-queue-master-locator": _one_of(
+        "invalid_queue_locator_arg", "client-local", "min-masters", "random", "balanced"
+    ),
 }
 
 _SHARED: Final = (
@@ -121,6 +127,8 @@ _SHARED: Final = (
     "x-overflow",
     "x-single-active-consumer",
     "x-queue-type",
+    # RabbitMQ takes it on classic queues from 4.0 on.
+    "x-queue-leader-locator",
 )
 # What each type of queue takes. These are also the arguments that a redeclare must repeat.
 CLASSIC_ARGUMENTS: Final = (
@@ -137,9 +145,8 @@ QUORUM_ARGUMENTS: Final = (
     "x-max-in-memory-bytes",
     "x-quorum-initial-group-size",
     "x-delivery-limit",
-    "x-queue-leader-locator",
 )
-STREAM_ARGUMENTS: Final = (
+_STREAM_ARGUMENTS: Final = (
     "x-max-age",
     "x-stream-max-segment-size-bytes",
     "x-stream-filter-size-bytes",
@@ -147,29 +154,50 @@ STREAM_ARGUMENTS: Final = (
 )
 
 
-def check_queue_arguments(subject: str, arguments: Arguments) -> None:
+def check_queue_arguments(subject: str, arguments: Arguments, quorum: bool) -> None:
+    declared = arguments.get("x-queue-type")
+    if declared is not None and declared.data == b"stream":
+        raise _invalid(subject, "x-queue-type", "WarrenMQ does not support streams")
+    _check_exchange_name(subject, arguments, "x-dead-letter-exchange")
+    allowed = QUORUM_ARGUMENTS if quorum else CLASSIC_ARGUMENTS
+    for name in (*CLASSIC_ARGUMENTS, *QUORUM_ARGUMENTS, *_STREAM_ARGUMENTS):
+        if name in arguments and name not in allowed:
+            kind = "quorum" if quorum else "classic"
+            raise PreconditionFailedError(
+                f"invalid arg '{name}' for {subject} of queue type rabbit_{kind}_queue"
+            )
     for name, rule in _QUEUE_RULES.items():
-        problem = rule(arguments[name]) if name in arguments else None
-        if name == "x-dead-letter-routing-key" and name in arguments and problem is None:
-            problem = _dead_letter_key_problem(arguments)
-        if problem is not None:
-            raise PreconditionFailedError(f"invalid arg '{name}' for {subject}: {problem}")
+        if name in arguments and (problem := rule(arguments[name])):
+            raise _invalid(subject, name, problem)
+    if "x-dead-letter-routing-key" in arguments and "x-dead-letter-exchange" not in arguments:
+        raise _invalid(subject, "x-dead-letter-routing-key", "routing_key_but_no_dlx_defined")
 
 
-def _dead_letter_key_problem(arguments: Arguments) -> str | None:
-    if "x-dead-letter-exchange" not in arguments:
-        return "routing_key_but_no_dlx_defined"
-    if len(arguments["x-dead-letter-routing-key"].data) > 255:
-        return "a routing key is at most 255 bytes long"
-    return None
+def check_exchange_arguments(subject: str, arguments: Arguments, kind: str) -> None:
+    _check_exchange_name(subject, arguments, "alternate-exchange")
+    if kind != "x-consistent-hash":
+        return
+    header, hashed = arguments.get("hash-header"), arguments.get("hash-property")
+    if header is not None and hashed is not None:
+        raise PreconditionFailedError("hash-header and hash-property are mutually exclusive")
+    if header is not None and (problem := _string(header)):
+        raise _invalid(subject, "hash-header", problem)
+    if hashed is not None and hashed.data not in (b"correlation_id", b"message_id", b"timestamp"):
+        raise PreconditionFailedError(f"Unsupported property: {value_text(hashed)}")
 
 
-def check_exchange_arguments(subject: str, arguments: Arguments) -> None:
-    alternate = arguments.get("alternate-exchange")
-    if alternate is not None and alternate.tag != "S":
+def _check_exchange_name(subject: str, arguments: Arguments, name: str) -> None:
+    field = arguments.get(name)
+    if field is not None and field.tag != "S":
         raise PreconditionFailedError(
-            f"invalid arg 'alternate-exchange' for {subject}: {{invalid_type,{type_name(alternate)}}}"
+            f"invalid type '{type_name(field)}' for arg '{name}' in {subject}"
         )
+    if field is not None and (problem := _short_string(field)):
+        raise _invalid(subject, name, problem)
+
+
+def _invalid(subject: str, name: str, problem: str) -> PreconditionFailedError:
+    return PreconditionFailedError(f"invalid arg '{name}' for {subject}: {problem}")
 
 
 def check_match_mode(arguments: Arguments) -> None:
@@ -206,17 +234,10 @@ def check_same_arguments(
         new, old = received.get(name), current.get(name)
         if new is None and old is None:
             continue
-        if new is None or old is None or _type_class(new) != _type_class(old):
+        if new is None or old is None:
             raise inequivalent(subject, name, _typed_text(new), _typed_text(old))
-        if new.value() != old.value():
+        if new.comparable() != old.comparable():
             raise inequivalent(subject, name, f"'{value_text(new)}'", f"'{value_text(old)}'")
-
-
-def _type_class(field: Field) -> str:
-    """Clients differ in the width they pick for a number, so width does not count."""
-    if field.is_integer():
-        return "l"
-    return "d" if field.tag == "f" else field.tag
 
 
 def _typed_text(field: Field | None) -> str:

@@ -4,6 +4,7 @@ The commands run these checks when they commit. A node runs them first on its ow
 answer at once a request that is wrong or would change nothing.
 """
 
+import re
 from typing import Final
 
 from msgspec.structs import replace
@@ -12,8 +13,6 @@ from warrenmq.amqp.tables import sort_table, to_field
 from warrenmq.catalog.arguments import (
     CLASSIC_ARGUMENTS,
     QUORUM_ARGUMENTS,
-    STREAM_ARGUMENTS,
-    Arguments,
     check_exchange_arguments,
     check_match_mode,
     check_queue_arguments,
@@ -22,7 +21,7 @@ from warrenmq.catalog.arguments import (
     inequivalent,
     parse_arguments,
 )
-from warrenmq.catalog.records import Binding, Exchange, Owner, Queue
+from warrenmq.catalog.records import Binding, Exchange, Owner, Queue, Vhost
 from warrenmq.catalog.state import Catalog
 from warrenmq.catalog.wording import erlang_binary, exchange_name, queue_name
 from warrenmq.errors import (
@@ -35,9 +34,15 @@ from warrenmq.errors import (
 EXCHANGE_KINDS: Final = ("direct", "fanout", "topic", "headers", "x-consistent-hash")
 
 
-def require_vhost(catalog: Catalog, vhost: str) -> None:
-    if vhost not in catalog.vhosts:
-        raise NotFoundError(f"vhost '{vhost}' does not exist")
+class NoSuchVhostError(NotFoundError):
+    """Kept apart because operators' tools have an exit code for it."""
+
+
+def require_vhost(catalog: Catalog, name: str) -> Vhost:
+    vhost = catalog.vhosts.get(name)
+    if vhost is None:
+        raise NoSuchVhostError(f"Virtual host '{name}' does not exist")
+    return vhost
 
 
 def require_exchange(catalog: Catalog, vhost: str, name: str) -> Exchange:
@@ -69,10 +74,11 @@ def check_exchange_declare(catalog: Catalog, exchange: Exchange) -> Exchange | N
     arguments = parse_arguments(exchange.arguments)
     current = catalog.exchanges.get((exchange.vhost, exchange.name))
     if current is None:
-        _check_not_reserved("exchange", exchange.name)
-        check_exchange_arguments(subject, arguments)
-        if exchange.kind == "x-consistent-hash":
-            _check_hash_source(arguments)
+        if exchange.name.startswith("amq."):
+            raise AccessRefusedError(
+                f"exchange name '{exchange.name}' contains reserved prefix 'amq.*'"
+            )
+        check_exchange_arguments(subject, arguments, exchange.kind)
         return None
     if exchange.kind != current.kind:
         raise inequivalent(subject, "type", f"'{exchange.kind}'", f"'{current.kind}'")
@@ -126,18 +132,22 @@ def check_queue_declare(catalog: Catalog, queue: Queue) -> Queue | None:
     arguments = parse_arguments(queue.arguments)
     current = catalog.queues.get((queue.vhost, queue.name))
     if current is None:
-        check_queue_arguments(subject, arguments)
-        _check_fits_type(subject, queue, arguments)
+        check_queue_arguments(subject, arguments, queue.quorum)
+        if queue.quorum:
+            _check_quorum_flags(subject, queue)
         return None
     if queue.owner != current.owner:
         raise _locked(current)
-    check_same_flag(subject, "durable", queue.durable, current.durable)
+    # An exclusive queue ends with its connection, so RabbitMQ disregards its durability.
+    if queue.owner is None:
+        check_same_flag(subject, "durable", queue.durable, current.durable)
     check_same_flag(subject, "auto_delete", queue.auto_delete, current.auto_delete)
     current_arguments = parse_arguments(current.arguments)
     for table, quorum in ((arguments, queue.quorum), (current_arguments, current.quorum)):
-        table.setdefault("x-queue-type", to_field("quorum" if quorum else "classic"))
+        if quorum or queue.quorum == current.quorum:
+            table.setdefault("x-queue-type", to_field("quorum" if quorum else "classic"))
     names = QUORUM_ARGUMENTS if current.quorum else CLASSIC_ARGUMENTS
-    check_same_arguments(subject, names, arguments, current_arguments)
+    check_same_arguments(subject, ["x-queue-type", *names], arguments, current_arguments)
     return current
 
 
@@ -176,11 +186,6 @@ def _check_ends_not_default(binding: Binding) -> None:
         check_not_default_exchange(binding.destination)
 
 
-def _check_not_reserved(kind: str, name: str) -> None:
-    if name.startswith("amq."):
-        raise AccessRefusedError(f"{kind} name '{name}' contains reserved prefix 'amq.*'")
-
-
 def _locked(queue: Queue) -> ResourceLockedError:
     return ResourceLockedError(
         f"cannot obtain exclusive access to locked {queue_name(queue.vhost, queue.name)}. "
@@ -189,43 +194,18 @@ def _locked(queue: Queue) -> ResourceLockedError:
     )
 
 
-def _check_fits_type(subject: str, queue: Queue, arguments: Arguments) -> None:
-    declared = arguments.get("x-queue-type")
-    if declared is not None and declared.data == b"stream":
-        raise PreconditionFailedError(
-            f"invalid arg 'x-queue-type' for {subject}: WarrenMQ does not support streams"
-        )
-    kind = "quorum" if queue.quorum else "classic"
-    allowed = QUORUM_ARGUMENTS if queue.quorum else CLASSIC_ARGUMENTS
-    for name in (*CLASSIC_ARGUMENTS, *QUORUM_ARGUMENTS, *STREAM_ARGUMENTS):
-        if name in arguments and name not in allowed:
-            raise PreconditionFailedError(
-                f"invalid arg '{name}' for {subject} of queue type rabbit_{kind}_queue"
-            )
-    if queue.quorum:
-        for name, has_it in (
-            ("auto-delete", queue.auto_delete),
-            ("exclusive-owner", queue.owner is not None),
-            ("non-durable", not queue.durable),
-        ):
-            if has_it:
-                raise PreconditionFailedError(f"invalid property '{name}' for {subject}")
-
-
-def _check_hash_source(arguments: Arguments) -> None:
-    hashed = arguments.get("hash-property")
-    if hashed is None:
-        return
-    if "hash-header" in arguments:
-        raise PreconditionFailedError("hash-header and hash-property are mutually exclusive")
-    if hashed.data not in (b"correlation_id", b"message_id", b"timestamp"):
-        raise PreconditionFailedError(
-            f"Unsupported property: {hashed.data.decode(errors='replace')}"
-        )
+def _check_quorum_flags(subject: str, queue: Queue) -> None:
+    for name, has_it in (
+        ("auto-delete", queue.auto_delete),
+        ("exclusive-owner", queue.owner is not None),
+        ("non-durable", not queue.durable),
+    ):
+        if has_it:
+            raise PreconditionFailedError(f"invalid property '{name}' for {subject}")
 
 
 def _check_weight(routing_key: bytes) -> None:
-    if not routing_key.removeprefix(b"-").isdigit():
+    if re.fullmatch(rb"[+-]?[0-9]+", routing_key) is None:
         raise PreconditionFailedError(
             f"The binding key must be an integer: {erlang_binary(routing_key)}"
         )

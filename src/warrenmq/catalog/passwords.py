@@ -10,6 +10,7 @@ from random import Random
 from typing import Final
 
 from warrenmq.catalog.records import User
+from warrenmq.errors import PreconditionFailedError
 
 ALGORITHMS: Final = {
     "rabbit_password_hashing_sha256": "sha256",
@@ -32,6 +33,18 @@ def password_matches(user: User, password: bytes) -> bool:
     stored = b64decode(user.password_hash)
     given = _salted(user.hashing_algorithm, stored[:_SALT_BYTES], password)
     return hmac.compare_digest(given, stored)
+
+
+def check_hash(password_hash: str, algorithm: str) -> None:
+    """Refuse a hash that no password could match. The empty one stands for no password."""
+    if algorithm not in ALGORITHMS:
+        raise PreconditionFailedError(f"unknown password hashing algorithm '{algorithm}'")
+    try:
+        size = len(b64decode(password_hash, validate=True))
+    except ValueError:
+        raise PreconditionFailedError("the password hash is not valid Base64") from None
+    if size not in (0, _SALT_BYTES + hashlib.new(ALGORITHMS[algorithm]).digest_size):
+        raise PreconditionFailedError(f"the password hash has the wrong length for {algorithm}")
 
 
 def _salted(algorithm: str, salt: bytes, password: bytes) -> bytes:

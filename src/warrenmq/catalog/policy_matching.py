@@ -20,10 +20,19 @@ _CAPPED_KEYS: Final = frozenset(
         "message-ttl",
     }
 )
-_CLASSIC_ONLY_KEYS: Final = frozenset(
-    {"max-priority", "queue-master-locator", "queue-mode", "queue-version"}
+_CLASSIC_KEYS: Final = frozenset({"ha-mode", "queue-master-locator", "queue-mode"})
+_QUORUM_KEYS: Final = frozenset(
+    {
+        "dead-letter-strategy",
+        "delivery-limit",
+        "max-in-memory-bytes",
+        "max-in-memory-length",
+        "target-group-size",
+    }
 )
-_QUORUM_ONLY_KEYS: Final = frozenset({"dead-letter-strategy", "target-group-size"})
+_STREAM_KEYS: Final = frozenset(
+    {"initial-cluster-size", "max-age", "stream-max-segment-size-bytes"}
+)
 _HA_MODES_WEAKEST_FIRST: Final = ("nodes", "exactly", "all")
 
 
@@ -43,23 +52,20 @@ def effective_policy(policies: Iterable[Policy], subject: Queue | Exchange) -> E
     user = next((policy for policy in matching if not policy.operator), None)
     operator = next((policy for policy in matching if policy.operator), None)
     definition = _merge(user.definition if user else {}, operator.definition if operator else {})
-    if isinstance(subject, Queue):
-        definition = {key: value for key, value in definition.items() if _heeds(subject, key)}
     return EffectivePolicy(user.name if user else "", operator.name if operator else "", definition)
 
 
 def _applies(policy: Policy, subject: Queue | Exchange) -> bool:
     if isinstance(subject, Exchange):
-        targets = ["all", "exchanges"] if subject.name else []
+        fits = bool(subject.name) and policy.apply_to in ("all", "exchanges")
     else:
-        targets = ["all", "queues", "quorum_queues" if subject.quorum else "classic_queues"]
-    return policy.apply_to in targets and re.search(policy.pattern, subject.name) is not None
-
-
-def _heeds(queue: Queue, key: str) -> bool:
-    if queue.quorum:
-        return key not in _CLASSIC_ONLY_KEYS and not key.startswith("ha-")
-    return key not in _QUORUM_ONLY_KEYS
+        own_type = "quorum_queues" if subject.quorum else "classic_queues"
+        # As in RabbitMQ 3.13, one key for another type of queue rules out the whole policy.
+        foreign = _STREAM_KEYS | (_CLASSIC_KEYS if subject.quorum else _QUORUM_KEYS)
+        fits = policy.apply_to in ("all", "queues", own_type) and foreign.isdisjoint(
+            policy.definition
+        )
+    return fits and re.search(policy.pattern, subject.name) is not None
 
 
 def _merge(user: dict[str, Any], operator: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warrenmq.amqp.tables import decode_table, encode_text
+from warrenmq.catalog.arguments import EXPIRY_MAX_MS
 from warrenmq.catalog.policy_matching import EffectivePolicy
 from warrenmq.catalog.records import Queue
 
@@ -59,7 +60,12 @@ class _Sources:
 
     def lowest(self, key: str) -> int | None:
         given = [self.arguments.get(f"x-{key}"), self.policy.get(key)]
-        return min((value for value in given if isinstance(value, int)), default=None)
+        # Some arguments go unchecked, as in RabbitMQ, and -1 is its way to say "no limit".
+        return min((value for value in given if type(value) is int and value >= 0), default=None)
+
+    def lowest_ms(self, key: str) -> int | None:
+        duration = self.lowest(key)
+        return None if duration is None else min(duration, EXPIRY_MAX_MS)
 
     def text(self, key: str) -> str | None:
         given = [self.arguments.get(f"x-{key}"), self.policy.get(key)]
@@ -72,15 +78,15 @@ def resolve_settings(queue: Queue, effective: EffectivePolicy) -> QueueSettings:
     routing_key = sources.text("dead-letter-routing-key")
     locator = sources.text("queue-leader-locator") or sources.text("queue-master-locator")
     settings = QueueSettings(
-        message_ttl_ms=sources.lowest("message-ttl"),
-        expires_ms=sources.lowest("expires"),
+        message_ttl_ms=sources.lowest_ms("message-ttl"),
+        expires_ms=sources.lowest_ms("expires"),
         max_length=sources.lowest("max-length"),
         max_length_bytes=sources.lowest("max-length-bytes"),
         overflow=sources.text("overflow") or "drop-head",
         dead_letter_exchange=sources.text("dead-letter-exchange"),
         dead_letter_routing_key=None if routing_key is None else encode_text(routing_key),
         single_active_consumer=sources.arguments.get("x-single-active-consumer") is True,
-        consumer_timeout_ms=sources.lowest("consumer-timeout"),
+        consumer_timeout_ms=sources.lowest_ms("consumer-timeout"),
         locator=_LOCATORS.get(locator or "", "client-local"),
         policy=effective.policy,
         operator_policy=effective.operator_policy,

@@ -1,6 +1,6 @@
 """The records that make up the catalog.
 
-They are stored and sent as MessagePack maps, so a new field needs a default and no field is renamed.
+They are stored and sent as MessagePack maps, so a new field needs a default and none is renamed.
 `arguments` is always the content of an AMQP field table, kept raw so that its types survive.
 """
 
@@ -18,6 +18,8 @@ class Seat(Struct, frozen=True, gc=False):
 
     node: str
     node_id: str
+    # Random. It names the etcd member and its folder.
+    name: str
     etcd_id: int
     url: str
     leaving: bool = False
@@ -44,6 +46,8 @@ class Member(_Record, frozen=True):
     has_etcd: bool = False
     # Set while it hands its vote on, before it leaves or becomes a RAM node.
     retiring: bool = False
+    # The boot in which it last opened for clients.
+    boot: int = 0
 
 
 class Vhost(_Record, frozen=True):

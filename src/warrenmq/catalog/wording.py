@@ -1,6 +1,6 @@
 """How errors name things. Clients match on these texts, so they are RabbitMQ's."""
 
-from warrenmq.amqp.tables import TYPE_NAMES, Field
+from warrenmq.amqp.tables import TYPE_NAMES, Field, split_array, split_table
 
 
 def queue_name(vhost: str, name: str) -> str:
@@ -16,12 +16,24 @@ def type_name(field: Field) -> str:
 
 
 def value_text(field: Field) -> str:
-    value = field.value()
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, str):
-        return field.data.decode(errors="replace")
-    return "undefined" if value is None else str(value)
+    return field.data.decode(errors="replace") if field.tag in "Sx" else _erlang_term(field)
+
+
+def _erlang_term(field: Field) -> str:
+    if field.tag in "Sx":
+        return erlang_binary(field.data)
+    if field.tag == "A":
+        items = [f"{{{_typed_term(item)}}}" for item in split_array(field.data)]
+    elif field.tag == "F":
+        entries = split_table(field.data)
+        items = [f"{{{erlang_binary(name)},{_typed_term(item)}}}" for name, item in entries]
+    else:
+        return "undefined" if field.tag == "V" else str(field.value()).lower()
+    return f"[{','.join(items)}]"
+
+
+def _typed_term(field: Field) -> str:
+    return f"{type_name(field)},{_erlang_term(field)}"
 
 
 def erlang_binary(data: bytes) -> str:

@@ -1,0 +1,126 @@
+"""Commands that change users and their permissions."""
+
+from msgspec.structs import replace
+
+from warrenmq.catalog.checks import require_vhost
+from warrenmq.catalog.draft import Command, Draft
+from warrenmq.catalog.passwords import DEFAULT_ALGORITHM, check_hash
+from warrenmq.catalog.patterns import check_pattern
+from warrenmq.catalog.records import Permission, TopicPermission, User
+from warrenmq.catalog.state import Catalog
+from warrenmq.errors import AlreadyExistsError, NotFoundError, PreconditionFailedError
+
+
+class NoSuchUserError(NotFoundError):
+    """Kept apart because operators' tools have an exit code for it."""
+
+
+def require_user(catalog: Catalog, name: str) -> User:
+    user = catalog.users.get(name)
+    if user is None:
+        raise NoSuchUserError(f'User "{name}" does not exist')
+    return user
+
+
+class AddUser(Command, frozen=True):
+    user: User
+
+    def apply(self, draft: Draft) -> None:
+        if not self.user.name:
+            raise PreconditionFailedError("a user's name cannot be empty")
+        check_hash(self.user.password_hash, self.user.hashing_algorithm)
+        current = draft.catalog.users.get(self.user.name)
+        # The salt is random, so an equal hash means that this very command was sent again.
+        if current is not None and not (current == self.user and current.password_hash):
+            raise AlreadyExistsError(f'User "{self.user.name}" already exists')
+        draft.put(self.user)
+
+
+class DeleteUser(Command, frozen=True):
+    name: str
+
+    def apply(self, draft: Draft) -> None:
+        catalog = draft.catalog
+        grants: list[Permission | TopicPermission] = [
+            *catalog.permissions.values(),
+            *catalog.topic_permissions.values(),
+        ]
+        for grant in grants:
+            if grant.user == self.name:
+                draft.delete(grant)
+        if user := catalog.users.get(self.name):
+            draft.delete(user)
+
+
+class ChangePassword(Command, frozen=True):
+    """An empty hash leaves the user without a password."""
+
+    name: str
+    password_hash: str
+    hashing_algorithm: str = DEFAULT_ALGORITHM
+
+    def apply(self, draft: Draft) -> None:
+        user = require_user(draft.catalog, self.name)
+        check_hash(self.password_hash, self.hashing_algorithm)
+        draft.put(
+            replace(
+                user, password_hash=self.password_hash, hashing_algorithm=self.hashing_algorithm
+            )
+        )
+
+
+class SetUserTags(Command, frozen=True):
+    name: str
+    tags: tuple[str, ...]
+
+    def apply(self, draft: Draft) -> None:
+        draft.put(replace(require_user(draft.catalog, self.name), tags=self.tags))
+
+
+class SetPermission(Command, frozen=True):
+    permission: Permission
+
+    def apply(self, draft: Draft) -> None:
+        permission = self.permission
+        _require_both(draft.catalog, permission.vhost, permission.user)
+        for pattern in (permission.configure, permission.write, permission.read):
+            check_pattern(pattern)
+        draft.put(permission)
+
+
+class ClearPermission(Command, frozen=True):
+    vhost: str
+    user: str
+
+    def apply(self, draft: Draft) -> None:
+        _require_both(draft.catalog, self.vhost, self.user)
+        if permission := draft.catalog.permissions.get((self.vhost, self.user)):
+            draft.delete(permission)
+
+
+class SetTopicPermission(Command, frozen=True):
+    permission: TopicPermission
+
+    def apply(self, draft: Draft) -> None:
+        _require_both(draft.catalog, self.permission.vhost, self.permission.user)
+        check_pattern(self.permission.write)
+        check_pattern(self.permission.read)
+        draft.put(self.permission)
+
+
+class ClearTopicPermissions(Command, frozen=True):
+    vhost: str
+    user: str
+    # None for every exchange.
+    exchange: str | None = None
+
+    def apply(self, draft: Draft) -> None:
+        _require_both(draft.catalog, self.vhost, self.user)
+        for (vhost, user, exchange), grant in list(draft.catalog.topic_permissions.items()):
+            if (vhost, user) == (self.vhost, self.user) and self.exchange in (None, exchange):
+                draft.delete(grant)
+
+
+def _require_both(catalog: Catalog, vhost: str, user: str) -> None:
+    require_user(catalog, user)
+    require_vhost(catalog, vhost)

@@ -1,0 +1,78 @@
+"""Commands that add and delete virtual hosts, and what a new cluster starts with."""
+
+from random import Random
+from typing import Final
+
+from warrenmq.catalog.checks import require_vhost
+from warrenmq.catalog.draft import Command, Draft
+from warrenmq.catalog.passwords import hash_password
+from warrenmq.catalog.records import Exchange, Permission, Queue, Record, User, Vhost
+from warrenmq.errors import PreconditionFailedError, UnsupportedError
+
+_BUILT_IN_EXCHANGES: Final = {
+    "": "direct",
+    "amq.direct": "direct",
+    "amq.fanout": "fanout",
+    "amq.headers": "headers",
+    "amq.match": "headers",
+    "amq.rabbitmq.trace": "topic",
+    "amq.topic": "topic",
+}
+
+
+def seed_records(user: str, password: str, vhost: str, random: Random) -> list[Record]:
+    """One virtual host, and an administrator who may do anything in it."""
+    return [
+        *_records_of(Vhost(vhost, description="Default virtual host")),
+        User(user, hash_password(password.encode(), random), tags=("administrator",)),
+        Permission(vhost, user, ".*", ".*", ".*"),
+    ]
+
+
+class AddVhost(Command, frozen=True):
+    """If it exists, it takes the description, tags and queue type that are given."""
+
+    vhost: Vhost
+
+    def apply(self, draft: Draft) -> None:
+        new = self.vhost
+        if not 0 < len(new.name.encode()) <= 255:
+            raise PreconditionFailedError("a virtual host's name must be 1 to 255 bytes long")
+        if new.default_queue_type not in ("", "classic", "quorum"):
+            raise UnsupportedError(
+                f"the default queue type must be classic or quorum, not '{new.default_queue_type}'"
+            )
+        old = draft.catalog.vhosts.get(new.name, new)
+        merged = Vhost(
+            new.name,
+            new.description or old.description,
+            new.tags or old.tags,
+            new.default_queue_type or old.default_queue_type,
+        )
+        for record in _records_of(merged):
+            draft.put(record)
+
+
+class DeleteVhost(Command, frozen=True):
+    name: str
+
+    def apply(self, draft: Draft) -> None:
+        catalog = draft.catalog
+        draft.delete(require_vhost(catalog, self.name))
+        inside = [
+            record for record in catalog.records() if getattr(record, "vhost", None) == self.name
+        ]
+        for record in inside:
+            draft.delete(record)
+            if isinstance(record, Queue) and record.id in catalog.placements:
+                draft.delete(catalog.placements[record.id])
+
+
+def _records_of(vhost: Vhost) -> list[Record]:
+    return [
+        vhost,
+        *(
+            Exchange(vhost.name, name, kind, internal=name == "amq.rabbitmq.trace")
+            for name, kind in _BUILT_IN_EXCHANGES.items()
+        ),
+    ]
