@@ -1,0 +1,128 @@
+"""Finds the queues that a message goes to."""
+
+from typing import final
+
+from warrenmq.amqp.tables import decode_text, find_field
+from warrenmq.catalog.records import Binding, Exchange, Policy, Queue
+from warrenmq.catalog.state import Catalog, Change
+from warrenmq.routing.consistent_hash import ConsistentHashMatcher
+from warrenmq.routing.headers import HeadersMatcher
+from warrenmq.routing.matcher import DirectMatcher, FanoutMatcher, Matcher
+from warrenmq.routing.topic import TopicMatcher
+
+
+def _matcher_for(exchange: Exchange) -> Matcher:
+    if exchange.kind == "direct":
+        return DirectMatcher()
+    if exchange.kind == "fanout":
+        return FanoutMatcher()
+    if exchange.kind == "topic":
+        return TopicMatcher()
+    if exchange.kind == "headers":
+        return HeadersMatcher()
+    if exchange.kind == "x-consistent-hash":
+        return ConsistentHashMatcher(exchange.arguments)
+    raise ValueError(f"the catalog holds an exchange of the unknown type {exchange.kind!r}")
+
+
+@final
+class _Junction:
+    """An exchange, ready to route."""
+
+    def __init__(self, catalog: Catalog, exchange: Exchange) -> None:
+        self.exchange = exchange
+        self.alternate = _alternate_of(catalog, exchange)
+        self.matcher = _matcher_for(exchange)
+        for binding in catalog.bindings_from(exchange.vhost, exchange.name):
+            self.matcher.add(binding)
+
+
+def _alternate_of(catalog: Catalog, exchange: Exchange) -> str | None:
+    argument = find_field(exchange.arguments, b"alternate-exchange")
+    if argument is not None:
+        return argument.text()
+    by_policy: str | None = catalog.policy_of(exchange).definition.get("alternate-exchange")
+    return by_policy
+
+
+@final
+class Router:
+    def __init__(self, catalog: Catalog) -> None:
+        # Raised whenever any route may have changed.
+        self.generation = 0
+        # Whether the last `route` ignored the properties, so that its keys always give its answer.
+        self.by_key_alone = True
+        self._catalog = catalog
+        self._junctions: dict[tuple[str, str], _Junction] = {
+            key: _Junction(catalog, exchange) for key, exchange in catalog.exchanges.items()
+        }
+        catalog.watch(self._on_changes)
+
+    def route(self, vhost: str, exchange: str, keys: list[bytes], properties: bytes) -> list[Queue]:
+        """Each queue once. `keys` is the routing key, followed by those of CC and BCC."""
+        self.by_key_alone = True
+        if exchange:
+            names = self._follow_bindings(vhost, exchange, keys, properties)
+        else:
+            names = {decode_text(key): None for key in keys}
+        queues: list[Queue] = []
+        for name in names:
+            queue = self._catalog.queues.get((vhost, name))
+            if queue is not None:
+                queues.append(queue)
+        return queues
+
+    def _follow_bindings(
+        self, vhost: str, first: str, keys: list[bytes], properties: bytes
+    ) -> dict[str, None]:
+        queue_names: dict[str, None] = {}
+        pending = [first]
+        visited: set[str] = set()
+        while pending:
+            name = pending.pop()
+            junction = self._junctions.get((vhost, name))
+            if junction is None or name in visited:
+                continue
+            visited.add(name)
+            if junction.matcher.reads_properties():
+                self.by_key_alone = False
+            bindings = junction.matcher.match(keys, properties)
+            for binding in bindings:
+                if binding.to_queue:
+                    queue_names[binding.destination] = None
+                else:
+                    pending.append(binding.destination)
+            # As in RabbitMQ, a binding to an exchange counts even if no queue lies behind it.
+            if not bindings and junction.alternate is not None:
+                pending.append(junction.alternate)
+        return queue_names
+
+    def _on_changes(self, changes: list[Change]) -> None:
+        records = [(old if new is None else new, new is not None) for old, new in changes]
+        # Exchanges come first, and are built from the catalog with all of their bindings.
+        rebuilt: set[tuple[str, str]] = set()
+        for record, present in records:
+            if isinstance(record, Exchange):
+                rebuilt.add((record.vhost, record.name))
+                self._set_exchange(record, present)
+        for record, present in records:
+            if isinstance(record, Binding) and (record.vhost, record.source) not in rebuilt:
+                self._set_binding(record, present)
+        if any(isinstance(record, Policy) for record, _ in records):
+            for junction in self._junctions.values():
+                junction.alternate = _alternate_of(self._catalog, junction.exchange)
+        if any(isinstance(record, Exchange | Binding | Queue | Policy) for record, _ in records):
+            self.generation += 1
+
+    def _set_exchange(self, exchange: Exchange, present: bool) -> None:
+        if present:
+            self._junctions[exchange.vhost, exchange.name] = _Junction(self._catalog, exchange)
+        else:
+            del self._junctions[exchange.vhost, exchange.name]
+
+    def _set_binding(self, binding: Binding, present: bool) -> None:
+        matcher = self._junctions[binding.vhost, binding.source].matcher
+        if present:
+            matcher.add(binding)
+        else:
+            matcher.remove(binding)
