@@ -1,0 +1,114 @@
+"""How the catalog changes, on every node alike.
+
+A node's submitter sends commands to one voter's coordinator, which commits them to the store and
+spreads the entry. Each node's follower applies it and says so, and the submitter answers once all
+that it can reach have done that.
+"""
+
+from warrenmq.catalog.draft import Command
+from warrenmq.catalog.state import Catalog
+from warrenmq.members import messages
+from warrenmq.members.coordinator import Coordinator
+from warrenmq.members.follower import Follower
+from warrenmq.members.ledger import Ledger
+from warrenmq.members.messages import Answer, Batch, Committed, Fetch, HistoryChunk, Progress
+from warrenmq.members.peers import Peers, Topic
+from warrenmq.members.store import Store
+from warrenmq.members.submitter import Done, Submitter
+from warrenmq.members.voters import has_majority, obstacle_to_changes
+from warrenmq.runtime import Runtime
+
+
+class ClusterChanges:
+    """Implements `Changes`. Make it before any link is up."""
+
+    def __init__(self, runtime: Runtime, peers: Peers, catalog: Catalog) -> None:
+        self._peers = peers
+        self._catalog = catalog
+        self.ledger = Ledger(catalog, self._on_advance)
+        self._submitter = Submitter(runtime, peers, self)
+        self._follower = Follower(runtime, peers, self.ledger, self._submitter.review)
+        self._coordinator = Coordinator(
+            runtime, self.ledger, self._follower.spread, self._answer, self._on_ability
+        )
+        peers.listen(Topic.CATALOG, self._receive)
+        peers.watch(self._on_reach)
+
+    def submit(self, command: Command, done: Done) -> None:
+        self._submitter.submit(command, done)
+
+    def is_current(self) -> bool:
+        return self.coordinator() is not None
+
+    def use_store(self, store: Store | None) -> None:
+        """A disc voter coordinates through `store`. Every other node has none."""
+        self._coordinator.use(store)
+
+    def coordinator(self) -> str | None:
+        """The first voter that can commit, as far as this node knows."""
+        able = [node for node, progress in self._follower.progress.items() if progress.can_commit]
+        if self._coordinator.can_commit:
+            able.append(self._peers.name)
+        voters = self._voters()
+        return next((node for node in voters if node in able), min(able, default=None))
+
+    def obstacle(self) -> str | None:
+        return obstacle_to_changes(self._voters(), self._catalog.members, self._peers.is_up)
+
+    def forward(self, node: str, batch: Batch) -> None:
+        if node == self._peers.name:
+            self._coordinator.accept(batch)
+        else:
+            messages.send(self._peers, [node], batch)
+
+    def applied_here(self, version: int) -> bool:
+        return self._catalog.version >= version
+
+    def applied_everywhere(self, version: int) -> bool:
+        return self._follower.all_have(version)
+
+    def _voters(self) -> tuple[str, ...]:
+        cluster = self._catalog.cluster
+        return () if cluster is None else cluster.voters
+
+    def _receive(self, node: str, payload: bytes) -> None:
+        match message := messages.decode(payload):
+            case Progress():
+                self._follower.on_progress(node, message)
+                if not message.can_commit:
+                    self._submitter.on_coordinator_lost(node)
+            case Committed():
+                self.ledger.apply(message.entry)
+            case Fetch():
+                self._follower.on_fetch(node, message)
+            case HistoryChunk():
+                self._follower.on_chunk(node, message)
+            case Batch():
+                self._coordinator.accept(message)
+            case Answer():
+                self._submitter.on_answer(message)
+
+    def _on_reach(self, node: str) -> None:
+        self._follower.on_reach(node)
+        if self._peers.is_up(node):
+            return
+        self._coordinator.drop_batch_of(node)
+        self._submitter.on_coordinator_lost(node)
+        voters = self._voters()
+        if node in voters and not has_majority(voters, self._peers.is_up):
+            # Refuse at once, rather than let changes time out. The store still has the last word.
+            self._coordinator.doubt()
+
+    def _on_advance(self) -> None:
+        self._follower.announce_version()
+        self._submitter.review()
+
+    def _on_ability(self, can_commit: bool) -> None:
+        self._follower.announce_ability(can_commit)
+        self._submitter.on_coordinator_lost(self._peers.name)
+
+    def _answer(self, answer: Answer) -> None:
+        if answer.outcome.node == self._peers.name:
+            self._submitter.on_answer(answer)
+        else:
+            messages.send(self._peers, [answer.outcome.node], answer)

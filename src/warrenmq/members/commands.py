@@ -1,0 +1,192 @@
+"""The changes that concern the cluster's own membership."""
+
+from typing import Final
+
+from msgspec.structs import replace
+
+from warrenmq.catalog.draft import Command, Draft
+from warrenmq.catalog.records import Cluster, Member, Seat
+from warrenmq.catalog.topology import DeleteExchange, DeleteQueue
+from warrenmq.errors import AlreadyExistsError, NotFoundError, PreconditionFailedError
+from warrenmq.members.voters import voter_count
+
+INSTALL_ETCD: Final = (
+    "install etcd 3.4 or later (`apt install etcd-server`, `dnf install etcd`, "
+    "`brew install etcd` or `conda install -c conda-forge etcd`) and put it on PATH"
+)
+
+
+class Barrier(Command, frozen=True):
+    """Changes nothing. Its answer shows that the catalog was current after it was submitted."""
+
+    def apply(self, draft: Draft) -> None:
+        pass
+
+
+class AddMember(Command, frozen=True):
+    member: Member
+
+    def apply(self, draft: Draft) -> None:
+        new = self.member
+        known = draft.catalog.members.get(new.name)
+        if known is not None and known.node_id != new.node_id:
+            raise AlreadyExistsError(
+                f"the cluster already has a node named {new.name}: choose another name, "
+                "or remove that node with forget_cluster_node"
+            )
+        _put_member(draft, new)
+
+
+class Arrive(Command, frozen=True):
+    """A node is about to open for clients."""
+
+    name: str
+    host: str
+    port: int
+    has_etcd: bool
+    boot: int
+    # The other members' recorded boots that it knows to be over.
+    ended: dict[str, int]
+
+    def apply(self, draft: Draft) -> None:
+        member = _member(draft, self.name)
+        others = [other for other in draft.catalog.members.values() if other is not member]
+        if member.boot != self.boot and all(self.ended.get(m.name) == m.boot for m in others):
+            _drop_transient_exchanges(draft)
+        draft.put(
+            replace(
+                member,
+                host=self.host,
+                port=self.port,
+                has_etcd=self.has_etcd,
+                boot=self.boot,
+                retiring=False,
+            )
+        )
+
+
+class NoteEtcd(Command, frozen=True):
+    """The etcd program has been installed on a running node."""
+
+    name: str
+
+    def apply(self, draft: Draft) -> None:
+        draft.put(replace(_member(draft, self.name), has_etcd=True))
+
+
+class Retire(Command, frozen=True):
+    """Asks for a node's vote to be handed to others."""
+
+    name: str
+
+    def apply(self, draft: Draft) -> None:
+        member = _member(draft, self.name)
+        _require_another_disc_node(draft, member)
+        draft.put(replace(member, retiring=True))
+
+
+class SetNodeType(Command, frozen=True):
+    name: str
+    disc: bool
+
+    def apply(self, draft: Draft) -> None:
+        member = _member(draft, self.name)
+        if not self.disc:
+            _require_another_disc_node(draft, member)
+            _require_another_disc_voter(draft, member)
+        _put_member(draft, replace(member, disc=self.disc, retiring=False))
+
+
+class RemoveMember(Command, frozen=True):
+    name: str
+    node_id: str
+
+    def apply(self, draft: Draft) -> None:
+        member = draft.catalog.members.get(self.name)
+        if member is None or member.node_id != self.node_id:
+            return
+        _require_another_disc_node(draft, member)
+        _require_another_disc_voter(draft, member)
+        draft.delete(member)
+        draft.put(without_vote(_cluster(draft), member.name))
+        for placement in list(draft.catalog.placements.values()):
+            if placement.leader == member.name and not placement.mirrors:
+                DeleteQueue(placement.queue_id).apply(draft)
+
+
+class Reseat(Command, frozen=True):
+    """One step in changing the voters, taken only if nobody else took one first."""
+
+    seen: Cluster
+    voters: tuple[str, ...]
+    seats: tuple[Seat, ...]
+
+    def apply(self, draft: Draft) -> None:
+        cluster, members = _cluster(draft), draft.catalog.members
+        if (
+            (cluster.voters, cluster.seats) != (self.seen.voters, self.seen.seats)
+            or not all(name in members for name in self.voters)
+            or not any(members[name].disc for name in self.voters)
+        ):
+            raise PreconditionFailedError("the cluster's members have changed meanwhile")
+        draft.put(replace(cluster, voters=self.voters, seats=self.seats))
+
+
+def without_vote(cluster: Cluster, node: str) -> Cluster:
+    return replace(
+        cluster,
+        voters=tuple(name for name in cluster.voters if name != node),
+        seats=tuple(
+            replace(seat, leaving=True) if seat.node == node else seat for seat in cluster.seats
+        ),
+    )
+
+
+def _cluster(draft: Draft) -> Cluster:
+    assert draft.catalog.cluster is not None
+    return draft.catalog.cluster
+
+
+def _member(draft: Draft, name: str) -> Member:
+    member = draft.catalog.members.get(name)
+    if member is None:
+        raise NotFoundError(f"{name} is not a member of the cluster")
+    return member
+
+
+def _put_member(draft: Draft, member: Member) -> None:
+    """Add or change a member, unless that calls for voters which could not run etcd."""
+    members = draft.catalog.members
+    before = voter_count(members.values())
+    draft.put(member)
+    count = voter_count(members.values())
+    if count <= before:
+        return
+    lacking = sorted(name for name, other in members.items() if not other.has_etcd)
+    equipped = [other for other in members.values() if other.has_etcd]
+    if voter_count(equipped) < count or any(name in lacking for name in _cluster(draft).voters):
+        raise PreconditionFailedError(
+            f"a cluster of this size commits its changes through etcd, which is missing on "
+            f"{', '.join(lacking)}: {INSTALL_ETCD}"
+        )
+
+
+def _require_another_disc_node(draft: Draft, member: Member) -> None:
+    others = [other for other in draft.catalog.members.values() if other is not member]
+    if member.disc and not any(other.disc and not other.retiring for other in others):
+        raise PreconditionFailedError(
+            f"{member.name} is the only disc node in the cluster, which must keep one"
+        )
+
+
+def _require_another_disc_voter(draft: Draft, member: Member) -> None:
+    voters = [draft.catalog.members[name] for name in _cluster(draft).voters]
+    if member in voters and not any(voter.disc for voter in voters if voter is not member):
+        raise PreconditionFailedError(f"{member.name} must first hand its vote to a disc node")
+
+
+def _drop_transient_exchanges(draft: Draft) -> None:
+    """As in RabbitMQ, they last for as long as any node keeps running."""
+    for exchange in list(draft.catalog.exchanges.values()):
+        if not exchange.durable:
+            DeleteExchange(exchange.vhost, exchange.name, False).apply(draft)

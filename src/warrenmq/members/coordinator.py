@@ -1,0 +1,215 @@
+"""Runs batches of commands against the catalog, and commits what they change.
+
+Every disc voter has a coordinator, and nodes prefer the same one only because that is faster. When
+two work at once, the store takes one's entry; the other reads it and runs its commands again.
+"""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Final
+
+from warrenmq.catalog.draft import Draft, Transaction, decode_command
+from warrenmq.catalog.records import Binding, Exchange, Placement, Queue
+from warrenmq.catalog.state import Catalog
+from warrenmq.errors import BrokerError, UnavailableError
+from warrenmq.members.ledger import Ledger
+from warrenmq.members.messages import Answer, Batch
+from warrenmq.members.store import Entry, Failure, History, Outcome, Store
+from warrenmq.runtime import Runtime, Timer
+
+# An idle coordinator reads this often, to notice a store that has failed and to find an entry whose
+# author died before telling anyone.
+PROBE_IDLE_MS: Final = 1_000
+# The pause between tries at a store that does not answer.
+PROBE_FAILED_MS: Final = 50
+
+log = logging.getLogger(__name__)
+
+
+class Coordinator:
+    def __init__(
+        self,
+        runtime: Runtime,
+        ledger: Ledger,
+        spread: Callable[[Entry], None],
+        answer: Callable[[Answer], None],
+        on_ability: Callable[[bool], None],
+    ) -> None:
+        self._runtime = runtime
+        self._ledger = ledger
+        self._catalog = ledger.catalog
+        self._spread = spread
+        self._answer = answer
+        self._on_ability = on_ability
+        self.can_commit = False
+        self._store: Store | None = None
+        # At most one from each node, kept until it is answered.
+        self._batches: dict[str, Batch] = {}
+        self._busy = False
+        # Raised to disown the store call in progress.
+        self._round = 0
+        self._probe_timer: Timer | None = None
+
+    def use(self, store: Store | None) -> None:
+        if store is not self._store:
+            self._store = store
+            self.doubt()
+
+    def doubt(self) -> None:
+        """Take no batches until the store has shown that it works."""
+        self._round += 1
+        self._busy = False
+        self._set_ability(False)
+        self._probe_in(0)
+
+    def accept(self, batch: Batch) -> None:
+        # Otherwise the sender is about to hear that we cannot, and will turn elsewhere.
+        if self.can_commit:
+            self._batches[batch.node] = batch
+            self._runtime.defer(self._work)
+
+    def drop_batch_of(self, node: str) -> None:
+        self._batches.pop(node, None)
+
+    def _work(self) -> None:
+        if self._busy or self._store is None or not self._batches:
+            return
+        batches = [batch for batch in list(self._batches.values()) if not self._is_repeat(batch)]
+        if not batches:
+            return
+        version = self._catalog.version
+        draft = Draft(self._catalog)
+        try:
+            outcomes = [_run(draft, batch) for batch in batches]
+        finally:
+            transaction = draft.finish()
+        self._busy = True
+        if transaction is None and not any(batch.fence for batch in batches):
+            # "It exists" and "it is not allowed" hold only if our catalog was the latest.
+            self._store.read(version, partial(self._on_read, self._round, version, outcomes))
+            return
+        entry = Entry(transaction or Transaction(version + 1, [], []), outcomes)
+        # With no other node to remember it, what a restart discards need not wait for a disk.
+        durable = len(self._catalog.members) > 1 or _outlives_restart(entry, self._catalog)
+        self._store.commit(entry, durable, partial(self._on_commit, self._round, entry))
+
+    def _is_repeat(self, batch: Batch) -> bool:
+        known = self._ledger.outcomes.get(batch.node)
+        if known is None or known.boot != batch.boot or known.number < batch.number:
+            return False
+        del self._batches[batch.node]
+        if known.number == batch.number:
+            self._answer(Answer(known, self._catalog.version))
+        return True
+
+    def _on_commit(self, round_: int, entry: Entry, result: bool | UnavailableError) -> None:
+        if round_ != self._round:
+            return
+        if isinstance(result, UnavailableError):
+            self._fail(result)
+        elif result:
+            self._rest()
+            self._spread(entry)
+            self._conclude(entry.outcomes, entry.version)
+            self._ledger.apply(entry)
+        else:
+            self._read()
+
+    def _on_read(
+        self, round_: int, version: int, outcomes: list[Outcome], result: History | UnavailableError
+    ) -> None:
+        if round_ != self._round:
+            return
+        if isinstance(result, UnavailableError):
+            self._fail(result)
+            return
+        self._rest()
+        if result.snapshot is None and not result.entries:
+            self._conclude(outcomes, version)
+        else:
+            self._ledger.catch_up(result)
+        # What was just applied may have taken the store away.
+        if round_ == self._round:
+            self._set_ability(True)
+
+    def _conclude(self, outcomes: list[Outcome], version: int) -> None:
+        for outcome in outcomes:
+            batch = self._batches.get(outcome.node)
+            if batch is not None and (batch.boot, batch.number) == (outcome.boot, outcome.number):
+                del self._batches[outcome.node]
+            self._answer(Answer(outcome, version))
+
+    def _rest(self) -> None:
+        self._busy = False
+        self._runtime.defer(self._work)
+
+    def _fail(self, error: UnavailableError) -> None:
+        if self.can_commit:
+            log.warning("this node cannot commit changes for now: %s", error)
+        self._busy = False
+        self._set_ability(False)
+        self._probe_in(PROBE_FAILED_MS)
+
+    def _set_ability(self, can_commit: bool) -> None:
+        if can_commit != self.can_commit:
+            self.can_commit = can_commit
+            self._batches.clear()
+            self._on_ability(can_commit)
+
+    def _probe_in(self, delay_ms: int) -> None:
+        if self._probe_timer is not None:
+            self._probe_timer.cancel()
+            self._probe_timer = None
+        if self._store is not None:
+            self._probe_timer = self._runtime.clock.call_later(delay_ms, self._probe)
+
+    def _probe(self) -> None:
+        self._probe_in(PROBE_IDLE_MS)
+        if not self._busy:
+            self._read()
+
+    def _read(self) -> None:
+        assert self._store is not None
+        self._busy = True
+        version = self._catalog.version
+        self._store.read(version, partial(self._on_read, self._round, version, []))
+
+
+def _run(draft: Draft, batch: Batch) -> Outcome:
+    failures = []
+    for index, encoded in enumerate(batch.commands):
+        error: BrokerError | None
+        try:
+            error = draft.run(decode_command(encoded))
+        except BrokerError as unknown_command:
+            error = unknown_command
+        except Exception as cause:
+            # One command's bug must not hold up those that share its transaction.
+            log.exception("a change from %s failed unexpectedly", batch.node)
+            error = BrokerError(f"internal error: {cause!r}")
+        if error is not None:
+            failures.append(Failure(index, type(error).__name__, str(error)))
+    return Outcome(batch.node, batch.boot, batch.number, failures)
+
+
+def _outlives_restart(entry: Entry, catalog: Catalog) -> bool:
+    records = entry.transaction.puts + entry.transaction.deletes
+    queues = [record for record in records if isinstance(record, Queue)]
+    by_id = {queue.id: queue for queue in queues}
+    by_name = {(queue.vhost, queue.name): queue for queue in queues}
+    for record in records:
+        match record:
+            case Exchange(durable=False):
+                continue
+            case Queue():
+                queue: Queue | None = record
+            case Placement(queue_id=queue_id):
+                queue = by_id.get(queue_id) or catalog.queues_by_id.get(queue_id)
+            case Binding(to_queue=True, vhost=vhost, destination=name):
+                queue = catalog.queues.get((vhost, name)) or by_name.get((vhost, name))
+            case _:
+                return True
+        if queue is None or (queue.durable and queue.owner is None):
+            return True
+    return False

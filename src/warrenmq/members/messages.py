@@ -1,0 +1,66 @@
+"""What nodes tell each other about the catalog."""
+
+from msgspec import Struct, msgpack
+
+from warrenmq.members.peers import Peers, Topic
+from warrenmq.members.store import Entry, Outcome
+
+
+class _Message(Struct, frozen=True, tag=True):
+    pass
+
+
+class Progress(_Message, frozen=True):
+    """Sent to every peer when either field changes."""
+
+    version: int
+    can_commit: bool
+
+
+class Committed(_Message, frozen=True):
+    entry: Entry
+
+
+class Fetch(_Message, frozen=True):
+    after: int
+
+
+class HistoryChunk(_Message, frozen=True):
+    """A piece of the encoded `History` that answers a `Fetch`."""
+
+    content: bytes
+    last: bool
+
+
+class Batch(_Message, frozen=True):
+    """One node's commands, in order. It sends the next batch only once this one is over."""
+
+    node: str
+    boot: int
+    number: int
+    commands: list[bytes]
+    # Another coordinator may still hold this batch or an earlier one. Committing the outcome, even
+    # if nothing changes, keeps that one from running it late.
+    fence: bool
+
+
+class Answer(_Message, frozen=True):
+    outcome: Outcome
+    # The catalog that the outcome holds for.
+    version: int
+
+
+Message = Progress | Committed | Fetch | HistoryChunk | Batch | Answer
+
+_DECODER: msgpack.Decoder[Message] = msgpack.Decoder(Message)
+
+
+def decode(payload: bytes) -> Message:
+    return _DECODER.decode(payload)
+
+
+def send(peers: Peers, nodes: list[str], message: Message) -> None:
+    if nodes:
+        payload = msgpack.encode(message)
+        for node in nodes:
+            peers.send(node, Topic.CATALOG, payload)

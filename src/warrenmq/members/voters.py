@@ -1,0 +1,59 @@
+"""Who should vote, and whether enough of those who do are up."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from warrenmq.catalog.records import Cluster, Member
+
+IsUp = Callable[[str], bool]
+
+
+def voter_count(members: Iterable[Member]) -> int:
+    """How many voters a cluster of these members should have."""
+    staying = [member for member in members if not member.retiring]
+    discs = sum(member.disc for member in staying)
+    if discs >= 5:
+        return 5
+    return 3 if discs >= 2 and len(staying) >= 3 else 1
+
+
+def choose_voters(cluster: Cluster, members: Mapping[str, Member], is_up: IsUp) -> list[str]:
+    """The voters to work towards. One that is down keeps its vote; only one that is up gains it."""
+    count = voter_count(members.values())
+    sitting = [members[name] for name in cluster.voters if not members[name].retiring]
+    if not cluster.seats and any(not member.has_etcd for member in sitting):
+        count = 1
+    needs_etcd = count > 1 or bool(cluster.seats)
+    seated = [seat.node for seat in cluster.seats if not seat.leaving]
+    newcomers = [
+        member
+        for name, member in sorted(members.items())
+        if name not in cluster.voters and is_up(name) and not member.retiring
+        if member.has_etcd or not needs_etcd
+    ]
+    # Of too many, those that are down go first. One that is half way in keeps its place.
+    sitting.sort(key=lambda member: not is_up(member.name))
+    newcomers.sort(key=lambda member: member.name not in seated)
+    candidates = sitting + newcomers
+    chosen = [member.name for member in candidates if member.disc][:count]
+    if len(chosen) == 2 and count > 1:
+        chosen += [member.name for member in candidates if not member.disc][:1]
+    if len(chosen) % 2 == 0:
+        chosen = chosen[:-1]
+    return chosen or list(cluster.voters)
+
+
+def has_majority(voters: Sequence[str], is_up: IsUp) -> bool:
+    return 2 * sum(is_up(name) for name in voters) > len(voters)
+
+
+def obstacle_to_changes(
+    voters: Sequence[str], members: Mapping[str, Member], is_up: IsUp
+) -> str | None:
+    """Why nothing can commit until another node is up, if that is so."""
+    discs = sorted(name for name, member in members.items() if member.disc)
+    if discs and not any(is_up(name) for name in discs):
+        return f"no disc node is running (waiting for {', '.join(discs)})"
+    if voters and not has_majority(voters, is_up):
+        missing = ", ".join(name for name in voters if not is_up(name))
+        return f"a majority of the voters is not running (waiting for {missing})"
+    return None
