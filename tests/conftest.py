@@ -43,15 +43,6 @@ class LogWatch:
 LOG_WATCH = pytest.StashKey[LogWatch]()
 
 
-def pytest_addoption(parser):
-    parser.addoption(
-        "--broker",
-        choices=["warrenmq", "rabbitmq"],
-        default="warrenmq",
-        help="the broker that the conformance suite runs against",
-    )
-
-
 def pytest_configure(config):
     config.stash[LOG_WATCH] = LogWatch()
 

@@ -1,14 +1,16 @@
 """`warrenmq cluster`: several nodes on loopback, each in a process of its own."""
 
 import os
+import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 from typing import Final
 
 import click
 
-from warrenmq.node.build import is_compiled
+from warrenmq.node.build import build_kind
 from warrenmq.node.config import cluster_port_for, data_base
 from warrenmq.node.data_folder import IDENTITY_FILE
 from warrenmq.node.errors import NodeError
@@ -30,8 +32,9 @@ def run_cluster(
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     try:
-        build = "compiled" if is_compiled() else "interpreted"
-        click.echo(f"Starting {count} WarrenMQ node{'s' * (count > 1)} ({build}) in {folder}")
+        click.echo(
+            f"Starting {count} WarrenMQ node{'s' * (count > 1)} ({build_kind()}) in {folder}"
+        )
         _start(nodes)
         _describe(nodes, cookie_file)
         _watch(nodes)
@@ -81,7 +84,9 @@ def _describe(nodes: list[NodeProcess], cookie_file: Path | None) -> None:
     for node in nodes:
         click.echo(f"  {click.style(node.name, bold=True)}  {node.url}  pid {node.pid}")
     cookie = f" --cookie-file {cookie_file}" if cookie_file else ""
-    click.echo(f"\nThe cluster is ready. Try: warrenctl -n {nodes[0].name}{cookie} cluster_status")
+    beside_us = os.path.relpath(Path(sys.executable).with_name("warrenctl"))
+    ctl = "warrenctl" if shutil.which("warrenctl") or not os.path.exists(beside_us) else beside_us
+    click.echo(f"\nThe cluster is ready. Try: {ctl} -n {nodes[0].name}{cookie} cluster_status")
     click.echo("Each node's log is beside its data. Ctrl-C stops them all.")
 
 

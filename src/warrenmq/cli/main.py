@@ -9,6 +9,7 @@ import click
 
 from warrenmq import __version__
 from warrenmq.errors import BrokerError
+from warrenmq.node.build import build_kind
 from warrenmq.node.logs import printable
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -24,7 +25,7 @@ def _plain_errors() -> Iterator[None]:
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(__version__, prog_name="WarrenMQ", message="%(prog)s %(version)s")
+@click.version_option(__version__, message=f"WarrenMQ %(version)s ({build_kind()})")
 def main() -> None:
     """WarrenMQ, a clustered message broker for RabbitMQ's clients. Manage it with warrenctl."""
 

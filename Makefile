@@ -1,0 +1,76 @@
+# Every target sets up what it needs, inside this checkout. `make` alone lists them.
+
+PYTHON ?= python3
+# More for the command that a target runs: make test ARGS="-k mirrored"
+ARGS ?=
+# Each test worker runs a cluster of its own.
+WORKERS ?= 3
+
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+# With the folders, so that removing a file counts as a change.
+SOURCES := $(shell find src/warrenmq -name __pycache__ -prune -o -print)
+
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: help run demo test lint conformance simulate bench build etcd clean
+.NOTPARALLEL:
+.SILENT:
+
+help:
+	sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
+
+run: etcd build ## Start a three-node cluster, with its data in .run
+	exec $(BIN)/warrenmq cluster --nodes 3 --data-dir .run $(ARGS)
+
+demo: etcd build $(VENV)/.has-demo ## Kill a queue's leader under load, and count what arrives
+	exec $(BIN)/python examples/failover.py
+
+test: etcd build $(VENV)/.has-test ## Run the tests on the compiled build
+	echo "==> Running the tests"
+	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+
+lint: $(VENV)/.has-build $(VENV)/.has-lint ## Check style, types and layers
+	echo "==> Checking style, types and layers"
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	PYTHONPATH=src PYTHONDONTWRITEBYTECODE=1 $(BIN)/lint-imports
+
+conformance: build $(VENV)/.has-test ## Run the conformance suite against real RabbitMQ
+	$(BIN)/pytest tests/conformance --broker rabbitmq $(ARGS)
+
+simulate: build $(VENV)/.has-test ## Run the core under simulated faults
+	$(BIN)/python -m tests.simulation $(ARGS)
+
+bench: etcd build $(VENV)/.has-test ## Measure WarrenMQ beside RabbitMQ
+	$(BIN)/python -m benchmarks $(ARGS)
+
+build: $(VENV)/.built ## Compile, and install warrenmq and warrenctl in .venv/bin
+
+clean: ## Remove all that these targets made, the data in .run included
+	rm -rf $(VENV) .tools .run dist src/*.egg-info .hypothesis .*_cache
+
+etcd:
+	scripts/provide-etcd .tools
+
+$(VENV)/.made:
+	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("WarrenMQ needs Python 3.11 or later. Name one: make PYTHON=python3.12 ...")'
+	echo "==> Making a virtual environment in $(VENV)"
+	$(PYTHON) -m venv $(VENV)
+	touch $@
+
+$(VENV)/.has-%: pyproject.toml $(VENV)/.made
+	echo "==> Installing the $* dependencies"
+	$(BIN)/python scripts/requirements.py $* >$@.txt
+	$(PIP) install --requirement $@.txt
+	touch $@
+
+# The stamp is made first, so that a file saved during the build is not taken as built.
+$(VENV)/.built: $(SOURCES) setup.py $(VENV)/.has-build
+	echo "==> Compiling the message path to C, which takes a minute or two"
+	touch $@.new
+	$(PIP) install --no-build-isolation --no-deps --force-reinstall .
+	mv $@.new $@
+	$(BIN)/warrenmq --version

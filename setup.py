@@ -1,0 +1,88 @@
+"""Compiles the message path with mypyc. Everything else about the package is in pyproject.toml.
+
+The package is left interpreted only where C cannot be compiled at all, and in editable installs.
+Any other failure to compile is a bug, and fails the build.
+"""
+
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_ext import build_ext
+
+SOURCE = Path("src/warrenmq")
+COMPILED_PACKAGES = ("amqp", "routing", "log", "queues", "replication", "forwarding", "clients")
+# pip runs this file for these too, and translating to C each time would double the wait.
+COMMANDS_THAT_NEED_NO_C = {"egg_info", "dist_info", "sdist", "editable_wheel"}
+
+
+def compiled_modules():
+    """Modules named `control` or `*_records` hold msgspec Structs, which cannot be native."""
+    modules = [SOURCE / "runtime.py"]
+    for package in COMPILED_PACKAGES:
+        modules += sorted((SOURCE / package).glob("*.py"))
+    return [
+        str(path)
+        for path in modules
+        if path.stem not in ("__init__", "control") and not path.stem.endswith("_records")
+    ]
+
+
+def can_compile(scratch):
+    """Whether there is a C compiler, with Python's headers."""
+    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
+    probe = scratch / "probe.c"
+    probe.write_text("#include <Python.h>\n")
+    command = [*compiler, "-I", sysconfig.get_path("include"), "-c", probe.name]
+    try:
+        return subprocess.run(command, cwd=scratch, capture_output=True).returncode == 0
+    except OSError:
+        return False
+
+
+def extensions(scratch):
+    if COMMANDS_THAT_NEED_NO_C.intersection(sys.argv):
+        return []
+    if not can_compile(scratch):
+        print("No C compiler with Python's headers: WarrenMQ will be interpreted.", file=sys.stderr)
+        return []
+    from mypyc.build import mypycify
+
+    mypy_options = ["--config-file=", "--follow-imports=silent", f"--cache-dir={scratch}/mypy"]
+    return mypycify(
+        [*mypy_options, *compiled_modules()],
+        multi_file=True,
+        group_name="warrenmq.core",
+        target_dir=str(scratch / "c"),
+    )
+
+
+class BuildInParallel(build_ext):
+    """Nearly all the C is in one extension, whose files setuptools would compile one by one."""
+
+    def build_extensions(self):
+        compile_serially = self.compiler.compile
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+
+            def compile_in_parallel(sources, **options):
+                jobs = [pool.submit(compile_serially, [source], **options) for source in sources]
+                return [output for job in jobs for output in job.result()]
+
+            self.compiler.compile = compile_in_parallel
+            self.parallel = os.cpu_count()
+            super().build_extensions()
+
+
+# A folder that is new each time, so that nothing stale from an earlier build gets into a wheel.
+with tempfile.TemporaryDirectory(prefix="warrenmq-build-") as folder:
+    setup(
+        ext_modules=extensions(Path(folder)),
+        cmdclass={"build_ext": BuildInParallel},
+        options={"build": {"build_base": f"{folder}/build"}},
+    )
