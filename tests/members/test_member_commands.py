@@ -1,0 +1,79 @@
+import pytest
+from msgspec.structs import replace
+
+from warrenmq.catalog.draft import Draft
+from warrenmq.catalog.records import Cluster, Exchange, Member, Vhost
+from warrenmq.catalog.state import Catalog
+from warrenmq.members.commands import AddMember, Arrive, RemoveMember, Reseat, Retire, SetNodeType
+
+
+def member(name, has_etcd=True):
+    """A capital is a disc node, and a small letter a RAM node."""
+    return Member(name, f"id-{name}", "host", 1, name.isupper(), has_etcd, boot=1)
+
+
+def catalog_of(names, voters="A"):
+    catalog = Catalog()
+    catalog.load(1, [Cluster("id", "name", tuple(voters)), Vhost("/"), *map(member, names)])
+    return catalog
+
+
+def refusal(catalog, command):
+    """Commit the command, or say why not."""
+    draft = Draft(catalog)
+    error = draft.run(command)
+    if transaction := draft.finish():
+        catalog.apply(transaction)
+    return str(error or "")
+
+
+def test_a_name_is_unique_but_a_join_may_be_repeated():
+    catalog = catalog_of("AB")
+    assert not refusal(catalog, AddMember(member("B")))
+    impostor = replace(member("B"), node_id="other")
+    assert "already has a node named B" in refusal(catalog, AddMember(impostor))
+
+
+def test_only_a_join_that_needs_etcd_is_refused_without_it():
+    catalog = catalog_of("A")
+    assert not refusal(catalog, AddMember(member("B", has_etcd=False)))
+    assert "missing on B: install etcd" in refusal(catalog, AddMember(member("x")))
+    assert list(catalog.members) == ["A", "B"]
+
+
+@pytest.mark.parametrize(
+    "command", [Retire("A"), SetNodeType("A", False), RemoveMember("A", "id-A")]
+)
+def test_the_last_disc_node_stays(command):
+    assert "only disc node" in refusal(catalog_of("Axy"), command)
+
+
+def test_two_disc_nodes_cannot_both_leave():
+    catalog = catalog_of("ABx", voters="ABx")
+    assert not refusal(catalog, Retire("A"))
+    assert "only disc node" in refusal(catalog, Retire("B"))
+
+
+def test_the_only_disc_voter_must_hand_its_vote_on_first():
+    assert "hand its vote" in refusal(catalog_of("AB"), SetNodeType("A", False))
+
+
+def test_a_late_removal_spares_a_new_node_of_the_same_name():
+    catalog = catalog_of("AB")
+    assert not refusal(catalog, RemoveMember("B", "an-earlier-node"))
+    assert "B" in catalog.members
+
+
+def test_of_two_steps_from_the_same_voters_one_is_taken():
+    catalog = catalog_of("ABC")
+    seen = catalog.cluster
+    assert not refusal(catalog, Reseat(seen, ("B",), ()))
+    assert "changed meanwhile" in refusal(catalog, Reseat(seen, ("C",), ()))
+
+
+@pytest.mark.parametrize(("ended", "survives"), [({}, True), ({"B": 9}, True), ({"B": 1}, False)])
+def test_a_transient_exchange_goes_only_when_every_node_has_stopped(ended, survives):
+    catalog = catalog_of("AB")
+    catalog.load(2, [*catalog.records(), Exchange("/", "events", "fanout", durable=False)])
+    assert not refusal(catalog, Arrive("A", "host", 1, True, 2, ended))
+    assert (("/", "events") in catalog.exchanges) is survives
