@@ -21,6 +21,7 @@ class Message:
         persistent: bool,
         priority: i64,
         ttl_ms: i64,
+        trail: bytes = b"",
     ) -> None:
         # The exchange and the routing key as two short strings, as basic.deliver carries them.
         self.address = address
@@ -30,6 +31,8 @@ class Message:
         self.persistent = persistent
         self.priority = priority
         self.ttl_ms = ttl_ms
+        # The broker's own record of a dead letter's travels, which no client sees or can forge.
+        self.trail = trail
         # Wall-clock time, set on a queue's own copy; 0 for never.
         self.expires_at_ms: i64 = 0
 
@@ -39,7 +42,13 @@ class Message:
 
     def stamped(self, persistent: bool, expires_at_ms: i64) -> "Message":
         copy = Message(
-            self.address, self.properties, self.body, persistent, self.priority, self.ttl_ms
+            self.address,
+            self.properties,
+            self.body,
+            persistent,
+            self.priority,
+            self.ttl_ms,
+            self.trail,
         )
         copy.expires_at_ms = expires_at_ms
         return copy

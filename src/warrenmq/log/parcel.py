@@ -16,6 +16,7 @@ _ADDRESS: Final = 2
 _PROPERTIES: Final = 4
 _PRIORITY: Final = 8
 _TIMES: Final = 16
+_TRAIL: Final = 32
 
 
 @final
@@ -53,6 +54,8 @@ def _encode(messages: list[Message]) -> bytes:
             flags |= _PRIORITY
         if message.ttl_ms != NO_TTL or message.expires_at_ms:
             flags |= _TIMES
+        if message.trail:
+            flags |= _TRAIL
         out.append(flags)
         if flags & _ADDRESS:
             address = message.address
@@ -65,6 +68,8 @@ def _encode(messages: list[Message]) -> bytes:
         if flags & _TIMES:
             write_i64_be(out, message.ttl_ms)
             write_i64_be(out, message.expires_at_ms)
+        if flags & _TRAIL:
+            _write_sized(out, message.trail)
         _write_sized(out, message.body)
     return out.getvalue()
 
@@ -98,9 +103,14 @@ def _decode(data: bytes) -> list[Message]:
             ttl_ms = read_i64_be(data, at)
             expires_at_ms = read_i64_be(data, at + 8)
             at += 16
+        trail = b""
+        if flags & _TRAIL:
+            trail = _read_sized(data, at)
+            at += 4 + len(trail)
         body = _read_sized(data, at)
         at += 4 + len(body)
-        message = Message(address, properties, body, flags & _PERSISTENT != 0, priority, ttl_ms)
+        persistent = flags & _PERSISTENT != 0
+        message = Message(address, properties, body, persistent, priority, ttl_ms, trail)
         message.expires_at_ms = expires_at_ms
         messages.append(message)
     return messages

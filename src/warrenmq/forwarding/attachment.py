@@ -1,0 +1,157 @@
+"""A node's session with one queue's leader: finding it, losing it, and giving up on it."""
+
+from collections.abc import Callable
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from warrenmq.catalog.records import Placement, Queue
+from warrenmq.catalog.state import Catalog
+from warrenmq.forwarding.control import Attach, Settle
+from warrenmq.log.ranges import RangeBuilder
+from warrenmq.members.peers import Peers
+from warrenmq.queues.rules import ACK, REJECT, RELEASE, REQUEUE
+from warrenmq.replication.janitor import Janitor
+from warrenmq.replication.outbox import Outbox
+from warrenmq.replication.succession import is_down
+from warrenmq.runtime import Runtime, Timer
+
+# A refusal mostly means that one of the two has yet to hear of a catalog change.
+RETRY_FIRST_MS: Final = 5
+RETRY_MAX_MS: Final = 500
+# Clients wait this long for a queue whose nodes are all silent, and not at all if they are dead.
+SILENCE_MAX_MS: Final = 10_000
+# And this long for a failover that members are alive for, but that the store does not commit.
+LEADERLESS_MAX_MS: Final = 30_000
+
+
+@final
+class Origin:
+    """What all of a node's attachments share."""
+
+    def __init__(
+        self, runtime: Runtime, peers: Peers, catalog: Catalog, janitor: Janitor, outbox: Outbox
+    ) -> None:
+        self.runtime = runtime
+        self.peers = peers
+        self.catalog = catalog
+        self.janitor = janitor
+        self.outbox = outbox
+        self._counter = 0
+
+    def next_number(self) -> int:
+        self._counter += 1
+        return self._counter
+
+
+@final
+class Attachment:
+    def __init__(
+        self,
+        origin: Origin,
+        queue: Queue,
+        on_flush: Callable[[], None],
+        on_lost: Callable[[], None],
+    ) -> None:
+        self._origin = origin
+        self._queue = queue
+        self._on_flush = on_flush
+        self._on_lost = on_lost
+        # 0 while there is none, not even one that is being asked for.
+        self.session: i64 = 0
+        self.attached = False
+        self.leader = ""
+        self.epoch = 0
+        self.deferred = False
+        self._settled: list[RangeBuilder] = []
+        self._has_settled = False
+        self._seeking_since_ms = -1
+        self._retry: Timer | None = None
+        self._retry_ms = RETRY_FIRST_MS
+
+    def defer(self) -> None:
+        if not self.deferred:
+            self.deferred = True
+            self._origin.runtime.defer(self._flush)
+
+    def send(self, item: object) -> None:
+        self._origin.outbox.send(self.leader, self._queue.id, self.session, item)
+
+    def settle(self, message_id: i64, outcome: i64) -> None:
+        if not self._has_settled:
+            self._has_settled = True
+            if not self._settled:
+                self._settled = [RangeBuilder() for _ in (ACK, REQUEUE, REJECT, RELEASE)]
+            self.defer()
+        self._settled[outcome].add(message_id)
+
+    def send_settled(self) -> None:
+        if self._has_settled:
+            self._has_settled = False
+            for outcome, ids in enumerate(self._settled):
+                if not ids.is_empty():
+                    self.send(Settle(outcome, ids.take()))
+
+    def seek(self) -> bool:
+        """Work towards a session. Returns False if clients should not wait for one."""
+        origin = self._origin
+        placement = origin.catalog.placements.get(self._queue.id)
+        if placement is None:
+            return False
+        now_ms = origin.runtime.clock.now_ms()
+        if self._seeking_since_ms < 0:
+            self._seeking_since_ms = now_ms
+        if not self.session and self._retry is None:
+            if origin.peers.is_up(placement.leader):
+                self.leader, self.epoch = placement.leader, placement.epoch
+                self.session = origin.next_number()
+                self.send(Attach(origin.peers.boot, placement.epoch))
+                return True
+            self._retry_later()
+        return bool(self.session) or (
+            now_ms - self._seeking_since_ms < LEADERLESS_MAX_MS and self._has_prospects(placement)
+        )
+
+    def rest(self) -> None:
+        """Nobody is waiting for a session."""
+        self._seeking_since_ms = -1
+
+    def accepted(self) -> None:
+        self.attached = True
+        self._seeking_since_ms = -1
+        self._retry_ms = RETRY_FIRST_MS
+
+    def refused(self) -> None:
+        self.drop()
+        self._retry_later()
+
+    def drop(self) -> None:
+        """End the session, and look for the leader again at once."""
+        was_attached = self.attached
+        self.session = 0
+        self.attached = self._has_settled = False
+        self._settled = []
+        if self._retry is not None:
+            self._retry.cancel()
+            self._retry = None
+        self.defer()
+        if was_attached:
+            self._on_lost()
+
+    def _has_prospects(self, placement: Placement) -> bool:
+        origin = self._origin
+        holders = list(placement.in_sync)
+        if origin.catalog.settings_of(self._queue).promote_stale:
+            holders += placement.mirrors
+        return not (
+            all([is_down(origin.peers, node, SILENCE_MAX_MS) for node in holders])
+            or origin.janitor.is_abandoned(self._queue)
+        )
+
+    def _retry_later(self) -> None:
+        self._retry = self._origin.runtime.clock.call_later(self._retry_ms, self.drop)
+        self._retry_ms = min(2 * self._retry_ms, RETRY_MAX_MS)
+
+    def _flush(self) -> None:
+        self.deferred = False
+        self._on_flush()

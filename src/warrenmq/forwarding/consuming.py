@@ -1,0 +1,219 @@
+"""A consumer as its own node sees it: credit going to the leader, and deliveries coming back."""
+
+from collections.abc import Callable
+from typing import Final, final
+
+from mypy_extensions import i64, trait
+
+from warrenmq.amqp.message import Message
+from warrenmq.errors import BrokerError
+from warrenmq.forwarding.attachment import Attachment
+from warrenmq.forwarding.control import Cancel, Consume, Credit, Revoke
+from warrenmq.queues import rules
+from warrenmq.queues.control import ConsumerOptions
+
+ACK: Final = rules.ACK
+REQUEUE: Final = rules.REQUEUE
+REJECT: Final = rules.REJECT
+UNLIMITED: Final = 1 << 56
+
+# What may be on its way to one consumer, and so what one that stops reading can cost.
+WINDOW_BYTES: Final = 1024 * 1024
+
+
+@final
+class Receipt:
+    def __init__(self, attachment: Attachment, message_id: i64) -> None:
+        self._attachment = attachment
+        self._session = attachment.session
+        self._message_id = message_id
+
+    def settle(self, outcome: i64) -> None:
+        """Once its session is over the message has been requeued, and may be someone else's."""
+        if self._session == self._attachment.session:
+            self._attachment.settle(self._message_id, outcome)
+
+
+@trait
+class Subscriber:
+    def deliver(self, message: Message, receipt: Receipt, redelivered: bool) -> None:
+        """Uses one credit. The receipt must be settled, also without client acks."""
+        raise NotImplementedError
+
+    def cancelled(self) -> None:
+        """By the broker: the queue is deleted or unavailable, or has failed over."""
+        raise NotImplementedError
+
+    def credit_wanted(self) -> None:
+        """On demand only: messages are waiting. Answer with `lend`, now or when there is room."""
+        raise NotImplementedError
+
+    def credit_returned(self) -> None:
+        """On demand only: the loan is over."""
+        raise NotImplementedError
+
+
+@final
+class Subscription:
+    def __init__(
+        self,
+        consumer_id: int,
+        subscriber: Subscriber,
+        options: ConsumerOptions,
+        attachment: Attachment,
+        changed: list["Subscription"],
+        on_started: Callable[[BrokerError | None], None],
+    ) -> None:
+        self.id = consumer_id
+        self.options = options
+        # How many more deliveries may arrive. Any beyond it go back to the queue unseen.
+        self.credit: i64 = 0
+        self.is_over = False
+        self._subscriber = subscriber
+        self._attachment = attachment
+        self._changed = changed
+        self._is_changed = False
+        self._on_started: Callable[[BrokerError | None], None] | None = on_started
+        self._on_cancelled: Callable[[], None] | None = None
+        self._on_demand = False
+        self._wanted = False
+        self._lending = False
+        self._paused = False
+        # The rest is about the current session.
+        self._received: i64 = 0
+        self._received_weight: i64 = 0
+        self._weight_limit: i64 = 0
+        self._revoking = False
+        self._loan_sent = False
+
+    def set_credit(self, credit: i64) -> None:
+        if credit < self.credit:
+            self._revoke()
+        if credit != self.credit:
+            self.credit = credit
+            self._note_change()
+
+    def set_on_demand(self, on: bool) -> None:
+        """For a limit shared with other consumers: credit then comes only by `lend`."""
+        if self.credit or self._on_demand:
+            self._revoke()
+        self._on_demand = on
+        self.credit = 0
+        self._wanted = self._lending = False
+        self._note_change()
+
+    def lend(self, credit: i64) -> None:
+        self.credit = credit
+        self._wanted = False
+        self._lending = True
+        self._note_change()
+
+    def pause(self) -> None:
+        """The client is not reading. What is already on its way still arrives."""
+        self._paused = True
+
+    def resume(self) -> None:
+        self._paused = False
+        self._note_change()
+
+    def cancel(self, done: Callable[[], None]) -> None:
+        """The consumer keeps its place until what was on its way is back, so that order holds."""
+        self.credit = 0
+        if self.is_over:
+            done()
+            return
+        self._on_cancelled = done
+        if self._attachment.attached:
+            self._revoke()
+        else:
+            self.end(None)
+            self._attachment.defer()
+
+    def attach(self) -> None:
+        self._received = self._received_weight = self._weight_limit = 0
+        self._revoking = self._loan_sent = False
+        self._attachment.send(Consume(self.id, self.options))
+        self._note_change()
+
+    def started(self) -> None:
+        on_started, self._on_started = self._on_started, None
+        if on_started is not None:
+            on_started(None)
+
+    def is_started(self) -> bool:
+        return self._on_started is None
+
+    def is_cancelling(self) -> bool:
+        return self._on_cancelled is not None
+
+    def deliver(self, message: Message, message_id: i64, redelivered: bool) -> None:
+        self._received += 1
+        self._received_weight += message.weight()
+        if self._revoking or self.credit <= 0:
+            self._attachment.settle(message_id, rules.RELEASE)
+            return
+        self.credit -= 1
+        if self._weight_limit - self._received_weight < WINDOW_BYTES * 3 // 4:
+            self._note_change()
+        self._subscriber.deliver(message, Receipt(self._attachment, message_id), redelivered)
+
+    def wanted(self) -> None:
+        if self._on_demand and not (self._wanted or self._lending or self.is_cancelling()):
+            self._wanted = True
+            self._subscriber.credit_wanted()
+
+    def loan_over(self) -> None:
+        if self._lending and self._loan_sent and not self._revoking:
+            self.credit = 0
+            self._lending = self._loan_sent = False
+            # The window could not move while the loan was out.
+            self._note_change()
+            self._subscriber.credit_returned()
+
+    def revoked(self) -> None:
+        self._attachment.send_settled()
+        if self.is_cancelling():
+            self._attachment.send(Cancel(self.id))
+        else:
+            self._revoking = False
+            self._note_change()
+
+    def send_credit(self) -> None:
+        self._is_changed = False
+        if self._revoking or self.is_over or self._loan_sent:
+            return
+        if not self._paused:
+            self._weight_limit = self._received_weight + WINDOW_BYTES
+        self._loan_sent = self._lending
+        limit = self._received + self.credit
+        self._attachment.send(
+            Credit(self.id, limit, self._weight_limit, self._on_demand, self._lending)
+        )
+
+    def end(self, cause: BrokerError | None) -> None:
+        """Tell whoever is waiting, or else the subscriber."""
+        if self.is_over:
+            return
+        self.is_over = True
+        self.credit = 0
+        on_started, self._on_started = self._on_started, None
+        if on_started is not None:
+            on_started(cause)
+        if self._on_cancelled is not None:
+            self._on_cancelled()
+        elif on_started is None:
+            self._subscriber.cancelled()
+
+    def _revoke(self) -> None:
+        if self._attachment.attached and not self._revoking and not self.is_over:
+            self._revoking = True
+            self._loan_sent = False
+            # Otherwise an acknowledgement just before a cancel could be overtaken by it.
+            self._attachment.send_settled()
+            self._attachment.send(Revoke(self.id))
+
+    def _note_change(self) -> None:
+        if not self._is_changed:
+            self._is_changed = True
+            self._changed.append(self)
+            self._attachment.defer()

@@ -1,0 +1,112 @@
+"""When a queue deletes itself: auto-delete, and `x-expires`."""
+
+from collections.abc import Callable
+from typing import Final, final
+
+from warrenmq.catalog.draft import Changes
+from warrenmq.catalog.records import Queue
+from warrenmq.catalog.topology import DeleteQueue
+from warrenmq.errors import BrokerError
+from warrenmq.log.queue_log import QueueLog
+from warrenmq.members.peers import Peers
+from warrenmq.queues.rules import QueueRules
+from warrenmq.replication.succession import is_down
+from warrenmq.runtime import Clock, Timer
+
+# Consumers that lost their session, to a failover or a broken link, have this long to return,
+# and as long as their node's clients would wait if a node is silent.
+RETURN_WITHIN_MS: Final = 1_000
+SILENCE_MAX_MS: Final = 15_000
+_TIMER_MAX_MS: Final = 3_600_000
+
+
+@final
+class Lifetime:
+    def __init__(
+        self,
+        clock: Clock,
+        peers: Peers,
+        changes: Changes,
+        queue: Queue,
+        log: QueueLog,
+        rules: QueueRules,
+    ) -> None:
+        self._clock = clock
+        self._peers = peers
+        self._changes = changes
+        self._queue = queue
+        self._log = log
+        self._rules = rules
+        self._used_at_ms = clock.now_ms()
+        self._spared_until_ms = 0
+        self._awaited_nodes: list[str] = []
+        self._timer: Timer | None = None
+        self._closed = False
+
+    def renew(self) -> None:
+        self._used_at_ms = self._clock.now_ms()
+
+    def consumers_lost(self, nodes: list[str]) -> None:
+        """Consumers on `nodes` may have gone without being cancelled."""
+        self.renew()
+        self._spared_until_ms = self._used_at_ms + RETURN_WITHIN_MS
+        self._awaited_nodes = sorted({*self._awaited_nodes, *nodes})
+        self.check()
+
+    def consumer_cancelled(self, done: Callable[[], None]) -> None:
+        """`done` waits for an auto-delete, so that the name is free when the client hears."""
+        self.renew()
+        self.check(done)
+
+    def check(self, done: Callable[[], None] | None = None) -> None:
+        self._cancel_timer()
+        wait_ms = self._time_left_ms()
+        if wait_ms is not None and wait_ms <= 0:
+            self._delete(done)
+            return
+        if wait_ms is not None:
+            self._timer = self._clock.call_later(min(wait_ms, _TIMER_MAX_MS), self.check)
+        if done is not None:
+            done()
+
+    def close(self) -> None:
+        self._closed = True
+        self._cancel_timer()
+
+    def _time_left_ms(self) -> int | None:
+        """None while the queue is not on its way to deletion."""
+        if self._closed or self._rules.consumers.count():
+            return None
+        expires_ms = self._rules.settings.expires_ms
+        if self._queue.auto_delete and self._log.had_consumers:
+            expires_ms = 0
+        if expires_ms is None:
+            return None
+        now_ms = self._clock.now_ms()
+        peers = self._peers
+        self._awaited_nodes = [
+            node
+            for node in self._awaited_nodes
+            if not is_down(peers, node, SILENCE_MAX_MS)
+            and (now_ms < self._spared_until_ms or not peers.is_up(node))
+        ]
+        if not all([peers.is_up(node) for node in self._awaited_nodes]):
+            self._spared_until_ms = now_ms + 2 * RETURN_WITHIN_MS
+            return RETURN_WITHIN_MS
+        spared_until_ms = self._spared_until_ms if self._awaited_nodes else 0
+        return max(self._used_at_ms + expires_ms, spared_until_ms) - now_ms
+
+    def _delete(self, done: Callable[[], None] | None) -> None:
+        def answered(error: BrokerError | None) -> None:
+            if error is not None and not self._closed:
+                self._cancel_timer()
+                self._timer = self._clock.call_later(RETURN_WITHIN_MS, self.check)
+            if done is not None:
+                done()
+
+        self._changes.submit(DeleteQueue(self._queue.id), answered)
+
+    def _cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None

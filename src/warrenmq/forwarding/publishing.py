@@ -1,0 +1,95 @@
+"""What a node has published to one queue and not yet had confirmed."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Final, final
+
+from mypy_extensions import i64, trait
+
+from warrenmq.amqp.message import Message
+from warrenmq.forwarding.control import Publish
+from warrenmq.log.parcel import Parcel
+from warrenmq.log.ranges import ids_in
+
+# Publishers wait above this much, until half has been confirmed. It covers several fsyncs.
+WINDOW_BYTES: Final = 4 * 1024 * 1024
+
+
+@trait
+class Publisher:
+    def confirm(self, tag: i64, accepted: bool) -> None:
+        """Called once for each publish that has a tag, never from within the publish."""
+        raise NotImplementedError
+
+
+@final
+class Shipment:
+    """The messages of one batch."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.messages: list[Message] = []
+        self.weight: i64 = 0
+        # For the messages that have a tag.
+        self.positions: list[int] = []
+        self.publishers: list[Publisher] = []
+        self.tags: list[int] = []
+        self.sent = False
+
+    def add(self, message: Message, publisher: Publisher, tag: i64) -> None:
+        if tag:
+            self.positions.append(len(self.messages))
+            self.publishers.append(publisher)
+            self.tags.append(tag)
+        self.messages.append(message)
+        self.weight += message.weight()
+
+    def confirm(self, accepted: bool, refused: list[int]) -> None:
+        exceptions = set(ids_in(refused)) if refused else None
+        for index in range(len(self.tags)):
+            excepted = exceptions is not None and self.positions[index] in exceptions
+            self.publishers[index].confirm(self.tags[index], accepted and not excepted)
+
+
+@final
+class Unconfirmed:
+    def __init__(self) -> None:
+        self.open = Shipment(1)
+        self.sealed: deque[Shipment] = deque()
+        self._sealed_weight: i64 = 0
+        self._waiters: list[Callable[[], None]] = []
+
+    def weight(self) -> i64:
+        return self._sealed_weight + self.open.weight
+
+    def seal(self) -> Shipment | None:
+        shipment = self.open
+        if not shipment.messages:
+            return None
+        self.open = Shipment(shipment.number + 1)
+        self.sealed.append(shipment)
+        self._sealed_weight += shipment.weight
+        return shipment
+
+    def publish_for(self, shipment: Shipment) -> Publish:
+        resent, shipment.sent = shipment.sent, True
+        return Publish(shipment.number, self.sealed[0].number, resent, Parcel(shipment.messages))
+
+    def confirm_oldest(self, accepted: bool, refused: list[int]) -> None:
+        shipment = self.sealed.popleft()
+        self._sealed_weight -= shipment.weight
+        shipment.confirm(accepted, refused)
+
+    def confirm_all(self, accepted: bool) -> None:
+        self.seal()
+        for _ in range(len(self.sealed)):
+            self.confirm_oldest(accepted, [])
+
+    def wait(self, action: Callable[[], None]) -> None:
+        self._waiters.append(action)
+
+    def wake(self) -> None:
+        if self._waiters:
+            waiters, self._waiters = self._waiters, []
+            for action in waiters:
+                action()

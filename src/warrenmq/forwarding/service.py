@@ -1,0 +1,125 @@
+"""A node's queues: a handle for each one its clients use, and the ones that it leads or mirrors."""
+
+from collections.abc import Callable
+from typing import final
+
+from warrenmq.catalog.draft import Changes
+from warrenmq.catalog.records import Placement, Policy, Queue
+from warrenmq.catalog.state import Catalog, Change
+from warrenmq.forwarding.attachment import Origin
+from warrenmq.forwarding.control import FROM_LEADER, TO_LEADER, Attach, Detached
+from warrenmq.forwarding.dead_letters import Post
+from warrenmq.forwarding.handle import QueueHandle
+from warrenmq.forwarding.served import ServedQueue
+from warrenmq.log.storage import Storage
+from warrenmq.members.peers import Peers, Topic
+from warrenmq.members.placing import Placer
+from warrenmq.replication.janitor import Janitor
+from warrenmq.replication.leader import Leader
+from warrenmq.replication.outbox import Outbox
+from warrenmq.replication.replicas import Replicas
+from warrenmq.routing.router import Router
+from warrenmq.runtime import Runtime
+
+
+@final
+class QueueService:
+    """Make it before the links start, so that early requests are refused instead of lost."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        peers: Peers,
+        catalog: Catalog,
+        changes: Changes,
+        router: Router,
+        storage: Storage,
+        default_locator: str = "client-local",
+    ) -> None:
+        self._runtime = runtime
+        self._peers = peers
+        self._catalog = catalog
+        self._handles: dict[int, QueueHandle] = {}
+        self._served: dict[int, ServedQueue] = {}
+        self._placer = Placer(catalog, peers, runtime.random, default_locator)
+        self._janitor = Janitor(runtime, peers, catalog, changes)
+        self._from_leader = Outbox(runtime, peers, Topic.FROM_LEADER, FROM_LEADER, self._to_handle)
+        to_leader = Outbox(runtime, peers, Topic.TO_LEADER, TO_LEADER, self._to_served)
+        self._origin = Origin(runtime, peers, catalog, self._janitor, to_leader)
+        self._post = Post(runtime.clock, changes, router, self.handle)
+        self._replicas = Replicas(
+            runtime, peers, catalog, changes, self._placer, storage, self._leader_changed
+        )
+        catalog.watch(self._catalog_changed)
+        peers.watch(self._reach_changed)
+
+    def start(self) -> None:
+        """Call once the catalog is current."""
+        self._replicas.start()
+        self._janitor.start()
+
+    def hand_over(self, done: Callable[[], None]) -> None:
+        """Before a clean stop: let mirrors take over the queues that this node leads."""
+        self._replicas.hand_over(done)
+
+    def stop(self) -> None:
+        self._janitor.stop()
+        self._replicas.stop()
+
+    def handle(self, queue: Queue) -> QueueHandle:
+        """It lives as long as the queue, since its numbering is how repeats are recognised."""
+        handle = self._handles.get(queue.id)
+        if handle is None:
+            handle = QueueHandle(self._origin, queue)
+            if queue.id in self._catalog.placements:
+                self._handles[queue.id] = handle
+        return handle
+
+    def place(self, queue: Queue) -> Placement:
+        return self._placer.place(queue)
+
+    def is_abandoned(self, queue: Queue) -> bool:
+        """Whether the queue went with its nodes, and only awaits deletion."""
+        return self._janitor.is_abandoned(queue)
+
+    def _leader_changed(self, queue: Queue, leader: Leader | None) -> None:
+        if leader is None:
+            self._served.pop(queue.id).close()
+            return
+        settings = self._catalog.settings_of(queue)
+        served = self._served[queue.id] = ServedQueue(
+            self._runtime, self._peers, self._from_leader, self._post, queue, settings, leader
+        )
+        inherited = leader.placement.epoch > 1
+        served.lifetime.consumers_lost(list(self._catalog.members) if inherited else [])
+
+    def _catalog_changed(self, changes: list[Change]) -> None:
+        policies_changed = False
+        for old, new in changes:
+            if isinstance(new, Placement):
+                if new.queue_id in self._handles:
+                    self._handles[new.queue_id].placement_changed(new)
+            elif isinstance(old, Placement) and old.queue_id in self._handles:
+                self._handles.pop(old.queue_id).placement_changed(None)
+            policies_changed |= isinstance(old if new is None else new, Policy)
+        if policies_changed:
+            for served in self._served.values():
+                served.configure(self._catalog.settings_of(served.queue))
+
+    def _reach_changed(self, node: str) -> None:
+        for served in self._served.values():
+            served.end_session(node)
+        for handle in list(self._handles.values()):
+            handle.reach_changed(node)
+
+    def _to_served(self, node: str, queue_id: int, session: int, item: object) -> None:
+        served = self._served.get(queue_id)
+        if served is not None:
+            served.receive(node, session, item)
+        elif isinstance(item, Attach):
+            self._from_leader.send(node, queue_id, session, Detached())
+
+    def _to_handle(self, _node: str, queue_id: int, session: int, item: object) -> None:
+        handle = self._handles.get(queue_id)
+        if handle is not None:
+            handle.receive(session, item)

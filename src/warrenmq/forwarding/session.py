@@ -1,0 +1,99 @@
+"""One node's session as the queue's leader sees it: its consumers, and what it is sent."""
+
+from typing import final
+
+from warrenmq.forwarding.control import Credit, Deliver, LoanOver, Revoked, Wanted
+from warrenmq.log.parcel import Parcel
+from warrenmq.queues.consumers import Consumer, Consumers, Holder
+from warrenmq.queues.control import ConsumerOptions
+from warrenmq.replication.outbox import Outbox
+
+
+@final
+class _Demand:
+    """Where a consumer that gets its credit on demand stands."""
+
+    def __init__(self) -> None:
+        self.asked = False
+        self.on_loan = False
+
+
+@final
+class Session:
+    def __init__(
+        self, outbox: Outbox, queue_id: int, rotation: Consumers, node: str, boot: int, number: int
+    ) -> None:
+        self._outbox = outbox
+        self._queue_id = queue_id
+        self._rotation = rotation
+        self.node = node
+        self.boot = boot
+        self.number = number
+        self.holder = Holder()
+        self.is_open = True
+        self._consumers: dict[int, Consumer] = {}
+        self._demands: dict[Consumer, _Demand] = {}
+
+    def send(self, item: object) -> None:
+        self._outbox.send(self.node, self._queue_id, self.number, item)
+
+    def take_deliveries(self) -> Deliver:
+        holder = self.holder
+        item = Deliver(holder.ids, holder.consumer_ids, holder.redelivered, Parcel(holder.messages))
+        holder.clear_outgoing()
+        return item
+
+    def after_dispatch(self, messages_wait: bool) -> None:
+        if self.holder.ids:
+            self.send(self.take_deliveries())
+        for consumer, demand in self._demands.items():
+            if demand.on_loan:
+                demand.on_loan = demand.asked = False
+                self._stop(consumer)
+                self.send(LoanOver(consumer.id))
+            if (
+                messages_wait
+                and not demand.asked
+                and consumer.sent_weight < consumer.weight_limit
+                and self._rotation.is_active(consumer)
+            ):
+                demand.asked = True
+                self.send(Wanted(consumer.id))
+
+    def add_consumer(self, consumer_id: int, options: ConsumerOptions) -> bool:
+        if not self._rotation.admits(options):
+            return False
+        consumer = self._consumers[consumer_id] = Consumer(consumer_id, self.holder, options)
+        self._rotation.add(consumer)
+        return True
+
+    def credit(self, credit: Credit) -> None:
+        consumer = self._consumers.get(credit.consumer)
+        if consumer is None:
+            return
+        consumer.limit = credit.limit
+        consumer.weight_limit = credit.weight_limit
+        self._rotation.update(consumer)
+        if credit.on_demand:
+            self._demands.setdefault(consumer, _Demand()).on_loan |= credit.loan
+
+    def revoke(self, consumer_id: int) -> None:
+        consumer = self._consumers.get(consumer_id)
+        if consumer is not None:
+            self._demands.pop(consumer, None)
+            self._stop(consumer)
+            self.send(Revoked(consumer_id))
+
+    def remove_consumer(self, consumer_id: int) -> None:
+        self._rotation.remove(self._consumers.pop(consumer_id))
+
+    def close(self) -> bool:
+        """Returns whether it had consumers."""
+        self.is_open = False
+        for consumer in self._consumers.values():
+            self._rotation.remove(consumer)
+        return bool(self._consumers)
+
+    def _stop(self, consumer: Consumer) -> None:
+        consumer.limit = consumer.sent
+        self._rotation.update(consumer)

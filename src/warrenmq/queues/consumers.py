@@ -1,0 +1,123 @@
+"""Whose turn it is to get a queue's next message."""
+
+from collections import deque
+from typing import final
+
+from mypy_extensions import i64
+
+from warrenmq.amqp.message import Message
+from warrenmq.queues.control import ConsumerOptions
+
+
+@final
+class Holder:
+    """One node's unsettled deliveries from a queue, and those about to be sent to it."""
+
+    def __init__(self) -> None:
+        # The size of each message's body, by id.
+        self.unsettled: dict[int, int] = {}
+        self.ids: list[int] = []
+        self.consumer_ids: list[int] = []
+        self.redelivered: list[bool] = []
+        self.messages: list[Message] = []
+
+    def clear_outgoing(self) -> None:
+        self.ids = []
+        self.consumer_ids = []
+        self.redelivered = []
+        self.messages = []
+
+
+@final
+class Consumer:
+    """Its node sets the limits, as running totals, so that they hold whatever is in flight."""
+
+    def __init__(self, consumer_id: int, holder: Holder, options: ConsumerOptions) -> None:
+        self.id = consumer_id
+        self.holder = holder
+        self.priority = options.priority
+        self.exclusive = options.exclusive
+        self.sent: i64 = 0
+        self.limit: i64 = 0
+        self.sent_weight: i64 = 0
+        self.weight_limit: i64 = 0
+        self.in_rotation = False
+
+    def has_room(self) -> bool:
+        return self.sent < self.limit and self.sent_weight < self.weight_limit
+
+
+@final
+class Consumers:
+    """Round robin among the consumers of the highest priority that have room."""
+
+    def __init__(self, single_active: bool) -> None:
+        self._single_active = single_active
+        # In order of arrival; a dict for quick removal.
+        self._all: dict[Consumer, None] = {}
+        self._rotations: dict[int, deque[Consumer]] = {}
+        self._in_rotation: i64 = 0
+        self.next: Consumer | None = None
+
+    def count(self) -> int:
+        return len(self._all)
+
+    def admits(self, options: ConsumerOptions) -> bool:
+        return not self._all or not (options.exclusive or self._first().exclusive)
+
+    def is_active(self, consumer: Consumer) -> bool:
+        return not self._single_active or consumer is self._first()
+
+    def add(self, consumer: Consumer) -> None:
+        self._all[consumer] = None
+
+    def remove(self, consumer: Consumer) -> None:
+        consumer.limit = consumer.sent
+        self.update(consumer)
+        del self._all[consumer]
+        if self._all:
+            self.update(self._first())
+
+    def update(self, consumer: Consumer) -> None:
+        """Call when the consumer's limits have changed."""
+        belongs = consumer.has_room() and self.is_active(consumer)
+        if belongs == consumer.in_rotation:
+            return
+        consumer.in_rotation = belongs
+        rotation = self._rotations.get(consumer.priority)
+        if rotation is None:
+            rotation = self._rotations[consumer.priority] = deque()
+        if belongs:
+            rotation.append(consumer)
+            self._in_rotation += 1
+        else:
+            rotation.remove(consumer)
+            self._in_rotation -= 1
+            if not rotation:
+                del self._rotations[consumer.priority]
+        self.next = self._rotations[max(self._rotations)][0] if self._rotations else None
+
+    def served(self, consumer: Consumer, weight: i64) -> None:
+        """`next` was given a message."""
+        consumer.sent += 1
+        consumer.sent_weight += weight
+        if not consumer.has_room():
+            self.update(consumer)
+        elif self._in_rotation > 1:
+            rotation = self._rotations[consumer.priority]
+            rotation.rotate(-1)
+            self.next = rotation[0]
+
+    def room(self) -> tuple[i64, i64]:
+        """How many messages, and what weight, could be delivered at once."""
+        count: i64 = 0
+        weight: i64 = 0
+        for rotation in self._rotations.values():
+            for consumer in rotation:
+                room = consumer.weight_limit - consumer.sent_weight
+                count += min(consumer.limit - consumer.sent, room)
+                weight += room
+        return count, weight
+
+    def _first(self) -> Consumer:
+        return next(iter(self._all))

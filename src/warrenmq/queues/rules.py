@@ -1,0 +1,282 @@
+"""One queue's rules: what it takes in, delivers, takes back, lets expire and drops."""
+
+from collections import deque
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from warrenmq.amqp.message import NO_TTL, Message
+from warrenmq.amqp.properties import with_delivery_count
+from warrenmq.catalog.queue_settings import QueueSettings
+from warrenmq.log.journal import Journal
+from warrenmq.log.messages import NO_ID
+from warrenmq.log.ranges import RangeBuilder
+from warrenmq.queues.backlog import Backlog, Lane
+from warrenmq.queues.consumers import Consumers, Holder
+
+# How a delivery is settled.
+ACK: Final = 0
+REQUEUE: Final = 1
+REJECT: Final = 2
+# Back in its place as if never sent, because no client saw it.
+RELEASE: Final = 3
+
+# The most messages that one turn expires or drops, so that the node stays responsive.
+DROPS_PER_TURN: Final = 2_000
+# Expiry that no consumer is waiting on pauses while this many dead letters are not sent on.
+DYING_MAX: Final = 10_000
+
+_NO_LIMIT: Final = 1 << 60
+
+
+@final
+class Taken:
+    """A message that has left the backlog but is still in the log."""
+
+    def __init__(self, message_id: i64, body_bytes: i64, reason: str) -> None:
+        self.id = message_id
+        self.body_bytes = body_bytes
+        self.reason = reason
+
+
+@final
+class QueueRules:
+    def __init__(self, journal: Journal, settings: QueueSettings, quorum: bool) -> None:
+        self._journal = journal
+        self._log = journal.log
+        self._quorum = quorum
+        self.backlog = Backlog(journal.log, settings.max_priority)
+        self.consumers = Consumers(settings.single_active_consumer)
+        # Dead letters. Each stays in the log until `bury` is called for it.
+        self.dying: deque[Taken] = deque()
+        # An earlier leader may have delivered any message up to this one.
+        self._doubtful_id: i64 = journal.log.last_id
+        self._requeued: set[int] = set()
+        # Messages beyond this one are having their first chance, which even a TTL of 0 allows.
+        self._offered_id: i64 = journal.log.last_id
+        self._may_expire = journal.log.messages.count > 0
+        self._drops_left: i64 = 0
+        # What `_advance` found.
+        self._lane = self.backlog.lanes[0]
+        self._head_id: i64 = NO_ID
+        self.settings = settings
+        self._ttl_ms: i64 = NO_TTL
+        self._max_length: i64 = _NO_LIMIT
+        self._max_bytes: i64 = _NO_LIMIT
+        self._drops_head = False
+        self._refuses = False
+        self.configure(settings)
+
+    def configure(self, settings: QueueSettings) -> None:
+        self.settings = settings
+        self._ttl_ms = _limit(settings.message_ttl_ms, NO_TTL)
+        self._max_length = _limit(settings.max_length, _NO_LIMIT)
+        self._max_bytes = _limit(settings.max_length_bytes, _NO_LIMIT)
+        limited = settings.max_length is not None or settings.max_length_bytes is not None
+        self._drops_head = limited and settings.overflow == "drop-head"
+        self._refuses = limited and not self._drops_head
+
+    def admit(self, messages: list[Message], resent: bool, wall_ms: i64) -> list[int]:
+        """Add what fits. Returns the positions refused, as ranges."""
+        refused: list[int] = []
+        if self._refuses:
+            messages, refused = self._fit(messages)
+        body_bytes: i64 = 0
+        for message in messages:
+            ttl_ms = message.ttl_ms
+            if ttl_ms == NO_TTL or NO_TTL < self._ttl_ms < ttl_ms:
+                ttl_ms = self._ttl_ms
+            if ttl_ms != NO_TTL:
+                self._may_expire = True
+                message = message.stamped(message.persistent or self._quorum, wall_ms + ttl_ms)
+            elif self._quorum and not message.persistent:
+                message = message.stamped(True, 0)
+            self._journal.add(message)
+            body_bytes += len(message.body)
+        if messages:
+            self.backlog.hide(len(messages), body_bytes)
+        if resent:
+            # A restart forgets transient messages, and with them that they were delivered.
+            self._doubtful_id = self._log.last_id
+        return refused
+
+    def dispatch(self, wall_ms: i64) -> bool:
+        """Deliver, expire and trim. Returns whether there is more to do in another turn."""
+        self._drops_left = DROPS_PER_TURN
+        consumers = self.consumers
+        while (consumer := consumers.next) is not None:
+            message = self._advance(wall_ms)
+            if message is None:
+                break
+            self._hand_out(message, consumer.holder, consumer.id)
+            consumers.served(consumer, message.weight())
+        self._offered_id = max(self._offered_id, self.backlog.visible_id)
+        if self._may_expire and len(self.dying) < DYING_MAX:
+            for lane in self.backlog.lanes:
+                self._live_head(lane, wall_ms)
+        if self._drops_head:
+            self._trim(wall_ms)
+        return self._drops_left <= 0
+
+    def fetch(self, holder: Holder, wall_ms: i64) -> bool:
+        """Give `holder` the next message, under no consumer. Returns whether there was one."""
+        self._drops_left = _NO_LIMIT
+        message = self._advance(wall_ms)
+        if message is not None:
+            self._hand_out(message, holder, 0)
+        return message is not None
+
+    def next_expiry_ms(self) -> i64:
+        """When `dispatch` next has something to expire; 0 for no such time."""
+        earliest: i64 = 0
+        if self._may_expire and len(self.dying) < DYING_MAX:
+            for lane in self.backlog.lanes:
+                message = self._log.messages.get(self.backlog.head(lane))
+                if message is not None and message.expires_at_ms:
+                    earliest = min(earliest or message.expires_at_ms, message.expires_at_ms)
+        return earliest
+
+    def settle(self, holder: Holder, ranges: list[int], outcome: i64) -> None:
+        for index in range(0, len(ranges), 2):
+            message_id: i64 = ranges[index]
+            end: i64 = ranges[index + 1]
+            while message_id < end:
+                body_bytes: i64 = holder.unsettled.pop(message_id, -1)
+                if body_bytes >= 0:
+                    self._settle(message_id, body_bytes, outcome)
+                message_id += 1
+
+    def requeue_all(self, holder: Holder) -> None:
+        for message_id, body_bytes in holder.unsettled.items():
+            self._settle(message_id, body_bytes, REQUEUE)
+        holder.unsettled = {}
+
+    def bury(self, letter: Taken) -> None:
+        self._remove(letter.id, letter.body_bytes)
+
+    def purge(self) -> int:
+        """Remove every ready message, without reading any from disk."""
+        backlog = self.backlog
+        purged = backlog.ready()
+        for lane in backlog.lanes:
+            while (message_id := backlog.head(lane)) != NO_ID:
+                backlog.take(lane, 0)
+                self._remove(message_id, 0)
+        log = self._log
+        log.body_bytes = backlog.taken_bytes + backlog.hidden_bytes
+        log.persistent_body_bytes = min(log.persistent_body_bytes, log.body_bytes)
+        return purged
+
+    def _fit(self, messages: list[Message]) -> tuple[list[Message], list[int]]:
+        """What consumers have room for passes straight through, so it does not fill the queue."""
+        backlog = self.backlog
+        room, room_weight = self.consumers.room()
+        length = backlog.ready() + backlog.hidden
+        body_bytes = backlog.ready_bytes() + backlog.hidden_bytes
+        fitting: list[Message] = []
+        refused = RangeBuilder()
+        for position, message in enumerate(messages):
+            size: i64 = len(message.body)
+            if length < room and body_bytes < room_weight:
+                fits = self._max_length > 0 and size <= self._max_bytes
+            else:
+                passing = min(length, room) if body_bytes < room_weight else 0
+                waiting_bytes = body_bytes - (body_bytes * passing // length if passing else 0)
+                fits = (
+                    length - passing < self._max_length and waiting_bytes + size <= self._max_bytes
+                )
+            if fits:
+                fitting.append(message)
+                length += 1
+                body_bytes += size
+            else:
+                refused.add(position)
+        return fitting, refused.take()
+
+    def _advance(self, wall_ms: i64) -> Message | None:
+        """The next message to go out."""
+        for lane in self.backlog.lanes:
+            message = self._live_head(lane, wall_ms)
+            if message is not None or self._drops_left <= 0:
+                return message
+        return None
+
+    def _live_head(self, lane: Lane, wall_ms: i64) -> Message | None:
+        while self._drops_left > 0:
+            message_id = self.backlog.head(lane)
+            if message_id == NO_ID:
+                break
+            message = self._log.messages.get(message_id)
+            if message is None:
+                self.backlog.skip(lane)
+                continue
+            self._lane = lane
+            self._head_id = message_id
+            if not 0 < message.expires_at_ms <= wall_ms or message_id > self._offered_id:
+                return message
+            self._drop_head(message, "expired")
+        return None
+
+    def _trim(self, wall_ms: i64) -> None:
+        backlog = self.backlog
+        while backlog.ready() > self._max_length or backlog.ready_bytes() > self._max_bytes:
+            message = self._advance(wall_ms)
+            if message is None:
+                return
+            if backlog.ready() > self._max_length or backlog.ready_bytes() > self._max_bytes:
+                self._drop_head(message, "maxlen")
+
+    def _drop_head(self, message: Message, reason: str) -> None:
+        self._drops_left -= 1
+        self.backlog.take(self._lane, len(message.body))
+        self._kill(self._head_id, len(message.body), reason)
+
+    def _hand_out(self, message: Message, holder: Holder, consumer_id: int) -> None:
+        message_id: int = self._head_id
+        self.backlog.take(self._lane, len(message.body))
+        holder.unsettled[message_id] = len(message.body)
+        redelivered = self._head_id <= self._doubtful_id
+        if self._requeued and not redelivered:
+            redelivered = message_id in self._requeued
+        if redelivered and message_id in self._log.returns:
+            message = with_delivery_count(message, self._log.returns[message_id])
+        holder.ids.append(message_id)
+        holder.consumer_ids.append(consumer_id)
+        holder.redelivered.append(redelivered)
+        holder.messages.append(message)
+
+    def _settle(self, message_id: i64, body_bytes: i64, outcome: i64) -> None:
+        if outcome == ACK:
+            self._remove(message_id, body_bytes)
+        elif outcome == REJECT:
+            self._kill(message_id, body_bytes, "rejected")
+        elif outcome == RELEASE:
+            self.backlog.put_back(message_id, body_bytes)
+        elif self._is_returned_too_often(message_id):
+            self._kill(message_id, body_bytes, "delivery_limit")
+        else:
+            self._requeued.add(message_id)
+            self.backlog.put_back(message_id, body_bytes)
+
+    def _is_returned_too_often(self, message_id: i64) -> bool:
+        limit = self.settings.delivery_limit
+        if limit is None and not self._quorum:
+            return False
+        returns = self._journal.count_return(message_id)
+        return limit is not None and returns > limit
+
+    def _kill(self, message_id: i64, body_bytes: i64, reason: str) -> None:
+        if self.settings.dead_letter_exchange is None:
+            self._remove(message_id, body_bytes)
+        else:
+            self.dying.append(Taken(message_id, body_bytes, reason))
+
+    def _remove(self, message_id: i64, body_bytes: i64) -> None:
+        self.backlog.let_go(body_bytes)
+        self._journal.settle(message_id, body_bytes)
+        if self._requeued:
+            self._requeued.discard(message_id)
+
+
+def _limit(setting: int | None, unset: i64) -> i64:
+    return unset if setting is None else min(setting, _NO_LIMIT)

@@ -1,0 +1,116 @@
+"""A leader's stream to one mirror: new batches as they are written, and old messages it lacks."""
+
+from collections import deque
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from warrenmq.amqp.message import Message
+from warrenmq.log.log_records import Batch
+from warrenmq.log.queue_log import QueueLog
+from warrenmq.log.ranges import RangeBuilder, count_in, ids_in, subtract
+from warrenmq.replication.control import Append, Dismiss, Held
+from warrenmq.replication.outbox import Outbox
+
+# Refills share the link and the mirror's fsyncs with new batches, so few are in flight.
+REFILL_BYTES: Final = 512 * 1024
+REFILLS_IN_FLIGHT: Final = 2
+
+
+@final
+class Feed:
+    def __init__(self, outbox: Outbox, log: QueueLog, node: str, boot: int, session: int) -> None:
+        self._outbox = outbox
+        self._log = log
+        self.node = node
+        self.boot = boot
+        self.session = session
+        self.held_position = 0
+        self.lag_bytes = 0
+        self._position = 0
+        self._unheld: deque[tuple[int, int]] = deque()
+        # Ranges of ids still to send, last first.
+        self._missing: list[int] = []
+        self._refills_sent = 0
+        self._refills_held = 0
+
+    def begin(self, held: list[int], position: int) -> None:
+        """Make the mirror's log agree with ours in one step, then fill in the rest.
+
+        Uncommitted messages go in that first step, with the marks that cover them: a mirror that
+        had a mark without its message would, as leader, confirm a repeat that it does not hold.
+        """
+        log = self._log
+        ours = log.messages.held()
+        missing = subtract(ours, held)
+        uncommitted = subtract(missing, [0, log.committed_id + 1])
+        self._missing = subtract(missing, uncommitted)[::-1]
+        self._position = position
+        ids = RangeBuilder()
+        messages: list[Message] = []
+        for message_id in ids_in(uncommitted):
+            message = log.messages.get(message_id)
+            if message is not None:
+                ids.add(message_id)
+                messages.append(message)
+        batch = log.batch(ids.take(), messages)
+        batch.keep = ours
+        batch.marks = dict(log.marks)
+        batch.returns = dict(log.returns)
+        self._send_refill(batch, True)
+        self._refill()
+
+    def append(self, batch: Batch, position: int, forced: bool) -> None:
+        size = len(batch.parcel.encoded()) + 100
+        self._position = position
+        self._unheld.append((position, size))
+        self.lag_bytes += size
+        self._send(Append(batch, position, self._refills_sent, False, forced))
+
+    def held(self, report: Held) -> None:
+        self.held_position = report.position
+        self._refills_held = report.refills
+        while self._unheld and self._unheld[0][0] <= report.position:
+            self.lag_bytes -= self._unheld.popleft()[1]
+        self._refill()
+
+    def is_whole(self) -> bool:
+        """Whether the mirror lacks nothing up to `held_position`."""
+        return not self._missing and self._refills_held == self._refills_sent
+
+    def lacking(self) -> int:
+        return count_in(self._missing[::-1])
+
+    def dismiss(self) -> None:
+        self._send(Dismiss())
+
+    def _refill(self) -> None:
+        missing = self._missing
+        while missing and self._refills_sent - self._refills_held < REFILLS_IN_FLIGHT:
+            ids = RangeBuilder()
+            messages: list[Message] = []
+            weight: i64 = 0
+            while missing and weight < REFILL_BYTES:
+                message_id: i64 = missing[-1]
+                message = self._log.messages.get(message_id)
+                if message is None:
+                    weight += 1
+                else:
+                    ids.add(message_id)
+                    messages.append(message)
+                    weight += message.weight()
+                missing[-1] = message_id + 1
+                if missing[-1] == missing[-2]:
+                    del missing[-2:]
+            self._send_refill(self._log.batch(ids.take(), messages), False)
+
+    def _send_refill(self, batch: Batch, forced: bool) -> None:
+        self._refills_sent += 1
+        # Reading may just have found damage. The leader is then about to step down, and the
+        # mirror must not drop, or be thought whole without, what only this disk has lost.
+        if not self._log.damaged:
+            whole = not self._missing
+            self._send(Append(batch, self._position, self._refills_sent, whole, forced))
+
+    def _send(self, item: Append | Dismiss) -> None:
+        self._outbox.send(self.node, self._log.queue_id, self.session, item)

@@ -1,0 +1,83 @@
+"""A mirror of one queue in one epoch: it applies the leader's batches and says what it holds."""
+
+from collections import deque
+from typing import Final, final
+
+from warrenmq.catalog.records import Placement
+from warrenmq.log.queue_log import QueueLog
+from warrenmq.members.peers import Peers
+from warrenmq.replication.control import Append, Follow, Held
+from warrenmq.replication.outbox import Outbox
+from warrenmq.runtime import Runtime, Timer
+
+# A refusal mostly means that one of the two has yet to hear of a catalog change.
+RETRY_FIRST_MS: Final = 5
+RETRY_MAX_MS: Final = 1_000
+
+
+@final
+class Mirror:
+    def __init__(
+        self, runtime: Runtime, peers: Peers, outbox: Outbox, log: QueueLog, placement: Placement
+    ) -> None:
+        self._runtime = runtime
+        self._peers = peers
+        self._outbox = outbox
+        self._log = log
+        self.placement = placement
+        self._session = 0
+        self._retry: Timer | None = None
+        self._retry_ms = RETRY_FIRST_MS
+        # Reports, each with the ticket that must be synced before it is true.
+        self._reports: deque[tuple[int, Held]] = deque()
+        self._ticket = 0
+        self.ask()
+
+    def ask(self) -> None:
+        """Start a new session, if the leader can be reached."""
+        self.close()
+        if self._peers.is_up(self.placement.leader):
+            self._session = self._runtime.random.getrandbits(62) + 1
+            self._send(Follow(self.placement.version, self._log.messages.held()))
+
+    def follow_placement(self, placement: Placement) -> None:
+        self.placement = placement
+        if not self._session:
+            self.ask()
+
+    def dismissed(self, session: int) -> None:
+        if session == self._session:
+            self.close()
+            self._retry = self._runtime.clock.call_later(self._retry_ms, self.ask)
+            self._retry_ms = min(2 * self._retry_ms, RETRY_MAX_MS)
+
+    def append(self, session: int, append: Append) -> None:
+        log = self._log
+        if session != self._session or append.batch.epoch < log.epoch:
+            return
+        self._retry_ms = RETRY_FIRST_MS
+        removes_persistent = log.apply(append.batch)
+        if append.whole:
+            log.damaged = False
+        if log.persist(append.batch, removes_persistent, append.forced):
+            self._ticket = log.ticket
+            log.wal.when_synced(log.ticket, self._report)
+        self._reports.append((self._ticket, Held(append.position, append.refills)))
+        self._report()
+
+    def close(self) -> None:
+        self._session = 0
+        self._reports.clear()
+        if self._retry is not None:
+            self._retry.cancel()
+            self._retry = None
+
+    def _report(self) -> None:
+        latest: Held | None = None
+        while self._reports and self._reports[0][0] <= self._log.wal.synced:
+            latest = self._reports.popleft()[1]
+        if latest is not None:
+            self._send(latest)
+
+    def _send(self, item: Follow | Held) -> None:
+        self._outbox.send(self.placement.leader, self._log.queue_id, self._session, item)
