@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 # Unsent bytes at which deliveries to a client pause: enough to keep a fast reader busy.
 WRITE_BUFFER_BYTES: Final = 512 * 1024
 
-_ALTERNATIVE_NAME_TYPES: Final = {
+_ALTERNATIVE_NAME_TYPES: Final[dict[type, str]] = {
     x509.DNSName: "dns",
     x509.IPAddress: "ip",
     x509.RFC822Name: "email",

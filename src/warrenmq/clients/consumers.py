@@ -1,0 +1,234 @@
+"""A channel's consumers, and the path of a delivery from the queue to the socket."""
+
+from collections.abc import Callable
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from warrenmq.amqp.arguments import flag, short_string
+from warrenmq.amqp.message import Message
+from warrenmq.amqp.methods import BASIC_CANCEL
+from warrenmq.clients.countdown import Countdown
+from warrenmq.clients.prefetch import Prefetch, Window
+from warrenmq.clients.session import Session
+from warrenmq.clients.unacked import Delivery, Unacked
+from warrenmq.errors import AccessRefusedError, PreconditionFailedError
+from warrenmq.forwarding.consuming import ACK, UNLIMITED, Receipt, Subscriber, Subscription
+from warrenmq.forwarding.handle import QueueHandle
+from warrenmq.queues.control import ConsumerOptions
+from warrenmq.runtime import Timer
+
+# Consumer timeouts are looked at this often, and only while something is unacknowledged.
+TIMEOUT_CHECK_MS: Final = 1_000
+
+
+@final
+class Consumers:
+    def __init__(
+        self, session: Session, channel: i64, fail: Callable[[PreconditionFailedError], None]
+    ) -> None:
+        self.session = session
+        self.channel = channel
+        self.prefetch = Prefetch(session.broker.runtime)
+        self.unacked = Unacked(self.prefetch)
+        self.by_tag: dict[bytes, Consumer] = {}
+        # The consumer of direct replies: its tag, and the name that replies are sent to.
+        self.reply_tag: bytes | None = None
+        self.reply_name = b""
+        self._fail = fail
+        self._timer: Timer | None = None
+        self._is_paused = session.outbox.stalled
+        # Tags whose cancel notice is held back, or None while notices go out at once.
+        self._held_notices: list[bytes] | None = None
+
+    def has(self, tag: bytes) -> bool:
+        return tag in self.by_tag or tag == self.reply_tag
+
+    def start(self, consumer: "Consumer") -> None:
+        """Let deliveries begin, once consume-ok has been sent."""
+        subscription = consumer.subscription
+        if subscription is None:
+            return
+        if self._is_paused:
+            subscription.pause()
+        if consumer.no_ack:
+            subscription.set_credit(UNLIMITED)
+        else:
+            self.prefetch.start(consumer.window, subscription)
+
+    def start_replies(self, tag: bytes) -> None:
+        encoded, outbox = short_string(tag), self.session.outbox
+
+        def receive(message: Message) -> None:
+            # There is no queue to hold a reply for a client that has stopped reading.
+            if not outbox.is_overrun():
+                outbox.deliver(self.channel, encoded, self.unacked.next_tag(), False, message)
+
+        self.reply_tag = tag
+        self.reply_name = self.session.broker.replies.open(self.session.vhost, receive)
+
+    def cancel(self, tag: bytes, countdown: Countdown | None) -> None:
+        """Its unacknowledged deliveries stay with the channel."""
+        if tag == self.reply_tag:
+            self.session.broker.replies.close(self.session.vhost, self.reply_name)
+            self.reply_tag, self.reply_name = None, b""
+            return
+        subscription = self._remove(tag)
+        if subscription is None:
+            return
+        if countdown is None:
+            subscription.cancel(lambda: None)
+        else:
+            countdown.expect()
+            subscription.cancel(countdown.answer)
+
+    def close(self, countdown: Countdown | None) -> None:
+        for tag in list(self.by_tag):
+            self.cancel(tag, countdown)
+        if self.reply_tag is not None:
+            self.cancel(self.reply_tag, countdown)
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        self._held_notices = None
+
+    def cancel_forbidden(self) -> None:
+        """Cancel the consumers of queues that the user may no longer read."""
+        for tag, consumer in list(self.by_tag.items()):
+            try:
+                self.session.check("read", "queue", consumer.window.handle.queue.name)
+            except AccessRefusedError:
+                self.cancel(tag, None)
+                self._notify(tag)
+
+    def cancelled_by_queue(self, consumer: "Consumer") -> None:
+        if self.by_tag.get(consumer.tag) is consumer:
+            self._remove(consumer.tag)
+            self._notify(consumer.tag)
+
+    def hold_notices(self) -> None:
+        """A cancel notice must not overtake consume-ok, or the delete-ok that caused it."""
+        if self._held_notices is None:
+            self._held_notices = []
+
+    def release_notices(self) -> None:
+        held, self._held_notices = self._held_notices, None
+        for tag in held or []:
+            self._notify(tag)
+
+    def set_paused(self, paused: bool) -> None:
+        if paused == self._is_paused:
+            return
+        self._is_paused = paused
+        for consumer in list(self.by_tag.values()):
+            if consumer.subscription is None:
+                continue
+            if paused:
+                consumer.subscription.pause()
+            else:
+                consumer.subscription.resume()
+
+    def await_ack(self, tag: i64, receipt: Receipt, window: Window) -> None:
+        """Call once the delivery has been written, which dates it."""
+        self.unacked.add(Delivery(tag, receipt, window, self.session.outbox.batch_ms))
+        if self._timer is None:
+            self._watch_timeouts()
+
+    def _remove(self, tag: bytes) -> Subscription | None:
+        consumer = self.by_tag.pop(tag, None)
+        if consumer is None:
+            return None
+        subscription, consumer.subscription = consumer.subscription, None
+        self.prefetch.stop(consumer.window)
+        return subscription
+
+    def _notify(self, tag: bytes) -> None:
+        if self._held_notices is not None:
+            self._held_notices.append(tag)
+        elif self.session.terms.hears_cancel:
+            self.session.outbox.method(self.channel, BASIC_CANCEL, short_string(tag) + flag(True))
+
+    def _watch_timeouts(self) -> None:
+        clock = self.session.broker.runtime.clock
+        self._timer = clock.call_later(TIMEOUT_CHECK_MS, self._check_timeouts)
+
+    def _check_timeouts(self) -> None:
+        self._timer = None
+        exceeded_ms = self._exceeded_timeout()
+        if exceeded_ms is not None:
+            self._fail(
+                PreconditionFailedError(
+                    f"delivery acknowledgement on channel {self.channel} timed out. "
+                    f"Timeout value used: {exceeded_ms} ms. This timeout value can be configured, "
+                    "see consumers doc guide to learn more"
+                )
+            )
+        elif self.unacked.count != 0:
+            self._watch_timeouts()
+
+    def _exceeded_timeout(self) -> int | None:
+        """Looks at the oldest delivery, and further only for consumers that have a timeout."""
+        now_ms = self.session.broker.runtime.clock.now_ms()
+        unseen = {
+            window
+            for window in self.prefetch.running()
+            if window.unacked != 0 and self._timeout_of(window) is not None
+        }
+        is_oldest = True
+        for delivery in self.unacked.oldest_first():
+            if is_oldest or delivery.window in unseen:
+                timeout_ms = self._timeout_of(delivery.window)
+                if timeout_ms is not None and now_ms - delivery.sent_ms > timeout_ms:
+                    return timeout_ms
+                unseen.discard(delivery.window)
+                is_oldest = False
+            if not unseen:
+                break
+        return None
+
+    def _timeout_of(self, window: Window) -> int | None:
+        if window.timeout_ms is not None:
+            return window.timeout_ms
+        broker = self.session.broker
+        of_queue = broker.catalog.settings_of(window.handle.queue).consumer_timeout_ms
+        return broker.settings.consumer_timeout if of_queue is None else of_queue
+
+
+@final
+class Consumer(Subscriber):
+    def __init__(
+        self,
+        consumers: Consumers,
+        tag: bytes,
+        handle: QueueHandle,
+        options: ConsumerOptions,
+        arguments: bytes,
+    ) -> None:
+        self._consumers = consumers
+        self._outbox = consumers.session.outbox
+        self._encoded_tag = short_string(tag)
+        self.tag = tag
+        self.no_ack = options.no_ack
+        self.exclusive = options.exclusive
+        self.arguments = arguments
+        self.window = Window(handle, True)
+        self.subscription: Subscription | None = None
+
+    def deliver(self, message: Message, receipt: Receipt, redelivered: bool) -> None:
+        consumers = self._consumers
+        tag = consumers.unacked.next_tag()
+        self._outbox.deliver(consumers.channel, self._encoded_tag, tag, redelivered, message)
+        if self.no_ack:
+            receipt.settle(ACK)
+        else:
+            consumers.prefetch.delivered(self.window)
+            consumers.await_ack(tag, receipt, self.window)
+
+    def cancelled(self) -> None:
+        self._consumers.cancelled_by_queue(self)
+
+    def credit_wanted(self) -> None:
+        self._consumers.prefetch.wanted(self.window)
+
+    def credit_returned(self) -> None:
+        self._consumers.prefetch.returned(self.window)

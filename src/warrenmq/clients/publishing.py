@@ -1,0 +1,185 @@
+"""The path of a published message, from its frames to its queues."""
+
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from warrenmq.amqp.arguments import decode_name, short, short_string
+from warrenmq.amqp.message import Message
+from warrenmq.amqp.methods import BASIC_RETURN
+from warrenmq.amqp.replies import NO_ROUTE
+from warrenmq.amqp.scan import copy_keys, string_at, with_string, without_bcc
+from warrenmq.amqp.tables import decode_text
+from warrenmq.catalog.checks import require_exchange
+from warrenmq.catalog.wording import exchange_name
+from warrenmq.clients.confirms import Confirms
+from warrenmq.clients.consumers import Consumers
+from warrenmq.clients.countdown import Countdown
+from warrenmq.clients.direct_replies import REPLY_PREFIX
+from warrenmq.clients.routes import Route
+from warrenmq.clients.session import Session
+from warrenmq.clients.transactions import Commit, Publish, Transaction
+from warrenmq.clients.used_queues import UsedQueues
+from warrenmq.errors import AccessRefusedError, PreconditionFailedError
+from warrenmq.forwarding.handle import QueueHandle
+from warrenmq.forwarding.publishing import Publisher
+
+_NO_ROUTE_ARGUMENTS: Final = short(NO_ROUTE.code) + short_string(NO_ROUTE.name.encode())
+
+
+@final
+class Publishing:
+    def __init__(
+        self, session: Session, channel: i64, consumers: Consumers, used: UsedQueues
+    ) -> None:
+        self._session = session
+        self._channel = channel
+        self._consumers = consumers
+        self._used = used
+        self._routes = session.routes
+        self._scan = session.broker.scan
+        # At most one of these is set.
+        self.confirms: Confirms | None = None
+        self.transaction: Transaction | None = None
+        self.published: i64 = 0
+        self.unroutable: i64 = 0
+
+    def publish(self, address: bytes, mandatory: bool, properties: bytes, body: bytes) -> None:
+        """`address` is the exchange and the routing key, as two well-formed short strings."""
+        route = self._routes.get(address)
+        if route is None:
+            route = self._resolve(address)
+        scan = self._scan
+        scan.read(properties)
+        self.published += 1
+        if route.is_fixed and route.handles and scan.is_ordinary() and self.transaction is None:
+            message = Message(
+                route.address, properties, body, scan.persistent, scan.priority, scan.ttl_ms
+            )
+            self._enqueue(message, route.handles)
+            return
+        publish = self._prepare(route, mandatory, properties, body)
+        if self.transaction is not None:
+            self.transaction.add(publish)
+            return
+        accepted = self._send_beside_queues(publish)
+        if publish.handles:
+            self._enqueue(publish.message, publish.handles)
+        elif self.confirms is not None:
+            self.confirms.confirm(self.confirms.issue(0), accepted)
+
+    def commit(self, publishes: list[Publish], countdown: Countdown) -> None:
+        commit = Commit(countdown)
+        for tag, publish in enumerate(publishes, 1):
+            if not self._send_beside_queues(publish):
+                countdown.expect()
+                commit.confirm(tag, False)
+            for handle in publish.handles:
+                countdown.expect()
+                self._hand_over(handle, publish.message, commit, tag)
+
+    def _enqueue(self, message: Message, handles: list[QueueHandle]) -> None:
+        confirms = self.confirms
+        if confirms is None:
+            for handle in handles:
+                self._hand_over(handle, message, _NOBODY, 0)
+        else:
+            tag = confirms.issue(len(handles))
+            for handle in handles:
+                self._hand_over(handle, message, confirms, tag)
+
+    def _hand_over(
+        self, handle: QueueHandle, message: Message, publisher: Publisher, tag: i64
+    ) -> None:
+        self._used.note(handle)
+        handle.publish(message, publisher, tag)
+        if handle.congested:
+            self._session.wait_for(handle)
+
+    def _resolve(self, address: bytes) -> Route:
+        session = self._session
+        key_at = address[0] + 1
+        route = Route(address, decode_name(address[1:key_at]), address[key_at + 1 :])
+        session.check("write", "exchange", route.exchange)
+        if route.exchange:
+            if require_exchange(session.broker.catalog, session.vhost, route.exchange).internal:
+                subject = exchange_name(session.vhost, route.exchange)
+                raise AccessRefusedError(f"cannot publish to internal {subject}")
+            session.check_topic("write", route.exchange, route.key)
+        session.broker.routes.remember(self._routes, route)
+        return route
+
+    def _prepare(self, route: Route, mandatory: bool, properties: bytes, body: bytes) -> Publish:
+        """Does all that the ordinary message is spared."""
+        scan = self._scan
+        keys = [route.key]
+        if scan.user_id_at != 0:
+            self._check_user_id(decode_text(string_at(properties, scan.user_id_at)))
+        # From the back to the front, so that each edit leaves the next one's position right.
+        if scan.direct_reply_at != 0:
+            if not self._consumers.reply_name:
+                raise PreconditionFailedError("fast reply consumer does not exist")
+            properties = with_string(properties, scan.direct_reply_at, self._consumers.reply_name)
+        if scan.copies_at != 0:
+            keys += self._permitted(route, copy_keys(properties, scan.copies_at))
+            properties = without_bcc(properties, scan.copies_at)
+        message = Message(
+            route.address, properties, body, scan.persistent, scan.priority, scan.ttl_ms
+        )
+        replies: list[bytes] = []
+        if not route.exchange:
+            replies = [key for key in dict.fromkeys(keys) if key.startswith(REPLY_PREFIX)]
+        handles = self._handles_for(route, keys, properties, cache=len(keys) == 1 and not replies)
+        return Publish(message, handles, replies, mandatory)
+
+    def _permitted(self, route: Route, keys: list[bytes]) -> list[bytes]:
+        # Or CC would be a way around topic permissions.
+        for key in keys:
+            self._session.check_topic("write", route.exchange, key)
+        return keys
+
+    def _handles_for(
+        self, route: Route, keys: list[bytes], properties: bytes, cache: bool
+    ) -> list[QueueHandle]:
+        if cache and route.is_fixed:
+            return route.handles
+        broker = self._session.broker
+        queues = broker.router.route(self._session.vhost, route.exchange, keys, properties)
+        handles = [broker.queues.handle(queue) for queue in queues]
+        if cache and broker.router.by_key_alone:
+            broker.routes.fix(route, handles)
+        return handles
+
+    def _check_user_id(self, claimed: str) -> None:
+        name = self._session.user
+        if claimed == name:
+            return
+        user = self._session.broker.catalog.users.get(name)
+        if user is None or "impersonator" not in user.tags:
+            raise PreconditionFailedError(
+                f"user_id property set to '{claimed}' but authenticated user was '{name}'"
+            )
+
+    def _send_beside_queues(self, publish: Publish) -> bool:
+        """Send the direct replies, or deal with a message that goes nowhere. False is a nack."""
+        session, message = self._session, publish.message
+        is_routed = bool(publish.handles)
+        for name in publish.replies:
+            is_routed |= session.broker.replies.send(session.vhost, name, message)
+        if is_routed:
+            return True
+        self.unroutable += 1
+        if publish.mandatory:
+            arguments = _NO_ROUTE_ARGUMENTS + message.address
+            session.outbox.message(self._channel, BASIC_RETURN, arguments, message)
+        # A node that is cut off may not have heard of the binding that would have matched.
+        return session.broker.changes.is_current()
+
+
+@final
+class _Nobody(Publisher):
+    def confirm(self, tag: i64, accepted: bool) -> None:
+        """Never called, as messages published without confirms have no tag."""
+
+
+_NOBODY: Final = _Nobody()

@@ -1,0 +1,208 @@
+"""Declaring, purging and deleting queues."""
+
+from typing import Final, final
+
+from warrenmq.amqp import methods
+from warrenmq.amqp.arguments import Arguments, long, short_string
+from warrenmq.amqp.scan import DIRECT_REPLY_TO
+from warrenmq.amqp.tables import find_field
+from warrenmq.catalog.checks import check_queue_access, check_queue_declare, with_queue_type
+from warrenmq.catalog.records import Queue
+from warrenmq.catalog.topology import DeclareQueue, DeleteQueue
+from warrenmq.catalog.wording import queue_name
+from warrenmq.clients.channel import Channel
+from warrenmq.clients.direct_replies import REPLY_PREFIX
+from warrenmq.clients.exchange_methods import without_line_breaks
+from warrenmq.errors import (
+    AccessRefusedError,
+    BrokerError,
+    NotFoundError,
+    OutcomeUnknownError,
+    PreconditionFailedError,
+    ResourceLockedError,
+)
+from warrenmq.queues.control import QueueStatus
+
+_QUEUE_ID_BITS: Final = 62
+
+
+def declare(channel: Channel, arguments: Arguments) -> None:
+    session = channel.session
+    arguments.short()
+    name = without_line_breaks(arguments.name())
+    passive, durable, exclusive, auto_delete, nowait = arguments.flags(5)
+    table = arguments.table()
+    arguments.end()
+    if name.encode() == DIRECT_REPLY_TO or name.encode().startswith(REPLY_PREFIX):
+        _declare_reply_name(channel, name, nowait)
+    elif passive:
+        session.broker.queues.handle(session.open_queue(name)).inspect(
+            channel.wait(lambda status: _declared(channel, name, status, nowait)), renew=True
+        )
+    elif name.startswith("amq."):
+        raise AccessRefusedError(f"queue name '{name}' contains reserved prefix 'amq.*'")
+    else:
+        wanted = Queue(
+            session.vhost,
+            name or session.unique_name("amq.gen-"),
+            session.broker.runtime.random.getrandbits(_QUEUE_ID_BITS),
+            # An exclusive queue cannot outlive its connection, so it is never durable.
+            durable=durable and not exclusive,
+            auto_delete=auto_delete,
+            owner=session.owner if exclusive else None,
+            arguments=table,
+        )
+        session.check("configure", "queue", wanted.name)
+        wanted = with_queue_type(session.broker.catalog, wanted)
+        if wanted.quorum and not name:
+            raise PreconditionFailedError(
+                "Cannot declare a server-named queue for type rabbit_quorum_queue"
+            )
+        _Declaration(channel, wanted, nowait).attempt()
+
+
+@final
+class _Declaration:
+    """Starts over whenever the queue of that name turns out to have come or gone meanwhile."""
+
+    def __init__(self, channel: Channel, wanted: Queue, nowait: bool) -> None:
+        self._channel = channel
+        self._session = channel.session
+        self._broker = channel.session.broker
+        self._wanted = wanted
+        self._nowait = nowait
+        self._has_waited_for_owner = False
+
+    def attempt(self) -> None:
+        broker, current = self._broker, self._current()
+        if current is not None and broker.queues.is_abandoned(current):
+            done = self._channel.wait(lambda _: self.attempt())
+            broker.changes.submit(DeleteQueue(current.id), done)
+            return
+        try:
+            existing = check_queue_declare(broker.catalog, self._wanted)
+        except ResourceLockedError:
+            # Its owner may just have gone, and be this very client. Then the deletion is already
+            # on its way: a change that does nothing queues up behind it, and we look again.
+            if self._has_waited_for_owner or not broker.changes.is_current():
+                raise
+            self._has_waited_for_owner = True
+            done = self._channel.wait(lambda _: self.attempt())
+            broker.changes.submit(DeleteQueue(self._wanted.id), done)
+            return
+        if existing is None:
+            self._create()
+        else:
+            self._inspect(existing)
+
+    def _current(self) -> Queue | None:
+        return self._broker.catalog.queues.get((self._wanted.vhost, self._wanted.name))
+
+    def _create(self) -> None:
+        session, wanted = self._session, self._wanted
+        dead_letter_exchange = find_field(wanted.arguments, b"x-dead-letter-exchange")
+        if dead_letter_exchange is not None:
+            session.check("read", "queue", wanted.name)
+            session.check("write", "exchange", dead_letter_exchange.text())
+        command = DeclareQueue(wanted, self._broker.queues.place(wanted))
+        if wanted.owner is not None:
+            session.exclusive_queues.add(wanted.id)
+        self._broker.changes.submit(command, self._channel.wait(self._created, self._not_created))
+
+    def _created(self, _: object) -> None:
+        current = self._current()
+        if current is None or current.id == self._wanted.id:
+            _declared(self._channel, self._wanted.name, None, self._nowait)
+        else:
+            self._session.exclusive_queues.discard(self._wanted.id)
+            self.attempt()
+
+    def _not_created(self, error: BrokerError) -> None:
+        if not isinstance(error, OutcomeUnknownError):
+            self._session.exclusive_queues.discard(self._wanted.id)
+        raise error
+
+    def _inspect(self, queue: Queue) -> None:
+        def inspected(status: QueueStatus) -> None:
+            _declared(self._channel, queue.name, status, self._nowait)
+
+        def failed(error: BrokerError) -> None:
+            if _exists(self._channel, queue) and not self._broker.queues.is_abandoned(queue):
+                raise error
+            self.attempt()
+
+        self._broker.queues.handle(queue).inspect(self._channel.wait(inspected, failed), renew=True)
+
+
+def _declare_reply_name(channel: Channel, name: str, nowait: bool) -> None:
+    """Nothing is made: this is how a server asks whether its client is still there."""
+
+    def answer(exists: bool) -> None:
+        if not exists:
+            raise NotFoundError(f"no {queue_name(channel.session.vhost, name)}")
+        counts = long(0) + long(1)
+        channel.reply(methods.QUEUE_DECLARE_OK, short_string(name.encode()) + counts, nowait)
+
+    if name.encode() == DIRECT_REPLY_TO:
+        answer(True)
+    else:
+        replies = channel.session.broker.replies
+        replies.ask(channel.session.vhost, name.encode(), channel.wait(answer))
+
+
+def _declared(channel: Channel, name: str, status: QueueStatus | None, nowait: bool) -> None:
+    channel.last_queue = name
+    counts = long(status.ready) + long(status.consumers) if status else long(0) + long(0)
+    channel.reply(methods.QUEUE_DECLARE_OK, short_string(name.encode()) + counts, nowait)
+
+
+def purge(channel: Channel, arguments: Arguments) -> None:
+    session = channel.session
+    arguments.short()
+    name, nowait = without_line_breaks(arguments.name()), arguments.flag()
+    arguments.end()
+    name = channel.queue_named(name)
+    session.check("read", "queue", name)
+    session.broker.queues.handle(session.open_queue(name)).purge(
+        channel.wait(lambda count: channel.reply(methods.QUEUE_PURGE_OK, long(count), nowait))
+    )
+
+
+def delete(channel: Channel, arguments: Arguments) -> None:
+    session, broker = channel.session, channel.session.broker
+    arguments.short()
+    name = without_line_breaks(arguments.name())
+    if_unused, if_empty, nowait = arguments.flags(3)
+    arguments.end()
+    name = channel.queue_named(name)
+    session.check("configure", "queue", name)
+    found = broker.catalog.queues.get((session.vhost, name))
+    if found is None:
+        channel.reply(methods.QUEUE_DELETE_OK, long(0), nowait)
+        return
+    queue = found
+    check_queue_access(queue, session.owner)
+
+    def submit(messages: int) -> None:
+        done = channel.wait(
+            lambda _: channel.reply(methods.QUEUE_DELETE_OK, long(messages), nowait)
+        )
+        broker.changes.submit(DeleteQueue(queue.id), done)
+
+    def inspected(status: QueueStatus) -> None:
+        if if_empty and status.ready != 0:
+            raise PreconditionFailedError(f"{queue_name(queue.vhost, queue.name)} not empty")
+        if if_unused and status.consumers != 0:
+            raise PreconditionFailedError(f"{queue_name(queue.vhost, queue.name)} in use")
+        submit(status.ready)
+
+    def failed(error: BrokerError) -> None:
+        if _exists(channel, queue) and not broker.queues.is_abandoned(queue):
+            raise error
+        submit(0)
+
+    broker.queues.handle(queue).inspect(channel.wait(inspected, failed))
+
+
+def _exists(channel: Channel, queue: Queue) -> bool:
+    return queue.id in channel.session.broker.catalog.queues_by_id

@@ -1,0 +1,59 @@
+"""What the channels of one connection share: who the client is, and what it may do."""
+
+from base64 import urlsafe_b64encode
+from typing import final
+
+from warrenmq.catalog.access import Right
+from warrenmq.catalog.checks import check_queue_access, require_queue
+from warrenmq.catalog.records import Owner, Queue
+from warrenmq.clients.broker import Broker
+from warrenmq.clients.exclusive import ExclusiveQueues
+from warrenmq.clients.handshake import Terms
+from warrenmq.clients.outbox import Outbox
+from warrenmq.clients.throttle import CONGESTED, Throttle
+from warrenmq.forwarding.handle import QueueHandle
+
+
+@final
+class Session:
+    def __init__(
+        self, broker: Broker, connection: int, terms: Terms, outbox: Outbox, throttle: Throttle
+    ) -> None:
+        self.broker = broker
+        self.terms = terms
+        self.outbox = outbox
+        self.throttle = throttle
+        self.user = terms.user
+        self.vhost = terms.vhost
+        self.owner = Owner(broker.peers.name, broker.peers.boot, connection)
+        self.exclusive_queues = ExclusiveQueues(broker)
+        self.routes = broker.routes.table_for(self.vhost, self.user)
+        self._congested: set[QueueHandle] = set()
+
+    def check(self, right: Right, kind: str, name: str) -> None:
+        self.broker.access.check(self.user, self.vhost, right, kind, name)
+
+    def check_topic(self, right: Right, exchange: str, routing_key: bytes) -> None:
+        self.broker.access.check_topic(self.user, self.vhost, right, exchange, routing_key)
+
+    def open_queue(self, name: str) -> Queue:
+        """The queue, unless it is missing or exclusive to another connection."""
+        queue = require_queue(self.broker.catalog, self.vhost, name)
+        check_queue_access(queue, self.owner)
+        return queue
+
+    def unique_name(self, prefix: str) -> str:
+        random = urlsafe_b64encode(self.broker.runtime.random.randbytes(16))
+        return prefix + random.decode().rstrip("=")
+
+    def wait_for(self, handle: QueueHandle) -> None:
+        """Read no more from this client until the queue has caught up."""
+        if handle not in self._congested:
+            self._congested.add(handle)
+            self.throttle.hold(CONGESTED)
+            handle.when_clear(lambda: self._cleared(handle))
+
+    def _cleared(self, handle: QueueHandle) -> None:
+        self._congested.discard(handle)
+        if not self._congested:
+            self.throttle.release(CONGESTED)

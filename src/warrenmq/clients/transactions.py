@@ -1,0 +1,59 @@
+"""What a transactional channel has done since its last commit."""
+
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from warrenmq.amqp.message import Message
+from warrenmq.clients.countdown import Countdown
+from warrenmq.clients.unacked import Delivery
+from warrenmq.errors import PreconditionFailedError
+from warrenmq.forwarding.handle import QueueHandle
+from warrenmq.forwarding.publishing import Publisher
+
+# A transaction is held in memory: room for four messages of the largest default size, or for
+# some three million small ones. More closes the channel.
+TRANSACTION_MAX_BYTES: Final = 512 * 1024 * 1024
+
+
+@final
+class Publish:
+    """A message and where it goes, as routed when it was published."""
+
+    def __init__(
+        self, message: Message, handles: list[QueueHandle], replies: list[bytes], mandatory: bool
+    ) -> None:
+        self.message = message
+        self.handles = handles
+        # The names of channels that wait for direct replies.
+        self.replies = replies
+        self.mandatory = mandatory
+
+
+@final
+class Transaction:
+    def __init__(self) -> None:
+        self.publishes: list[Publish] = []
+        # Each with its outcome.
+        self.settlements: list[tuple[Delivery, int]] = []
+        self._weight: i64 = 0
+
+    def add(self, publish: Publish) -> None:
+        if self._weight > TRANSACTION_MAX_BYTES:
+            raise PreconditionFailedError(
+                f"transaction is larger than the limit of {TRANSACTION_MAX_BYTES} bytes"
+            )
+        self._weight += publish.message.weight()
+        self.publishes.append(publish)
+
+
+@final
+class Commit(Publisher):
+    """Collects the queues' answers to a transaction's messages."""
+
+    def __init__(self, countdown: Countdown) -> None:
+        self._countdown = countdown
+
+    def confirm(self, tag: i64, accepted: bool) -> None:
+        error = None if accepted else PreconditionFailedError("partial tx completion")
+        self._countdown.answer(error)
