@@ -113,6 +113,12 @@ def test_what_has_no_effect_is_warned_of(load, path):
     )
 
 
+def test_double_quotes_are_part_of_a_value_and_are_warned_of(load, path):
+    config = load('default_pass = "secret"')
+    assert config.seed.password == '"secret"'
+    assert config.warnings == (f"{path}:1: default_pass includes its double quotes; '' would not",)
+
+
 @pytest.mark.parametrize(
     ("line", "problem"),
     [

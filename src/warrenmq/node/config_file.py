@@ -79,6 +79,8 @@ class ConfigFile:
             value, comment, _ = value.partition("#")
             if comment and value[-1:].strip():
                 self._notes.append((number, f"{key} ends at the #; put it in '' to keep the rest"))
+            if value.startswith('"'):
+                self._notes.append((number, f"{key} includes its double quotes; '' would not"))
         if key in self._entries:
             self._notes.append((number, f"{key} replaces line {self._entries[key].line}"))
         self._entries[key] = _Entry(number, value if quoted else value.strip())

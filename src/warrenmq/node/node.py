@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from random import SystemRandom
 from typing import Final
 
-from warrenmq.catalog.seed import seed_records
+from warrenmq.catalog.vhosts import seed_records
 from warrenmq.errors import PreconditionFailedError, UnavailableError
 from warrenmq.links.credentials import Credentials
 from warrenmq.links.names import Address, full_name, host_of
