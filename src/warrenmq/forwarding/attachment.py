@@ -144,7 +144,7 @@ class Attachment:
         if origin.catalog.settings_of(self._queue).promote_stale:
             holders += placement.mirrors
         return not (
-            all([is_down(origin.peers, node, SILENCE_MAX_MS) for node in holders])
+            all(is_down(origin.peers, node, SILENCE_MAX_MS) for node in holders)
             or origin.janitor.is_abandoned(self._queue)
         )
 

@@ -90,7 +90,7 @@ class Lifetime:
             if not is_down(peers, node, SILENCE_MAX_MS)
             and (now_ms < self._spared_until_ms or not peers.is_up(node))
         ]
-        if not all([peers.is_up(node) for node in self._awaited_nodes]):
+        if not all(peers.is_up(node) for node in self._awaited_nodes):
             self._spared_until_ms = now_ms + 2 * RETURN_WITHIN_MS
             return RETURN_WITHIN_MS
         spared_until_ms = self._spared_until_ms if self._awaited_nodes else 0

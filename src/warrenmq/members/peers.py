@@ -25,6 +25,7 @@ class Topic(IntEnum):
     FROM_LEADER = 5
     REPLICATION = 6
     REPLIES = 7
+    ALARMS = 8
 
 
 class Wire(Protocol):

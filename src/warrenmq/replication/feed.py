@@ -82,7 +82,7 @@ class Feed:
         return count_in(self._missing[::-1])
 
     def dismiss(self) -> None:
-        self._send(Dismiss())
+        self._outbox.send(self.node, self._log.queue_id, self.session, Dismiss())
 
     def _refill(self) -> None:
         missing = self._missing
@@ -106,11 +106,10 @@ class Feed:
 
     def _send_refill(self, batch: Batch, forced: bool) -> None:
         self._refills_sent += 1
+        self._send(Append(batch, self._position, self._refills_sent, not self._missing, forced))
+
+    def _send(self, append: Append) -> None:
         # Reading may just have found damage. The leader is then about to step down, and the
         # mirror must not drop, or be thought whole without, what only this disk has lost.
         if not self._log.damaged:
-            whole = not self._missing
-            self._send(Append(batch, self._position, self._refills_sent, whole, forced))
-
-    def _send(self, item: Append | Dismiss) -> None:
-        self._outbox.send(self.node, self._log.queue_id, self.session, item)
+            self._outbox.send(self.node, self._log.queue_id, self.session, append)

@@ -204,7 +204,7 @@ class Replica:
         peers, placement = self._peers, self.placement
         if self.leader is None:
             return self._mirror is None or not kept_running(peers, placement, placement.leader)
-        return not all([peers.is_up(node) for node in placement.mirrors])
+        return not all(peers.is_up(node) for node in placement.mirrors)
 
     def _review_later(self) -> None:
         if self._timer is None and not self._closed:
@@ -216,7 +216,7 @@ class Replica:
         others = [node for node in self.placement.in_sync if node != self._peers.name]
         may_deliver = (
             not others
-            or any([self._peers.is_up(node) for node in others])
+            or any(self._peers.is_up(node) for node in others)
             or self._node.changes.is_current()
         )
         if may_deliver != leader.may_deliver:
@@ -276,7 +276,9 @@ class Replica:
         if heir is not None:
             return led_by(placement, heir, placement.in_sync, placement.epoch + 1)
         in_sync = dict(placement.in_sync)
-        in_sync.update({n: boot for n, boot in leader.level_mirrors().items() if n in wanted})
+        # A proposed newcomer is waited for until the store answers, so the store must be there.
+        if self._node.changes.is_current():
+            in_sync.update({n: boot for n, boot in leader.level_mirrors().items() if n in wanted})
         others = [node for node in in_sync if node != me]
         leaving = [node for node in others if is_down(peers, node)] + leader.laggards()
         leaving += [node for node in others if node not in wanted]

@@ -49,14 +49,14 @@ def successors(peers: Peers, queue: Queue, placement: Placement) -> list[str]:
     if not is_durable(queue):
         # A restart has emptied the others, and the queue goes with them.
         return [node for node in up if placement.in_sync[node] == DAMAGED]
-    if all([node in up or is_down(peers, node, RUNNING_GRACE_MS) for node in intact]):
+    if all(node in up or is_down(peers, node, RUNNING_GRACE_MS) for node in intact):
         return up
     return []
 
 
 def stale_successors(peers: Peers, placement: Placement) -> list[str]:
     """For `ha-promote-on-failure: always`, once no member is left."""
-    if all([is_down(peers, node, RUNNING_GRACE_MS) for node in placement.in_sync]):
+    if all(is_down(peers, node, RUNNING_GRACE_MS) for node in placement.in_sync):
         return [node for node in placement.mirrors if peers.is_up(node)]
     return []
 
