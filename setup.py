@@ -58,7 +58,7 @@ def extensions(scratch):
     return mypycify(
         [*mypy_options, *compiled_modules()],
         multi_file=True,
-        group_name="warrenmq.core",
+        group_name="warrenmq_core",
         target_dir=str(scratch / "c"),
     )
 
@@ -85,4 +85,6 @@ with tempfile.TemporaryDirectory(prefix="warrenmq-build-") as folder:
         ext_modules=extensions(Path(folder)),
         cmdclass={"build_ext": BuildInParallel},
         options={"build": {"build_base": f"{folder}/build"}},
+        # Otherwise a compiler error is lost among a thousand lines of progress.
+        verbose=0,
     )
