@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from warrenmq.catalog.draft import Command, Draft
 from warrenmq.catalog.records import Cluster, Member, Seat
-from warrenmq.catalog.topology import DeleteExchange, DeleteQueue
+from warrenmq.catalog.topology import DeleteExchange
 from warrenmq.errors import AlreadyExistsError, NotFoundError, PreconditionFailedError
+from warrenmq.members.placing import forget_node
 from warrenmq.members.voters import voter_count
 
 INSTALL_ETCD: Final = (
@@ -109,9 +110,7 @@ class RemoveMember(Command, frozen=True):
         _require_another_disc_voter(draft, member)
         draft.delete(member)
         draft.put(without_vote(_cluster(draft), member.name))
-        for placement in list(draft.catalog.placements.values()):
-            if placement.leader == member.name and not placement.mirrors:
-                DeleteQueue(placement.queue_id).apply(draft)
+        forget_node(draft, member.name)
 
 
 class Reseat(Command, frozen=True):

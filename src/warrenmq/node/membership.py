@@ -9,7 +9,7 @@ from typing import Final
 from msgspec import DecodeError, msgpack
 
 from warrenmq.catalog.draft import Command
-from warrenmq.catalog.records import Member
+from warrenmq.catalog.records import Cluster, Member
 from warrenmq.catalog.state import Catalog
 from warrenmq.errors import BrokerError, NotFoundError, PreconditionFailedError, UnavailableError
 from warrenmq.links.calls import call
@@ -118,7 +118,7 @@ class Membership:
     async def change_type(self, disc: bool) -> None:
         await self._open(PATIENCE_S)
         name, members = self._site.name, self._catalog.members
-        if not disc and [v for v in self._roster.cluster.voters if members[v].disc] == [name]:
+        if not disc and [v for v in self._cluster.voters if members[v].disc] == [name]:
             await self._retire()
         await self._insist(SetNodeType(name, disc))
         await self._settle(self._peers.is_up)
@@ -133,6 +133,12 @@ class Membership:
     @property
     def _roster(self) -> Roster:
         return self._stores.roster
+
+    @property
+    def _cluster(self) -> Cluster:
+        """As the catalog has it, once there is one. The roster's may be newer."""
+        assert self._catalog.cluster is not None
+        return self._catalog.cluster
 
     async def _open(self, patience_s: float | None) -> None:
         if not self._tasks:
@@ -202,7 +208,7 @@ class Membership:
         return cluster is not None and is_settled(cluster, self._catalog.members, is_up)
 
     def _is_wanted_as_voter(self) -> bool:
-        wanted = choose_voters(self._roster.cluster, self._catalog.members, self._may_be_up)
+        wanted = choose_voters(self._cluster, self._catalog.members, self._may_be_up)
         return self._site.name in wanted
 
     def _may_be_up(self, name: str) -> bool:
@@ -237,8 +243,8 @@ class Membership:
     def _require_membership(self) -> None:
         if self._roster.member_at(self._site) is None:
             raise ForgottenError(
-                f"{self._site.name} has been removed from its cluster: reset it, "
-                "or delete its data folder, before it starts or joins again"
+                f"{self._site.name} has been removed from its cluster: before it starts again, "
+                f"reset it or delete its data folder {self._site.folder.parent}"
             )
 
     async def _admit(self, payload: bytes) -> bytes:
@@ -269,7 +275,9 @@ class Membership:
             pause_s = UPKEEP_IDLE_S
             try:
                 await self._stores.follow_roster()
-                if not self._is_settled(self._peers.is_up):
+                if self._stores.seat.is_lost(self._roster):
+                    await self._steward.give_up_seat()
+                elif not self._is_settled(self._peers.is_up):
                     pause_s = POLL_S
                     if self.changes.coordinator() == self._site.name:
                         await self._steward.step()

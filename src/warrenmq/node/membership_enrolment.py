@@ -77,7 +77,7 @@ async def join(site: Site, seed: Address, disc: bool, patience_s: float = 0) -> 
 
 def force_boot(site: Site) -> None:
     """Make this node the only voter, with its own copy of the catalog as a new generation."""
-    if not has_company(site):
+    if not is_enrolled(site):
         return
     roster, catalog = read_roster(site), _stored_catalog(site)
     member = roster.member_at(site)

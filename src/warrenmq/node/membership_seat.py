@@ -15,7 +15,13 @@ from warrenmq.members.ledger import Ledger
 from warrenmq.members.store import GENERATION_SHIFT
 from warrenmq.node.membership_site import Roster, Site
 from warrenmq.stores.errors import EtcdError
-from warrenmq.stores.etcd_process import EtcdProcess, EtcdSettings, etcd_version, find_etcd
+from warrenmq.stores.etcd_process import (
+    EtcdProcess,
+    EtcdSettings,
+    etcd_version,
+    find_etcd,
+    has_data,
+)
 
 if TYPE_CHECKING:
     from warrenmq.stores.etcd import EtcdStore
@@ -41,6 +47,7 @@ class EtcdProgram:
 
     def __init__(self) -> None:
         self._found: tuple[str, tuple[int, int]] | None = None
+        self._unusable: tuple[str, int] | None = None
 
     async def require(self) -> tuple[str, tuple[int, int]]:
         if self._found is None:
@@ -53,8 +60,15 @@ class EtcdProgram:
         return self._found
 
     async def is_usable(self) -> bool:
-        with suppress(EtcdError):
-            await self.require()
+        """Cheap enough to ask often: a program is not run again until it has changed."""
+        with suppress(OSError):
+            if self._found is None and (program := find_etcd()) is not None:
+                candidate = (program, Path(program).stat().st_ctime_ns)
+                if candidate != self._unusable:
+                    try:
+                        await self.require()
+                    except EtcdError:
+                        self._unusable = candidate
         return self._found is not None
 
 
@@ -80,10 +94,20 @@ class LocalSeat:
             # A founding whose record is still on its way to the catalog will need its folder.
             if roster.cluster.seats:
                 erase_seats(self._site)
-        if seat is not None and self.name is None:
+        if seat is None:
+            return
+        # A voter that came back without its data could vote twice, or for a stale leader.
+        is_joining = not seat.leaving and seat.node not in roster.cluster.voters
+        if self.name is None and (is_joining or has_data(self._folder_of(seat.name))):
             await self._start(seat.name, seat.url, founding=False)
-        if seat is not None:
-            await self._step_back_if_leaving(roster, seat)
+        await self._step_back_if_leaving(roster, seat)
+
+    def is_lost(self, roster: Roster) -> bool:
+        """Whether the roster counts on a vote that this node can no longer cast."""
+        seat = roster.seat_at(self._site)
+        if seat is None or seat.node not in roster.cluster.voters:
+            return False
+        return self.name is None and not has_data(self._folder_of(seat.name))
 
     async def found(self, member: Member) -> Seat:
         """Start a new etcd cluster of this node alone."""
@@ -114,7 +138,7 @@ class LocalSeat:
     async def _start(self, name: str, url: str, founding: bool) -> None:
         site = self._site
         program, version = await self.program.require()
-        folder = site.folder / f"etcd-{name}"
+        folder = self._folder_of(name)
         erase_seats(site, keep=folder)
         pem = site.credentials.write_pem(folder, [site.host])
         listen_url = f"https://{endpoint_text(site.interface, site.port + PEER_PORT_OFFSET)}"
@@ -133,6 +157,9 @@ class LocalSeat:
 
         self.client = EtcdClient(self._process.socket)
         self.store = EtcdStore(self.client, self._ledger.snapshot, self._is_founder)
+
+    def _folder_of(self, name: str) -> Path:
+        return self._site.folder / f"etcd-{name}"
 
     def _is_founder(self) -> bool:
         """No second seat is added until the catalog is in etcd."""

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from warrenmq.catalog.draft import Command
 from warrenmq.catalog.records import Cluster, Member, Seat
 from warrenmq.catalog.state import Catalog
+from warrenmq.errors import UnavailableError
 from warrenmq.members.commands import Reseat, without_vote
 from warrenmq.members.peers import Peers
 from warrenmq.members.voters import IsUp, choose_voters, has_majority
@@ -62,6 +63,16 @@ class Steward:
             await self._commit(Reseat(cluster, changed.voters, changed.seats))
         if changed.voters != cluster.voters:
             log.info("the voters are now %s", ", ".join(changed.voters))
+
+    async def give_up_seat(self) -> None:
+        """Have this node's seat removed. It is given a new one if it is still wanted."""
+        cluster = self._catalog.cluster
+        if cluster is not None:
+            smaller = without_vote(cluster, self._peers.name)
+            if not smaller.voters:
+                raise UnavailableError("the only voter has lost its etcd data: use force_boot")
+            await self._commit(Reseat(cluster, smaller.voters, smaller.seats))
+            log.warning("this node's etcd data is gone, so it gives up its vote and applies anew")
 
     async def _step_in_sqlite(
         self, cluster: Cluster, members: Mapping[str, Member], wanted: list[str]

@@ -25,7 +25,7 @@ REQUEST_MAX_BYTES: Final = 64 * 1024 * 1024
 RESTART_PAUSE_MIN_S: Final = 0.1
 RESTART_PAUSE_MAX_S: Final = 5.0
 # Time to hand its leadership on. It is crash-safe, so killing it after that loses nothing.
-STOP_GRACE_S: Final = 1.0
+STOP_GRACE_S: Final = 0.3
 LOG_MAX_BYTES: Final = 4 * 1024 * 1024
 
 # The shell becomes etcd, leaving a watcher on its standard input. That pipe closes when the node
@@ -52,6 +52,11 @@ class EtcdSettings:
 def find_etcd() -> str | None:
     found = shutil.which("etcd")
     return found and os.path.abspath(found)
+
+
+def has_data(folder: Path) -> bool:
+    """Whether an etcd member has ever run in `folder`."""
+    return any((folder / "data" / "member" / "wal").glob("*.wal"))
 
 
 async def etcd_version(program: str) -> tuple[int, int]:

@@ -1,0 +1,176 @@
+"""Joining, leaving and being forgotten."""
+
+import shutil
+
+import pytest
+
+from tests.support.messaging import eventually, queue_exists
+from tests.support.metadata import (
+    assert_shared,
+    await_changes,
+    channel_on,
+    declare_exchange,
+    etcd_pids,
+    has_exchange,
+    layout,
+    names,
+    refusal_of_changes,
+    status,
+    while_stopped,
+)
+from warrenmq.node.errors import NodeError
+from warrenmq.testing.nodes import CtlError
+
+
+def test_a_cluster_grows_from_one_node_to_five_and_shrinks_again(start_cluster):
+    cluster = start_cluster(1)
+    original = declare_exchange(cluster[0])
+    cluster.add_node()
+    assert layout(cluster[1]) == ("sqlite", [cluster[0].name])
+    assert "failover needs a third node" in cluster[1].ctl("cluster_status")
+
+    together = [cluster.add_node(start=False) for _ in range(3)]
+    for node in together:
+        node.start(wait=False)
+    for node in together:
+        node.wait_until_ready()
+    assert layout(cluster[4]) == ("etcd", names(cluster))
+    assert_shared(cluster.nodes)
+
+    staying = list(cluster)
+    for voters in (3, 3, 1, 1):
+        leaver = staying.pop(0)
+        leaver.ctl("stop_app")
+        leaver.ctl("reset")
+        assert etcd_pids(leaver) == []
+        eventually(lambda n=voters: len(status(staying[-1])["voters"]) == n, f"{voters} voters")
+        assert_shared(staying)
+
+    (last,) = staying
+    last.kill()
+    last.start()
+    assert (status(last)["disk_nodes"], layout(last)) == ([last.name], ("etcd", [last.name]))
+    assert has_exchange(last, original)
+    cluster[0].ctl("start_app")
+    assert not has_exchange(cluster[0], original)
+
+
+def test_only_an_empty_and_stopped_node_joins(start_cluster):
+    cluster = start_cluster(1)
+    seed, other = cluster[0], cluster.add_node(join=False)
+    ours, theirs = declare_exchange(seed), declare_exchange(other)
+    with pytest.raises(CtlError, match="stop_app"):
+        other.ctl("join_cluster", seed.name)
+    other.ctl("stop_app")
+    with pytest.raises(CtlError, match="only an empty node may join"):
+        other.ctl("join_cluster", seed.name)
+    other.ctl("start_app")
+    assert has_exchange(other, theirs)
+
+    other.ctl("stop_app")
+    other.ctl("reset")
+    other.ctl("join_cluster", seed.name)
+    other.ctl("join_cluster", seed.name)
+    other.ctl("start_app")
+    assert status(seed)["running_nodes"] == names(cluster)
+    assert (has_exchange(other, ours), has_exchange(other, theirs)) == (True, False)
+
+
+def test_a_name_is_taken_until_its_node_is_forgotten(start_cluster):
+    first, second = start_cluster(2)
+    second.kill()
+    shutil.rmtree(second.data_dir)
+    with pytest.raises(NodeError, match=f"already has a node named {second.name}"):
+        second.start()
+    first.ctl("forget_cluster_node", second.name)
+    second.start()
+    assert_shared([first, second])
+
+
+def test_a_join_that_needs_etcd_is_refused_until_it_is_installed(start_cluster, tmp_path):
+    cluster = start_cluster(1)
+    cluster.add_node(environment={"PATH": str(tmp_path)})
+    third = cluster.add_node(start=False)
+    with pytest.raises(NodeError, match=f"missing on {cluster[1].name}: install etcd .*apt"):
+        third.start()
+    assert status(cluster[0])["disk_nodes"] == names(cluster.nodes[:2])
+
+    (tmp_path / "etcd").symlink_to(shutil.which("etcd"))
+    cluster[1].stop()
+    cluster.start()
+    assert layout(third) == ("etcd", names(cluster))
+
+
+def test_a_dead_voter_is_forgotten_replaced_and_refused_when_it_returns(start_cluster):
+    first, *others = start_cluster(4)
+    with channel_on(first) as channel:
+        channel.queue_declare("homed-there", durable=True)
+    with pytest.raises(CtlError, match="is running"):
+        others[0].ctl("forget_cluster_node", first.name)
+    first.kill()
+    others[2].ctl("forget_cluster_node", first.name)
+    assert layout(others[0]) == ("etcd", names(others))
+    with pytest.raises(CtlError, match="not a member"):
+        others[0].ctl("forget_cluster_node", first.name)
+    with channel_on(others[1]) as channel:
+        channel.queue_declare("homed-there", durable=False)
+        assert queue_exists(channel.connection, "homed-there")
+
+    with pytest.raises(NodeError, match="has been removed from its cluster"):
+        first.start()
+    others[0].kill()
+    assert_shared(others[1:])
+
+
+def test_the_sqlite_voter_hands_over_when_it_leaves(start_cluster):
+    first, second = start_cluster(2)
+    kept = declare_exchange(first)
+    while_stopped(first, "reset")
+    second.kill()
+    second.start()
+    assert layout(second) == ("sqlite", [second.name])
+    assert (has_exchange(second, kept), has_exchange(first, kept)) == (True, False)
+
+
+def test_a_voter_that_lost_its_etcd_data_is_seated_anew(cluster):
+    cluster[1].stop()
+    (lost,) = cluster[1].data_dir.glob("*/etcd-*")
+    shutil.rmtree(lost)
+    cluster[1].start()
+    eventually(lambda: etcd_pids(cluster[1]), "a new etcd member")
+    eventually(lambda: status(cluster[0])["voters"] == names(cluster), "three voters")
+    assert not lost.exists()
+    cluster[0].kill()
+    assert_shared(cluster.nodes[1:])
+
+
+def test_force_boot_goes_on_without_a_majority_and_fences_the_old_catalog(cluster):
+    survivor, *lost = reversed(cluster.nodes)
+    before = declare_exchange(survivor)
+    survivor.ctl("stop_app")
+    unseen = declare_exchange(lost[0])
+    for node in lost:
+        node.kill()
+    survivor.ctl("force_boot")
+    survivor.ctl("start_app")
+    after = declare_exchange(survivor)
+
+    cluster.start()
+    eventually(lambda: layout(survivor) == ("etcd", names(cluster)), "three voters again")
+    for node in cluster:
+        assert [has_exchange(node, name) for name in (before, unseen, after)] == [True, False, True]
+    survivor.kill()
+    assert_shared(lost)
+
+
+def test_of_two_disc_nodes_only_the_first_commits_unless_the_second_is_forced(start_cluster):
+    first, second = start_cluster(2)
+    kept = declare_exchange(second)
+    first.kill()
+    assert f"waiting for {first.name}" in refusal_of_changes(second)
+    while_stopped(second, "force_boot")
+    second.ctl("forget_cluster_node", first.name)
+    assert has_exchange(second, kept)
+    assert has_exchange(second, await_changes(second))
+    with pytest.raises(NodeError, match="has been removed from its cluster"):
+        first.start()
