@@ -57,7 +57,7 @@ class Arguments:
         try:
             decode_table(content)
         except ValueError as error:
-            raise FrameError(str(error)) from None
+            raise FrameError(f"cannot decode a method: {error}") from None
         return content
 
     def end(self) -> None:

@@ -40,6 +40,7 @@ _TYPE: Final = 1 << 5
 _USER_ID: Final = 1 << 4
 _APP_ID: Final = 1 << 3
 _CLUSTER_ID: Final = 1 << 2
+_MORE_FLAGS: Final = 1
 
 _PERSISTENT: Final = 2
 _TAG_ARRAY: Final = 0x41
@@ -85,6 +86,8 @@ class PropertyScan:
         at: i64 = 2
         if flags == 0:
             return at
+        if flags & _MORE_FLAGS:
+            raise FrameError("a message has more properties than its class defines")
         if flags & _CONTENT_TYPE:
             at = _after_string(properties, at)
         if flags & _CONTENT_ENCODING:
@@ -147,19 +150,16 @@ def with_string(properties: bytes, at: i64, value: bytes) -> bytes:
     return properties[:at] + short_string(value) + properties[_after_string(properties, at) :]
 
 
-def copy_keys(properties: bytes, headers_at: i64) -> list[bytes]:
-    """The routing keys in the CC and BCC headers. As in RabbitMQ, only strings count."""
+def copy_keys(properties: bytes, headers_at: i64, name: str) -> list[bytes]:
+    """The routing keys in the CC or BCC header. As in RabbitMQ, only strings count."""
     headers = properties[headers_at + 4 : _after_table(properties, headers_at)]
-    keys: list[bytes] = []
-    for name in ("CC", "BCC"):
-        field = find_field(headers, name.encode())
-        if field is None:
-            continue
-        if field.tag != "A":
-            problem = f'{{unacceptable_type_in_header,"{name}",{TYPE_NAMES[field.tag]}}}'
-            raise PreconditionFailedError(f"invalid message: {problem}")
-        keys += [item.data for item in split_array(field.data) if item.tag == "S"]
-    return keys
+    field = find_field(headers, name.encode())
+    if field is None:
+        return []
+    if field.tag != "A":
+        problem = f'{{unacceptable_type_in_header,"{name}",{TYPE_NAMES[field.tag]}}}'
+        raise PreconditionFailedError(f"invalid message: {problem}")
+    return [item.data for item in split_array(field.data) if item.tag == "S"]
 
 
 def without_bcc(properties: bytes, headers_at: i64) -> bytes:

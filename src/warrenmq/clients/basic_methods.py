@@ -137,7 +137,7 @@ def get(channel: Channel, arguments: Arguments) -> None:
 
     def send(fetched: Fetched) -> None:
         message, receipt = fetched.message, fetched.receipt
-        if message is None or receipt is None:
+        if message is None:
             channel.reply(methods.BASIC_GET_EMPTY, short_string(b""))
             return
         if not session.outbox.is_open:
@@ -157,7 +157,7 @@ def get(channel: Channel, arguments: Arguments) -> None:
 
 
 def _requeue(fetched: Fetched) -> None:
-    if fetched.message is not None and fetched.receipt is not None:
+    if fetched.message is not None:
         fetched.receipt.settle(REQUEUE)
 
 

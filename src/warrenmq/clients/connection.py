@@ -165,9 +165,9 @@ class Connection(FrameSink):
                 method = arguments.method
                 self._take_method(number, arguments)
             elif kind not in (HEADER, BODY, HEARTBEAT):
-                raise FrameError(f"unknown frame type {kind}")
+                raise FrameError(f"type {kind}: unknown type of frame")
             elif kind != HEARTBEAT or number != 0:
-                raise UnexpectedFrameError(f"frame of type {kind} on channel {number}")
+                raise UnexpectedFrameError(f"type {kind}: not expected on channel {number}")
         except Exception as error:
             self._fail(error, method)
 
@@ -256,11 +256,12 @@ class Connection(FrameSink):
             is_forced = isinstance(error, ConnectionForcedError)
             self._journal.closed(reason, logging.INFO if is_forced else logging.WARNING)
         self.state = State.CLOSING
-        if isinstance(error, LoginRefusedError):
-            if not self.terms.hears_login_refusal:
-                self._end()
-                return
+        if isinstance(error, LoginRefusedError) and self.terms.hears_login_refusal:
             method = methods.NO_METHOD
+        elif not self.terms.user:
+            # As in RabbitMQ, a stranger is told nothing.
+            self._end()
+            return
         self._unsent_close = close_arguments(error, method)
         self.throttle.lift()
         self._heartbeats.stop()

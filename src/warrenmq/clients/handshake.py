@@ -66,6 +66,8 @@ class Handshake:
         properties: dict[str, object] = {
             "capabilities": dict.fromkeys(CAPABILITIES, True),
             "cluster_name": cluster.name if cluster else self._broker.peers.name,
+            "copyright": "Copyright (c) the WarrenMQ authors",
+            "information": "A clustered message broker, compatible with RabbitMQ 3.13",
             "platform": _PLATFORM,
             "product": "WarrenMQ",
             "version": __version__,

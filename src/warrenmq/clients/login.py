@@ -1,6 +1,6 @@
 """The SASL mechanisms: who a client is."""
 
-from warrenmq.amqp.errors import CommandInvalidError, LoginRefusedError
+from warrenmq.amqp.errors import CommandInvalidError, FrameError, LoginRefusedError
 from warrenmq.amqp.tables import decode_fields, decode_text
 from warrenmq.clients.broker import Broker
 from warrenmq.clients.settings import ClientSettings
@@ -35,8 +35,10 @@ def log_in(broker: Broker, endpoints: Endpoints, mechanism: str, response: bytes
 
 def _plain(response: bytes) -> tuple[str, bytes]:
     parts = response.split(b"\0")
-    if len(parts) != 3 or parts[0] not in (b"", parts[1]):
-        raise LoginRefusedError("the response is not a user and a password")
+    if len(parts) != 3:
+        raise FrameError("the PLAIN response is not a user and a password")
+    if parts[0] not in (b"", parts[1]):
+        raise LoginRefusedError("one user may not log in as another")
     return decode_text(parts[1]), parts[2]
 
 
@@ -44,9 +46,9 @@ def _amqplain(response: bytes) -> tuple[str, bytes]:
     try:
         fields = decode_fields(response)
     except ValueError as error:
-        raise LoginRefusedError(str(error)) from None
+        raise FrameError(f"the AMQPLAIN response is malformed: {error}") from None
     if "LOGIN" not in fields or "PASSWORD" not in fields:
-        raise LoginRefusedError("the response lacks LOGIN or PASSWORD")
+        raise FrameError("the AMQPLAIN response lacks LOGIN or PASSWORD")
     return fields["LOGIN"].text(), fields["PASSWORD"].data
 
 

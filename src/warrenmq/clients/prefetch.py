@@ -88,7 +88,8 @@ class Prefetch:
         if window.is_consumer:
             window.unacked -= 1
             self._unacked -= 1
-            self._mark(window)
+            if window.limit != 0 or self.shared_limit != 0:
+                self._mark(window)
 
     def wanted(self, window: Window) -> None:
         if window.subscription is not None:

@@ -23,6 +23,7 @@ from warrenmq.clients.used_queues import UsedQueues
 from warrenmq.errors import AccessRefusedError, PreconditionFailedError
 from warrenmq.forwarding.handle import QueueHandle
 from warrenmq.forwarding.publishing import Publisher
+from warrenmq.routing.trail import blind_copy_trail
 
 _NO_ROUTE_ARGUMENTS: Final = short(NO_ROUTE.code) + short_string(NO_ROUTE.name.encode())
 
@@ -112,7 +113,7 @@ class Publishing:
     def _prepare(self, route: Route, mandatory: bool, properties: bytes, body: bytes) -> Publish:
         """Does all that the ordinary message is spared."""
         scan = self._scan
-        keys = [route.key]
+        keys, trail = [route.key], b""
         if scan.user_id_at != 0:
             self._check_user_id(decode_text(string_at(properties, scan.user_id_at)))
         # From the back to the front, so that each edit leaves the next one's position right.
@@ -121,10 +122,13 @@ class Publishing:
                 raise PreconditionFailedError("fast reply consumer does not exist")
             properties = with_string(properties, scan.direct_reply_at, self._consumers.reply_name)
         if scan.copies_at != 0:
-            keys += self._permitted(route, copy_keys(properties, scan.copies_at))
+            keys += self._permitted(route, copy_keys(properties, scan.copies_at, "CC"))
+            blind_keys = self._permitted(route, copy_keys(properties, scan.copies_at, "BCC"))
+            keys += blind_keys
+            trail = blind_copy_trail(blind_keys)
             properties = without_bcc(properties, scan.copies_at)
         message = Message(
-            route.address, properties, body, scan.persistent, scan.priority, scan.ttl_ms
+            route.address, properties, body, scan.persistent, scan.priority, scan.ttl_ms, trail
         )
         replies: list[bytes] = []
         if not route.exchange:

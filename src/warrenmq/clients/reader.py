@@ -106,13 +106,15 @@ class FrameReader:
             number = i64(read_u16_be(data, at + 1))
             size = i64(read_u32_be(data, at + 3))
             if size > self.payload_max:
-                raise FrameError(f"frame of {size} bytes is larger than {self.payload_max}")
+                raise FrameError(
+                    f"type {kind}: {size} bytes is over the limit of {self.payload_max}"
+                )
             after = at + size + OVERHEAD
             if after > end:
                 self._needed_bytes = size + OVERHEAD
                 break
             if data[after - 1] != FRAME_END:
-                raise FrameError(f"frame of type {kind} has the end marker {data[after - 1]}")
+                raise FrameError(f"type {kind}: invalid end marker {data[after - 1]}")
             if kind == METHOD and size >= 4:
                 method = i64(read_u32_be(data, at + PAYLOAD_AT))
                 if channel is None or channel.number != number:

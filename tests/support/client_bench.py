@@ -1,0 +1,183 @@
+"""One node's core with clients on pretend sockets, in simulated time. For transient queues only."""
+
+from random import Random
+
+import pika.frame
+from pika.spec import Basic, Channel, Connection
+
+from tests.conformance.wire import CAPABILITIES, PROTOCOL_HEADER, method_frame
+from tests.support.catalogs import Workbench
+from tests.support.control_plane import Timeline
+from warrenmq.catalog.records import Member
+from warrenmq.clients.service import ClientService
+from warrenmq.clients.settings import ClientSettings
+from warrenmq.clients.sockets import Endpoints
+from warrenmq.errors import BrokerError, UnavailableError
+from warrenmq.forwarding.service import QueueService
+from warrenmq.log.storage import Storage
+from warrenmq.members.peers import Peers
+from warrenmq.runtime import Runtime
+
+NODE = "rabbit@bench"
+
+
+class SimulatedClock(Timeline):
+    def now_ms(self):
+        return self.now
+
+    wall_ms = now_ms
+    call_later = Timeline.after
+
+    def call_soon(self, action):
+        self.after(0, action)
+
+
+class UnusedFolder:
+    """Transient queues that fit in memory read and write nothing."""
+
+    def sizes(self):
+        return {}
+
+
+class Store:
+    """Implements `Changes`. While `slow`, commands wait for `catch_up`."""
+
+    def __init__(self, workbench, clock):
+        self._workbench = workbench
+        self._clock = clock
+        self._waiting = []
+        self.slow = False
+        self.reachable = True
+
+    def is_current(self):
+        return self.reachable
+
+    def submit(self, command, done):
+        self._waiting.append((command, done))
+        if not self.slow:
+            self._clock.call_soon(self.catch_up)
+
+    def catch_up(self):
+        self.slow = False
+        while self._waiting:
+            command, done = self._waiting.pop(0)
+            try:
+                if not self.reachable:
+                    raise UnavailableError("no majority")
+                self._workbench.run(command)
+            except BrokerError as error:
+                done(error)
+            else:
+                done(None)
+
+
+class Bench:
+    def __init__(self, **settings):
+        self.clock = SimulatedClock()
+        self.workbench = Workbench()
+        self.catalog, router = self.workbench.catalog, self.workbench.router
+        member = Member(NODE, "id", "bench", 1, True)
+        self.catalog.load(2, [*self.catalog.records(), member])
+        self.store = Store(self.workbench, self.clock)
+        runtime = Runtime(self.clock, Random(0))
+        core = (runtime, Peers(NODE, 1, self.clock, None), self.catalog, self.store, router)
+        queues = QueueService(*core, Storage(runtime, UnusedFolder()))
+        queues.start()
+        self.service = ClientService(*core, queues, ClientSettings(**settings))
+
+    def dial(self, loopback=True):
+        return Client(self, loopback)
+
+    def connect(self, **options):
+        return self.dial().open(**options)
+
+
+class Client:
+    """Also the socket, as the broker sees it."""
+
+    def __init__(self, bench, loopback):
+        self._clock = bench.clock
+        self._incoming = b""
+        self.writes = 0
+        self.is_read = True
+        self.is_closed = False
+        endpoints = Endpoints("127.0.0.1", 5672, "client", 40000, loopback)
+        self.connection = bench.service.accept(self, endpoints)
+
+    def write(self, data):
+        assert not self.is_closed
+        self._incoming += data
+        self.writes += 1
+
+    def pause_reading(self):
+        self.is_read = False
+
+    def resume_reading(self):
+        self.is_read = True
+
+    def close(self):
+        if not self.is_closed:
+            self.is_closed = True
+            self._clock.call_soon(lambda: self.connection.lost("closed"))
+
+    abort = close
+
+    def feed(self, *pieces):
+        """Each piece is one read."""
+        for piece in pieces:
+            if not self.is_closed:
+                self.connection.received(piece)
+                self._clock.run(0)
+
+    def send(self, *methods, channel=1):
+        self.feed(b"".join(method_frame(method, channel) for method in methods))
+
+    def frames(self):
+        self._clock.run(0)
+        frames = []
+        while self._incoming:
+            size, frame = pika.frame.decode_frame(self._incoming)
+            self._incoming = self._incoming[size:]
+            frames.append(frame)
+        return frames
+
+    def methods(self):
+        """What has arrived since the last look. A method with content has its `body`."""
+        methods = []
+        for frame in self.frames():
+            if isinstance(frame, pika.frame.Method):
+                methods.append(frame.method)
+                frame.method.body = b""
+            elif isinstance(frame, pika.frame.Body):
+                methods[-1].body += frame.fragment
+        return methods
+
+    def names(self):
+        return [method.NAME for method in self.methods()]
+
+    def call(self, method, channel=1):
+        self.send(method, channel=channel)
+        (reply,) = self.methods()
+        assert f"{method.NAME}Ok" == reply.NAME, reply
+        return reply
+
+    def log_in(self, **properties):
+        self.feed(PROTOCOL_HEADER)
+        assert self.names() == ["Connection.Start"]
+        properties["capabilities"] = CAPABILITIES
+        self.send(Connection.StartOk(properties, "PLAIN", "\0guest\0guest"), channel=0)
+
+    def open(self, heartbeat=0, **properties):
+        self.log_in(**properties)
+        assert self.names() == ["Connection.Tune"]
+        self.send(Connection.TuneOk(2047, 131072, heartbeat), channel=0)
+        self.call(Connection.Open("/"), channel=0)
+        self.call(Channel.Open())
+        return self
+
+    def drain(self, queue):
+        """Take all that the queue holds."""
+        self.send(Basic.Consume(queue=queue, consumer_tag="drain", no_ack=True))
+        bodies = [delivery.body for delivery in self.methods()[1:]]
+        self.call(Basic.Cancel("drain"))
+        return bodies
