@@ -6,6 +6,7 @@ The clients are plain pika, with no code for reconnecting or retrying. Run it wi
 import sys
 import tempfile
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -18,6 +19,8 @@ from warrenmq.testing.nodes import LocalCluster
 QUEUE = "orders"
 MESSAGES = 2000
 PATIENCE_SECONDS = 15
+
+warnings.filterwarnings("ignore", "BlockingConnection is deprecated")
 
 
 def connect(node):

@@ -1,5 +1,6 @@
 """Real nodes for any test. A failed test shows their logs, and a traceback there fails it."""
 
+import os
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -45,6 +46,8 @@ LOG_WATCH = pytest.StashKey[LogWatch]()
 
 def pytest_configure(config):
     config.stash[LOG_WATCH] = LogWatch()
+    # Where `make etcd` puts it, for those who then run pytest by hand.
+    os.environ["PATH"] += f"{os.pathsep}{config.rootpath / '.tools/bin'}"
 
 
 @pytest.hookimpl(wrapper=True)
