@@ -21,6 +21,7 @@ from warrenmq.catalog.arguments import (
     inequivalent,
     parse_arguments,
 )
+from warrenmq.catalog.errors import NoSuchQueueError, NoSuchVhostError
 from warrenmq.catalog.records import Binding, Exchange, Owner, Queue, Vhost
 from warrenmq.catalog.state import Catalog
 from warrenmq.catalog.wording import erlang_binary, exchange_name, queue_name
@@ -32,10 +33,6 @@ from warrenmq.errors import (
 )
 
 EXCHANGE_KINDS: Final = ("direct", "fanout", "topic", "headers", "x-consistent-hash")
-
-
-class NoSuchVhostError(NotFoundError):
-    """Kept apart because operators' tools have an exit code for it."""
 
 
 def require_vhost(catalog: Catalog, name: str) -> Vhost:
@@ -55,7 +52,7 @@ def require_exchange(catalog: Catalog, vhost: str, name: str) -> Exchange:
 def require_queue(catalog: Catalog, vhost: str, name: str) -> Queue:
     queue = catalog.queues.get((vhost, name))
     if queue is None:
-        raise NotFoundError(f"no {queue_name(vhost, name)}")
+        raise NoSuchQueueError(f"no {queue_name(vhost, name)}")
     return queue
 
 

@@ -72,7 +72,9 @@ class _Sources:
         return next((value for value in given if isinstance(value, str)), None)
 
 
-def resolve_settings(queue: Queue, effective: EffectivePolicy) -> QueueSettings:
+def resolve_settings(
+    queue: Queue, effective: EffectivePolicy, default_locator: str
+) -> QueueSettings:
     """Of two limits the lower wins. Otherwise an argument beats a policy."""
     sources = _Sources(queue.arguments, effective.definition)
     routing_key = sources.text("dead-letter-routing-key")
@@ -87,7 +89,7 @@ def resolve_settings(queue: Queue, effective: EffectivePolicy) -> QueueSettings:
         dead_letter_routing_key=None if routing_key is None else encode_text(routing_key),
         single_active_consumer=sources.arguments.get("x-single-active-consumer") is True,
         consumer_timeout_ms=sources.lowest_ms("consumer-timeout"),
-        locator=_LOCATORS.get(locator or "", "client-local"),
+        locator=_LOCATORS.get(locator or "", default_locator),
         policy=effective.policy,
         operator_policy=effective.operator_policy,
     )

@@ -80,6 +80,8 @@ class Catalog:
 
     def __init__(self) -> None:
         self.version = 0
+        # From this node's configuration, for queues whose arguments and policy name no locator.
+        self.default_locator = "client-local"
         self.cluster: Cluster | None = None
         self.members: dict[str, Member] = {}
         self.vhosts: dict[str, Vhost] = {}
@@ -125,7 +127,7 @@ class Catalog:
         """Also answers for a queue that is about to be declared, or was just deleted."""
         settings = self._settings.get(queue.id)
         if settings is None:
-            settings = resolve_settings(queue, self.policy_of(queue))
+            settings = resolve_settings(queue, self.policy_of(queue), self.default_locator)
             if queue.id in self.queues_by_id:
                 self._settings[queue.id] = settings
         return settings

@@ -4,15 +4,12 @@ from msgspec.structs import replace
 
 from warrenmq.catalog.checks import require_vhost
 from warrenmq.catalog.draft import Command, Draft
+from warrenmq.catalog.errors import NoSuchUserError
 from warrenmq.catalog.passwords import DEFAULT_ALGORITHM, check_hash
 from warrenmq.catalog.patterns import check_pattern
 from warrenmq.catalog.records import Permission, TopicPermission, User
 from warrenmq.catalog.state import Catalog
-from warrenmq.errors import AlreadyExistsError, NotFoundError, PreconditionFailedError
-
-
-class NoSuchUserError(NotFoundError):
-    """Kept apart because operators' tools have an exit code for it."""
+from warrenmq.errors import AlreadyExistsError, PreconditionFailedError
 
 
 def require_user(catalog: Catalog, name: str) -> User:
