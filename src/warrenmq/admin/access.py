@@ -1,0 +1,136 @@
+"""Users, permissions and virtual hosts."""
+
+from collections.abc import Iterable
+from random import SystemRandom
+from typing import Final
+
+from msgspec.structs import asdict
+
+from warrenmq.admin.reach import Action, Row, change, running
+from warrenmq.catalog import users
+from warrenmq.catalog.checks import require_vhost
+from warrenmq.catalog.passwords import hash_password, password_matches
+from warrenmq.catalog.records import Permission, TopicPermission, User, Vhost
+from warrenmq.catalog.state import Catalog, identity_of
+from warrenmq.catalog.vhosts import AddVhost, DeleteVhost
+from warrenmq.node.node import Node
+
+
+async def add_user(node: Node, name: str, password: str = "", password_hash: str = "") -> None:
+    await change(node, users.AddUser(User(name, password_hash or _hash_of(password))))
+
+
+async def delete_user(node: Node, name: str) -> None:
+    await change(node, users.DeleteUser(name))
+
+
+async def change_password(node: Node, name: str, password: str) -> None:
+    await change(node, users.ChangePassword(name, _hash_of(password)))
+
+
+async def authenticate_user(node: Node, name: str, password: str) -> bool:
+    user = running(node).catalog.users.get(name)
+    return user is not None and password_matches(user, password.encode())
+
+
+async def set_user_tags(node: Node, name: str, tags: list[str]) -> None:
+    await change(node, users.SetUserTags(name, tuple(tags)))
+
+
+async def list_users(node: Node) -> list[Row]:
+    known = sorted(running(node).catalog.users.items())
+    return [{"user": name, "tags": user.tags} for name, user in known]
+
+
+async def set_permissions(
+    node: Node, vhost: str, user: str, configure: str, write: str, read: str
+) -> None:
+    await change(node, users.SetPermission(Permission(vhost, user, configure, write, read)))
+
+
+async def clear_permissions(node: Node, vhost: str, user: str) -> None:
+    await change(node, users.ClearPermission(vhost, user))
+
+
+async def list_permissions(
+    node: Node, vhost: str | None = None, user: str | None = None
+) -> list[Row]:
+    catalog = running(node).catalog
+    return _grant_rows(catalog, catalog.permissions.values(), vhost, user)
+
+
+async def set_topic_permissions(
+    node: Node, vhost: str, user: str, exchange: str, write: str, read: str
+) -> None:
+    await change(
+        node, users.SetTopicPermission(TopicPermission(vhost, user, exchange, write, read))
+    )
+
+
+async def clear_topic_permissions(node: Node, vhost: str, user: str, exchange: str | None) -> None:
+    await change(node, users.ClearTopicPermissions(vhost, user, exchange))
+
+
+async def list_topic_permissions(
+    node: Node, vhost: str | None = None, user: str | None = None
+) -> list[Row]:
+    catalog = running(node).catalog
+    return _grant_rows(catalog, catalog.topic_permissions.values(), vhost, user)
+
+
+async def add_vhost(
+    node: Node, name: str, description: str, tags: list[str], default_queue_type: str
+) -> None:
+    await change(node, AddVhost(Vhost(name, description, tuple(tags), default_queue_type)))
+
+
+async def delete_vhost(node: Node, name: str) -> None:
+    await change(node, DeleteVhost(name))
+
+
+async def list_vhosts(node: Node) -> list[Row]:
+    return [
+        asdict(vhost)
+        | {"default_queue_type": vhost.default_queue_type or "undefined", "tracing": False}
+        for _, vhost in sorted(running(node).catalog.vhosts.items())
+    ]
+
+
+def _hash_of(password: str) -> str:
+    return hash_password(password.encode(), SystemRandom()) if password else ""
+
+
+def _grant_rows(
+    catalog: Catalog,
+    grants: Iterable[Permission | TopicPermission],
+    vhost: str | None,
+    user: str | None,
+) -> list[Row]:
+    if vhost is not None:
+        require_vhost(catalog, vhost)
+    if user is not None:
+        users.require_user(catalog, user)
+    return [
+        asdict(grant)
+        for grant in sorted(grants, key=identity_of)
+        if vhost in (None, grant.vhost) and user in (None, grant.user)
+    ]
+
+
+ACTIONS: Final[tuple[Action, ...]] = (
+    add_user,
+    delete_user,
+    change_password,
+    authenticate_user,
+    set_user_tags,
+    list_users,
+    set_permissions,
+    clear_permissions,
+    list_permissions,
+    set_topic_permissions,
+    clear_topic_permissions,
+    list_topic_permissions,
+    add_vhost,
+    delete_vhost,
+    list_vhosts,
+)

@@ -1,0 +1,7 @@
+"""Refusals that only an operator's action can meet."""
+
+from warrenmq.errors import UnavailableError
+
+
+class BrokerStateError(UnavailableError):
+    """The action needs the broker running and it is stopped, or the other way round."""

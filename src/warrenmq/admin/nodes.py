@@ -1,0 +1,160 @@
+"""A node's life and health, and the cluster's membership."""
+
+import os
+import platform
+import time
+from typing import Final
+
+from msgspec.structs import asdict
+
+from warrenmq import __version__
+from warrenmq.admin.errors import BrokerStateError
+from warrenmq.admin.reach import Action, Row, on_every_node, running
+from warrenmq.errors import PreconditionFailedError
+from warrenmq.node.build import is_compiled
+from warrenmq.node.config_values import size
+from warrenmq.node.node import Node
+
+# Tools choose their parsers by RabbitMQ's version, so we give the one that we are compatible with.
+RABBITMQ_VERSION: Final = "3.13.7"
+
+
+async def is_running(node: Node) -> bool:
+    return node.broker is not None
+
+
+async def status(node: Node) -> Row:
+    broker, resources = node.broker, node.resources
+    return {
+        "name": node.name,
+        "state": "running" if broker else "starting" if node.starting else "stopped",
+        "pid": os.getpid(),
+        "os": platform.system(),
+        "uptime": int(time.monotonic() - node.started_at),
+        "product_name": "WarrenMQ",
+        "product_version": __version__,
+        "rabbitmq_version": RABBITMQ_VERSION,
+        "python_version": platform.python_version(),
+        "compiled": is_compiled(),
+        "data_directory": str(node.folder.path),
+        "config_files": [str(node.config.config_file)] if node.config.config_file else [],
+        "alarms": [alarm for alarm in _alarms(node) if alarm["node"] == node.name],
+        "memory": {"total": {"rss": resources.memory_used()}, "strategy": "rss"},
+        "vm_memory_high_watermark_limit": resources.memory_limit,
+        "disk_free": resources.disk_free(),
+        "disk_free_limit": resources.disk_free_limit,
+        "totals": {
+            "connection_count": len(broker.clients.connections) if broker else 0,
+            "queue_count": len(broker.catalog.queues) if broker else 0,
+            "virtual_host_count": len(broker.catalog.vhosts) if broker else 0,
+        },
+        "listeners": [
+            {"node": node.name, "protocol": protocol, "interface": interface, "port": port}
+            for protocol, interface, port in node.listeners
+        ],
+    }
+
+
+async def cluster_status(node: Node) -> Row:
+    """A node that is still starting answers too, as it can say whom it is waiting for."""
+    membership = (node.starting or running(node)).membership.status()
+    answers = await on_every_node(node, status) if node.broker else {node.name: await status(node)}
+    statuses = {name: answer for name, answer in answers.items() if answer is not None}
+    members = sorted([*membership.disk_nodes, *membership.ram_nodes])
+    versions = ("product_name", "product_version", "rabbitmq_version")
+    return asdict(membership) | {
+        "down_nodes": [name for name in members if name not in membership.running_nodes],
+        "versions": {
+            name: {key: answer[key] for key in versions} for name, answer in statuses.items()
+        },
+        "listeners": {name: answer["listeners"] for name, answer in statuses.items()},
+        "alarms": _alarms(node),
+        # RabbitMQ lists nodes whose data has diverged. Here a minority cannot commit, so none can.
+        "partitions": {},
+    }
+
+
+async def stop(node: Node) -> None:
+    node.request_stop()
+
+
+async def stop_app(node: Node) -> None:
+    await node.stop_app()
+
+
+async def start_app(node: Node) -> None:
+    await node.start_app()
+
+
+async def reset(node: Node, force: bool) -> None:
+    await _stopped(node).reset(force)
+
+
+async def force_boot(node: Node) -> None:
+    await _stopped(node).force_boot()
+
+
+async def join_cluster(node: Node, target: str, ram: bool) -> None:
+    await _stopped(node).join_cluster(target, ram)
+
+
+async def change_cluster_node_type(node: Node, disc: bool) -> None:
+    await _stopped(node).change_cluster_node_type(disc)
+
+
+async def forget_cluster_node(node: Node, name: str) -> None:
+    running(node)
+    await node.forget_cluster_node(name)
+
+
+async def set_memory_limit(node: Node, limit: float | str) -> None:
+    """A fraction of the machine's memory, or a size such as "2GB"."""
+    if not isinstance(limit, str) and not 0 <= limit <= 1:
+        raise PreconditionFailedError("the memory limit must be a fraction from 0 to 1")
+    node.resources.set_memory_limit(_in_bytes(limit) if isinstance(limit, str) else limit)
+
+
+async def set_disk_limit(node: Node, limit: str) -> None:
+    node.resources.set_disk_limit(_in_bytes(limit))
+
+
+def _stopped(node: Node) -> Node:
+    if node.broker or node.starting:
+        raise BrokerStateError(f"the broker on {node.name} is running: run stop_app first")
+    return node
+
+
+def _alarms(node: Node) -> list[Row]:
+    by_node = node.broker.alarms.by_node if node.broker else {}
+    return [
+        {"type": "resource_limit", "resource": resource, "node": name}
+        for name, resources in sorted(by_node.items())
+        for resource in resources
+    ]
+
+
+def _in_bytes(text: str) -> int:
+    try:
+        count = size(text)
+    except ValueError as error:
+        raise PreconditionFailedError(str(error)) from error
+    if count >= 2**63:
+        raise PreconditionFailedError(f"{text} is too large")
+    return count
+
+
+ACTIONS: Final[tuple[Action, ...]] = (
+    is_running,
+    status,
+    cluster_status,
+    stop,
+    stop_app,
+    start_app,
+    reset,
+    force_boot,
+    join_cluster,
+    change_cluster_node_type,
+    forget_cluster_node,
+    set_memory_limit,
+    set_disk_limit,
+)

@@ -1,0 +1,36 @@
+"""Offers every action on the cluster port, to whoever holds the cookie."""
+
+from functools import partial
+from inspect import signature
+from typing import Any
+
+from msgspec import DecodeError, convert, msgpack
+
+from warrenmq.admin import access, connections, nodes, queues, topology
+from warrenmq.admin.reach import Action, verb_of
+from warrenmq.errors import PreconditionFailedError
+from warrenmq.node.node import Node
+
+
+def attach(node: Node) -> None:
+    for module in (access, connections, nodes, queues, topology):
+        for action in module.ACTIONS:
+            node.links.register(verb_of(action), partial(_serve, node, action))
+
+
+async def _serve(node: Node, action: Action, payload: bytes) -> bytes:
+    return msgpack.encode(await action(node, **_arguments_for(action, payload)))
+
+
+def _arguments_for(action: Action, payload: bytes) -> dict[str, Any]:
+    """Checked against the action's signature, as a value of the wrong type could be stored."""
+    expected = signature(action)
+    try:
+        given = msgpack.decode(payload, type=dict[str, Any])
+        expected.bind(None, **given)
+        return {
+            name: convert(value, expected.parameters[name].annotation)
+            for name, value in given.items()
+        }
+    except (DecodeError, TypeError) as error:
+        raise PreconditionFailedError(f"invalid arguments for {action.__name__}: {error}") from None

@@ -1,0 +1,99 @@
+"""Exchanges, bindings and policies."""
+
+from typing import Any, Final
+
+from warrenmq.admin.reach import Action, Row, change, running
+from warrenmq.admin.values import readable, typed_table
+from warrenmq.catalog.checks import require_vhost
+from warrenmq.catalog.policies import ClearPolicy, SetPolicy
+from warrenmq.catalog.records import Binding, Policy
+from warrenmq.catalog.state import identity_of
+from warrenmq.node.node import Node
+
+
+async def list_exchanges(node: Node, vhost: str) -> list[Row]:
+    catalog = running(node).catalog
+    require_vhost(catalog, vhost)
+    return [
+        {
+            "name": exchange.name,
+            "type": exchange.kind,
+            "durable": exchange.durable,
+            "auto_delete": exchange.auto_delete,
+            "internal": exchange.internal,
+            "arguments": typed_table(exchange.arguments),
+            "policy": catalog.policy_of(exchange).policy,
+        }
+        for _, exchange in sorted(catalog.exchanges.items())
+        if exchange.vhost == vhost
+    ]
+
+
+async def list_bindings(node: Node, vhost: str) -> list[Row]:
+    """Includes each queue's binding to the default exchange, which is not stored."""
+    catalog = running(node).catalog
+    require_vhost(catalog, vhost)
+    bindings = [
+        Binding(vhost, "", name, True, name.encode())
+        for home, name in catalog.queues
+        if home == vhost
+    ]
+    for home, name in catalog.exchanges:
+        if home == vhost:
+            bindings += catalog.bindings_from(vhost, name)
+    return [
+        {
+            "source_name": binding.source,
+            "source_kind": "exchange",
+            "destination_name": binding.destination,
+            "destination_kind": "queue" if binding.to_queue else "exchange",
+            "routing_key": readable(binding.routing_key),
+            "arguments": typed_table(binding.arguments),
+        }
+        for binding in sorted(bindings, key=identity_of)
+    ]
+
+
+async def set_policy(
+    node: Node,
+    vhost: str,
+    name: str,
+    pattern: str,
+    definition: dict[str, Any],
+    priority: int,
+    apply_to: str,
+    operator: bool,
+) -> None:
+    await change(
+        node, SetPolicy(Policy(vhost, name, pattern, definition, apply_to, priority, operator))
+    )
+
+
+async def clear_policy(node: Node, vhost: str, name: str, operator: bool) -> None:
+    await change(node, ClearPolicy(vhost, name, operator))
+
+
+async def list_policies(node: Node, vhost: str, operator: bool) -> list[Row]:
+    catalog = running(node).catalog
+    require_vhost(catalog, vhost)
+    return [
+        {
+            "vhost": vhost,
+            "name": policy.name,
+            "pattern": policy.pattern,
+            "apply-to": policy.apply_to,
+            "definition": policy.definition,
+            "priority": policy.priority,
+        }
+        for _, policy in sorted(catalog.policies.get(vhost, {}).items())
+        if policy.operator == operator
+    ]
+
+
+ACTIONS: Final[tuple[Action, ...]] = (
+    list_exchanges,
+    list_bindings,
+    set_policy,
+    clear_policy,
+    list_policies,
+)

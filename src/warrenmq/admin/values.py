@@ -1,0 +1,47 @@
+"""The broker's own values as plain data, fit for JSON."""
+
+from decimal import Decimal
+
+from warrenmq.amqp.tables import (
+    TYPE_NAMES,
+    Field,
+    decode_table,
+    split_array,
+    split_table,
+)
+
+
+def readable(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def typed_table(content: bytes) -> list[list[object]]:
+    """`[name, type, value]` for each entry. An array's items are `[type, value]`."""
+    try:
+        decode_table(content)
+    except ValueError:
+        # One client's malformed table must not break the listing of all.
+        return [["(malformed)", "binary", content.hex()]]
+    return _entries(content)
+
+
+def pid(node: str, *numbers: int) -> str:
+    """Shaped like an Erlang process id, since scripts cut the node's name out of those."""
+    return f"<{node}.{'.'.join(map(str, numbers))}>"
+
+
+def _entries(content: bytes) -> list[list[object]]:
+    return [[readable(name), *_typed(field)] for name, field in split_table(content)]
+
+
+def _typed(field: Field) -> list[object]:
+    value: object
+    if field.tag == "F":
+        value = _entries(field.data)
+    elif field.tag == "A":
+        value = [_typed(item) for item in split_array(field.data)]
+    elif field.tag in "Sx":
+        value = readable(field.data)
+    else:
+        value = field.value()
+    return [TYPE_NAMES[field.tag], float(value) if isinstance(value, Decimal) else value]

@@ -1,0 +1,233 @@
+"""`warrenctl`'s verbs for a node and for the cluster's membership."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Final
+
+from warrenmq.cli.ctl_output import Row, section_lines
+from warrenmq.cli.ctl_session import CtlError, Session, usage_error
+from warrenmq.errors import OutcomeUnknownError
+from warrenmq.links.errors import UnreachableError
+
+# For verbs that wait on other nodes. It is how long rabbitmqctl waits for a start.
+_PATIENCE_SECONDS: Final = 300.0
+_POLL_SECONDS: Final = 0.1
+
+
+def status(ctl: Session) -> None:
+    """Show the node's state, versions, memory, disk and listeners."""
+    ctl.announce(f"Status of node {ctl.name} ...")
+    facts = ctl.call("status")
+    totals = facts["totals"]
+    build = "compiled" if facts["compiled"] else "interpreted"
+    sections = {
+        "Runtime": [
+            f"OS PID: {facts['pid']}",
+            f"OS: {facts['os']}",
+            f"Uptime (seconds): {facts['uptime']}",
+            f"Broker: {facts['state']}",
+            f"Product name: {facts['product_name']}",
+            f"Product version: {facts['product_version']}",
+            f"RabbitMQ version: {facts['rabbitmq_version']}",
+            f"Node name: {facts['name']}",
+            f"Python: {facts['python_version']}, {build}",
+        ],
+        "Data directory": [f"Node data directory: {facts['data_directory']}"],
+        "Config files": [f" * {path}" for path in facts["config_files"]],
+        "Alarms": _alarm_lines(facts),
+        "Memory": [
+            f"Total memory used: {_gigabytes(facts['memory']['total']['rss'])}",
+            f"Memory high watermark setting: {_gigabytes(facts['vm_memory_high_watermark_limit'])}",
+        ],
+        "Free Disk Space": [
+            f"Low free disk space watermark: {_gigabytes(facts['disk_free_limit'])}",
+            f"Free disk space: {_gigabytes(facts['disk_free'])}",
+        ],
+        "Totals": [
+            f"Connection count: {totals['connection_count']}",
+            f"Queue count: {totals['queue_count']}",
+            f"Virtual host count: {totals['virtual_host_count']}",
+        ],
+        "Listeners": [f"Interface: {_listener_text(each)}" for each in facts["listeners"]],
+    }
+    ctl.show(facts, section_lines(sections))
+
+
+def cluster_status(ctl: Session) -> None:
+    """Show the members, who is running, and who votes."""
+    ctl.announce(f"Cluster status of node {ctl.name} ...")
+    facts = ctl.call("cluster_status")
+    waiting = f", waiting for {', '.join(facts['waiting_for'])}" if facts["waiting_for"] else ""
+    sections = {
+        "Basics": [
+            f"Cluster name: {facts['cluster_name']}",
+            f"Metadata store: {facts['store']}",
+            f"Metadata changes: {'possible' if facts['current'] else 'refused'}{waiting}",
+            *facts["notes"],
+        ],
+        "Disk Nodes": facts["disk_nodes"],
+        "RAM Nodes": facts["ram_nodes"],
+        "Running Nodes": facts["running_nodes"],
+        "Down Nodes": facts["down_nodes"],
+        "Voters": facts["voters"],
+        "Versions": [
+            f"{name}: {version['product_name']} {version['product_version']}"
+            for name, version in facts["versions"].items()
+        ],
+        "Alarms": _alarm_lines(facts),
+        "Network Partitions": [],
+        "Listeners": [
+            f"Node: {name}, interface: {_listener_text(each)}"
+            for name, listeners in facts["listeners"].items()
+            for each in listeners
+        ],
+    }
+    for title in ("RAM Nodes", "Down Nodes"):
+        if not sections[title]:
+            del sections[title]
+    ctl.show(facts, section_lines(sections))
+
+
+def ping(ctl: Session) -> None:
+    """Check that the node's process answers, with or without its broker."""
+    ctl.call("is_running")
+    ctl.announce("Ping succeeded")
+
+
+def await_startup(ctl: Session) -> None:
+    """Wait until the node serves clients."""
+    _wait(ctl, lambda: bool(ctl.call("is_running")), "start")
+
+
+def stop(ctl: Session) -> None:
+    """End the node's process."""
+    ctl.announce(f"Stopping and halting node {ctl.name} ...")
+    address = ctl.address
+    ctl.call("stop")
+    # Once the node has withdrawn its name, that would lead to the default port instead.
+    ctl.node = f"{address.node}:{address.port}"
+    _wait(ctl, lambda: _is_gone(ctl), "stop")
+
+
+def stop_app(ctl: Session) -> None:
+    """Stop the broker, and leave the process running."""
+    ctl.announce(f"Stopping rabbit application on node {ctl.name} ...")
+    ctl.call("stop_app", _PATIENCE_SECONDS)
+
+
+def start_app(ctl: Session) -> None:
+    """Start the broker again."""
+    ctl.announce(f"Starting node {ctl.name} ...")
+    ctl.call("start_app", _PATIENCE_SECONDS)
+
+
+def reset(ctl: Session) -> None:
+    """Leave the cluster, and delete all of this node's data."""
+    ctl.announce(f"Resetting node {ctl.name} ...")
+    ctl.call("reset", _PATIENCE_SECONDS, force=False)
+
+
+def force_reset(ctl: Session) -> None:
+    """Delete all of this node's data without telling its cluster."""
+    ctl.announce(f"Forcefully resetting node {ctl.name} ...")
+    ctl.call("reset", _PATIENCE_SECONDS, force=True)
+
+
+def force_boot(ctl: Session) -> None:
+    """Go on from this node's metadata, as most voters are lost for good."""
+    ctl.call("force_boot", _PATIENCE_SECONDS)
+
+
+def join_cluster(ctl: Session, member: str, *, disc: bool = False, ram: bool = False) -> None:
+    """Join the cluster of another node."""
+    if disc and ram:
+        raise usage_error("the node type must be either disc or ram")
+    ctl.announce(f"Clustering node {ctl.name} with {member}")
+    ctl.call("join_cluster", _PATIENCE_SECONDS, target=member, ram=ram)
+
+
+def change_cluster_node_type(ctl: Session, disc_or_ram: str) -> None:
+    """Make this node a disc node or a RAM node."""
+    if disc_or_ram not in ("disc", "disk", "ram"):
+        raise usage_error("the node type must be either disc or ram")
+    ctl.announce(f"Turning {ctl.name} into a {disc_or_ram} node")
+    ctl.call("change_cluster_node_type", _PATIENCE_SECONDS, disc=disc_or_ram != "ram")
+
+
+def forget_cluster_node(ctl: Session, member: str) -> None:
+    """Remove a stopped node from the cluster."""
+    ctl.announce(f"Removing node {member} from the cluster")
+    ctl.call("forget_cluster_node", _PATIENCE_SECONDS, name=member)
+
+
+def set_vm_memory_high_watermark(ctl: Session, fraction: str, size: str | None = None) -> None:
+    """Block publishers above a fraction of memory, or above 'absolute SIZE'."""
+    limit: float | str
+    if fraction == "absolute" and size is not None:
+        limit = size
+    elif size is None and fraction.replace(".", "", 1).isdecimal():
+        limit = float(fraction)
+    else:
+        raise usage_error("give a fraction such as 0.4, or 'absolute' and a size such as 2GB")
+    ctl.announce(f"Setting memory threshold on {ctl.name} to {limit} ...")
+    ctl.call("set_memory_limit", limit=limit)
+
+
+def set_disk_free_limit(ctl: Session, size: str) -> None:
+    """Block publishers while less disk space than this is free."""
+    ctl.announce(f"Setting disk free limit on {ctl.name} to {size} ...")
+    ctl.call("set_disk_limit", limit=size)
+
+
+def _is_gone(ctl: Session) -> bool:
+    try:
+        ctl.call("is_running")
+    except UnreachableError as error:
+        return error.refused
+    except OutcomeUnknownError:
+        return False
+    return False
+
+
+def _wait(ctl: Session, has_happened: Callable[[], bool], what: str) -> None:
+    seconds = ctl.timeout or _PATIENCE_SECONDS
+    deadline = time.monotonic() + seconds
+    while not has_happened():
+        if time.monotonic() >= deadline:
+            raise CtlError(os.EX_UNAVAILABLE, f"{ctl.name} did not {what} within {seconds:g} s")
+        time.sleep(_POLL_SECONDS)
+
+
+def _alarm_lines(facts: Row) -> list[str]:
+    names = {"disk": "Free disk space", "memory": "Memory"}
+    return [
+        f"{names[alarm['resource']]} alarm on node {alarm['node']}" for alarm in facts["alarms"]
+    ]
+
+
+def _listener_text(listener: Row) -> str:
+    return f"{listener['interface']}, port: {listener['port']}, protocol: {listener['protocol']}"
+
+
+def _gigabytes(count: int) -> str:
+    return f"{round(count / 1e9, 4)} gb"
+
+
+VERBS: Final = (
+    status,
+    cluster_status,
+    ping,
+    await_startup,
+    stop,
+    stop_app,
+    start_app,
+    reset,
+    force_reset,
+    force_boot,
+    join_cluster,
+    change_cluster_node_type,
+    forget_cluster_node,
+    set_vm_memory_high_watermark,
+    set_disk_free_limit,
+)
