@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final, final
 
-from mypy_extensions import i64, trait
+from mypy_extensions import i64, mypyc_attr, trait
 
 from warrenmq.amqp.message import Message
 from warrenmq.errors import BrokerError
@@ -35,6 +35,7 @@ class Receipt:
 
 
 @trait
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Subscriber:
     def deliver(self, message: Message, receipt: Receipt, redelivered: bool) -> None:
         """Uses one credit. The receipt must be settled, also without client acks."""

@@ -102,6 +102,8 @@ class _Letter(Publisher):
         self._weight = message.weight()
         self._targets: list[QueueHandle] = []
         self._unconfirmed = 0
+        # An earlier leader may have sent it without living to settle it.
+        self._may_repeat = sender.rules.is_doubtful(taken.id)
 
     def route(self) -> None:
         sender = self._sender
@@ -126,6 +128,7 @@ class _Letter(Publisher):
             return
         insists = sender.rules.settings.dead_letter_at_least_once
         if not accepted and (insists or self._targets[tag - 1].is_unavailable):
+            self._may_repeat |= self._targets[tag - 1].is_unavailable
             sender.retry_later(lambda: self._publish(tag))
             return
         self._unconfirmed -= 1
@@ -133,7 +136,10 @@ class _Letter(Publisher):
             sender.finished(self._taken, self._weight)
 
     def _publish(self, tag: i64) -> None:
-        self._targets[tag - 1].publish(self._message, self, tag)
+        target = self._targets[tag - 1]
+        target.publish(self._message, self, tag)
+        if self._may_repeat:
+            target.flag_as_repeat()
 
 
 @final

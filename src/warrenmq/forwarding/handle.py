@@ -81,6 +81,10 @@ class QueueHandle:
             self.congested = True
         self._attachment.defer()
 
+    def flag_as_repeat(self) -> None:
+        """Have what was just published delivered as `redelivered`."""
+        self._unconfirmed.open.sent = True
+
     def when_clear(self, action: Callable[[], None]) -> None:
         if self.congested:
             self._unconfirmed.wait(action)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final, final
 
-from mypy_extensions import i64, trait
+from mypy_extensions import i64, mypyc_attr, trait
 
 from warrenmq.amqp.message import Message
 from warrenmq.forwarding.control import Publish
@@ -16,6 +16,7 @@ WINDOW_BYTES: Final = 4 * 1024 * 1024
 
 
 @trait
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Publisher:
     def confirm(self, tag: i64, accepted: bool) -> None:
         """Called once for each publish that has a tag, never from within the publish."""
@@ -34,6 +35,7 @@ class Shipment:
         self.positions: list[int] = []
         self.publishers: list[Publisher] = []
         self.tags: list[int] = []
+        # Whether a queue may have had these messages before.
         self.sent = False
 
     def add(self, message: Message, publisher: Publisher, tag: i64) -> None:

@@ -185,9 +185,12 @@ class ServedQueue:
     def _get(self, session: Session, request: int) -> None:
         self.lifetime.renew()
         answer = Answer(request)
-        if self._leader.may_deliver and self._rules.fetch(session.holder, self._clock.wall_ms()):
+        if self._may_deliver() and self._rules.fetch(session.holder, self._clock.wall_ms()):
             answer.delivery = session.take_deliveries()
             answer.count = self._rules.backlog.ready()
+        elif self._leader.log.damaged:
+            # This leader is about to step down, and the next will be asked.
+            return
         session.send(answer)
         self._dispatch_soon()
 
@@ -208,6 +211,9 @@ class ServedQueue:
         answer = Answer(request, self._rules.purge())
         self._leader.after_commit(lambda: session.send(answer), True)
 
+    def _may_deliver(self) -> bool:
+        return self._leader.may_deliver and not self._leader.log.damaged
+
     def _committed(self) -> None:
         self._rules.backlog.reveal_committed()
         self._dispatch_soon()
@@ -222,7 +228,7 @@ class ServedQueue:
         self._dispatch()
 
     def _dispatch(self) -> None:
-        if self._closed or not self._leader.may_deliver:
+        if self._closed or not self._may_deliver():
             return
         rules = self._rules
         wall_ms = self._clock.wall_ms()

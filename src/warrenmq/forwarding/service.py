@@ -34,14 +34,13 @@ class QueueService:
         changes: Changes,
         router: Router,
         storage: Storage,
-        default_locator: str = "client-local",
     ) -> None:
         self._runtime = runtime
         self._peers = peers
         self._catalog = catalog
         self._handles: dict[int, QueueHandle] = {}
         self._served: dict[int, ServedQueue] = {}
-        self._placer = Placer(catalog, peers, runtime.random, default_locator)
+        self._placer = Placer(catalog, peers, runtime.random)
         self._janitor = Janitor(runtime, peers, catalog, changes)
         self._from_leader = Outbox(runtime, peers, Topic.FROM_LEADER, FROM_LEADER, self._to_handle)
         to_leader = Outbox(runtime, peers, Topic.TO_LEADER, TO_LEADER, self._to_served)

@@ -100,3 +100,16 @@ class FrameScan:
                 return payload
             at = self._data.find(_FRAME_MAGIC, at + 1)
         return None
+
+    def ends_unfinished(self) -> bool:
+        """Whether what follows the intact frames is a write that never completed.
+
+        A frame that is all there and yet wrong may have been confirmed before it went bad.
+        """
+        rest = self._data[self.end :]
+        if len(rest) < FRAME_HEADER_BYTES or not rest.strip(b"\0"):
+            return True
+        fields = rest[: _FRAME_FIELDS.size]
+        length: int = _FRAME_FIELDS.unpack(fields)[1]
+        header_intact = _sealed(fields, self._salt) == rest[:FRAME_HEADER_BYTES]
+        return header_intact and len(rest) < FRAME_HEADER_BYTES + length

@@ -55,14 +55,14 @@ class Recovery:
             return
         while (payload := scan.next_payload()) is not None:
             yield WAL_GROUPS.decode(payload)
-        torn = scan.end < self.sizes[name]
-        if scan.skipped_damage or (torn and not is_last):
+        size = self.sizes[name]
+        if scan.skipped_damage or (scan.end < size and not (is_last and scan.ends_unfinished())):
             self._taint(name)
-            return
-        if torn:
+        elif scan.end < size:
             logger.warning("cut off an unfinished write at byte %d of %s", scan.end, name)
+            size = scan.end
         # What a killed process wrote may be only in the page cache, yet is about to be relied on.
-        self._folder.cut_and_sync(name, scan.end)
+        self._folder.cut_and_sync(name, size)
 
     def _read_checkpoint(self) -> None:
         self.first_wal = self._wals[0] if self._wals else 1

@@ -20,11 +20,10 @@ UNKNOWN_BOOT: Final = 0
 
 
 class Placer:
-    def __init__(self, catalog: Catalog, peers: Peers, random: Random, locator: str) -> None:
+    def __init__(self, catalog: Catalog, peers: Peers, random: Random) -> None:
         self._catalog = catalog
         self._peers = peers
         self._random = random
-        self._locator = locator
         self._leading: Counter[str] = Counter()
         self._holding: Counter[str] = Counter()
         self._count([(None, placement) for placement in catalog.placements.values()])
@@ -70,7 +69,7 @@ class Placer:
         settings = self._catalog.settings_of(queue)
         up = [node for node in self._members(queue) if self._peers.is_up(node)] or [me]
         candidates = [node for node in up if node in settings.ha_nodes] or up
-        locator = settings.locator or self._locator
+        locator = settings.locator
         if locator == "random":
             return self._random.choice(candidates)
         if locator == "client-local" and me in candidates:

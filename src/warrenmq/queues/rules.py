@@ -151,6 +151,9 @@ class QueueRules:
             self._settle(message_id, body_bytes, REQUEUE)
         holder.unsettled = {}
 
+    def is_doubtful(self, message_id: i64) -> bool:
+        return message_id <= self._doubtful_id
+
     def bury(self, letter: Taken) -> None:
         self._remove(letter.id, letter.body_bytes)
 
@@ -208,8 +211,9 @@ class QueueRules:
                 break
             message = self._log.messages.get(message_id)
             if message is None:
-                self.backlog.skip(lane)
-                continue
+                # Damaged on this disk. Nothing may overtake it, as a mirror may have it intact.
+                self._drops_left = 0
+                break
             self._lane = lane
             self._head_id = message_id
             if not 0 < message.expires_at_ms <= wall_ms or message_id > self._offered_id:
@@ -235,7 +239,7 @@ class QueueRules:
         message_id: int = self._head_id
         self.backlog.take(self._lane, len(message.body))
         holder.unsettled[message_id] = len(message.body)
-        redelivered = self._head_id <= self._doubtful_id
+        redelivered = self.is_doubtful(self._head_id)
         if self._requeued and not redelivered:
             redelivered = message_id in self._requeued
         if redelivered and message_id in self._log.returns:

@@ -1,0 +1,145 @@
+"""The promises, checked at every confirm, delivery and change of a placement."""
+
+from collections import defaultdict
+
+from warrenmq.catalog.records import Placement
+from warrenmq.forwarding.consuming import ACK, REJECT
+from warrenmq.replication.succession import RUNNING_GRACE_MS
+
+# Where rejected messages go, in runs that have any.
+DEAD_LETTERS = "dead"
+
+
+class Checker:
+    def __init__(self, world):
+        self._world = world
+        self.sent = {}
+        # By queue, the messages that were confirmed or delivered and are not yet settled.
+        self.owed = defaultdict(dict)
+        self.deliveries = 0
+        self.promotions = 0
+        # Queues with one consumer at a time and no priorities.
+        self.ordered = set()
+        # The smallest that any in-sync set may become.
+        self.floor = 1
+        # Nodes whose disks were harmed on purpose.
+        self.harmed = set()
+        # Transient messages from before a restarted replica had to lead.
+        self._forgettable = set()
+        self._refused = set()
+        self._settled = set()
+        self._acked = set()
+        self._rejected = set()
+        self._seen = set()
+        self._seen_unflagged = set()
+        self._highest_seen = defaultdict(int)
+        world.catalog.watch(self._catalog_changed)
+
+    def published(self, sent):
+        self.sent[sent.label] = sent
+
+    def answered(self, sent, unavailable):
+        if sent.accepted:
+            self._owe(sent.queue, sent)
+        elif not unavailable and sent not in self._forgettable:
+            assert (sent.queue, sent) not in self._seen, f"{sent.label} was delivered and refused"
+            self._refused.add(sent)
+
+    def delivered(self, queue, body, redelivered):
+        self.deliveries += 1
+        sent = self._sent_with(body)
+        assert sent is not None, f"{body[:40]} was never published"
+        assert sent not in self._refused, f"{sent.label} was refused and delivered"
+        if queue != sent.queue:
+            assert sent in self._rejected, f"{sent.label} is in the wrong queue"
+        if not redelivered:
+            assert (queue, sent) not in self._seen_unflagged, f"{sent.label} came twice unflagged"
+            self._seen_unflagged.add((queue, sent))
+        if queue in self.ordered and (queue, sent) not in self._seen:
+            key = (queue, sent.publisher)
+            overtaken = sent.number < self._highest_seen[key] and sent not in self._forgettable
+            assert not overtaken, f"{sent.label} was overtaken"
+            self._highest_seen[key] = max(self._highest_seen[key], sent.number)
+        self._seen.add((queue, sent))
+        self._owe(queue, sent)
+
+    def settled(self, queue, body, outcome):
+        sent = self._sent_with(body)
+        if outcome in (ACK, REJECT):
+            self._settled.add((queue, sent))
+            self.owed[queue].pop(sent, None)
+            (self._acked if outcome == ACK else self._rejected).add(sent)
+
+    def excuse(self, queue):
+        """What the queue holds is meant to go: it expires, is dropped or is purged."""
+        self._settled.update((queue, sent) for sent in self.sent.values())
+        self.owed.pop(queue, None)
+
+    def unanswered(self):
+        return [s for s in self.sent.values() if s.accepted is None and s.publisher.node.alive]
+
+    def lost(self):
+        """Meaningful once the queues are drained."""
+        owed = [sent for messages in self.owed.values() for sent in messages]
+        missing = [*owed, *(self._rejected - self._acked)]
+        return sorted(sent.label for sent in missing if sent not in self._forgettable)
+
+    def _sent_with(self, body):
+        sent = self.sent.get(body[: body.find(b">") + 1])
+        return sent if sent is not None and sent.body == body else None
+
+    def _owe(self, queue, sent):
+        if (queue, sent) not in self._settled and sent not in self.owed[queue]:
+            self.owed[queue][sent] = None
+            self._check_on_disk(queue, [sent], self._world.placement(queue).in_sync)
+
+    def _check_on_disk(self, queue, messages, members):
+        """A deposed leader that confirms or delivers on its own fails here too."""
+        if not self._world.catalog.queues["/", queue].durable:
+            return
+        for name in members:
+            if name not in self.harmed:
+                disk = self._world.nodes[name].disk
+                for sent in messages:
+                    held = not sent.persistent or disk.holds_durably(sent.label)
+                    assert held, f"{sent.label} of {queue} is not on the disk of in-sync {name}"
+
+    def _catalog_changed(self, changes):
+        for old, new in changes:
+            if isinstance(new, Placement):
+                self._placement_changed(old, new)
+
+    def _placement_changed(self, old, new):
+        queue = self._world.catalog.queues_by_id[new.queue_id].name
+        smallest = self.floor if old is None else min(self.floor, len(old.in_sync))
+        assert len(new.in_sync) >= smallest, f"the in-sync set of {queue} is below its floor"
+        if old is None:
+            return
+        joining = [name for name in new.in_sync if name not in old.in_sync]
+        self._check_on_disk(queue, self.owed[queue], joining)
+        if new.epoch == old.epoch:
+            assert new.leader in (old.leader, ""), f"{queue} has two leaders in one epoch"
+            assert new.in_sync.get(new.leader, -1) in (old.in_sync.get(new.leader), -1), (
+                f"the leader of {queue} restarted and kept its epoch"
+            )
+            return
+        self.promotions += 1
+        assert new.leader in old.in_sync, f"a stale mirror took over {queue}"
+        if new.in_sync[new.leader] != old.in_sync[new.leader]:
+            self._restarted_member_leads(queue, old, new)
+
+    def _restarted_member_leads(self, queue, old, new):
+        nodes = self._world.nodes
+        leader = nodes[new.leader]
+        if leader.peers.boot == new.in_sync[new.leader]:
+            for name, boot in old.in_sync.items():
+                if nodes[name].alive and nodes[name].peers.boot == boot and name != new.leader:
+                    apart_ms = self._world.network.apart_ms(leader, nodes[name])
+                    assert apart_ms > RUNNING_GRACE_MS // 2, (
+                        f"restarted {new.leader} took over {queue} although {name} kept running"
+                    )
+        self._forgettable.update(
+            sent
+            for sent in self.sent.values()
+            if not sent.persistent and queue in (sent.queue, DEAD_LETTERS)
+        )

@@ -1,0 +1,132 @@
+"""Publishers and consumers that use the queue interface as channels do, and tell the checker."""
+
+from dataclasses import dataclass
+
+from warrenmq.amqp.message import NO_TTL, Message
+from warrenmq.forwarding import consuming, publishing
+from warrenmq.forwarding.consuming import ACK, REQUEUE
+from warrenmq.queues.control import ConsumerOptions
+
+NO_PROPERTIES = b"\0\0"
+
+
+@dataclass(eq=False)
+class Sent:
+    label: bytes
+    body: bytes
+    queue: str
+    publisher: "Publisher"
+    number: int
+    persistent: bool
+    # None until it is answered.
+    accepted: bool | None = None
+
+
+class Publisher(publishing.Publisher):
+    def __init__(self, world, node, serial):
+        self.world = world
+        self.node = node
+        self.serial = serial
+        self.sent = []
+
+    def publish(self, queue, persistent=True, priority=0, padding=0, ttl_ms=NO_TTL):
+        number = len(self.sent) + 1
+        label = b"<%d/%d>" % (self.serial, number)
+        sent = Sent(label, label + b"." * padding, queue, self, number, persistent)
+        self.sent.append(sent)
+        self.world.checker.published(sent)
+        address = b"\0" + bytes([len(queue)]) + queue.encode()
+        message = Message(address, NO_PROPERTIES, sent.body, persistent, priority, ttl_ms)
+        self.node.handle(queue).publish(message, self, number)
+        return sent
+
+    def publish_confirmed(self, queue, count=1, **options):
+        """The bodies, once all are confirmed."""
+        batch = [self.publish(queue, **options) for _ in range(count)]
+        self.world.run_until(lambda: batch[-1].accepted is not None, "confirms")
+        assert all(sent.accepted for sent in batch)
+        return [sent.body for sent in batch]
+
+    def confirm(self, tag, accepted):
+        sent = self.sent[tag - 1]
+        assert sent.accepted is None, f"{sent.label} was answered twice"
+        sent.accepted = accepted
+        self.world.checker.answered(sent, self.node.handle(sent.queue).is_unavailable)
+
+
+class Consumer(consuming.Subscriber):
+    def __init__(self, world, node, queue, prefetch):
+        self.world = world
+        self.node = node
+        self.queue = queue
+        self.prefetch = prefetch
+        self.on_demand = False
+        self.active = True
+        self.acks_at_once = False
+        self.bodies = []
+        self.flags = []
+        self.unsettled = []
+        self._started = False
+        self._wanted = False
+        self._subscription = node.handle(queue).subscribe(self, ConsumerOptions("t"), self._start)
+
+    def settle(self, count, outcome=ACK):
+        for body, receipt in self.unsettled[:count]:
+            self.world.checker.settled(self.queue, body, outcome)
+            receipt.settle(outcome)
+        del self.unsettled[:count]
+        self._grant()
+
+    def ack_from_now_on(self):
+        self.acks_at_once = True
+        self.settle(len(self.unsettled))
+
+    def limit(self, prefetch, on_demand):
+        if self._started and self.active:
+            self.prefetch = prefetch
+            if on_demand or self.on_demand:
+                self.on_demand, self._wanted = on_demand, False
+                self._subscription.set_on_demand(on_demand)
+            self._grant()
+
+    def close(self):
+        """As a channel does: requeue what is unsettled, and cancel."""
+        if self._started and self.active:
+            self.active = False
+            self._subscription.cancel(lambda: None)
+            self.settle(len(self.unsettled), REQUEUE)
+
+    def deliver(self, message, receipt, redelivered):
+        assert self.active, "a delivery after the cancel"
+        assert len(self.unsettled) < self.prefetch, "a delivery beyond the prefetch"
+        self.world.checker.delivered(self.queue, message.body, redelivered)
+        self.bodies.append(message.body)
+        self.flags.append(redelivered)
+        self.unsettled.append((message.body, receipt))
+        if self.acks_at_once:
+            self.settle(1)
+
+    def cancelled(self):
+        self.active = False
+
+    def credit_wanted(self):
+        self._wanted = True
+        self._grant()
+
+    def credit_returned(self):
+        assert self._subscription.credit == 0
+
+    def _start(self, error):
+        self._started = True
+        self.active = error is None
+        self._grant()
+
+    def _grant(self):
+        room = max(0, self.prefetch - len(self.unsettled))
+        if not (self._started and self.active):
+            return
+        if not self.on_demand:
+            self._subscription.set_credit(room)
+        elif self._wanted and room:
+            self._wanted = False
+            self._subscription.lend(room)

@@ -1,0 +1,124 @@
+"""A disk that keeps only what was fsynced when the power fails."""
+
+from collections import deque
+
+
+class Disk:
+    """Outlives its node's boots. Implements `Folder` for the boot that has mounted it."""
+
+    def __init__(self, random):
+        self._random = random
+        self.files = {}
+        self.synced = {}
+        self.kept_aside = set()
+        self.slowness_ms = 3
+        # Called instead of the next write, which fails.
+        self.on_full = None
+        self._failed = False
+        self._clock = None
+        self._threads = {"wal": deque(), "checkpoints": deque()}
+
+    def mount(self, clock):
+        self._clock = clock
+        self._failed = False
+
+    def holds_durably(self, needle):
+        return any(data.find(needle, 0, self.synced[n]) >= 0 for n, data in self.files.items())
+
+    def crash(self):
+        """The process dies. What it had written stays in the page cache."""
+        for jobs in self._threads.values():
+            if jobs and self._random.random() < 0.5:
+                jobs[0][0]()
+            jobs.clear()
+
+    def lose_power(self, garble=False):
+        self.crash()
+        for name, data in list(self.files.items()):
+            synced = self.synced[name]
+            del data[self._random.choice([synced, self._random.randint(synced, len(data))]) :]
+            if garble and len(data) > synced:
+                data[self._random.randrange(synced, len(data))] ^= 0xFF
+            if not data:
+                self._delete(name)
+            else:
+                self.synced[name] = len(data)
+
+    def rot(self, ending=""):
+        """Flip a byte that had been written correctly."""
+        names = [name for name in self.files if name.endswith(ending) and self.synced[name]]
+        if names:
+            name = self._random.choice(names)
+            self.files[name][self._random.randrange(self.synced[name])] ^= 0x20
+
+    def lose_segment(self):
+        names = [name for name in self.files if name.endswith(".segment")]
+        if names:
+            self._delete(self._random.choice(names))
+
+    def sizes(self):
+        return {name: len(data) for name, data in self.files.items()}
+
+    def read(self, name, offset, length):
+        return bytes(self.files.get(name, b"")[offset : offset + length])
+
+    def append(self, name, parts):
+        if self._failed:
+            return False
+        data = b"".join(parts)
+        if self.on_full is not None:
+            data = data[: self._random.randrange(len(data))]
+            self._failed = True
+            on_full, self.on_full = self.on_full, None
+            self._clock.call_soon(on_full)
+        self.files.setdefault(name, bytearray()).extend(data)
+        self.synced.setdefault(name, 0)
+        return not self._failed
+
+    def append_durably(self, name, parts, done):
+        if self.append(name, parts):
+            self._in_background("wal", lambda: self._sync(name), done)
+
+    def replace_durably(self, name, parts, sync_first, done):
+        def work():
+            for other in sync_first:
+                self._sync(other)
+            self.files[name] = bytearray(b"".join(parts))
+            self._sync(name)
+
+        self._in_background("checkpoints", work, done)
+
+    def cut_and_sync(self, name, size):
+        del self.files[name][size:]
+        self._sync(name)
+
+    def remove(self, name):
+        self._in_background("checkpoints", lambda: self._delete(name), lambda: None)
+
+    def set_aside(self, name):
+        self.kept_aside.add(name)
+
+    def finish(self):
+        while busy := [jobs for jobs in self._threads.values() if jobs]:
+            self._complete(busy[0])
+
+    def _in_background(self, thread, work, done):
+        if not self._failed:
+            jobs = self._threads[thread]
+            jobs.append((work, done))
+            delay_ms = self._random.randint(0, self.slowness_ms)
+            self._clock.call_later(delay_ms, lambda: jobs and self._complete(jobs))
+
+    def _complete(self, jobs):
+        work, done = jobs.popleft()
+        if not self._failed:
+            work()
+            done()
+
+    def _sync(self, name):
+        if name in self.files:
+            self.synced[name] = len(self.files[name])
+
+    def _delete(self, name):
+        self.files.pop(name, None)
+        self.synced.pop(name, None)

@@ -1,0 +1,204 @@
+"""A simulated cluster, and the verbs that drive it."""
+
+from itertools import count
+from random import Random
+
+from tests.simulation.checker import Checker
+from tests.simulation.clients import Consumer, Publisher
+from tests.simulation.disk import Disk
+from tests.simulation.network import Network
+from tests.simulation.node import Node
+from tests.support.control_plane import MemoryStore, Timeline
+from warrenmq.amqp.tables import encode_table
+from warrenmq.catalog.policies import SetPolicy
+from warrenmq.catalog.records import Cluster, Member, Policy, Queue
+from warrenmq.catalog.state import Catalog
+from warrenmq.catalog.topology import DeclareQueue
+from warrenmq.catalog.vhosts import seed_records
+from warrenmq.errors import UnavailableError
+from warrenmq.members.commands import AddMember, RemoveMember, Reseat
+from warrenmq.members.store import Snapshot
+
+PATIENCE_MS = 120_000
+
+
+class World:
+    """Nodes are named by letters. The first three vote."""
+
+    def __init__(self, names="abc", seed=0, memory_bytes=1 << 20, wal_bytes=1 << 20):
+        self.random = Random(seed)
+        self.time = Timeline()
+        self.network = Network(self)
+        self.memory_bytes = memory_bytes
+        self.wal_bytes = wal_bytes
+        self.store_flakiness = 0
+        self.voters = tuple(names[:3])
+        self._serials = count(1)
+        records = [
+            Cluster("id", "simulated", self.voters),
+            *map(self._member, names),
+            *seed_records("guest", "guest", "/", self.random),
+        ]
+        self.store = MemoryStore(Snapshot(1, records, []))
+        # What the store holds, which any node may be behind.
+        self.catalog = Catalog()
+        self.catalog.load(1, records)
+        self.checker = Checker(self)
+        self.nodes = {}
+        for name in names:
+            self.start(name)
+        self.run_until(lambda: all(node.serving for node in self.nodes.values()), "nodes to start")
+
+    def __getitem__(self, name):
+        return self.nodes[name]
+
+    def run(self, duration_ms):
+        self.time.run(duration_ms)
+
+    def run_until(self, condition, what="a condition", within_ms=PATIENCE_MS):
+        deadline = self.time.now + within_ms
+        step_ms = 1
+        while not condition():
+            assert self.time.now < deadline, f"waited {within_ms} ms for {what}"
+            self.time.run(step_ms)
+            step_ms = min(step_ms + 1 + step_ms // 8, 500)
+
+    def serving(self):
+        return [node for node in self.nodes.values() if node.serving and node.is_running]
+
+    def commit(self, entry):
+        committed = self.store.commit(entry)
+        if committed:
+            self.catalog.apply(entry.transaction)
+        return committed
+
+    def reaches_store(self, node):
+        voters = [self.nodes[name] for name in self.voters if name in self.nodes]
+        reached = [v for v in voters if v.is_running and self.network.passes(node.name, v.name)]
+        return 2 * len(reached) > len(self.voters)
+
+    def change(self, command):
+        """Commit a change through any node that can, and wait for it."""
+        for _ in range(100):
+            self.run_until(self.serving, "a node to serve")
+            node, answers = self.random.choice(self.serving()), []
+            node.changes.submit(command, answers.append)
+            self.run_until(lambda n=node, a=answers: a or not n.is_running, f"{command}")
+            if answers and not isinstance(answers[0], UnavailableError):
+                assert answers[0] is None, answers[0]
+                return
+            self.run(200)
+        raise AssertionError(f"{command} was never committed")
+
+    def set_policy(self, definition, pattern=".*"):
+        self.change(policy_command(definition, pattern))
+
+    def declare(self, name, on="a", durable=True, auto_delete=False, arguments=None):
+        arguments = arguments or {}
+        quorum = arguments.get("x-queue-type") == "quorum"
+        table = encode_table(arguments)
+        queue = Queue(
+            "/", name, self.random.getrandbits(62), durable, auto_delete, None, quorum, table
+        )
+        self.change(DeclareQueue(queue, self.nodes[on].queues.place(queue)))
+
+    def placement(self, queue_name):
+        return self.catalog.placements[self.catalog.queues["/", queue_name].id]
+
+    def log_of(self, queue_name, on):
+        return self.nodes[on].storage.logs.get(self.placement(queue_name).queue_id)
+
+    def is_whole(self, queue_name):
+        """Whether every replica is in sync, in its present boot."""
+        placement = self.placement(queue_name)
+        replicas = (placement.leader, *placement.mirrors)
+        return placement.in_sync == {
+            name: self.nodes[name].peers.boot
+            for name in replicas
+            if name in self.nodes and self.nodes[name].serving
+        } and len(placement.in_sync) == len(replicas)
+
+    def publisher(self, on):
+        return Publisher(self, self.nodes[on], next(self._serials))
+
+    def consumer(self, on, queue_name, prefetch=1000):
+        return Consumer(self, self.nodes[on], queue_name, prefetch)
+
+    def ask(self, on, queue_name, question):
+        """The answer to a handle's `inspect`, `get`, `purge` or `sync`."""
+        answers = []
+        getattr(self.nodes[on].handle(queue_name), question)(answers.append)
+        self.run_until(lambda: answers, f"an answer to {question}")
+        return answers[0]
+
+    def start(self, name):
+        disk = self.nodes[name].disk if name in self.nodes else Disk(self.random)
+        self.nodes[name] = Node(self, name, next(self._serials), disk)
+        self.time.after(self.random.randint(0, 3), self.network.review)
+
+    def crash(self, name):
+        node = self.nodes[name]
+        node.alive = node.serving = False
+        node.disk.crash()
+        self.network.review()
+
+    def cut_power(self, name, garble=False):
+        node = self.nodes[name]
+        node.alive = node.serving = node.powered = False
+        node.disk.lose_power(garble)
+        self.network.review()
+
+    def stop(self, name):
+        node = self.nodes[name]
+        node.stop_cleanly(lambda: node.alive and self.crash(name))
+
+    def freeze(self, name):
+        self.nodes[name].frozen = True
+        self.network.review()
+
+    def thaw(self, name):
+        self.nodes[name].thaw()
+        self.network.review()
+
+    def block(self, senders, receivers):
+        self.network.blocked |= {(a, b) for a in senders for b in receivers if a != b}
+        self.network.review()
+
+    def isolate(self, name):
+        self.block([name], self.nodes)
+        self.block(self.nodes, [name])
+
+    def heal(self):
+        self.network.blocked.clear()
+        self.network.review()
+
+    def recover(self):
+        """End every fault."""
+        self.heal()
+        self.store_flakiness = 0
+        for name, node in list(self.nodes.items()):
+            node.disk.on_full = None
+            node.disk.slowness_ms = 3
+            if not node.alive:
+                self.start(name)
+            elif node.frozen:
+                self.thaw(name)
+
+    def forget(self, name):
+        self.change(RemoveMember(name, self.catalog.members[name].node_id))
+
+    def join(self, name):
+        """With an empty disk."""
+        self.change(AddMember(self._member(name)))
+        if name in self.voters:
+            self.change(Reseat(self.catalog.cluster, self.voters, ()))
+        if name in self.nodes:
+            self.nodes[name].disk = Disk(self.random)
+        self.start(name)
+
+    def _member(self, name):
+        return Member(name, f"id-{next(self._serials)}", "host", 1, True, has_etcd=True)
+
+
+def policy_command(definition, pattern=".*"):
+    return SetPolicy(Policy("/", f"for {pattern}", pattern, definition))
