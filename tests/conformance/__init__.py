@@ -1,0 +1,1 @@
+"""What an AMQP client may expect of RabbitMQ 3.13, and so of WarrenMQ."""

@@ -1,0 +1,59 @@
+"""A throwaway certificate authority for client TLS tests."""
+
+import datetime
+import ssl
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import NameOID
+
+
+class Authority:
+    def __init__(self, folder: Path):
+        folder.mkdir(exist_ok=True)
+        self.folder = folder
+        self.file = folder / "ca.pem"
+        self._key = ec.generate_private_key(ec.SECP256R1())
+        self._name = f"authority-{folder.name}"
+        is_authority = x509.BasicConstraints(ca=True, path_length=None)
+        self.file.write_bytes(self._sign(self._name, self._key, is_authority))
+
+    def issue(self, common_name):
+        """Return the paths of a new certificate, valid for localhost, and of its key."""
+        key = ec.generate_private_key(ec.SECP256R1())
+        localhost = x509.SubjectAlternativeName([x509.DNSName("localhost")])
+        certificate_file = self.folder / f"{common_name}.pem"
+        certificate_file.write_bytes(self._sign(common_name, key, localhost))
+        key_file = self.folder / f"{common_name}.key"
+        key_file.write_bytes(
+            key.private_bytes(
+                serialization.Encoding.PEM,
+                serialization.PrivateFormat.PKCS8,
+                serialization.NoEncryption(),
+            )
+        )
+        return certificate_file, key_file
+
+    def client_context(self, certificate=None):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(self.file)
+        if certificate:
+            context.load_cert_chain(*certificate)
+        return context
+
+    def _sign(self, common_name, key, extension):
+        now = datetime.datetime.now(datetime.UTC)
+        return (
+            x509.CertificateBuilder()
+            .subject_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)]))
+            .issuer_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, self._name)]))
+            .public_key(key.public_key())
+            .serial_number(x509.random_serial_number())
+            .not_valid_before(now - datetime.timedelta(hours=1))
+            .not_valid_after(now + datetime.timedelta(days=1))
+            .add_extension(extension, critical=False)
+            .sign(self._key, hashes.SHA256())
+            .public_bytes(serialization.Encoding.PEM)
+        )
