@@ -1,0 +1,1 @@
+"""The HTTP front ends: the management API, the web UI and Prometheus metrics."""
