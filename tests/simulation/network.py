@@ -36,9 +36,10 @@ class Network:
 
     def apart_ms(self, one, other):
         pair = frozenset((one.peers.boot, other.peers.boot))
-        return max(
-            self.longest_apart[pair], self._time.now - self._apart_since.get(pair, self._time.now)
-        )
+        link = self._links.get(frozenset((one.name, other.name)))
+        if link is not None and not link.closed and {one, other} == set(link.ends):
+            return self.longest_apart[pair]
+        return max(self.longest_apart[pair], self._time.now - self._since(one, other))
 
     def carry(self, sender, name, topic, payload):
         link = self._links.get(frozenset((sender.name, name)))
@@ -61,6 +62,10 @@ class Network:
                 self._dial(one, other)
             elif not link.closed:
                 self._watch(link)
+
+    def _since(self, one, other):
+        pair = frozenset((one.peers.boot, other.peers.boot))
+        return self._apart_since.get(pair, max(one.started_ms, other.started_ms))
 
     def _latency(self):
         return int(self._world.random.random() * (self.slowness_ms + 1))
@@ -111,11 +116,11 @@ class Network:
 
     def _dial(self, one, other):
         pair = frozenset((one.peers.boot, other.peers.boot))
-        since = self._apart_since.setdefault(pair, self._time.now)
         passes = self.passes(one.name, other.name)
         if passes and one.is_running and other.is_running:
-            self.longest_apart[pair] = max(self.longest_apart[pair], self._time.now - since)
-            del self._apart_since[pair]
+            self.longest_apart[pair] = max(
+                self.longest_apart[pair], self._time.now - self._since(one, other)
+            )
             self._links[frozenset((one.name, other.name))] = Link(one, other)
             one.peers.link_up(other.name, other.peers.boot)
             other.peers.link_up(one.name, one.peers.boot)

@@ -27,6 +27,7 @@ class Node:
         self.serving = False
         self._overdue = []
         self._time = world.time
+        self.started_ms = world.time.now
         disk.mount(self)
         runtime = Runtime(self, world.random)
         self.peers = Peers(name, boot, self, self)

@@ -48,6 +48,8 @@ class Member(_Record, frozen=True):
     retiring: bool = False
     # The boot in which it last opened for clients.
     boot: int = 0
+    # Under maintenance: it leads only the queues that no other node can.
+    drained: bool = False
 
 
 class Vhost(_Record, frozen=True):

@@ -6,6 +6,7 @@ import logging
 import os
 import shutil
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
@@ -35,6 +36,9 @@ class Files:
         self._loop = loop
         self._on_failure = on_failure
         self._failed = False
+        # Of the write-ahead log, since the start.
+        self.fsyncs = 0
+        self.fsync_seconds = 0.0
         self._wal_name = ""
         self._wal = -1
         self._finished: deque[_Action] = deque()
@@ -78,7 +82,10 @@ class Files:
                 self._wal_name = name
                 _sync_path(self._folder)
             _write_all(self._wal, parts)
+            started = time.monotonic()
             _sync_data(self._wal)
+            self.fsync_seconds += time.monotonic() - started
+            self.fsyncs += 1
 
         self._in_background(self._wal_thread, name, write, done)
 

@@ -37,7 +37,13 @@ class Origin:
         self.catalog = catalog
         self.janitor = janitor
         self.outbox = outbox
+        # From a random start, so that an answer to an earlier boot is never taken for ours.
+        self._sessions = runtime.random.getrandbits(60)
         self._counter = 0
+
+    def next_session(self) -> int:
+        self._sessions += 1
+        return self._sessions
 
     def next_number(self) -> int:
         self._counter += 1
@@ -104,7 +110,7 @@ class Attachment:
         if not self.session and self._retry is None:
             if origin.peers.is_up(placement.leader):
                 self.leader, self.epoch = placement.leader, placement.epoch
-                self.session = origin.next_number()
+                self.session = origin.next_session()
                 self.send(Attach(origin.peers.boot, placement.epoch))
                 return True
             self._retry_later()

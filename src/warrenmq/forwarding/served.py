@@ -94,6 +94,21 @@ class ServedQueue:
         else:
             self._serve(session, item)
 
+    def status(self) -> QueueStatus:
+        backlog = self._rules.backlog
+        feeds = self._leader.feeds.values()
+        return QueueStatus(
+            ready=backlog.ready(),
+            unacked=sum([len(other.holder.unsettled) for other in self._sessions.values()]),
+            consumers=self._rules.consumers.count(),
+            ready_bytes=backlog.ready_bytes(),
+            body_bytes=self._leader.log.body_bytes,
+            catching_up={feed.node: feed.lacking() for feed in feeds if not feed.is_whole()},
+            lag_bytes={feed.node: feed.lag_bytes for feed in feeds},
+            ram_bytes=self._leader.log.messages.weight,
+            active_consumer=self._rules.consumers.active_tag(),
+        )
+
     def end_session(self, node: str) -> None:
         session = self._sessions.pop(node, None)
         if session is not None:
@@ -109,8 +124,8 @@ class ServedQueue:
         if self._expiry_timer is not None:
             self._expiry_timer.cancel()
         for session in self._sessions.values():
-            session.is_open = False
             session.send(Detached())
+            session.is_open = False
         self._sessions = {}
 
     def _attach(self, node: str, number: int, attach: Attach) -> None:
@@ -149,7 +164,9 @@ class ServedQueue:
         elif isinstance(item, Inspect):
             if item.renew:
                 self.lifetime.renew()
-            self._when_current(session, lambda: self._inspect(session, item.request))
+            self._when_current(
+                session, lambda: session.send(Answer(item.request, 0, self.status()))
+            )
         elif isinstance(item, Purge):
             self._when_current(session, lambda: self._purge(session, item.request))
         elif isinstance(item, Sync):
@@ -193,19 +210,6 @@ class ServedQueue:
             return
         session.send(answer)
         self._dispatch_soon()
-
-    def _inspect(self, session: Session, request: int) -> None:
-        backlog = self._rules.backlog
-        feeds = self._leader.feeds.values()
-        status = QueueStatus(
-            ready=backlog.ready(),
-            unacked=sum([len(other.holder.unsettled) for other in self._sessions.values()]),
-            consumers=self._rules.consumers.count(),
-            ready_bytes=backlog.ready_bytes(),
-            body_bytes=self._leader.log.body_bytes,
-            catching_up={feed.node: feed.lacking() for feed in feeds if not feed.is_whole()},
-        )
-        session.send(Answer(request, 0, status))
 
     def _purge(self, session: Session, request: int) -> None:
         answer = Answer(request, self._rules.purge())

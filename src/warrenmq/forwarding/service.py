@@ -14,6 +14,7 @@ from warrenmq.forwarding.served import ServedQueue
 from warrenmq.log.storage import Storage
 from warrenmq.members.peers import Peers, Topic
 from warrenmq.members.placing import Placer
+from warrenmq.queues.control import QueueStatus
 from warrenmq.replication.janitor import Janitor
 from warrenmq.replication.leader import Leader
 from warrenmq.replication.outbox import Outbox
@@ -76,6 +77,18 @@ class QueueService:
 
     def place(self, queue: Queue) -> Placement:
         return self._placer.place(queue)
+
+    def led(self) -> list[int]:
+        """The ids of the queues that this node leads."""
+        return list(self._served)
+
+    def status_of(self, queue_id: int) -> QueueStatus | None:
+        """None unless this node leads the queue."""
+        served = self._served.get(queue_id)
+        return None if served is None else served.status()
+
+    def failovers(self) -> int:
+        return self._replicas.failovers()
 
     def is_abandoned(self, queue: Queue) -> bool:
         """Whether the queue went with its nodes, and only awaits deletion."""

@@ -35,7 +35,8 @@ class Session:
         self._demands: dict[Consumer, _Demand] = {}
 
     def send(self, item: object) -> None:
-        self._outbox.send(self.node, self._queue_id, self.number, item)
+        if self.is_open:
+            self._outbox.send(self.node, self._queue_id, self.number, item)
 
     def take_deliveries(self) -> Deliver:
         holder = self.holder

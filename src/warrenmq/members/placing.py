@@ -62,6 +62,11 @@ class Placer:
         chosen = self._catalog.settings_of(queue).min_in_sync
         return max(1, min(chosen, replicas)) if chosen else (replicas + 1) // 2
 
+    def willing(self, nodes: list[str]) -> list[str]:
+        """Those that are not drained."""
+        members = self._catalog.members
+        return [node for node in nodes if node in members and not members[node].drained]
+
     def _first_leader(self, queue: Queue) -> str:
         me = self._peers.name
         if queue.owner is not None:
@@ -69,6 +74,7 @@ class Placer:
         settings = self._catalog.settings_of(queue)
         up = [node for node in self._members(queue) if self._peers.is_up(node)] or [me]
         candidates = [node for node in up if node in settings.ha_nodes] or up
+        candidates = self.willing(candidates) or candidates
         locator = settings.locator
         if locator == "random":
             return self._random.choice(candidates)

@@ -35,6 +35,7 @@ class Consumer:
     def __init__(self, consumer_id: int, holder: Holder, options: ConsumerOptions) -> None:
         self.id = consumer_id
         self.holder = holder
+        self.tag = options.tag
         self.priority = options.priority
         self.exclusive = options.exclusive
         self.sent: i64 = 0
@@ -67,6 +68,9 @@ class Consumers:
 
     def is_active(self, consumer: Consumer) -> bool:
         return not self._single_active or consumer is self._first()
+
+    def active_tag(self) -> str:
+        return self._first().tag if self._single_active and self._all else ""
 
     def add(self, consumer: Consumer) -> None:
         self._all[consumer] = None

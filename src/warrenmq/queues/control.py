@@ -19,3 +19,9 @@ class QueueStatus(Struct, frozen=True):
     body_bytes: int
     # For each mirror that is being filled, how many messages it still lacks.
     catching_up: dict[str, int] = {}
+    # For each connected mirror, what it has been sent and does not hold yet.
+    lag_bytes: dict[str, int] = {}
+    # What the queue's messages take in the leader's memory.
+    ram_bytes: int = 0
+    # The tag of the single active consumer.
+    active_consumer: str = ""

@@ -12,7 +12,7 @@ from warrenmq.catalog.state import Catalog
 from warrenmq.catalog.topology import MovePlacement
 from warrenmq.errors import BrokerError
 from warrenmq.log.queue_log import EPOCH_SHIFT, QueueLog
-from warrenmq.members.peers import Peers
+from warrenmq.members.peers import Peers, Reach
 from warrenmq.members.placing import Placer
 from warrenmq.replication.control import Append, Dismiss, Follow, Held
 from warrenmq.replication.leader import Leader
@@ -63,8 +63,9 @@ class Surroundings:
         self.placer = placer
         self.outbox = outbox
         self.on_leader = on_leader
-        # The node is about to stop, so it passes its queues on and takes no others.
-        self.leaving = False
+        # The node is about to stop, so it passes on what it leads.
+        self.stopping = False
+        self.failovers = 0
 
 
 @final
@@ -81,6 +82,8 @@ class Replica:
         # The epoch that this replica asked for as the last resort, in spite of damage.
         self._salvage_epoch = 0
         self._leaderless_since_ms = -1
+        # Nodes that stop together would otherwise pass a queue round and round.
+        self._handed_over = False
         self._proposing = False
         self._timer: Timer | None = None
         self._review_ms = REVIEW_FIRST_MS
@@ -124,11 +127,20 @@ class Replica:
                 self._mirror.dismissed(session)
 
     def heir(self) -> str | None:
-        """A member that could take over from this leader with nothing lost."""
-        for node in successors(self._peers, self.queue, self.placement):
-            if node != self._peers.name and kept_running(self._peers, self.placement, node):
-                return node
-        return None
+        """The member that this leader should hand the queue to, if there is one."""
+        peers, placement, placer = self._peers, self.placement, self._node.placer
+        if self.leader is None or not placement.mirrors:
+            return None
+        wanted = placer.wanted(self.queue, placement)
+        able = [
+            node for node in wanted if node != peers.name and kept_running(peers, placement, node)
+        ]
+        heirs: list[str] = []
+        if peers.name not in wanted or (self._node.stopping and not self._handed_over):
+            heirs = placer.willing(able) or able
+        elif not placer.willing([peers.name]):
+            heirs = placer.willing(able)
+        return heirs[self.queue.id % len(heirs)] if heirs else None
 
     def review_soon(self) -> None:
         if not self._deferred:
@@ -174,6 +186,7 @@ class Replica:
     def _stop_leading(self) -> None:
         leader, self.leader = self.leader, None
         if leader is not None:
+            self._handed_over = self._node.stopping
             self._node.on_leader(self.queue, None)
             leader.close()
 
@@ -204,7 +217,7 @@ class Replica:
         peers, placement = self._peers, self.placement
         if self.leader is None:
             return self._mirror is None or not kept_running(peers, placement, placement.leader)
-        return not all(peers.is_up(node) for node in placement.mirrors)
+        return not all(kept_running(peers, placement, node) for node in placement.mirrors)
 
     def _review_later(self) -> None:
         if self._timer is None and not self._closed:
@@ -231,9 +244,7 @@ class Replica:
         if self._log.damaged and placement.in_sync.get(me, DAMAGED) != DAMAGED:
             in_sync = {**placement.in_sync, me: DAMAGED}
             return replace(placement, version=placement.version + 1, in_sync=in_sync)
-        if self._node.leaving or not (
-            placement.leader == me or needs_leader(self._peers, placement)
-        ):
+        if placement.leader != me and not needs_leader(self._peers, placement):
             self._leaderless_since_ms = -1
             return None
         return self._candidacy()
@@ -249,7 +260,9 @@ class Replica:
         now_ms = self._node.runtime.clock.now_ms()
         if self._leaderless_since_ms < 0:
             self._leaderless_since_ms = now_ms
-        if now_ms - self._leaderless_since_ms < candidates.index(me) * TURN_MS:
+        willing = self._node.placer.willing(candidates)
+        turn = (willing + candidates).index(me)
+        if now_ms - self._leaderless_since_ms < turn * TURN_MS:
             return None
         in_sync = dict(placement.in_sync) if me in placement.in_sync else {}
         in_sync[me] = peers.boot
@@ -267,10 +280,7 @@ class Replica:
         peers, placement = self._peers, self.placement
         me = peers.name
         wanted = self._node.placer.wanted(self.queue, placement)
-        heirs = [n for n in wanted if n != me and kept_running(peers, placement, n)]
-        heir = self.heir() if self._node.leaving else None
-        if heirs and me not in wanted:
-            heir = heirs[self.queue.id % len(heirs)]
+        heir = self.heir()
         if heir is None and self._log.last_id % (1 << EPOCH_SHIFT) > _IDS_PER_EPOCH:
             heir = me
         if heir is not None:
@@ -291,13 +301,27 @@ class Replica:
             self.queue.id, placement.version + 1, placement.epoch, me, in_sync, mirrors
         )
 
+    def _cause_of_change(self) -> str:
+        """Why the leader would change now."""
+        placement = self.placement
+        if self.leader is not None:
+            return "is stopping" if self._node.stopping else "is drained or no longer wanted"
+        if placement.in_sync.get(placement.leader) == DAMAGED:
+            return "has a damaged copy"
+        if self._peers.is_up(placement.leader):
+            return "has restarted"
+        dead = self._peers.reach(placement.leader) is Reach.DEAD
+        return "has stopped" if dead else "does not answer"
+
     def _propose(self, proposal: Placement) -> None:
         before = self.placement
+        cause = self._cause_of_change()
 
         def answered(error: BrokerError | None) -> None:
             self._proposing = False
             if error is None:
-                _log_change(self.queue, before, proposal)
+                self._node.failovers += proposal.leader == self._peers.name != before.leader
+                _log_change(self.queue, before, proposal, cause)
             if self.placement is before:
                 self._review_later()
             else:
@@ -309,9 +333,11 @@ class Replica:
         self._node.changes.submit(MovePlacement(proposal), answered)
 
 
-def _log_change(queue: Queue, before: Placement, after: Placement) -> None:
+def _log_change(queue: Queue, before: Placement, after: Placement, cause: str) -> None:
     if after.leader != before.leader:
-        change = f"{after.leader} takes over from {before.leader or 'a forgotten node'}"
+        change = f"{after.leader} takes over from " + (
+            f"{before.leader}, which {cause}" if before.leader else "a forgotten node"
+        )
     elif after.in_sync.keys() != before.in_sync.keys():
         change = f"in sync on {', '.join(sorted(after.in_sync))}"
     else:

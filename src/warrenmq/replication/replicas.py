@@ -59,13 +59,17 @@ class Replicas:
 
     def hand_over(self, done: Callable[[], None]) -> None:
         """Pass every queue that has an in-sync mirror on to it."""
-        self._node.leaving = True
+        self._node.stopping = True
         self._review_all()
         self._await_hand_over(self._runtime.clock.now_ms() + HAND_OVER_MS, done)
 
+    def failovers(self) -> int:
+        """How many queues this node has taken over without being handed them."""
+        return self._node.failovers
+
     def _await_hand_over(self, deadline_ms: int, done: Callable[[], None]) -> None:
         clock = self._runtime.clock
-        waiting = any(r.leader is not None and r.heir() for r in self._replicas.values())
+        waiting = any(replica.heir() for replica in self._replicas.values())
         if waiting and clock.now_ms() < deadline_ms and self._node.changes.is_current():
             clock.call_later(_HAND_OVER_CHECK_MS, lambda: self._await_hand_over(deadline_ms, done))
         else:
