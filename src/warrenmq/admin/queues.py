@@ -117,7 +117,9 @@ def _counts_of(status: QueueStatus | None) -> Row:
         "messages": status.ready + status.unacked,
         "messages_ready": status.ready,
         "messages_unacknowledged": status.unacked,
+        "message_bytes": status.body_bytes,
         "message_bytes_ready": status.ready_bytes,
+        "message_bytes_unacknowledged": status.body_bytes - status.ready_bytes,
         "consumers": status.consumers,
     }
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Final
 
-from msgspec import DecodeError, json
+from msgspec import DecodeError, json, msgpack
 
 from warrenmq.catalog.errors import NoSuchQueueError
 from warrenmq.cli.ctl_output import json_text
@@ -14,7 +14,8 @@ from warrenmq.cli.ctl_session import CtlError, Session, chosen_columns, usage_er
 _QUEUE_COLUMNS: Final = """
     type state durable auto_delete exclusive owner_pid arguments
     policy operator_policy effective_policy_definition
-    messages_ready messages_unacknowledged message_bytes_ready consumers
+    messages_ready messages_unacknowledged consumers
+    message_bytes message_bytes_ready message_bytes_unacknowledged
     leader mirrors synchronised_mirrors members online
     pid slave_pids synchronised_slave_pids mirror_pids synchronised_mirror_pids
 """
@@ -152,9 +153,12 @@ def _set_policy(
 
 def _parse_definition(text: str) -> dict[str, Any]:
     try:
-        return json.decode(text, type=dict[str, Any])
-    except (DecodeError, RecursionError) as error:
+        definition = json.decode(text, type=dict[str, Any])
+        # JSON has numbers that are too large to send.
+        msgpack.encode(definition)
+    except (DecodeError, OverflowError, RecursionError) as error:
         raise CtlError(os.EX_UNAVAILABLE, f"Could not parse JSON document: {error}") from error
+    return definition
 
 
 def _list_policies(ctl: Session, operator: bool) -> None:
