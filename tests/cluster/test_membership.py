@@ -1,6 +1,7 @@
 """Joining, leaving and being forgotten."""
 
 import shutil
+from contextlib import suppress
 
 import pytest
 
@@ -96,8 +97,15 @@ def test_a_join_that_needs_etcd_is_refused_until_it_is_installed(start_cluster, 
     assert status(cluster[0])["disk_nodes"] == names(cluster.nodes[:2])
 
     (tmp_path / "etcd").symlink_to(shutil.which("etcd"))
-    cluster[1].stop()
-    cluster.start()
+
+    def joins():
+        with suppress(NodeError):
+            third.start()
+            return True
+        third.wait_for_exit()
+        return False
+
+    eventually(joins, "the running node to find etcd")
     assert layout(third) == ("etcd", names(cluster))
 
 
@@ -120,6 +128,17 @@ def test_a_dead_voter_is_forgotten_replaced_and_refused_when_it_returns(start_cl
         first.start()
     others[0].kill()
     assert_shared(others[1:])
+
+
+def test_a_stopped_node_that_was_forgotten_starts_again_once_it_is_reset(start_cluster):
+    first, second = start_cluster(2)
+    second.ctl("stop_app")
+    first.ctl("forget_cluster_node", second.name)
+    with pytest.raises(CtlError, match="has been removed from its cluster"):
+        second.ctl("start_app")
+    second.ctl("reset")
+    second.ctl("start_app")
+    assert status(second)["disk_nodes"] == [second.name]
 
 
 def test_the_sqlite_voter_hands_over_when_it_leaves(start_cluster):
@@ -168,6 +187,8 @@ def test_of_two_disc_nodes_only_the_first_commits_unless_the_second_is_forced(st
     kept = declare_exchange(second)
     first.kill()
     assert f"waiting for {first.name}" in refusal_of_changes(second)
+    with pytest.raises(CtlError, match=r"is the only voter.*force_boot"):
+        second.ctl("forget_cluster_node", first.name)
     while_stopped(second, "force_boot")
     second.ctl("forget_cluster_node", first.name)
     assert has_exchange(second, kept)

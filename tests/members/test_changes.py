@@ -175,6 +175,16 @@ def test_a_follower_far_behind_loads_a_snapshot_in_chunks_even_if_its_source_die
     assert max(world.bytes_carried["x"]) < CHUNK_BYTES + 100
 
 
+def test_a_returning_node_is_not_current_until_it_has_caught_up():
+    world = World(followers="x")
+    world.isolate("x")
+    world.do("a", declare("missed"))
+    world.heal()
+    world.time.run(100, until=world["x"].changes.is_current)
+    assert world["x"].changes.is_current()
+    assert ("/", "missed") in world["x"].catalog.exchanges
+
+
 def test_a_node_cut_off_from_the_coordinator_follows_through_the_others():
     world = World(followers="x")
     world.cut("a", "x")

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pika
 import pytest
-from pika.exceptions import AMQPError, ConnectionClosedByBroker
+from pika.exceptions import AMQPError, ChannelClosedByBroker
 
 from tests.support.messaging import eventually, exchange_exists, unique
 
@@ -53,7 +53,7 @@ def refusal_of_changes(node):
     """The reply text, once `node` has noticed that nothing can commit."""
 
     def refused():
-        with pytest.raises(ConnectionClosedByBroker) as raised:
+        with pytest.raises(ChannelClosedByBroker) as raised:
             declare_exchange(node)
         return "cannot accept changes" in raised.value.reply_text and raised.value.reply_text
 

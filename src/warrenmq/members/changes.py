@@ -38,7 +38,11 @@ class ClusterChanges:
         self._submitter.submit(command, done)
 
     def is_current(self) -> bool:
-        return self.coordinator() is not None
+        coordinator = self.coordinator()
+        if coordinator is None:
+            return False
+        progress = self._follower.progress.get(coordinator)
+        return progress is None or self.applied_here(progress.version)
 
     def use_store(self, store: Store | None) -> None:
         """A disc voter coordinates through `store`. Every other node has none."""

@@ -111,6 +111,11 @@ class Membership:
             raise NotFoundError(f"{name} is not a member of the cluster")
         if self._peers.is_up(name):
             raise PreconditionFailedError(f"{name} is running: stop it before it is forgotten")
+        if self._cluster.voters == (name,) and sum(m.disc for m in self._roster.members) > 1:
+            raise UnavailableError(
+                f"{name} is the only voter, so nothing can change without it: run reset there, "
+                "or if it is gone for good, run force_boot on a disc node first"
+            )
         await self._commit(RemoveMember(name, member.node_id))
         log.info("forgot node %s", name)
         await self._settle(self._peers.is_up)

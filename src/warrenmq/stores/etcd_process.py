@@ -103,11 +103,12 @@ def etcd_flags(settings: EtcdSettings, version: tuple[int, int]) -> list[str]:
         # and we remove one only while a majority of the others is up.
         "strict-reconfig-check": "false",
         "max-request-bytes": REQUEST_MAX_BYTES,
-        # It keeps this many requests in memory; the default is up to a hundred thousand.
-        "snapshot-count": 5_000,
         "logger": "zap",
         "log-level": "warn",
     }
+    if version < (3, 6):
+        # It keeps this many requests in memory, and these versions default to a hundred thousand.
+        flags["snapshot-count"] = 5_000
     return [f"--{flag}={value}" for flag, value in flags.items()]
 
 
@@ -175,7 +176,9 @@ class EtcdProcess:
             os.close(tether)
             os.close(held_end)
         status = await process.wait()
-        return f"signal {-status}" if status < 0 else f"status {status}: {self._last_words()}"
+        if status <= 0:
+            return f"signal {-status}" if status else "by itself"
+        return f"status {status}: {self._last_words()}"
 
     async def _attend(self, process: asyncio.subprocess.Process) -> None:
         ended = asyncio.create_task(process.wait())
