@@ -8,13 +8,15 @@ from pika.spec import Basic
 
 from tests.support.client_bench import Bench
 from warrenmq.clients.confirms import Confirms
+from warrenmq.clients.statistics import Traffic
 from warrenmq.runtime import Runtime
 
 
 def new_confirms():
     bench = Bench()
     client = bench.connect()
-    return client, Confirms(Runtime(bench.clock, Random(0)), client.connection.outbox, 1)
+    runtime = Runtime(bench.clock, Random(0))
+    return client, Confirms(runtime, client.connection.outbox, 1, Traffic())
 
 
 @given(

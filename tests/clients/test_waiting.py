@@ -147,7 +147,7 @@ def test_a_consumer_that_does_not_read_is_passed_over(bench, client):
     stuck.connection.set_stalled(False)
     assert early + len(stuck.methods()) == 30
     assert [row["messages_unacknowledged"] for row in consumer_rows(stuck.connection)] == [30]
-    assert [row["messages_published"] for row in channel_rows(client.connection)] == [30]
+    assert [row["message_stats"]["publish"] for row in channel_rows(client.connection)] == [30]
 
 
 def test_a_client_that_asks_without_reading_is_no_longer_read(client):

@@ -14,7 +14,7 @@ from warrenmq.clients.consumers import Consumer
 from warrenmq.clients.content import Content
 from warrenmq.clients.countdown import Countdown
 from warrenmq.clients.prefetch import Window
-from warrenmq.errors import PreconditionFailedError, UnsupportedError
+from warrenmq.errors import AccessRefusedError, PreconditionFailedError, UnsupportedError
 from warrenmq.forwarding.consuming import ACK, REJECT, REQUEUE
 from warrenmq.forwarding.handle import Fetched
 from warrenmq.queues.control import ConsumerOptions
@@ -64,6 +64,8 @@ def consume(channel: Channel, arguments: Arguments) -> None:
     session.check("read", "queue", name)
     queue, fields = session.open_queue(name), decode_fields(table)
     _check_consumer_arguments(queue, fields)
+    if exclusive and session.broker.catalog.settings_of(queue).single_active_consumer:
+        raise AccessRefusedError(f"{queue_name(queue.vhost, queue.name)} in exclusive use")
     priority, on_failover = fields.get("x-priority"), fields.get("x-cancel-on-ha-failover")
     options = ConsumerOptions(
         tag=tag,
@@ -73,16 +75,16 @@ def consume(channel: Channel, arguments: Arguments) -> None:
         no_ack=no_ack,
     )
     handle = session.broker.queues.handle(queue)
-    consumer = Consumer(consumers, tag.encode(), handle, options, table)
+    window = Window(handle, channel.used.note(handle), is_consumer=True)
+    consumer = Consumer(consumers, tag.encode(), window, options, table)
     timeout = fields.get("x-consumer-timeout")
     if timeout is not None and timeout.is_integer() and timeout.integer() >= 0:
-        consumer.window.timeout_ms = timeout.integer()
+        window.timeout_ms = timeout.integer()
 
     def subscribed(_: object) -> None:
         channel.reply(methods.BASIC_CONSUME_OK, short_string(consumer.tag), nowait)
         consumers.start(consumer)
 
-    channel.used.note(handle)
     consumers.by_tag[consumer.tag] = consumer
     consumer.subscription = handle.subscribe(consumer, options, channel.wait(subscribed))
 
@@ -134,9 +136,12 @@ def get(channel: Channel, arguments: Arguments) -> None:
     name = channel.queue_named(name)
     session.check("read", "queue", name)
     handle = session.broker.queues.handle(session.open_queue(name))
+    window = Window(handle, channel.used.note(handle), is_consumer=False)
 
     def send(fetched: Fetched) -> None:
         message, receipt = fetched.message, fetched.receipt
+        for traffic in (channel.traffic, window.traffic):
+            traffic.count_get(0 if message is None else 1, no_ack, fetched.redelivered)
         if message is None:
             channel.reply(methods.BASIC_GET_EMPTY, short_string(b""))
             return
@@ -150,9 +155,8 @@ def get(channel: Channel, arguments: Arguments) -> None:
         if no_ack:
             receipt.settle(ACK)
         else:
-            channel.consumers.await_ack(tag, receipt, Window(handle, False))
+            channel.consumers.await_ack(tag, receipt, window)
 
-    channel.used.note(handle)
     handle.get(channel.wait(send, if_closed=_requeue))
 
 

@@ -9,6 +9,7 @@ from warrenmq.catalog.state import Catalog
 from warrenmq.clients.direct_replies import DirectReplies
 from warrenmq.clients.routes import RouteCache
 from warrenmq.clients.settings import ClientSettings
+from warrenmq.clients.statistics import Statistics
 from warrenmq.forwarding.service import QueueService
 from warrenmq.members.peers import Peers
 from warrenmq.routing.router import Router
@@ -35,6 +36,7 @@ class Broker:
         self.queues = queues
         self.settings = settings
         self.access = Access(catalog)
+        self.statistics = Statistics(catalog)
         self.routes = RouteCache()
         self.replies = DirectReplies(runtime, peers, catalog)
         self.scan = PropertyScan()

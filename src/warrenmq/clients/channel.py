@@ -42,8 +42,9 @@ class Channel:
         self._host = host
         self.session = session
         self.number = number
-        self.used = UsedQueues(session.broker.catalog)
-        self.consumers = Consumers(session, number, self._timed_out)
+        self.used = UsedQueues(session.broker)
+        self.traffic = session.broker.statistics.open_channel(session.traffic)
+        self.consumers = Consumers(session, number, self.traffic, self._timed_out)
         self.publishing = Publishing(session, number, self.consumers, self.used)
         self.is_open = True
         # Whether a method waits on the cluster. Later frames are held, as (type, payload).
@@ -138,12 +139,15 @@ class Channel:
 
     def abort(self) -> None:
         """End at once. The channel sends nothing more."""
+        if not self.is_open:
+            return
         self._give_back(None)
         self.is_open = False
         self.is_waiting = False
         self.content = None
         if self.publishing.confirms is not None:
             self.publishing.confirms.close()
+        self.session.broker.statistics.close_channel(self.session.traffic, self.traffic)
 
     def _give_back(self, countdown: Countdown | None) -> None:
         # Consumers first, or the requeued messages would come straight back to them.

@@ -58,7 +58,9 @@ def _select_confirms(channel: Channel, arguments: Arguments) -> None:
     if publishing.transaction is not None:
         raise PreconditionFailedError("cannot switch from tx to confirm mode")
     if publishing.confirms is None:
-        publishing.confirms = Confirms(session.broker.runtime, session.outbox, channel.number)
+        publishing.confirms = Confirms(
+            session.broker.runtime, session.outbox, channel.number, channel.traffic
+        )
     channel.reply(methods.CONFIRM_SELECT_OK, nowait=nowait)
 
 
@@ -78,7 +80,7 @@ def _commit(channel: Channel, arguments: Arguments) -> None:
     channel.publishing.transaction = Transaction()
     countdown = Countdown(channel.wait(lambda _: channel.reply(methods.TX_COMMIT_OK)))
     channel.publishing.commit(transaction.publishes, countdown)
-    settled_at = UsedQueues(channel.session.broker.catalog)
+    settled_at = UsedQueues(channel.session.broker)
     for delivery, outcome in transaction.settlements:
         channel.consumers.unacked.settle(delivery, outcome)
         settled_at.note(delivery.window.handle)

@@ -7,6 +7,7 @@ from mypy_extensions import i64
 from warrenmq.amqp.arguments import flag, long_long
 from warrenmq.amqp.methods import BASIC_ACK, BASIC_NACK
 from warrenmq.clients.outbox import Outbox
+from warrenmq.clients.statistics import Traffic
 from warrenmq.forwarding.publishing import Publisher
 from warrenmq.runtime import Runtime
 
@@ -15,14 +16,14 @@ from warrenmq.runtime import Runtime
 class Confirms(Publisher):
     """Queues answer in any order, as one needs an fsync or a mirror where another does not."""
 
-    def __init__(self, runtime: Runtime, outbox: Outbox, channel: i64) -> None:
+    def __init__(self, runtime: Runtime, outbox: Outbox, channel: i64, traffic: Traffic) -> None:
+        self._traffic = traffic
         self._runtime = runtime
         self._outbox = outbox
         self._channel = channel
         self._is_open = True
         self._deferred = False
         self._issued: i64 = 0
-        self._settled_count: i64 = 0
         # Every tag up to this one is settled.
         self._through: i64 = 0
         # Settled runs above that, from first tag to last and back. Runs rather than tags, so that
@@ -45,7 +46,7 @@ class Confirms(Publisher):
         return self._issued
 
     def outstanding(self) -> i64:
-        return self._issued - self._settled_count
+        return self._issued - self._traffic.confirm
 
     def confirm(self, tag: i64, accepted: bool) -> None:
         if self._answers_due and tag in self._answers_due:
@@ -96,7 +97,7 @@ class Confirms(Publisher):
         return due == 0
 
     def _settle(self, tag: i64) -> None:
-        self._settled_count += 1
+        self._traffic.confirm += 1
         last: i64 = tag
         if self._run_last and tag + 1 in self._run_last:
             last = self._run_last.pop(tag + 1)

@@ -288,6 +288,8 @@ class Connection(FrameSink):
     def _end(self) -> None:
         if self.state is not State.CLOSED:
             self.state = State.CLOSED
+            if self.session is not None:
+                self.session.end()
             self._close_socket()
             self._on_change(self)
 

@@ -11,10 +11,10 @@ from warrenmq.amqp.methods import BASIC_CANCEL
 from warrenmq.clients.countdown import Countdown
 from warrenmq.clients.prefetch import Prefetch, Window
 from warrenmq.clients.session import Session
+from warrenmq.clients.statistics import Traffic
 from warrenmq.clients.unacked import Delivery, Unacked
 from warrenmq.errors import AccessRefusedError, PreconditionFailedError
 from warrenmq.forwarding.consuming import ACK, UNLIMITED, Receipt, Subscriber, Subscription
-from warrenmq.forwarding.handle import QueueHandle
 from warrenmq.queues.control import ConsumerOptions
 from warrenmq.runtime import Timer
 
@@ -25,12 +25,17 @@ TIMEOUT_CHECK_MS: Final = 1_000
 @final
 class Consumers:
     def __init__(
-        self, session: Session, channel: i64, fail: Callable[[PreconditionFailedError], None]
+        self,
+        session: Session,
+        channel: i64,
+        traffic: Traffic,
+        fail: Callable[[PreconditionFailedError], None],
     ) -> None:
         self.session = session
         self.channel = channel
+        self.traffic = traffic
         self.prefetch = Prefetch(session.broker.runtime)
-        self.unacked = Unacked(self.prefetch)
+        self.unacked = Unacked(self.prefetch, traffic)
         self.by_tag: dict[bytes, Consumer] = {}
         # The consumer of direct replies: its tag, and the name that replies are sent to.
         self.reply_tag: bytes | None = None
@@ -63,6 +68,7 @@ class Consumers:
             # There is no queue to hold a reply for a client that has stopped reading.
             if not outbox.is_overrun():
                 outbox.deliver(self.channel, encoded, self.unacked.next_tag(), False, message)
+                self.traffic.count_delivery(True, False)
 
         self.reply_tag = tag
         self.reply_name = self.session.broker.replies.open(self.session.vhost, receive)
@@ -200,7 +206,7 @@ class Consumer(Subscriber):
         self,
         consumers: Consumers,
         tag: bytes,
-        handle: QueueHandle,
+        window: Window,
         options: ConsumerOptions,
         arguments: bytes,
     ) -> None:
@@ -211,13 +217,15 @@ class Consumer(Subscriber):
         self.no_ack = options.no_ack
         self.exclusive = options.exclusive
         self.arguments = arguments
-        self.window = Window(handle, True)
+        self.window = window
         self.subscription: Subscription | None = None
 
     def deliver(self, message: Message, receipt: Receipt, redelivered: bool) -> None:
         consumers = self._consumers
         tag = consumers.unacked.next_tag()
         self._outbox.deliver(consumers.channel, self._encoded_tag, tag, redelivered, message)
+        consumers.traffic.count_delivery(self.no_ack, redelivered)
+        self.window.traffic.count_delivery(self.no_ack, redelivered)
         if self.no_ack:
             receipt.settle(ACK)
         else:

@@ -39,6 +39,7 @@ def connection_row(connection: Connection) -> Row:
         "connected_at": connection.connected_at_ms,
         "recv_oct": connection.bytes_received,
         "send_oct": connection.outbox.bytes_sent,
+        "message_stats": connection.session.traffic.totals() if connection.session else {},
     }
 
 
@@ -82,9 +83,7 @@ def _channel_row(connection: Connection, channel: Channel) -> Row:
         "acks_uncommitted": len(transaction.settlements) if transaction else 0,
         "prefetch_count": consumers.prefetch.consumer_limit,
         "global_prefetch_count": consumers.prefetch.shared_limit,
-        "messages_published": publishing.published,
-        "messages_unroutable": publishing.unroutable,
-        "messages_delivered": consumers.unacked.last_tag,
+        "message_stats": channel.traffic.totals(),
     }
 
 

@@ -4,6 +4,7 @@ from typing import final
 
 from mypy_extensions import i64
 
+from warrenmq.clients.statistics import Traffic
 from warrenmq.forwarding.consuming import UNLIMITED, Subscription
 from warrenmq.forwarding.handle import QueueHandle
 from warrenmq.runtime import Runtime
@@ -13,8 +14,10 @@ from warrenmq.runtime import Runtime
 class Window:
     """The unacknowledged deliveries of one consumer, or of one basic.get."""
 
-    def __init__(self, handle: QueueHandle, is_consumer: bool) -> None:
+    def __init__(self, handle: QueueHandle, traffic: Traffic, is_consumer: bool) -> None:
         self.handle = handle
+        # The queue's.
+        self.traffic = traffic
         # As in RabbitMQ, what basic.get fetched does not count against a limit.
         self.is_consumer = is_consumer
         # 0 is no limit.

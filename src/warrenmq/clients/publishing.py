@@ -37,13 +37,12 @@ class Publishing:
         self._channel = channel
         self._consumers = consumers
         self._used = used
+        self._traffic = consumers.traffic
         self._routes = session.routes
         self._scan = session.broker.scan
         # At most one of these is set.
         self.confirms: Confirms | None = None
         self.transaction: Transaction | None = None
-        self.published: i64 = 0
-        self.unroutable: i64 = 0
 
     def publish(self, address: bytes, mandatory: bool, properties: bytes, body: bytes) -> None:
         """`address` is the exchange and the routing key, as two well-formed short strings."""
@@ -52,14 +51,17 @@ class Publishing:
             route = self._resolve(address)
         scan = self._scan
         scan.read(properties)
-        self.published += 1
+        self._traffic.publish += 1
+        route.traffic.publish_in += 1
         if route.is_fixed and route.handles and scan.is_ordinary() and self.transaction is None:
             message = Message(
                 route.address, properties, body, scan.persistent, scan.priority, scan.ttl_ms
             )
+            route.traffic.publish_out += len(route.handles)
             self._enqueue(message, route.handles)
             return
         publish = self._prepare(route, mandatory, properties, body)
+        route.traffic.publish_out += len(publish.handles)
         if self.transaction is not None:
             self.transaction.add(publish)
             return
@@ -92,7 +94,7 @@ class Publishing:
     def _hand_over(
         self, handle: QueueHandle, message: Message, publisher: Publisher, tag: i64
     ) -> None:
-        self._used.note(handle)
+        self._used.note(handle).publish += 1
         handle.publish(message, publisher, tag)
         if handle.congested:
             self._session.wait_for(handle)
@@ -100,13 +102,15 @@ class Publishing:
     def _resolve(self, address: bytes) -> Route:
         session = self._session
         key_at = address[0] + 1
-        route = Route(address, decode_name(address[1:key_at]), address[key_at + 1 :])
-        session.check("write", "exchange", route.exchange)
-        if route.exchange:
-            if require_exchange(session.broker.catalog, session.vhost, route.exchange).internal:
-                subject = exchange_name(session.vhost, route.exchange)
+        exchange, key = decode_name(address[1:key_at]), address[key_at + 1 :]
+        session.check("write", "exchange", exchange)
+        if exchange:
+            if require_exchange(session.broker.catalog, session.vhost, exchange).internal:
+                subject = exchange_name(session.vhost, exchange)
                 raise AccessRefusedError(f"cannot publish to internal {subject}")
-            session.check_topic("write", route.exchange, route.key)
+            session.check_topic("write", exchange, key)
+        traffic = session.broker.statistics.of_exchange(session.vhost, exchange)
+        route = Route(address, exchange, key, traffic)
         session.broker.routes.remember(self._routes, route)
         return route
 
@@ -172,10 +176,12 @@ class Publishing:
             is_routed |= session.broker.replies.send(session.vhost, name, message)
         if is_routed:
             return True
-        self.unroutable += 1
         if publish.mandatory:
             arguments = _NO_ROUTE_ARGUMENTS + message.address
             session.outbox.message(self._channel, BASIC_RETURN, arguments, message)
+            self._traffic.return_unroutable += 1
+        else:
+            self._traffic.drop_unroutable += 1
         # A node that is cut off may not have heard of the binding that would have matched.
         return session.broker.changes.is_current()
 

@@ -2,6 +2,7 @@
 
 from typing import Final, final
 
+from warrenmq.clients.statistics import ExchangeTraffic
 from warrenmq.forwarding.handle import QueueHandle
 
 # Routes and their queues, over the whole node: some tens of MiB at worst. Clients choose the keys,
@@ -13,11 +14,12 @@ ROUTE_ENTRIES_MAX: Final = 65_536
 class Route:
     """Exists only if the user may publish to this address."""
 
-    def __init__(self, address: bytes, exchange: str, key: bytes) -> None:
+    def __init__(self, address: bytes, exchange: str, key: bytes, traffic: ExchangeTraffic) -> None:
         # Shared by all the messages that take the route.
         self.address = address
         self.exchange = exchange
         self.key = key
+        self.traffic = traffic
         # Whether `handles` holds for every message, whatever its properties.
         self.is_fixed = False
         self.handles: list[QueueHandle] = []

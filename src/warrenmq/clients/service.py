@@ -31,6 +31,7 @@ class ClientService:
         # By number. A connection stays until all that it left behind has been cleared away.
         self.connections: dict[int, Connection] = {}
         self._broker = Broker(runtime, peers, catalog, changes, router, queues, settings)
+        self.statistics = self._broker.statistics
         # Those that are not open yet, oldest first.
         self._starting: dict[int, Connection] = {}
         self._last_number = 0

@@ -28,7 +28,11 @@ class Session:
         self.owner = Owner(broker.peers.name, broker.peers.boot, connection)
         self.exclusive_queues = ExclusiveQueues(broker)
         self.routes = broker.routes.table_for(self.vhost, self.user)
+        self.traffic = broker.statistics.open_connection(self.vhost)
         self._congested: set[QueueHandle] = set()
+
+    def end(self) -> None:
+        self.broker.statistics.close_connection(self.traffic)
 
     def check(self, right: Right, kind: str, name: str) -> None:
         self.broker.access.check(self.user, self.vhost, right, kind, name)

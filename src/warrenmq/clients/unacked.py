@@ -6,8 +6,9 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.clients.prefetch import Prefetch, Window
+from warrenmq.clients.statistics import Traffic
 from warrenmq.errors import PreconditionFailedError
-from warrenmq.forwarding.consuming import Receipt
+from warrenmq.forwarding.consuming import ACK, Receipt
 
 # Settled deliveries keep their place until they outnumber the others by this many.
 _SLACK: Final = 32
@@ -27,7 +28,8 @@ class Delivery:
 class Unacked:
     """A list in order of tags. A tag is usually found by subtraction, and else by bisection."""
 
-    def __init__(self, prefetch: Prefetch) -> None:
+    def __init__(self, prefetch: Prefetch, traffic: Traffic) -> None:
+        self._traffic = traffic
         self._prefetch = prefetch
         self._deliveries: list[Delivery] = []
         # Everything before this position has been taken.
@@ -83,6 +85,9 @@ class Unacked:
         """Tell the queue what became of a delivery that has been taken."""
         delivery.receipt.settle(outcome)
         self._prefetch.settled(delivery.window)
+        if outcome == ACK:
+            self._traffic.ack += 1
+            delivery.window.traffic.ack += 1
 
     def settle_through(self, tag: i64, outcome: i64) -> None:
         for delivery in self.take_through(tag):

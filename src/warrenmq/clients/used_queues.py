@@ -2,8 +2,9 @@
 
 from typing import Final, final
 
-from warrenmq.catalog.state import Catalog
+from warrenmq.clients.broker import Broker
 from warrenmq.clients.countdown import Countdown
+from warrenmq.clients.statistics import Traffic
 from warrenmq.forwarding.handle import QueueHandle
 
 # A server answers to ever new reply queues, so the deleted ones are weeded out from this size on.
@@ -14,27 +15,35 @@ _WEED_AT: Final = 64
 class UsedQueues:
     """A clean close waits for them, so that what the channel did can be seen from any node."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-        # An ordered set.
-        self._handles: dict[QueueHandle, None] = {}
-        self._last: QueueHandle | None = None
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._traffic: dict[QueueHandle, Traffic] = {}
         self._weed_at = _WEED_AT
+        self._last: QueueHandle | None = None
+        self._last_traffic = Traffic()
 
-    def note(self, handle: QueueHandle) -> None:
+    def note(self, handle: QueueHandle) -> Traffic:
+        """Returns the queue's totals."""
         if handle is not self._last:
             self._last = handle
-            self._handles[handle] = None
-            if len(self._handles) >= self._weed_at:
-                self._weed()
+            self._last_traffic = self._traffic.get(handle) or self._add(handle)
+        return self._last_traffic
 
     def sync(self, countdown: Countdown) -> None:
         self._weed()
-        for handle in self._handles:
+        for handle in self._traffic:
             countdown.expect()
             handle.sync(countdown.answer)
 
+    def _add(self, handle: QueueHandle) -> Traffic:
+        if len(self._traffic) >= self._weed_at:
+            self._weed()
+        traffic = self._traffic[handle] = self._broker.statistics.of_queue(handle.queue)
+        return traffic
+
     def _weed(self) -> None:
-        existing = self._catalog.queues_by_id
-        self._handles = {handle: None for handle in self._handles if handle.queue.id in existing}
-        self._weed_at = _WEED_AT + 2 * len(self._handles)
+        existing = self._broker.catalog.queues_by_id
+        self._traffic = {
+            h: traffic for h, traffic in self._traffic.items() if h.queue.id in existing
+        }
+        self._weed_at = _WEED_AT + 2 * len(self._traffic)

@@ -3,8 +3,11 @@
 import asyncio
 import ipaddress
 import logging
+import os
+import resource
 import socket
 import ssl
+from contextlib import ExitStack
 from typing import Final, cast
 
 from cryptography import x509
@@ -18,6 +21,14 @@ logger = logging.getLogger(__name__)
 # Unsent bytes at which deliveries to a client pause: enough to keep a fast reader busy.
 WRITE_BUFFER_BYTES: Final = 512 * 1024
 
+# File descriptors that clients may not take, so that the disk, the other nodes and warrenctl
+# always find one. Under a very low limit it is half of them.
+RESERVED_FILES: Final = 128
+# Accepted in one go, before the connections that are open get their turn.
+ACCEPT_BATCH: Final = 64
+ACCEPT_RETRY_SECONDS: Final = 0.1
+REFUSAL_REPORT_SECONDS: Final = 10.0
+
 _ALTERNATIVE_NAME_TYPES: Final[dict[type, str]] = {
     x509.DNSName: "dns",
     x509.IPAddress: "ip",
@@ -28,17 +39,107 @@ _ALTERNATIVE_NAME_TYPES: Final[dict[type, str]] = {
 
 async def listen(
     service: ClientService, host: str | None, port: int, tls: ssl.SSLContext | None, backlog: int
-) -> asyncio.Server:
+) -> "Listener":
     """Accept clients on `host`, or on every interface. Raises OSError if the port is taken."""
-    return await asyncio.get_running_loop().create_server(
-        lambda: _ClientProtocol(service),
-        host,
-        port,
-        backlog=backlog,
-        reuse_address=True,
-        ssl=tls,
-        ssl_handshake_timeout=service.settings.handshake_timeout / 1000 if tls else None,
+    loop = asyncio.get_running_loop()
+    # The loop knows which addresses `host` stands for, and which families this machine has.
+    binder = await loop.create_server(
+        asyncio.Protocol, host, port, reuse_address=True, start_serving=False
     )
+    try:
+        sockets = [socket.socket(fileno=os.dup(bound.fileno())) for bound in binder.sockets]
+    finally:
+        binder.close()
+    with ExitStack() as undo:
+        for listening in sockets:
+            undo.enter_context(listening)
+        for listening in sockets:
+            listening.setblocking(False)
+            listening.listen(backlog)
+        undo.pop_all()
+    return Listener(service, sockets, tls)
+
+
+class Listener:
+    """Accepts for itself, as the loop's own server would use up every file descriptor."""
+
+    def __init__(
+        self, service: ClientService, sockets: list[socket.socket], tls: ssl.SSLContext | None
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._service = service
+        self._sockets = sockets
+        self._tls = tls
+        # Sockets that the service has not seen yet, mostly in their TLS handshake. Oldest first.
+        self._arriving: dict[asyncio.Task[None], None] = {}
+        self._next_report = 0.0
+        for listening in sockets:
+            self._watch(listening)
+
+    def close(self) -> None:
+        sockets, self._sockets = self._sockets, []
+        for listening in sockets:
+            self._loop.remove_reader(listening)
+            listening.close()
+        for task in self._arriving:
+            task.cancel()
+
+    def _watch(self, listening: socket.socket) -> None:
+        if listening in self._sockets:
+            self._loop.add_reader(listening, self._accept, listening)
+
+    def _accept(self, listening: socket.socket) -> None:
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        first_reserved = max(limit - RESERVED_FILES, limit // 2)
+        for _ in range(ACCEPT_BATCH):
+            try:
+                client, _ = listening.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                return
+            except OSError as error:
+                self._report_refusal(str(error.strerror))
+                self._loop.remove_reader(listening)
+                self._loop.call_later(ACCEPT_RETRY_SECONDS, self._watch, listening)
+                return
+            # A new descriptor is the lowest that is free, so its number tells how many are taken.
+            if limit != resource.RLIM_INFINITY and client.fileno() >= first_reserved:
+                client.close()
+                self._report_refusal(f"nearly all of {limit} file descriptors are in use")
+            else:
+                self._admit(client)
+
+    def _admit(self, client: socket.socket) -> None:
+        if len(self._arriving) >= self._service.settings.handshakes_max:
+            oldest = next(iter(self._arriving))
+            oldest.cancel()
+            del self._arriving[oldest]
+        task = self._loop.create_task(self._connect(client))
+        self._arriving[task] = None
+        task.add_done_callback(lambda done: self._arriving.pop(done, None))
+
+    async def _connect(self, client: socket.socket) -> None:
+        timeout = self._service.settings.handshake_timeout / 1000 if self._tls else None
+        peer = "a client"
+        try:
+            peer = client.getpeername()[0]
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # Finds the vanished clients among those that turned heartbeats off.
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            await self._loop.connect_accepted_socket(
+                lambda: _ClientProtocol(self._service),
+                client,
+                ssl=self._tls,
+                ssl_handshake_timeout=timeout,
+            )
+        except OSError as error:
+            client.close()
+            level = logging.WARNING if isinstance(error, ssl.SSLError) else logging.DEBUG
+            logger.log(level, "connection from %s closed before it began: %s", peer, error)
+
+    def _report_refusal(self, cause: str) -> None:
+        if self._loop.time() >= self._next_report:
+            self._next_report = self._loop.time() + REFUSAL_REPORT_SECONDS
+            logger.warning("refusing new connections: %s", cause)
 
 
 class _ClientProtocol(asyncio.Protocol):
@@ -52,8 +153,6 @@ class _ClientProtocol(asyncio.Protocol):
         stream = cast(asyncio.Transport, transport)
         try:
             endpoints = _endpoints_of(stream)
-            # Finds the vanished clients among those that turned heartbeats off.
-            stream.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         except (OSError, ValueError) as error:
             logger.info("dropped a connection as it was accepted: %s", error)
             stream.abort()
