@@ -1,0 +1,71 @@
+import { DEFAULT_EXCHANGE, go } from "../lib/address.js";
+import { get, path, remove } from "../lib/api.js";
+import { h, show } from "../lib/dom.js";
+import { exchangeName, rate, rateOf } from "../lib/format.js";
+import { bindingsInto, bindingsOutOf } from "../parts/bindings.js";
+import { button, card, empty, facts, none, notice, pageHead, pairs } from "../parts/blocks.js";
+import { chart } from "../parts/chart.js";
+import { ask } from "../parts/dialog.js";
+import { live } from "../parts/live.js";
+import { publishToExchange } from "../parts/publish.js";
+import { features } from "./exchanges.js";
+
+export async function exchangePage({ signal, names: [vhost, name] }) {
+  const route = path("exchanges", vhost, name);
+  const details = h("div.body");
+  const rates = chart("Message rates", ["In", "Routed"], rate);
+
+  function draw(exchange) {
+    rates.add([rateOf(exchange, "publish_in"), rateOf(exchange, "publish_out")]);
+    const values = {
+      Type: features(exchange),
+      Arguments: pairs(exchange.arguments),
+      Policy: exchange.policy || none(),
+    };
+    show(details, facts(values));
+  }
+
+  let exchange;
+  try {
+    exchange = await get(route);
+  } catch (error) {
+    if (error.status !== 404) throw error;
+    return [
+      pageHead(name),
+      h("section.card", empty("No such exchange", "It may have been deleted.")),
+    ];
+  }
+  draw(exchange);
+  const { problem } = live({ signal, everyMs: 1000, load: () => get(route), draw });
+  const title = exchangeName(exchange.name);
+  const bindings =
+    name === DEFAULT_EXCHANGE
+      ? [notice("It routes to the queue that the routing key names, and takes no bindings.")]
+      : [
+          bindingsOutOf({ signal, vhost, name }),
+          bindingsInto({ signal, vhost, name, kind: "exchange" }),
+        ];
+  return [
+    pageHead(
+      title,
+      `Exchange in virtual host ${vhost}`,
+      !exchange.internal &&
+        button("Publish", () => publishToExchange(vhost, name, title), "primary"),
+      !name.startsWith("amq.") && button("Delete", () => drop(route, name)),
+    ),
+    problem,
+    h("div.columns", rates.element, card("Details", [], details)),
+    ...bindings,
+  ];
+}
+
+function drop(route, name) {
+  ask({
+    title: `Delete ${name}?`,
+    text: "Its bindings go with it, and a channel that publishes to it will be closed.",
+    verb: "Delete",
+    danger: true,
+    submit: () => remove(route).then(() => `Deleted ${name}.`),
+    done: () => go("exchanges"),
+  });
+}

@@ -1,0 +1,124 @@
+import { get, path, put, remove, requireAbsent, vhostNames } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { badge, button, pageHead, pairs } from "../parts/blocks.js";
+import { ask } from "../parts/dialog.js";
+import * as field from "../parts/fields.js";
+import { listing, pagedHere } from "../parts/listing.js";
+import { actionsColumn, numberColumn } from "../parts/table.js";
+
+const TARGETS = new Map([
+  ["queues", "Queues"],
+  ["classic_queues", "Classic queues"],
+  ["quorum_queues", "Quorum queues"],
+  ["streams", "Streams"],
+  ["exchanges", "Exchanges"],
+  ["all", "Exchanges and queues"],
+]);
+
+const sectionOf = (isOperator) => (isOperator ? "operator-policies" : "policies");
+
+export async function policiesPage({ signal, user }) {
+  const vhosts = await vhostNames();
+  const actions = (policy) =>
+    (user.isAdministrator || !policy.isOperator) && [
+      button("Edit", () => edit(policy, refresh), "quiet"),
+      button("Delete", () => drop(policy, refresh), "quiet"),
+    ];
+  const named = ({ name, isOperator }) =>
+    h("div.row", h("strong.name", name), isOperator && badge("operator"));
+  const { element, refresh } = listing({
+    signal,
+    vhosts,
+    noun: "policies",
+    hint: "Add one to mirror queues, limit their length or send dead letters somewhere.",
+    load: pagedHere(loadPolicies, (policy) => `${policy.name} ${policy.pattern}`),
+    keyOf: (policy) => [policy.vhost, policy.name, policy.isOperator],
+    columns: [
+      { title: "Name", sort: "name", cell: named },
+      vhosts.length > 1 && { title: "Virtual host", sort: "vhost", cell: (policy) => policy.vhost },
+      { title: "Pattern", cell: (policy) => h("code.name", policy.pattern) },
+      { title: "Applies to", cell: (policy) => TARGETS.get(policy["apply-to"]) },
+      { title: "Definition", cell: (policy) => pairs(policy.definition) },
+      numberColumn("Priority", (policy) => policy.priority, "priority"),
+      actionsColumn(actions),
+    ],
+  });
+  const add =
+    vhosts.length > 0 && button("New policy", () => create(vhosts, user, refresh), "primary");
+  return [
+    pageHead(
+      "Policies",
+      "Of those that match a name, the one with the highest priority applies.",
+      add,
+    ),
+    element,
+  ];
+}
+
+async function loadPolicies() {
+  const load = async (isOperator) =>
+    (await get(sectionOf(isOperator))).map((policy) => ({ ...policy, isOperator }));
+  return (await Promise.all([load(false), load(true)])).flat();
+}
+
+function ruleFields(policy) {
+  return {
+    pattern: field.text("Pattern", {
+      value: policy.pattern,
+      placeholder: "^orders\\.",
+      hint: "A regular expression. A blank one matches every name.",
+    }),
+    "apply-to": field.choice("Applies to", TARGETS, { value: policy["apply-to"] }),
+    definition: field.table("Definition", {
+      value: policy.definition,
+      rows: 5,
+      required: true,
+      placeholder: '{"ha-mode": "exactly", "ha-params": 2}',
+    }),
+    priority: field.number("Priority", { value: policy.priority ?? 0 }),
+  };
+}
+
+function create(vhosts, user, done) {
+  ask({
+    title: "New policy",
+    verb: "Create",
+    fields: {
+      name: field.text("Name", { required: true }),
+      vhost: field.choice("Virtual host", vhosts),
+      ...ruleFields({}),
+      ...(user.isAdministrator && {
+        isOperator: field.check("Operator policy: it caps what other policies ask for"),
+      }),
+    },
+    async submit({ name, vhost, isOperator, ...rule }) {
+      await requireAbsent(path(sectionOf(isOperator), vhost), name);
+      await put(path(sectionOf(isOperator), vhost, name), rule);
+      return `Created ${name}.`;
+    },
+    done,
+  });
+}
+
+function edit(policy, done) {
+  const { isOperator, vhost, name } = policy;
+  ask({
+    title: `Edit ${name}`,
+    verb: "Save",
+    fields: ruleFields(policy),
+    submit: (rule) =>
+      put(path(sectionOf(isOperator), vhost, name), rule).then(() => `Saved ${name}.`),
+    done,
+  });
+}
+
+function drop({ isOperator, vhost, name }, done) {
+  ask({
+    title: `Delete ${name}?`,
+    text: "What it matches loses these settings at once, mirrors included.",
+    verb: "Delete",
+    danger: true,
+    submit: () => remove(path(sectionOf(isOperator), vhost, name)).then(() => `Deleted ${name}.`),
+    done,
+  });
+}

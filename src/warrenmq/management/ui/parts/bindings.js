@@ -1,0 +1,134 @@
+// The bindings that lead into a queue or exchange, or out of an exchange.
+
+import { href } from "../lib/address.js";
+import { get, path, post, remove } from "../lib/api.js";
+import { h, show } from "../lib/dom.js";
+import { count } from "../lib/format.js";
+import { badge, button, card, empty, link, none, pairs } from "./blocks.js";
+import { ask } from "./dialog.js";
+import * as field from "./fields.js";
+import { live } from "./live.js";
+import { searchBox } from "./search.js";
+import { actionsColumn, table } from "./table.js";
+
+// An exchange may have one for each of thousands of queues; a search finds the rest.
+const BINDINGS_SHOWN = 50;
+const EVERY_MS = 10_000;
+
+/** `kind` is "queue" or "exchange". */
+export function bindingsInto({ signal, vhost, name, kind }) {
+  const isQueue = kind === "queue";
+  return bindingsCard({
+    signal,
+    title: isQueue ? "Bindings" : "Bindings to this exchange",
+    hint: isQueue ? "Only the default exchange routes here." : "No exchange routes here.",
+    route: isQueue
+      ? path("queues", vhost, name, "bindings")
+      : path("exchanges", vhost, name, "bindings", "destination"),
+    otherEnd: {
+      title: "From exchange",
+      cell: ({ source }) => link(source, href("exchanges", vhost, source)),
+    },
+    known: { vhost, destination: name, destination_type: kind },
+    fields: () => ({ source: field.text("From exchange", { required: true }) }),
+  });
+}
+
+export function bindingsOutOf({ signal, vhost, name }) {
+  const target = ({ destination, destination_type: kind }) =>
+    h("div.row", link(destination, href(`${kind}s`, vhost, destination)), badge(kind));
+  return bindingsCard({
+    signal,
+    title: "Bindings from this exchange",
+    hint: "It routes nowhere yet.",
+    route: path("exchanges", vhost, name, "bindings", "source"),
+    otherEnd: { title: "To", cell: target },
+    known: { vhost, source: name },
+    fields: () => ({
+      destination_type: field.choice("To a", ["queue", "exchange"]),
+      destination: field.text("Named", { required: true }),
+    }),
+  });
+}
+
+function bindingsCard({ signal, title, hint, route, otherEnd, known, fields }) {
+  const body = h("div", empty("", "Loading…"));
+  let bindings = [];
+  let search = "";
+  const finder = searchBox("Search bindings", "", (text) => {
+    search = text.toLowerCase();
+    draw();
+  });
+  finder.hidden = true;
+  const { problem, refresh } = live({
+    signal,
+    everyMs: EVERY_MS,
+    load: () => get(route),
+    draw(answer) {
+      // The default exchange's binding is implicit, and cannot be removed.
+      bindings = answer.filter((binding) => binding.source !== "");
+      draw();
+    },
+  });
+  const columns = [
+    otherEnd,
+    { title: "Routing key", cell: ({ routing_key: key }) => (key ? h("code.name", key) : none()) },
+    { title: "Arguments", cell: (binding) => pairs(binding.arguments) },
+    actionsColumn((binding) => button("Unbind", () => unbind(binding, refresh), "quiet")),
+  ];
+
+  function draw() {
+    const found = bindings.filter(({ source, destination, routing_key }) =>
+      [source, destination, routing_key].some((text) => text.toLowerCase().includes(search)),
+    );
+    finder.hidden = bindings.length === 0;
+    if (found.length === 0)
+      return show(body, empty("", bindings.length > 0 ? "No binding matches." : hint));
+    const keyOf = (each) => [
+      each.source,
+      each.destination_type,
+      each.destination,
+      each.properties_key,
+    ];
+    const rest =
+      found.length > BINDINGS_SHOWN &&
+      h("footer", `${BINDINGS_SHOWN} of ${count(found.length)}. Search for the others.`);
+    show(body, table(columns, found.slice(0, BINDINGS_SHOWN), keyOf), rest);
+  }
+
+  const add = button("Add binding", () => bind(known, fields(), refresh));
+  return h("div.stack", problem, card(title, [finder, add], body));
+}
+
+function bind(known, fields, done) {
+  ask({
+    title: "Add binding",
+    verb: "Bind",
+    fields: {
+      ...fields,
+      routing_key: field.text("Routing key"),
+      extra: field.table("Arguments", { placeholder: '{"x-match": "all", "format": "pdf"}' }),
+    },
+    async submit({ routing_key, extra, ...ends }) {
+      await post(routeOf({ ...known, ...ends }), { routing_key, arguments: extra });
+      return "Bound.";
+    },
+    done,
+  });
+}
+
+function unbind(binding, done) {
+  ask({
+    title: "Remove this binding?",
+    text: `${binding.source} will stop routing “${binding.routing_key}” to ${binding.destination}.`,
+    verb: "Unbind",
+    danger: true,
+    submit: () =>
+      remove(`${routeOf(binding)}/${path(binding.properties_key)}`).then(() => "Unbound."),
+    done,
+  });
+}
+
+function routeOf({ vhost, source, destination, destination_type: kind }) {
+  return path("bindings", vhost, "e", source, kind === "queue" ? "q" : "e", destination);
+}

@@ -1,0 +1,69 @@
+// The small pieces that every page is made of. A tone is "good", "warn", "bad" or nothing.
+
+import { h } from "../lib/dom.js";
+import { icon } from "./icons.js";
+
+export function pageHead(title, subtitle, ...actions) {
+  document.title = `${title} · WarrenMQ`;
+  return h("header.page-head", h("div", h("h1", title), h("p", subtitle)), h("div.row", actions));
+}
+
+export function card(title, actions, ...content) {
+  const header = h("header", h("h2", title), h("div.row", actions));
+  return h("section.card", { "aria-label": title }, header, content);
+}
+
+export function button(label, onclick, look) {
+  return h("button.button", { type: "button", class: look, onclick }, label);
+}
+
+export function link(text, address) {
+  return h("a.name", { href: address, title: text }, text);
+}
+
+export function badge(text, tone) {
+  return h("span.badge", { class: tone }, text);
+}
+
+export function badges(...items) {
+  const shown = items.flat().filter(Boolean);
+  return h(
+    "span.badges",
+    shown.map((item) => (item instanceof Node ? item : badge(item))),
+  );
+}
+
+export function status(text, tone) {
+  return h("span.status", { class: tone }, text);
+}
+
+export function notice(text, tone) {
+  return h("p.notice", { class: tone, role: tone === "bad" && "alert" }, icon("notice"), text);
+}
+
+export function empty(title, hint) {
+  return h("div.empty", h("strong", title), h("p", hint));
+}
+
+export function none(text = "None") {
+  return h("span.muted", text);
+}
+
+/** Labels and their values. One whose value is false or undefined is left out. */
+export function facts(values) {
+  const known = Object.entries(values).filter(
+    ([, value]) => value !== false && value !== undefined,
+  );
+  return h(
+    "dl.facts",
+    known.map(([label, value]) => [h("dt", label), h("dd", value)]),
+  );
+}
+
+/** A table of arguments, headers or policy keys. */
+export function pairs(values) {
+  const entries = Object.entries(values ?? {});
+  if (entries.length === 0) return none();
+  const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+  return badges(entries.map(([key, value]) => h("code.pair", none(`${key}: `), text(value))));
+}

@@ -1,0 +1,28 @@
+// Polls for a page, and says so when what it shows has gone stale.
+
+import { h, show } from "../lib/dom.js";
+import { clock } from "../lib/format.js";
+import { poll } from "../lib/poll.js";
+import { notice } from "./blocks.js";
+
+/** Returns `{ problem, refresh }`: an element for the page to place, and a way to load at once. */
+export function live({ signal, everyMs = 2000, load, draw, fail }) {
+  const problem = h("div.stack");
+  let drawnAt;
+  const refresh = poll({
+    signal,
+    everyMs,
+    load,
+    draw(answer) {
+      drawnAt = new Date();
+      show(problem);
+      draw(answer);
+    },
+    fail(error) {
+      const age = drawnAt ? ` What you see is from ${clock(drawnAt)}.` : "";
+      show(problem, notice(`${error.message}${age}`, "bad"));
+      fail?.(error);
+    },
+  });
+  return { problem, refresh };
+}

@@ -1,0 +1,28 @@
+// The search box, which "/" reaches from anywhere on a page.
+
+import { h } from "../lib/dom.js";
+import { icon } from "./icons.js";
+
+// Long enough to spare the broker a search for each letter of a word.
+const PAUSE_MS = 150;
+
+export function searchBox(label, value, search) {
+  let timer;
+  const input = h("input", {
+    type: "search",
+    value,
+    placeholder: label,
+    "aria-label": label,
+    oninput() {
+      clearTimeout(timer);
+      timer = setTimeout(() => input.isConnected && search(input.value), PAUSE_MS);
+    },
+  });
+  return h("div.search", icon("search"), input, h("kbd", { "aria-hidden": "true" }, "/"));
+}
+
+export function focusSearchOnSlash(event) {
+  if (event.key !== "/" || event.target.closest("input, textarea, select, dialog")) return;
+  event.preventDefault();
+  document.querySelector("input[type=search]")?.select();
+}

@@ -1,0 +1,11 @@
+// A passing word that something worked.
+
+import { h } from "../lib/dom.js";
+
+const SHOWN_MS = 5000;
+
+export function toast(text) {
+  const element = h("p.toast", text);
+  document.getElementById("toasts").append(element);
+  setTimeout(() => element.remove(), SHOWN_MS);
+}
