@@ -92,3 +92,9 @@ def etcd_pids(node):
         for line in listing.splitlines()
         if f"--peer-key-file={node.data_dir}/" in line and "etcd-tether" not in line
     ]
+
+
+def mirrors_in_sync(node):
+    """How many each queue has, besides its leader."""
+    rows = node.ctl_json("list_queues", "name", "synchronised_slave_pids")
+    return {row["name"]: len(row["synchronised_slave_pids"] or ()) for row in rows}

@@ -39,7 +39,7 @@ async def form(site: Site, nodes: Sequence[str], disc: bool, records: Iterable[R
     """Enrol a new node, however long that takes. `records` are for a cluster that it founds."""
 
     async def answer(_: bytes) -> bytes:
-        return (_Standing.NEW_DISC if disc else _Standing.NEW_RAM).value
+        return bytes((_Standing.NEW_DISC if disc else _Standing.NEW_RAM).value)
 
     site.links.register(FORMATION_VERB, answer)
     try:

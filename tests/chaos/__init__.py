@@ -1,0 +1,1 @@
+"""Fault drills on real processes: `make chaos`, or `python -m tests.chaos --help`."""

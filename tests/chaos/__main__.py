@@ -1,0 +1,73 @@
+"""Kill, freeze and partition a real cluster under load, then check what its clients saw.
+
+It needs Linux, iproute2 and etcd, but not root. Its network is its own, with no way out.
+"""
+
+import argparse
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.chaos.drill import Drill
+from tests.chaos.faults import FAULTS
+from tests.chaos.hosts import HOSTNAMES, SANDBOX
+
+TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
+IN_SANDBOX = "WARRENMQ_CHAOS_SANDBOX"
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--minutes", type=float, default=3)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="of the faults")
+    parser.add_argument("--nodes", nargs="+", choices=["disc", "ram"], default=["disc"] * 3)
+    parser.add_argument("--faults", nargs="+", choices=list(FAULTS), default=list(FAULTS))
+    parser.add_argument("--rate", type=float, default=15, help="messages a second per publisher")
+    parser.add_argument("--keep", action="store_true", help="keep the logs of a drill that passes")
+    arguments = parser.parse_args()
+    if not 3 <= len(arguments.nodes) <= len(HOSTNAMES) or arguments.nodes.count("disc") < 2:
+        parser.error("--nodes takes three to five nodes, at least two of them disc nodes")
+    if arguments.rate <= 0:
+        parser.error("--rate must be above zero")
+    return arguments
+
+
+def enter_sandbox():
+    os.environ["PATH"] = os.pathsep.join([os.environ["PATH"], str(TOOLS), "/usr/sbin", "/sbin"])
+    if missing := [tool for tool in ("unshare", "ip", "ps", "etcd") if not shutil.which(tool)]:
+        sys.exit(f"The drill needs {', '.join(missing)} on PATH.")
+    probe = subprocess.run([*SANDBOX, "true"], capture_output=True, text=True)
+    if probe.returncode:
+        sys.exit(f"The drill needs user namespaces, or root: {probe.stderr.strip()}")
+    os.environ[IN_SANDBOX] = "1"
+    # The shell stays as the sandbox's first process, to reap the etcd of each killed node.
+    again = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-m", "tests.chaos", *sys.argv[1:]]
+    os.execvp(SANDBOX[0], [*SANDBOX, *again])
+
+
+def main():
+    arguments = parse_arguments()
+    if IN_SANDBOX not in os.environ:
+        enter_sandbox()
+    folder = Path(tempfile.mkdtemp(prefix="warrenmq-chaos-"))
+    print(f"Seed {arguments.seed}. Logs, data and the clients' history: {folder}", flush=True)
+    drill = Drill(folder, arguments.nodes, arguments.seed, arguments.rate)
+    try:
+        problems = drill.run(arguments.minutes, arguments.faults)
+    except KeyboardInterrupt:
+        problems = ["interrupted"]
+    for host in drill.hosts:
+        if host.running:
+            host.end()
+    if problems:
+        sys.exit("\n".join(["FAILED:", *problems, f"See {folder}"]))
+    print("Passed: nothing confirmed was lost, and the cluster healed by itself each time.")
+    if not arguments.keep:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+main()

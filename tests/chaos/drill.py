@@ -1,0 +1,128 @@
+"""One fault after another, under load. After each, the cluster must heal with no operator."""
+
+import secrets
+import time
+from collections import Counter, defaultdict
+from random import Random
+
+from tests.chaos import history
+from tests.chaos.faults import FAULTS, await_ready
+from tests.chaos.hosts import build_network
+from tests.chaos.workload import Workload
+from tests.support.messaging import eventually
+from tests.support.metadata import await_changes, channel_on, has_exchange, mirrors_in_sync
+
+HEAL_S = 60
+# From too short to be noticed, to well past the time that it takes to suspect a node.
+FAULT_S = (0.3, 1.5, 2.5, 6, 6, 9)
+
+POLICIES = {
+    "everywhere": '{"ha-mode": "all"}',
+    "pair": '{"ha-mode": "exactly", "ha-params": 2}',
+}
+# "everywhere-hoard" is consumed only at the end, so its messages go through every later fault.
+QUEUES = ["everywhere", "everywhere-hoard", "pair", "quorum", "unmirrored"]
+
+
+class Drill:
+    def __init__(self, folder, kinds, seed, rate):
+        self.folder = folder
+        self.random = Random(seed)
+        self.hosts = build_network(folder, kinds, secrets.token_hex(16))
+        self.workload = Workload(rate)
+        self.exchanges = []
+        self.pauses = defaultdict(list)
+        self.counts = Counter()
+
+    def run(self, minutes, faults):
+        """Returns what went wrong. Every fault is tried once before any is tried again."""
+        self._set_up()
+        problems = []
+        deadline = time.monotonic() + 60 * minutes
+        with self.workload:
+            try:
+                self._start_clients()
+                due = []
+                while time.monotonic() < deadline or not self.counts:
+                    due = due or self.random.sample(faults, len(faults))
+                    self._endure(due.pop())
+                self._check_catalog()
+            except AssertionError as failure:
+                problems.append(str(failure))
+            for host in self.hosts:
+                self.workload.consume(host, "everywhere-hoard")
+            events = self.workload.finish(HEAL_S)
+        history.save(events, self.folder / "history.jsonl")
+        self._report(events)
+        return problems + history.violations(events) + self._tracebacks()
+
+    def _set_up(self):
+        for host in self.random.sample(self.hosts, len(self.hosts)):
+            host.start()
+        await_ready(self.hosts)
+        for name, definition in POLICIES.items():
+            self.hosts[0].ctl("set_policy", name, f"^{name}", definition)
+        for queue in QUEUES:
+            arguments = {"x-queue-type": "quorum"} if queue == "quorum" else None
+            with channel_on(self.random.choice(self.hosts)) as channel:
+                channel.queue_declare(queue, durable=True, arguments=arguments)
+
+    def _start_clients(self):
+        for queue in QUEUES:
+            for host in self.hosts:
+                self.workload.publish(host, queue)
+            if queue != "everywhere-hoard":
+                for host in self.random.sample(self.hosts, 2):
+                    self.workload.consume(host, queue)
+        self._await_health()
+
+    def _endure(self, name):
+        hosts = self.random.sample(self.hosts, len(self.hosts))
+        lasting_s = self.random.choice(FAULT_S)
+        self.counts[name] += 1
+        print(f"{time.strftime('%T')} {name} at {hosts[0].hostname} for {lasting_s} s", end="")
+        print(end=": ", flush=True)
+        first_event, started = len(self.workload.events), time.monotonic()
+        with FAULTS[name](hosts, self.random) as serving:
+            time.sleep(lasting_s)
+            # A change made in the midst of the fault must reach the victim afterwards.
+            if serving and lasting_s > 5:
+                self.exchanges.append(await_changes(serving[0]))
+            ended = time.monotonic()
+        self._await_health()
+        outcome = f"whole again in {time.monotonic() - ended:.1f} s"
+        if serving:
+            events, nodes = self.workload.events[first_event:], [host.name for host in serving]
+            pause = history.longest_pause(events, "everywhere", nodes, started, time.monotonic())
+            self.pauses[name].append(pause)
+            outcome = f"confirms paused {pause:.2f} s, {outcome}"
+        print(outcome, flush=True)
+
+    def _await_health(self):
+        await_ready(self.hosts)
+        self.workload.await_confirms(HEAL_S)
+        self.exchanges.append(await_changes(self.random.choice(self.hosts)))
+        others = len(self.hosts) - 1
+        whole = dict(zip(QUEUES, (others, others, 1, min(others, 2), 0), strict=True))
+        eventually(lambda: mirrors_in_sync(self.hosts[0]) == whole, "whole mirrors", HEAL_S)
+
+    def _check_catalog(self):
+        for host in self.hosts:
+            missing = [name for name in self.exchanges if not has_exchange(host, name)]
+            assert not missing, f"{host.name} lacks the exchanges {missing}"
+
+    def _tracebacks(self):
+        return [
+            f"{host.name} logged a traceback in {host.log_file}"
+            for host in self.hosts
+            if "Traceback (most recent call last)" in host.log_file.read_text(errors="replace")
+        ]
+
+    def _report(self, events):
+        print(f"\n{'fault':<16} {'times':>5}  longest pause in a mirrored queue's confirms")
+        for name, times in sorted(self.counts.items()):
+            pause = f"{max(self.pauses[name]):.2f} s" if self.pauses[name] else "-"
+            print(f"{name:<16} {times:>5}  {pause}")
+        seen = Counter(event.kind for event in events)
+        kinds = ("sent", "confirmed", "refused", "delivered", "redelivered")
+        print("\nMessages:", ", ".join(f"{seen[kind]:,} {kind}" for kind in kinds))

@@ -1,0 +1,123 @@
+"""The faults. Each lasts for its `with` block, and gives the hosts that should go on serving.
+
+`hosts` comes shuffled, so the first is a random victim.
+"""
+
+import signal
+from contextlib import contextmanager
+
+from tests.support.messaging import eventually
+from tests.support.metadata import etcd_pids
+
+START_S = 90
+
+
+def await_ready(hosts):
+    for host in hosts:
+        eventually(host.is_ready, f"{host.name} to open for clients", START_S)
+
+
+@contextmanager
+def kill(hosts, random):
+    victim, *others = hosts
+    victim.end()
+    yield others
+    eventually(lambda: not etcd_pids(victim), f"the etcd of {victim.name} to die with it")
+    victim.start()
+
+
+@contextmanager
+def kill_etcd(hosts, random):
+    hosts[0].signal(signal.SIGKILL, broker=False, etcd=True)
+    yield hosts
+
+
+@contextmanager
+def kill_majority(hosts, random):
+    for host in hosts[1:]:
+        host.end()
+    yield []
+    for host in hosts[1:]:
+        host.start()
+
+
+@contextmanager
+def kill_all(hosts, random):
+    for host in hosts:
+        host.signal(signal.SIGKILL)
+    for host in hosts:
+        host.end()
+    # The first few have a head start: perhaps a majority, perhaps not.
+    early = random.randrange(len(hosts))
+    for host in hosts[:early]:
+        host.start()
+    yield []
+    for host in hosts[early:]:
+        host.start()
+
+
+@contextmanager
+def rolling_restart(hosts, random):
+    """As an impatient operator does it: on to the next as soon as a node is open."""
+    for host in hosts:
+        status = host.end(signal.SIGTERM)
+        assert status == 0, f"{host.name} exited with {status}"
+        host.start()
+        await_ready([host])
+    yield []
+
+
+@contextmanager
+def freeze(hosts, random):
+    victim, *others = hosts
+    # A stalled process, or a whole machine that is paused.
+    with_etcd = random.random() < 0.5
+    victim.signal(signal.SIGSTOP, etcd=with_etcd)
+    yield others
+    victim.signal(signal.SIGCONT, etcd=with_etcd)
+
+
+@contextmanager
+def isolate(hosts, random):
+    victim, *others = hosts
+    with _blocked([pair for other in others for pair in ((victim, other), (other, victim))]):
+        yield others
+
+
+@contextmanager
+def cut_one_link(hosts, random):
+    with _blocked([(hosts[0], hosts[1]), (hosts[1], hosts[0])]):
+        yield []
+
+
+@contextmanager
+def mute(hosts, random):
+    """The victim hears the others, but they do not hear it."""
+    victim, *others = hosts
+    with _blocked([(victim, other) for other in others]):
+        yield others
+
+
+@contextmanager
+def _blocked(directions):
+    for source, target in directions:
+        source.stop_reaching(target)
+    yield
+    for source, _ in directions:
+        source.reconnect()
+
+
+FAULTS = {
+    fault.__name__: fault
+    for fault in (
+        kill,
+        kill_etcd,
+        kill_majority,
+        kill_all,
+        rolling_restart,
+        freeze,
+        isolate,
+        cut_one_link,
+        mute,
+    )
+}

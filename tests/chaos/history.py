@@ -1,0 +1,76 @@
+"""What the clients saw, and the promises that are checked against it."""
+
+import json
+from collections import defaultdict
+from itertools import pairwise
+from typing import NamedTuple
+
+
+class Event(NamedTuple):
+    time: float
+    # sent, confirmed, refused, delivered, redelivered, garbled, settled or disconnected.
+    kind: str
+    queue: str
+    # One connection of one client, and the node that it is connected to.
+    session: str
+    node: str
+    # The publishing session, a slash, and the message's number in it.
+    message: str = ""
+
+
+def violations(events):
+    """Each broken promise, as a line. The history must end with every queue drained."""
+    found = defaultdict(list)
+    sent, confirmed, seen, settled = set(), [], set(), set()
+    unanswered = defaultdict(set)
+    latest = {}
+    for event in events:
+        key = (event.queue, event.message)
+        match event.kind:
+            case "sent":
+                sent.add(key)
+                unanswered[event.session].add(key)
+            case "confirmed" | "refused":
+                unanswered[event.session].discard(key)
+                if event.kind == "confirmed":
+                    confirmed.append(key)
+            case "disconnected":
+                unanswered.pop(event.session, None)
+            case "garbled":
+                found["damaged"].append(key)
+            case "settled":
+                settled.add(key)
+            case "delivered" | "redelivered" if key not in sent:
+                found["never published"].append(key)
+            case "redelivered":
+                seen.add(key)
+            case "delivered":
+                if key in seen:
+                    found["repeated without the redelivered mark"].append(key)
+                seen.add(key)
+                publisher, _, number = event.message.rpartition("/")
+                if int(number) < latest.get((event.session, publisher), 0):
+                    found["out of its publisher's order"].append(key)
+                latest[event.session, publisher] = int(number)
+    # A delivery is not enough: until it is acknowledged, the broker must keep the message.
+    found["confirmed and lost"] = [key for key in confirmed if key not in settled]
+    found["never answered"] = sorted(key for keys in unanswered.values() for key in keys)
+    return [
+        f"{len(keys)} {what}, such as {keys[0][1]} in {keys[0][0]}"
+        for what, keys in found.items()
+        if keys
+    ]
+
+
+def longest_pause(events, queue, nodes, start, end):
+    """The longest time in which a publisher on one of `nodes` got no confirm from `queue`."""
+    times = {node: [start] for node in nodes}
+    for event in events:
+        if (event.kind, event.queue) == ("confirmed", queue) and start <= event.time <= end:
+            times.get(event.node, []).append(event.time)
+    return max(b - a for moments in times.values() for a, b in pairwise([*moments, end]))
+
+
+def save(events, path):
+    with path.open("w") as file:
+        file.writelines(json.dumps(event._asdict()) + "\n" for event in events)

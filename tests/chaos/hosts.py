@@ -1,0 +1,136 @@
+"""Hosts on a private network: each has its own network namespace, address and hostname.
+
+All of it lives inside the drill's own namespaces, so it touches nothing else and needs no clean-up.
+"""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+from tests.support.metadata import etcd_pids
+from warrenmq.links.cookie import COOKIE_VARIABLE
+from warrenmq.links.registry import FOLDER_VARIABLE
+
+# The first process of a new PID namespace takes every other along when it ends.
+SANDBOX = [
+    *("unshare", "--user", "--map-root-user", "--net", "--mount"),
+    *("--pid", "--fork", "--kill-child", "--mount-proc"),
+]
+HOSTNAMES = ["alpha", "beta", "gamma", "delta", "epsilon"]
+# Set aside for documentation, and in any case not routed out of the sandbox.
+SUBNET = "192.0.2"
+# Frames for a hardware address that nobody has vanish silently, as in a real partition.
+NOBODY = "02:00:00:00:ff:ff"
+AMQP_PORT = 5672
+
+
+def run(command):
+    subprocess.run(command.split(), check=True)
+
+
+def build_network(folder, kinds, cookie):
+    """The clients stay outside the hosts, on the bridge, and reach all of them throughout."""
+    hosts = [Host(folder, index, cookie) for index in range(len(kinds))]
+    names = folder / "hosts"
+    names.write_text("127.0.0.1 localhost\n" + "".join(f"{h.ip} {h.hostname}\n" for h in hosts))
+    subprocess.run(["mount", "--bind", names, "/etc/hosts"], check=True)
+    run("mount -t tmpfs none /run")
+    run("ip link set lo up")
+    run("ip link add bridge0 type bridge")
+    run(f"ip address add {SUBNET}.254/24 dev bridge0")
+    run("ip link set bridge0 up")
+    for host, kind in zip(hosts, kinds, strict=True):
+        host.plug_in()
+        host.configure(kind, hosts)
+    return hosts
+
+
+class Host:
+    """Runs one node, with the default name and ports."""
+
+    def __init__(self, folder, index, cookie):
+        self.hostname = HOSTNAMES[index]
+        self.ip = f"{SUBNET}.{index + 1}"
+        self.name = f"rabbit@{self.hostname}"
+        self.url = f"amqp://guest:guest@{self.ip}:{AMQP_PORT}/%2F"
+        self.data_dir = folder / self.hostname
+        self.log_file = folder / f"{self.hostname}.log"
+        self._folder = folder
+        self._config = folder / f"{self.hostname}.conf"
+        self._environment = {k: v for k, v in os.environ.items() if not k.startswith("RABBITMQ_")}
+        self._environment[COOKIE_VARIABLE] = cookie
+        self._process = None
+        self._unreachable = []
+
+    @property
+    def running(self):
+        return self._process is not None and self._process.poll() is None
+
+    def plug_in(self):
+        name = self.hostname
+        run(f"ip netns add {name}")
+        run(f"ip link add to-{name} type veth peer name eth0 netns {name}")
+        run(f"ip link set dev to-{name} master bridge0 up")
+        run(f"ip -n {name} address add {self.ip}/24 dev eth0")
+        run(f"ip -n {name} link set eth0 up")
+        run(f"ip -n {name} link set lo up")
+
+    def configure(self, kind, hosts):
+        lines = ["loopback_users = none", f"cluster_formation.node_type = {kind}"]
+        for number, host in enumerate(hosts, start=1):
+            lines.append(f"cluster_formation.classic_config.nodes.{number} = {host.name}")
+        self._config.write_text("\n".join(lines) + "\n")
+
+    def start(self):
+        enter = ["ip", "netns", "exec", self.hostname, "unshare", "--uts", "sh", "-c"]
+        named = ['hostname "$0" && exec "$@"', self.hostname]
+        server = [sys.executable, "-m", "warrenmq", "server"]
+        with self.log_file.open("ab") as log:
+            self._process = subprocess.Popen(
+                [*enter, *named, *server, "--data-dir", self.data_dir, "--config", self._config],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self._environment | {FOLDER_VARIABLE: f"{self.data_dir}-names"},
+                start_new_session=True,
+            )
+
+    def is_ready(self):
+        assert self.running, f"{self.name} has stopped by itself"
+        with suppress(OSError), socket.create_connection((self.ip, AMQP_PORT), timeout=1):
+            return True
+        return False
+
+    def end(self, how=signal.SIGKILL):
+        self._process.send_signal(how)
+        return self._process.wait(60)
+
+    def signal(self, number, broker=True, etcd=False):
+        for pid in [self._process.pid] * broker + (etcd_pids(self) if etcd else []):
+            os.kill(pid, number)
+
+    def stop_reaching(self, other):
+        self._unreachable.append(other)
+        run(
+            f"ip -n {self.hostname} neigh replace {other.ip} lladdr {NOBODY} dev eth0 nud permanent"
+        )
+
+    def reconnect(self):
+        while self._unreachable:
+            run(f"ip -n {self.hostname} neigh delete {self._unreachable.pop().ip} dev eth0")
+
+    def ctl(self, *arguments):
+        command = [sys.executable, "-m", "warrenmq.cli.ctl", "-n", self.name, *arguments]
+        environment = self._environment | {FOLDER_VARIABLE: str(self._folder / "ctl-names")}
+        result = subprocess.run(
+            command, env=environment, capture_output=True, text=True, timeout=90
+        )
+        assert result.returncode == 0, f"warrenctl {arguments[0]} failed: {result.stderr}"
+        return result.stdout
+
+    def ctl_json(self, *arguments):
+        return json.loads(self.ctl(*arguments, "--formatter", "json"))

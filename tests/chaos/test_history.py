@@ -1,0 +1,49 @@
+"""The checker must notice each kind of broken promise, and nothing else."""
+
+import pytest
+
+from tests.chaos.history import Event, longest_pause, violations
+
+
+def history(text):
+    """Steps such as `sent:1`. Messages are the publisher's numbers."""
+    events = []
+    for time, step in enumerate(text.split()):
+        kind, _, number = step.partition(":")
+        session = "consumer" if kind in ("delivered", "redelivered", "settled") else "publisher"
+        events.append(Event(time, kind, "queue", session, "node", f"publisher/{number}"))
+    return events
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sent:1 delivered:1 confirmed:1 redelivered:1 settled:1",
+        "sent:1 refused:1",
+        "sent:1 disconnected",
+        "sent:1 sent:2 disconnected delivered:2 redelivered:1",
+    ],
+)
+def test_what_a_broker_may_do_passes(text):
+    assert violations(history(text)) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "broken"),
+    [
+        ("sent:1 confirmed:1", "confirmed and lost"),
+        ("sent:1 confirmed:1 delivered:1", "confirmed and lost"),
+        ("delivered:1", "never published"),
+        ("garbled:1", "damaged"),
+        ("sent:1", "never answered"),
+        ("sent:1 disconnected delivered:1 delivered:1", "repeated without the redelivered mark"),
+        ("sent:1 sent:2 disconnected delivered:2 delivered:1", "out of its publisher's order"),
+    ],
+)
+def test_a_broken_promise_is_named(text, broken):
+    assert violations(history(text)) == [f"1 {broken}, such as publisher/1 in queue"]
+
+
+def test_a_pause_lasts_until_the_next_confirm_or_the_end():
+    events = history("confirmed:1 sent:2 sent:3 confirmed:2")
+    assert [longest_pause(events, "queue", ["node"], 0, end) for end in (4, 9)] == [3, 6]
