@@ -17,7 +17,16 @@ from setuptools import setup
 from setuptools.command.build_ext import build_ext
 
 SOURCE = Path("src/warrenmq")
-COMPILED_PACKAGES = ("amqp", "routing", "log", "queues", "replication", "forwarding", "clients")
+COMPILED_PACKAGES = (
+    "amqp",
+    "routing",
+    "log",
+    "queues",
+    "replication",
+    "forwarding",
+    "clients",
+    "perf",
+)
 # pip runs this file for these too, and translating to C each time would double the wait.
 COMMANDS_THAT_NEED_NO_C = {"egg_info", "dist_info", "sdist", "editable_wheel"}
 

@@ -1,11 +1,13 @@
 """`warrenmq server` and `warrenmq cluster`, run as an operator runs them."""
 
+import json
 import os
 import re
 import signal
 import socket
 import subprocess
 import sys
+import urllib.request
 from contextlib import ExitStack
 
 import pika
@@ -94,8 +96,8 @@ def ctl(run):
     return lambda *arguments, **environment: run("warrenmq.cli.ctl", *arguments, **environment)
 
 
-def connect(port):
-    return pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", port))
+def connect(port, **options):
+    return pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", port, **options))
 
 
 @pytest.mark.parametrize("stop_signal", [signal.SIGTERM, signal.SIGINT])
@@ -120,7 +122,7 @@ def test_a_node_needs_no_settings_and_stops_cleanly(run, ctl, tmp_path, stop_sig
 def test_rabbitmqs_variables_and_config_file_are_honoured(run, ctl, tmp_path):
     port, cluster_port = free_port(), free_port()
     config = tmp_path / "rabbitmq.conf"
-    config.write_text(f"listeners.tcp.default = 127.0.0.1:{port}\nhipe_compile = true\n")
+    config.write_text(f"listeners.tcp.default = 127.0.0.1:{port}\ncolour = green\n")
     node = run(
         "warrenmq",
         "server",
@@ -129,10 +131,55 @@ def test_rabbitmqs_variables_and_config_file_are_honoured(run, ctl, tmp_path):
         RABBITMQ_MNESIA_BASE=tmp_path / "base",
         RABBITMQ_CONFIG_FILE=config,
     ).await_output(READY)
-    assert f"[warning] {config}:2: hipe_compile is not used\n" in node.output
+    assert f"[warning] {config}:2: colour is not used\n" in node.output
     assert (tmp_path / "base/hare@localhost/node.json").exists()
     assert ctl("-n", f"hare@localhost:{cluster_port}", "status").finish() == 0
     connect(port).close()
+
+
+def test_a_node_boots_from_definitions_and_logs_json(server, tmp_path):
+    port, metrics_port = free_port(), free_port()
+    everything = dict.fromkeys(("configure", "write", "read"), ".*")
+    definitions = {
+        "vhosts": [{"name": "/"}],
+        "users": [{"name": "shop", "password": "secret", "tags": ["monitoring"]}],
+        "permissions": [{"user": "shop", "vhost": "/", **everything}],
+        "queues": [{"name": "orders", "vhost": "/", "durable": True}],
+    }
+    (tmp_path / "definitions.json").write_text(json.dumps(definitions), encoding="utf-16")
+    config = tmp_path / "rabbitmq.conf"
+    config.write_text(
+        f"load_definitions = {tmp_path}/definitions.json\ncluster_name = production\n"
+        f"prometheus.tcp.port = {metrics_port}\nlog.console.formatter = json\n"
+        f"log.dir = {tmp_path}/logs\n"
+    )
+    node = server("a@localhost", "--config", config, port=port).await_output(READY)
+
+    with pytest.raises(pika.exceptions.ProbableAuthenticationError):
+        connect(port)
+    with connect(port, credentials=pika.PlainCredentials("shop", "secret")) as connection:
+        assert get(connection.channel(), "orders") is None
+    with urllib.request.urlopen(f"http://127.0.0.1:{metrics_port}/metrics") as response:
+        assert b'rabbitmq_cluster="production"' in response.read()
+
+    assert node.finish(signal.SIGTERM) == 0
+    events = [json.loads(line) for line in node.output.splitlines()]
+    assert events[0]["msg"].startswith("WarrenMQ ")
+    assert READY in (tmp_path / "logs/a@localhost.log").read_text()
+
+
+def test_check_config_reports_without_starting_anything(run, tmp_path):
+    config = tmp_path / "rabbitmq.conf"
+    config.write_text("hartbeat = 30\nlisteners.tcp.default = 5700\n")
+    check = run("warrenmq", "check-config", config)
+    assert check.finish() == 0
+    assert f"{config}:1: hartbeat is not used: did you mean heartbeat?" in check.output
+    assert re.search(r"management +127.0.0.1:15700", check.output)
+    assert run("warrenmq", "check-config", "--strict", config).finish() == 1
+
+    config.write_text(f"load_definitions = {config}\n")
+    assert "the definitions cannot be read" in run("warrenmq", "check-config", config).refusal()
+    assert not (tmp_path / ".erlang.cookie").exists()
 
 
 def test_nodes_on_one_machine_find_each_other_by_name(server):
@@ -178,7 +225,9 @@ def test_a_wrong_cookie_is_named_by_both_sides(server, ctl, tmp_path):
     eventually(lambda: node.output.count(refused) == 2, "the second refusal")
 
 
-@pytest.mark.parametrize(("offset", "purpose"), [(0, "AMQP"), (20000, "the cluster")])
+@pytest.mark.parametrize(
+    ("offset", "purpose"), [(0, "AMQP"), (10000, "management"), (20000, "the cluster")]
+)
 def test_a_port_in_use_is_one_line(server, offset, purpose):
     port = free_port()
     with socket.create_server(("127.0.0.1", port + offset)):

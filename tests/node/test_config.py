@@ -1,3 +1,4 @@
+import json
 import logging
 from pathlib import Path
 
@@ -6,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warrenmq.clients.settings import ClientSettings
-from warrenmq.node.config import Listener, Options, load_config
+from warrenmq.node.config import Options, load_config
+from warrenmq.node.config_ports import Listener
 from warrenmq.node.errors import NodeError
-from warrenmq.node.logs import OneLineFormatter
+from warrenmq.node.logs import JsonFormatter, LogTarget, TextFormatter
 
 TYPICAL = """\
 # A comment, with an é.
@@ -31,6 +33,20 @@ queue_master_locator = min-masters
 cluster_partition_handling = pause_minority
 vm_memory_high_watermark.relative = 0.6
 disk_free_limit.absolute = 2GiB
+default_user_tags.monitoring = true
+default_permissions.configure = ^$
+management.tcp.ip = 10.0.0.1
+management.tcp.port = 8080
+prometheus.tcp.port = 15692
+tcp_listen_options.nodelay = true
+cluster_formation.peer_discovery_backend = classic_config
+cluster_formation.classic_config.nodes.1 = rabbit@mq1
+cluster_formation.classic_config.nodes.2 = rabbit@mq2:4000
+log.console = false
+log.dir = /logs
+log.file = mq.log
+log.file.level = warning
+log.file.formatter = json
 """
 
 
@@ -53,7 +69,9 @@ def test_defaults(load):
     assert config.listeners == (Listener(None, 5672),)
     assert (config.dist_interface, config.dist_port) == (None, 25672)
     assert config.clients == ClientSettings()
-    assert config.seed == ("guest", "guest", "/")
+    assert config.seed == ("guest", "guest", "/", ("administrator",), (".*", ".*", ".*"))
+    assert (config.management, config.prometheus) == ((Listener(None, 15672),), ())
+    assert config.logs == (LogTarget(None, logging.INFO, as_json=False),)
 
 
 def test_a_typical_file(load):
@@ -69,9 +87,13 @@ def test_a_typical_file(load):
         loopback_users=("first.last",),
         auth_mechanisms=("EXTERNAL", "PLAIN"),
     )
-    assert config.seed == ("admin", "pä#ss word", "shop")
+    assert config.seed == ("admin", "pä#ss word", "shop", ("monitoring",), ("^$", ".*", ".*"))
     assert config.queue_locator == "balanced"
-    assert (config.memory_limit, config.disk_free_limit) == (0.6, 2 * 1024**3)
+    assert config.limits == (0.6, 2 * 1024**3, None)
+    assert config.management == (Listener("10.0.0.1", 8080),)
+    assert config.prometheus == (Listener("127.0.0.1", 15692),)
+    assert config.formation_nodes == ("rabbit@mq1", "rabbit@mq2:4000")
+    assert config.logs == (LogTarget(Path("/logs/mq.log"), logging.WARNING, as_json=True),)
     assert config.warnings == ()
 
 
@@ -84,8 +106,30 @@ def test_an_option_beats_a_variable_which_beats_the_file(load):
     assert load(RABBITMQ_MNESIA_BASE="/data").data_base == Path("/data")
 
 
-def test_a_high_amqp_port_still_has_a_cluster_port(load):
-    assert load(port=50000).dist_port == 30000
+def test_a_high_amqp_port_still_has_its_other_ports(load):
+    config = load(port=60000)
+    assert (config.dist_port, config.management[0].port) == (40000, 50000)
+
+
+def test_http_is_kept_to_this_machine_only_if_all_of_amqp_is(load):
+    assert load("listeners.tcp.1 = 127.0.0.1:1").management[0].host == "127.0.0.1"
+    assert load("listeners.tcp.1 = 127.0.0.1:1\nlisteners.tcp.2 = 2").management[0].host is None
+
+
+@pytest.mark.parametrize(
+    ("key", "explanation"),
+    [
+        ("hartbeat", "did you mean heartbeat?"),
+        ("Default_User", "did you mean default_user?"),
+        ("listener.tcp.default", "did you mean listeners.tcp.default?"),
+        ("management.tcp.prot", "did you mean management.tcp.port?"),
+        ("channel_max_per_node", "WarrenMQ does not have that feature"),
+        ("ssl_options.certfile", "there is no listeners.ssl"),
+        ("auth_backends.1", "users come only from the cluster's own list"),
+    ],
+)
+def test_an_unused_key_is_corrected_or_explained(load, path, key, explanation):
+    assert load(f"{key} = 1").warnings == (f"{path}:1: {key} is not used: {explanation}",)
 
 
 def test_none_turns_a_list_off(load):
@@ -104,10 +148,10 @@ def test_the_variable_may_name_the_file_without_its_extension(load, path):
 
 
 def test_what_has_no_effect_is_warned_of(load, path):
-    config = load("heartbeat = 1\nhipe_compile = true\nheartbeat = 2\ndefault_pass = a#b")
+    config = load("heartbeat = 1\ncolour = green\nheartbeat = 2\ndefault_pass = a#b")
     assert (config.clients.heartbeat, config.seed.password) == (2, "a")
     assert config.warnings == (
-        f"{path}:2: hipe_compile is not used",
+        f"{path}:2: colour is not used",
         f"{path}:3: heartbeat replaces line 1",
         f"{path}:4: default_pass ends at the #; put it in '' to keep the rest",
     )
@@ -132,6 +176,10 @@ def test_double_quotes_are_part_of_a_value_and_are_warned_of(load, path):
         ("disk_free_limit.absolute = 1,5GB", "disk_free_limit.absolute: '1,5GB' is not a size"),
         ("default_pass = $(UNSET)", "default_pass: the environment variable UNSET is not set"),
         ("default_user =", "default_user: expected some printable text"),
+        ("load_definitions = /no/such", "load_definitions: cannot read '/no/such'"),
+        ("default_permissions.read = (", "default_permissions.read: '(' is not a regular"),
+        ("management.ssl.port = 1", "management.ssl.port: a TLS listener needs management.ssl."),
+        ("cluster_formation.peer_discovery_backend = k8s", "cluster_formation.peer_discovery_"),
         ("heartbeat 60", "expected `key = value`"),
         ("[{rabbit, []}].", "expected `key = value` (Erlang-style"),
     ],
@@ -170,7 +218,9 @@ def test_any_content_is_read_or_refused_in_one_line(load, path, content):
         assert "\n" not in str(error)
 
 
-@given(st.text(st.characters()))
+@given(st.text())
 def test_no_text_breaks_a_log_line(text):
     record = logging.LogRecord("warrenmq", logging.INFO, "", 0, "queue %s", (text,), None)
-    assert OneLineFormatter().format(record).isprintable()
+    assert TextFormatter().format(record).isprintable()
+    assert JsonFormatter().format(record).isprintable()
+    assert json.loads(JsonFormatter().format(record))["msg"] == f"queue {text}"

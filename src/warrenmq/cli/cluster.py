@@ -11,7 +11,8 @@ from typing import Final
 import click
 
 from warrenmq.node.build import build_kind
-from warrenmq.node.config import cluster_port_for, data_base
+from warrenmq.node.config import data_base
+from warrenmq.node.config_ports import cluster_port_for
 from warrenmq.node.data_folder import IDENTITY_FILE
 from warrenmq.node.errors import NodeError
 from warrenmq.node.process import NodeProcess, stop_all
@@ -83,6 +84,7 @@ def _describe(nodes: list[NodeProcess], cookie_file: Path | None) -> None:
     click.echo()
     for node in nodes:
         click.echo(f"  {click.style(node.name, bold=True)}  {node.url}  pid {node.pid}")
+    click.echo(f"\n  Web UI  {nodes[0].management_url}  (guest, guest)")
     cookie = f" --cookie-file {cookie_file}" if cookie_file else ""
     beside_us = os.path.relpath(Path(sys.executable).with_name("warrenctl"))
     ctl = "warrenctl" if shutil.which("warrenctl") or not os.path.exists(beside_us) else beside_us

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from warrenmq import __version__
+from warrenmq.cli.perf import perf
 from warrenmq.errors import BrokerError
 from warrenmq.node.build import build_kind
 from warrenmq.node.logs import printable
@@ -28,6 +29,9 @@ def _plain_errors() -> Iterator[None]:
 @click.version_option(__version__, message=f"WarrenMQ %(version)s ({build_kind()})")
 def main() -> None:
     """WarrenMQ, a clustered message broker for RabbitMQ's clients. Manage it with warrenctl."""
+
+
+main.add_command(perf)
 
 
 @main.command()
@@ -52,11 +56,13 @@ def server(
     """Run a node until Ctrl-C or SIGTERM."""
     # Imports make many objects and no garbage. The server turns collection on again.
     gc.disable()
-    from warrenmq.cli.server import run_server
+    from warrenmq.cli.server import Launch, run_server
     from warrenmq.node.config import Options
 
     with _plain_errors():
-        run_server(Options(name, port, data_dir, config), cookie_file, join, ram, stop_at_eof)
+        run_server(
+            Options(name, port, data_dir, config), Launch(cookie_file, join, ram, stop_at_eof)
+        )
 
 
 @main.command()
@@ -90,3 +96,15 @@ def cluster(
 
     with _plain_errors():
         run_cluster(nodes, ram_nodes, port, data_dir, cookie_file)
+
+
+@main.command("check-config")
+@click.argument("file", type=_PATH, required=False)
+@click.option("--config", type=_PATH, hidden=True)
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+def check_config(file: Path | None, config: Path | None, strict: bool) -> None:
+    """Check a rabbitmq.conf, by default the one that `server` would read, and start nothing."""
+    from warrenmq.cli.check_config import check_config
+
+    with _plain_errors():
+        check_config(file or config, strict)

@@ -6,24 +6,30 @@ import logging
 import os
 import resource
 import signal
+import socket
+import ssl
 import sys
-from contextlib import closing, suppress
+from contextlib import AsyncExitStack, closing, suppress
+from functools import partial
+from importlib import import_module
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 import uvloop
 
 from warrenmq import __version__
 from warrenmq.admin.service import attach
+from warrenmq.admin.start_up import apply_config
 from warrenmq.links.cookie import Cookie, CookieError, find_cookie
 from warrenmq.links.credentials import Credentials
 from warrenmq.node.build import is_compiled
 from warrenmq.node.config import Options, load_config
+from warrenmq.node.config_ports import Listener
 from warrenmq.node.data_folder import DataFolder
 from warrenmq.node.errors import NodeError
-from warrenmq.node.logs import log_to_stdout, printable
+from warrenmq.node.logs import printable, start_logging
 from warrenmq.node.node import Node
-from warrenmq.node.ports import listener_text
+from warrenmq.node.ports import listener_text, listening
 
 log = logging.getLogger(__name__)
 
@@ -32,15 +38,23 @@ log = logging.getLogger(__name__)
 _GC_THRESHOLDS: Final = (100_000, 20, 100)
 # Tried in turn where the hard limit on open files is "unlimited", which cannot be asked for.
 _FILE_LIMITS: Final = (1_048_576, 65_536, 10_240)
+# HTTP lets AMQP go first, but a node that waits for others must still answer its probes.
+_AMQP_HEAD_START_SECONDS: Final = 1.0
 
 
-def run_server(
-    options: Options, cookie_file: Path | None, join: str | None, ram: bool, stop_at_eof: bool
-) -> None:
+class Launch(NamedTuple):
+    """The options that concern this start alone."""
+
+    cookie_file: Path | None
+    join: str | None
+    ram: bool
+    stop_at_eof: bool
+
+
+def run_server(options: Options, launch: Launch) -> None:
     config = load_config(options, os.environ)
-    log_to_stdout(config.log_level)
     try:
-        cookie = find_cookie(cookie_file)
+        cookie = find_cookie(launch.cookie_file)
     except CookieError as error:
         raise NodeError(str(error)) from error
     _raise_file_limit()
@@ -48,30 +62,52 @@ def run_server(
     gc.set_threshold(*_GC_THRESHOLDS)
     gc.enable()
     with closing(DataFolder(config)) as folder:
-        node = Node(config, folder, Credentials(cookie.secret))
-        uvloop.run(_serve(node, cookie, join, ram, stop_at_eof))
+        start_logging(config.logs)
+        node = Node(config, folder, Credentials(cookie.secret), partial(apply_config, config))
+        uvloop.run(_serve(node, cookie, launch))
     if node.failure:
         raise NodeError(node.failure)
 
 
-async def _serve(node: Node, cookie: Cookie, join: str | None, ram: bool, at_eof: bool) -> None:
-    _arrange_stop(node, at_eof)
+async def _serve(node: Node, cookie: Cookie, launch: Launch) -> None:
+    _arrange_stop(node, launch.stop_at_eof)
     attach(node)
-    try:
+    async with AsyncExitStack() as undo:
+        # The ports close in the opposite order, so that probes are answered to the last.
+        http = await undo.enter_async_context(AsyncExitStack())
+        undo.push_async_callback(node.close)
         await node.open()
-        print(_banner(node, cookie), flush=True)
-        for warning in node.config.warnings:
-            log.warning("%s", warning)
-        boot = asyncio.create_task(node.boot(join, ram))
+        api = _claim(http, "management", node.config.management)
+        metrics = _claim(http, "Prometheus", node.config.prometheus)
+        _announce(node, cookie)
+
+        boot = asyncio.create_task(node.boot(launch.join, launch.ram))
         stop = asyncio.create_task(node.stop_requested())
-        await asyncio.wait([boot, stop], return_when=asyncio.FIRST_COMPLETED)
-        boot.cancel()
-        with suppress(asyncio.CancelledError):
-            await boot
+        undo.callback(boot.cancel)
+        first = asyncio.FIRST_COMPLETED
+        await asyncio.wait([boot, stop], timeout=_AMQP_HEAD_START_SECONDS, return_when=first)
+        if not (stop.done() or (boot.done() and boot.exception())):
+            # Importing aiohttp takes as long as all the rest. In a thread, it holds up no client.
+            await asyncio.to_thread(import_module, "warrenmq.management.server")
+            from warrenmq.management.server import serving
+
+            await http.enter_async_context(serving(node, api, metrics))
+
+        await asyncio.wait([boot, stop], return_when=first)
+        if boot.done():
+            boot.result()
         await stop
         log.info("%s is shutting down", node.name)
-    finally:
-        await node.close()
+
+
+def _claim(
+    undo: AsyncExitStack, purpose: str, listeners: tuple[Listener, ...]
+) -> list[tuple[socket.socket, ssl.SSLContext | None]]:
+    return [
+        (each, tls)
+        for host, port, tls in listeners
+        for each in undo.enter_context(listening(purpose, host, port))
+    ]
 
 
 def _arrange_stop(node: Node, at_eof: bool) -> None:
@@ -98,15 +134,26 @@ def _raise_file_limit() -> None:
                 return
 
 
-def _banner(node: Node, cookie: Cookie) -> str:
+def _announce(node: Node, cookie: Cookie) -> None:
     config = node.config
     build = "compiled" if is_compiled() else "interpreted, so slower: build it with a C compiler"
+    title = f"WarrenMQ {__version__} ({build})"
     facts = {
         "node": f"{node.name} (process {os.getpid()})",
+        **{
+            purpose: ", ".join(map(str, listeners))
+            for purpose, listeners in config.listeners_by_purpose().items()
+            if listeners
+        },
         "cluster": listener_text(config.dist_interface, config.dist_port),
         "data": node.folder.path,
         "config": config.config_file or "none",
         "cookie": cookie.source,
     }
-    lines = [f"  {label:<8} {printable(str(fact))}" for label, fact in facts.items()]
-    return "\n".join([f"WarrenMQ {__version__} ({build})", *lines])
+    if any(target.path is None and not target.as_json for target in config.logs):
+        lines = [f"  {label:<11} {printable(str(fact))}" for label, fact in facts.items()]
+        print(title, *lines, sep="\n", flush=True)
+    else:
+        log.info("%s; %s", title, "; ".join(f"{label}: {fact}" for label, fact in facts.items()))
+    for warning in config.warnings:
+        log.warning("%s", warning)

@@ -5,6 +5,7 @@ it. A peer whose certificate verifies therefore knows the cookie, which itself n
 """
 
 import hashlib
+import hmac
 import ipaddress
 import os
 import ssl
@@ -44,6 +45,8 @@ class Credentials:
         seed = hashlib.scrypt(cookie, salt=_SALT, n=_SCRYPT_COST, r=8, p=1, dklen=48)
         scalar = int.from_bytes(seed) % (_P256_ORDER - 1) + 1
         self._authority_key = ec.derive_private_key(scalar, ec.SECP256R1())
+        # Signs the web UI's logins, which every node then accepts.
+        self.session_key = hmac.digest(seed, b"web sessions", "sha256")
         # The ssl module takes keys only from files.
         with tempfile.TemporaryDirectory(prefix="warrenmq-") as folder:
             files = self.write_pem(Path(folder), ())

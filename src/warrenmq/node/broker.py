@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from random import Random
 from typing import Final
@@ -19,13 +19,16 @@ from warrenmq.node.clock import LoopClock
 from warrenmq.node.config import Config
 from warrenmq.node.data_folder import DataFolder
 from warrenmq.node.errors import NodeError
-from warrenmq.node.listeners import listen
+from warrenmq.node.listeners import Listener, listen
 from warrenmq.node.membership import Membership
 from warrenmq.node.membership_site import Site
 from warrenmq.node.ports import opening
 from warrenmq.node.resources import Resources
 from warrenmq.routing.router import Router
 from warrenmq.runtime import Runtime
+
+# Runs at each start, once changes can be made and before any client gets in.
+Preparation = Callable[["Broker"], Awaitable[None]]
 
 # How long closed connections get to delete their exclusive queues. The other nodes do the rest.
 _GOODBYE_SECONDS: Final = 1.0
@@ -78,9 +81,10 @@ class Broker:
         self._site = site
         self._resources = resources
         self._on_failure = on_failure
+        self._listeners: list[Listener] = []
         self._undo = AsyncExitStack()
 
-    async def start(self) -> None:
+    async def start(self, prepare: Preparation) -> None:
         """Returns once clients are served, which may take until other nodes are back."""
         # The store's undoing comes last: until the links end, peers may still cause writes.
         storage_undo = await self._undo.enter_async_context(AsyncExitStack())
@@ -93,21 +97,41 @@ class Broker:
         await self.membership.start()
         self.queues.start()
         self._undo.push_async_callback(self._hand_over)
+        await prepare(self)
         self._undo.push_async_callback(self._dismiss_clients)
-        # The main port opens last, so that whoever waits for it finds the others open too.
-        for host, port, tls in reversed(self._config.listeners):
-            with opening("AMQP", host, port):
-                server = await listen(self.clients, host, port, tls, self._config.backlog)
-            self._undo.callback(server.close)
+        self._undo.callback(self.suspend_listeners)
+        await self.resume_listeners()
+
+    @property
+    def is_listening(self) -> bool:
+        return bool(self._listeners)
+
+    def suspend_listeners(self) -> None:
+        """Take no new clients, and keep those that are connected."""
+        while self._listeners:
+            self._listeners.pop().close()
+
+    async def resume_listeners(self) -> None:
+        if self._listeners:
+            return
+        try:
+            # The main port opens last, so that whoever waits for it finds the others open too.
+            for host, port, tls in reversed(self._config.listeners):
+                with opening("AMQP", host, port):
+                    listener = await listen(self.clients, host, port, tls, self._config.backlog)
+                self._listeners.append(listener)
+        except NodeError:
+            self.suspend_listeners()
+            raise
 
     async def stop(self) -> None:
         await self._undo.aclose()
 
     def _open_storage(self, undo: AsyncExitStack) -> Storage:
         try:
-            files = Files(self._folder.messages, asyncio.get_running_loop(), self._on_failure)
-            undo.callback(files.close)
-            storage = Storage(self.runtime, files)
+            self.files = Files(self._folder.messages, asyncio.get_running_loop(), self._on_failure)
+            undo.callback(self.files.close)
+            storage = Storage(self.runtime, self.files)
         except StorageError as error:
             raise NodeError(str(error)) from error
         except OSError as error:

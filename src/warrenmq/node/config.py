@@ -1,43 +1,55 @@
 """A node's settings. An option beats an environment variable, which beats rabbitmq.conf."""
 
-import logging
 import os
-import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final, NamedTuple, TypeVar
+from typing import Final, NamedTuple
 
-from warrenmq.clients.settings import CERTIFICATE_LOGINS, MECHANISMS, ClientSettings
-from warrenmq.links.names import full_name, host_of, parse_port
+from warrenmq.clients.settings import ClientSettings
+from warrenmq.links.names import full_name, host_of
+from warrenmq.node import config_ports as ports
 from warrenmq.node import config_values as values
-from warrenmq.node.client_tls import client_tls
+from warrenmq.node.config_clients import client_settings
 from warrenmq.node.config_file import ConfigFile
+from warrenmq.node.config_logs import log_targets
+from warrenmq.node.config_ports import Listener
 from warrenmq.node.errors import NodeError
+from warrenmq.node.logs import LogTarget
+from warrenmq.node.resources import Limits
 
-T = TypeVar("T")
-
-DEFAULT_AMQP_PORT: Final = 5672
-CLUSTER_PORT_OFFSET: Final = 20_000
-# Leaves room for etcd's peer port, 100 above the cluster port.
-_CLUSTER_PORT_MAX: Final = 65_435
 _SYSTEM_CONFIG: Final = Path("/etc/rabbitmq/rabbitmq.conf")
-# RabbitMQ's own ceiling.
-_MESSAGE_SIZE_MAX_BYTES: Final = 512 * 1024 * 1024
 _LOCATORS: Final = {
     "client-local": "client-local",
     "balanced": "balanced",
     "min-masters": "balanced",
     "random": "random",
 }
-_LOG_LEVELS: Final = {
-    "debug": logging.DEBUG,
-    "info": logging.INFO,
-    "notice": logging.INFO,
-    "warning": logging.WARNING,
-    "error": logging.ERROR,
-    "critical": logging.CRITICAL,
-    "none": logging.CRITICAL + 1,
+# RabbitMQ's keys that people set and that mean nothing here. Knowing them also keeps them from
+# being taken for misspellings of ours.
+_NO_EFFECT: Final = {
+    "it tunes RabbitMQ's internals": """
+        background_gc_enabled background_gc_target_interval classic_queue cluster_keepalive_interval
+        delegate_count hipe_compile initial_frame_max memory_monitor_interval
+        mirroring_sync_batch_size mirroring_sync_max_throughput mnesia_table_loading_retry_limit
+        mnesia_table_loading_retry_timeout net_ticktime num_acceptors queue_index_embed_msgs_below
+        quorum_queue raft vm_memory_calculation_strategy vm_memory_high_watermark_paging_ratio
+    """,
+    "client sockets always have nodelay and keepalive, and the rest is left to the system": """
+        tcp_listen_options
+    """,
+    "WarrenMQ does not have that feature": """
+        amqp1_0 auth_http auth_ldap auth_oauth2 channel_max_per_node credential_validator
+        default_limits default_policies default_users log.exchange log.journald log.syslog
+        management.cors management.path_prefix mqtt proxy_protocol stomp stream web_mqtt web_stomp
+    """,
+    "figures are gathered when they are asked for": """
+        collect_statistics collect_statistics_interval management.rates_mode
+    """,
+    "users come only from the cluster's own list": "auth_backends",
+    "all of the log has one level and one destination": """
+        log.channel log.connection log.federation log.mirroring log.queue log.ra log.upgrade
+    """,
 }
 
 
@@ -51,19 +63,15 @@ class Options:
     config_file: Path | None = None
 
 
-class Listener(NamedTuple):
-    # None is every interface.
-    host: str | None
-    port: int
-    tls: ssl.SSLContext | None = None
-
-
 class Seed(NamedTuple):
     """The first user and vhost of a new cluster."""
 
     user: str
     password: str
     vhost: str
+    tags: tuple[str, ...]
+    # Configure, write and read.
+    permissions: tuple[str, str, str]
 
 
 @dataclass(frozen=True)
@@ -77,51 +85,65 @@ class Config:
     config_file: Path | None
     listeners: tuple[Listener, ...]
     backlog: int
+    management: tuple[Listener, ...]
+    prometheus: tuple[Listener, ...]
     dist_interface: str | None
     dist_port: int
-    clients: ClientSettings
+    cluster_name: str | None
+    # The nodes that a new node forms its cluster with, and whether it does so as a RAM node.
+    formation_nodes: tuple[str, ...]
+    ram: bool
     seed: Seed
+    definitions: Path | None
+    clients: ClientSettings
     queue_locator: str
-    # A fraction of the machine's memory, or bytes.
-    memory_limit: float | int
-    disk_free_limit: int
-    log_level: int
+    limits: Limits
+    logs: tuple[LogTarget, ...]
     warnings: tuple[str, ...]
+
+    def listeners_by_purpose(self) -> dict[str, tuple[Listener, ...]]:
+        return {
+            "AMQP": self.listeners,
+            "management": self.management,
+            "Prometheus": self.prometheus,
+        }
 
 
 def load_config(options: Options, environ: Mapping[str, str]) -> Config:
     path = _config_path(options, environ)
     file = ConfigFile.read(path, environ) if path else ConfigFile("", "", environ)
-    given_name = options.name or environ.get("RABBITMQ_NODENAME", "").strip() or "rabbit"
+    _acknowledge_what_changes_nothing(file)
+    given_name = options.name or file.variable("RABBITMQ_NODENAME", str) or "rabbit"
     try:
         name = full_name(given_name)
     except ValueError as error:
         raise NodeError(str(error)) from error
-    listeners = _listeners(file, options, environ)
-    # Accepted for the sake of existing files: a majority decides, whatever this says.
-    file.take(
-        "cluster_partition_handling",
-        values.one_of("ignore", "autoheal", "pause_minority", "pause_if_all_down"),
-        None,
-    )
+    data_dir = options.data_dir or file.variable("RABBITMQ_MNESIA_DIR", Path)
+    listeners = ports.amqp_listeners(file, options.port)
     # A node named for localhost cannot have peers elsewhere.
     local = "127.0.0.1" if host_of(name) in ("localhost", "127.0.0.1") else None
+    node_type = file.take("cluster_formation.node_type", values.one_of("disc", "disk", "ram"), None)
     return Config(
         name=name,
         host_implied="@" not in given_name,
-        data_dir=options.data_dir or _variable(environ, "RABBITMQ_MNESIA_DIR", Path),
+        data_dir=data_dir,
         data_base=data_base(environ),
         config_file=path,
         listeners=listeners,
         backlog=file.take("tcp_listen_options.backlog", values.integer(1, 2**31 - 1), 4096),
+        management=ports.management_listeners(file, listeners),
+        prometheus=ports.prometheus_listeners(file, listeners),
         dist_interface=file.take("distribution.listener.interface", values.ip_address, local),
-        dist_port=_dist_port(file, environ, listeners),
-        clients=_client_settings(file),
-        seed=_seed(file, environ),
+        dist_port=ports.cluster_port(file, listeners),
+        cluster_name=file.take("cluster_name", values.text, None),
+        formation_nodes=_formation_nodes(file),
+        ram=node_type == "ram",
+        seed=_seed(file),
+        definitions=_definitions(file),
+        clients=client_settings(file),
         queue_locator=_queue_locator(file),
-        memory_limit=_memory_limit(file),
-        disk_free_limit=file.take("disk_free_limit.absolute", values.size, 50_000_000),
-        log_level=_LOG_LEVELS[file.take("log.console.level", values.one_of(*_LOG_LEVELS), "info")],
+        limits=_limits(file),
+        logs=log_targets(file, name, data_dir or data_base(environ)),
         warnings=tuple(file.warnings()),
     )
 
@@ -129,109 +151,62 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
 def data_base(environ: Mapping[str, str]) -> Path:
     """The folder that holds a data folder for each node."""
     shared = environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
-    return _variable(environ, "RABBITMQ_MNESIA_BASE", Path) or Path(shared, "warrenmq")
-
-
-def cluster_port_for(amqp_port: int) -> int:
-    above = amqp_port + CLUSTER_PORT_OFFSET
-    return above if above <= _CLUSTER_PORT_MAX else amqp_port - CLUSTER_PORT_OFFSET
-
-
-def _variable(environ: Mapping[str, str], name: str, read: Callable[[str], T]) -> T | None:
-    value = environ.get(name, "").strip()
-    try:
-        return read(value) if value else None
-    except ValueError as error:
-        raise NodeError(f"{name}: {error}") from error
+    return Path(environ.get("RABBITMQ_MNESIA_BASE") or Path(shared, "warrenmq"))
 
 
 def _config_path(options: Options, environ: Mapping[str, str]) -> Path | None:
     if options.config_file:
         return options.config_file
-    if path := _variable(environ, "RABBITMQ_CONFIG_FILE", Path):
+    if path := environ.get("RABBITMQ_CONFIG_FILE"):
         # RabbitMQ lets this variable leave out the extension.
-        completed = Path(f"{path}.conf")
-        return completed if not os.path.isfile(path) and os.path.isfile(completed) else path
+        lacks_extension = not os.path.isfile(path) and os.path.isfile(f"{path}.conf")
+        return Path(f"{path}.conf" if lacks_extension else path)
     return _SYSTEM_CONFIG if os.path.isfile(_SYSTEM_CONFIG) else None
 
 
-def _listeners(
-    file: ConfigFile, options: Options, environ: Mapping[str, str]
-) -> tuple[Listener, ...]:
-    named = file.take_all("listeners.tcp", values.endpoint)
-    none = file.take("listeners.tcp", values.one_of("none"), None)
-    plain = [Listener(*named[name]) for name in sorted(named, key=lambda name: name != "default")]
-    port = options.port or _variable(environ, "RABBITMQ_NODE_PORT", parse_port)
-    host = _variable(environ, "RABBITMQ_NODE_IP_ADDRESS", values.ip_address)
-    if plain or port or not none:
-        first = plain[0] if plain else Listener(None, DEFAULT_AMQP_PORT)
-        plain[:1] = [Listener(host or first.host, port or first.port)]
-
-    secure = file.take_all("listeners.ssl", values.endpoint)
-    file.take("listeners.ssl", values.one_of("none"), None)
-    tls = client_tls(file, f"listeners.ssl.{next(iter(secure))}") if secure else None
-    return (*plain, *(Listener(*endpoint, tls) for endpoint in secure.values()))
+def _acknowledge_what_changes_nothing(file: ConfigFile) -> None:
+    for reason, keys in _NO_EFFECT.items():
+        for key in keys.split():
+            file.dismiss(key, reason)
+    # These ask for what WarrenMQ does anyway, so they deserve no warning.
+    file.agree("tcp_listen_options.nodelay", "true")
+    file.agree("tcp_listen_options.keepalive", "true")
+    file.agree("auth_backends.1", "internal", "rabbit_auth_backend_internal")
+    strategies = values.one_of("ignore", "autoheal", "pause_minority", "pause_if_all_down")
+    file.take("cluster_partition_handling", strategies, None)
 
 
-def _dist_port(
-    file: ConfigFile, environ: Mapping[str, str], listeners: tuple[Listener, ...]
-) -> int:
-    read = values.integer(1, _CLUSTER_PORT_MAX)
-    amqp_port = next((each.port for each in listeners if not each.tls), DEFAULT_AMQP_PORT)
-    port = file.take("distribution.listener.port_range.min", read, cluster_port_for(amqp_port))
-    return _variable(environ, "RABBITMQ_DIST_PORT", read) or port
+def _formation_nodes(file: ConfigFile) -> tuple[str, ...]:
+    # Refused, not warned of: each node would quietly start a cluster of its own.
+    backends = values.one_of("classic_config", "rabbit_peer_discovery_classic_config", "classic")
+    file.take("cluster_formation.peer_discovery_backend", backends, None)
+    return tuple(file.take_all("cluster_formation.classic_config.nodes", values.node_name).values())
 
 
-def _client_settings(file: ConfigFile) -> ClientSettings:
-    usual = ClientSettings()
-    short, long = values.integer(0, 2**16 - 1), values.integer(1, 2**53)
-    mechanisms = file.take_all("auth_mechanisms", values.one_of(*MECHANISMS)).values()
-    return ClientSettings(
-        heartbeat=file.take("heartbeat", short, usual.heartbeat),
-        frame_max=file.take("frame_max", _frame_max, usual.frame_max),
-        channel_max=file.take("channel_max", short, usual.channel_max),
-        max_message_size=file.take(
-            "max_message_size", values.integer(1, _MESSAGE_SIZE_MAX_BYTES), usual.max_message_size
-        ),
-        consumer_timeout=file.take("consumer_timeout", long, usual.consumer_timeout),
-        handshake_timeout=file.take("handshake_timeout", long, usual.handshake_timeout),
-        loopback_users=_loopback_users(file, usual.loopback_users),
-        auth_mechanisms=tuple(dict.fromkeys(mechanisms)) or usual.auth_mechanisms,
-        ssl_cert_login_from=file.take(
-            "ssl_cert_login_from", values.one_of(*CERTIFICATE_LOGINS), usual.ssl_cert_login_from
-        ),
-        ssl_cert_login_san_type=file.take(
-            "ssl_cert_login_san_type",
-            values.one_of("dns", "ip", "email", "uri"),
-            usual.ssl_cert_login_san_type,
-        ),
-        ssl_cert_login_san_index=file.take(
-            "ssl_cert_login_san_index", short, usual.ssl_cert_login_san_index
-        ),
-    )
-
-
-def _frame_max(value: str) -> int:
-    return 0 if value == "0" else values.integer(4096, 2**32 - 1)(value)
-
-
-def _loopback_users(file: ConfigFile, usual: tuple[str, ...]) -> tuple[str, ...]:
-    none = file.take("loopback_users", values.one_of("none"), None)
-    users = dict.fromkeys(() if none else usual, True)
-    users |= file.take_all("loopback_users", values.boolean)
-    return tuple(user for user, restricted in users.items() if restricted)
-
-
-def _seed(file: ConfigFile, environ: Mapping[str, str]) -> Seed:
+def _seed(file: ConfigFile) -> Seed:
     def setting(key: str, default: str) -> str:
         in_file = file.take(key, values.text, default)
-        return _variable(environ, f"RABBITMQ_{key.upper()}", values.text) or in_file
+        return file.variable(f"RABBITMQ_{key.upper()}", values.text) or in_file
 
+    def permission(kind: str) -> str:
+        return file.take(f"default_permissions.{kind}", values.pattern, ".*")
+
+    tags = file.take_all("default_user_tags", values.boolean) or {"administrator": True}
     return Seed(
         setting("default_user", "guest"),
         setting("default_pass", "guest"),
         setting("default_vhost", "/"),
+        tuple(tag for tag, wanted in tags.items() if wanted),
+        (permission("configure"), permission("write"), permission("read")),
     )
+
+
+def _definitions(file: ConfigFile) -> Path | None:
+    file.take("definitions.import_backend", values.one_of("local_filesystem", "local"), None)
+    path = None
+    for key in ("management.load_definitions", "definitions.local.path", "load_definitions"):
+        path = file.take(key, values.existing_path, path)
+    return path
 
 
 def _queue_locator(file: ConfigFile) -> str:
@@ -240,6 +215,11 @@ def _queue_locator(file: ConfigFile) -> str:
     return _LOCATORS[file.take("queue_leader_locator", read, older)]
 
 
-def _memory_limit(file: ConfigFile) -> float | int:
-    relative = file.take("vm_memory_high_watermark.relative", values.fraction, 0.4)
-    return file.take("vm_memory_high_watermark.absolute", values.size, relative)
+def _limits(file: ConfigFile) -> Limits:
+    memory = file.take("vm_memory_high_watermark.relative", values.number(1), 0.4)
+    disk_free = file.take("disk_free_limit.relative", values.number(100), 50_000_000)
+    return Limits(
+        memory=file.take("vm_memory_high_watermark.absolute", values.size, memory),
+        disk_free=file.take("disk_free_limit.absolute", values.size, disk_free),
+        memory_total=file.take("total_memory_available_override_value", values.size, None),
+    )

@@ -1,12 +1,13 @@
 """The kinds of value in rabbitmq.conf. Each reader raises `ValueError` with what it expected."""
 
 import ipaddress
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
-from warrenmq.links.names import parse_port
+from warrenmq.links.names import full_name, parse_port
 
 _SIZE: Final = re.compile(r"([0-9]{1,20}) ?(?:([kmgt])(i?)b?|b)?", re.IGNORECASE | re.ASCII)
 
@@ -40,10 +41,13 @@ def integer(lowest: int, highest: int) -> Callable[[str], int]:
     return read
 
 
-def fraction(value: str) -> float:
-    if not re.fullmatch(r"[0-9]*\.?[0-9]+", value) or float(value) > 1:
-        raise ValueError(f"{value!r} is not a number from 0 to 1, such as 0.4")
-    return float(value)
+def number(highest: int) -> Callable[[str], float]:
+    def read(value: str) -> float:
+        if not re.fullmatch(r"[0-9]*\.?[0-9]+", value) or float(value) > highest:
+            raise ValueError(f"{value!r} is not a number from 0 to {highest}, such as 0.4")
+        return float(value)
+
+    return read
 
 
 def size(value: str) -> int:
@@ -68,6 +72,25 @@ def endpoint(value: str) -> tuple[str | None, int]:
     """A port on every interface, or `ip:port`."""
     host, colon, port = value.rpartition(":")
     return ip_address(host) if colon else None, parse_port(port)
+
+
+def pattern(value: str) -> str:
+    try:
+        re.compile(value)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"{value!r} is not a regular expression: {error}") from None
+    return value
+
+
+def node_name(value: str) -> str:
+    """`prefix@host`, perhaps with a port."""
+    name, colon, port = value.partition(":")
+    return f"{full_name(name)}:{parse_port(port)}" if colon else full_name(name)
+
+
+def existing_path(value: str) -> Path:
+    """A folder or a file."""
+    return Path(value) if value and os.path.isdir(value) else existing_file(value)
 
 
 def existing_file(value: str) -> Path:

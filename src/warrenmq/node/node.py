@@ -5,23 +5,24 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from random import SystemRandom
 from typing import Final
 
-from warrenmq.catalog.vhosts import seed_records
 from warrenmq.errors import PreconditionFailedError, UnavailableError
 from warrenmq.links.credentials import Credentials
 from warrenmq.links.names import Address, full_name, host_of
 from warrenmq.links.registry import Registration, RegistryError, locate
 from warrenmq.links.server import LinkServer
 from warrenmq.node import membership_enrolment as enrolment
-from warrenmq.node.broker import Broker, ClusterPresence
+from warrenmq.node.broker import Broker, ClusterPresence, Preparation
 from warrenmq.node.config import Config
+from warrenmq.node.config_ports import Listener
 from warrenmq.node.data_folder import DataFolder
 from warrenmq.node.errors import NodeError
+from warrenmq.node.first_records import first_records
 from warrenmq.node.membership import Membership
+from warrenmq.node.membership_formation import form
 from warrenmq.node.membership_site import Site
-from warrenmq.node.ports import check_free, listener_text, opening
+from warrenmq.node.ports import check_free, opening
 from warrenmq.node.resources import Resources
 
 log = logging.getLogger(__name__)
@@ -31,19 +32,22 @@ _JOIN_PATIENCE_SECONDS: Final = 60.0
 
 
 class Node:
-    def __init__(self, config: Config, folder: DataFolder, credentials: Credentials) -> None:
+    def __init__(
+        self, config: Config, folder: DataFolder, credentials: Credentials, prepare: Preparation
+    ) -> None:
         self.name = folder.name
         self.config = config
         self.folder = folder
         self.credentials = credentials
         self.links = LinkServer(self.name, credentials)
-        self.resources = Resources(folder.path, config.memory_limit, config.disk_free_limit)
+        self.resources = Resources(folder.path, config.limits)
         self.started_at = time.monotonic()
         # The broker while it serves clients, and while it waits to.
         self.broker: Broker | None = None
         self.starting: Broker | None = None
         # Why the node could not go on, if that is why it is stopping.
         self.failure: str | None = None
+        self._prepare = prepare
         self._start: asyncio.Task[None] | None = None
         self._changing_state = asyncio.Lock()
         self._stop_requested = asyncio.Event()
@@ -52,10 +56,22 @@ class Node:
     @property
     def listeners(self) -> list[tuple[str, str, int]]:
         """The protocol, interface and port of each open listener."""
-        listeners = [("clustering", self.config.dist_interface or "::", self.config.dist_port)]
-        for host, port, tls in self.config.listeners if self.broker else ():
-            listeners.append(("amqp/ssl" if tls else "amqp", host or "::", port))
-        return listeners
+        config = self.config
+        groups = (
+            ("clustering", "", [Listener(config.dist_interface, config.dist_port)]),
+            (
+                "amqp",
+                "amqp/ssl",
+                config.listeners if self.broker and self.broker.is_listening else (),
+            ),
+            ("http", "https", config.management),
+            ("http/prometheus", "https/prometheus", config.prometheus),
+        )
+        return [
+            (secure if tls else plain, host or "::", port)
+            for plain, secure, listeners in groups
+            for host, port, tls in listeners
+        ]
 
     async def open(self) -> None:
         """Claim the ports and the name. From here on, `warrenctl` is answered."""
@@ -78,14 +94,9 @@ class Node:
     async def boot(self, join: str | None, ram: bool) -> None:
         """Start the broker. Only a node that has no cluster yet heeds `join` and `ram`."""
         async with self._changing_state:
-            if not enrolment.is_enrolled(self._site()):
-                seed = _located(join) if join else None
-                if seed is not None and not self._is_myself(seed):
-                    log.info("joining the cluster of %s", seed.node)
-                    await enrolment.join(self._site(), seed, not ram, _JOIN_PATIENCE_SECONDS)
-                elif ram:
-                    raise NodeError("a RAM node cannot start a cluster: name a node with --join")
-            start = self._begin_start()
+            if self._stop_requested.is_set():
+                return
+            start = self._begin_start(join, ram)
         await _outcome_of(start)
 
     async def close(self) -> None:
@@ -126,7 +137,8 @@ class Node:
 
     async def change_cluster_node_type(self, disc: bool) -> None:
         async with self._stopped():
-            self._found_if_new()
+            if not enrolment.is_enrolled(self._site()):
+                raise PreconditionFailedError(f"{self.name} is not in a cluster: join one first")
             async with self._briefly_a_member() as membership:
                 await membership.change_type(disc)
 
@@ -158,35 +170,43 @@ class Node:
     def _is_myself(self, address: Address) -> bool:
         return (address.node, address.port) == (self.name, self.config.dist_port)
 
-    def _found_if_new(self) -> None:
-        if not enrolment.is_enrolled(self._site()):
-            enrolment.found(self._site(), seed_records(*self.config.seed, SystemRandom()))
+    async def _enrol(self, join: str | None, ram: bool) -> None:
+        site, config = self._site(), self.config
+        if enrolment.is_enrolled(site):
+            return
+        seed = _located(join) if join else None
+        disc = not (ram or config.ram)
+        if seed is not None and not self._is_myself(seed):
+            log.info("joining the cluster of %s", seed.node)
+            await enrolment.join(site, seed, disc, _JOIN_PATIENCE_SECONDS)
+        elif config.formation_nodes:
+            await form(site, config.formation_nodes, disc, first_records(config))
+        elif disc:
+            enrolment.found(site, first_records(config))
+        else:
+            raise NodeError("a RAM node cannot start a cluster: name a node with --join")
 
-    def _begin_start(self) -> asyncio.Task[None]:
+    def _begin_start(self, join: str | None = None, ram: bool = False) -> asyncio.Task[None]:
         """A task of its own, since it may wait for other nodes until `stop_app` cancels it."""
         if self._stop_requested.is_set():
             raise UnavailableError(f"{self.name} is shutting down")
         if self._start is None:
-            self._found_if_new()
-            self.starting = Broker(
-                self.config, self.folder, self._site(), self.resources, self._fail
-            )
-            self._start = asyncio.create_task(self._start_broker(self.starting))
+            self._start = asyncio.create_task(self._start_broker(join, ram))
         return self._start
 
-    async def _start_broker(self, broker: Broker) -> None:
+    async def _start_broker(self, join: str | None, ram: bool) -> None:
+        broker = Broker(self.config, self.folder, self._site(), self.resources, self._fail)
         try:
-            await broker.start()
+            await self._enrol(join, ram)
+            self.starting = broker
+            await broker.start(self._prepare)
         except Exception:
             await broker.stop()
             self.starting = self._start = None
             raise
         self.broker, self.starting = broker, None
-        places = [
-            f"{'TLS on ' if tls else ''}{listener_text(host, port)}"
-            for host, port, tls in self.config.listeners
-        ]
-        log.info("%s is ready for clients: %s", self.name, ", ".join(places) or "no listeners")
+        places = ", ".join(map(str, self.config.listeners)) or "no listeners"
+        log.info("%s is ready for clients: %s", self.name, places)
 
     async def _stop_broker(self) -> None:
         if self._start is None:

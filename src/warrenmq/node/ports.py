@@ -1,10 +1,11 @@
-"""Plain words for a port that cannot be opened."""
+"""Opening ports, with plain words for one that cannot be opened."""
 
 import asyncio
 import errno
 import os
+import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from warrenmq.links.names import endpoint_text
 from warrenmq.node.errors import NodeError
@@ -35,3 +36,18 @@ async def check_free(purpose: str, host: str | None, port: int) -> None:
     with opening(purpose, host, port):
         loop = asyncio.get_running_loop()
         (await loop.create_server(asyncio.Protocol, host, port, start_serving=False)).close()
+
+
+@contextmanager
+def listening(purpose: str, host: str | None, port: int) -> Iterator[list[socket.socket]]:
+    """Sockets on which connections wait until a server takes them over."""
+    everywhere = ["0.0.0.0", "::"] if socket.has_dualstack_ipv6() else ["0.0.0.0"]
+    with ExitStack() as undo:
+        sockets = []
+        with opening(purpose, host, port):
+            for address in [host] if host else everywhere:
+                family = socket.AF_INET6 if ":" in address else socket.AF_INET
+                sockets.append(
+                    undo.enter_context(socket.create_server((address, port), family=family))
+                )
+        yield sockets

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Final
 
+from warrenmq.node.config_ports import management_port_for
 from warrenmq.node.errors import NodeError
 
 LOOPBACK: Final = "127.0.0.1"
@@ -43,6 +44,14 @@ class NodeProcess:
     @property
     def url(self) -> str:
         return f"amqp://guest:guest@{LOOPBACK}:{self.port}/%2F"
+
+    @property
+    def management_port(self) -> int:
+        return management_port_for(self.port)
+
+    @property
+    def management_url(self) -> str:
+        return f"http://{LOOPBACK}:{self.management_port}"
 
     @property
     def pid(self) -> int:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 _CGROUP_LIMITS: Final = (
     Path("/sys/fs/cgroup/memory.max"),
@@ -15,22 +15,30 @@ _CGROUP_LIMITS: Final = (
 )
 
 
+class Limits(NamedTuple):
+    """An int is bytes, and a float is a share of the machine's memory."""
+
+    memory: float | int
+    disk_free: float | int
+    memory_total: int | None
+
+
 class Resources:
     """Holds the limits, which an operator may change and which outlast `stop_app`."""
 
-    def __init__(self, folder: Path, memory_limit: float | int, disk_free_limit: int) -> None:
+    def __init__(self, folder: Path, limits: Limits) -> None:
         self.on_new_limit: Callable[[], None] = lambda: None
-        self.memory_limit = _in_bytes(memory_limit)
-        self.disk_free_limit = disk_free_limit
+        self.memory_total = limits.memory_total or _machine_memory()
+        self.memory_limit = self._in_bytes(limits.memory)
+        self.disk_free_limit = self._in_bytes(limits.disk_free)
         self._folder = folder
 
     def set_memory_limit(self, limit: float | int) -> None:
-        """A float is a fraction of the machine's memory, and an int is bytes."""
-        self.memory_limit = _in_bytes(limit)
+        self.memory_limit = self._in_bytes(limit)
         self.on_new_limit()
 
-    def set_disk_limit(self, limit: int) -> None:
-        self.disk_free_limit = limit
+    def set_disk_limit(self, limit: float | int) -> None:
+        self.disk_free_limit = self._in_bytes(limit)
         self.on_new_limit()
 
     def memory_used(self) -> int:
@@ -49,12 +57,13 @@ class Resources:
         }
         return tuple(name for name, is_low in low.items() if is_low)
 
+    def _in_bytes(self, limit: float | int) -> int:
+        return limit if isinstance(limit, int) else int(self.memory_total * limit)
 
-def _in_bytes(limit: float | int) -> int:
-    if isinstance(limit, int):
-        return limit
+
+def _machine_memory() -> int:
     total = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
     for path in _CGROUP_LIMITS:
         with suppress(OSError, ValueError):
             total = min(total, int(path.read_bytes()))
-    return int(total * limit)
+    return total

@@ -5,13 +5,11 @@ import socket
 from contextlib import ExitStack
 from typing import Final
 
-from warrenmq.node.config import CLUSTER_PORT_OFFSET
+from warrenmq.node.config_ports import ETCD_PORT_OFFSET, cluster_port_for, management_port_for
 from warrenmq.node.errors import NodeError
 from warrenmq.node.process import LOOPBACK
 
-# A node also uses its port plus each of these: for management, the cluster and etcd.
-_OFFSETS: Final = (0, 10_000, CLUSTER_PORT_OFFSET, CLUSTER_PORT_OFFSET + 100)
-# All stay below the ports of outgoing connections, one of which could take a stopped node's place.
+# A node's ports all stay below those of outgoing connections, which could take a stopped node's.
 # Every other hundred is left out, so that one node's etcd port is not another's cluster port.
 _CANDIDATES: Final = tuple(port for port in range(10_000, 12_600) if port // 100 % 2 == 0)
 
@@ -29,9 +27,9 @@ def reserve_port(holder: ExitStack) -> int:
             try:
                 reservation = attempt.enter_context(socket.socket(type=socket.SOCK_DGRAM))
                 reservation.bind((LOOPBACK, port))
-                for offset in _OFFSETS:
+                for each in _ports_of_node(port):
                     with socket.socket() as probe:
-                        probe.bind((LOOPBACK, port + offset))
+                        probe.bind((LOOPBACK, each))
             except OSError:
                 continue
             holder.push(attempt.pop_all())
@@ -42,3 +40,8 @@ def reserve_port(holder: ExitStack) -> int:
 def free_port() -> int:
     """A free port, reserved for as long as this process runs."""
     return reserve_port(_held_until_exit)
+
+
+def _ports_of_node(amqp_port: int) -> tuple[int, ...]:
+    cluster_port = cluster_port_for(amqp_port)
+    return amqp_port, management_port_for(amqp_port), cluster_port, cluster_port + ETCD_PORT_OFFSET

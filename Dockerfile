@@ -1,0 +1,22 @@
+FROM python:3.11-bookworm AS build
+COPY . /source
+RUN python -m venv /opt/warrenmq \
+    && /opt/warrenmq/bin/pip install --no-cache-dir /source \
+    && /opt/warrenmq/bin/warrenmq --version | grep compiled \
+    && for name in rabbitmqctl rabbitmq-diagnostics rabbitmq-queues rabbitmq-upgrade; do \
+        ln -s warrenctl "/opt/warrenmq/bin/$name"; \
+    done
+
+FROM python:3.11-slim-bookworm
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends etcd-server \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --system --create-home --home-dir /var/lib/warrenmq warrenmq
+COPY --from=build /opt/warrenmq /opt/warrenmq
+ENV PATH=/opt/warrenmq/bin:$PATH RABBITMQ_MNESIA_BASE=/var/lib/warrenmq
+USER warrenmq
+VOLUME /var/lib/warrenmq
+# AMQP, management, the cluster, and etcd between voters.
+EXPOSE 5672 15672 25672 25772
+HEALTHCHECK --interval=15s --start-period=30s CMD ["rabbitmq-diagnostics", "-q", "check_running"]
+CMD ["warrenmq", "server"]

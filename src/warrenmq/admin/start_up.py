@@ -1,0 +1,40 @@
+"""The changes that a broker makes at each start, before any client gets in."""
+
+import asyncio
+import logging
+from functools import partial
+from typing import Final
+
+from warrenmq.admin.definitions import load_definitions
+from warrenmq.admin.reach import outcome
+from warrenmq.catalog.parameters import SetClusterName
+from warrenmq.catalog.topology import SetDrained
+from warrenmq.errors import BrokerError, UnavailableError
+from warrenmq.node.broker import Broker
+from warrenmq.node.config import Config
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS: Final = 1.0
+
+
+async def apply_config(config: Config, broker: Broker) -> None:
+    """Waits out a cluster that cannot commit, as when its nodes start together."""
+    while True:
+        try:
+            return await _apply(config, broker)
+        except BrokerError as error:
+            if not any(isinstance(each, UnavailableError) for each in (error, error.__cause__)):
+                raise
+            log.warning("waiting to apply the configuration: %s", error)
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _apply(config: Config, broker: Broker) -> None:
+    # As in RabbitMQ, a restart ends maintenance.
+    if broker.catalog.members[broker.peers.name].drained:
+        await outcome(partial(broker.changes.submit, SetDrained(broker.peers.name, False)))
+    if config.definitions is not None:
+        await load_definitions(broker, config.definitions)
+    if config.cluster_name is not None:
+        await outcome(partial(broker.changes.submit, SetClusterName(config.cluster_name)))

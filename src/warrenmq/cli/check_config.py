@@ -1,0 +1,38 @@
+"""`warrenmq check-config`: all that a start would say about the settings, without a start."""
+
+import os
+from pathlib import Path
+
+import click
+
+from warrenmq.admin.definitions_format import parse_definitions
+from warrenmq.errors import BrokerError
+from warrenmq.node.config import Options, load_config
+from warrenmq.node.errors import NodeError
+from warrenmq.node.logs import printable
+from warrenmq.node.ports import listener_text
+
+
+def check_config(path: Path | None, strict: bool) -> None:
+    config = load_config(Options(config_file=path), os.environ)
+    for warning in config.warnings:
+        click.echo(printable(f"Warning: {warning}"), err=True)
+    if strict and config.warnings:
+        raise NodeError("--strict does not allow warnings")
+    if config.definitions is not None:
+        _check_definitions(config.definitions)
+    verdict = f"{config.config_file} is valid" if config.config_file else "There is no config file"
+    click.echo(printable(f"{verdict}. {config.name} would listen on:"))
+    click.echo(f"  {'cluster':<11} {listener_text(config.dist_interface, config.dist_port)}")
+    for purpose, listeners in config.listeners_by_purpose().items():
+        for listener in listeners:
+            click.echo(f"  {purpose:<11} {listener}")
+
+
+def _check_definitions(path: Path) -> None:
+    """Only their form: whether they fit what exists shows when they are loaded."""
+    for each in sorted(path.glob("*.json")) if path.is_dir() else [path]:
+        try:
+            parse_definitions(each.read_bytes())
+        except (BrokerError, OSError) as error:
+            raise NodeError(f"{each}: {error}") from error
