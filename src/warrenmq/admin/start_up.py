@@ -5,7 +5,7 @@ import logging
 from functools import partial
 from typing import Final
 
-from warrenmq.admin.definitions import load_definitions
+from warrenmq.admin.definitions import apply_definitions, read_definitions
 from warrenmq.admin.reach import outcome
 from warrenmq.catalog.parameters import SetClusterName
 from warrenmq.catalog.topology import SetDrained
@@ -35,6 +35,6 @@ async def _apply(config: Config, broker: Broker) -> None:
     if broker.catalog.members[broker.peers.name].drained:
         await outcome(partial(broker.changes.submit, SetDrained(broker.peers.name, False)))
     if config.definitions is not None:
-        await load_definitions(broker, config.definitions)
+        await apply_definitions(broker, read_definitions(config.definitions))
     if config.cluster_name is not None:
         await outcome(partial(broker.changes.submit, SetClusterName(config.cluster_name)))

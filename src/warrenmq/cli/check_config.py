@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from warrenmq.admin.definitions_format import parse_definitions
-from warrenmq.errors import BrokerError
+from warrenmq.admin.definitions import read_definitions
 from warrenmq.node.config import Options, load_config
 from warrenmq.node.errors import NodeError
 from warrenmq.node.logs import printable
@@ -20,19 +19,10 @@ def check_config(path: Path | None, strict: bool) -> None:
     if strict and config.warnings:
         raise NodeError("--strict does not allow warnings")
     if config.definitions is not None:
-        _check_definitions(config.definitions)
+        read_definitions(config.definitions)
     verdict = f"{config.config_file} is valid" if config.config_file else "There is no config file"
     click.echo(printable(f"{verdict}. {config.name} would listen on:"))
     click.echo(f"  {'cluster':<11} {listener_text(config.dist_interface, config.dist_port)}")
     for purpose, listeners in config.listeners_by_purpose().items():
         for listener in listeners:
             click.echo(f"  {purpose:<11} {listener}")
-
-
-def _check_definitions(path: Path) -> None:
-    """Only their form: whether they fit what exists shows when they are loaded."""
-    for each in sorted(path.glob("*.json")) if path.is_dir() else [path]:
-        try:
-            parse_definitions(each.read_bytes())
-        except (BrokerError, OSError) as error:
-            raise NodeError(f"{each}: {error}") from error

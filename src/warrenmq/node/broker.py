@@ -141,6 +141,7 @@ class Broker:
 
     def _build_services(self, storage: Storage) -> None:
         self.catalog.default_locator = self._config.queue_locator
+        self.catalog.default_queue_type = self._config.queue_type
         self.router = Router(self.catalog)
         shared = (self.runtime, self.peers, self.catalog, self.changes, self.router)
         self.queues = QueueService(*shared, storage)

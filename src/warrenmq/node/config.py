@@ -97,6 +97,7 @@ class Config:
     definitions: Path | None
     clients: ClientSettings
     queue_locator: str
+    queue_type: str
     limits: Limits
     logs: tuple[LogTarget, ...]
     warnings: tuple[str, ...]
@@ -142,6 +143,7 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         definitions=_definitions(file),
         clients=client_settings(file),
         queue_locator=_queue_locator(file),
+        queue_type=file.take("default_queue_type", values.one_of("classic", "quorum"), "classic"),
         limits=_limits(file),
         logs=log_targets(file, name, data_dir or data_base(environ)),
         warnings=tuple(file.warnings()),
