@@ -24,6 +24,8 @@ class Checker:
         self.floor = 1
         # Nodes whose disks were harmed on purpose.
         self.harmed = set()
+        # Whether the policy lets a stale mirror lead.
+        self.loss_is_chosen = False
         # Transient messages from before a restarted replica had to lead.
         self._forgettable = set()
         self._refused = set()
@@ -70,11 +72,6 @@ class Checker:
             self.owed[queue].pop(sent, None)
             (self._acked if outcome == ACK else self._rejected).add(sent)
 
-    def excuse(self, queue):
-        """What the queue holds is meant to go: it expires, is dropped or is purged."""
-        self._settled.update((queue, sent) for sent in self.sent.values())
-        self.owed.pop(queue, None)
-
     def unanswered(self):
         return [s for s in self.sent.values() if s.accepted is None and s.publisher.node.alive]
 
@@ -113,7 +110,7 @@ class Checker:
         queue = self._world.catalog.queues_by_id[new.queue_id].name
         smallest = self.floor if old is None else min(self.floor, len(old.in_sync))
         assert len(new.in_sync) >= smallest, f"the in-sync set of {queue} is below its floor"
-        if old is None:
+        if old is None or self.loss_is_chosen:
             return
         joining = [name for name in new.in_sync if name not in old.in_sync]
         self._check_on_disk(queue, self.owed[queue], joining)

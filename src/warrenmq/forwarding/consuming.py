@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final, final
 
-from mypy_extensions import i64, mypyc_attr, trait
+from mypy_extensions import i64, mypyc_attr
 
 from warrenmq.amqp.message import Message
 from warrenmq.errors import BrokerError
@@ -34,7 +34,6 @@ class Receipt:
             self._attachment.settle(self._message_id, outcome)
 
 
-@trait
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Subscriber:
     def deliver(self, message: Message, receipt: Receipt, redelivered: bool) -> None:

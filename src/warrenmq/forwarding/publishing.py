@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final, final
 
-from mypy_extensions import i64, mypyc_attr, trait
+from mypy_extensions import i64, mypyc_attr
 
 from warrenmq.amqp.message import Message
 from warrenmq.forwarding.control import Publish
@@ -15,7 +15,6 @@ from warrenmq.log.ranges import ids_in
 WINDOW_BYTES: Final = 4 * 1024 * 1024
 
 
-@trait
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Publisher:
     def confirm(self, tag: i64, accepted: bool) -> None:

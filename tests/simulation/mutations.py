@@ -1,0 +1,120 @@
+"""Breaks each replication rule on purpose, in a copy of the source, to show that seeds notice."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+SEEDS = 2_000
+
+# What is broken: the file, what it says, and what it says instead.
+MUTATIONS = {
+    "1: commit without the mirrors": (
+        "replication/leader.py",
+        "held_by_all = min(held_by_all, self._held_by(node))",
+        "pass",
+    ),
+    "1: a mirror answers before its fsync": (
+        "replication/mirror.py",
+        "self._ticket = log.ticket",
+        "pass",
+    ),
+    "1: deliver what is not committed": (
+        "queues/backlog.py",
+        "self.visible_id = self._log.committed_id",
+        "self.visible_id = self._log.last_id",
+    ),
+    "2: stop waiting for a member whose link is down": (
+        "replication/leader.py",
+        "return 0 if feed is None else feed.held_position",
+        "return self._position if feed is None else feed.held_position",
+    ),
+    "3: shrink below the floor": (
+        "replication/succession.py",
+        "if len(members) > floor:",
+        "if True:",
+    ),
+    "4: promote a mirror outside the set": (
+        "replication/replica.py",
+        "if not candidates and self._node.catalog.settings_of(self.queue).promote_stale:",
+        "if not candidates:",
+    ),
+    "4: promote without a new epoch": (
+        "replication/replica.py",
+        "epoch = max(placement.epoch, self._log.epoch) + 1",
+        "epoch = placement.epoch",
+    ),
+    "5: keep what the leader does not have": (
+        "log/queue_log.py",
+        "removed = messages.remove_ranges(subtract(messages.held(), batch.keep))",
+        "pass",
+    ),
+    "5: fetch nothing that is missing": (
+        "replication/feed.py",
+        "self._missing = subtract(missing, uncommitted)[::-1]",
+        "self._missing = []",
+    ),
+    "6: admit a newcomer that is not filled": (
+        "replication/feed.py",
+        "return not self._missing and self._refills_held == self._refills_sent",
+        "return True",
+    ),
+    "6: stop waiting for a proposed newcomer": (
+        "replication/leader.py",
+        "self._newcomers[node] = self.placement.version",
+        "del self._newcomers[node]; self._list_awaited()",
+    ),
+    "7: no preference for a member that kept running": (
+        "replication/succession.py",
+        "    if running:\n        return running\n",
+        "",
+    ),
+    "7: a damaged member leads like any other": (
+        "log/storage.py",
+        "log.damaged |= recovery.tainted",
+        "pass",
+    ),
+    "8: with no member up, any mirror leads": (
+        "replication/succession.py",
+        "        return up\n",
+        "        return up or [node for node in placement.mirrors if peers.is_up(node)]\n",
+    ),
+    "forwarding: repeats are not recognised": (
+        "forwarding/served.py",
+        "if publish.shipment <= mark.shipment:",
+        "if False:",
+    ),
+}
+
+
+def first_failure(file, right, wrong):
+    with tempfile.TemporaryDirectory() as folder:
+        package = shutil.copytree(ROOT / "src/warrenmq", Path(folder, "warrenmq"))
+        source = (package / file).read_text()
+        (package / file).write_text(source.replace(right, wrong))
+        result = subprocess.run(
+            [sys.executable, "-m", "tests.simulation", f"--seeds={SEEDS}", "--failures=1"],
+            cwd=ROOT,
+            env={**os.environ, "PYTHONPATH": folder},
+            capture_output=True,
+            text=True,
+        )
+    line = result.stdout.partition("\n")[0]
+    return line if line.startswith("seed ") else None
+
+
+def main(prefix=""):
+    unnoticed = 0
+    for name, mutation in MUTATIONS.items():
+        if name.startswith(prefix):
+            failure = first_failure(*mutation)
+            unnoticed += failure is None
+            print(f"{name}\n    {failure or f'NOT NOTICED in {SEEDS} seeds'}", flush=True)
+    return 1 if unnoticed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
