@@ -1,5 +1,5 @@
 import pytest
-from pika.spec import Basic, Channel, Connection, Exchange, Queue
+from pika.spec import Access, Basic, Channel, Connection, Exchange, Queue
 
 from tests.conformance.wire import BODY, frame, header_frame, method_frame
 from tests.support.brokers import VHOST
@@ -147,8 +147,14 @@ def test_unacknowledged_messages_return_in_order(wire, channel, queue, ending):
     ]
 
 
-def test_flow_on_is_acknowledged(wire):
+def test_flow_can_be_turned_on_but_not_off(wire):
     assert wire.call(Channel.Flow(active=True)).active is True
+    wire.send(Channel.Flow(active=False))
+    assert wire.connection_error() == (540, "NOT_IMPLEMENTED - active=false")
+
+
+def test_the_obsolete_access_request_is_granted(wire):
+    assert wire.call(Access.Request()).ticket == 1
 
 
 def test_a_long_reply_text_is_cut_to_fit(wire):

@@ -1,4 +1,5 @@
 import time
+from contextlib import suppress
 
 import pytest
 from pika.spec import Basic, Channel, Connection, Queue
@@ -115,8 +116,8 @@ def test_tuning_outside_the_offer_ends_the_connection(dial):
         wire.tune(**tuning)
         wire.send(Connection.Open(VHOST), 0)
     for wire in wires:
-        replies = [received.method for received in wire.frames_until_closed()]
-        assert not any(isinstance(reply, Connection.OpenOk) for reply in replies)
+        with suppress(EOFError, ConnectionResetError):
+            wire.expect(Connection.Close)
 
 
 def test_clean_close(wire):

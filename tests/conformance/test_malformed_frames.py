@@ -75,6 +75,16 @@ CASES = {
         504,
         "CHANNEL_ERROR - unexpected method in connection state running",
     ),
+    "name that is not UTF-8": (
+        method_frame(Queue.Declare(queue=b"\xff")),
+        501,
+        "FRAME_ERROR - Malformed UTF-8 in shortstr",
+    ),
+    "flow-ok that was not asked for": (
+        method_frame(Channel.FlowOk(active=True)),
+        503,
+        "COMMAND_INVALID - unimplemented method",
+    ),
     "a server's method": (
         method_frame(Basic.QosOk()),
         503,

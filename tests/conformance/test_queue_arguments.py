@@ -82,6 +82,7 @@ def test_unknown_arguments_do_not_count_in_a_redeclare(channel, new_queue):
         ("x-overflow", "explode", "invalid_overflow"),
         ("x-dead-letter-routing-key", "key", "routing_key_but_no_dlx_defined"),
         ("x-single-active-consumer", "yes", "{unacceptable_type,longstr}"),
+        ("x-queue-type", "odd", "\"unsupported queue type 'odd'\""),
         ("x-queue-mode", "sleepy", "\"unsupported queue mode 'sleepy'\""),
         ("x-queue-version", 3, "\"unsupported queue version '3'\""),
     ],
@@ -161,6 +162,26 @@ def test_a_quorum_queue_must_be_lasting(channel, flags, complaint):
         f"in vhost '{VHOST}'",
     ):
         channel.queue_declare(queue, arguments=QUORUM, **flags)
+
+
+def test_a_quorum_queue_must_be_named(channel):
+    with channel_error(
+        406,
+        "PRECONDITION_FAILED - Cannot declare a server-named queue for type rabbit_quorum_queue",
+    ):
+        channel.queue_declare("", durable=True, arguments=QUORUM)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("x-delivery-limit", "classic"), ("x-max-priority", "quorum")]
+)
+def test_an_argument_of_the_other_type(channel, name, kind):
+    with channel_error(
+        406,
+        f"PRECONDITION_FAILED - invalid arg '{name}' for queue 'never' in vhost '{VHOST}' "
+        f"of queue type rabbit_{kind}_queue",
+    ):
+        channel.queue_declare("never", durable=True, arguments={"x-queue-type": kind, name: 1})
 
 
 def test_a_classic_queue_does_not_count_deliveries(channel, queue):

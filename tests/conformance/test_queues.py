@@ -24,7 +24,7 @@ def locked(queue):
         f"RESOURCE_LOCKED - cannot obtain exclusive access to locked queue '{queue}' in vhost "
         f"'{VHOST}'. It could be originally declared on another connection or the exclusive "
         "property value does not match that of the original declaration."
-    )[:252] + "..."
+    )
 
 
 def test_declare_ok_counts_ready_messages_and_consumers(channel, queue):
@@ -252,10 +252,15 @@ def test_deleting_a_heavily_bound_queue_does_not_stop_confirms(
 ):
     exchange = new_exchange("topic")
     doomed, other = new_queue(durable=False), new_queue(bound_to=exchange, key="#")
-    for number in range(3000):
-        wire.send(Queue.Bind(queue=doomed, exchange=exchange, routing_key=str(number), nowait=True))
-        if number % 100 == 99:
-            wire.call(Basic.Qos())
+    # A channel makes one change at a time, so many channels are far quicker.
+    binders = range(2, 102)
+    for number in binders:
+        wire.call(Channel.Open(), number)
+    for key in range(3000):
+        bind = Queue.Bind(queue=doomed, exchange=exchange, routing_key=str(key))
+        wire.send(bind, binders[key % len(binders)])
+    for _ in range(3000):
+        wire.expect(Queue.BindOk)
     wire.send(Queue.Delete(queue=doomed))
     for number in range(100):
         publish(channel, str(number), b"confirmed", exchange=exchange)

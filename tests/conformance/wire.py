@@ -180,9 +180,9 @@ class Wire:
         self.expect(Connection.Tune)
         self.send(Connection.TuneOk(channel_max, frame_max, heartbeat), 0)
 
-    def open(self, capabilities=CAPABILITIES, **tuning):
+    def open(self, response=None, capabilities=CAPABILITIES, **tuning):
         """Go through the whole handshake, and open channel 1."""
-        self.log_in(capabilities=capabilities)
+        self.log_in(response=response, capabilities=capabilities)
         self.tune(**tuning)
         self.call(Connection.Open(self.parameters.virtual_host), 0)
         self.call(Channel.Open())

@@ -14,6 +14,7 @@ import pika
 from benchmarks import rabbitmq
 from tests.support.certificates import Authority
 from tests.support.messaging import unique
+from warrenmq.testing.nodes import LocalCluster
 from warrenmq.testing.ports import free_port
 
 # Unique, so that a run against someone's own broker touches nothing of theirs.
@@ -69,6 +70,20 @@ class Broker:
         return self
 
 
+def replicas(node, vhost=VHOST):
+    """For each of a WarrenMQ cluster's queues, its leader's name and its in-sync mirrors'."""
+
+    def node_of(pid):
+        return pid.removeprefix("<").rsplit(".", 3)[0]
+
+    columns = ("name", "pid", "synchronised_slave_pids")
+    rows = json.loads(node.ctl("list_queues", "-p", vhost, "--formatter", "json", *columns))
+    return {
+        row["name"]: (node_of(row["pid"]), {*map(node_of, row["synchronised_slave_pids"] or ())})
+        for row in rows
+    }
+
+
 def _suite_settings(authority, tls_port):
     certificate, key = authority.issue("server")
     return {
@@ -100,8 +115,6 @@ def real_rabbitmq(folder):
 @contextmanager
 def warrenmq(folder, watched, clustered):
     """A lone node, or three. Clients of the three use the one node that holds no queue."""
-    from warrenmq.testing.nodes import LocalCluster
-
     authority, tls_port = Authority(folder / "tls"), free_port()
     settings = _suite_settings(authority, tls_port)
     config = "".join(f"{key} = {value}\n" for key, value in settings.items())

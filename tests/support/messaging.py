@@ -146,6 +146,11 @@ class Consumer:
     def next(self):
         return self.take(1)[0]
 
+    def poll(self):
+        """How many deliveries are waiting to be taken."""
+        self.channel.connection.process_data_events()
+        return len(self.arrived)
+
     def take_exactly(self, count):
         deliveries = self.take(count)
         self.expect_nothing()

@@ -1,0 +1,1 @@
+"""Real frameworks and a client in another language, doing real work."""
