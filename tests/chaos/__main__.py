@@ -18,6 +18,8 @@ from tests.chaos.hosts import HOSTNAMES, SANDBOX
 
 TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
 IN_SANDBOX = "WARRENMQ_CHAOS_SANDBOX"
+# From too short to be noticed, to well past the time that it takes to suspect a node.
+FAULT_S = (0.3, 1.5, 2.5, 4, 6, 9)
 
 
 def parse_arguments():
@@ -26,6 +28,7 @@ def parse_arguments():
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="of the faults")
     parser.add_argument("--nodes", nargs="+", choices=["disc", "ram"], default=["disc"] * 3)
     parser.add_argument("--faults", nargs="+", choices=list(FAULTS), default=list(FAULTS))
+    parser.add_argument("--lasting", nargs="+", type=float, default=FAULT_S, metavar="SECONDS")
     parser.add_argument("--rate", type=float, default=15, help="messages a second per publisher")
     parser.add_argument("--keep", action="store_true", help="keep the logs of a drill that passes")
     arguments = parser.parse_args()
@@ -57,7 +60,7 @@ def main():
     print(f"Seed {arguments.seed}. Logs, data and the clients' history: {folder}", flush=True)
     drill = Drill(folder, arguments.nodes, arguments.seed, arguments.rate)
     try:
-        problems = drill.run(arguments.minutes, arguments.faults)
+        problems = drill.run(arguments.minutes, arguments.faults, arguments.lasting)
     except KeyboardInterrupt:
         problems = ["interrupted"]
     for host in drill.hosts:

@@ -1,6 +1,7 @@
 """One fault after another, under load. After each, the cluster must heal with no operator."""
 
 import secrets
+import sys
 import time
 from collections import Counter, defaultdict
 from random import Random
@@ -10,11 +11,9 @@ from tests.chaos.faults import FAULTS, await_ready
 from tests.chaos.hosts import build_network
 from tests.chaos.workload import Workload
 from tests.support.messaging import eventually
-from tests.support.metadata import await_changes, channel_on, has_exchange, mirrors_in_sync
+from tests.support.metadata import await_changes, channel_on, has_exchange, mirrors_in_sync, names
 
 HEAL_S = 60
-# From too short to be noticed, to well past the time that it takes to suspect a node.
-FAULT_S = (0.3, 1.5, 2.5, 6, 6, 9)
 
 POLICIES = {
     "everywhere": '{"ha-mode": "all"}',
@@ -34,7 +33,7 @@ class Drill:
         self.pauses = defaultdict(list)
         self.counts = Counter()
 
-    def run(self, minutes, faults):
+    def run(self, minutes, faults, durations_s):
         """Returns what went wrong. Every fault is tried once before any is tried again."""
         self._set_up()
         problems = []
@@ -45,7 +44,7 @@ class Drill:
                 due = []
                 while time.monotonic() < deadline or not self.counts:
                     due = due or self.random.sample(faults, len(faults))
-                    self._endure(due.pop())
+                    self._endure(due.pop(), self.random.choice(durations_s))
                 self._check_catalog()
             except AssertionError as failure:
                 problems.append(str(failure))
@@ -60,6 +59,8 @@ class Drill:
         for host in self.random.sample(self.hosts, len(self.hosts)):
             host.start()
         await_ready(self.hosts)
+        running = self.hosts[0].ctl_json("cluster_status")["running_nodes"]
+        assert running == names(self.hosts), f"only {running} formed a cluster"
         for name, definition in POLICIES.items():
             self.hosts[0].ctl("set_policy", name, f"^{name}", definition)
         for queue in QUEUES:
@@ -76,17 +77,16 @@ class Drill:
                     self.workload.consume(host, queue)
         self._await_health()
 
-    def _endure(self, name):
+    def _endure(self, name, lasting_s):
         hosts = self.random.sample(self.hosts, len(self.hosts))
-        lasting_s = self.random.choice(FAULT_S)
         self.counts[name] += 1
-        print(f"{time.strftime('%T')} {name} at {hosts[0].hostname} for {lasting_s} s", end="")
-        print(end=": ", flush=True)
+        print(f"{time.strftime('%T')} {name} at {hosts[0].hostname} for {lasting_s:g} s", end=": ")
+        sys.stdout.flush()
         first_event, started = len(self.workload.events), time.monotonic()
         with FAULTS[name](hosts, self.random) as serving:
             time.sleep(lasting_s)
             # A change made in the midst of the fault must reach the victim afterwards.
-            if serving and lasting_s > 5:
+            if serving and lasting_s >= 3:
                 self.exchanges.append(await_changes(serving[0]))
             ended = time.monotonic()
         self._await_health()

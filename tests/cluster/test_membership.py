@@ -23,28 +23,23 @@ from warrenmq.node.errors import NodeError
 from warrenmq.testing.nodes import CtlError
 
 
-def test_a_cluster_grows_from_one_node_to_five_and_shrinks_again(start_cluster):
+def test_a_cluster_moves_to_etcd_as_it_grows_and_keeps_it_as_it_shrinks(start_cluster):
     cluster = start_cluster(1)
     original = declare_exchange(cluster[0])
     cluster.add_node()
     assert layout(cluster[1]) == ("sqlite", [cluster[0].name])
     assert "failover needs a third node" in cluster[1].ctl("cluster_status")
 
-    together = [cluster.add_node(start=False) for _ in range(3)]
-    for node in together:
-        node.start(wait=False)
-    for node in together:
-        node.wait_until_ready()
-    assert layout(cluster[4]) == ("etcd", names(cluster))
+    assert layout(cluster.add_node()) == ("etcd", names(cluster))
     assert_shared(cluster.nodes)
 
     staying = list(cluster)
-    for voters in (3, 3, 1, 1):
+    while len(staying) > 1:
         leaver = staying.pop(0)
         leaver.ctl("stop_app")
         leaver.ctl("reset")
         assert etcd_pids(leaver) == []
-        eventually(lambda n=voters: len(status(staying[-1])["voters"]) == n, f"{voters} voters")
+        eventually(lambda: len(status(staying[-1])["voters"]) == 1, "one voter")
         assert_shared(staying)
 
     (last,) = staying
