@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 @final
 class Segments:
-    """A segment's number is random, so it never meets a leftover file, and is also its salt."""
+    """A segment's number is random, so that it does not meet a leftover file."""
 
     def __init__(self, runtime: Runtime, folder: Folder, queue_id: int) -> None:
         self._runtime = runtime
@@ -55,7 +55,7 @@ class Segments:
             self._current_bytes = FILE_HEADER_BYTES
             parts.append(file_header(self._current))
         payload = encode(content)
-        header = frame_header(payload, self._current)
+        header = frame_header(payload, _salt(self._current, self._current_bytes))
         if not self._folder.append(self.name(self._current), [*parts, header, payload]):
             return None
         length = len(header) + len(payload)
@@ -67,7 +67,8 @@ class Segments:
     def read(self, block: Block) -> BlockContent | None:
         """None if the block is damaged, which is reported."""
         name = self.name(block.segment)
-        payload = read_frame(self._folder.read(name, block.offset, block.length), 0, block.segment)
+        data = self._folder.read(name, block.offset, block.length)
+        payload = read_frame(data, 0, _salt(block.segment, block.offset))
         if payload is not None:
             return BLOCKS.decode(payload)
         logger.error("%s is damaged at byte %d; a copy is set aside", name, block.offset)
@@ -87,3 +88,8 @@ class Segments:
         names = [self.name(number) for number in sorted(self._unsynced)]
         self._unsynced = set()
         return names
+
+
+def _salt(segment: int, offset: int) -> int:
+    """An intact block that the disk has put in another's place fails its checksum too."""
+    return (segment ^ offset) & 0xFFFFFFFF

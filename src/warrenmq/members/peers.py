@@ -26,6 +26,7 @@ class Topic(IntEnum):
     REPLICATION = 6
     REPLIES = 7
     ALARMS = 8
+    CONNECTIONS = 9
 
 
 class Wire(Protocol):

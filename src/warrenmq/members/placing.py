@@ -7,6 +7,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from warrenmq.catalog.draft import Draft
+from warrenmq.catalog.queue_settings import in_sync_floor
 from warrenmq.catalog.records import Placement, Queue
 from warrenmq.catalog.state import Catalog, Change
 from warrenmq.catalog.topology import DeleteQueue
@@ -57,10 +58,7 @@ class Placer:
 
     def floor(self, queue: Queue, replicas: int) -> int:
         """The size below which the in-sync set never shrinks."""
-        if queue.quorum:
-            return replicas // 2 + 1
-        chosen = self._catalog.settings_of(queue).min_in_sync
-        return max(1, min(chosen, replicas)) if chosen else (replicas + 1) // 2
+        return in_sync_floor(queue, self._catalog.settings_of(queue), replicas)
 
     def willing(self, nodes: list[str]) -> list[str]:
         """Those that are not drained."""

@@ -64,7 +64,9 @@ class Consumers:
         return len(self._all)
 
     def admits(self, options: ConsumerOptions) -> bool:
-        return not self._all or not (options.exclusive or self._first().exclusive)
+        if options.exclusive:
+            return not (self._all or self._single_active)
+        return not (self._all and self._first().exclusive)
 
     def is_active(self, consumer: Consumer) -> bool:
         return not self._single_active or consumer is self._first()
