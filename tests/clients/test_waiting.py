@@ -37,6 +37,15 @@ def test_a_slow_change_holds_back_its_own_channel_only(bench, client):
     assert client.names() == [*expected, "Basic.QosOk"]
 
 
+def test_nothing_held_back_is_done_after_a_connection_error(bench, client):
+    bench.store.slow = True
+    client.send(Queue.Declare(queue="new"), Channel.Close(200, "", 0, 0))
+    client.send(Basic.Qos(), Channel.Open(), Queue.Delete(queue="inbox"))
+    bench.store.catch_up()
+    assert client.names() == ["Queue.DeclareOk", "Channel.CloseOk", "Connection.Close"]
+    assert ("/", "inbox") in bench.catalog.queues
+
+
 def test_reading_stops_when_too_much_is_held_back(bench, client):
     bench.store.slow = True
     client.send(Queue.Declare(queue="new", nowait=True))

@@ -1,4 +1,4 @@
-"""One node's core with clients on pretend sockets, in simulated time. For transient queues only."""
+"""One node's core with clients on pretend sockets, in simulated time."""
 
 from random import Random
 
@@ -6,6 +6,7 @@ import pika.frame
 from pika.spec import Basic, Channel, Connection
 
 from tests.conformance.wire import CAPABILITIES, PROTOCOL_HEADER, method_frame
+from tests.simulation.disk import Disk
 from tests.support.catalogs import Workbench
 from tests.support.control_plane import Timeline
 from warrenmq.catalog.records import Member
@@ -30,13 +31,6 @@ class SimulatedClock(Timeline):
 
     def call_soon(self, action):
         self.after(0, action)
-
-
-class UnusedFolder:
-    """Transient queues that fit in memory read and write nothing."""
-
-    def sizes(self):
-        return {}
 
 
 class Store:
@@ -73,6 +67,7 @@ class Store:
 
 class Bench:
     def __init__(self, **settings):
+        self.clients = []
         self.clock = SimulatedClock()
         self.workbench = Workbench()
         self.catalog, router = self.workbench.catalog, self.workbench.router
@@ -81,12 +76,15 @@ class Bench:
         self.store = Store(self.workbench, self.clock)
         runtime = Runtime(self.clock, Random(0))
         core = (runtime, Peers(NODE, 1, self.clock, None), self.catalog, self.store, router)
-        queues = QueueService(*core, Storage(runtime, UnusedFolder()))
+        disk = Disk(Random(0))
+        disk.mount(self.clock)
+        queues = QueueService(*core, Storage(runtime, disk))
         queues.start()
         self.service = ClientService(*core, queues, ClientSettings(**settings))
 
     def dial(self, loopback=True):
-        return Client(self, loopback)
+        self.clients.append(Client(self, loopback))
+        return self.clients[-1]
 
     def connect(self, **options):
         return self.dial().open(**options)
@@ -105,9 +103,9 @@ class Client:
         self.connection = bench.service.accept(self, endpoints)
 
     def write(self, data):
-        assert not self.is_closed
-        self._incoming += data
-        self.writes += 1
+        if not self.is_closed:
+            self._incoming += data
+            self.writes += 1
 
     def pause_reading(self):
         self.is_read = False

@@ -42,6 +42,7 @@ class Channels(ChannelHost):
         self._fail_connection = fail
         self._held_bytes: i64 = 0
         self._is_finishing = False
+        self._is_aborted = False
         self._on_finished: Callable[[], None] | None = None
         # With those that we have closed, until the client has answered.
         self.by_number: dict[int, Channel] = {}
@@ -67,11 +68,11 @@ class Channels(ChannelHost):
         self._check_finished()
 
     def abort(self) -> None:
+        self._is_aborted = True
         self._on_finished = None
         channels = list(self.by_number.values())
         self.by_number.clear()
         for channel in channels:
-            channel.held.clear()
             channel.abort()
 
     def channel_failed(self, channel: Channel, error: Exception, method: i64) -> None:
@@ -88,7 +89,7 @@ class Channels(ChannelHost):
 
     def channel_resumed(self, channel: Channel) -> None:
         # The number may close and open again on the way, so each frame looks its channel up.
-        while channel.held and not channel.is_waiting:
+        while channel.held and not (channel.is_waiting or self._is_aborted):
             kind, payload = channel.held.popleft()
             self._held_bytes -= len(payload) + _HELD_OVERHEAD_BYTES
             self.take(kind, channel.number, payload)

@@ -1,0 +1,1 @@
+"""Feeds each parser that we wrote with damaged input. One seed is one case, and replays it."""
