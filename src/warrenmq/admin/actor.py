@@ -1,0 +1,34 @@
+"""Someone who acts in a virtual host without a connection, under the rules that a client has."""
+
+from dataclasses import dataclass
+
+from warrenmq.admin.reach import running
+from warrenmq.catalog.access import Access, Right
+from warrenmq.catalog.checks import check_queue_access, require_queue
+from warrenmq.catalog.records import Queue
+from warrenmq.node.broker import Broker
+from warrenmq.node.node import Node
+
+
+@dataclass(frozen=True)
+class Actor:
+    node: Node
+    access: Access
+    user: str
+    vhost: str
+
+    @property
+    def broker(self) -> Broker:
+        return running(self.node)
+
+    def check(self, right: Right, kind: str, name: str) -> None:
+        self.access.check(self.user, self.vhost, right, kind, name)
+
+    def check_topic(self, right: Right, exchange: str, routing_key: bytes) -> None:
+        self.access.check_topic(self.user, self.vhost, right, exchange, routing_key)
+
+    def open_queue(self, right: Right, name: str) -> Queue:
+        self.check(right, "queue", name)
+        queue = require_queue(self.broker.catalog, self.vhost, name)
+        check_queue_access(queue, None)
+        return queue

@@ -1,0 +1,127 @@
+"""Moves dead letters back to the queues that they died in.
+
+A message leaves the dead letter queue only after its old queue has confirmed it, so a failure
+half-way can repeat a message but never lose one.
+"""
+
+import time
+from typing import Final
+
+from msgspec import Struct
+
+from warrenmq.admin.actor import Actor
+from warrenmq.admin.messages import Borrowed, Confirmation, borrowing, check_no_alarm
+from warrenmq.admin.reach import outcome
+from warrenmq.amqp.arguments import short_string
+from warrenmq.amqp.message import NO_TTL, Message
+from warrenmq.amqp.properties import headers_of, without_header
+from warrenmq.amqp.tables import Field, decode_fields, find_field, split_array
+from warrenmq.catalog.checks import require_queue
+from warrenmq.catalog.records import Queue
+from warrenmq.catalog.wording import queue_name
+from warrenmq.errors import NotFoundError
+from warrenmq.forwarding.consuming import ACK, Receipt
+from warrenmq.queues.control import QueueStatus
+
+# This much is sent before its confirms are awaited.
+_BATCH_MESSAGES: Final = 200
+_BATCH_BYTES: Final = 4 * 1024 * 1024
+# After this, a replay stops and says how far it came, before its caller stops waiting.
+_REPLAY_SECONDS: Final = 20.0
+
+
+class Report(Struct):
+    moved: int = 0
+    skipped: int = 0
+    # Why the last one was skipped, or why the replay ended early.
+    reason: str = ""
+
+
+async def replay(actor: Actor, name: str, count: int | None) -> Report:
+    """Those of the first `count` messages that cannot go back stay where they are."""
+    handle = actor.broker.queues.handle(actor.open_queue("read", name))
+    # Putting a message straight into a queue is what the default exchange does.
+    actor.check("write", "exchange", "")
+    check_no_alarm(actor.broker)
+    status: QueueStatus = await outcome(handle.inspect)
+    # No more than are there now, or messages that die again at once would go round for ever.
+    wanted = status.ready if count is None else min(count, status.ready)
+    deadline = time.monotonic() + _REPLAY_SECONDS
+    with borrowing(handle) as borrowed:
+        mover = _Mover(actor, borrowed)
+        for _ in range(wanted):
+            fetched = await borrowed.take()
+            if fetched.message is None:
+                break
+            mover.send(fetched.message, fetched.receipt)
+            if mover.is_full() and not await mover.settle():
+                break
+            if time.monotonic() > deadline:
+                mover.report.reason = f"stopped after {_REPLAY_SECONDS:g} s: ask again for the rest"
+                break
+        await mover.settle()
+    await outcome(handle.sync)
+    return mover.report
+
+
+class _Mover:
+    def __init__(self, actor: Actor, borrowed: Borrowed) -> None:
+        self.report = Report()
+        self._broker = actor.broker
+        self._vhost = actor.vhost
+        self._borrowed = borrowed
+        self._sent: list[tuple[Queue, Confirmation, Receipt]] = []
+        self._weight = 0
+
+    def send(self, message: Message, receipt: Receipt) -> None:
+        try:
+            name, revived = _revived(message)
+            queue = require_queue(self._broker.catalog, self._vhost, name)
+        except NotFoundError as error:
+            self._skip(str(error))
+            return
+        confirmation = Confirmation(self._broker.queues.handle(queue), revived)
+        self._sent.append((queue, confirmation, receipt))
+        self._weight += revived.weight()
+
+    def is_full(self) -> bool:
+        return len(self._sent) >= _BATCH_MESSAGES or self._weight >= _BATCH_BYTES
+
+    async def settle(self) -> bool:
+        """Acknowledge what is confirmed. Returns whether that was everything."""
+        sent, self._sent, self._weight = self._sent, [], 0
+        skipped_before = self.report.skipped
+        for queue, confirmation, receipt in sent:
+            # A queue that was deleted meanwhile confirms too.
+            if await confirmation.accepted and queue.id in self._broker.catalog.queues_by_id:
+                self._borrowed.settle(receipt, ACK)
+                self.report.moved += 1
+            else:
+                self._skip(f"{queue_name(queue.vhost, queue.name)} refused the message")
+        return self.report.skipped == skipped_before
+
+    def _skip(self, reason: str) -> None:
+        self.report.skipped += 1
+        self.report.reason = reason
+
+
+def _revived(message: Message) -> tuple[str, Message]:
+    """The queue that it last died in, and the message with the address that it had there."""
+    # Any client can send an x-death header, so nothing about its shape is certain.
+    try:
+        latest = _first_of(find_field(headers_of(message.properties), b"x-death"))
+        death = decode_fields(latest.data)
+        key = _first_of(death["routing-keys"])
+        address = short_string(death["exchange"].data) + short_string(key.data)
+        queue = death["queue"].data.decode()
+    except (KeyError, ValueError):
+        raise NotFoundError("the message has no x-death header that says where it died") from None
+    properties = without_header(message.properties, b"x-delivery-count")
+    persistent, priority = message.persistent, message.priority
+    return queue, Message(address, properties, message.body, persistent, priority, NO_TTL)
+
+
+def _first_of(array: Field | None) -> Field:
+    if array is None or array.tag != "A" or not array.data:
+        raise ValueError("not an array with something in it")
+    return split_array(array.data)[0]
