@@ -64,12 +64,16 @@ def extensions(scratch):
     from mypyc.build import mypycify
 
     mypy_options = ["--config-file=", "--follow-imports=silent", f"--cache-dir={scratch}/mypy"]
-    return mypycify(
+    modules = mypycify(
         [*mypy_options, *compiled_modules()],
         multi_file=True,
         group_name="warrenmq_core",
         target_dir=str(scratch / "c"),
     )
+    for module in modules:
+        # Calls between our own functions are then direct and can be inlined.
+        module.extra_compile_args = [*module.extra_compile_args, "-fvisibility=hidden"]
+    return modules
 
 
 class BuildInParallel(build_ext):

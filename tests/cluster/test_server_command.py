@@ -323,6 +323,10 @@ def test_a_local_cluster_outlives_one_node_and_keeps_its_data(run, first_port):
     assert command.finish(signal.SIGINT) == 0
     assert not any(map(is_running, pids))
 
+    fewer = run("warrenmq", "cluster", "--port", first_port, "--nodes", 1)
+    assert "holds a cluster of more than 1" in fewer.refusal()
+    moved = run("warrenmq", "cluster", "--port", free_port())
+    assert f"holds a cluster on port {first_port}" in moved.refusal()
     command, urls, pids = start_local_cluster(run, first_port, "--nodes", 3)
     with pika.BlockingConnection(pika.URLParameters(urls[0])) as connection:
         assert get(connection.channel(), "kept").body == b"still here"

@@ -18,7 +18,7 @@ from warrenmq.links.mesh import Mesh
 from warrenmq.links.messages import Hello, Identity, Refusal
 from warrenmq.links.names import Address
 from warrenmq.links.registry import FOLDER_VARIABLE
-from warrenmq.links.server import LinkServer
+from warrenmq.links.server import HANDSHAKES_MAX, LinkServer
 from warrenmq.links.stream import dial
 from warrenmq.members.peers import Reach, Topic
 from warrenmq.node.clock import LoopClock
@@ -284,3 +284,15 @@ async def test_a_client_on_the_wrong_port_is_hung_up_on_and_harms_no_link():
     b.peers.send(a.name, Topic.CATALOG, b"still here")
     await until(lambda: a.arrived)
     assert a.changes == [Reach.UP]
+
+
+@on_loop
+async def test_connections_that_say_nothing_make_way_for_a_caller():
+    a = await Station("a").listen()
+    a.server.register("reverse", reverse)
+    idle = [await asyncio.open_connection(*a.address[:2]) for _ in range(HANDSHAKES_MAX)]
+    assert await calls.call(a.credentials, a.address, "reverse", b"ab", 20) == b"ba"
+    await until(lambda: idle[0][0].at_eof())
+    assert not idle[1][0].at_eof()
+    for _, writer in idle:
+        writer.close()

@@ -17,6 +17,7 @@ from warrenmq.node.data_folder import IDENTITY_FILE
 from warrenmq.node.errors import NodeError
 from warrenmq.node.process import NodeProcess, stop_all
 
+_PORT_FILE: Final = "first-port"
 _WATCH_EVERY_SECONDS: Final = 0.2
 _STOP_SIGNALS: Final = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -29,6 +30,7 @@ def run_cluster(
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise NodeError(f"cannot use the data folder {folder}: {error.strerror}") from error
+    _check_fit(folder, count, port)
     nodes = _plan(count, ram_count, port, folder, cookie_file)
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
@@ -37,6 +39,7 @@ def run_cluster(
             f"Starting {count} WarrenMQ node{'s' * (count > 1)} ({build_kind()}) in {folder}"
         )
         _start(nodes)
+        (folder / _PORT_FILE).write_text(str(port))
         _describe(nodes, cookie_file)
         _watch(nodes)
     except KeyboardInterrupt:
@@ -47,6 +50,23 @@ def run_cluster(
         stop_all(nodes)
 
 
+def _check_fit(folder: Path, count: int, port: int) -> None:
+    """A cluster that lacks members, or whose voters have all moved, would wait for ever."""
+    if (folder / _name_of(count) / IDENTITY_FILE).exists():
+        raise NodeError(
+            f"{folder} holds a cluster of more than {count}: raise --nodes, or change --data-dir"
+        )
+    port_file = folder / _PORT_FILE
+    if port_file.exists() and (former := port_file.read_text().strip()) != str(port):
+        raise NodeError(
+            f"{folder} holds a cluster on port {former}: use that --port, or change --data-dir"
+        )
+
+
+def _name_of(index: int) -> str:
+    return f"rabbit{index + 1}@localhost"
+
+
 def _plan(
     count: int, ram_count: int, port: int, folder: Path, cookie_file: Path | None
 ) -> list[NodeProcess]:
@@ -54,12 +74,12 @@ def _plan(
     environment = {k: v for k, v in os.environ.items() if k != "RABBITMQ_DIST_PORT"}
     nodes = []
     for index in range(count):
-        name = f"rabbit{index + 1}@localhost"
+        name = _name_of(index)
         arguments = ["--cookie-file", str(cookie_file)] if cookie_file else []
         if "RABBITMQ_CONFIG_FILE" not in environment:
             arguments += ["--config", os.devnull]
         if index:
-            arguments += ["--join", f"rabbit1@localhost:{cluster_port_for(port)}"]
+            arguments += ["--join", f"{_name_of(0)}:{cluster_port_for(port)}"]
         if index >= count - ram_count:
             arguments.append("--ram")
         log_file = folder / f"{name}.log"

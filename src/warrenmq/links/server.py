@@ -28,6 +28,9 @@ Handler = Callable[[bytes], Awaitable[bytes]]
 
 # A connection that has not shown the cookie by then is closed.
 _HANDSHAKE_SECONDS: Final = 10.0
+# Such connections at one time. One more closes the oldest, so that they cannot use up the node's
+# file descriptors, nor lock out a peer.
+HANDSHAKES_MAX: Final = 64
 # Long enough to upload a large catalog or definitions file.
 _REQUEST_SECONDS: Final = 120.0
 # How long a stopping node waits for calls, among them the one that asked it to stop.
@@ -42,6 +45,7 @@ class LinkServer:
         self._handlers: dict[str, Handler] = {}
         self._server: asyncio.Server | None = None
         self._conversations: set[asyncio.Task[None]] = set()
+        self._unproven: dict[Stream, None] = {}
 
     def register(self, verb: str, handler: Handler) -> None:
         self._handlers[verb] = handler
@@ -63,6 +67,11 @@ class LinkServer:
             conversation.cancel()
 
     def _answer(self, stream: Stream) -> None:
+        if len(self._unproven) >= HANDSHAKES_MAX:
+            oldest = next(iter(self._unproven))
+            del self._unproven[oldest]
+            oldest.fail(ConnectionError("too many connections have not shown the cookie"))
+        self._unproven[stream] = None
         conversation = asyncio.create_task(self._converse(stream))
         self._conversations.add(conversation)
         conversation.add_done_callback(self._conversations.discard)
@@ -70,8 +79,7 @@ class LinkServer:
     async def _converse(self, stream: Stream) -> None:
         linked = False
         try:
-            async with asyncio.timeout(_HANDSHAKE_SECONDS):
-                await stream.secured()
+            await self._await_proof(stream)
             async with asyncio.timeout(_REQUEST_SECONDS):
                 opening = await stream.hear()
             if isinstance(opening, Request):
@@ -87,6 +95,13 @@ class LinkServer:
         finally:
             if not linked:
                 stream.close()
+
+    async def _await_proof(self, stream: Stream) -> None:
+        try:
+            async with asyncio.timeout(_HANDSHAKE_SECONDS):
+                await stream.secured()
+        finally:
+            self._unproven.pop(stream, None)
 
     async def _serve(self, request: Request) -> Message:
         if request.protocol != PROTOCOL_VERSION:

@@ -1,9 +1,11 @@
 """Whether this node is short of memory or disk space."""
 
+import gc
 import os
 import resource
 import shutil
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +15,8 @@ _CGROUP_LIMITS: Final = (
     Path("/sys/fs/cgroup/memory.max"),
     Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
 )
+# Giving memory back pauses the node, so it is not tried at every look.
+_RELEASE_EVERY_SECONDS: Final = 5.0
 
 
 class Limits(NamedTuple):
@@ -32,6 +36,7 @@ class Resources:
         self.memory_limit = self._in_bytes(limits.memory)
         self.disk_free_limit = self._in_bytes(limits.disk_free)
         self._folder = folder
+        self._next_release = 0.0
 
     def set_memory_limit(self, limit: float | int) -> None:
         self.memory_limit = self._in_bytes(limit)
@@ -51,6 +56,9 @@ class Resources:
         return shutil.disk_usage(self._folder).free
 
     def shortages(self) -> tuple[str, ...]:
+        if self.memory_used() >= self.memory_limit and time.monotonic() >= self._next_release:
+            _release_memory()
+            self._next_release = time.monotonic() + _RELEASE_EVERY_SECONDS
         low = {
             "disk": self.disk_free() < self.disk_free_limit,
             "memory": self.memory_used() >= self.memory_limit,
@@ -67,3 +75,12 @@ def _machine_memory() -> int:
         with suppress(OSError, ValueError):
             total = min(total, int(path.read_bytes()))
     return total
+
+
+def _release_memory() -> None:
+    """Freed memory that the process keeps for later would hold an alarm up for ever."""
+    import ctypes
+
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
