@@ -80,8 +80,8 @@ class Attachment:
             self.deferred = True
             self._origin.runtime.defer(self._flush)
 
-    def send(self, item: object) -> None:
-        self._origin.outbox.send(self.leader, self._queue.id, self.session, item)
+    def send(self, item: object, weight: int = 0) -> None:
+        self._origin.outbox.send(self.leader, self._queue.id, self.session, item, weight)
 
     def settle(self, message_id: i64, outcome: i64) -> None:
         if not self._has_settled:

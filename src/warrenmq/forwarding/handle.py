@@ -191,7 +191,7 @@ class QueueHandle:
     def _send_pending(self) -> None:
         shipment = self._unconfirmed.seal()
         if shipment is not None:
-            self._attachment.send(self._unconfirmed.publish_for(shipment))
+            self._attachment.send(self._unconfirmed.publish_for(shipment), shipment.weight)
         # Requeues go before the credit that they free, so that they are delivered first.
         self._attachment.send_settled()
         for subscription in self._changed:
@@ -204,7 +204,7 @@ class QueueHandle:
         self.is_unavailable = False
         self._unconfirmed.seal()
         for shipment in self._unconfirmed.sealed:
-            attachment.send(self._unconfirmed.publish_for(shipment))
+            attachment.send(self._unconfirmed.publish_for(shipment), shipment.weight)
         self._forget_ended()
         for subscription in self._subscriptions.values():
             subscription.attach()

@@ -34,9 +34,9 @@ class Session:
         self._consumers: dict[int, Consumer] = {}
         self._demands: dict[Consumer, _Demand] = {}
 
-    def send(self, item: object) -> None:
+    def send(self, item: object, weight: int = 0) -> None:
         if self.is_open:
-            self._outbox.send(self.node, self._queue_id, self.number, item)
+            self._outbox.send(self.node, self._queue_id, self.number, item, weight)
 
     def take_deliveries(self) -> Deliver:
         holder = self.holder
@@ -46,7 +46,8 @@ class Session:
 
     def after_dispatch(self, messages_wait: bool) -> None:
         if self.holder.ids:
-            self.send(self.take_deliveries())
+            weight = self.holder.weight
+            self.send(self.take_deliveries(), weight)
         for consumer, demand in self._demands.items():
             if demand.on_loan:
                 demand.on_loan = demand.asked = False

@@ -1,4 +1,4 @@
-"""A page: 1,024 consecutive message ids, at one byte each once their messages are on disk."""
+"""A page: 1,024 consecutive message ids, at a byte each at most once their messages are on disk."""
 
 import zlib
 from typing import Final, final
@@ -26,11 +26,22 @@ BLOCK_BYTES: Final = 256 * 1024
 _WITHOUT_TRANSIENT: Final = bytes([state if state & PERSISTENT else 0 for state in range(256)])
 
 
+def _full_of(state: int) -> BytesWriter:
+    slots = BytesWriter()
+    slots.write(bytes([state]) * (SLOT_MASK + 1))
+    return slots
+
+
+# Nearly all the pages of a deep queue are one of these, and share it until they change.
+_FULL_SLOTS: Final = [_full_of(LIVE | IN_SEGMENT), _full_of(LIVE | PERSISTENT | IN_SEGMENT)]
+
+
 @final
 class Page:
     def __init__(self, number: i64) -> None:
         self.number = number
         self.slots = BytesWriter()
+        self._shares_slots = False
         # May be shorter than `slots`. None where a message is settled or only on disk.
         self.messages: list[Message | None] = []
         self.priorities: BytesWriter | None = None
@@ -50,7 +61,7 @@ class Page:
         return i64(priorities[slot]) if priorities is not None and slot < len(priorities) else 0
 
     def add(self, slot: i64, message: Message, state: i64) -> None:
-        _put(self.slots, slot, state)
+        self._set_state(slot, state)
         if message.priority:
             if self.priorities is None:
                 self.priorities = BytesWriter()
@@ -60,7 +71,7 @@ class Page:
         self._image = None
 
     def remove(self, slot: i64) -> None:
-        self.slots[slot] = 0
+        self._set_state(slot, 0)
         self.count -= 1
         self._image = None
         message = self.resident(slot)
@@ -100,6 +111,14 @@ class Page:
         if self.save(segments, LIVE):
             self.messages = []
             self.weight = 0
+            self.share_slots()
+
+    def share_slots(self) -> None:
+        slots = self.slots.getvalue()
+        for full in _FULL_SLOTS:
+            if slots == full.getvalue():
+                self.slots = full
+                self._shares_slots = True
 
     def load(self, segments: Segments, slot: i64) -> list[int]:
         """Bring a slot's message and its neighbours into memory. Returns slots lost to damage."""
@@ -126,7 +145,7 @@ class Page:
             if self._is_only_on_disk(slot):
                 lost.append(slot)
             elif self.state(slot):
-                self.slots[slot] = u8(self.state(slot) & ~IN_SEGMENT)
+                self._set_state(slot, self.state(slot) & ~IN_SEGMENT)
         return lost
 
     def image(self) -> PageImage:
@@ -146,6 +165,13 @@ class Page:
                 list(self.blocks),
             )
         return self._image
+
+    def _set_state(self, slot: i64, state: i64) -> None:
+        if self._shares_slots:
+            self._shares_slots = False
+            shared, self.slots = self.slots, BytesWriter()
+            self.slots.write(shared.getvalue())
+        _put(self.slots, slot, state)
 
     def _is_only_on_disk(self, slot: i64) -> bool:
         return self.state(slot) != 0 and self.resident(slot) is None
@@ -169,7 +195,7 @@ class Page:
             return False
         self.blocks.append(block)
         for slot in slots:
-            self.slots[slot] = u8(self.state(slot) | IN_SEGMENT)
+            self._set_state(slot, self.state(slot) | IN_SEGMENT)
         self._image = None
         return True
 
@@ -178,6 +204,7 @@ def page_from(image: PageImage) -> Page:
     page = Page(image.number)
     slots = zlib.decompress(image.slots)
     page.slots.write(slots)
+    page.share_slots()
     page.count = len(slots) - slots.count(0)
     if image.priorities is not None:
         page.priorities = BytesWriter()

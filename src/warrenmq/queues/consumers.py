@@ -20,12 +20,14 @@ class Holder:
         self.consumer_ids: list[int] = []
         self.redelivered: list[bool] = []
         self.messages: list[Message] = []
+        self.weight: i64 = 0
 
     def clear_outgoing(self) -> None:
         self.ids = []
         self.consumer_ids = []
         self.redelivered = []
         self.messages = []
+        self.weight = 0
 
 
 @final

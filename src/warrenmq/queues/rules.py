@@ -21,7 +21,8 @@ REJECT: Final = 2
 # Back in its place as if never sent, because no client saw it.
 RELEASE: Final = 3
 
-# The most messages that one turn expires or drops, so that the node stays responsive.
+# The most that one turn delivers, and expires or drops, so that the node stays responsive.
+DELIVERY_BYTES_PER_TURN: Final = 4 * 1024 * 1024
 DROPS_PER_TURN: Final = 2_000
 # Expiry that no consumer is waiting on pauses while this many dead letters are not sent on.
 DYING_MAX: Final = 10_000
@@ -104,12 +105,16 @@ class QueueRules:
         """Deliver, expire and trim. Returns whether there is more to do in another turn."""
         self._drops_left = DROPS_PER_TURN
         consumers = self.consumers
+        delivered: i64 = 0
         while (consumer := consumers.next) is not None:
             message = self._advance(wall_ms)
             if message is None:
                 break
             self._hand_out(message, consumer.holder, consumer.id)
             consumers.served(consumer, message.weight())
+            delivered += message.weight()
+            if delivered >= DELIVERY_BYTES_PER_TURN:
+                return True
         self._offered_id = max(self._offered_id, self.backlog.visible_id)
         if self._may_expire and len(self.dying) < DYING_MAX:
             for lane in self.backlog.lanes:
@@ -248,6 +253,7 @@ class QueueRules:
         holder.consumer_ids.append(consumer_id)
         holder.redelivered.append(redelivered)
         holder.messages.append(message)
+        holder.weight += message.weight()
 
     def _settle(self, message_id: i64, body_bytes: i64, outcome: i64) -> None:
         if outcome == ACK:

@@ -112,4 +112,5 @@ class Feed:
         # Reading may just have found damage. The leader is then about to step down, and the
         # mirror must not drop, or be thought whole without, what only this disk has lost.
         if not self._log.damaged:
-            self._outbox.send(self.node, self._log.queue_id, self.session, append)
+            size = len(append.batch.parcel.encoded())
+            self._outbox.send(self.node, self._log.queue_id, self.session, append, size)

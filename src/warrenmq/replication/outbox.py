@@ -1,11 +1,14 @@
 """Sends what a batch of work has for each node as one payload."""
 
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, Final, final
 
 from warrenmq.log.log_records import decoder_for, encode
 from warrenmq.members.peers import Peers, Topic
 from warrenmq.runtime import Runtime
+
+# Items that carry this many bytes of messages end a payload, which a link limits in size.
+PAYLOAD_BYTES: Final = 8 * 1024 * 1024
 
 
 @final
@@ -30,9 +33,10 @@ class Outbox:
         self._receive = receive
         self._local: list[tuple[int, int, object]] = []
         self._remote: dict[str, list[tuple[int, int, object]]] = {}
+        self._remote_bytes = 0
         peers.listen(topic, self._received)
 
-    def send(self, node: str, queue_id: int, session: int, item: object) -> None:
+    def send(self, node: str, queue_id: int, session: int, item: object, weight: int = 0) -> None:
         if node == self._peers.name:
             if not self._local:
                 self._runtime.defer(self._flush_local)
@@ -41,6 +45,9 @@ class Outbox:
             if not self._remote:
                 self._runtime.defer_write(self._flush_remote)
             self._remote.setdefault(node, []).append((queue_id, session, item))
+            self._remote_bytes += weight
+            if self._remote_bytes >= PAYLOAD_BYTES:
+                self._flush_remote()
 
     def _flush_local(self) -> None:
         items, self._local = self._local, []
@@ -49,6 +56,7 @@ class Outbox:
 
     def _flush_remote(self) -> None:
         remote, self._remote = self._remote, {}
+        self._remote_bytes = 0
         for node, items in remote.items():
             self._peers.send(node, self._topic, encode(items))
 
