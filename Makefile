@@ -14,7 +14,7 @@ SOURCES := $(shell find src/warrenmq -name __pycache__ -prune -o -print)
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help run demo test lint conformance simulate chaos fuzz bench build etcd clean
+.PHONY: help run demo test lint conformance simulate mutations chaos fuzz bench build etcd clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -43,6 +43,9 @@ conformance: build $(VENV)/.has-test ## Run the conformance suite against real R
 
 simulate: build $(VENV)/.has-test ## Run the core under simulated faults
 	$(BIN)/python -m tests.simulation $(ARGS)
+
+mutations: build $(VENV)/.has-test ## Break each replication rule, and expect the simulator to notice
+	$(BIN)/python -m tests.simulation.mutations $(ARGS)
 
 chaos: etcd build $(VENV)/.has-test ## Kill, freeze and partition real nodes: ARGS="--minutes 30"
 	$(BIN)/python -m tests.chaos $(ARGS)
