@@ -15,7 +15,6 @@ from warrenmq.amqp.errors import FrameError
 from warrenmq.amqp.message import Message
 from warrenmq.amqp.scan import PropertyScan
 from warrenmq.amqp.tables import decode_table, join_table, split_table
-from warrenmq.errors import PreconditionFailedError
 from warrenmq.links import messages
 from warrenmq.links.errors import ProtocolError
 from warrenmq.links.framing import Outbox, Reassembler
@@ -45,13 +44,16 @@ def headers(random):
     table = damaged(b"".join(pika.BasicProperties(headers=HEADERS).encode())[6:], random)
     try:
         PropertyScan().read(b"\x20\0" + len(table).to_bytes(4) + table)
-    except (FrameError, PreconditionFailedError):
-        with suppress(ValueError):
-            decode_table(table)
-            raise AssertionError("the scan refused a sound table")
+    except FrameError:
+        is_admitted = False
     else:
+        is_admitted = True
+    try:
         decode_table(table)
-        assert join_table(split_table(table)) == table
+    except ValueError:
+        assert not is_admitted
+    else:
+        assert is_admitted and join_table(split_table(table)) == table
 
 
 def links(random):

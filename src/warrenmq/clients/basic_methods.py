@@ -14,7 +14,7 @@ from warrenmq.clients.consumers import Consumer
 from warrenmq.clients.content import Content
 from warrenmq.clients.countdown import Countdown
 from warrenmq.clients.prefetch import Window
-from warrenmq.errors import AccessRefusedError, PreconditionFailedError, UnsupportedError
+from warrenmq.errors import PreconditionFailedError, UnsupportedError
 from warrenmq.forwarding.consuming import ACK, REJECT, REQUEUE
 from warrenmq.forwarding.handle import Fetched
 from warrenmq.queues.control import ConsumerOptions
@@ -64,8 +64,6 @@ def consume(channel: Channel, arguments: Arguments) -> None:
     session.check("read", "queue", name)
     queue, fields = session.open_queue(name), decode_fields(table)
     _check_consumer_arguments(queue, fields)
-    if exclusive and session.broker.catalog.settings_of(queue).single_active_consumer:
-        raise AccessRefusedError(f"{queue_name(queue.vhost, queue.name)} in exclusive use")
     priority, on_failover = fields.get("x-priority"), fields.get("x-cancel-on-ha-failover")
     options = ConsumerOptions(
         tag=tag,

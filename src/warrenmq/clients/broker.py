@@ -7,6 +7,7 @@ from warrenmq.catalog.access import Access
 from warrenmq.catalog.draft import Changes
 from warrenmq.catalog.state import Catalog
 from warrenmq.clients.direct_replies import DirectReplies
+from warrenmq.clients.quotas import Quotas
 from warrenmq.clients.routes import RouteCache
 from warrenmq.clients.settings import ClientSettings
 from warrenmq.clients.statistics import Statistics
@@ -37,6 +38,7 @@ class Broker:
         self.settings = settings
         self.access = Access(catalog)
         self.statistics = Statistics(catalog)
+        self.quotas = Quotas(runtime, peers, catalog)
         self.routes = RouteCache()
         self.replies = DirectReplies(runtime, peers, catalog)
         self.scan = PropertyScan()

@@ -39,6 +39,7 @@ class ChannelHost:
 @final
 class Channel:
     def __init__(self, host: ChannelHost, session: Session, number: i64) -> None:
+        session.broker.quotas.add_channel(session.user)
         self._host = host
         self.session = session
         self.number = number
@@ -147,6 +148,7 @@ class Channel:
         self.content = None
         if self.publishing.confirms is not None:
             self.publishing.confirms.close()
+        self.session.broker.quotas.remove_channel(self.session.user)
         self.session.broker.statistics.close_channel(self.session.traffic, self.traffic)
 
     def _give_back(self, countdown: Countdown | None) -> None:

@@ -142,6 +142,7 @@ class Handshake:
             raise NotAllowedError(f"vhost {vhost} not found")
         if not self._broker.access.may_enter(terms.user, vhost):
             raise NotAllowedError(f"access to vhost '{vhost}' refused for user '{terms.user}'")
+        self._broker.quotas.add_connection(vhost, terms.user)
         terms.vhost = vhost
         self._outbox.method(0, methods.CONNECTION_OPEN_OK, short_string(b""))
 

@@ -32,6 +32,7 @@ class Session:
         self._congested: set[QueueHandle] = set()
 
     def end(self) -> None:
+        self.broker.quotas.remove_connection(self.vhost, self.user)
         self.broker.statistics.close_connection(self.traffic)
 
     def check(self, right: Right, kind: str, name: str) -> None:
