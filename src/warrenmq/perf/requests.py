@@ -1,0 +1,90 @@
+"""The methods that a run sends and awaits an answer to."""
+
+from typing import Final, NamedTuple
+
+from warrenmq.amqp import methods
+from warrenmq.amqp.arguments import flag, long, long_string, short, short_string
+from warrenmq.amqp.tables import encode_table
+
+_PASSIVE: Final = 1
+_DURABLE: Final = 2
+_EXCLUSIVE: Final = 4
+_NO_ACK: Final = 2
+_NO_TICKET: Final = b"\x00\x00"
+_NO_FLAGS: Final = b"\x00"
+_NO_TABLE: Final = b"\x00\x00\x00\x00"
+_CONSUMER_TAG: Final = "perf"
+
+
+class Request(NamedTuple):
+    method: int
+    arguments: bytes
+
+    @property
+    def answer(self) -> int:
+        return self.method + 1
+
+
+def text(value: str) -> bytes:
+    return short_string(value.encode())
+
+
+def table(entries: dict[str, object]) -> bytes:
+    return long_string(encode_table(entries))
+
+
+def declare_queue(name: str, arguments: dict[str, object] | None = None) -> Request:
+    return _declare_queue(name, _DURABLE, arguments or {})
+
+
+def declare_exclusive_queue(name: str) -> Request:
+    return _declare_queue(name, _EXCLUSIVE, {})
+
+
+def inspect_queue(name: str) -> Request:
+    return _declare_queue(name, _PASSIVE, {})
+
+
+def _declare_queue(name: str, flags: int, arguments: dict[str, object]) -> Request:
+    fields = _NO_TICKET + text(name) + bytes([flags]) + table(arguments)
+    return Request(methods.QUEUE_DECLARE, fields)
+
+
+def purge_queue(name: str) -> Request:
+    return Request(methods.QUEUE_PURGE, _NO_TICKET + text(name) + _NO_FLAGS)
+
+
+def delete_queue(name: str) -> Request:
+    return Request(methods.QUEUE_DELETE, _NO_TICKET + text(name) + _NO_FLAGS)
+
+
+def bind(queue: str, exchange: str, key: str) -> Request:
+    fields = _NO_TICKET + text(queue) + text(exchange) + text(key) + _NO_FLAGS + _NO_TABLE
+    return Request(methods.QUEUE_BIND, fields)
+
+
+def declare_exchange(name: str, kind: str) -> Request:
+    fields = _NO_TICKET + text(name) + text(kind) + bytes([_DURABLE]) + _NO_TABLE
+    return Request(methods.EXCHANGE_DECLARE, fields)
+
+
+def delete_unused_exchange(name: str) -> Request:
+    return Request(methods.EXCHANGE_DELETE, _NO_TICKET + text(name) + flag(True))
+
+
+def select_confirms() -> Request:
+    return Request(methods.CONFIRM_SELECT, _NO_FLAGS)
+
+
+def limit_prefetch(count: int) -> Request:
+    return Request(methods.BASIC_QOS, long(0) + short(count) + _NO_FLAGS)
+
+
+def consume(queue: str, no_ack: bool) -> Request:
+    flags = bytes([_NO_ACK if no_ack else 0])
+    fields = _NO_TICKET + text(queue) + text(_CONSUMER_TAG) + flags + _NO_TABLE
+    return Request(methods.BASIC_CONSUME, fields)
+
+
+def cancel() -> Request:
+    return Request(methods.BASIC_CANCEL, text(_CONSUMER_TAG) + _NO_FLAGS)
