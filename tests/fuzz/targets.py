@@ -94,7 +94,9 @@ def log(random):
     consumer = world.consumer("a", "q")
     consumer.ack_from_now_on()
     world.run(1_000)
-    assert consumer.bodies == [body for body in published if body in consumer.bodies]
+    # Finding damage requeues what is unacknowledged. The checker sees that repeats are marked.
+    delivered = list(dict.fromkeys(consumer.bodies))
+    assert delivered == [body for body in published if body in delivered]
 
 
 def config(random):
