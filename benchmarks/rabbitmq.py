@@ -37,14 +37,62 @@ class RabbitMQError(Exception):
     """RabbitMQ could not be installed, started or controlled."""
 
 
+class Server:
+    """A program that listens on a port. It can be killed, and started again."""
+
+    def __init__(self, program: Path, environment: Mapping[str, str], log: Path, port: int) -> None:
+        self._program = program
+        self._environment = environment
+        self._log = log
+        self._port = port
+        self.start()
+
+    def start(self) -> None:
+        with self._log.open("wb") as output:
+            self._process = subprocess.Popen(
+                [self._program],
+                env=self._environment,
+                cwd=self._log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    def wait_until_ready(self) -> None:
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while not _is_listening(self._port):
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                last_words = self._log.read_text(errors="replace")[-2000:]
+                raise RabbitMQError(f"{self._program.name} did not start:\n{last_words}")
+            time.sleep(0.01)
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        # The program may be a script, whose child is the one that holds the port.
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while _is_listening(self._port) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
 @dataclass(frozen=True)
 class RabbitNode:
-    """A running node. `pid` is its Erlang VM."""
-
     name: str
     port: int
-    pid: int
+    folder: Path
+    server: Server
     ctl_command: tuple[str, ...]
+
+    @property
+    def pid(self) -> int:
+        """Of its Erlang VM."""
+        return int((self.folder / "pid").read_text())
+
+    @property
+    def data_dir(self) -> Path:
+        return self.folder / "data"
 
     @property
     def url(self) -> str:
@@ -115,23 +163,27 @@ def running(
         (home / "plugins").write_text(f"[{','.join(plugins)}].\n")
 
         # Erlang would otherwise start an epmd daemon of its own, which outlives the nodes.
-        stack.enter_context(_process(prefix / "bin" / "epmd", erlang, home / "epmd.log", epmd_port))
+        epmd = Server(prefix / "bin" / "epmd", erlang, home / "epmd.log", epmd_port)
+        # The data is about to be deleted, so a clean shutdown would only cost time.
+        stack.callback(epmd.kill)
+        epmd.wait_until_ready()
+        ctl = ("env", *(f"{key}={value}" for key, value in erlang.items()), "rabbitmqctl")
         cluster: list[RabbitNode] = []
         for port, dist_port in zip(amqp_ports, dist_ports, strict=True):
             name = f"rabbit{len(cluster) + 1}@localhost"
             folder = home / name
             environment = erlang | _prepare_node(folder, port, dist_port, settings or {})
-            server = prefix / "bin" / "rabbitmq-server"
-            stack.enter_context(_process(server, environment, folder / "console.log", port))
-            ctl = ("env", *(f"{key}={value}" for key, value in erlang.items()), "rabbitmqctl")
-            pid = int((folder / "pid").read_text())
-            node = RabbitNode(name, port, pid, (*ctl, "-n", name))
+            program = prefix / "bin" / "rabbitmq-server"
+            server = Server(program, environment, folder / "console.log", port)
+            stack.callback(server.kill)
+            cluster.append(RabbitNode(name, port, folder, server, (*ctl, "-n", name)))
+        for node in cluster:
+            node.server.wait_until_ready()
             node.ctl("await_startup")
-            if cluster:
-                node.ctl("stop_app")
-                node.ctl("join_cluster", cluster[0].name)
-                node.ctl("start_app")
-            cluster.append(node)
+        for node in cluster[1:]:
+            node.ctl("stop_app")
+            node.ctl("join_cluster", cluster[0].name)
+            node.ctl("start_app")
         yield cluster
 
 
@@ -171,34 +223,6 @@ def _prepare_node(
         "RABBITMQ_LOG_BASE": str(folder / "log"),
         "RABBITMQ_PID_FILE": str(folder / "pid"),
     }
-
-
-@contextmanager
-def _process(program: Path, environment: Mapping[str, str], log: Path, port: int) -> Iterator[None]:
-    """Run a program until the block ends. The block starts once it listens on `port`."""
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            [program],
-            env=environment,
-            cwd=log.parent,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    try:
-        deadline = time.monotonic() + START_TIMEOUT_S
-        while not _is_listening(port):
-            if process.poll() is not None or time.monotonic() > deadline:
-                last_words = log.read_text(errors="replace")[-2000:]
-                raise RabbitMQError(f"{program.name} did not start:\n{last_words}")
-            time.sleep(0.05)
-        yield
-    finally:
-        # Its data is about to be deleted, so a clean shutdown would only cost time.
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
 
 
 def _is_listening(port: int) -> bool:

@@ -301,3 +301,33 @@ def test_consumer_timeout_closes_the_channel_and_requeues(own_broker, wire, chan
         "see consumers doc guide to learn more",
     )
     await_depth(channel, queue, 1)
+
+
+def test_a_consumer_that_acks_in_time_outlasts_its_timeout(own_broker, channel, queue):
+    consumer = Consumer(channel, queue, arguments={"x-consumer-timeout": 1000})
+    for body in numbered(6):
+        publish(channel, queue, body)
+        held = consumer.next()
+        channel.connection.sleep(0.25)
+        channel.basic_ack(held.tag)
+    assert status(channel, queue).consumer_count == 1
+
+
+@pytest.mark.parametrize("guard", ["exclusive", "single active"])
+def test_get_works_beside_a_sole_consumer(connection, channel, new_queue, guard):
+    queue = new_queue({"x-single-active-consumer": guard == "single active"})
+    publish(channel, queue, b"consumed", b"fetched")
+    Consumer(channel, queue, prefetch=1, exclusive=guard == "exclusive").next()
+    assert get(connection.channel(), queue).body == b"fetched"
+
+
+def test_a_consumer_that_stops_reading_holds_up_no_other(dial, channel, new_exchange, new_queue):
+    exchange = new_exchange("fanout")
+    neglected, served = (new_queue(bound_to=exchange, durable=False) for _ in range(2))
+    stalled = dial(receive_buffer=4096).open()
+    stalled.call(Basic.Consume(queue=neglected, no_ack=True))
+    sent = [body.ljust(100_000) for body in numbered(150)]
+    consumer = Consumer(channel, served, auto_ack=True)
+    publish(channel, "", *sent, exchange=exchange)
+    assert bodies(consumer.take(len(sent))) == sent
+    assert [stalled.expect(Basic.Deliver).content.body for _ in sent] == sent

@@ -218,3 +218,44 @@ def test_at_least_once_dead_lettering(channel, new_queue, graveyard, to_graveyar
     queue = new_queue(QUORUM | to_graveyard | safely | {"x-message-ttl": 10})
     publish(channel, queue, *numbered(3))
     assert bodies(Consumer(channel, graveyard).take_exactly(3)) == numbered(3)
+
+
+def test_at_least_once_waits_for_room_in_the_target(own_broker, channel, new_queue):
+    target = new_queue({"x-max-length": 1, "x-overflow": "reject-publish"})
+    safely = {"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"}
+    queue = new_queue(QUORUM | forward_to(target) | safely)
+    publish(channel, target, b"filler")
+    publish(channel, queue, b"patient")
+    reject_next(channel, queue)
+    channel.connection.sleep(0.1)
+    assert bodies(Consumer(channel, target).take(2)) == [b"filler", b"patient"]
+
+
+def test_a_full_target_drops_ordinary_dead_letters(channel, new_queue):
+    target = new_queue({"x-max-length": 1, "x-overflow": "reject-publish"})
+    queue = new_queue(forward_to(target))
+    publish(channel, queue, b"fits", b"dropped")
+    for _ in range(2):
+        reject_next(channel, queue)
+    channel.connection.sleep(0.2)
+    assert bodies(Consumer(channel, target).take_exactly(1)) == [b"fits"]
+
+
+def test_a_rejected_message_may_return_to_the_back_of_its_own_queue(channel, new_queue):
+    queue = new_queue({"x-dead-letter-exchange": ""})
+    publish(channel, queue, b"first", b"second")
+    reject_next(channel, queue)
+    second, first = Consumer(channel, queue).take(2)
+    assert (second.body, first.body) == (b"second", b"first")
+    assert deaths(first) == [(queue, "rejected", 1)]
+
+
+def test_a_dead_letter_gets_a_fresh_ttl_and_keeps_bcc_hidden(channel, new_exchange, new_queue):
+    exchange, queue = new_exchange("fanout"), unique("queue")
+    target = new_queue({"x-message-ttl": 600_000}, bound_to=exchange)
+    new_queue({"x-dead-letter-exchange": exchange}, name=queue)
+    publish(channel, queue, b"", expiration="1", headers={"BCC": ["hidden"]})
+    await_depth(channel, target, 1)
+    dead = get(channel, target)
+    assert "BCC" not in dead.headers
+    assert dead.headers["x-death"][0]["routing-keys"] == [queue]

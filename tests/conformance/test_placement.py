@@ -29,3 +29,15 @@ def test_queues_are_mirrored_and_led_by_another_node(broker, channel, new_queue)
         assert leader in holders and mirrors == holders - {leader}
     leader, mirrors = placed[quorum]
     assert leader in holders and len(mirrors) == 2
+
+
+def test_the_locator_chooses_the_leader(broker, new_queue):
+    if not broker.mirroring:
+        pytest.skip("only the cluster has other nodes")
+    quorum = {"x-queue-type": "quorum"}
+    local = [new_queue(quorum | {"x-queue-leader-locator": "client-local"}) for _ in range(3)]
+    balanced = new_queue(quorum | {"x-queue-leader-locator": "balanced"})
+    placed = replicas(broker)
+    home = broker.mirroring["ha-params"][0]
+    assert {placed[queue][0] for queue in local} == {home}
+    assert placed[balanced][0] != home

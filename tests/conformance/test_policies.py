@@ -1,5 +1,6 @@
 import pytest
 from pika.exceptions import NackError
+from pika.spec import Basic
 
 from tests.support.brokers import VHOST
 from tests.support.messaging import (
@@ -133,3 +134,35 @@ def test_a_policy_for_quorum_queues_alone(broker, channel, new_queue, prefix):
     for _ in range(2):
         channel.basic_nack(await_message(channel, quorum, auto_ack=False).tag)
     assert drain(channel, quorum) == []
+
+
+def test_a_new_ttl_spares_messages_already_queued(broker, channel, new_queue, prefix):
+    queue = new_queue(name=prefix)
+    publish(channel, queue, b"older")
+    broker.set_policy(prefix, prefix, {"message-ttl": 1})
+    publish(channel, queue, b"newer")
+    channel.connection.sleep(0.05)
+    assert drain(channel, queue) == [b"older"]
+
+
+def test_consumer_timeout_by_policy(own_broker, wire, channel, new_queue, prefix):
+    own_broker.set_policy(prefix, prefix, {"consumer-timeout": 200})
+    publish(channel, new_queue(name=prefix), b"forgotten")
+    wire.call(Basic.Consume(queue=prefix))
+    wire.expect(Basic.Deliver)
+    code, text = wire.channel_error()
+    assert code == 406 and "Timeout value used: 200 ms" in text
+
+
+def test_a_queue_in_use_carries_on_while_its_mirroring_changes(broker, channel, new_queue, prefix):
+    queue = new_queue(name=prefix)
+    publish(channel, queue, *numbered(5), delivery_mode=2)
+    consumer = Consumer(channel, queue, prefetch=2)
+    received = consumer.take(2)
+    broker.set_policy(prefix, prefix, {"ha-mode": "exactly", "ha-params": 1})
+    publish(channel, queue, b"5")
+    broker.set_policy(prefix, prefix, {"ha-mode": "exactly", "ha-params": 3})
+    while len(received) < 6:
+        channel.basic_ack(received[-1].tag, multiple=True)
+        received += consumer.take(2)
+    assert [(m.body, m.method.redelivered) for m in received] == [(n, False) for n in numbered(6)]

@@ -116,7 +116,8 @@ def test_message_over_the_size_limit(own_broker, channel, queue):
     publish(channel, queue, bytes(limit))
     with channel_error(
         406,
-        f"PRECONDITION_FAILED - message size {limit + 1} is larger than configured max size {limit}",
+        f"PRECONDITION_FAILED - message size {limit + 1} "
+        f"is larger than configured max size {limit}",
     ):
         publish(channel, queue, bytes(limit + 1))
 

@@ -266,3 +266,38 @@ def test_deleting_a_heavily_bound_queue_does_not_stop_confirms(
         publish(channel, str(number), b"confirmed", exchange=exchange)
     wire.expect(Queue.DeleteOk)
     await_depth(channel, other, 100)
+
+
+def test_delete_if_empty_overlooks_unacknowledged_messages(connection, channel, queue):
+    publish(channel, queue, b"held")
+    get(channel, queue, auto_ack=False)
+    channel.queue_delete(queue, if_empty=True)
+    assert not queue_exists(connection, queue)
+
+
+def test_racing_declares_of_one_name_make_one_queue(dial, channel):
+    name, wires = unique("queue"), [dial().open() for _ in range(5)]
+    for wire in wires:
+        wire.send(Queue.Declare(queue=name))
+        wire.publish(name, b"counted")
+    for wire in wires:
+        wire.expect(Queue.DeclareOk)
+    await_depth(channel, name, len(wires))
+
+
+def test_one_of_racing_exclusive_declares_wins(dial):
+    name, wires = unique("queue"), [dial().open() for _ in range(5)]
+    for wire in wires:
+        wire.send(Queue.Declare(queue=name, exclusive=True))
+    codes = [getattr(wire.next_method(), "reply_code", 200) for wire in wires]
+    assert sorted(codes) == [200, 405, 405, 405, 405]
+
+
+def test_an_owner_that_vanishes_while_declaring_leaves_nothing(wire, connection):
+    names = [unique("queue") for _ in range(10)]
+    for name in names:
+        wire.send(Queue.Declare(queue=name, exclusive=True))
+    wire.expect(Queue.DeclareOk)
+    wire.reset()
+    eventually(lambda: not queue_exists(connection, names[0]), "the first queue to go")
+    eventually(lambda: not any(queue_exists(connection, name) for name in names), "all to go")

@@ -209,6 +209,7 @@ def test_cc_is_shown_and_bcc_is_not(channel, new_exchange, new_queue, kind):
 def test_cc_must_be_an_array(channel, queue, header):
     with channel_error(
         406,
-        f'PRECONDITION_FAILED - invalid message: {{unacceptable_type_in_header,"{header}",longstr}}',
+        "PRECONDITION_FAILED - invalid message: "
+        f'{{unacceptable_type_in_header,"{header}",longstr}}',
     ):
         publish(channel, queue, b"", headers={header: "one key"})

@@ -107,8 +107,9 @@ def real_rabbitmq(folder):
     settings = _suite_settings(authority, tls_port)
     plugins = ["rabbitmq_consistent_hash_exchange"]
     with rabbitmq.running(settings=settings, plugins=plugins) as (node,):
-        # By default it looks for overdue acknowledgements only once a minute.
-        node.ctl("eval", "application:set_env(rabbit, channel_tick_interval, 200).")
+        # By default it takes minutes to notice an overdue ack, or to retry a dead letter.
+        timers = ("channel_tick_interval", "dead_letter_worker_publisher_confirm_timeout")
+        node.ctl("eval", ", ".join(f"application:set_env(rabbit, {t}, 200)" for t in timers) + ".")
         yield Broker(node.url, node.url, node.ctl, authority, tls_port).add_vhost()
 
 
