@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.catalog import users
 from warrenmq.catalog.checks import require_vhost
-from warrenmq.catalog.passwords import hash_password, password_matches
+from warrenmq.catalog.passwords import DEFAULT_ALGORITHM, hash_password, password_matches
 from warrenmq.catalog.records import Permission, TopicPermission, User, Vhost
 from warrenmq.catalog.state import Catalog, identity_of
 from warrenmq.catalog.vhosts import AddVhost, DeleteVhost
@@ -17,7 +17,21 @@ from warrenmq.node.node import Node
 
 
 async def add_user(node: Node, name: str, password: str = "", password_hash: str = "") -> None:
-    await change(node, users.AddUser(User(name, password_hash or _hash_of(password))))
+    await change(node, users.AddUser(User(name, password_hash or hash_of(password))))
+
+
+async def put_user(
+    node: Node,
+    name: str,
+    tags: list[str],
+    password: str | None = None,
+    password_hash: str | None = None,
+    hashing_algorithm: str = DEFAULT_ALGORITHM,
+) -> None:
+    """Add or update a user. Given neither a password nor a hash, the password stays."""
+    if password is not None:
+        password_hash, hashing_algorithm = hash_of(password), DEFAULT_ALGORITHM
+    await change(node, users.PutUser(name, tuple(tags), password_hash, hashing_algorithm))
 
 
 async def delete_user(node: Node, name: str) -> None:
@@ -25,7 +39,7 @@ async def delete_user(node: Node, name: str) -> None:
 
 
 async def change_password(node: Node, name: str, password: str) -> None:
-    await change(node, users.ChangePassword(name, _hash_of(password)))
+    await change(node, users.ChangePassword(name, hash_of(password)))
 
 
 async def authenticate_user(node: Node, name: str, password: str) -> bool:
@@ -84,19 +98,26 @@ async def add_vhost(
     await change(node, AddVhost(Vhost(name, description, tuple(tags), default_queue_type)))
 
 
+async def update_vhost(
+    node: Node, name: str, description: str, tags: list[str], default_queue_type: str
+) -> None:
+    require_vhost(running(node).catalog, name)
+    await add_vhost(node, name, description, tags, default_queue_type)
+
+
 async def delete_vhost(node: Node, name: str) -> None:
     await change(node, DeleteVhost(name))
 
 
 async def list_vhosts(node: Node) -> list[Row]:
     return [
-        asdict(vhost)
+        {"name": vhost.name, "description": vhost.description, "tags": vhost.tags}
         | {"default_queue_type": vhost.default_queue_type or "undefined", "tracing": False}
         for _, vhost in sorted(running(node).catalog.vhosts.items())
     ]
 
 
-def _hash_of(password: str) -> str:
+def hash_of(password: str) -> str:
     return hash_password(password.encode(), SystemRandom()) if password else ""
 
 
@@ -119,6 +140,7 @@ def _grant_rows(
 
 ACTIONS: Final[tuple[Action, ...]] = (
     add_user,
+    put_user,
     delete_user,
     change_password,
     authenticate_user,
@@ -131,6 +153,7 @@ ACTIONS: Final[tuple[Action, ...]] = (
     clear_topic_permissions,
     list_topic_permissions,
     add_vhost,
+    update_vhost,
     delete_vhost,
     list_vhosts,
 )

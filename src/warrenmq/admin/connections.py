@@ -32,7 +32,7 @@ async def list_consumers(node: Node, vhost: str) -> Row:
 
 
 async def close_connections(node: Node, column: str, value: str, reason: str) -> Row:
-    """Close each connection that has `value` in `column`, and list those."""
+    """Close each connection that has `value` in `column`, on any node, and list those."""
     return _merged(
         await on_every_node(node, close_local, column=column, value=value, reason=reason)
     )

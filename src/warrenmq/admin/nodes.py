@@ -8,15 +8,13 @@ from typing import Final
 from msgspec.structs import asdict
 
 from warrenmq import __version__
+from warrenmq.admin.compatibility import RABBITMQ_VERSION
 from warrenmq.admin.errors import BrokerStateError
 from warrenmq.admin.reach import Action, Row, on_every_node, running
 from warrenmq.errors import PreconditionFailedError
 from warrenmq.node.build import is_compiled
 from warrenmq.node.config_values import size
 from warrenmq.node.node import Node
-
-# Tools choose their parsers by RabbitMQ's version, so we give the one that we are compatible with.
-RABBITMQ_VERSION: Final = "3.13.7"
 
 
 async def is_running(node: Node) -> bool:
@@ -28,6 +26,7 @@ async def status(node: Node) -> Row:
     return {
         "name": node.name,
         "state": "running" if broker else "starting" if node.starting else "stopped",
+        "is_under_maintenance": node.name in _drained(node),
         "pid": os.getpid(),
         "os": platform.system(),
         "uptime": int(time.monotonic() - node.started_at),
@@ -69,9 +68,18 @@ async def cluster_status(node: Node) -> Row:
         },
         "listeners": {name: answer["listeners"] for name, answer in statuses.items()},
         "alarms": _alarms(node),
+        "maintenance_status": {
+            name: f"{'' if name in _drained(node) else 'not '}under maintenance" for name in members
+        },
         # RabbitMQ lists nodes whose data has diverged. Here a minority cannot commit, so none can.
         "partitions": {},
     }
+
+
+async def list_alarms(node: Node) -> list[Row]:
+    """Those of every node that is up."""
+    running(node)
+    return _alarms(node)
 
 
 async def stop(node: Node) -> None:
@@ -124,6 +132,11 @@ def _stopped(node: Node) -> Node:
     return node
 
 
+def _drained(node: Node) -> list[str]:
+    members = node.broker.catalog.members.values() if node.broker else ()
+    return [member.name for member in members if member.drained]
+
+
 def _alarms(node: Node) -> list[Row]:
     by_node = node.broker.alarms.by_node if node.broker else {}
     return [
@@ -147,6 +160,7 @@ ACTIONS: Final[tuple[Action, ...]] = (
     is_running,
     status,
     cluster_status,
+    list_alarms,
     stop,
     stop_app,
     start_app,

@@ -4,7 +4,17 @@ import asyncio
 from contextlib import suppress
 from typing import Final
 
-from warrenmq.admin.reach import ANSWER_SECONDS, Action, Row, change, outcome, running
+from msgspec.structs import asdict
+
+from warrenmq.admin.reach import (
+    ANSWER_SECONDS,
+    Action,
+    Row,
+    change,
+    on_every_node,
+    outcome,
+    running,
+)
 from warrenmq.admin.values import pid, typed_table
 from warrenmq.catalog.checks import require_queue, require_vhost
 from warrenmq.catalog.records import Queue
@@ -21,13 +31,43 @@ async def list_queues(node: Node, vhost: str) -> list[Row]:
     broker = running(node)
     catalog = broker.catalog
     require_vhost(catalog, vhost)
-    queues = [queue for _, queue in sorted(catalog.queues.items()) if queue.vhost == vhost]
-    statuses = await asyncio.gather(*(_status_of(broker, queue) for queue in queues))
+    queues = [queue for _, queue in sorted(catalog.queues_in(vhost).items())]
+    statuses = await statuses_of(node, queues)
     return [
-        _definition_of(broker, queue) | _replicas_of(broker, queue) | _counts_of(status)
-        for queue, status in zip(queues, statuses, strict=True)
+        _definition_of(broker, queue) | replicas_of(broker, queue) | counts_of(statuses[queue.id])
+        for queue in queues
         if queue.id in catalog.queues_by_id
     ]
+
+
+async def describe_queue(node: Node, vhost: str, name: str) -> Row:
+    broker = running(node)
+    counts = counts_of(await status_of(broker, _find(broker, vhost, name)))
+    queue = _find(broker, vhost, name)
+    return _definition_of(broker, queue) | replicas_of(broker, queue) | counts
+
+
+async def statuses_of(node: Node, queues: list[Queue]) -> dict[int, QueueStatus | None]:
+    """By queue id, with one call to each node however many queues there are."""
+    answers = await on_every_node(node, local_statuses, ids=[queue.id for queue in queues])
+    broker = running(node)
+    statuses: dict[int, QueueStatus | None] = {queue.id: None for queue in queues}
+    starting: list[Queue] = []
+    for queue in queues:
+        placement = broker.catalog.placements.get(queue.id)
+        # Only the present leader's word counts: a deposed one may not have noticed yet.
+        answer = answers.get(placement.leader) if placement else None
+        if answer is not None and queue.id in answer:
+            statuses[queue.id] = QueueStatus(**answer[queue.id])
+        elif answer is not None:
+            starting.append(queue)
+    late = await asyncio.gather(*(status_of(broker, queue) for queue in starting))
+    return statuses | {queue.id: status for queue, status in zip(starting, late, strict=True)}
+
+
+async def local_statuses(node: Node, ids: list[int]) -> dict[int, Row]:
+    status_here = running(node).queues.status_of
+    return {each: asdict(status) for each in ids if (status := status_here(each))}
 
 
 async def purge_queue(node: Node, vhost: str, name: str) -> int:
@@ -42,7 +82,7 @@ async def delete_queue(
     """Returns how many messages were ready, or None if the queue's leader is down."""
     broker = running(node)
     queue = _find(broker, vhost, name)
-    status = await _status_of(broker, queue)
+    status = await status_of(broker, queue)
     subject = queue_name(vhost, name)
     if status is None and (if_empty or if_unused):
         raise UnavailableError(f"{subject} is down, so it cannot be told if it is empty or unused")
@@ -59,7 +99,7 @@ def _find(broker: Broker, vhost: str, name: str) -> Queue:
     return require_queue(broker.catalog, vhost, name)
 
 
-async def _status_of(broker: Broker, queue: Queue) -> QueueStatus | None:
+async def status_of(broker: Broker, queue: Queue) -> QueueStatus | None:
     placement = broker.catalog.placements.get(queue.id)
     if placement is not None and broker.peers.is_up(placement.leader):
         with suppress(BrokerError, TimeoutError):
@@ -84,7 +124,7 @@ def _definition_of(broker: Broker, queue: Queue) -> Row:
     }
 
 
-def _replicas_of(broker: Broker, queue: Queue) -> Row:
+def replicas_of(broker: Broker, queue: Queue) -> Row:
     placement, peers = broker.catalog.placements[queue.id], broker.peers
     mirrors = sorted(set(placement.mirrors) - {placement.leader})
     # A mirror that has restarted since it was last whole has lost its transient messages.
@@ -109,7 +149,7 @@ def _replicas_of(broker: Broker, queue: Queue) -> Row:
     }
 
 
-def _counts_of(status: QueueStatus | None) -> Row:
+def counts_of(status: QueueStatus | None) -> Row:
     if status is None:
         return {"state": "down"}
     return {
@@ -121,7 +161,14 @@ def _counts_of(status: QueueStatus | None) -> Row:
         "message_bytes_ready": status.ready_bytes,
         "message_bytes_unacknowledged": status.body_bytes - status.ready_bytes,
         "consumers": status.consumers,
+        "catching_up": status.catching_up,
     }
 
 
-ACTIONS: Final[tuple[Action, ...]] = (list_queues, purge_queue, delete_queue)
+ACTIONS: Final[tuple[Action, ...]] = (
+    list_queues,
+    describe_queue,
+    local_statuses,
+    purge_queue,
+    delete_queue,
+)

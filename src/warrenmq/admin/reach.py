@@ -25,6 +25,7 @@ _Result = TypeVar("_Result")
 
 # A listing marks a node as down rather than wait for it longer than this.
 ANSWER_SECONDS: Final = 5.0
+_REACH_POLL_SECONDS: Final = 0.1
 
 
 def verb_of(action: Action) -> str:
@@ -61,15 +62,24 @@ async def on_every_node(node: Node, action: Action, **arguments: object) -> dict
     async def ask(member: Member) -> Any:
         if member.name == node.name:
             return await action(node, **arguments)
-        if not broker.peers.is_up(member.name):
-            return None
-        address = registered(member.name) or Address(member.host, member.port, member.name)
-        payload = msgpack.encode(arguments)
+        asking = asyncio.ensure_future(_call(node, member, action, arguments))
         try:
-            reply = await call(node.credentials, address, verb_of(action), payload, ANSWER_SECONDS)
-        except BrokerError:
-            return None
-        return msgpack.decode(reply)
+            # A frozen node is noticed as such well before the call would time out.
+            while broker.peers.is_up(member.name) and not asking.done():
+                await asyncio.wait([asking], timeout=_REACH_POLL_SECONDS)
+            return asking.result() if asking.done() else None
+        finally:
+            asking.cancel()
 
     members = dict(sorted(broker.catalog.members.items()))
     return dict(zip(members, await asyncio.gather(*map(ask, members.values())), strict=True))
+
+
+async def _call(node: Node, member: Member, action: Action, arguments: dict[str, object]) -> Any:
+    address = registered(member.name) or Address(member.host, member.port, member.name)
+    payload = msgpack.encode(arguments)
+    try:
+        reply = await call(node.credentials, address, verb_of(action), payload, ANSWER_SECONDS)
+    except BrokerError:
+        return None
+    return msgpack.decode(reply)

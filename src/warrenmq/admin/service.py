@@ -6,14 +6,34 @@ from typing import Any
 
 from msgspec import DecodeError, convert, msgpack
 
-from warrenmq.admin import access, connections, nodes, queues, topology
+from warrenmq.admin import (
+    access,
+    connections,
+    definitions,
+    figures,
+    maintenance,
+    nodes,
+    parameters,
+    queues,
+    topology,
+)
 from warrenmq.admin.reach import Action, verb_of
 from warrenmq.errors import PreconditionFailedError
 from warrenmq.node.node import Node
 
 
 def attach(node: Node) -> None:
-    for module in (access, connections, nodes, queues, topology):
+    for module in (
+        access,
+        connections,
+        definitions,
+        figures,
+        maintenance,
+        nodes,
+        parameters,
+        queues,
+        topology,
+    ):
         for action in module.ACTIONS:
             node.links.register(verb_of(action), partial(_serve, node, action))
 

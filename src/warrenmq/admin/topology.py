@@ -33,11 +33,7 @@ async def list_bindings(node: Node, vhost: str) -> list[Row]:
     """Includes each queue's binding to the default exchange, which is not stored."""
     catalog = running(node).catalog
     require_vhost(catalog, vhost)
-    bindings = [
-        Binding(vhost, "", name, True, name.encode())
-        for home, name in catalog.queues
-        if home == vhost
-    ]
+    bindings = [Binding(vhost, "", name, True, name.encode()) for name in catalog.queues_in(vhost)]
     for home, name in catalog.exchanges:
         if home == vhost:
             bindings += catalog.bindings_from(vhost, name)

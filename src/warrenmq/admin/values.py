@@ -25,6 +25,11 @@ def typed_table(content: bytes) -> list[list[object]]:
     return _entries(content)
 
 
+def plain_table(content: bytes) -> dict[str, object]:
+    """A table that is known to be well formed, as a JSON object."""
+    return {readable(name): _plain(field) for name, field in reversed(split_table(content))}
+
+
 def pid(node: str, *numbers: int) -> str:
     """Shaped like an Erlang process id, since scripts cut the node's name out of those."""
     return f"<{node}.{'.'.join(map(str, numbers))}>"
@@ -40,8 +45,15 @@ def _typed(field: Field) -> list[object]:
         value = _entries(field.data)
     elif field.tag == "A":
         value = [_typed(item) for item in split_array(field.data)]
-    elif field.tag in "Sx":
-        value = readable(field.data)
     else:
-        value = field.value()
-    return [TYPE_NAMES[field.tag], float(value) if isinstance(value, Decimal) else value]
+        value = _plain(field)
+    return [TYPE_NAMES[field.tag], value]
+
+
+def _plain(field: Field) -> object:
+    if field.tag == "F":
+        return plain_table(field.data)
+    if field.tag == "A":
+        return [_plain(item) for item in split_array(field.data)]
+    value = readable(field.data) if field.tag in "Sx" else field.value()
+    return float(value) if isinstance(value, Decimal) else value

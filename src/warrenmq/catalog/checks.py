@@ -107,8 +107,7 @@ def with_queue_type(catalog: Catalog, queue: Queue) -> Queue:
     current = catalog.queues.get((queue.vhost, queue.name))
     if current is not None and not current.quorum:
         return replace(queue, quorum=False)
-    vhost = catalog.vhosts.get(queue.vhost)
-    by_default = vhost is not None and vhost.default_queue_type == "quorum"
+    by_default = catalog.queue_type_in(queue.vhost) == "quorum"
     # The default yields to a queue that could not be a quorum queue.
     eligible = queue.durable and not queue.auto_delete and queue.owner is None
     return replace(queue, quorum=by_default and eligible)
@@ -124,7 +123,7 @@ def check_queue_declare(catalog: Catalog, queue: Queue) -> Queue | None:
 
     The `amq.` prefix is the caller's to refuse, as only it knows who chose the name.
     """
-    require_vhost(catalog, queue.vhost)
+    limit = require_vhost(catalog, queue.vhost).max_queues
     subject = queue_name(queue.vhost, queue.name)
     arguments = parse_arguments(queue.arguments)
     current = catalog.queues.get((queue.vhost, queue.name))
@@ -132,6 +131,11 @@ def check_queue_declare(catalog: Catalog, queue: Queue) -> Queue | None:
         check_queue_arguments(subject, arguments, queue.quorum)
         if queue.quorum:
             _check_quorum_flags(subject, queue)
+        if limit is not None and len(catalog.queues_in(queue.vhost)) >= limit:
+            raise PreconditionFailedError(
+                f"cannot declare queue '{queue.name}': "
+                f"queue limit in vhost '{queue.vhost}' ({limit}) is reached"
+            )
         return None
     if queue.owner != current.owner:
         raise _locked(current)

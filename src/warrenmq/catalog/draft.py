@@ -70,6 +70,16 @@ class Command(Struct, frozen=True, tag=True):
         raise NotImplementedError
 
 
+class Together(Command, frozen=True):
+    """Encoded commands, of which all take effect or none."""
+
+    commands: list[bytes]
+
+    def apply(self, draft: Draft) -> None:
+        for command in self.commands:
+            decode_command(command).apply(draft)
+
+
 class Changes(Protocol):
     """The way to change the catalog, from any node."""
 

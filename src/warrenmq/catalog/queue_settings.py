@@ -100,6 +100,14 @@ def resolve_settings(
     return settings if queue.owner else _with_mirroring(settings, sources.policy)
 
 
+def in_sync_floor(queue: Queue, settings: QueueSettings, replicas: int) -> int:
+    """The size below which the in-sync set never shrinks."""
+    if queue.quorum:
+        return replicas // 2 + 1
+    chosen = settings.min_in_sync
+    return max(1, min(chosen, replicas)) if chosen else (replicas + 1) // 2
+
+
 def _as_quorum(settings: QueueSettings, sources: _Sources) -> QueueSettings:
     # Unlike a classic queue, RabbitMQ's quorum queue prefers the policy's overflow mode.
     overflow = sources.policy.get("overflow", settings.overflow)

@@ -57,6 +57,8 @@ class Vhost(_Record, frozen=True):
     description: str = ""
     tags: tuple[str, ...] = ()
     default_queue_type: str = ""
+    max_connections: int | None = None
+    max_queues: int | None = None
 
 
 class User(_Record, frozen=True):
@@ -64,6 +66,8 @@ class User(_Record, frozen=True):
     password_hash: str
     hashing_algorithm: str = "rabbit_password_hashing_sha256"
     tags: tuple[str, ...] = ()
+    max_connections: int | None = None
+    max_channels: int | None = None
 
 
 class Permission(_Record, frozen=True):
@@ -90,6 +94,13 @@ class Policy(_Record, frozen=True):
     apply_to: str = "all"
     priority: int = 0
     operator: bool = False
+
+
+class GlobalParameter(_Record, frozen=True):
+    """A value that operators keep with the cluster. The broker does not act on it."""
+
+    name: str
+    json: bytes
 
 
 class Exchange(_Record, frozen=True):
@@ -154,6 +165,7 @@ Record = (
     | Permission
     | TopicPermission
     | Policy
+    | GlobalParameter
     | Exchange
     | Queue
     | Binding

@@ -1,6 +1,6 @@
 """All of the cluster's metadata, as each node holds it in memory."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from hashlib import blake2b
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from warrenmq.catalog.records import (
     Binding,
     Cluster,
     Exchange,
+    GlobalParameter,
     Member,
     Permission,
     Placement,
@@ -63,6 +64,8 @@ def identity_of(record: Record) -> Identity:
             return ("user", record.name)
         case Vhost():
             return ("vhost", record.name)
+        case GlobalParameter():
+            return ("global-parameter", record.name)
         case Member():
             return ("member", record.name)
         case Cluster():
@@ -80,12 +83,14 @@ class Catalog:
 
     def __init__(self) -> None:
         self.version = 0
-        # From this node's configuration, for queues whose arguments and policy name no locator.
+        # From this node's configuration, for queues about which nothing else says so.
         self.default_locator = "client-local"
+        self.default_queue_type = "classic"
         self.cluster: Cluster | None = None
         self.members: dict[str, Member] = {}
         self.vhosts: dict[str, Vhost] = {}
         self.users: dict[str, User] = {}
+        self.global_parameters: dict[str, GlobalParameter] = {}
         # By (vhost, user), and by (vhost, user, exchange).
         self.permissions: dict[tuple[str, str], Permission] = {}
         self.topic_permissions: dict[tuple[str, str, str], TopicPermission] = {}
@@ -98,6 +103,7 @@ class Catalog:
         self.policies: dict[str, dict[tuple[str, bool], Policy]] = {}
         self._by_source: dict[tuple[str, str], dict[Binding, Binding]] = {}
         self._by_destination: dict[tuple[str, str, bool], dict[Binding, Binding]] = {}
+        self._by_vhost: dict[str, dict[str, Queue]] = {}
         self._records: dict[Identity, Record] = {}
         self._settings: dict[int, QueueSettings] = {}
         self._watchers: list[Callable[[list[Change]], None]] = []
@@ -107,6 +113,14 @@ class Catalog:
 
     def find(self, identity: Identity) -> Record | None:
         return self._records.get(identity)
+
+    def queue_type_in(self, vhost: str) -> str:
+        """The type of a new queue that does not ask for one."""
+        found = self.vhosts.get(vhost)
+        return (found and found.default_queue_type) or self.default_queue_type
+
+    def queues_in(self, vhost: str) -> Mapping[str, Queue]:
+        return self._by_vhost.get(vhost, {})
 
     def has_binding(self, binding: Binding) -> bool:
         return binding in self._by_source.get((binding.vhost, binding.source), ())
@@ -182,6 +196,7 @@ class Catalog:
             case Queue():
                 _set(self.queues, (record.vhost, record.name), record, present)
                 _set(self.queues_by_id, record.id, record, present)
+                _set_in(self._by_vhost, record.vhost, record.name, record, present)
                 self._settings.pop(record.id, None)
             case Exchange():
                 _set(self.exchanges, (record.vhost, record.name), record, present)
@@ -198,6 +213,8 @@ class Catalog:
                 _set(self.users, record.name, record, present)
             case Vhost():
                 _set(self.vhosts, record.name, record, present)
+            case GlobalParameter():
+                _set(self.global_parameters, record.name, record, present)
             case Member():
                 _set(self.members, record.name, record, present)
             case Cluster():

@@ -1,4 +1,6 @@
-"""Commands that change exchanges, queues, bindings and placements."""
+"""Commands that change exchanges, queues, bindings, and where queues live."""
+
+from msgspec.structs import replace
 
 from warrenmq.catalog.checks import (
     check_bind,
@@ -10,7 +12,7 @@ from warrenmq.catalog.checks import (
 )
 from warrenmq.catalog.draft import Command, Draft
 from warrenmq.catalog.records import Binding, Exchange, Placement, Queue
-from warrenmq.errors import PreconditionFailedError
+from warrenmq.errors import NotFoundError, PreconditionFailedError
 
 
 class DeclareExchange(Command, frozen=True):
@@ -88,6 +90,17 @@ class MovePlacement(Command, frozen=True):
                 f"not {self.placement.version - 1}"
             )
         draft.put(self.placement)
+
+
+class SetDrained(Command, frozen=True):
+    node: str
+    drained: bool
+
+    def apply(self, draft: Draft) -> None:
+        member = draft.catalog.members.get(self.node)
+        if member is None:
+            raise NotFoundError(f"{self.node} is not a member of the cluster")
+        draft.put(replace(member, drained=self.drained))
 
 
 def _remove_exchange(draft: Draft, exchange: Exchange) -> list[Binding]:

@@ -33,6 +33,22 @@ class AddUser(Command, frozen=True):
         draft.put(self.user)
 
 
+class PutUser(Command, frozen=True):
+    """Add a user, or update one. Without a hash, the password stays as it is."""
+
+    name: str
+    tags: tuple[str, ...]
+    password_hash: str | None
+    hashing_algorithm: str = DEFAULT_ALGORITHM
+
+    def apply(self, draft: Draft) -> None:
+        if self.name not in draft.catalog.users:
+            AddUser(User(self.name, "")).apply(draft)
+        SetUserTags(self.name, self.tags).apply(draft)
+        if self.password_hash is not None:
+            ChangePassword(self.name, self.password_hash, self.hashing_algorithm).apply(draft)
+
+
 class DeleteUser(Command, frozen=True):
     name: str
 

@@ -3,6 +3,8 @@
 from random import Random
 from typing import Final
 
+from msgspec.structs import replace
+
 from warrenmq.catalog.checks import require_vhost
 from warrenmq.catalog.draft import Command, Draft
 from warrenmq.catalog.passwords import hash_password
@@ -43,11 +45,11 @@ class AddVhost(Command, frozen=True):
                 f"the default queue type must be classic or quorum, not '{new.default_queue_type}'"
             )
         old = draft.catalog.vhosts.get(new.name, new)
-        merged = Vhost(
-            new.name,
-            new.description or old.description,
-            new.tags or old.tags,
-            new.default_queue_type or old.default_queue_type,
+        merged = replace(
+            old,
+            description=new.description or old.description,
+            tags=new.tags or old.tags,
+            default_queue_type=new.default_queue_type or old.default_queue_type,
         )
         for record in _records_of(merged):
             draft.put(record)

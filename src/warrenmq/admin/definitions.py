@@ -1,0 +1,208 @@
+"""Export and import of definitions: all metadata, in RabbitMQ's JSON."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+from warrenmq import __version__
+from warrenmq.admin import access, parameters, topology
+from warrenmq.admin.compatibility import RABBITMQ_VERSION
+from warrenmq.admin.definitions_format import Definitions, parse_definitions
+from warrenmq.admin.definitions_plan import Plan
+from warrenmq.admin.reach import Action, Row, outcome, running
+from warrenmq.admin.values import plain_table, readable
+from warrenmq.catalog.checks import require_vhost
+from warrenmq.catalog.draft import Changes, Together
+from warrenmq.catalog.parameters import limits_of
+from warrenmq.catalog.records import Binding, Exchange, Queue, User, Vhost
+from warrenmq.catalog.state import Catalog, identity_of
+from warrenmq.errors import BrokerError, PreconditionFailedError
+from warrenmq.node.broker import Broker
+from warrenmq.node.errors import NodeError
+from warrenmq.node.node import Node
+
+log = logging.getLogger(__name__)
+
+# An import of up to this many changes is one transaction. A larger one is cut up, as each step
+# holds the event loop for some tens of milliseconds and a long stall looks like a failure.
+_STEP: Final = 1_000
+_PROBLEMS_SHOWN: Final = 10
+
+
+async def export_definitions(node: Node, vhost: str | None = None) -> Row:
+    """The whole cluster's, or one vhost's in a form that can be imported into any other."""
+    catalog = running(node).catalog
+    vhosts = sorted(catalog.vhosts) if vhost is None else [require_vhost(catalog, vhost).name]
+    exchanges = [
+        each for _, each in sorted(catalog.exchanges.items()) if vhost in (None, each.vhost)
+    ]
+    queues = [each for name in vhosts for _, each in sorted(catalog.queues_in(name).items())]
+    bindings = [
+        each for source in exchanges for each in catalog.bindings_from(source.vhost, source.name)
+    ]
+    sections = {
+        "parameters": await parameters.list_parameters(node, vhost),
+        "policies": [
+            row for name in vhosts for row in await topology.list_policies(node, name, False)
+        ],
+        "queues": [_queue_entry(catalog, queue) for queue in queues if _is_shared(queue)],
+        "exchanges": [_exchange_entry(each) for each in exchanges if not _is_built_in(each)],
+        "bindings": [
+            _binding_entry(each)
+            for each in sorted(bindings, key=identity_of)
+            if not each.to_queue or _is_shared(catalog.queues[each.vhost, each.destination])
+        ],
+    }
+    versions: Row = {
+        "rabbit_version": RABBITMQ_VERSION,
+        "rabbitmq_version": RABBITMQ_VERSION,
+        "product_name": "WarrenMQ",
+        "product_version": __version__,
+    }
+    if vhost is not None:
+        for entries in sections.values():
+            for entry in entries:
+                del entry["vhost"]
+        return versions | sections
+    return {
+        **versions,
+        "users": [_user_entry(user) for _, user in sorted(catalog.users.items())],
+        "vhosts": [_vhost_entry(catalog.vhosts[name]) for name in vhosts],
+        "permissions": await access.list_permissions(node),
+        "topic_permissions": await access.list_topic_permissions(node),
+        "global_parameters": await parameters.list_global_parameters(node),
+        **sections,
+    }
+
+
+async def import_definitions(node: Node, content: bytes, vhost: str | None = None) -> Row:
+    """Adds and updates, and never deletes. Returns the number of changes, and any warnings."""
+    return await _import(running(node), parse_definitions(content), vhost)
+
+
+def read_definitions(path: Path) -> Definitions:
+    """A file, or all the `.json` files of a folder as one."""
+    merged = Definitions()
+    for each in sorted(path.glob("*.json")) if path.is_dir() else [path]:
+        try:
+            definitions = parse_definitions(each.read_bytes())
+        except OSError as error:
+            raise NodeError(f"cannot read the definitions in {each}: {error.strerror}") from error
+        except BrokerError as error:
+            raise NodeError(f"{each}: {error}") from error
+        for section in Definitions.__struct_fields__:
+            getattr(merged, section).extend(getattr(definitions, section))
+    return merged
+
+
+async def apply_definitions(broker: Broker, definitions: Definitions) -> None:
+    """The import at start-up, which reports to the log."""
+    try:
+        result = await _import(broker, definitions, None)
+    except BrokerError as error:
+        raise NodeError(f"load_definitions: {' '.join(str(error).splitlines())}") from error
+    for warning in result["warnings"]:
+        log.warning("load_definitions: %s", warning)
+    log.info("load_definitions made %d changes", result["changes"])
+
+
+async def _import(broker: Broker, definitions: Definitions, vhost: str | None) -> Row:
+    if vhost is not None:
+        require_vhost(broker.catalog, vhost)
+    copy = Catalog()
+    copy.default_locator = broker.catalog.default_locator
+    copy.default_queue_type = broker.catalog.default_queue_type
+    records = list(broker.catalog.records())
+    await _in_turns(copy.write(identity_of(record), record) for record in records)
+    plan = Plan(copy, broker.peers, broker.runtime.random, vhost)
+    await _in_turns(plan.steps(definitions))
+    if plan.problems:
+        shown, rest = plan.problems[:_PROBLEMS_SHOWN], len(plan.problems) - _PROBLEMS_SHOWN
+        lines = ["Nothing was imported.", *shown, *([f"and {rest} more"] if rest > 0 else [])]
+        raise PreconditionFailedError("\n".join(lines))
+    await _commit(broker.changes, plan.commands)
+    return {"changes": len(plan.commands), "warnings": plan.warnings}
+
+
+async def _in_turns(steps: Iterable[object]) -> None:
+    for count, _ in enumerate(steps, 1):
+        if count % _STEP == 0:
+            await asyncio.sleep(0)
+
+
+async def _commit(changes: Changes, commands: list[bytes]) -> None:
+    for done in range(0, len(commands), _STEP):
+        try:
+            await outcome(partial(changes.submit, Together(commands[done : done + _STEP])))
+        except BrokerError as error:
+            progress = f"{done} of {len(commands)} changes are known to be made"
+            raise type(error)(f"{error}\n{progress}. It is safe to import again.") from error
+
+
+def _is_shared(queue: Queue) -> bool:
+    """Exclusive and server-named queues belong to a client, and could not be imported."""
+    return queue.owner is None and not queue.name.startswith("amq.")
+
+
+def _is_built_in(exchange: Exchange) -> bool:
+    return not exchange.name or exchange.name.startswith("amq.")
+
+
+def _user_entry(user: User) -> Row:
+    return {
+        "name": user.name,
+        "password_hash": user.password_hash,
+        "hashing_algorithm": user.hashing_algorithm,
+        "tags": user.tags,
+        "limits": limits_of(user),
+    }
+
+
+def _vhost_entry(vhost: Vhost) -> Row:
+    details: Row = {"description": vhost.description, "tags": vhost.tags}
+    if vhost.default_queue_type:
+        details["default_queue_type"] = vhost.default_queue_type
+    return {"name": vhost.name, **details, "metadata": details}
+
+
+def _queue_entry(catalog: Catalog, queue: Queue) -> Row:
+    arguments = plain_table(queue.arguments)
+    # The type must not be left to a default that differs where, or when, the file is imported.
+    if queue.quorum or catalog.queue_type_in(queue.vhost) == "quorum":
+        arguments["x-queue-type"] = "quorum" if queue.quorum else "classic"
+    return {
+        "name": queue.name,
+        "vhost": queue.vhost,
+        "durable": queue.durable,
+        "auto_delete": queue.auto_delete,
+        "arguments": arguments,
+    }
+
+
+def _exchange_entry(exchange: Exchange) -> Row:
+    return {
+        "name": exchange.name,
+        "vhost": exchange.vhost,
+        "type": exchange.kind,
+        "durable": exchange.durable,
+        "auto_delete": exchange.auto_delete,
+        "internal": exchange.internal,
+        "arguments": plain_table(exchange.arguments),
+    }
+
+
+def _binding_entry(binding: Binding) -> Row:
+    return {
+        "source": binding.source,
+        "vhost": binding.vhost,
+        "destination": binding.destination,
+        "destination_type": "queue" if binding.to_queue else "exchange",
+        "routing_key": readable(binding.routing_key),
+        "arguments": plain_table(binding.arguments),
+    }
+
+
+ACTIONS: Final[tuple[Action, ...]] = (export_definitions, import_definitions)

@@ -1,0 +1,185 @@
+"""Limits, parameters and the cluster's name.
+
+RabbitMQ keeps a vhost's limits and operator policies as "parameters". Here they are records of
+their own, and parameters are only another way to read and write them.
+"""
+
+from typing import Any, Final
+
+from msgspec import Struct, ValidationError, convert, field, json
+
+from warrenmq.admin.reach import Action, Row, change, running
+from warrenmq.catalog.checks import require_vhost
+from warrenmq.catalog.draft import Command
+from warrenmq.catalog.parameters import (
+    NO_LIMIT,
+    USER_LIMITS,
+    VHOST_LIMITS,
+    ClearGlobalParameter,
+    SetClusterName,
+    SetGlobalParameter,
+    SetUserLimits,
+    SetVhostLimits,
+    limits_of,
+)
+from warrenmq.catalog.policies import ClearPolicy, SetPolicy
+from warrenmq.catalog.records import GlobalParameter, Policy, Vhost
+from warrenmq.catalog.state import Catalog
+from warrenmq.catalog.users import require_user
+from warrenmq.errors import PreconditionFailedError, UnsupportedError
+from warrenmq.node.node import Node
+
+
+class _OperatorPolicy(Struct):
+    pattern: str
+    definition: dict[str, Any]
+    priority: int = 0
+    apply_to: str = field(default="all", name="apply-to")
+
+
+async def set_vhost_limits(node: Node, vhost: str, limits: dict[str, Any]) -> None:
+    """Limits that are not named stay. A negative value lifts one."""
+    await change(node, SetVhostLimits(vhost, limits))
+
+
+async def clear_vhost_limits(node: Node, vhost: str, name: str | None = None) -> None:
+    await change(node, SetVhostLimits(vhost, _lifted(VHOST_LIMITS, name)))
+
+
+async def list_vhost_limits(node: Node, vhost: str | None = None) -> list[Row]:
+    vhosts = _vhosts(running(node).catalog, vhost)
+    return [{"vhost": each.name, "value": limits_of(each)} for each in vhosts if limits_of(each)]
+
+
+async def set_user_limits(node: Node, user: str, limits: dict[str, Any]) -> None:
+    """Limits that are not named stay. A negative value lifts one."""
+    await change(node, SetUserLimits(user, limits))
+
+
+async def clear_user_limits(node: Node, user: str, name: str | None = None) -> None:
+    await change(node, SetUserLimits(user, _lifted(USER_LIMITS, name)))
+
+
+async def list_user_limits(node: Node, user: str | None = None) -> list[Row]:
+    catalog = running(node).catalog
+    users = [
+        require_user(catalog, name) for name in (sorted(catalog.users) if user is None else [user])
+    ]
+    return [{"user": each.name, "value": limits_of(each)} for each in users if limits_of(each)]
+
+
+async def set_parameter(node: Node, vhost: str, component: str, name: str, value: Any) -> None:
+    await change(node, parameter_command(vhost, component, name, value))
+
+
+async def clear_parameter(node: Node, vhost: str, component: str, name: str) -> None:
+    _check_component(component)
+    if component == "operator_policy":
+        await change(node, ClearPolicy(vhost, name, operator=True))
+    else:
+        await clear_vhost_limits(node, vhost)
+
+
+async def list_parameters(node: Node, vhost: str | None = None) -> list[Row]:
+    catalog = running(node).catalog
+    rows: list[Row] = []
+    for each in _vhosts(catalog, vhost):
+        values: list[tuple[str, str, object]] = [
+            ("operator_policy", name, _policy_value(policy))
+            for (name, operator), policy in sorted(catalog.policies.get(each.name, {}).items())
+            if operator
+        ]
+        if limits := limits_of(each):
+            values.append(("vhost-limits", "limits", limits))
+        rows += [
+            {"vhost": each.name, "component": component, "name": name, "value": value}
+            for component, name, value in values
+        ]
+    return rows
+
+
+async def set_global_parameter(node: Node, name: str, value: Any) -> None:
+    await change(node, global_parameter_command(name, value))
+
+
+async def clear_global_parameter(node: Node, name: str) -> None:
+    if name == "cluster_name":
+        raise PreconditionFailedError("the cluster's name can be changed, but not cleared")
+    await change(node, ClearGlobalParameter(name))
+
+
+async def list_global_parameters(node: Node) -> list[Row]:
+    catalog = running(node).catalog
+    values = {name: json.decode(each.json) for name, each in catalog.global_parameters.items()}
+    if catalog.cluster is not None:
+        values["cluster_name"] = catalog.cluster.name
+    return [{"name": name, "value": values[name]} for name in sorted(values)]
+
+
+async def set_cluster_name(node: Node, name: str) -> None:
+    await change(node, SetClusterName(name))
+
+
+def parameter_command(vhost: str, component: str, name: str, value: Any) -> Command:
+    _check_component(component)
+    try:
+        if component == "vhost-limits":
+            return SetVhostLimits(vhost, _lifted(VHOST_LIMITS) | convert(value, dict[str, Any]))
+        given = convert(value, _OperatorPolicy)
+    except ValidationError as error:
+        raise PreconditionFailedError(f"invalid value for {component}: {error}") from None
+    return SetPolicy(
+        Policy(vhost, name, given.pattern, given.definition, given.apply_to, given.priority, True)
+    )
+
+
+def global_parameter_command(name: str, value: Any) -> Command:
+    if name != "cluster_name":
+        return SetGlobalParameter(GlobalParameter(name, json.encode(value)))
+    if not isinstance(value, str):
+        raise PreconditionFailedError("the cluster's name must be a string")
+    return SetClusterName(value)
+
+
+def _check_component(component: str) -> None:
+    if component not in ("operator_policy", "vhost-limits"):
+        raise UnsupportedError(
+            f"component {component} not found: WarrenMQ has operator_policy and vhost-limits"
+        )
+
+
+def _lifted(limits: dict[str, str], name: str | None = None) -> dict[str, Any]:
+    return dict.fromkeys(limits if name is None else [name], NO_LIMIT)
+
+
+def _vhosts(catalog: Catalog, name: str | None) -> list[Vhost]:
+    return [
+        require_vhost(catalog, each)
+        for each in (sorted(catalog.vhosts) if name is None else [name])
+    ]
+
+
+def _policy_value(policy: Policy) -> Row:
+    return {
+        "pattern": policy.pattern,
+        "definition": policy.definition,
+        "priority": policy.priority,
+        "apply-to": policy.apply_to,
+    }
+
+
+ACTIONS: Final[tuple[Action, ...]] = (
+    set_vhost_limits,
+    clear_vhost_limits,
+    list_vhost_limits,
+    set_user_limits,
+    clear_user_limits,
+    list_user_limits,
+    set_parameter,
+    clear_parameter,
+    list_parameters,
+    set_global_parameter,
+    clear_global_parameter,
+    list_global_parameters,
+    set_cluster_name,
+)
