@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from warrenmq.cli.ctl import run
-from warrenmq.cli.ctl_output import json_lines, table_lines
+from warrenmq.cli.ctl_output import csv_lines, json_lines, table_lines
 
 
 @pytest.mark.parametrize(
@@ -14,6 +14,7 @@ from warrenmq.cli.ctl_output import json_lines, table_lines
     [
         ([], "Usage: warrenctl"),
         (["list_queue"], "Did you mean 'list_queues'?"),
+        (["eval", "1."], "does not run on Erlang"),
         (["add_vhost"], "not enough arguments"),
         (["add_vhost", "a", "b"], "too many arguments"),
         (["add_vhost", "a", "--ram"], "add_vhost does not take --ram"),
@@ -50,10 +51,11 @@ def test_tables_are_laid_out_as_rabbitmqctl_does():
         'tab\\011here\\012\ttrue\t[a, b]\t[{"n",5},{"t",[{"a",["b",true]}]}]',
     ]
     assert table_lines([], headers=True) == []
+    assert csv_lines([{"a": 'say "x,y"', "b": 1}], headers=True) == ['"a","b"', '"say ""x,y""","1"']
     assert json_lines([{"a": 1}, {"a": 2}]) == ["[", '{"a":1}', ',{"a":2}', "]"]
 
 
 def test_the_broker_is_not_imported():
     code = "import sys, warrenmq.cli.ctl, warrenmq.links.blocking; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"asyncio", "warrenmq.node", "warrenmq.catalog.state"} & set(modules)
+    assert not {"asyncio", "rich", "warrenmq.node", "warrenmq.catalog.state"} & set(modules)

@@ -1,15 +1,17 @@
 """`warrenctl` against real nodes. Layouts and exit codes are those of rabbitmqctl 3.13.7."""
 
 import json
+import pty
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing
 
 import amqp
 import pytest
 
 from tests.support.messaging import eventually
-from warrenmq.testing.nodes import LocalCluster
+from tests.support.operating import Clients, declare, run_ctl_in_process
+from warrenmq.testing.nodes import LocalCluster, LocalNode
 
 
 @pytest.fixture(scope="module")
@@ -28,28 +30,15 @@ def vhost(trio, request):
     trio[0].ctl("delete_vhost", name)
 
 
+@pytest.fixture(autouse=True)
+def quick_ctl(monkeypatch):
+    monkeypatch.setattr(LocalNode, "run_ctl", run_ctl_in_process)
+
+
 @pytest.fixture
 def connect():
-    connections = []
-
-    def connect(node, vhost="/", user="guest", password="guest"):
-        connection = amqp.Connection(
-            f"127.0.0.1:{node.port}", user, password, virtual_host=vhost, confirm_publish=True
-        )
-        connection.connect()
-        connections.append(connection)
-        return connection
-
-    yield connect
-    for connection in connections:
-        with suppress(OSError, amqp.AMQPError):
-            connection.close()
-
-
-def declare(channel, name, messages=0, **arguments):
-    channel.queue_declare(name, durable=True, auto_delete=False, arguments=arguments)
-    for _ in range(messages):
-        channel.basic_publish(amqp.Message("body"), routing_key=name)
+    with closing(Clients()) as clients:
+        yield clients
 
 
 def test_status_gives_the_versions_that_tools_look_for(trio):
@@ -123,6 +112,20 @@ def test_a_users_life_across_nodes(trio, vhost, connect):
         (["delete_queue", "nope"], 64, "Queue not found"),
         (["close_connection", "nope", "why"], 69, "no connection"),
         (["set_disk_free_limit", "lots"], 69, "not a size"),
+        (["set_vhost_limits", '{"max-hats":1}'], 69, "'max-hats' is not a limit"),
+        (["set_user_limits", "guest", '{"max-channels":"1"}'], 69, "must be an integer"),
+        (["set_parameter", "shovel", "s", "{}"], 69, "component shovel not found"),
+        (["update_vhost_metadata", "nope", "--tags", "a"], 65, "does not exist"),
+        (["rebalance", "--queue-pattern", "("], 69, "not a valid regular expression"),
+        (["check_running"], 0, ""),
+        (["check_alarms"], 0, ""),
+        (["check_port_connectivity"], 0, ""),
+        (["check_protocol_listener", "AMQP"], 0, ""),
+        (["check_protocol_listener", "mqtt"], 69, "No listener for protocol mqtt"),
+        (["check_port_listener", "1"], 69, "No listener for port 1"),
+        (["wait", "--pid", "999999999"], 69, "is not running"),
+        (["await_online_nodes", "3"], 0, ""),
+        (["await_online_nodes", "4", "-t", "0.5"], 69, "3 are running"),
         (["reset"], 64, "run stop_app first"),
         (["ping", "--erlang-cookie", "wrong"], 69, "cookie"),
     ],
@@ -256,10 +259,12 @@ def test_a_node_joins_changes_its_type_leaves_and_stops(start_cluster):
     second.ctl("stop_app")
     assert second.ctl("ping") == "Ping succeeded\n"
     assert second.run_ctl("list_users").returncode == 64
+    for probe in ("check_running", "check_local_alarms", "check_port_connectivity"):
+        assert second.run_ctl(probe).returncode == 69
     assert second.run_ctl("await_startup", "-t", "1").returncode == 69
     second.ctl("join_cluster", "--ram", first.name)
     second.ctl("start_app")
-    second.ctl("await_startup")
+    second.ctl("wait", "--pid", str(second.pid))
     assert first.ctl_json("cluster_status")["ram_nodes"] == [second.name]
     assert "shop\tthe shop\t[a, b]\n" in second.ctl("list_vhosts", "name", "description", "tags")
 
@@ -276,11 +281,115 @@ def test_a_node_joins_changes_its_type_leaves_and_stops(start_cluster):
     assert first.run_ctl("ping", "-n", f"{second.name}:{second.cluster_port}").returncode == 69
 
 
-def test_an_alarm_on_one_node_shows_on_the_others(start_cluster):
-    first, second = start_cluster(["disc", "ram"])
+def test_an_alarm_on_one_node_fails_the_probes_that_look_at_it(trio):
+    first, second, _ = trio
     second.ctl("set_vm_memory_high_watermark", "0")
-    eventually(
-        lambda: f"Memory alarm on node {second.name}" in first.ctl("cluster_status"), "an alarm"
-    )
-    second.ctl("set_vm_memory_high_watermark", "absolute", "10GB")
+    try:
+        eventually(lambda: first.run_ctl("check_alarms").returncode == 69, "an alarm")
+        assert first.ctl("alarms", "-q") == f"Memory alarm on node {second.name}\n"
+        assert first.run_ctl("check_local_alarms").returncode == 0
+        assert second.run_ctl("check_local_alarms").returncode == 69
+        assert second.run_ctl("ping").returncode == 0
+    finally:
+        second.ctl("set_vm_memory_high_watermark", "absolute", "10GB")
     eventually(lambda: first.ctl_json("cluster_status")["alarms"] == [], "the alarm to clear")
+
+
+def test_limits_and_parameters(trio, vhost, connect):
+    first, second, _ = trio
+    first.ctl("set_vhost_limits", "-p", vhost, '{"max-queues":1,"max-connections":9}')
+    first.ctl("set_vhost_limits", "-p", vhost, '{"max-connections":-1}')
+    assert second.ctl("list_vhost_limits", "-q", "-p", vhost) == '{"max-queues":1}\n'
+    assert (
+        second.ctl("list_parameters", "-s", "-p", vhost)
+        == 'vhost-limits\tlimits\t{"max-queues":1}\n'
+    )
+    declare(connect(first, vhost).channel(), "only")
+    with pytest.raises(amqp.PreconditionFailed, match=r"queue limit in vhost .* \(1\) is reached"):
+        declare(connect(second, vhost).channel(), "another")
+    first.ctl("clear_vhost_limits", "-p", vhost)
+    assert second.ctl_json("list_vhost_limits", "--global") == []
+
+    first.ctl("set_user_limits", "guest", '{"max-channels":500}')
+    assert second.ctl("list_user_limits", "-s", "--global") == 'guest\t{"max-channels":500}\n'
+    first.ctl("clear_user_limits", "guest", "all")
+    assert second.ctl_json("list_user_limits") == []
+
+    first.ctl("set_cluster_name", "burrow")
+    first.ctl("set_global_parameter", "owners", '["ann"]')
+    assert second.ctl("list_global_parameters", "-s") == 'cluster_name\t"burrow"\nowners\t["ann"]\n'
+    first.ctl("clear_global_parameter", "owners")
+    assert connect(second).server_properties["cluster_name"] == "burrow"
+
+
+def test_a_drained_node_hands_its_queues_over_and_gets_some_back(trio, vhost, connect):
+    first, second, third = trio
+
+    def leaders():
+        return [row["leader"] for row in first.ctl_json("list_queues", "-p", vhost, "leader")]
+
+    first.ctl("set_policy", "-p", vhost, "ha", "^ha", '{"ha-mode":"all"}')
+    connection = connect(second, vhost)
+    for name in ("ha.1", "ha.2", "ha.3", "plain"):
+        declare(connection.channel(), name, 2)
+    second.ctl("await_online_synchronized_mirror")
+
+    assert "still leads 1 queues" in second.run_ctl("drain").stderr
+    try:
+        assert [leader == second.name for leader in leaders()] == [False, False, False, True]
+        assert (
+            first.ctl_json("cluster_status")["maintenance_status"][second.name]
+            == "under maintenance"
+        )
+        with pytest.raises(amqp.ConnectionForced, match="maintenance mode"):
+            connection.drain_events(timeout=10)
+        with pytest.raises(ConnectionRefusedError):
+            connect(second, vhost)
+        assert f"{second.name}\t0\n" in third.ctl("rebalance")
+    finally:
+        second.ctl("revive")
+
+    assert [row["queues"] for row in third.ctl_json("rebalance", "classic")] == [1, 1, 1]
+    assert sorted(leaders()[:3]) == [node.name for node in trio]
+    channel = connect(second, vhost).channel()
+    for name in ("ha.1", "ha.2", "ha.3"):
+        assert channel.queue_declare(name, passive=True).message_count == 2
+
+
+def test_new_mirrors_can_be_awaited_and_make_a_node_dispensable(trio, vhost, connect):
+    first, second, _ = trio
+    channel = connect(second, vhost).channel()
+    declare(channel, "q", 50)
+    declare(channel, "pair", **{"x-queue-type": "quorum", "x-quorum-initial-group-size": 2})
+    first.ctl("set_policy", "-p", vhost, "ha", "^q", '{"ha-mode":"all"}')
+    eventually(lambda: len(first.ctl_json("quorum_status", "-p", vhost, "q")) == 3, "mirrors")
+    first.ctl("sync_queue", "-p", vhost, "q")
+    replicas = first.ctl_json("quorum_status", "-p", vhost, "q")
+    assert [(row["role"], row["in_sync"]) for row in replicas] == [
+        ("leader", True),
+        ("mirror", True),
+        ("mirror", True),
+    ]
+    assert second.run_ctl("check_if_node_is_mirror_sync_critical").returncode == 0
+    result = second.run_ctl("check_if_node_is_quorum_critical")
+    assert (result.returncode, "'pair'" in result.stderr) == (69, True)
+
+
+def test_under_another_name_and_on_a_terminal(trio, vhost, connect, tmp_path):
+    declare(connect(trio[0], vhost).channel(), "[bold]q\x1b", 1)
+    script = tmp_path / "warrenctl"
+    script.write_text(f"#!{sys.executable}\nfrom warrenmq.cli.ctl import main\nmain()\n")
+    script.chmod(0o755)
+    link = tmp_path / "rabbitmqctl"
+    link.symlink_to(script)
+    assert subprocess.check_output([link, "help"]).startswith(b"Usage: rabbitmqctl ")
+
+    screen, terminal = pty.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as output:
+        command = [link, "-n", trio[0].name, "list_queues", "-q", "-p", vhost]
+        subprocess.run(
+            command, env=trio[0].environment | {"LC_ALL": "C.UTF-8"}, stdout=output, check=True
+        )
+        text = shown.read(4096).decode()
+    assert "[bold]q\\033" in text
+    assert "\u2500" in text and "\t" not in text

@@ -1,4 +1,4 @@
-"""`warrenctl`: rabbitmqctl's verbs, options and exit codes.
+"""`warrenctl`: the verbs, options and exit codes of rabbitmqctl and its sister tools.
 
 A verb is a function. Its parameters after the session are its arguments, its keyword-only ones
 are its options, and its docstring is its help.
@@ -16,7 +16,15 @@ from typing import Any, Final, NoReturn
 
 from warrenmq.admin.errors import BrokerStateError
 from warrenmq.catalog.errors import NoSuchUserError, NoSuchVhostError
-from warrenmq.cli import ctl_access, ctl_connections, ctl_nodes, ctl_topology
+from warrenmq.cli import (
+    ctl_access,
+    ctl_checks,
+    ctl_connections,
+    ctl_maintenance,
+    ctl_nodes,
+    ctl_parameters,
+    ctl_topology,
+)
 from warrenmq.cli.ctl_output import printable
 from warrenmq.cli.ctl_session import CtlError, Session, usage_error
 from warrenmq.errors import AlreadyExistsError, BrokerError, OutcomeUnknownError
@@ -26,9 +34,23 @@ _GROUPS: Final[dict[str, Sequence[Callable[..., None]]]] = {
     "Nodes and the cluster": ctl_nodes.VERBS,
     "Users, permissions and virtual hosts": ctl_access.VERBS,
     "Queues, exchanges and policies": ctl_topology.VERBS,
+    "Limits, parameters and definitions": ctl_parameters.VERBS,
     "Connections": ctl_connections.VERBS,
+    "Health checks": ctl_checks.VERBS,
+    "Replicas and maintenance": ctl_maintenance.VERBS,
 }
 _VERBS: Final = {verb.__name__: verb for group in _GROUPS.values() for verb in group}
+
+# Verbs of RabbitMQ's tools that scripts may try, and why there are no such verbs here.
+_ABSENT: Final = {
+    ("eval", "eval_file", "remote_shell", "observer"): "WarrenMQ does not run on Erlang",
+    ("add_member", "delete_member", "grow", "shrink"): (
+        "replicas are added and replaced automatically"
+    ),
+    ("cancel_sync_queue",): "catching up never blocks a queue, so it always runs",
+    ("enable_feature_flag", "list_feature_flags"): "WarrenMQ has no feature flags",
+    ("trace_on", "trace_off"): "WarrenMQ does not trace messages",
+}
 
 # Any other refusal is EX_UNAVAILABLE.
 _EXIT_CODES: Final[dict[type[Exception], int]] = {
@@ -50,7 +72,7 @@ _COMMON_OPTIONS: Final = """\
   -s, --silent           leave out the banner and the table header
   -t, --timeout SECONDS  how long to wait for the node
   --no-table-headers     leave out the table header
-  --formatter FORMAT     table or json
+  --formatter FORMAT     table, json, csv, or pretty_table (the default on a terminal)
   --cookie-file FILE     the cluster's cookie (default: where the server looks for it)"""
 
 
@@ -96,18 +118,18 @@ def _parse(command_line: list[str]) -> tuple[list[str], dict[str, Any]]:
     add("words", nargs="*")
     add("-h", "-?", "--help", action="store_true")
     add("-n", "--node", default=os.environ.get("RABBITMQ_NODENAME", "").strip() or "rabbit")
-    add("-p", "--vhost")
+    add("-p", "--vhost", dest="chosen_vhost")
     add("-q", "--quiet", action="store_true")
     add("-s", "--silent", action="store_true")
     add("-t", "--timeout", type=_seconds)
     add("-l", "--longnames", action="store_true")
     add("--table-headers", action=BooleanOptionalAction)
-    add("--formatter", choices=("table", "json"))
+    add("--formatter", choices=("table", "json", "csv", "pretty_table"))
     add("--cookie-file", type=Path)
     add("--erlang-cookie")
     of_verbs = {name: flag for verb in _VERBS.values() for name, flag in _options(verb).items()}
     for name, is_flag in of_verbs.items():
-        add(_spelled(name), action="store_true" if is_flag else "store")
+        add(_spelled(name), dest=name, action="store_true" if is_flag else "store")
     end = command_line.index("--") if "--" in command_line else len(command_line)
     options = vars(parser.parse_intermixed_args(command_line[:end]))
     # A node's name may have dots in it with or without this.
@@ -152,9 +174,18 @@ def _run_verb(words: list[str], options: dict[str, Any]) -> None:
 def _find(name: str) -> Callable[..., None]:
     if name in _VERBS:
         return _VERBS[name]
+    for names, reason in _ABSENT.items():
+        if name in names:
+            raise usage_error(f"Command '{name}' is not supported: {reason}.")
     similar = get_close_matches(name, _VERBS, n=1)
     hint = f"Did you mean '{similar[0]}'?" if similar else "'warrenctl help' lists them all."
     raise usage_error(f"Command '{name}' not found. {hint}")
+
+
+def _program() -> str:
+    """Every verb works under any name, so a symlink can stand in for each of RabbitMQ's tools."""
+    name = Path(sys.argv[0]).name
+    return name if name.startswith("rabbitmq") else "warrenctl"
 
 
 def _parameters(verb: Callable[..., None]) -> list[Parameter]:
@@ -167,11 +198,11 @@ def _options(verb: Callable[..., None]) -> dict[str, bool]:
 
 
 def _spelled(option: str) -> str:
-    return f"--{option.replace('_', '-')}"
+    return f"--{option.strip('_').replace('_', '-')}"
 
 
 def _usage_of(parameter: Parameter) -> str:
-    name = parameter.name.upper()
+    name = parameter.name.strip("_").upper()
     if parameter.kind is parameter.KEYWORD_ONLY:
         return f"[{_spelled(parameter.name)}{'' if parameter.default is False else f' {name}'}]"
     if parameter.kind is parameter.VAR_POSITIONAL:
@@ -181,13 +212,14 @@ def _usage_of(parameter: Parameter) -> str:
 
 def _help_of(verb: Callable[..., None]) -> str:
     usage = " ".join([verb.__name__, *map(_usage_of, _parameters(verb))])
-    return f"Usage: warrenctl {usage}\n\n{verb.__doc__}"
+    return f"Usage: {_program()} {usage}\n\n{verb.__doc__}"
 
 
 def _overview() -> str:
-    parts = ["Usage: warrenctl [OPTIONS] VERB [ARGUMENTS]", f"Options:\n{_COMMON_OPTIONS}"]
+    parts = [f"Usage: {_program()} [OPTIONS] VERB [ARGUMENTS]", f"Options:\n{_COMMON_OPTIONS}"]
     for title, verbs in _GROUPS.items():
-        lines = [f"  {verb.__name__:<29} {verb.__doc__}" for verb in verbs]
+        width = 1 + max(len(verb.__name__) for verb in verbs)
+        lines = [f"  {verb.__name__:<{width}} {verb.__doc__}" for verb in verbs]
         parts.append("\n".join([f"{title}:", *lines]))
     return "\n\n".join([*parts, "'warrenctl help VERB' shows a verb's arguments."])
 

@@ -3,8 +3,10 @@
 import os
 import sys
 from getpass import getpass
+from random import SystemRandom
 from typing import Final
 
+from warrenmq.catalog import passwords
 from warrenmq.cli.ctl_session import CtlError, Session, chosen_columns, usage_error
 
 
@@ -47,6 +49,12 @@ def authenticate_user(ctl: Session, user: str, password: str | None = None) -> N
             f"failed to authenticate user \"{user}\"\nuser '{user}' - invalid credentials",
         )
     ctl.show({"node": ctl.name, "result": "ok"}, ["Success"])
+
+
+def hash_password(ctl: Session, password: str | None = None) -> None:
+    """Print a password's hash, for a definitions file. It needs no node."""
+    hashed = passwords.hash_password(_password(password).encode(), SystemRandom())
+    ctl.show({"result": "ok", "value": hashed}, [hashed])
 
 
 def set_user_tags(ctl: Session, user: str, *tags: str) -> None:
@@ -131,13 +139,15 @@ def add_vhost(
 ) -> None:
     """Create a virtual host, or update the one that exists."""
     ctl.announce(f'Adding vhost "{name}" ...')
-    ctl.call(
-        "add_vhost",
-        name=name,
-        description=description,
-        tags=tags.replace(",", " ").split(),
-        default_queue_type=default_queue_type,
-    )
+    _put_vhost(ctl, "add_vhost", name, description, tags, default_queue_type)
+
+
+def update_vhost_metadata(
+    ctl: Session, name: str, *, description: str = "", tags: str = "", default_queue_type: str = ""
+) -> None:
+    """Change what is given, of a virtual host that exists."""
+    ctl.announce(f'Updating metadata of vhost "{name}" ...')
+    _put_vhost(ctl, "update_vhost", name, description, tags, default_queue_type)
 
 
 def delete_vhost(ctl: Session, name: str) -> None:
@@ -151,6 +161,13 @@ def list_vhosts(ctl: Session, *columns: str) -> None:
     chosen = chosen_columns(columns, "name", "description tags default_queue_type tracing")
     ctl.announce("Listing vhosts ...")
     ctl.show_rows(ctl.call("list_vhosts"), chosen)
+
+
+def _put_vhost(
+    ctl: Session, action: str, name: str, description: str, tags: str, kind: str
+) -> None:
+    split = tags.replace(",", " ").split()
+    ctl.call(action, name=name, description=description, tags=split, default_queue_type=kind)
 
 
 def _password(given: str | None) -> str:
@@ -171,6 +188,7 @@ VERBS: Final = (
     change_password,
     clear_password,
     authenticate_user,
+    hash_password,
     set_user_tags,
     list_users,
     set_permissions,
@@ -182,6 +200,7 @@ VERBS: Final = (
     list_topic_permissions,
     list_user_topic_permissions,
     add_vhost,
+    update_vhost_metadata,
     delete_vhost,
     list_vhosts,
 )

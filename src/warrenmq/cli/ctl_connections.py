@@ -1,10 +1,9 @@
 """`warrenctl`'s verbs for the clients of the whole cluster."""
 
-import os
 from typing import Final
 
 from warrenmq.cli.ctl_output import Row
-from warrenmq.cli.ctl_session import CtlError, Session, chosen_columns
+from warrenmq.cli.ctl_session import Session, chosen_columns, failure
 
 _CONNECTION_COLUMNS: Final = """
     pid name node vhost host port channels protocol auth_mechanism timeout frame_max channel_max
@@ -44,7 +43,16 @@ def close_connection(ctl: Session, pid: str, reason: str) -> None:
     """Close the connection with that pid, as list_connections gives it."""
     ctl.announce(f"Closing connection {pid}, reason: {reason}...")
     if not _close(ctl, "pid", pid, reason):
-        raise CtlError(os.EX_UNAVAILABLE, f"no connection has the pid {pid}")
+        raise failure(f"no connection has the pid {pid}")
+
+
+def close_all_connections(ctl: Session, reason: str, *, global_: bool = False) -> None:
+    """Close this node's connections to a vhost, or with --global to any."""
+    where = f"to node {ctl.name} (across all vhosts)" if global_ else f"in vhost {ctl.vhost}"
+    ctl.announce(f"Closing all connections {where}, reason: {reason}...")
+    column, value = ("node", ctl.name) if global_ else ("vhost", ctl.vhost)
+    closed = ctl.call("close_local", column=column, value=value, reason=reason)
+    ctl.announce(f"Closed {len(closed)} connections")
 
 
 def close_all_user_connections(ctl: Session, user: str, reason: str) -> None:
@@ -68,5 +76,6 @@ VERBS: Final = (
     list_channels,
     list_consumers,
     close_connection,
+    close_all_connections,
     close_all_user_connections,
 )

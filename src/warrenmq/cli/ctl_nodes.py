@@ -1,18 +1,13 @@
 """`warrenctl`'s verbs for a node and for the cluster's membership."""
 
 import os
-import time
-from collections.abc import Callable
+from pathlib import Path
 from typing import Final
 
 from warrenmq.cli.ctl_output import Row, section_lines
-from warrenmq.cli.ctl_session import CtlError, Session, usage_error
+from warrenmq.cli.ctl_session import Session, failure, integer, usage_error
 from warrenmq.errors import OutcomeUnknownError
 from warrenmq.links.errors import UnreachableError
-
-# For verbs that wait on other nodes. It is how long rabbitmqctl waits for a start.
-_PATIENCE_SECONDS: Final = 300.0
-_POLL_SECONDS: Final = 0.1
 
 
 def status(ctl: Session) -> None:
@@ -27,6 +22,7 @@ def status(ctl: Session) -> None:
             f"OS: {facts['os']}",
             f"Uptime (seconds): {facts['uptime']}",
             f"Broker: {facts['state']}",
+            f"Is under maintenance?: {str(facts['is_under_maintenance']).lower()}",
             f"Product name: {facts['product_name']}",
             f"Product version: {facts['product_version']}",
             f"RabbitMQ version: {facts['rabbitmq_version']}",
@@ -35,7 +31,7 @@ def status(ctl: Session) -> None:
         ],
         "Data directory": [f"Node data directory: {facts['data_directory']}"],
         "Config files": [f" * {path}" for path in facts["config_files"]],
-        "Alarms": _alarm_lines(facts),
+        "Alarms": alarm_lines(facts["alarms"]),
         "Memory": [
             f"Total memory used: {_gigabytes(facts['memory']['total']['rss'])}",
             f"Memory high watermark setting: {_gigabytes(facts['vm_memory_high_watermark_limit'])}",
@@ -49,7 +45,7 @@ def status(ctl: Session) -> None:
             f"Queue count: {totals['queue_count']}",
             f"Virtual host count: {totals['virtual_host_count']}",
         ],
-        "Listeners": [f"Interface: {_listener_text(each)}" for each in facts["listeners"]],
+        "Listeners": [f"Interface: {listener_text(each)}" for each in facts["listeners"]],
     }
     ctl.show(facts, section_lines(sections))
 
@@ -75,10 +71,13 @@ def cluster_status(ctl: Session) -> None:
             f"{name}: {version['product_name']} {version['product_version']}"
             for name, version in facts["versions"].items()
         ],
-        "Alarms": _alarm_lines(facts),
+        "Maintenance status": [
+            f"Node: {name}, status: {state}" for name, state in facts["maintenance_status"].items()
+        ],
+        "Alarms": alarm_lines(facts["alarms"]),
         "Network Partitions": [],
         "Listeners": [
-            f"Node: {name}, interface: {_listener_text(each)}"
+            f"Node: {name}, interface: {listener_text(each)}"
             for name, listeners in facts["listeners"].items()
             for each in listeners
         ],
@@ -97,46 +96,83 @@ def ping(ctl: Session) -> None:
 
 def await_startup(ctl: Session) -> None:
     """Wait until the node serves clients."""
-    _wait(ctl, lambda: bool(ctl.call("is_running")), "start")
+    ctl.wait(ctl.name, lambda: None if ctl.call("is_running") else "its broker is not running")
 
 
-def stop(ctl: Session) -> None:
-    """End the node's process."""
+def wait(ctl: Session, pid_file: str | None = None, *, pid: str | None = None) -> None:
+    """Like await_startup, but also waits for the process to appear."""
+
+    def what_remains() -> str | None:
+        known = _pid_in(pid_file) if pid is None else integer(pid, "the process id")
+        if known is not None and not _is_alive(known):
+            raise failure(f"process {known} is not running")
+        try:
+            return None if ctl.call("is_running") else "its broker is not running"
+        except UnreachableError as error:
+            if not error.refused:
+                raise
+            return "nothing listens yet"
+
+    ctl.announce(f"Waiting for node {ctl.name} to start ...")
+    ctl.wait(ctl.name, what_remains)
+
+
+def await_online_nodes(ctl: Session, count: str) -> None:
+    """Wait until at least this many members are running."""
+    wanted = integer(count, "the count")
+    ctl.announce(f"Will wait for at least {wanted} nodes to join the cluster of {ctl.name}.")
+
+    def what_remains() -> str | None:
+        running = len(ctl.call("cluster_status")["running_nodes"])
+        return f"{running} are running" if running < wanted else None
+
+    ctl.wait(f"{wanted} nodes", what_remains)
+
+
+def stop(ctl: Session, pid_file: str | None = None) -> None:
+    """End the node's process, and wait for that."""
     ctl.announce(f"Stopping and halting node {ctl.name} ...")
-    address = ctl.address
+    address, pid = ctl.address, _pid_in(pid_file)
     ctl.call("stop")
     # Once the node has withdrawn its name, that would lead to the default port instead.
     ctl.node = f"{address.node}:{address.port}"
-    _wait(ctl, lambda: _is_gone(ctl), "stop")
+    ctl.wait("the node to stop", lambda: None if _is_gone(ctl) else "it still answers")
+    if pid is not None:
+        ctl.wait("the node to stop", lambda: f"process {pid} runs" if _is_alive(pid) else None)
+
+
+def shutdown(ctl: Session) -> None:
+    """The same as stop."""
+    stop(ctl)
 
 
 def stop_app(ctl: Session) -> None:
     """Stop the broker, and leave the process running."""
     ctl.announce(f"Stopping rabbit application on node {ctl.name} ...")
-    ctl.call("stop_app", _PATIENCE_SECONDS)
+    ctl.call_patiently("Stopping", "stop_app")
 
 
 def start_app(ctl: Session) -> None:
     """Start the broker again."""
     ctl.announce(f"Starting node {ctl.name} ...")
-    ctl.call("start_app", _PATIENCE_SECONDS)
+    ctl.call_patiently("Starting", "start_app")
 
 
 def reset(ctl: Session) -> None:
     """Leave the cluster, and delete all of this node's data."""
     ctl.announce(f"Resetting node {ctl.name} ...")
-    ctl.call("reset", _PATIENCE_SECONDS, force=False)
+    ctl.call_patiently("Resetting", "reset", force=False)
 
 
 def force_reset(ctl: Session) -> None:
     """Delete all of this node's data without telling its cluster."""
     ctl.announce(f"Forcefully resetting node {ctl.name} ...")
-    ctl.call("reset", _PATIENCE_SECONDS, force=True)
+    ctl.call_patiently("Resetting", "reset", force=True)
 
 
 def force_boot(ctl: Session) -> None:
     """Go on from this node's metadata, as most voters are lost for good."""
-    ctl.call("force_boot", _PATIENCE_SECONDS)
+    ctl.call_patiently("Recovering", "force_boot")
 
 
 def join_cluster(ctl: Session, member: str, *, disc: bool = False, ram: bool = False) -> None:
@@ -144,7 +180,7 @@ def join_cluster(ctl: Session, member: str, *, disc: bool = False, ram: bool = F
     if disc and ram:
         raise usage_error("the node type must be either disc or ram")
     ctl.announce(f"Clustering node {ctl.name} with {member}")
-    ctl.call("join_cluster", _PATIENCE_SECONDS, target=member, ram=ram)
+    ctl.call_patiently("Joining", "join_cluster", target=member, ram=ram)
 
 
 def change_cluster_node_type(ctl: Session, disc_or_ram: str) -> None:
@@ -152,13 +188,19 @@ def change_cluster_node_type(ctl: Session, disc_or_ram: str) -> None:
     if disc_or_ram not in ("disc", "disk", "ram"):
         raise usage_error("the node type must be either disc or ram")
     ctl.announce(f"Turning {ctl.name} into a {disc_or_ram} node")
-    ctl.call("change_cluster_node_type", _PATIENCE_SECONDS, disc=disc_or_ram != "ram")
+    ctl.call_patiently("Changing the type", "change_cluster_node_type", disc=disc_or_ram != "ram")
 
 
 def forget_cluster_node(ctl: Session, member: str) -> None:
     """Remove a stopped node from the cluster."""
     ctl.announce(f"Removing node {member} from the cluster")
-    ctl.call("forget_cluster_node", _PATIENCE_SECONDS, name=member)
+    ctl.call_patiently("Removing", "forget_cluster_node", name=member)
+
+
+def set_cluster_name(ctl: Session, name: str) -> None:
+    """Set the name that clients and dashboards are told."""
+    ctl.announce(f"Setting cluster name to {name} ...")
+    ctl.call("set_cluster_name", name=name)
 
 
 def set_vm_memory_high_watermark(ctl: Session, fraction: str, size: str | None = None) -> None:
@@ -190,23 +232,28 @@ def _is_gone(ctl: Session) -> bool:
     return False
 
 
-def _wait(ctl: Session, has_happened: Callable[[], bool], what: str) -> None:
-    seconds = ctl.timeout or _PATIENCE_SECONDS
-    deadline = time.monotonic() + seconds
-    while not has_happened():
-        if time.monotonic() >= deadline:
-            raise CtlError(os.EX_UNAVAILABLE, f"{ctl.name} did not {what} within {seconds:g} s")
-        time.sleep(_POLL_SECONDS)
+def _pid_in(pid_file: str | None) -> int | None:
+    """None while there is no such file, or it has not been written yet."""
+    try:
+        return None if pid_file is None else int(Path(pid_file).read_bytes())
+    except (OSError, ValueError):
+        return None
 
 
-def _alarm_lines(facts: Row) -> list[str]:
+def _is_alive(pid: int) -> bool:
+    try:
+        os.getpgid(pid)
+    except (ProcessLookupError, OverflowError):
+        return False
+    return True
+
+
+def alarm_lines(alarms: list[Row]) -> list[str]:
     names = {"disk": "Free disk space", "memory": "Memory"}
-    return [
-        f"{names[alarm['resource']]} alarm on node {alarm['node']}" for alarm in facts["alarms"]
-    ]
+    return [f"{names[alarm['resource']]} alarm on node {alarm['node']}" for alarm in alarms]
 
 
-def _listener_text(listener: Row) -> str:
+def listener_text(listener: Row) -> str:
     return f"{listener['interface']}, port: {listener['port']}, protocol: {listener['protocol']}"
 
 
@@ -219,7 +266,10 @@ VERBS: Final = (
     cluster_status,
     ping,
     await_startup,
+    wait,
+    await_online_nodes,
     stop,
+    shutdown,
     stop_app,
     start_app,
     reset,
@@ -228,6 +278,7 @@ VERBS: Final = (
     join_cluster,
     change_cluster_node_type,
     forget_cluster_node,
+    set_cluster_name,
     set_vm_memory_high_watermark,
     set_disk_free_limit,
 )

@@ -25,9 +25,18 @@ def json_lines(rows: Sequence[Row]) -> list[str]:
     return ["[", *objects, "]"]
 
 
+def cells_of(row: Row) -> list[str]:
+    return [printable(_cell(*item)) for item in row.items()]
+
+
 def table_lines(rows: Sequence[Row], headers: bool) -> list[str]:
-    lines = ["\t".join(printable(_cell(*item)) for item in row.items()) for row in rows]
+    lines = ["\t".join(cells_of(row)) for row in rows]
     return ["\t".join(rows[0]), *lines] if rows and headers else lines
+
+
+def csv_lines(rows: Sequence[Row], headers: bool) -> list[str]:
+    table = [line.replace('"', '""').split("\t") for line in table_lines(rows, headers)]
+    return [",".join(f'"{cell}"' for cell in cells) for cells in table]
 
 
 def section_lines(sections: dict[str, list[str]]) -> list[str]:
@@ -42,6 +51,8 @@ def _cell(column: str, value: Any) -> str:
         return _typed_term("table", value)
     if column == "effective_policy_definition":
         return _listed(f'{{<<"{key}">>, {_plain(item)}}}' for key, item in value)
+    if column == "catching_up" and value != "":
+        return _listed(f"{node}: {count}" for node, count in value.items())
     return _plain(value)
 
 

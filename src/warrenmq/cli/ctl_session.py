@@ -2,15 +2,17 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
-from msgspec import msgpack
+from msgspec import DecodeError, json, msgpack
 
-from warrenmq.cli.ctl_output import Row, json_lines, json_text, printable, table_lines
+from warrenmq.cli.ctl_output import Row, csv_lines, json_lines, json_text, printable, table_lines
 from warrenmq.links.cookie import find_cookie
 from warrenmq.links.names import Address
 from warrenmq.links.registry import locate
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
 
 # rabbitmqctl's, for a verb that is not expected to wait for other nodes.
 _TIMEOUT_SECONDS: Final = 60.0
+# For one that is. It is how long rabbitmqctl waits for a start.
+PATIENCE_SECONDS: Final = 300.0
+_POLL_SECONDS: Final = 0.2
 
 
 class CtlError(Exception):
@@ -30,6 +35,26 @@ class CtlError(Exception):
 
 def usage_error(text: str) -> CtlError:
     return CtlError(os.EX_USAGE, text)
+
+
+def failure(text: str) -> CtlError:
+    return CtlError(os.EX_UNAVAILABLE, text)
+
+
+def integer(text: str, what: str) -> int:
+    if not (text.removeprefix("-").isdecimal() and len(text) < 19):
+        raise usage_error(f"{what} must be an integer, not '{text}'")
+    return int(text)
+
+
+def parse_json(text: str, shape: Any = dict[str, Any]) -> Any:
+    try:
+        value = json.decode(text, type=shape)
+        # JSON has numbers that are too large to send.
+        msgpack.encode(value)
+    except (DecodeError, OverflowError, RecursionError) as error:
+        raise failure(f"Could not parse JSON document: {error}") from error
+    return value
 
 
 def chosen_columns(asked: Sequence[str], default: str, others: str = "") -> list[str]:
@@ -46,8 +71,10 @@ def chosen_columns(asked: Sequence[str], default: str, others: str = "") -> list
 @dataclass
 class Session:
     node: str
-    vhost: str = "/"
-    formatter: str = "table"
+    # Kept apart from `vhost` for the verbs to which leaving it out means "all of them".
+    chosen_vhost: str | None = None
+    # None is "pretty_table" on a terminal, and "table" in a pipe.
+    formatter: str | None = None
     quiet: bool = False
     silent: bool = False
     table_headers: bool = True
@@ -56,6 +83,10 @@ class Session:
     erlang_cookie: str | None = None
     # Whether the verb has printed a result of its own.
     answered: bool = False
+
+    @property
+    def vhost(self) -> str:
+        return "/" if self.chosen_vhost is None else self.chosen_vhost
 
     @property
     def wants_json(self) -> bool:
@@ -97,7 +128,52 @@ class Session:
             {name: "" if row.get(name) is None else row[name] for name in columns} for row in rows
         ]
         headers = self.table_headers and not self.silent
-        self._print(json_lines(chosen) if self.wants_json else table_lines(chosen, headers))
+        on_terminal = self.formatter is None and sys.stdout.isatty()
+        if self.wants_json:
+            self._print(json_lines(chosen))
+        elif self.formatter == "csv":
+            self._print(csv_lines(chosen, headers))
+        elif self.formatter == "pretty_table" or (on_terminal and headers and chosen):
+            from warrenmq.cli.ctl_terminal import print_table
+
+            self.answered = True
+            print_table(chosen, columns)
+        else:
+            self._print(table_lines(chosen, headers))
+
+    def conclude(self, text: str) -> None:
+        """A result that is one sentence."""
+        self.show(
+            {"node": self.name, "result": "ok", "message": text},
+            [] if self.silent else [printable(text)],
+        )
+
+    @contextmanager
+    def progress(self, text: str) -> Iterator[Callable[[str], None]]:
+        """Shows on a terminal that long work goes on. It yields a way to say how far that is."""
+        if not sys.stderr.isatty() or self.quiet or self.silent:
+            yield lambda _: None
+            return
+        from warrenmq.cli.ctl_terminal import spinner
+
+        with spinner(text) as update:
+            yield update
+
+    def call_patiently(self, doing: str, action: str, /, **arguments: object) -> Any:
+        """For an action that may wait on other nodes, or has much to do."""
+        with self.progress(doing):
+            return self.call(action, PATIENCE_SECONDS, **arguments)
+
+    def wait(self, for_what: str, what_remains: Callable[[], str | None]) -> None:
+        """Until nothing remains."""
+        seconds = self.timeout or PATIENCE_SECONDS
+        deadline = time.monotonic() + seconds
+        with self.progress(f"Waiting for {for_what}") as update:
+            while remains := what_remains():
+                if time.monotonic() >= deadline:
+                    raise failure(f"gave up waiting for {for_what} after {seconds:g} s: {remains}")
+                update(f"Waiting for {for_what}: {remains}")
+                time.sleep(_POLL_SECONDS)
 
     def show(self, facts: object, lines: list[str]) -> None:
         self._print([json_text(facts)] if self.wants_json else lines)

@@ -3,20 +3,18 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Final
-
-from msgspec import DecodeError, json, msgpack
+from typing import Final
 
 from warrenmq.catalog.errors import NoSuchQueueError
 from warrenmq.cli.ctl_output import json_text
-from warrenmq.cli.ctl_session import CtlError, Session, chosen_columns, usage_error
+from warrenmq.cli.ctl_session import CtlError, Session, chosen_columns, integer, parse_json
 
 _QUEUE_COLUMNS: Final = """
     type state durable auto_delete exclusive owner_pid arguments
     policy operator_policy effective_policy_definition
     messages_ready messages_unacknowledged consumers
     message_bytes message_bytes_ready message_bytes_unacknowledged
-    leader mirrors synchronised_mirrors members online
+    leader mirrors synchronised_mirrors catching_up members online
     pid slave_pids synchronised_slave_pids mirror_pids synchronised_mirror_pids
 """
 _BINDING_COLUMNS: Final = (
@@ -44,6 +42,11 @@ def list_queues(
     ctl.show_rows(rows, chosen)
     if not offline and (down := sum(row["state"] != "running" for row in rows)):
         ctl.warn(f"{down} of these queues cannot be reached: --offline lists them")
+
+
+def list_unresponsive_queues(ctl: Session, *columns: str) -> None:
+    """List a vhost's queues whose leader does not answer."""
+    list_queues(ctl, *(columns or ["name"]), offline=True)
 
 
 def purge_queue(ctl: Session, queue: str) -> None:
@@ -133,8 +136,7 @@ def list_operator_policies(ctl: Session) -> None:
 def _set_policy(
     ctl: Session, name: str, pattern: str, text: str, priority: str, apply_to: str, operator: bool
 ) -> None:
-    if not (priority.removeprefix("-").isdecimal() and len(priority) < 19):
-        raise usage_error(f"the priority must be an integer, not '{priority}'")
+    rank = integer(priority, "the priority")
     ctl.announce(
         f'Setting {"operator policy override" if operator else "policy"} "{name}" for pattern '
         f'"{pattern}" to "{text}" with priority "{priority}" for vhost "{ctl.vhost}" ...'
@@ -144,21 +146,11 @@ def _set_policy(
         vhost=ctl.vhost,
         name=name,
         pattern=pattern,
-        definition=_parse_definition(text),
-        priority=int(priority),
+        definition=parse_json(text),
+        priority=rank,
         apply_to=apply_to,
         operator=operator,
     )
-
-
-def _parse_definition(text: str) -> dict[str, Any]:
-    try:
-        definition = json.decode(text, type=dict[str, Any])
-        # JSON has numbers that are too large to send.
-        msgpack.encode(definition)
-    except (DecodeError, OverflowError, RecursionError) as error:
-        raise CtlError(os.EX_UNAVAILABLE, f"Could not parse JSON document: {error}") from error
-    return definition
 
 
 def _list_policies(ctl: Session, operator: bool) -> None:
@@ -180,6 +172,7 @@ def _missing_queue_exits(status: int) -> Iterator[None]:
 
 VERBS: Final = (
     list_queues,
+    list_unresponsive_queues,
     purge_queue,
     delete_queue,
     list_exchanges,
