@@ -1,5 +1,6 @@
 """Serves HTTP on the ports that the node has opened."""
 
+import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from socket import socket
@@ -7,13 +8,19 @@ from ssl import SSLContext
 from typing import Final
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
+from warrenmq.management.application import management_application
 from warrenmq.node.node import Node
+
+log = logging.getLogger(__name__)
 
 Endpoint = tuple[socket, SSLContext | None]
 
 # How long requests that are under way may hold up a node that is stopping.
 _SHUTDOWN_SECONDS: Final = 1.0
+# Above the 60 s of common load balancers, so that they close an idle connection first.
+_IDLE_SECONDS: Final = 75.0
 
 
 @asynccontextmanager
@@ -21,17 +28,34 @@ async def serving(
     node: Node, api: Sequence[Endpoint], metrics: Sequence[Endpoint]
 ) -> AsyncIterator[None]:
     """Serve until the block ends. While the broker is not running, requests get a 503."""
+    log.addFilter(_is_our_fault)
     async with AsyncExitStack() as undo:
-        await _listen(undo, web.Application(), api)
-        await _listen(undo, web.Application(), metrics)
+        await _listen(undo, management_application(node), api)
+        if metrics:
+            # Most nodes have no such port, and are spared the memory that its library takes.
+            from warrenmq.management.metrics import metrics_application
+
+            await _listen(undo, metrics_application(node), metrics)
         yield
 
 
 async def _listen(
     undo: AsyncExitStack, application: web.Application, endpoints: Sequence[Endpoint]
 ) -> None:
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS)
+    runner = web.AppRunner(
+        application,
+        logger=log,
+        access_log=None,
+        auto_decompress=False,
+        keepalive_timeout=_IDLE_SECONDS,
+        shutdown_timeout=_SHUTDOWN_SECONDS,
+    )
     await runner.setup()
     undo.push_async_callback(runner.cleanup)
     for listener, tls in endpoints:
         await web.SockSite(runner, listener, ssl_context=tls).start()
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a traceback for anything that is not HTTP. Its sender is told, with a 400."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

@@ -1,0 +1,1 @@
+"""The routes below /api/, one module for each kind of thing."""

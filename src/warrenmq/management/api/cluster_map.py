@@ -1,0 +1,82 @@
+"""All that the web UI's map shows, in one answer whose size does not grow with the queues."""
+
+import heapq
+from collections import Counter
+from typing import Final
+
+from warrenmq.admin.observer import Snapshot
+from warrenmq.admin.reach import Row
+from warrenmq.admin.slices import in_slices
+from warrenmq.catalog.records import Placement
+from warrenmq.management.api.cluster import node_row
+from warrenmq.management.api.queues import queue_row, visible_queues
+from warrenmq.management.call import Call
+from warrenmq.management.routes import Routes
+from warrenmq.management.rules import MANAGEMENT, MONITORING
+
+routes: Final = Routes()
+
+_SHOWN: Final = 12
+_SHOWN_MAX: Final = 500
+# The order in which queues deserve a place on the map.
+_DOWN, _DEGRADED, _REPLICATED, _ALONE = range(4)
+_FOR_ALL: Final = ("name", "type", "running", "voter", "coordinator")
+_FOR_MONITORS: Final = ("mem_used", "mem_limit", "disk_free", "disk_free_limit", "uptime")
+
+
+@routes(MANAGEMENT, "GET", "cluster-map")
+async def cluster_map(call: Call) -> Row:
+    snapshot, wanted = await call.snapshot(), call.query.get("name", "").lower()
+    leaders: Counter[str] = Counter()
+    mirrors: Counter[str] = Counter()
+    health: Counter[int] = Counter()
+    matching = []
+    async for queue, placement in in_slices(visible_queues(call)):
+        condition = _condition_of(call, snapshot, placement)
+        health[condition] += 1
+        leaders[placement.leader] += 1
+        for name in placement.mirrors:
+            mirrors[name] += 1
+        if wanted in queue.name.lower():
+            matching.append((condition, queue.vhost, queue.name, queue, placement))
+    limit = min(call.number("limit", _SHOWN), _SHOWN_MAX)
+    membership = call.broker.membership.status()
+    return {
+        "name": membership.cluster_name,
+        "answered_by": call.node.name,
+        "store": membership.store,
+        "current": membership.current,
+        "coordinator": call.broker.membership.changes.coordinator(),
+        "waiting_for": membership.waiting_for,
+        "notes": membership.notes,
+        "nodes": [
+            _node(call, snapshot, name) | {"leaders": leaders[name], "mirrors": mirrors[name]}
+            for name in sorted(call.catalog.members)
+        ],
+        "health": {"down": health[_DOWN], "degraded": health[_DEGRADED]},
+        "queue_count": len(matching),
+        "queues": [
+            queue_row(call, snapshot, queue, placement)
+            for *_, queue, placement in heapq.nsmallest(limit, matching)
+        ],
+    }
+
+
+def _condition_of(call: Call, snapshot: Snapshot, placement: Placement) -> int:
+    if snapshot.status_of(placement) is None:
+        return _DOWN
+    peers = call.broker.peers
+    for name in placement.mirrors:
+        if name not in snapshot.nodes or placement.in_sync.get(name) != peers.boot_of(name):
+            return _DEGRADED
+    return _REPLICATED if placement.mirrors else _ALONE
+
+
+def _node(call: Call, snapshot: Snapshot, name: str) -> Row:
+    full = node_row(call, snapshot, name)
+    row = {field: full[field] for field in _FOR_ALL}
+    row |= {"draining": full["being_drained"], "alarms": call.broker.alarms.by_node.get(name, ())}
+    if full["running"] and MONITORING.admits(call.user):
+        row |= {field: full[field] for field in _FOR_MONITORS}
+        row["connections"] = len(snapshot.nodes[name].connections)
+    return row

@@ -1,0 +1,77 @@
+"""Exchanges."""
+
+from typing import Any, Final
+
+from aiohttp import web
+from msgspec import Struct
+
+from warrenmq.admin import declaring
+from warrenmq.admin.observer import Snapshot
+from warrenmq.admin.reach import Row
+from warrenmq.admin.values import plain_table
+from warrenmq.catalog.records import Exchange
+from warrenmq.management.api.figures import add_samples, message_stats
+from warrenmq.management.call import Call, existing, stored
+from warrenmq.management.listing import lazy_listing, with_columns
+from warrenmq.management.routes import Routes
+from warrenmq.management.rules import MANAGEMENT
+from warrenmq.management.tables import table_from
+
+routes: Final = Routes()
+
+
+class _Declaration(Struct):
+    type: str = "direct"
+    durable: bool = False
+    auto_delete: bool = False
+    internal: bool = False
+    arguments: dict[str, Any] = {}
+
+
+@routes(MANAGEMENT, "GET", "exchanges", "exchanges/{vhost}")
+async def list_exchanges(call: Call) -> object:
+    snapshot, vhosts = await call.snapshot(), set(call.vhosts())
+    exchanges = [each for _, each in sorted(call.catalog.exchanges.items()) if each.vhost in vhosts]
+    return await lazy_listing(
+        call, exchanges, lambda each: each.name, lambda each: _row(call, snapshot, each)
+    )
+
+
+@routes(MANAGEMENT, "GET", "exchanges/{vhost}/{exchange}")
+async def get_exchange(call: Call) -> Row:
+    exchange = _find(call)
+    row = _row(call, await call.snapshot(), exchange)
+    add_samples(call, exchange, {}, row.get("message_stats"))
+    return with_columns(call, row | {"incoming": [], "outgoing": []})
+
+
+@routes(MANAGEMENT, "PUT", "exchanges/{vhost}/{exchange}")
+async def declare_exchange(call: Call) -> web.Response:
+    given = call.body(_Declaration)
+    flags = (given.durable, given.auto_delete, given.internal)
+    exchange = Exchange(call.vhost, call.exchange, given.type, *flags, table_from(given.arguments))
+    return stored(await declaring.declare_exchange(call.actor, exchange))
+
+
+@routes(MANAGEMENT, "DELETE", "exchanges/{vhost}/{exchange}")
+async def delete_exchange(call: Call) -> None:
+    await declaring.delete_exchange(call.actor, _find(call).name, call.flag("if-unused"))
+
+
+def _row(call: Call, snapshot: Snapshot, exchange: Exchange) -> Row:
+    policy = call.catalog.policy_of(exchange).policy
+    return {
+        "name": exchange.name,
+        "vhost": exchange.vhost,
+        "type": exchange.kind,
+        "durable": exchange.durable,
+        "auto_delete": exchange.auto_delete,
+        "internal": exchange.internal,
+        "arguments": plain_table(exchange.arguments),
+        **({"policy": policy} if policy else {}),
+        **message_stats(snapshot, ("exchange", exchange.vhost, exchange.name)),
+    }
+
+
+def _find(call: Call) -> Exchange:
+    return existing(call.catalog.exchanges, (call.vhost, call.exchange))

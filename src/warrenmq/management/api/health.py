@@ -1,0 +1,129 @@
+"""Health checks, for probes: 200 with the status "ok", or 503 with the status "failed"."""
+
+import asyncio
+from typing import Final
+
+from aiohttp import web
+
+from warrenmq.admin import declaring, maintenance, messages
+from warrenmq.admin.reach import Row
+from warrenmq.catalog.wording import queue_name
+from warrenmq.errors import AccessRefusedError, BrokerError
+from warrenmq.forwarding.consuming import ACK
+from warrenmq.management.call import Call, json_response
+from warrenmq.management.errors import bad_request
+from warrenmq.management.routes import Routes
+from warrenmq.management.rules import MANAGEMENT
+
+routes: Final = Routes()
+
+_OK: Final = {"status": "ok"}
+_ALIVENESS_QUEUE: Final = "aliveness-test"
+_ALIVENESS_SECONDS: Final = 10.0
+_PROTOCOL_ALIASES: Final = {
+    "amqp091": "amqp",
+    "amqp0.9.1": "amqp",
+    "amqp-0-9-1": "amqp",
+    "amqps": "amqp/ssl",
+    "management": "http",
+    "prometheus": "http/prometheus",
+}
+
+
+@routes(MANAGEMENT, "GET", "aliveness-test/{vhost}")
+async def aliveness(call: Call) -> object:
+    """Sends one message through a queue."""
+    actor, key = call.actor, _ALIVENESS_QUEUE.encode()
+    try:
+        async with asyncio.timeout(_ALIVENESS_SECONDS):
+            await declaring.declare_queue(actor, _ALIVENESS_QUEUE, False, False, b"")
+            await messages.publish(actor, "", key, bytes(2), b"test_message")
+            fetched = await messages.fetch(actor, _ALIVENESS_QUEUE, 1, ACK)
+    except AccessRefusedError:
+        raise
+    except BrokerError as error:
+        return _failed(str(error))
+    except TimeoutError:
+        return _failed(f"a message did not get through in {_ALIVENESS_SECONDS:g} s")
+    return _OK if fetched else _failed("the message did not come back")
+
+
+@routes(MANAGEMENT, "GET", "health/checks/alarms")
+async def no_alarms(call: Call) -> object:
+    alarms = _alarms(call)
+    return _failed("There are alarms in effect in the cluster", alarms=alarms) if alarms else _OK
+
+
+@routes(MANAGEMENT, "GET", "health/checks/local-alarms", "healthchecks/node")
+async def no_local_alarms(call: Call) -> object:
+    alarms = [alarm for alarm in _alarms(call) if alarm["node"] == call.node.name]
+    return _failed("There are alarms in effect on the node", alarms=alarms) if alarms else _OK
+
+
+@routes(MANAGEMENT, "GET", "health/checks/virtual-hosts")
+async def vhosts_are_running(call: Call) -> object:
+    """They run whenever the broker does, and a stopped broker answers 503 to everything."""
+    return _OK
+
+
+@routes(MANAGEMENT, "GET", "health/checks/node-is-quorum-critical")
+async def not_quorum_critical(call: Call) -> object:
+    return await _not_critical(call, quorum=True)
+
+
+@routes(MANAGEMENT, "GET", "health/checks/node-is-mirror-sync-critical")
+async def not_mirror_sync_critical(call: Call) -> object:
+    return await _not_critical(call, quorum=False)
+
+
+@routes(MANAGEMENT, "GET", "health/checks/port-listener/{port}")
+async def port_is_open(call: Call) -> object:
+    try:
+        wanted = int(call.path["port"])
+    except ValueError:
+        raise bad_request("Invalid port") from None
+    ports = [port for _, _, port in call.node.listeners]
+    if wanted in ports:
+        return {"status": "ok", "port": wanted}
+    return _failed("No active listener", missing=wanted, ports=ports)
+
+
+@routes(MANAGEMENT, "GET", "health/checks/protocol-listener/{name}")
+async def protocol_is_served(call: Call) -> object:
+    wanted = _PROTOCOL_ALIASES.get(call.name.lower(), call.name.lower())
+    protocols = [protocol for protocol, _, _ in call.node.listeners]
+    if wanted in protocols:
+        return {"status": "ok", "protocol": call.name}
+    return _failed("No active listener", missing=call.name, protocols=protocols)
+
+
+async def _not_critical(call: Call, quorum: bool) -> object:
+    if len(call.catalog.members) == 1:
+        return {"status": "ok", "reason": "single node cluster"}
+    critical = await maintenance.critical_queues(call.node, quorum)
+    if not critical:
+        return _OK
+    vhosts = set(call.vhosts())
+    queues = [
+        {
+            "name": queue["name"],
+            "virtual_host": queue["vhost"],
+            "readable_name": queue_name(queue["vhost"], queue["name"]),
+            "type": "quorum" if quorum else "classic",
+        }
+        for queue in critical
+        if queue["vhost"] in vhosts
+    ]
+    return _failed("There are queues that would stop confirming without this node", queues=queues)
+
+
+def _alarms(call: Call) -> list[Row]:
+    return [
+        {"node": node, "resource": resource}
+        for node, resources in sorted(call.broker.alarms.by_node.items())
+        for resource in resources
+    ]
+
+
+def _failed(reason: str, **details: object) -> web.Response:
+    return json_response({"status": "failed", "reason": reason, **details}, 503)

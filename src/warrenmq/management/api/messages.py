@@ -1,0 +1,102 @@
+"""Publishing, getting, and moving dead letters back."""
+
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from typing import Annotated, Any, Final, Literal
+
+from msgspec import Meta, Struct
+
+from warrenmq.admin import messages, replay
+from warrenmq.admin.reach import Row
+from warrenmq.admin.values import readable
+from warrenmq.forwarding.consuming import ACK, REJECT, REQUEUE
+from warrenmq.forwarding.handle import Fetched
+from warrenmq.management.call import Call
+from warrenmq.management.errors import bad_request
+from warrenmq.management.routes import LARGE_BODY_MAX_BYTES, Routes
+from warrenmq.management.rules import MANAGEMENT
+from warrenmq.management.tables import plain_properties, properties_from
+
+routes: Final = Routes()
+
+_Count = Annotated[int, Meta(ge=0)]
+
+_VERDICTS: Final = {
+    "ack_requeue_true": REQUEUE,
+    "reject_requeue_true": REQUEUE,
+    "ack_requeue_false": ACK,
+    "reject_requeue_false": REJECT,
+}
+
+
+class _Publication(Struct):
+    routing_key: str
+    payload: str
+    payload_encoding: Literal["string", "base64"]
+    properties: dict[str, Any] = {}
+
+
+class _Get(Struct):
+    count: _Count
+    ackmode: str
+    encoding: Literal["auto", "base64"]
+    truncate: _Count | None = None
+
+
+class _Replay(Struct):
+    count: _Count | None = None
+
+
+@routes(
+    MANAGEMENT, "POST", "exchanges/{vhost}/{exchange}/publish", body_max_bytes=LARGE_BODY_MAX_BYTES
+)
+async def publish(call: Call) -> Row:
+    given = call.body(_Publication)
+    try:
+        is_text = given.payload_encoding == "string"
+        body = given.payload.encode() if is_text else _from_base64(given.payload)
+    except ValueError:
+        raise bad_request("the payload is not valid Base64") from None
+    key, properties = given.routing_key.encode(), properties_from(given.properties)
+    return {"routed": await messages.publish(call.actor, call.exchange, key, properties, body)}
+
+
+@routes(MANAGEMENT, "POST", "queues/{vhost}/{name}/get")
+async def get(call: Call) -> list[Row]:
+    given = call.body(_Get)
+    if given.ackmode not in _VERDICTS:
+        raise bad_request(f"ackmode must be one of {', '.join(_VERDICTS)}")
+    taken = await messages.fetch(call.actor, call.name, given.count, _VERDICTS[given.ackmode])
+    return [_row(fetched, given) for fetched in taken]
+
+
+@routes(MANAGEMENT, "POST", "queues/{vhost}/{name}/replay")
+async def replay_dead_letters(call: Call) -> replay.Report:
+    return await replay.replay(call.actor, call.name, call.body(_Replay).count)
+
+
+def _from_base64(text: str) -> bytes:
+    # The base64 command breaks its output into lines.
+    return b64decode("".join(text.split()), validate=True)
+
+
+def _row(fetched: Fetched, given: _Get) -> Row:
+    message = fetched.message
+    assert message is not None
+    key_at = 1 + message.address[0]
+    return {
+        "exchange": readable(message.address[1:key_at]),
+        "routing_key": readable(message.address[key_at + 1 :]),
+        "redelivered": fetched.redelivered,
+        "message_count": fetched.remaining,
+        "properties": plain_properties(message.properties),
+        "payload_bytes": len(message.body),
+        **_payload(message.body[: given.truncate], given.encoding),
+    }
+
+
+def _payload(body: bytes, encoding: str) -> Row:
+    if encoding == "auto":
+        with suppress(UnicodeDecodeError):
+            return {"payload": body.decode(), "payload_encoding": "string"}
+    return {"payload": b64encode(body).decode(), "payload_encoding": "base64"}

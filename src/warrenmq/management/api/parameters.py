@@ -1,0 +1,130 @@
+"""Limits, parameters and global parameters."""
+
+from typing import Any, Final
+
+from aiohttp import web
+from msgspec import Struct
+
+from warrenmq.admin import parameters
+from warrenmq.admin.reach import Row
+from warrenmq.management.call import Call, first_of, stored
+from warrenmq.management.errors import not_permitted
+from warrenmq.management.listing import listing, with_columns
+from warrenmq.management.routes import Routes
+from warrenmq.management.rules import ADMINISTRATOR, MANAGEMENT, POLICYMAKER
+
+routes: Final = Routes()
+
+_PARAMETER: Final = "parameters/{component}/{vhost}/{name}"
+_GLOBAL_PARAMETER: Final = "global-parameters/{name}"
+
+
+class _Limit(Struct):
+    value: int
+
+
+class _Parameter(Struct):
+    value: Any
+
+
+@routes(MANAGEMENT, "GET", "vhost-limits", "vhost-limits/{vhost}")
+async def list_vhost_limits(call: Call) -> object:
+    return await listing(call, _in_sight(call, await parameters.list_vhost_limits(call.node)))
+
+
+@routes(ADMINISTRATOR, "PUT", "vhost-limits/{vhost}/{name}")
+async def set_vhost_limit(call: Call) -> None:
+    await parameters.set_vhost_limits(call.node, call.vhost, {call.name: call.body(_Limit).value})
+
+
+@routes(ADMINISTRATOR, "DELETE", "vhost-limits/{vhost}/{name}")
+async def clear_vhost_limit(call: Call) -> None:
+    await parameters.clear_vhost_limits(call.node, call.vhost, call.name)
+
+
+@routes(MANAGEMENT, "GET", "user-limits", "user-limits/{user}")
+async def list_user_limits(call: Call) -> object:
+    """Only an administrator sees other users' limits."""
+    user = call.path.get("user")
+    if not ADMINISTRATOR.admits(call.user):
+        if user not in (None, call.user.name):
+            raise not_permitted(ADMINISTRATOR.refusal)
+        user = call.user.name
+    return await listing(call, await parameters.list_user_limits(call.node, user))
+
+
+@routes(ADMINISTRATOR, "PUT", "user-limits/{user}/{name}")
+async def set_user_limit(call: Call) -> None:
+    limits = {call.name: call.body(_Limit).value}
+    await parameters.set_user_limits(call.node, call.path["user"], limits)
+
+
+@routes(ADMINISTRATOR, "DELETE", "user-limits/{user}/{name}")
+async def clear_user_limit(call: Call) -> None:
+    await parameters.clear_user_limits(call.node, call.path["user"], call.name)
+
+
+@routes(
+    POLICYMAKER, "GET", "parameters", "parameters/{component}", "parameters/{component}/{vhost}"
+)
+async def list_parameters(call: Call) -> object:
+    return await listing(call, await _parameters(call))
+
+
+@routes(POLICYMAKER, "GET", _PARAMETER)
+async def get_parameter(call: Call) -> Row:
+    return with_columns(call, first_of(await _parameters(call)))
+
+
+# Both components are limits that an operator sets, so a policymaker may not lift them this way.
+@routes(ADMINISTRATOR, "PUT", _PARAMETER)
+async def set_parameter(call: Call) -> web.Response:
+    value, is_new = call.body(_Parameter).value, not await _parameters(call)
+    await parameters.set_parameter(call.node, call.vhost, call.path["component"], call.name, value)
+    return stored(is_new)
+
+
+@routes(ADMINISTRATOR, "DELETE", _PARAMETER)
+async def clear_parameter(call: Call) -> None:
+    first_of(await _parameters(call))
+    await parameters.clear_parameter(call.node, call.vhost, call.path["component"], call.name)
+
+
+@routes(POLICYMAKER, "GET", "global-parameters")
+async def list_global_parameters(call: Call) -> object:
+    return await listing(call, await _global_parameters(call))
+
+
+@routes(POLICYMAKER, "GET", _GLOBAL_PARAMETER)
+async def get_global_parameter(call: Call) -> Row:
+    return with_columns(call, first_of(await _global_parameters(call)))
+
+
+@routes(ADMINISTRATOR, "PUT", _GLOBAL_PARAMETER)
+async def set_global_parameter(call: Call) -> web.Response:
+    value, is_new = call.body(_Parameter).value, not await _global_parameters(call)
+    await parameters.set_global_parameter(call.node, call.name, value)
+    return stored(is_new)
+
+
+@routes(ADMINISTRATOR, "DELETE", _GLOBAL_PARAMETER)
+async def clear_global_parameter(call: Call) -> None:
+    first_of(await _global_parameters(call))
+    await parameters.clear_global_parameter(call.node, call.name)
+
+
+async def _parameters(call: Call) -> list[Row]:
+    return _matching(call, _in_sight(call, await parameters.list_parameters(call.node)))
+
+
+async def _global_parameters(call: Call) -> list[Row]:
+    return _matching(call, await parameters.list_global_parameters(call.node))
+
+
+def _in_sight(call: Call, rows: list[Row]) -> list[Row]:
+    vhosts = set(call.vhosts())
+    return [row for row in rows if row["vhost"] in vhosts]
+
+
+def _matching(call: Call, rows: list[Row]) -> list[Row]:
+    return [row for row in rows if all(row[field] == value for field, value in call.path.items())]

@@ -1,0 +1,160 @@
+"""Queues."""
+
+from typing import Any, Final, Literal
+
+from aiohttp import web
+from msgspec import Struct
+
+from warrenmq.admin import declaring, queues
+from warrenmq.admin.observer import Snapshot
+from warrenmq.admin.reach import Row
+from warrenmq.admin.values import plain_table
+from warrenmq.catalog.records import Placement, Queue
+from warrenmq.management.api.connections import consumer_rows
+from warrenmq.management.api.figures import add_samples, message_stats
+from warrenmq.management.call import Call, existing, stored
+from warrenmq.management.errors import bad_request
+from warrenmq.management.listing import lazy_listing, with_columns
+from warrenmq.management.routes import Routes
+from warrenmq.management.rules import ADMINISTRATOR, MANAGEMENT
+from warrenmq.management.tables import table_from
+
+routes: Final = Routes()
+
+
+class _Declaration(Struct):
+    durable: bool = False
+    auto_delete: bool = False
+    arguments: dict[str, Any] = {}
+    node: str = ""
+
+
+class _Action(Struct):
+    action: Literal["sync", "cancel_sync"]
+
+
+@routes(MANAGEMENT, "GET", "queues", "queues/{vhost}")
+async def list_queues(call: Call) -> object:
+    # Listed first, so that the figures are no older than any queue and its leader.
+    listed = visible_queues(call)
+    snapshot = await call.snapshot()
+    return await lazy_listing(
+        call, listed, lambda each: each[0].name, lambda each: queue_row(call, snapshot, *each)
+    )
+
+
+@routes(MANAGEMENT, "GET", "queues/{vhost}/{name}")
+async def get_queue(call: Call) -> Row:
+    queue = _find(call)
+    placement = call.catalog.placements[queue.id]
+    row = queue_row(call, await call.snapshot(), queue, placement)
+    consumers = []
+    if row["state"] != "down":
+        # Autoscalers and scripts act on these counts, so they are the leader's of this moment.
+        status = await queues.status_of(call.broker, queue)
+        row |= queues.counts_of(status)
+        if status is not None and status.consumers:
+            consumers = await consumer_rows(call)
+    add_samples(call, queue.id, row, row.get("message_stats"))
+    row["consumer_details"] = [each for each in consumers if each["queue"]["name"] == queue.name]
+    exclusive = (each["consumer_tag"] for each in row["consumer_details"] if each["exclusive"])
+    row["exclusive_consumer_tag"] = next(exclusive, None)
+    return with_columns(call, row | {"incoming": [], "deliveries": []})
+
+
+@routes(MANAGEMENT, "PUT", "queues/{vhost}/{name}")
+async def declare_queue(call: Call) -> web.Response:
+    given = call.body(_Declaration)
+    arguments = table_from(given.arguments)
+    return stored(
+        await declaring.declare_queue(
+            call.actor, call.name, given.durable, given.auto_delete, arguments, given.node
+        )
+    )
+
+
+@routes(MANAGEMENT, "DELETE", "queues/{vhost}/{name}")
+async def delete_queue(call: Call) -> None:
+    _find(call)
+    call.actor.open_queue("configure", call.name)
+    if_empty, if_unused = call.flag("if-empty"), call.flag("if-unused")
+    await queues.delete_queue(call.node, call.vhost, call.name, if_empty, if_unused)
+
+
+@routes(MANAGEMENT, "DELETE", "queues/{vhost}/{name}/contents")
+async def purge_queue(call: Call) -> None:
+    call.actor.open_queue("read", call.name)
+    await queues.purge_queue(call.node, call.vhost, call.name)
+
+
+@routes(ADMINISTRATOR, "POST", "queues/{vhost}/{name}/actions")
+async def act_on_queue(call: Call) -> None:
+    """A mirror that is behind is being filled already, so "sync" has nothing to start."""
+    _find(call)
+    if call.body(_Action).action == "cancel_sync":
+        raise bad_request("mirrors catch up while the queue runs, and that cannot be cancelled")
+
+
+def visible_queues(call: Call) -> list[tuple[Queue, Placement]]:
+    catalog = call.catalog
+    return [
+        (by_name[name], catalog.placements[by_name[name].id])
+        for by_name in map(catalog.queues_in, call.vhosts())
+        for name in sorted(by_name)
+    ]
+
+
+def queue_row(call: Call, snapshot: Snapshot, queue: Queue, placement: Placement) -> Row:
+    """A queue whose leader does not answer has the state "down", and no counts."""
+    policy, status = call.catalog.policy_of(queue), snapshot.status_of(placement)
+    arguments = plain_table(queue.arguments)
+    if queue.quorum:
+        arguments["x-queue-type"] = "quorum"
+    row: Row = {
+        "name": queue.name,
+        "vhost": queue.vhost,
+        "type": "quorum" if queue.quorum else "classic",
+        "durable": queue.durable,
+        "auto_delete": queue.auto_delete,
+        "exclusive": queue.owner is not None,
+        "arguments": arguments,
+        "policy": policy.policy or None,
+        "operator_policy": policy.operator_policy or None,
+        "effective_policy_definition": policy.definition,
+        **_replicas(call, snapshot, queue, placement),
+        **queues.counts_of(status),
+        **message_stats(snapshot, ("queue", queue.id)),
+    }
+    if status is not None:
+        row |= snapshot.lengths([placement])
+        row["memory"] = status.ram_bytes
+        row["single_active_consumer_tag"] = status.active_consumer or None
+        row["catching_up"] = status.catching_up
+    return row
+
+
+def _replicas(call: Call, snapshot: Snapshot, queue: Queue, placement: Placement) -> Row:
+    leader, mirrors, peers = placement.leader, sorted(placement.mirrors), call.broker.peers
+    online = [name for name in mirrors if name in snapshot.nodes]
+    # A mirror that has restarted since it was last whole has lost its transient messages.
+    synchronised = [name for name in online if placement.in_sync.get(name) == peers.boot_of(name)]
+    row: Row = {
+        "node": leader,
+        "leader": leader,
+        "epoch": placement.epoch,
+        "mirrors": mirrors,
+        "synchronised_mirrors": synchronised,
+        "catching_up": {},
+    }
+    if queue.quorum:
+        row["members"] = [leader, *mirrors]
+        row["online"] = [leader, *online] if leader in snapshot.nodes else online
+    elif call.catalog.settings_of(queue).ha_mode:
+        row["slave_nodes"] = online
+        row["synchronised_slave_nodes"] = synchronised
+        row["recoverable_slaves"] = mirrors
+    return row
+
+
+def _find(call: Call) -> Queue:
+    return existing(call.catalog.queues, (call.vhost, call.name))

@@ -1,0 +1,85 @@
+"""Virtual hosts."""
+
+from typing import Final
+
+from aiohttp import web
+from msgspec import Struct
+
+from warrenmq.admin import access
+from warrenmq.admin.definitions_format import Tags, tags_of
+from warrenmq.admin.observer import Snapshot
+from warrenmq.admin.reach import Row
+from warrenmq.catalog.records import Vhost
+from warrenmq.management.api.figures import add_samples, message_stats, placements_in
+from warrenmq.management.call import Call, existing, stored
+from warrenmq.management.errors import bad_request
+from warrenmq.management.listing import lazy_listing, with_columns
+from warrenmq.management.routes import Routes
+from warrenmq.management.rules import ADMINISTRATOR, WATCHING
+
+routes: Final = Routes()
+
+
+class _Details(Struct):
+    description: str = ""
+    tags: Tags = None
+    default_queue_type: str = ""
+    # The spelling of RabbitMQ's own UI before 3.13.
+    defaultqueuetype: str = ""
+    tracing: bool = False
+
+
+@routes(WATCHING, "GET", "vhosts")
+async def list_vhosts(call: Call) -> object:
+    snapshot = await call.snapshot()
+    vhosts = [call.catalog.vhosts[name] for name in call.vhosts()]
+    return await lazy_listing(
+        call, vhosts, lambda each: each.name, lambda each: _row(call, snapshot, each)
+    )
+
+
+@routes(ADMINISTRATOR, "GET", "vhosts/{vhost}")
+async def get_vhost(call: Call) -> Row:
+    row = _row(call, await call.snapshot(), existing(call.catalog.vhosts, call.vhost))
+    add_samples(call, ("vhost", call.vhost), row, row.get("message_stats"))
+    return with_columns(call, row)
+
+
+@routes(ADMINISTRATOR, "PUT", "vhosts/{name}")
+async def put_vhost(call: Call) -> web.Response:
+    given, is_new = call.body(_Details), call.name not in call.catalog.vhosts
+    if given.tracing:
+        raise bad_request("WarrenMQ has no message tracing")
+    queue_type = given.default_queue_type or given.defaultqueuetype
+    queue_type = "" if queue_type == "undefined" else queue_type
+    tags = list(tags_of(given.tags))
+    await access.add_vhost(call.node, call.name, given.description, tags, queue_type)
+    if is_new:
+        # As in RabbitMQ, whoever makes it over HTTP may do anything in it.
+        await access.set_permissions(call.node, call.name, call.user.name, ".*", ".*", ".*")
+    return stored(is_new)
+
+
+@routes(ADMINISTRATOR, "DELETE", "vhosts/{vhost}")
+async def delete_vhost(call: Call) -> None:
+    await access.delete_vhost(call.node, call.vhost)
+
+
+def _row(call: Call, snapshot: Snapshot, vhost: Vhost) -> Row:
+    details = {
+        "description": vhost.description,
+        "tags": vhost.tags,
+        "default_queue_type": vhost.default_queue_type or "undefined",
+    }
+    return {
+        "name": vhost.name,
+        **details,
+        "metadata": details,
+        "tracing": False,
+        "cluster_state": {
+            name: "running" if name in snapshot.nodes else "nodedown"
+            for name in sorted(call.catalog.members)
+        },
+        **snapshot.lengths(placements_in(call.catalog, [vhost.name])),
+        **message_stats(snapshot, ("vhost", vhost.name)),
+    }

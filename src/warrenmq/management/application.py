@@ -1,0 +1,203 @@
+"""The way of every request to the management port: login, rule, body, handler, reply."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Final
+
+from aiohttp import hdrs, web
+from aiohttp.http import HttpProcessingError
+from msgspec import Struct
+
+from warrenmq.admin.reach import running
+from warrenmq.errors import BrokerError
+from warrenmq.management import login
+from warrenmq.management.api import (
+    bindings,
+    cluster,
+    cluster_map,
+    connections,
+    definitions,
+    exchanges,
+    health,
+    messages,
+    parameters,
+    policies,
+    queues,
+    users,
+    vhosts,
+)
+from warrenmq.management.call import Call, Context, json_response, parse_body
+from warrenmq.management.errors import HttpError, bad_request, http_error_for, not_found
+from warrenmq.management.routes import Route
+from warrenmq.management.rules import MANAGEMENT
+from warrenmq.management.static import add_ui
+from warrenmq.node.node import Node
+
+log = logging.getLogger(__name__)
+
+ROUTES: Final = (
+    *cluster.routes,
+    *cluster_map.routes,
+    *connections.routes,
+    *exchanges.routes,
+    *queues.routes,
+    *bindings.routes,
+    *messages.routes,
+    *vhosts.routes,
+    *users.routes,
+    *policies.routes,
+    *parameters.routes,
+    *definitions.routes,
+    *health.routes,
+)
+
+# For a body to arrive, and again for the answer. Only a cluster that cannot commit takes so long.
+_PATIENCE_SECONDS: Final = 60.0
+# All that is read from someone who has not logged in.
+_LOGIN_MAX_BYTES: Final = 8 * 1024
+_SAFETY_HEADERS: Final = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'none'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+}
+
+
+class _Login(Struct):
+    username: str
+    password: str
+
+
+def management_application(node: Node) -> web.Application:
+    gate = _Gate(node)
+    application = web.Application(middlewares=[refusals_as_json])
+    application.on_response_prepare.append(_add_safety_headers)
+    router = application.router
+    for route in ROUTES:
+        handler = partial(gate.serve, route)
+        for path in _patterns_of(route.path):
+            if route.method == hdrs.METH_GET:
+                router.add_get(path, handler)
+            else:
+                router.add_route(route.method, path, handler)
+    router.add_post("/api/login", gate.log_in)
+    router.add_delete("/api/login", gate.log_out)
+    add_ui(application)
+    return application
+
+
+class _Gate:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._context: Context | None = None
+
+    async def serve(self, route: Route, request: web.Request) -> web.StreamResponse:
+        context = self._enter(request)
+        catalog = context.broker.catalog
+        user, vhost = login.identify(context, request), request.match_info.get("vhost")
+        route.rule.enforce(catalog, user, vhost)
+        content = await _body_of(request, route.body_max_bytes)
+        if vhost is not None and vhost not in catalog.vhosts:
+            raise not_found()
+        call = Call(context, request, route, user, content)
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                result = await route.handler(call)
+        except TimeoutError:
+            reason = f"no answer in {_PATIENCE_SECONDS:g} s: a change may still take effect"
+            raise HttpError(503, "outcome_unknown", reason) from None
+        finally:
+            if route.method != hdrs.METH_GET:
+                context.observer.expire()
+        return _reply_to(call, result)
+
+    async def log_in(self, request: web.Request) -> web.Response:
+        context = self._enter(request)
+        given = parse_body(await _body_of(request, _LOGIN_MAX_BYTES), _Login)
+        user = login.log_in(context, request, given.username, given.password.encode())
+        MANAGEMENT.enforce(context.broker.catalog, user, None)
+        reply = json_response({"name": user.name, "tags": user.tags})
+        login.open_session(context, request, reply, user)
+        return reply
+
+    async def log_out(self, request: web.Request) -> web.Response:
+        reply = web.Response(status=204)
+        login.close_session(self._enter(request), reply)
+        return reply
+
+    def _enter(self, request: web.Request) -> Context:
+        login.refuse_forgery(request)
+        broker = running(self._node)
+        if self._context is None or self._context.broker is not broker:
+            self._context = Context(self._node, broker)
+        return self._context
+
+
+@web.middleware
+async def refusals_as_json(
+    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except web.HTTPNotFound:
+        refusal = not_found()
+    except BrokerError as error:
+        refusal = http_error_for(error)
+    except HttpError as error:
+        refusal = error
+    reply = json_response({"error": refusal.error, "reason": refusal.reason}, refusal.status)
+    if refusal.status == 401:
+        # A browser would answer this header with a login dialog of its own.
+        if login.SCRIPT_HEADER not in request.headers:
+            reply.headers[hdrs.WWW_AUTHENTICATE] = 'Basic realm="RabbitMQ Management"'
+        if hdrs.AUTHORIZATION in request.headers or request.method == hdrs.METH_POST:
+            log.warning("HTTP access denied to %s: %s", request.remote, refusal.reason)
+    return reply
+
+
+def _patterns_of(path: str) -> tuple[str, str]:
+    """aiohttp's own pattern refuses braces in a name. The default exchange's name is empty."""
+    pattern = re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", f"/api/{path}")
+    pattern = pattern.replace("{exchange:[^/]+}/", "{exchange:[^/]*}/")
+    return pattern, f"{pattern}/"
+
+
+async def _body_of(request: web.Request, max_bytes: int) -> bytes:
+    """The body, or the file of an upload as `curl -F file=@...` makes it."""
+    too_large = HttpError(413, "too_large", f"the body may be {max_bytes} bytes at most")
+    if (request.content_length or 0) > max_bytes:
+        raise too_large
+    bounded = request.clone(client_max_size=max_bytes)
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            if request.content_type != "multipart/form-data" or max_bytes <= _LOGIN_MAX_BYTES:
+                return await bounded.read()
+            upload = (await bounded.post()).get("file")
+    except web.HTTPRequestEntityTooLarge:
+        raise too_large from None
+    except (OSError, ValueError, LookupError, HttpProcessingError, web.RequestPayloadError):
+        raise bad_request("the body is malformed or incomplete") from None
+    if not isinstance(upload, web.FileField):
+        raise bad_request("an upload must have a file in its field 'file'")
+    with upload.file as file:
+        return file.read()
+
+
+def _reply_to(call: Call, result: object) -> web.StreamResponse:
+    if isinstance(result, web.StreamResponse):
+        reply = result
+    else:
+        reply = web.Response(status=204) if result is None else json_response(result)
+    if call.unreachable:
+        reply.headers["X-Unreachable-Nodes"] = ",".join(sorted(call.unreachable))
+    return reply
+
+
+async def _add_safety_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_SAFETY_HEADERS)
+    response.headers.setdefault(hdrs.CACHE_CONTROL, "no-store")

@@ -1,0 +1,136 @@
+"""One request that has passed its route's rule, and what handlers need to answer it."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Final, TypeVar
+
+from aiohttp import web
+from msgspec import DecodeError, ValidationError, convert, json
+
+from warrenmq.admin.actor import Actor
+from warrenmq.admin.observer import Observer, Snapshot
+from warrenmq.catalog.access import Access
+from warrenmq.catalog.records import User
+from warrenmq.management.errors import bad_request, not_found
+from warrenmq.management.history import History
+from warrenmq.node.broker import Broker
+from warrenmq.node.node import Node
+
+if TYPE_CHECKING:
+    from warrenmq.management.routes import Route
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+# Erlang cannot tell an empty object from an empty list, so tools send either for these.
+_TABLES: Final = ("arguments", "properties")
+
+
+class Context:
+    """What requests share for as long as one run of the broker lasts."""
+
+    def __init__(self, node: Node, broker: Broker) -> None:
+        self.node = node
+        self.broker = broker
+        self.access = Access(broker.catalog)
+        self.observer = Observer(node)
+        self.history = History()
+
+
+class Call:
+    def __init__(
+        self, context: Context, request: web.Request, route: "Route", user: User, content: bytes
+    ) -> None:
+        self.node = context.node
+        self.broker = context.broker
+        self.catalog = context.broker.catalog
+        self.history = context.history
+        self.pattern = route.path
+        self.path: Mapping[str, str] = request.match_info
+        self.query: Mapping[str, str] = request.query
+        self.headers: Mapping[str, str] = request.headers
+        self.user = user
+        self.content = content
+        # The nodes whose part of the answer is missing.
+        self.unreachable: set[str] = set()
+        self._context = context
+        self._rule = route.rule
+
+    @property
+    def vhost(self) -> str:
+        return self.path["vhost"]
+
+    @property
+    def name(self) -> str:
+        return self.path["name"]
+
+    @property
+    def exchange(self) -> str:
+        name = self.path["exchange"]
+        return "" if name == "amq.default" else name
+
+    @property
+    def actor(self) -> Actor:
+        return Actor(self.node, self._context.access, self.user.name, self.vhost)
+
+    def vhosts(self) -> list[str]:
+        """The one in the path, or else all that the route's rule lets this user see."""
+        if "vhost" in self.path:
+            return [self.vhost]
+        catalog = self.catalog
+        return sorted(v for v in catalog.vhosts if self._rule.reaches(catalog, self.user, v))
+
+    def flag(self, name: str) -> bool:
+        return self.query.get(name) == "true"
+
+    def number(self, name: str, default: int) -> int:
+        text = self.query.get(name, "")
+        if not text:
+            return default
+        if not (text.isascii() and text.isdigit() and len(text) < 10):
+            raise bad_request(f"{name} must be a whole number")
+        return int(text)
+
+    def body(self, shape: type[_Value]) -> _Value:
+        return parse_body(self.content, shape)
+
+    async def snapshot(self) -> Snapshot:
+        snapshot = await self._context.observer.snapshot()
+        self.unreachable.update(snapshot.unreachable)
+        return snapshot
+
+
+def parse_body(content: bytes, shape: type[_Value]) -> _Value:
+    """Lenient about types, since rabbitmqadmin sends booleans and numbers as strings."""
+    try:
+        given = json.decode(content or b"{}", type=dict[str, Any])
+        fields: dict[str, object] = {
+            name: {} if name in _TABLES and value == [] else value
+            for name, value in given.items()
+            if value is not None
+        }
+        return convert(fields, shape, strict=False)
+    except ValidationError as error:
+        raise bad_request(str(error)) from None
+    except (DecodeError, RecursionError, UnicodeError):
+        raise bad_request("not_json") from None
+
+
+def existing(table: Mapping[_Key, _Value], key: _Key) -> _Value:
+    if key not in table:
+        raise not_found()
+    return table[key]
+
+
+def first_of(matches: Sequence[_Value]) -> _Value:
+    if not matches:
+        raise not_found()
+    return matches[0]
+
+
+def stored(is_new: bool) -> web.Response:
+    """The answer to a PUT."""
+    return web.Response(status=201 if is_new else 204)
+
+
+def json_response(value: object, status: int = 200) -> web.Response:
+    return web.Response(status=status, body=json.encode(value), content_type="application/json")

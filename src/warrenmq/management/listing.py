@@ -1,0 +1,133 @@
+"""Filtering, sorting, paging and `columns`, the same for every listing."""
+
+import re
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Final, TypeVar
+
+from warrenmq.admin.reach import Row
+from warrenmq.admin.slices import in_slices
+from warrenmq.management.call import Call
+from warrenmq.management.errors import HttpError, bad_request
+
+_Item = TypeVar("_Item")
+
+# Both are RabbitMQ's.
+_PAGE_SIZE: Final = 100
+_PAGE_SIZE_MAX: Final = 500
+# The broker stands still while a pattern is matched, and some patterns take years.
+_MATCH_CPU_SECONDS: Final = 0.25
+
+
+async def listing(call: Call, rows: Sequence[Row]) -> object:
+    return await lazy_listing(call, rows, lambda row: row.get("name", ""), lambda row: row)
+
+
+async def lazy_listing(
+    call: Call,
+    items: Sequence[_Item],
+    name_of: Callable[[_Item], str],
+    row_of: Callable[[_Item], Row],
+) -> object:
+    """Unless the order depends on them, only the rows that are sent are made."""
+    chosen = _named(call, items, name_of)
+    sort = call.query.get("sort", "")
+    if sort == "name":
+        chosen.sort(key=name_of)
+    elif sort:
+        path = sort.split(".")
+        keys = [_sort_key(row_of(item), path) async for item in in_slices(chosen)]
+        chosen = [chosen[index] for index in sorted(range(len(keys)), key=keys.__getitem__)]
+    if call.flag("sort_reverse"):
+        chosen.reverse()
+    page, page_size = call.number("page", 1), call.number("page_size", _PAGE_SIZE)
+    is_paged = "page" in call.query
+    shown = _page_of(chosen, page, page_size) if is_paged else chosen
+    wanted = _columns_of(call)
+    rows = [_narrowed(row_of(item), wanted) async for item in in_slices(shown)]
+    if not is_paged:
+        return rows
+    return {
+        "items": rows,
+        "page": page,
+        "page_size": page_size,
+        "page_count": -(-len(chosen) // page_size),
+        "item_count": len(rows),
+        "filtered_count": len(chosen),
+        "total_count": len(items),
+    }
+
+
+def with_columns(call: Call, row: Row) -> Row:
+    narrowed: Row = _narrowed(row, _columns_of(call))
+    return narrowed
+
+
+def _named(call: Call, items: Sequence[_Item], name_of: Callable[[_Item], str]) -> list[_Item]:
+    wanted = call.query.get("name", "")
+    if not wanted:
+        return list(items)
+    if not call.flag("use_regex"):
+        wanted = wanted.lower()
+        return [item for item in items if wanted in name_of(item).lower()]
+    try:
+        with _cpu_limit(_MATCH_CPU_SECONDS):
+            pattern = re.compile(wanted, re.IGNORECASE)
+            return [item for item in items if pattern.search(name_of(item))]
+    except (re.error, OverflowError, RecursionError) as error:
+        raise bad_request(f"name is not a valid regular expression: {error}") from None
+
+
+@contextmanager
+def _cpu_limit(seconds: float) -> Iterator[None]:
+    """A signal is the only thing that interrupts `re`."""
+
+    def give_up(*_: object) -> None:
+        raise bad_request("the regular expression takes too long to match")
+
+    signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, lambda *_: None)
+
+
+def _page_of(items: list[_Item], page: int, size: int) -> list[_Item]:
+    if page < 1 or not 1 <= size <= _PAGE_SIZE_MAX:
+        reason = f"Invalid pagination parameters: page number {page}, page size {size}"
+        raise HttpError(400, "invalid_pagination_parameters", reason)
+    if page > 1 and (page - 1) * size >= len(items):
+        reason = f"Page out of range, page: {page} page size: {size}, len: {len(items)}"
+        raise HttpError(400, "page_out_of_range", reason)
+    return items[(page - 1) * size : page * size]
+
+
+def _sort_key(row: Row, path: list[str]) -> tuple[int, float | str]:
+    """Rows that lack the field come first, then numbers, then all else as text."""
+    value: object = row
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else None
+    if value is None:
+        return 0, 0
+    return (1, value) if isinstance(value, int | float) else (2, str(value))
+
+
+def _columns_of(call: Call) -> Row:
+    """`a.b,a.c` as `{"a": {"b": {}, "c": {}}}`. An empty tree stands for everything."""
+    tree: Row = {}
+    for column in filter(None, call.query.get("columns", "").split(",")):
+        branch = tree
+        for step in column.split("."):
+            branch = branch.setdefault(step, {})
+    return tree
+
+
+def _narrowed(value: Any, wanted: Row) -> Any:
+    if wanted and isinstance(value, dict):
+        return {name: _narrowed(value[name], wanted[name]) for name in wanted if name in value}
+    if wanted and isinstance(value, list):
+        return [_narrowed(item, wanted) for item in value]
+    return value

@@ -1,0 +1,154 @@
+"""Every metric: its name, which reading it comes from, and its help text."""
+
+from typing import Final, NamedTuple
+
+
+class Family(NamedTuple):
+    source: str
+    # The values of `family` for which /metrics/detailed has it. With none, it is always there.
+    groups: tuple[str, ...]
+    # A counter if it ends in "_total", and otherwise a gauge.
+    name: str
+    field: str
+    help: str
+
+    @property
+    def is_per_object(self) -> bool:
+        return self.source in ("queue", "queue_traffic", "connection", "channel")
+
+
+def _group(source: str, groups: str, *metrics: tuple[str, str, str]) -> list[Family]:
+    return [Family(source, tuple(groups.split()), *metric) for metric in metrics]
+
+
+FAMILIES: Final = (
+    *_group("identity", "", ("rabbitmq_identity_info", "info", "The node and its cluster")),
+    *_group("build", "", ("rabbitmq_build_info", "info", "Versions")),
+    *_group(
+        "node",
+        "node_coarse_metrics",
+        ("rabbitmq_alarms_memory_used_watermark", "memory_alarm", "1 during a memory alarm"),
+        ("rabbitmq_alarms_free_disk_space_watermark", "disk_alarm", "1 during a disk alarm"),
+        ("rabbitmq_alarms_file_descriptor_limit", "descriptor_alarm", "1 when all are in use"),
+        ("rabbitmq_process_open_fds", "fd_used", "Open file descriptors"),
+        ("rabbitmq_process_max_fds", "fd_total", "The limit on file descriptors"),
+        ("rabbitmq_process_open_tcp_sockets", "connections", "Sockets of clients"),
+        ("rabbitmq_process_max_tcp_sockets", "fd_total", "The limit on sockets"),
+        ("rabbitmq_process_resident_memory_bytes", "memory", "Memory in use"),
+        ("rabbitmq_resident_memory_limit_bytes", "vm_memory_high_watermark_limit", "Alarm level"),
+        ("rabbitmq_disk_space_available_bytes", "disk_free", "Free disk space"),
+        ("rabbitmq_disk_space_available_limit_bytes", "disk_free_limit", "Alarm level"),
+        ("rabbitmq_erlang_uptime_seconds", "uptime", "Uptime, under the name that dashboards use"),
+        ("rabbitmq_connections", "connections", "Open connections"),
+        ("rabbitmq_channels", "channels", "Open channels"),
+        ("rabbitmq_queues", "queues", "Queues that this node leads"),
+        ("rabbitmq_consumers", "consumers", "Consumers of those queues"),
+        ("rabbitmq_unreachable_cluster_peers_count", "unreachable", "Members out of reach"),
+        (
+            "warrenmq_metadata_can_commit",
+            "can_commit",
+            "1 while declares and failovers are possible",
+        ),
+        ("warrenmq_failovers_total", "failovers", "Queues that this node has taken over"),
+        ("warrenmq_fsyncs_total", "fsyncs", "Calls of fsync for messages"),
+        ("warrenmq_fsync_seconds_total", "fsync_seconds", "Time spent in those calls"),
+    ),
+    *_group(
+        "node",
+        "connection_churn_metrics",
+        ("rabbitmq_connections_opened_total", "connection_created", "Connections opened"),
+        ("rabbitmq_connections_closed_total", "connection_closed", "Connections closed"),
+        ("rabbitmq_channels_opened_total", "channel_created", "Channels opened"),
+        ("rabbitmq_channels_closed_total", "channel_closed", "Channels closed"),
+    ),
+    *_group(
+        "protocol",
+        "global_metrics",
+        ("rabbitmq_global_messages_received_total", "publish", "Published"),
+        ("rabbitmq_global_messages_routed_total", "publish_out", "Put into a queue"),
+        ("rabbitmq_global_messages_confirmed_total", "confirm", "Confirmed"),
+        ("rabbitmq_global_messages_unroutable_dropped_total", "drop_unroutable", "Dropped"),
+        ("rabbitmq_global_messages_unroutable_returned_total", "return_unroutable", "Returned"),
+        ("rabbitmq_global_messages_delivered_total", "deliver_get", "Delivered in any way"),
+        ("rabbitmq_global_messages_delivered_consume_manual_ack_total", "deliver", "With ack"),
+        ("rabbitmq_global_messages_delivered_consume_auto_ack_total", "deliver_no_ack", "No ack"),
+        ("rabbitmq_global_messages_delivered_get_manual_ack_total", "get", "Got, with ack"),
+        ("rabbitmq_global_messages_delivered_get_auto_ack_total", "get_no_ack", "Got, no ack"),
+        ("rabbitmq_global_messages_get_empty_total", "get_empty", "Gets that found nothing"),
+        ("rabbitmq_global_messages_redelivered_total", "redeliver", "Delivered again"),
+        ("rabbitmq_global_messages_acknowledged_total", "ack", "Acknowledged"),
+    ),
+    *_group(
+        "queue",
+        "queue_coarse_metrics",
+        ("rabbitmq_queue_messages", "messages", "Ready and unacknowledged messages"),
+        ("rabbitmq_queue_messages_ready", "messages_ready", "Messages that await a consumer"),
+        ("rabbitmq_queue_messages_unacked", "messages_unacknowledged", "Messages with consumers"),
+    ),
+    *_group(
+        "queue",
+        "queue_consumer_count queue_metrics",
+        ("rabbitmq_queue_consumers", "consumers", "Consumers"),
+    ),
+    *_group(
+        "queue",
+        "queue_metrics",
+        ("rabbitmq_queue_messages_bytes", "message_bytes", "Size of all bodies"),
+        ("rabbitmq_queue_messages_ready_bytes", "message_bytes_ready", "Size of ready bodies"),
+        ("rabbitmq_queue_messages_unacked_bytes", "message_bytes_unacknowledged", "The others"),
+        ("rabbitmq_queue_process_memory_bytes", "memory", "Memory that messages take"),
+    ),
+    *_group(
+        "queue",
+        "queue_replication_metrics",
+        ("warrenmq_queue_replication_lag_bytes", "lag_bytes", "What the slowest mirror is behind"),
+        ("warrenmq_queue_catch_up_messages", "lacking", "What mirrors being filled still lack"),
+        ("warrenmq_queue_unsynchronised_mirrors", "unsynchronised", "Mirrors out of sync"),
+    ),
+    *_group(
+        "queue_traffic",
+        "channel_queue_exchange_metrics",
+        ("rabbitmq_queue_messages_published_total", "publish", "Published through this node"),
+    ),
+    *_group(
+        "connection",
+        "connection_coarse_metrics",
+        ("rabbitmq_connection_incoming_bytes_total", "recv_oct", "Bytes received"),
+        ("rabbitmq_connection_outgoing_bytes_total", "send_oct", "Bytes sent"),
+    ),
+    *_group(
+        "connection",
+        "connection_metrics",
+        ("rabbitmq_connection_channels", "channels", "Open channels"),
+    ),
+    *_group(
+        "channel",
+        "channel_metrics",
+        ("rabbitmq_channel_consumers", "consumer_count", "Consumers"),
+        ("rabbitmq_channel_messages_unacked", "messages_unacknowledged", "Awaiting an ack"),
+        ("rabbitmq_channel_messages_unconfirmed", "messages_unconfirmed", "Awaiting a confirm"),
+        ("rabbitmq_channel_messages_uncommitted", "messages_uncommitted", "In a transaction"),
+        ("rabbitmq_channel_acks_uncommitted", "acks_uncommitted", "In a transaction"),
+        ("rabbitmq_consumer_prefetch", "prefetch_count", "The limit for each consumer"),
+        ("rabbitmq_channel_prefetch", "global_prefetch_count", "The limit for the channel"),
+    ),
+    *_group(
+        "channel",
+        "channel_exchange_metrics",
+        ("rabbitmq_channel_messages_published_total", "publish", "Published"),
+        ("rabbitmq_channel_messages_confirmed_total", "confirm", "Confirmed"),
+        ("rabbitmq_channel_messages_unroutable_returned_total", "return_unroutable", "Returned"),
+        ("rabbitmq_channel_messages_unroutable_dropped_total", "drop_unroutable", "Dropped"),
+    ),
+    *_group(
+        "channel",
+        "channel_queue_metrics",
+        ("rabbitmq_channel_messages_delivered_ack_total", "deliver", "Delivered, with ack"),
+        ("rabbitmq_channel_messages_delivered_total", "deliver_no_ack", "Delivered, no ack"),
+        ("rabbitmq_channel_messages_redelivered_total", "redeliver", "Delivered again"),
+        ("rabbitmq_channel_messages_acked_total", "ack", "Acknowledged"),
+        ("rabbitmq_channel_get_ack_total", "get", "Got, with ack"),
+        ("rabbitmq_channel_get_total", "get_no_ack", "Got, no ack"),
+        ("rabbitmq_channel_get_empty_total", "get_empty", "Gets that found nothing"),
+    ),
+)

@@ -1,0 +1,100 @@
+"""Reads one node for Prometheus: for each kind of object, its labels and its numbers."""
+
+from collections import Counter
+
+from warrenmq import __version__
+from warrenmq.admin.compatibility import RABBITMQ_VERSION
+from warrenmq.admin.figures import Figures, local_figures
+from warrenmq.admin.queues import counts_of
+from warrenmq.admin.reach import Row, running
+from warrenmq.admin.slices import in_slices
+from warrenmq.clients import listings
+from warrenmq.node.broker import Broker
+from warrenmq.node.node import Node
+
+Labels = dict[str, str]
+Readings = dict[str, list[tuple[Labels, Row]]]
+
+
+async def read_node(node: Node) -> Readings:
+    broker = running(node)
+    figures = await local_figures(node)
+    cluster = broker.catalog.cluster
+    identity = {
+        "rabbitmq_node": node.name,
+        "rabbitmq_cluster": cluster.name if cluster else "",
+        "rabbitmq_cluster_permanent_id": cluster.id if cluster else "",
+    }
+    build = {"rabbitmq_version": RABBITMQ_VERSION, "warrenmq_version": __version__}
+    readings: Readings = {
+        "identity": [(identity, {"info": 1})],
+        "build": [(build, {"info": 1})],
+        "node": [({}, _node_row(broker, figures))],
+        "protocol": [({"protocol": "amqp091"}, _traffic_row(figures))],
+    }
+    return readings | await _queues(broker, figures) | await _clients(broker)
+
+
+def _node_row(broker: Broker, figures: Figures) -> Row:
+    status, peers = figures.status, broker.peers
+    alarms = broker.alarms.by_node.get(peers.name, ())
+    return {
+        **status,
+        **figures.totals["node", peers.name],
+        "memory": status["memory"]["total"]["rss"],
+        "memory_alarm": "memory" in alarms,
+        "disk_alarm": "disk" in alarms,
+        "descriptor_alarm": status["fd_used"] >= status["fd_total"],
+        "connections": len(figures.connections),
+        "channels": sum(connection.channels for connection in figures.connections),
+        "queues": len(figures.queues),
+        "consumers": sum(queue.consumers for queue in figures.queues.values()),
+        "unreachable": sum(not peers.is_up(name) for name in broker.catalog.members),
+        "can_commit": broker.changes.is_current(),
+        "failovers": broker.queues.failovers(),
+        "fsyncs": broker.files.fsyncs,
+        "fsync_seconds": broker.files.fsync_seconds,
+    }
+
+
+def _traffic_row(figures: Figures) -> Row:
+    total: Counter[str] = Counter()
+    for (kind, *_), counts in figures.totals.items():
+        if kind in ("vhost", "exchange"):
+            total.update(counts)
+    return total
+
+
+async def _queues(broker: Broker, figures: Figures) -> Readings:
+    catalog = broker.catalog
+    readings: Readings = {"queue": [], "queue_traffic": []}
+    async for queue_id, status in in_slices(list(figures.queues.items())):
+        if (queue := catalog.queues_by_id.get(queue_id)) is None:
+            continue
+        placement = catalog.placements[queue_id]
+        row = counts_of(status) | {
+            "memory": status.ram_bytes,
+            "lag_bytes": max(status.lag_bytes.values(), default=0),
+            "lacking": sum(status.catching_up.values()),
+            "unsynchronised": sum(name not in placement.in_sync for name in placement.mirrors),
+        }
+        readings["queue"].append(({"vhost": queue.vhost, "queue": queue.name}, row))
+    async for (kind, key, *_), counts in in_slices(list(figures.totals.items())):
+        if kind == "queue" and (queue := catalog.queues_by_id.get(int(key))):
+            readings["queue_traffic"].append(({"vhost": queue.vhost, "queue": queue.name}, counts))
+    return readings
+
+
+async def _clients(broker: Broker) -> Readings:
+    readings: Readings = {"connection": [], "channel": []}
+    async for connection in in_slices(list(broker.clients.connections.values())):
+        row: Row = listings.connection_row(connection)
+        if not row["vhost"]:
+            continue
+        # RabbitMQ calls a connection's label "channel" too.
+        readings["connection"].append(({"channel": row["name"], "vhost": row["vhost"]}, row))
+        channels: list[Row] = listings.channel_rows(connection)
+        for channel in channels:
+            labels = {"channel": channel["name"], "vhost": row["vhost"]}
+            readings["channel"].append((labels, channel | channel["message_stats"]))
+    return readings
