@@ -87,7 +87,7 @@ def isolate(hosts, random):
 @contextmanager
 def cut_one_link(hosts, random):
     with _blocked([(hosts[0], hosts[1]), (hosts[1], hosts[0])]):
-        yield []
+        yield hosts[2:]
 
 
 @contextmanager

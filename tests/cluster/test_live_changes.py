@@ -1,5 +1,7 @@
 """The membership changes while clients publish and consume, and nothing confirmed is lost."""
 
+import pytest
+
 from tests.chaos.history import violations
 from tests.chaos.workload import Workload
 from tests.support.messaging import eventually
@@ -10,6 +12,7 @@ PATIENCE_S = 60
 QUEUES = ("flowing", "hoard")
 
 
+@pytest.mark.timeout(300)
 def test_a_cluster_grows_to_five_and_shrinks_to_another_node_under_load(start_cluster):
     cluster = start_cluster(1)
     first = cluster[0]

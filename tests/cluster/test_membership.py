@@ -1,19 +1,22 @@
 """Joining, leaving and being forgotten."""
 
 import shutil
+import socket
 from contextlib import suppress
 
 import pytest
 
-from tests.support.messaging import eventually, queue_exists
+from tests.support.messaging import await_message, eventually, publish, queue_exists
 from tests.support.metadata import (
     assert_shared,
     await_changes,
+    await_log,
     channel_on,
     declare_exchange,
     etcd_pids,
     has_exchange,
     layout,
+    mirrors_in_sync,
     names,
     refusal_of_changes,
     status,
@@ -158,6 +161,21 @@ def test_a_voter_that_lost_its_etcd_data_is_seated_anew(cluster):
     assert_shared(cluster.nodes[1:])
 
 
+def test_a_voter_says_that_its_etcd_port_is_taken_and_moves_to_another(cluster, start_cluster):
+    mover, spare = cluster[2], start_cluster(0).add_node(start=False)
+    mover.stop()
+    with socket.create_server(("127.0.0.1", mover.cluster_port + 100)):
+        mover.start()
+        await_log(mover, "address already in use")
+        mover.stop()
+        mover.port = spare.port
+        mover.start()
+        (roster,) = cluster[1].data_dir.glob("*/roster.json")
+        eventually(lambda: f":{mover.cluster_port + 100}" in roster.read_text(), "the seat to move")
+        cluster[0].kill()
+        assert has_exchange(mover, await_changes(cluster[1]))
+
+
 def test_force_boot_goes_on_without_a_majority_and_fences_the_old_catalog(cluster):
     survivor, *lost = reversed(cluster.nodes)
     before = declare_exchange(survivor)
@@ -180,6 +198,12 @@ def test_force_boot_goes_on_without_a_majority_and_fences_the_old_catalog(cluste
 def test_of_two_disc_nodes_only_the_first_commits_unless_the_second_is_forced(start_cluster):
     first, second = start_cluster(2)
     kept = declare_exchange(second)
+    first.ctl("set_policy", "mirrored", ".*", '{"ha-mode": "all"}')
+    with channel_on(first) as channel:
+        channel.confirm_delivery()
+        channel.queue_declare("orders", durable=True)
+        eventually(lambda: mirrors_in_sync(first) == {"orders": 1}, "the mirror")
+        publish(channel, "orders", b"confirmed", delivery_mode=2)
     first.kill()
     assert f"waiting for {first.name}" in refusal_of_changes(second)
     with pytest.raises(CtlError, match=r"is the only voter.*force_boot"):
@@ -187,6 +211,7 @@ def test_of_two_disc_nodes_only_the_first_commits_unless_the_second_is_forced(st
     while_stopped(second, "force_boot")
     second.ctl("forget_cluster_node", first.name)
     assert has_exchange(second, kept)
-    assert has_exchange(second, await_changes(second))
+    with channel_on(second) as channel:
+        assert await_message(channel, "orders").body == b"confirmed"
     with pytest.raises(NodeError, match="has been removed from its cluster"):
         first.start()

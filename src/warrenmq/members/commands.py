@@ -62,6 +62,8 @@ class Arrive(Command, frozen=True):
                 has_etcd=self.has_etcd,
                 boot=self.boot,
                 retiring=False,
+                # As in RabbitMQ, a restart ends maintenance mode.
+                drained=False,
             )
         )
 
