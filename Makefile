@@ -14,12 +14,12 @@ SOURCES := $(shell find src/warrenmq -name __pycache__ -prune -o -print)
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help run demo test lint conformance simulate mutations chaos fuzz bench build etcd clean
+.PHONY: help run demo test lint conformance simulate mutations chaos fuzz bench bench-failover build etcd clean
 .NOTPARALLEL:
 .SILENT:
 
 help:
-	sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
+	sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-15s %s\n", $$1, $$2 }'
 
 run: etcd build ## Start a three-node cluster, with its data in .run
 	exec $(BIN)/warrenmq cluster --nodes 3 --data-dir .run $(ARGS)
@@ -55,6 +55,9 @@ fuzz: build $(VENV)/.has-test ## Feed the parsers random input, for longer than 
 
 bench: etcd build $(VENV)/.has-test ## Measure WarrenMQ beside RabbitMQ
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-failover: etcd build $(VENV)/.has-test ## Measure how long clients wait when a node fails
+	$(BIN)/python -m benchmarks.failover $(ARGS)
 
 build: $(VENV)/.built ## Compile, and install warrenmq and warrenctl in .venv/bin
 

@@ -176,7 +176,7 @@ def _duration(microseconds: int | None) -> str:
 
 
 def _summary(result: "Result", mode: str) -> str:
-    lines = [f"{result.messages:,} messages in {result.seconds:.2f} s: {result.rate:,} a second"]
+    lines = [f"{result.messages:,} messages in {result.seconds:.2f} s: {result.rate:,.0f} a second"]
     if result.p50_us is not None:
         lines.append(
             f"Latency: p50 {_duration(result.p50_us)}, p99 {_duration(result.p99_us)}, "

@@ -67,7 +67,7 @@ class Connection:
     def abort(self) -> None:
         self._socket.close()
 
-    def log_in(self) -> None:
+    def log_in(self, heartbeat: int) -> None:
         address = self.address
         self.out.write(frames.PROTOCOL_HEADER)
         self.expect(methods.CONNECTION_START)
@@ -81,8 +81,7 @@ class Connection:
         offer = self.expect(methods.CONNECTION_TUNE)
         offer.short()
         self.frame_max = min(offer.long() or _FRAME_MAX_BYTES, _FRAME_MAX_BYTES)
-        # No heartbeats: a run notices a silent broker by itself.
-        limits = short(CHANNEL) + long(self.frame_max) + short(0)
+        limits = short(CHANNEL) + long(self.frame_max) + short(heartbeat)
         self.send(Request(methods.CONNECTION_TUNE_OK, limits))
         self.call(Request(methods.CONNECTION_OPEN, text(address.vhost) + text("") + b"\x00"))
         self.call(Request(methods.CHANNEL_OPEN, text("")))
@@ -199,10 +198,11 @@ class Connection:
         return PerfError(f"{self.address} sent something that is not AMQP 0-9-1")
 
 
-def open_connection(address: Address, timeout: float = 30.0) -> Connection:
+def open_connection(address: Address, timeout: float = 30.0, heartbeat: int = 0) -> Connection:
+    """No heartbeat is ever sent, so a connection that asks for them must not outlast two."""
     connection = Connection(address, timeout)
     try:
-        connection.log_in()
+        connection.log_in(heartbeat)
     except BrokerError as error:
         connection.abort()
         raise PerfError(f"{address} does not speak AMQP 0-9-1: {error}") from None

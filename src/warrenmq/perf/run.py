@@ -25,7 +25,7 @@ _DROPPING_ARGUMENTS: Final = ("x-max-length", "x-max-length-bytes", "x-message-t
 class Result(NamedTuple):
     messages: int
     seconds: float
-    rate: int
+    rate: float
     p50_us: int | None
     p99_us: int | None
     p999_us: int | None
@@ -80,7 +80,7 @@ class _Run:
         return Result(
             messages,
             round(seconds, 4),
-            round(messages / seconds),
+            round(messages / seconds, 2),
             latencies.percentile(50.0),
             latencies.percentile(99.0),
             latencies.percentile(99.9),

@@ -1,0 +1,100 @@
+"""`python -m benchmarks`: WarrenMQ beside RabbitMQ, and then against its own growth."""
+
+import sys
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Final
+
+import click
+
+from benchmarks import page, report
+from benchmarks.brokers import BROKERS, OURS, Stand, title_of
+from benchmarks.chart import chart
+from benchmarks.command import Attempts, paragraphs, scale_option, subset_option, write_option
+from benchmarks.growth import STUDIES, Series
+from benchmarks.load import Load
+from benchmarks.report import Comparison
+from benchmarks.targets import ROWS
+
+_CHART: Final = "images/performance.svg"
+
+
+@click.command()
+@subset_option("--only", [*(row.key for row in ROWS), *STUDIES], "Rows")
+@subset_option("--brokers", BROKERS, "Brokers")
+@click.option(
+    "--seconds", type=click.FloatRange(0.1), default=2.0, help="Of one run.  [default: 2]"
+)
+@click.option("--repeats", type=click.IntRange(1), default=3, help="Runs per median.  [default: 3]")
+@click.option(
+    "--loader",
+    type=click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True),
+    metavar="PROGRAM",
+    help="Drive the comparison with this in place of `warrenmq perf`.",
+)
+@scale_option
+@write_option
+def main(
+    only: list[str],
+    brokers: list[str],
+    seconds: float,
+    repeats: int,
+    loader: str | None,
+    scale: float,
+    no_write: bool,
+) -> None:
+    """Measure, print the tables, and rewrite those that were run whole in docs/performance.md."""
+    load = Load(seconds, repeats, scale, loader)
+    comparisons = [Comparison(row) for row in ROWS if row.key in only]
+    studies = [key for key in STUDIES if key in only and OURS in brokers]
+    compared, studied = Attempts(), Attempts()
+    all_series: list[Series] = []
+    for broker in brokers:
+        with closing(Stand(broker)) as stand:
+            _compare(stand, load, comparisons, compared)
+            if broker == OURS:
+                all_series = _study(
+                    stand, replace(load.shortened(), program=None), studies, studied
+                )
+
+    driver = f"`{Path(loader).name}`" if loader else "`warrenmq perf`"
+    targets = paragraphs(
+        f"{page.setting()} Medians of {repeats} runs of {seconds:g} s, driven by {driver}.",
+        report.targets_table(comparisons, brokers),
+        report.cpu_table(comparisons, brokers),
+        compared.failure_list(),
+    )
+    growth = paragraphs(page.setting(), report.growth_table(all_series), studied.failure_list())
+    click.echo(paragraphs(targets if comparisons else "", growth if studies else ""))
+    if not no_write and scale == 1:
+        if len(comparisons) == len(ROWS) and len(brokers) == len(BROKERS):
+            image = page.PAGE.parent / _CHART
+            image.parent.mkdir(exist_ok=True)
+            image.write_text(chart(comparisons, brokers), encoding="utf-8")
+            page.rewrite("targets", paragraphs(f"![Rates by scenario]({_CHART})", targets))
+        if len(studies) == len(STUDIES):
+            page.rewrite("growth", growth)
+    sys.exit(1 if compared.failures or studied.failures else 0)
+
+
+def _compare(stand: Stand, load: Load, comparisons: list[Comparison], attempts: Attempts) -> None:
+    for comparison in comparisons:
+        row = comparison.row
+        with attempts.attempt(f"{title_of(stand.broker)}, {row.key}", stand.close):
+            figure = comparison.figures[stand.broker] = row.measure(stand, load)
+            attempts.note(page.quantity(figure.value, row.unit))
+
+
+def _study(stand: Stand, load: Load, keys: list[str], attempts: Attempts) -> list[Series]:
+    all_series = []
+    for key in keys:
+        with attempts.attempt(f"{title_of(OURS)}, {key}", stand.close):
+            for series in STUDIES[key](stand, load):
+                all_series.append(series)
+                attempts.note(page.quantity(series.points[-1][1], series.unit))
+    return all_series
+
+
+if __name__ == "__main__":
+    main(prog_name="python -m benchmarks")

@@ -1,0 +1,141 @@
+"""WarrenMQ and RabbitMQ behind one interface, with what their processes consume."""
+
+import json
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+import psutil
+
+from benchmarks import rabbitmq
+from benchmarks.client import BenchmarkError, connect, wait_for
+from warrenmq.perf.errors import PerfError
+from warrenmq.testing.nodes import LocalCluster, LocalNode
+
+OURS: Final = "warrenmq"
+RABBITMQ_VERSIONS: Final = ("3.13.7", "4.2.5")
+BROKERS: Final = (OURS, *RABBITMQ_VERSIONS)
+
+
+def title_of(broker: str) -> str:
+    return "WarrenMQ" if broker == OURS else f"RabbitMQ {broker}"
+
+
+@dataclass(frozen=True)
+class Deployment:
+    nodes: Sequence[LocalNode | rabbitmq.RabbitNode]
+
+    @property
+    def ports(self) -> list[int]:
+        return [node.port for node in self.nodes]
+
+    def cpu_seconds(self) -> float:
+        total = 0.0
+        for process in self._processes():
+            with suppress(psutil.NoSuchProcess):
+                times = process.cpu_times()
+                total += times.user + times.system
+        return total
+
+    def memory_bytes(self) -> int:
+        total = 0
+        for process in self._processes():
+            with suppress(psutil.NoSuchProcess):
+                total += process.memory_info().rss
+        return total
+
+    def mirror(self, prefix: str) -> str:
+        """Have queues named so kept on every node. Returns the load options that this takes."""
+        node = self.nodes[0]
+        if isinstance(node, rabbitmq.RabbitNode):
+            return "--type quorum"
+        node.ctl("set_policy", prefix, f"^{prefix}", json.dumps({"ha-mode": "all"}))
+        return ""
+
+    def restart(self, keep_data: bool) -> float:
+        """`kill -9` a lone node. Returns the seconds from starting it again to a client's login."""
+        (node,) = self.nodes
+        process = node if isinstance(node, LocalNode) else node.server
+        process.kill()
+        if not keep_data:
+            shutil.rmtree(node.data_dir)
+        started = time.monotonic()
+        process.start()
+        process.wait_until_ready()
+        wait_for("a login", lambda: _admits(node.port))
+        return time.monotonic() - started
+
+    def _processes(self) -> Iterator[psutil.Process]:
+        """With their children, of which etcd is one."""
+        for node in self.nodes:
+            process = psutil.Process(node.pid)
+            yield process
+            yield from process.children(recursive=True)
+
+
+def _admits(port: int) -> bool:
+    with suppress(PerfError), connect(port):
+        return True
+    return False
+
+
+@contextmanager
+def our_cluster(nodes: int) -> Iterator[LocalCluster]:
+    with tempfile.TemporaryDirectory(prefix="warrenmq-") as folder:
+        cluster = LocalCluster(Path(folder), nodes)
+        with cluster:
+            try:
+                wait_for("the voters", lambda: is_whole(cluster), every=0.2)
+                yield cluster
+            finally:
+                # Their data is about to be deleted, so handing queues over would only cost time.
+                for node in cluster:
+                    node.kill()
+
+
+def is_whole(cluster: LocalCluster) -> bool:
+    status = cluster[0].ctl_json("cluster_status")
+    return bool(status["current"] and not status["down_nodes"] and not status["notes"])
+
+
+class Stand:
+    """Keeps one deployment of a broker running, for as long as the rows can share it."""
+
+    def __init__(self, broker: str) -> None:
+        self.broker = broker
+        self._running: Deployment | None = None
+        self._stack = ExitStack()
+        self._start_failures: dict[int, Exception] = {}
+
+    def deployment(self, nodes: int = 1) -> Deployment:
+        if self._running is not None and len(self._running.nodes) == nodes:
+            return self._running
+        self.close()
+        if nodes in self._start_failures:
+            raise BenchmarkError(f"it did not start: {self._start_failures[nodes]}")
+        try:
+            self._running = self._start(nodes)
+        except Exception as error:
+            self._start_failures[nodes] = error
+            raise
+        return self._running
+
+    def fresh_deployment(self) -> Deployment:
+        self.close()
+        return self.deployment()
+
+    def close(self) -> None:
+        self._running = None
+        self._stack.close()
+
+    def _start(self, nodes: int) -> Deployment:
+        if self.broker == OURS:
+            return Deployment(self._stack.enter_context(our_cluster(nodes)).nodes)
+        # This adds no Erlang flag. RabbitMQ's own start script already turns busy waiting off.
+        started = rabbitmq.running(self.broker, nodes=nodes, busy_waiting=True)
+        return Deployment(self._stack.enter_context(started))

@@ -1,0 +1,50 @@
+"""What the benchmarks ask of a broker besides load."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Final
+
+from warrenmq.perf.address import Address
+from warrenmq.perf.connection import Connection, open_connection
+from warrenmq.perf.requests import Request
+
+# RabbitMQ needs most of a minute to recover a deep queue on a small machine.
+PATIENCE_SECONDS: Final = 120.0
+# A channel's changes are committed one by one, while those of many channels share a transaction.
+_PARALLEL_CONNECTIONS: Final = 200
+
+
+class BenchmarkError(Exception):
+    """A measurement could not be taken, or the broker broke a promise."""
+
+
+def connect(port: int, heartbeat: int = 0) -> Connection:
+    return open_connection(Address(port=port), PATIENCE_SECONDS, heartbeat)
+
+
+def depth_of(port: int, queue: str) -> int:
+    with connect(port) as connection:
+        return connection.depth_of(queue)
+
+
+def call_all(port: int, requests: Sequence[Request]) -> None:
+    """In no particular order."""
+    count = min(len(requests), _PARALLEL_CONNECTIONS)
+    with ExitStack() as stack:
+        shares = [(stack.enter_context(connect(port)), requests[i::count]) for i in range(count)]
+        for connection, share in shares:
+            for request in share:
+                connection.send(request)
+            connection.flush()
+        for connection, share in shares:
+            for request in share:
+                connection.expect(request.answer)
+
+
+def wait_for(what: str, condition: Callable[[], object], every: float = 0.01) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise BenchmarkError(f"waited {PATIENCE_SECONDS:g} s for {what}")
+        time.sleep(every)

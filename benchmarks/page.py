@@ -1,0 +1,65 @@
+"""Writing figures, and putting tables into docs/performance.md."""
+
+import os
+import platform
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+import psutil
+
+from benchmarks.client import BenchmarkError
+from warrenmq import __version__
+from warrenmq.node.build import build_kind
+from warrenmq.node.logs import printable
+
+PAGE: Final = Path(__file__).resolve().parent.parent / "docs" / "performance.md"
+
+
+def number(value: float) -> str:
+    """To three figures, which is more than the runs agree on."""
+    return f"{float(f'{value:.3g}'):,.10g}"
+
+
+def quantity(value: float, unit: str) -> str:
+    return f"{number(value)}{unit if unit in ('/s', '%') else f' {unit}'}"
+
+
+def verdict(holds: bool) -> str:
+    return "yes" if holds else "**no**"
+
+
+def reason_of(error: Exception) -> str:
+    return printable(" ".join(str(error).split())[:300] or type(error).__name__)
+
+
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    cells = [[cell.replace("|", "\\|") for cell in row] for row in (heading, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
+
+
+def setting() -> str:
+    processor = platform.machine()
+    with suppress(OSError):
+        if named := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            processor = named[1]
+    memory = psutil.virtual_memory().total / 1024**3
+    return (
+        f"WarrenMQ {__version__} ({build_kind()}) on Python {platform.python_version()}; "
+        f"{os.cpu_count()} cores of {processor}, {memory:.0f} GiB, "
+        f"{platform.system()} {platform.release()}."
+    )
+
+
+def rewrite(section: str, text: str, page: Path = PAGE) -> None:
+    """Replace what stands between the section's two marker lines."""
+    opening, closing = f"<!-- {section} -->\n", f"<!-- /{section} -->\n"
+    before, opened, rest = page.read_text(encoding="utf-8").partition(opening)
+    _, closed, after = rest.partition(closing)
+    if not (opened and closed):
+        raise BenchmarkError(f"{page} lacks the markers {opening.strip()} and {closing.strip()}")
+    page.write_text(f"{before}{opening}\n{text}\n\n{closing}{after}", encoding="utf-8")

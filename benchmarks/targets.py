@@ -1,0 +1,169 @@
+"""The rows that every broker runs, and what WarrenMQ aims for in each."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from statistics import median
+from typing import Final
+
+from benchmarks.brokers import OURS, RABBITMQ_VERSIONS, Deployment, Stand
+from benchmarks.client import BenchmarkError, connect, depth_of, wait_for
+from benchmarks.load import DURABLE, MIB, Load
+from warrenmq.perf.errors import PerfError
+from warrenmq.perf.requests import declare_exclusive_queue, delete_queue
+
+_BACKLOG_MESSAGES: Final = 1_000_000
+_BACKLOG: Final = "backlog-"
+_BACKLOG_QUEUE: Final = f"{_BACKLOG}0"
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: float
+    cpu_us: float | None = None
+
+
+Measure = Callable[[Stand, Load], Figure]
+
+
+@dataclass(frozen=True)
+class Row:
+    key: str
+    title: str
+    unit: str
+    # The ratio to RabbitMQ: the least for a rate, and the most for a time or a size.
+    target: float
+    measure: Measure
+    rivals: tuple[str, ...] = RABBITMQ_VERSIONS
+
+    @property
+    def is_rate(self) -> bool:
+        return self.unit == "/s"
+
+
+def _rate_row(
+    key: str, title: str, target: float, options: str, nodes: int = 1, queues: int = 1
+) -> Row:
+    def measure(stand: Stand, load: Load) -> Figure:
+        sample = load.medians(stand.deployment(nodes), f"{key}-", options, queues, warm_up=True)
+        return Figure(sample.rate, sample.cpu_us)
+
+    return Row(key, title, "/s", target, measure)
+
+
+def _latency(stand: Stand, load: Load) -> Figure:
+    options = "--size 256 --rate 5000 --ack 1"
+    sample = load.medians(stand.deployment(), "latency-", options, warm_up=True)
+    return Figure(sample.p99_us, sample.cpu_us)
+
+
+def _mirrored(stand: Stand, load: Load) -> Figure:
+    cluster = stand.deployment(3)
+    options = f"{DURABLE} {cluster.mirror('mirrored-')}"
+    sample = load.medians(cluster, "mirrored-", options, warm_up=True)
+    return Figure(sample.rate, sample.cpu_us)
+
+
+def _start(stand: Stand, load: Load) -> Figure:
+    node = stand.deployment()
+    return Figure(median(node.restart(keep_data=False) for _ in range(load.repeats)))
+
+
+def _settled_memory(node: Deployment, load: Load) -> Figure:
+    time.sleep(load.seconds)
+    return Figure(node.memory_bytes() / MIB)
+
+
+def _idle_memory(stand: Stand, load: Load) -> Figure:
+    return _settled_memory(stand.deployment(), load)
+
+
+def _backlog_depth(node: Deployment) -> int:
+    with suppress(PerfError):
+        return depth_of(node.ports[0], _BACKLOG_QUEUE)
+    return 0
+
+
+def _with_backlog(stand: Stand, load: Load) -> Deployment:
+    node = stand.deployment()
+    if not _backlog_depth(node):
+        # So that nothing left over from earlier rows counts as this backlog's memory.
+        node.restart(keep_data=False)
+        load.fill(node, _BACKLOG, load.scaled(_BACKLOG_MESSAGES), DURABLE)
+    return node
+
+
+def _backlog_memory(stand: Stand, load: Load) -> Figure:
+    return _settled_memory(_with_backlog(stand, load), load)
+
+
+def _restart(stand: Stand, load: Load) -> Figure:
+    node = _with_backlog(stand, load)
+    queued = _backlog_depth(node)
+    seconds = node.restart(keep_data=True)
+    opened = time.monotonic()
+    wait_for("the backlog", lambda: _backlog_depth(node))
+    seconds += time.monotonic() - opened
+    recovered = _backlog_depth(node)
+    stand.close()
+    # RabbitMQ's classic queues confirm before they fsync, so only we are held to this.
+    if stand.broker == OURS and recovered != queued:
+        raise BenchmarkError(f"{recovered} of {queued} confirmed messages came back")
+    return Figure(seconds)
+
+
+def _exclusive_row(key: str, title: str, nodes: int) -> Row:
+    def measure(stand: Stand, load: Load) -> Figure:
+        port = stand.deployment(nodes).ports[-1]
+        _, *rates = (_churn(port, load.seconds / 4) for _ in range(1 + load.repeats))
+        return Figure(median(rates))
+
+    return Row(key, title, "/s", 1, measure, rivals=("4.2.5",))
+
+
+def _churn(port: int, seconds: float) -> float:
+    with connect(port) as connection:
+        started, count = time.monotonic(), 0
+        while (elapsed := time.monotonic() - started) < seconds:
+            name = connection.call(declare_exclusive_queue("")).name()
+            connection.call(delete_queue(name))
+            count += 1
+    return count / elapsed
+
+
+# In the order of running: neighbours share a deployment, and idle memory comes before any load.
+ROWS: Final = (
+    Row("start", "Start to first connection", "s", 0.2, _start),
+    Row("idle-memory", "Idle memory", "MiB", 0.5, _idle_memory),
+    _rate_row("small", "Small, transient", 10, ""),
+    _rate_row("topic", "Topic routing, headers, ack each", 15, "--topic --size 256 --ack 1"),
+    _rate_row("durable", "Durable", 4, DURABLE),
+    _rate_row(
+        "one-confirm",
+        "Durable, one confirm at a time",
+        1,
+        "--size 1024 --persistent --confirm 1 --ack 1",
+    ),
+    Row("latency", "p99 latency at 5,000/s", "µs", 0.8, _latency),
+    _exclusive_row("exclusive", "Declare and delete an exclusive queue", nodes=1),
+    Row("backlog-memory", "Memory with a million 1 KiB messages", "MiB", 0.75, _backlog_memory),
+    Row("restart", "Restart after kill -9 with that backlog", "s", 0.1, _restart),
+    _rate_row(
+        "three-nodes",
+        "Publisher, queue and consumer on three nodes",
+        10,
+        "--size 256 --ack 100 --declare {1} --consume {2}",
+        nodes=3,
+    ),
+    _rate_row(
+        "six-queues",
+        "Six queues over three nodes",
+        12,
+        "--size 256 --ack 100 --publish {all}",
+        nodes=3,
+        queues=6,
+    ),
+    Row("mirrored", "Mirrored on three nodes", "/s", 5, _mirrored),
+    _exclusive_row("exclusive-clustered", "Exclusive queues on three nodes", nodes=3),
+)
