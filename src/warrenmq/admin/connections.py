@@ -25,10 +25,11 @@ async def list_channels(node: Node) -> Row:
     return _merged(await on_every_node(node, local_rows, kind="channels"))
 
 
-async def list_consumers(node: Node, vhost: str) -> Row:
-    require_vhost(running(node).catalog, vhost)
+async def list_consumers(node: Node, vhost: str | None = None) -> Row:
+    if vhost is not None:
+        require_vhost(running(node).catalog, vhost)
     listing = _merged(await on_every_node(node, local_rows, kind="consumers"))
-    return listing | {"rows": [row for row in listing["rows"] if row["vhost"] == vhost]}
+    return listing | {"rows": [row for row in listing["rows"] if vhost in (None, row["vhost"])]}
 
 
 async def close_connections(node: Node, column: str, value: str, reason: str) -> Row:
@@ -83,6 +84,7 @@ def _consumer_rows(broker: Broker, connection: Connection) -> list[Row]:
     pids = {channel["name"]: channel["pid"] for channel in _channel_rows(broker, connection)}
     rows = [_plain(broker, row) for row in listings.consumer_rows(connection)]
     for row in rows:
+        row["user"] = connection.terms.user
         row["channel_pid"] = pids[row["channel"]]
         queue = broker.catalog.queues.get((row["vhost"], row["queue_name"]))
         # Which consumer is the single active one, only the queue's leader knows.

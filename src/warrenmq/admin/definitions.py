@@ -1,11 +1,12 @@
 """Export and import of definitions: all metadata, in RabbitMQ's JSON."""
 
-import asyncio
 import logging
-from collections.abc import Iterable
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Final
+
+from msgspec.structs import astuple
 
 from warrenmq import __version__
 from warrenmq.admin import access, parameters, topology
@@ -13,6 +14,7 @@ from warrenmq.admin.compatibility import RABBITMQ_VERSION
 from warrenmq.admin.definitions_format import Definitions, parse_definitions
 from warrenmq.admin.definitions_plan import Plan
 from warrenmq.admin.reach import Action, Row, outcome, running
+from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import plain_table, readable
 from warrenmq.catalog.checks import require_vhost
 from warrenmq.catalog.draft import Changes, Together
@@ -41,41 +43,40 @@ async def export_definitions(node: Node, vhost: str | None = None) -> Row:
     ]
     queues = [each for name in vhosts for _, each in sorted(catalog.queues_in(name).items())]
     bindings = [
-        each for source in exchanges for each in catalog.bindings_from(source.vhost, source.name)
+        each
+        for source in exchanges
+        for each in catalog.bindings_from(source.vhost, source.name)
+        if not each.to_queue or _is_shared(catalog.queues[each.vhost, each.destination])
     ]
-    sections = {
+    sections: dict[str, list[Row]] = {
         "parameters": await parameters.list_parameters(node, vhost),
         "policies": [
             row for name in vhosts for row in await topology.list_policies(node, name, False)
         ],
         "queues": [_queue_entry(catalog, queue) for queue in queues if _is_shared(queue)],
         "exchanges": [_exchange_entry(each) for each in exchanges if not _is_built_in(each)],
-        "bindings": [
-            _binding_entry(each)
-            for each in sorted(bindings, key=identity_of)
-            if not each.to_queue or _is_shared(catalog.queues[each.vhost, each.destination])
-        ],
     }
-    versions: Row = {
+    header: Row = {
         "rabbit_version": RABBITMQ_VERSION,
         "rabbitmq_version": RABBITMQ_VERSION,
         "product_name": "WarrenMQ",
         "product_version": __version__,
     }
+    if vhost is None:
+        header |= {
+            "users": [_user_entry(user) for _, user in sorted(catalog.users.items())],
+            "vhosts": [_vhost_entry(catalog.vhosts[name]) for name in vhosts],
+            "permissions": await access.list_permissions(node),
+            "topic_permissions": await access.list_topic_permissions(node),
+            "global_parameters": await parameters.list_global_parameters(node),
+        }
+    # Only now may the catalog move on: all was read from one version of it.
+    bindings.sort(key=astuple)
+    sections["bindings"] = [_binding_entry(each) async for each in in_slices(bindings)]
     if vhost is not None:
-        for entries in sections.values():
-            for entry in entries:
-                del entry["vhost"]
-        return versions | sections
-    return {
-        **versions,
-        "users": [_user_entry(user) for _, user in sorted(catalog.users.items())],
-        "vhosts": [_vhost_entry(catalog.vhosts[name]) for name in vhosts],
-        "permissions": await access.list_permissions(node),
-        "topic_permissions": await access.list_topic_permissions(node),
-        "global_parameters": await parameters.list_global_parameters(node),
-        **sections,
-    }
+        for entry in chain(*sections.values()):
+            del entry["vhost"]
+    return header | sections
 
 
 async def import_definitions(node: Node, content: bytes, vhost: str | None = None) -> Row:
@@ -115,22 +116,16 @@ async def _import(broker: Broker, definitions: Definitions, vhost: str | None) -
     copy = Catalog()
     copy.default_locator = broker.catalog.default_locator
     copy.default_queue_type = broker.catalog.default_queue_type
-    records = list(broker.catalog.records())
-    await _in_turns(copy.write(identity_of(record), record) for record in records)
+    async for record in in_slices(list(broker.catalog.records())):
+        copy.write(identity_of(record), record)
     plan = Plan(copy, broker.peers, broker.runtime.random, vhost)
-    await _in_turns(plan.steps(definitions))
+    await plan.take_in(definitions)
     if plan.problems:
         shown, rest = plan.problems[:_PROBLEMS_SHOWN], len(plan.problems) - _PROBLEMS_SHOWN
         lines = ["Nothing was imported.", *shown, *([f"and {rest} more"] if rest > 0 else [])]
         raise PreconditionFailedError("\n".join(lines))
     await _commit(broker.changes, plan.commands)
     return {"changes": len(plan.commands), "warnings": plan.warnings}
-
-
-async def _in_turns(steps: Iterable[object]) -> None:
-    for count, _ in enumerate(steps, 1):
-        if count % _STEP == 0:
-            await asyncio.sleep(0)
 
 
 async def _commit(changes: Changes, commands: list[bytes]) -> None:

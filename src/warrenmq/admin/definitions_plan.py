@@ -1,12 +1,13 @@
 """Tries a whole definitions file on a copy of the catalog, and keeps the commands that it takes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any, Final
 
 from warrenmq.admin import definitions_format as file
 from warrenmq.admin.access import hash_of
 from warrenmq.admin.parameters import global_parameter_command, parameter_command
+from warrenmq.admin.slices import in_slices
 from warrenmq.amqp.tables import encode_table
 from warrenmq.catalog.checks import check_exchange_declare, check_queue_declare, with_queue_type
 from warrenmq.catalog.draft import Command, Draft, encode_command
@@ -47,8 +48,8 @@ class Plan:
         self._random = random
         self._only_vhost = vhost
 
-    def steps(self, definitions: file.Definitions) -> Iterator[None]:
-        """Takes in one entry at each step. Policies come first, as they decide where queues go."""
+    async def take_in(self, definitions: file.Definitions) -> None:
+        """Policies come first, as they decide where queues go."""
         sections: dict[str, Callable[[Any], None]] = {
             "parameters": self._parameter,
             "policies": self._policy,
@@ -67,14 +68,13 @@ class Plan:
             }
         for section, take in sections.items():
             entries: Sequence[object] = getattr(definitions, section)
-            for index, entry in enumerate(entries):
+            async for index in in_slices(range(len(entries))):
                 try:
-                    take(entry)
+                    take(entries[index])
                 except (BrokerError, ValueError, OverflowError, RecursionError) as error:
                     self.problems.append(
                         f"{section}[{index}]: {': '.join(filter(None, str(error).splitlines()))}"
                     )
-                yield
 
     def _run(self, command: Command) -> None:
         encoded = encode_command(command)

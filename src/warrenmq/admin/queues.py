@@ -15,6 +15,7 @@ from warrenmq.admin.reach import (
     outcome,
     running,
 )
+from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import pid, typed_table
 from warrenmq.catalog.checks import require_queue, require_vhost
 from warrenmq.catalog.records import Queue
@@ -35,7 +36,7 @@ async def list_queues(node: Node, vhost: str) -> list[Row]:
     statuses = await statuses_of(node, queues)
     return [
         _definition_of(broker, queue) | replicas_of(broker, queue) | counts_of(statuses[queue.id])
-        for queue in queues
+        async for queue in in_slices(queues)
         if queue.id in catalog.queues_by_id
     ]
 

@@ -2,12 +2,14 @@
 
 from typing import Any, Final
 
+from msgspec.structs import astuple
+
 from warrenmq.admin.reach import Action, Row, change, running
+from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import readable, typed_table
 from warrenmq.catalog.checks import require_vhost
 from warrenmq.catalog.policies import ClearPolicy, SetPolicy
 from warrenmq.catalog.records import Binding, Policy
-from warrenmq.catalog.state import identity_of
 from warrenmq.node.node import Node
 
 
@@ -46,7 +48,7 @@ async def list_bindings(node: Node, vhost: str) -> list[Row]:
             "routing_key": readable(binding.routing_key),
             "arguments": typed_table(binding.arguments),
         }
-        for binding in sorted(bindings, key=identity_of)
+        async for binding in in_slices(sorted(bindings, key=astuple))
     ]
 
 
