@@ -101,9 +101,9 @@ class _Gate:
         catalog = context.broker.catalog
         user, vhost = login.identify(context, request), request.match_info.get("vhost")
         route.rule.enforce(catalog, user, vhost)
-        content = await _body_of(request, route.body_max_bytes)
         if vhost is not None and vhost not in catalog.vhosts:
             raise not_found()
+        content = await _body_of(request, route.body_max_bytes)
         call = Call(context, request, route, user, content)
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Final, TypeVar
 
+from msgspec import Raw, json
+
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
 from warrenmq.management.call import Call
@@ -45,7 +47,8 @@ async def lazy_listing(
     is_paged = "page" in call.query
     shown = _page_of(chosen, page, page_size) if is_paged else chosen
     wanted = _columns_of(call)
-    rows = [_narrowed(row_of(item), wanted) async for item in in_slices(shown)]
+    # Encoded one by one, so that the whole is never in memory as objects, nor encoded in one go.
+    rows = [Raw(json.encode(_narrowed(row_of(item), wanted))) async for item in in_slices(shown)]
     if not is_paged:
         return rows
     return {

@@ -4,7 +4,7 @@ from typing import Final
 
 from warrenmq.admin import connections
 from warrenmq.admin.observer import Snapshot
-from warrenmq.admin.reach import Row, on_every_node
+from warrenmq.admin.reach import Row
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call
 from warrenmq.management.errors import not_found, not_permitted
@@ -91,16 +91,7 @@ async def list_consumers(call: Call) -> object:
 
 async def consumer_rows(call: Call) -> list[Row]:
     vhosts = set(call.vhosts())
-    answers = await on_every_node(call.node, connections.local_rows, kind="consumers")
-    users = {
-        row["name"]: row["user"]
-        for row in _rows_of(call, await connections.list_channels(call.node))
-    }
-    rows = [
-        row | {"user": users.get(row["channel"], "")}
-        for rows in answers.values()
-        for row in rows or ()
-    ]
+    rows = _rows_of(call, await connections.list_consumers(call.node, call.path.get("vhost")))
     snapshot = await call.snapshot()
     return [_consumer(call, snapshot, row) for row in rows if row["vhost"] in vhosts]
 

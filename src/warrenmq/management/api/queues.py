@@ -47,9 +47,10 @@ async def list_queues(call: Call) -> object:
 async def get_queue(call: Call) -> Row:
     queue = _find(call)
     placement = call.catalog.placements[queue.id]
-    row = queue_row(call, await call.snapshot(), queue, placement)
+    snapshot = await call.snapshot()
+    row = queue_row(call, snapshot, queue, placement)
     consumers = []
-    if row["state"] != "down":
+    if placement.leader in snapshot.nodes:
         # Autoscalers and scripts act on these counts, so they are the leader's of this moment.
         status = await queues.status_of(call.broker, queue)
         row |= queues.counts_of(status)
