@@ -1,5 +1,7 @@
 import json
 import logging
+import ssl
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warrenmq.clients.settings import ClientSettings
+from warrenmq.links.credentials import Credentials
 from warrenmq.node.config import Options, load_config
 from warrenmq.node.config_ports import Listener
 from warrenmq.node.errors import NodeError
@@ -188,6 +191,18 @@ def test_a_bad_value_names_the_file_the_line_and_the_key(load, path, line, probl
     with pytest.raises(NodeError) as raised:
         load(f"# first\n\n{line}\n")
     assert str(raised.value).startswith(f"{path}:3: {problem}")
+
+
+def test_a_tls_port_for_management_replaces_the_plain_one(load, tmp_path):
+    pem = Credentials(b"any").write_pem(tmp_path, ["localhost"])
+    config = load(
+        f"management.ssl.port = 15671\nmanagement.ssl.versions.1 = tlsv1.3\n"
+        f"management.ssl.certfile = {pem.certificate}\nmanagement.ssl.keyfile = {pem.key}"
+    )
+    ((_, port, tls),) = config.management
+    assert (port, tls.minimum_version) == (15671, ssl.TLSVersion.TLSv1_3)
+    assert config.certificate_expiries == {str(pem.certificate): datetime(9999, 12, 31, tzinfo=UTC)}
+    assert config.warnings == ()
 
 
 def test_a_certificate_that_is_none_is_refused(load, path):

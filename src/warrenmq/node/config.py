@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -101,6 +102,11 @@ class Config:
     limits: Limits
     logs: tuple[LogTarget, ...]
     warnings: tuple[str, ...]
+
+    @property
+    def certificate_expiries(self) -> dict[str, datetime]:
+        listeners = (*self.listeners, *self.management, *self.prometheus)
+        return {str(tls.certfile): tls.expires_at for _, _, tls in listeners if tls}
 
     def listeners_by_purpose(self) -> dict[str, tuple[Listener, ...]]:
         return {

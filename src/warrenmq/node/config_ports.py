@@ -1,13 +1,12 @@
 """Where a node listens. One AMQP port settles all the others, so nodes can share a machine."""
 
 import ipaddress
-import ssl
 from typing import Final, NamedTuple
 
 from warrenmq.links.names import parse_port
 from warrenmq.node import config_values as values
 from warrenmq.node.config_file import ConfigFile
-from warrenmq.node.config_tls import tls_context
+from warrenmq.node.config_tls import ServerTls, tls_context
 from warrenmq.node.ports import listener_text
 
 DEFAULT_AMQP_PORT: Final = 5672
@@ -19,7 +18,7 @@ class Listener(NamedTuple):
     # None is every interface.
     host: str | None
     port: int
-    tls: ssl.SSLContext | None = None
+    tls: ServerTls | None = None
 
     def __str__(self) -> str:
         return listener_text(self.host, self.port) + (" (TLS)" if self.tls else "")

@@ -1,7 +1,11 @@
 """TLS for a listener, from `ssl_options.*` or its twins under `management` and `prometheus`."""
 
 import ssl
+from datetime import datetime
+from pathlib import Path
 from typing import Final
+
+from cryptography import x509
 
 from warrenmq.node import config_values as values
 from warrenmq.node.config_file import ConfigFile
@@ -9,9 +13,16 @@ from warrenmq.node.config_file import ConfigFile
 _VERSIONS: Final = {"tlsv1.2": ssl.TLSVersion.TLSv1_2, "tlsv1.3": ssl.TLSVersion.TLSv1_3}
 
 
-def tls_context(file: ConfigFile, prefix: str, listener_key: str) -> ssl.SSLContext:
+class ServerTls(ssl.SSLContext):
+    """Remembers what it serves, since the file may be replaced while the node runs."""
+
+    certfile: Path
+    expires_at: datetime
+
+
+def tls_context(file: ConfigFile, prefix: str, listener_key: str) -> ServerTls:
     """`listener_key` is the setting that asks for TLS, blamed if the certificate is missing."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context = ServerTls(ssl.PROTOCOL_TLS_SERVER)
     names = file.take_all(f"{prefix}.versions", values.one_of(*_VERSIONS)).values()
     versions = [_VERSIONS[name] for name in names or _VERSIONS]
     context.minimum_version, context.maximum_version = min(versions), max(versions)
@@ -20,9 +31,7 @@ def tls_context(file: ConfigFile, prefix: str, listener_key: str) -> ssl.SSLCont
     return context
 
 
-def _load_certificate(
-    context: ssl.SSLContext, file: ConfigFile, prefix: str, listener_key: str
-) -> None:
+def _load_certificate(context: ServerTls, file: ConfigFile, prefix: str, listener_key: str) -> None:
     certificate = file.take(f"{prefix}.certfile", values.existing_file, None)
     if certificate is None:
         raise file.error(listener_key, f"a TLS listener needs {prefix}.certfile")
@@ -31,11 +40,14 @@ def _load_certificate(
     password = file.take(f"{prefix}.password", values.text, "")
     try:
         context.load_cert_chain(certificate, key, password)
-    except ssl.SSLError as error:
+        chain = x509.load_pem_x509_certificates(certificate.read_bytes())
+    except (ssl.SSLError, ValueError) as error:
         raise file.error(
             f"{prefix}.certfile",
             f"expected a PEM certificate that fits {prefix}.keyfile and {prefix}.password",
         ) from error
+    context.certfile = certificate
+    context.expires_at = min(each.not_valid_after_utc for each in chain)
 
 
 def _set_verification(context: ssl.SSLContext, file: ConfigFile, prefix: str) -> None:
