@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 class Event(NamedTuple):
     time: float
-    # sent, confirmed, refused, delivered, redelivered, garbled, settled or disconnected.
+    # connected, sent, confirmed, refused, delivered, redelivered, garbled, settled or disconnected.
     kind: str
     queue: str
     # One connection of one client, and the node that it is connected to.
@@ -21,12 +21,15 @@ class Event(NamedTuple):
 def violations(events):
     """Each broken promise, as a line. The history must end with every queue drained."""
     found = defaultdict(list)
-    sent, confirmed, seen, settled = set(), [], set(), set()
+    sent, confirmed, unmarked, settled = set(), [], set(), set()
+    connected_at, first_seen_at = {}, {}
     unanswered = defaultdict(set)
     latest = {}
     for event in events:
         key = (event.queue, event.message)
         match event.kind:
+            case "connected":
+                connected_at[event.session] = event.time
             case "sent":
                 sent.add(key)
                 unanswered[event.session].add(key)
@@ -43,11 +46,14 @@ def violations(events):
             case "delivered" | "redelivered" if key not in sent:
                 found["never published"].append(key)
             case "redelivered":
-                seen.add(key)
+                first_seen_at.setdefault(key, event.time)
             case "delivered":
-                if key in seen:
+                # The first delivery can be held up in a frozen node, and arrive after its repeat.
+                # But it cannot have been meant for a consumer that connected later.
+                seen_at = first_seen_at.setdefault(key, event.time)
+                if key in unmarked or seen_at < connected_at.get(event.session, 0):
                     found["repeated without the redelivered mark"].append(key)
-                seen.add(key)
+                unmarked.add(key)
                 publisher, _, number = event.message.rpartition("/")
                 if int(number) < latest.get((event.session, publisher), 0):
                     found["out of its publisher's order"].append(key)

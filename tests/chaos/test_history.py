@@ -10,7 +10,8 @@ def history(text):
     events = []
     for time, step in enumerate(text.split()):
         kind, _, number = step.partition(":")
-        session = "consumer" if kind in ("delivered", "redelivered", "settled") else "publisher"
+        consuming = kind in ("connected", "delivered", "redelivered", "settled")
+        session = "consumer" if consuming else "publisher"
         events.append(Event(time, kind, "queue", session, "node", f"publisher/{number}"))
     return events
 
@@ -20,6 +21,7 @@ def history(text):
     [
         "sent:1 delivered:1 confirmed:1 redelivered:1 settled:1",
         "sent:1 refused:1",
+        "sent:1 disconnected connected redelivered:1 delivered:1",
         "sent:1 disconnected",
         "sent:1 sent:2 disconnected delivered:2 redelivered:1",
     ],
@@ -37,6 +39,10 @@ def test_what_a_broker_may_do_passes(text):
         ("garbled:1", "damaged"),
         ("sent:1", "never answered"),
         ("sent:1 disconnected delivered:1 delivered:1", "repeated without the redelivered mark"),
+        (
+            "sent:1 disconnected redelivered:1 connected delivered:1",
+            "repeated without the redelivered mark",
+        ),
         ("sent:1 sent:2 disconnected delivered:2 delivered:1", "out of its publisher's order"),
     ],
 )

@@ -62,6 +62,7 @@ class Client:
 
     def _opened(self, channel):
         self.channel = channel
+        self.note("connected")
         channel.add_on_close_callback(self.hang_up)
         self.begin(channel)
 
