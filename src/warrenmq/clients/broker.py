@@ -37,7 +37,7 @@ class Broker:
         self.queues = queues
         self.settings = settings
         self.access = Access(catalog)
-        self.statistics = Statistics(catalog)
+        self.statistics = Statistics(catalog, peers.name)
         self.quotas = Quotas(runtime, peers, catalog)
         self.routes = RouteCache()
         self.replies = DirectReplies(runtime, peers, catalog)

@@ -51,6 +51,7 @@ def consumer_rows(connection: Connection) -> list[Row]:
     return [
         {
             "vhost": connection.terms.vhost,
+            "user": connection.terms.user,
             "queue_name": consumer.window.handle.queue.name,
             "channel": _name_of(connection, channel),
             "consumer_tag": decode_text(consumer.tag),

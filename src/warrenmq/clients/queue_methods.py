@@ -152,6 +152,7 @@ def _declare_reply_name(channel: Channel, name: str, nowait: bool) -> None:
 
 def _declared(channel: Channel, name: str, status: QueueStatus | None, nowait: bool) -> None:
     channel.last_queue = name
+    channel.session.broker.statistics.count_declare()
     counts = long(status.ready) + long(status.consumers) if status else long(0) + long(0)
     channel.reply(methods.QUEUE_DECLARE_OK, short_string(name.encode()) + counts, nowait)
 

@@ -4,12 +4,22 @@ A message adds to its channel and its queue or exchange only. Wider totals are s
 """
 
 from collections import Counter
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
-from warrenmq.catalog.records import Exchange, Queue, Vhost
+from warrenmq.catalog.records import Exchange, Placement, Queue, Vhost
 from warrenmq.catalog.state import Catalog, Change
+
+_CHURN: Final = (
+    "connection_created",
+    "connection_closed",
+    "channel_created",
+    "channel_closed",
+    "queue_declared",
+    "queue_created",
+    "queue_deleted",
+)
 
 
 @final
@@ -91,16 +101,15 @@ class ConnectionTraffic:
 class Statistics:
     """The totals of a queue, an exchange or a vhost last as long as it does."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, node: str) -> None:
+        self._node = node
         self._catalog = catalog
         self._queues: dict[int, Traffic] = {}
         self._exchanges: dict[tuple[str, str], ExchangeTraffic] = {}
         self._connections: set[ConnectionTraffic] = set()
         # By vhost: what closed connections did, and what was done without a connection.
         self._past: dict[str, Counter[str]] = {}
-        self._churn = dict.fromkeys(
-            ["connection_created", "connection_closed", "channel_created", "channel_closed"], 0
-        )
+        self._churn = dict.fromkeys(_CHURN, 0)
         catalog.watch(self._catalog_changed)
 
     def by_vhost(self) -> dict[str, dict[str, int]]:
@@ -123,6 +132,9 @@ class Statistics:
 
     def churn(self) -> dict[str, int]:
         return dict(self._churn)
+
+    def count_declare(self) -> None:
+        self._churn["queue_declared"] += 1
 
     def count_publish(self, vhost: str, exchange: str, queues: list[Queue]) -> None:
         """For a publish that came by another way than a channel."""
@@ -183,9 +195,14 @@ class Statistics:
 
     def _catalog_changed(self, changes: list[Change]) -> None:
         for old, new in changes:
+            # Only the leader counts, so that the nodes' totals add up. Recovery counts as creating.
+            if old is None and isinstance(new, Placement) and new.leader == self._node:
+                self._churn["queue_created"] += 1
             if new is not None:
                 continue
-            if isinstance(old, Queue):
+            if isinstance(old, Placement) and old.leader == self._node:
+                self._churn["queue_deleted"] += 1
+            elif isinstance(old, Queue):
                 self._queues.pop(old.id, None)
             elif isinstance(old, Exchange):
                 self._exchanges.pop((old.vhost, old.name), None)
