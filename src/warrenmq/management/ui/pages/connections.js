@@ -14,6 +14,7 @@ export async function connectionsPage({ signal, user }) {
     signal,
     vhosts,
     noun: "connections",
+    searchLabel: "Search by address or port",
     hint: "Clients appear here when they connect to any node.",
     load: pagedByBroker((vhost) => (vhost ? path("vhosts", vhost, "connections") : "connections")),
     keyOf: (connection) => [connection.node, connection.name],

@@ -1,11 +1,25 @@
-import { download, path, upload, vhostNames } from "../lib/api.js";
+import { download, get, path, upload, vhostNames } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { card, pageHead } from "../parts/blocks.js";
+import { badge, card, none, pageHead, pairs } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
+import { listing, pagedHere } from "../parts/listing.js";
 import { toast } from "../parts/toast.js";
 
-export async function definitionsPage() {
+const KINDS = {
+  vhosts: "virtual host",
+  users: "user",
+  permissions: "permission",
+  topic_permissions: "topic permission",
+  policies: "policy",
+  parameters: "parameter",
+  exchanges: "exchange",
+  queues: "queue",
+  bindings: "binding",
+};
+
+export async function definitionsPage({ signal }) {
+  const contents = contentsList(signal);
   const scopes = new Map([
     ["", "The whole cluster"],
     ...(await vhostNames()).map((name) => [name, `Virtual host ${name}`]),
@@ -31,7 +45,7 @@ export async function definitionsPage() {
       file: field.file("File", { accept: ".json,application/json" }),
     },
     footer: submitter("Import"),
-    submit: load,
+    submit: (values) => load(values, contents.reload),
   });
   return [
     pageHead("Definitions", "The cluster's set-up as one JSON file, in RabbitMQ's format."),
@@ -40,7 +54,41 @@ export async function definitionsPage() {
       card("Export", [], h("div.body", exporter)),
       card("Import", [], h("div.body", importer)),
     ),
+    contents.element,
   ];
+}
+
+function contentsList(signal) {
+  // An export is too much work for the broker to repeat on every refresh.
+  let entries;
+  const loadOnce = async () => (entries ??= entriesOf(await get("definitions")));
+  const { element, refresh } = listing({
+    signal,
+    noun: "definitions",
+    load: pagedHere(loadOnce, (entry) => entry.text),
+    keyOf: (entry) => entry.text,
+    columns: [
+      { title: "Kind", sort: "kind", cell: (entry) => badge(entry.kind) },
+      { title: "Name", sort: "name", cell: (entry) => h("strong.name", entry.name) },
+      { title: "Virtual host", sort: "vhost", cell: (entry) => entry.vhost || none("–") },
+      { title: "Settings", cell: (entry) => pairs(entry.settings) },
+    ],
+  });
+  function reload() {
+    entries = undefined;
+    refresh();
+  }
+  return { element, reload };
+}
+
+function entriesOf(definitions) {
+  return Object.entries(KINDS).flatMap(([section, kind]) =>
+    (definitions[section] ?? []).map(({ password_hash, hashing_algorithm, ...definition }) => {
+      const { name, user, source, destination, vhost = "", ...settings } = definition;
+      const text = `${kind} ${JSON.stringify(definition)}`;
+      return { kind, name: name ?? user ?? `${source} → ${destination}`, vhost, settings, text };
+    }),
+  );
 }
 
 async function save({ vhost }) {
@@ -51,11 +99,12 @@ async function save({ vhost }) {
   toast(`Exported ${name}.`);
 }
 
-function load({ vhost, file }) {
+function load({ vhost, file }, done) {
   ask({
     title: `Import ${file.name}?`,
     text: "Users, permissions and policies of the same names are replaced. Nothing is deleted.",
     verb: "Import",
     submit: () => upload(path("definitions", vhost), file).then(() => `Imported ${file.name}.`),
+    done,
   });
 }

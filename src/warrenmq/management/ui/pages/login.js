@@ -6,7 +6,7 @@ import { brand } from "../parts/icons.js";
 export function loginPage(reason, enter) {
   document.title = "Log in · WarrenMQ";
   const element = form({
-    header: [brand(), h("header", h("h1", "Log in"), h("p.muted", reason || location.host))],
+    header: [brand(), h("div", h("h1", "Log in"), h("p.muted", reason || location.host))],
     fields: {
       username: text("Username", {
         required: true,

@@ -84,10 +84,12 @@ function copiesCard(queue) {
     { title: "Node", cell: (node) => node },
     {
       title: "Role",
-      cell: (node) => [
-        copyMark(queue, node),
-        queue.synchronised_mirrors.includes(node) && " Mirror in sync",
-      ],
+      cell: (node) =>
+        h(
+          "div.row",
+          copyMark(queue, node),
+          queue.synchronised_mirrors.includes(node) && "Mirror in sync",
+        ),
     },
   ];
   const hint =

@@ -22,7 +22,14 @@ export function ask({ title, text, fields = {}, verb, danger = false, submit, do
         h("button.button", { type: "submit", class: danger ? "danger" : "primary" }, verb),
       ),
       async submit(values) {
-        const outcome = await submit(values);
+        let outcome;
+        try {
+          outcome = await submit(values);
+        } catch (error) {
+          // The user did not wait for the answer, but must still hear of it.
+          if (!dialog.open) toast(`${verb} failed. ${error.message}`);
+          throw error;
+        }
         dialog.close();
         if (outcome) toast(outcome);
         done?.();

@@ -15,7 +15,16 @@ const PAGE_SIZE = 50;
  * `load(view)` gives `{ rows, total, unreachable }` for `{ search, vhost, sort, reverse, page }`.
  * With `vhosts`, the list can be narrowed to one. Returns `{ element, refresh }`.
  */
-export function listing({ signal, noun, hint, columns, keyOf, load, vhosts = [], actions }) {
+export function listing({
+  signal,
+  noun,
+  hint,
+  columns,
+  keyOf,
+  load,
+  vhosts = [],
+  searchLabel = `Search ${noun}`,
+}) {
   const { query } = currentAddress();
   const view = {
     search: query.get("search") ?? "",
@@ -56,9 +65,9 @@ export function listing({ signal, noun, hint, columns, keyOf, load, vhosts = [],
     if (!drawn) show(body, empty(`The ${noun} could not be listed`, "This page keeps trying."));
   }
 
-  const search = searchBox(`Search ${noun}`, view.search, (text) => change({ search: text }));
+  const search = searchBox(searchLabel, view.search, (text) => change({ search: text }));
   const filter = vhosts.length > 1 && vhostFilter(vhosts, view.vhost, change);
-  const card = h("section.card", h("header", search, h("div.row", filter, actions)), body);
+  const card = h("section.card", h("header", search, filter), body);
   return { element: h("div.stack", problem, warning, card), refresh };
 }
 

@@ -1,4 +1,4 @@
-// A passing word that something worked.
+// A passing word on how an action ended.
 
 import { h } from "../lib/dom.js";
 
