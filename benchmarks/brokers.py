@@ -136,6 +136,5 @@ class Stand:
     def _start(self, nodes: int) -> Deployment:
         if self.broker == OURS:
             return Deployment(self._stack.enter_context(our_cluster(nodes)).nodes)
-        # This adds no Erlang flag. RabbitMQ's own start script already turns busy waiting off.
-        started = rabbitmq.running(self.broker, nodes=nodes, busy_waiting=True)
+        started = rabbitmq.running(self.broker, nodes=nodes)
         return Deployment(self._stack.enter_context(started))

@@ -5,9 +5,14 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Final
 
+from librt.strings import BytesWriter
+
+from warrenmq.amqp import frames
+from warrenmq.amqp.arguments import short
+from warrenmq.amqp.methods import BASIC_PUBLISH
 from warrenmq.perf.address import Address
-from warrenmq.perf.connection import Connection, open_connection
-from warrenmq.perf.requests import Request
+from warrenmq.perf.connection import CHANNEL, Connection, open_connection
+from warrenmq.perf.requests import Request, text
 
 # RabbitMQ needs most of a minute to recover a deep queue on a small machine.
 PATIENCE_SECONDS: Final = 120.0
@@ -26,6 +31,14 @@ def connect(port: int, heartbeat: int = 0) -> Connection:
 def depth_of(port: int, queue: str) -> int:
     with connect(port) as connection:
         return connection.depth_of(queue)
+
+
+def publish_frames(queue: str, properties: bytes, body: bytes) -> bytes:
+    out = BytesWriter()
+    frames.write_method(out, CHANNEL, BASIC_PUBLISH, short(0) + text("") + text(queue) + b"\0")
+    frames.write_content_header(out, CHANNEL, properties, len(body))
+    frames.write_frame(out, frames.BODY, CHANNEL, body)
+    return out.getvalue()
 
 
 def call_all(port: int, requests: Sequence[Request]) -> None:

@@ -14,16 +14,21 @@ from typing import Any, Final
 import psutil
 
 from benchmarks.brokers import Deployment, is_whole
-from benchmarks.client import BenchmarkError, call_all, connect, depth_of, wait_for
+from benchmarks.client import BenchmarkError, call_all, connect, depth_of, publish_frames, wait_for
 from benchmarks.load import DURABLE, ENDLESS_COUNT, Load
-from benchmarks.probes import Sender, check_nothing_lost, probing
-from warrenmq.perf.requests import declare_queue, delete_queue, purge_queue
+from benchmarks.probes import PERSISTENT, Sender, check_nothing_lost, probing
+from warrenmq.amqp.arguments import flag, short
+from warrenmq.amqp.methods import BASIC_GET
+from warrenmq.amqp.properties import DELIVERY_MODE, EXPIRATION
+from warrenmq.perf.requests import Request, declare_queue, delete_queue, purge_queue, text
 from warrenmq.stores.errors import EtcdError
 from warrenmq.stores.etcd_client import EtcdClient
 from warrenmq.stores.etcd_process import SOCKET_NAME
 from warrenmq.testing.nodes import LocalCluster, LocalNode
 
 _MIRRORED: Final = "mirrored-"
+_DOOMED: Final = "doomed"
+_EXPIRING: Final = short(DELIVERY_MODE | EXPIRATION) + b"\x02" + text("1")
 # Goes on watching after the main event, for a second pause such as etcd's election.
 _AFTERMATH_SECONDS: Final = 1.0
 _POLL_SECONDS: Final = 0.2
@@ -72,9 +77,8 @@ class Drills:
         with self._healing(victim):
             with probing(survivor.port, queue) as probe:
                 fault(victim)
-                struck = time.monotonic()
                 probe.await_confirms()
-                wait_for("a while", lambda: time.monotonic() > struck + _AFTERMATH_SECONDS)
+                time.sleep(_AFTERMATH_SECONDS)
             check_nothing_lost(survivor.port, probe.confirmed)
         call_all(survivor.port, [delete_queue(queue)])
         return probe.longest_gap
@@ -97,7 +101,9 @@ class Drills:
     def add_mirror(self) -> float:
         leader, survivor = self._cast(Role.NONE)
         messages = self._load.scaled(500_000)
-        queue = self._filled(leader, messages, DURABLE)
+        name = f"deep{next(self._numbers)}-"
+        queue = f"{name}0"
+        self._load.fill(Deployment([leader]), name, messages, DURABLE)
         with probing(survivor.port, queue) as probe:
             self._set_policy(queue, {"ha-mode": "nodes", "ha-params": [leader.name, survivor.name]})
             self._await_mirrors([queue], 1)
@@ -114,18 +120,20 @@ class Drills:
 
     def purge(self) -> float:
         port = self._cluster[0].port
-        return self._drop_a_million(lambda queue: call_all(port, [purge_queue(queue)]))
+        return self._drop_a_million(lambda: call_all(port, [purge_queue(_DOOMED)]))
 
     def delete(self) -> float:
         port = self._cluster[0].port
-        return self._drop_a_million(lambda queue: call_all(port, [delete_queue(queue)]))
+        return self._drop_a_million(lambda: call_all(port, [delete_queue(_DOOMED)]))
 
     def expire(self) -> float:
-        def expire_all(queue: str) -> None:
-            self._set_policy(queue, {"message-ttl": 1})
-            wait_for("expiry", lambda: depth_of(self._cluster[0].port, queue) == 0, _POLL_SECONDS)
+        port = self._cluster[0].port
 
-        return self._drop_a_million(expire_all)
+        def take_the_head() -> None:
+            call_all(port, [Request(BASIC_GET, short(0) + text(_DOOMED) + flag(True))])
+            wait_for("expiry", lambda: depth_of(port, _DOOMED) == 0, _POLL_SECONDS)
+
+        return self._drop_a_million(take_the_head, _EXPIRING)
 
     def soak(self, minutes: float) -> tuple[float, list[str]]:
         """Returns the rate, and each change of a leader or an in-sync set."""
@@ -147,22 +155,24 @@ class Drills:
         changes += [f"{before[q]} became {after[q]}" for q in queues if before[q] != after[q]]
         return sample.rate, changes
 
-    def _drop_a_million(self, drop: Callable[[str], None]) -> float:
-        node, bystander = self._cluster[0], "bystander"
-        queue = self._filled(node, self._load.scaled(1_000_000), "--size 256 --persistent")
-        call_all(node.port, [declare_queue(bystander)])
-        with probing(node.port, bystander) as probe:
-            drop(queue)
+    def _drop_a_million(self, drop: Callable[[], None], properties: bytes = PERSISTENT) -> float:
+        port, bystander, body = self._cluster[0].port, "bystander", bytes(256)
+        call_all(port, [declare_queue(_DOOMED), declare_queue(bystander)])
+        with connect(port) as connection:
+            # Messages expire only at the head, so one that never does holds back all the others.
+            connection.out.write(publish_frames(_DOOMED, PERSISTENT, body))
+            thousand = publish_frames(_DOOMED, properties, body) * 1000
+            for sent in range(1, self._load.scaled(1000) + 1):
+                connection.out.write(thousand)
+                if connection.depth_of(_DOOMED) != 1000 * sent + 1:
+                    raise BenchmarkError("messages left the queue while it was being filled")
+        with probing(port, bystander) as probe:
+            drop()
             # Files are deleted after the answer.
             time.sleep(_AFTERMATH_SECONDS)
-        check_nothing_lost(node.port, probe.confirmed)
-        call_all(node.port, [delete_queue(queue), delete_queue(bystander)])
+        check_nothing_lost(port, probe.confirmed)
+        call_all(port, [delete_queue(_DOOMED), delete_queue(bystander)])
         return probe.longest_gap
-
-    def _filled(self, node: LocalNode, messages: int, options: str) -> str:
-        name = f"deep{next(self._numbers)}-"
-        self._load.fill(Deployment([node]), name, messages, f"{options} --confirm 5000")
-        return f"{name}0"
 
     def _cast(self, role: Role) -> tuple[LocalNode, LocalNode]:
         """A node that has just that role, and one for the client."""

@@ -6,13 +6,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Final
 
-from benchmarks.client import BenchmarkError, connect, wait_for
+from benchmarks.client import BenchmarkError, connect, publish_frames, wait_for
 from warrenmq.amqp import frames, methods, properties
 from warrenmq.amqp.arguments import long_long, short
 from warrenmq.perf import requests
-from warrenmq.perf.connection import CHANNEL, Connection
+from warrenmq.perf.connection import Connection
 
-_PERSISTENT: Final = short(properties.DELIVERY_MODE) + b"\x02"
+PERSISTENT: Final = short(properties.DELIVERY_MODE) + b"\x02"
 # The probe's own share of any gap that it reports.
 _PAUSE_SECONDS: Final = 0.002
 # Above any of `warrenmq perf`'s numbers, so that both can use one queue.
@@ -42,11 +42,8 @@ class Sender:
 
     def _publish(self, queue: str) -> tuple[int, str]:
         self._sent += 1
-        out, body = self._connection.out, long_long(_FIRST_NUMBER + self._sent)
-        address = short(0) + requests.text("") + requests.text(queue) + b"\0"
-        frames.write_method(out, CHANNEL, methods.BASIC_PUBLISH, address)
-        frames.write_content_header(out, CHANNEL, _PERSISTENT, len(body))
-        frames.write_frame(out, frames.BODY, CHANNEL, body)
+        body = long_long(_FIRST_NUMBER + self._sent)
+        self._connection.out.write(publish_frames(queue, PERSISTENT, body))
         return self._sent, queue
 
     def _await_answer(self) -> tuple[int, int, bool]:
