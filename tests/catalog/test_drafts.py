@@ -8,7 +8,7 @@ from tests.support.catalogs import Workbench, binding
 from warrenmq.catalog.draft import Command, Draft, decode_command, encode_command
 from warrenmq.catalog.policies import ClearPolicy, SetPolicy
 from warrenmq.catalog.records import Exchange, Policy, Vhost
-from warrenmq.catalog.state import Catalog, Transaction, identity_of, key_of
+from warrenmq.catalog.state import Catalog, Transaction, identity_of
 from warrenmq.catalog.topology import (
     Bind,
     DeclareExchange,
@@ -29,7 +29,7 @@ class WriteThenRefuse(Command, frozen=True):
 
 
 def contents(catalog):
-    return {key_of(record): record for record in catalog.records()}
+    return {identity_of(record): record for record in catalog.records()}
 
 
 def test_a_refused_command_leaves_nothing_and_spares_its_neighbours():
@@ -80,10 +80,6 @@ def test_an_unknown_command_is_refused():
     payload = encode_command(DeleteQueue(1)).replace(b"DeleteQueue", b"DefeatQueue")
     with pytest.raises(UnsupportedError):
         decode_command(payload)
-
-
-def test_store_keys_never_change():
-    assert key_of(Vhost("/")) == b"vhost/c5701082dff17c64c96bc8857853db90"
 
 
 def random_command(bench, random):

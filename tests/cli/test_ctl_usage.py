@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from warrenmq.catalog.passwords import password_matches
+from warrenmq.catalog.records import User
 from warrenmq.cli.ctl import run
 from warrenmq.cli.ctl_output import csv_lines, json_lines, table_lines
 
@@ -55,7 +57,12 @@ def test_tables_are_laid_out_as_rabbitmqctl_does():
     assert json_lines([{"a": 1}, {"a": 2}]) == ["[", '{"a":1}', ',{"a":2}', "]"]
 
 
+def test_a_password_is_hashed_without_a_node(capsys):
+    assert run(["hash_password", "secret"]) == 0
+    assert password_matches(User("u", capsys.readouterr().out.strip()), b"secret")
+
+
 def test_the_broker_is_not_imported():
     code = "import sys, warrenmq.cli.ctl, warrenmq.links.blocking; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"asyncio", "rich", "warrenmq.node", "warrenmq.catalog.state"} & set(modules)
+    assert not {"asyncio", "rich", "warrenmq.node", "warrenmq.catalog.records"} & set(modules)

@@ -200,6 +200,7 @@ def test_an_import_of_several_transactions(shop, saved):
     shop.ctl("delete_vhost", "large")
 
 
+@pytest.mark.timeout(400)
 @pytest.mark.skipif("WARRENMQ_RABBITMQ_3_13_7" not in os.environ, reason="needs real RabbitMQ")
 def test_rabbitmq_imports_our_export(shop, saved):
     ours = exported(shop)

@@ -1,10 +1,9 @@
 """All of the cluster's metadata, as each node holds it in memory."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from hashlib import blake2b
 from typing import Any, TypeVar
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 
 from warrenmq.catalog.policy_matching import EffectivePolicy, effective_policy
 from warrenmq.catalog.queue_settings import QueueSettings, resolve_settings
@@ -70,12 +69,6 @@ def identity_of(record: Record) -> Identity:
             return ("member", record.name)
         case Cluster():
             return ("cluster",)
-
-
-def key_of(record: Record) -> bytes:
-    """A short, printable key for stores. It is part of their format, so it never changes."""
-    kind, *fields = identity_of(record)
-    return f"{kind}/{blake2b(msgpack.encode(fields), digest_size=16).hexdigest()}".encode()
 
 
 class Catalog:

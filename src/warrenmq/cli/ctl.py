@@ -4,6 +4,7 @@ A verb is a function. Its parameters after the session are its arguments, its ke
 are its options, and its docstring is its help.
 """
 
+import gc
 import os
 import sys
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction
@@ -82,6 +83,8 @@ class _Parser(ArgumentParser):
 
 
 def main() -> None:
+    # The process is short-lived, and most of its work is importing.
+    gc.disable()
     try:
         status = run(sys.argv[1:])
         sys.stdout.flush()
@@ -91,6 +94,7 @@ def main() -> None:
         # The reader has seen enough. Without this, Python complains again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = os.EX_OK
+    gc.freeze()
     sys.exit(status)
 
 

@@ -6,7 +6,6 @@ from getpass import getpass
 from random import SystemRandom
 from typing import Final
 
-from warrenmq.catalog import passwords
 from warrenmq.cli.ctl_session import CtlError, Session, chosen_columns, usage_error
 
 
@@ -53,6 +52,9 @@ def authenticate_user(ctl: Session, user: str, password: str | None = None) -> N
 
 def hash_password(ctl: Session, password: str | None = None) -> None:
     """Print a password's hash, for a definitions file. It needs no node."""
+    # It loads the catalog's records, which no other verb should wait for.
+    from warrenmq.catalog import passwords
+
     hashed = passwords.hash_password(_password(password).encode(), SystemRandom())
     ctl.show({"result": "ok", "value": hashed}, [hashed])
 
