@@ -34,6 +34,7 @@ async def declare_queue(
     if name.startswith("amq."):
         raise AccessRefusedError(f"queue name '{name}' contains reserved prefix 'amq.*'")
     actor.check("configure", "queue", name)
+    broker.clients.statistics.count_declare()
     current = broker.catalog.queues.get((actor.vhost, name))
     if current is not None and broker.queues.is_abandoned(current):
         await change(actor.node, DeleteQueue(current.id))

@@ -60,6 +60,9 @@ FAMILIES: Final = (
         ("rabbitmq_connections_closed_total", "connection_closed", "Connections closed"),
         ("rabbitmq_channels_opened_total", "channel_created", "Channels opened"),
         ("rabbitmq_channels_closed_total", "channel_closed", "Channels closed"),
+        ("rabbitmq_queues_declared_total", "queue_declared", "Declares, of existing queues too"),
+        ("rabbitmq_queues_created_total", "queue_created", "Queues created"),
+        ("rabbitmq_queues_deleted_total", "queue_deleted", "Queues deleted"),
     ),
     *_group(
         "protocol",

@@ -21,7 +21,15 @@ routes: Final = Routes()
 _EXCHANGE_TYPES: Final = [
     {"name": kind, "description": f"{kind} exchange", "enabled": True} for kind in EXCHANGE_KINDS
 ]
-_CHURN: Final = ("connection_created", "connection_closed", "channel_created", "channel_closed")
+_CHURN: Final = (
+    "connection_created",
+    "connection_closed",
+    "channel_created",
+    "channel_closed",
+    "queue_declared",
+    "queue_created",
+    "queue_deleted",
+)
 
 
 class _Name(Struct):

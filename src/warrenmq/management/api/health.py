@@ -1,6 +1,7 @@
 """Health checks, for probes: 200 with the status "ok", or 503 with the status "failed"."""
 
 import asyncio
+import time
 from typing import Final
 
 from aiohttp import web
@@ -20,6 +21,8 @@ routes: Final = Routes()
 _OK: Final = {"status": "ok"}
 _ALIVENESS_QUEUE: Final = "aliveness-test"
 _ALIVENESS_SECONDS: Final = 10.0
+_DAY_SECONDS: Final = 24 * 60 * 60
+_DAYS_IN: Final = {"days": 1, "weeks": 7, "months": 30, "years": 365}
 _PROTOCOL_ALIASES: Final = {
     "amqp091": "amqp",
     "amqp0.9.1": "amqp",
@@ -95,6 +98,20 @@ async def protocol_is_served(call: Call) -> object:
     if wanted in protocols:
         return {"status": "ok", "protocol": call.name}
     return _failed("No active listener", missing=call.name, protocols=protocols)
+
+
+@routes(MANAGEMENT, "GET", "health/checks/certificate-expiration/{within}/{unit}")
+async def certificates_last(call: Call) -> object:
+    try:
+        days = int(call.path["within"]) * _DAYS_IN[call.path["unit"].lower()]
+    except (KeyError, ValueError):
+        raise bad_request(f"expected a whole number and one of {', '.join(_DAYS_IN)}") from None
+    expiring = [
+        {"node": call.node.name, "certfile": path, "certfile_expires_on": [expiry]}
+        for path, expiry in call.node.config.certificate_expiries.items()
+        if expiry.timestamp() - time.time() < days * _DAY_SECONDS
+    ]
+    return _failed("Certificates expiring", expired=expiring) if expiring else _OK
 
 
 async def _not_critical(call: Call, quorum: bool) -> object:
