@@ -5,6 +5,7 @@ from contextlib import suppress
 import pytest
 from pika.exceptions import AMQPError
 
+from benchmarks import rabbitmq
 from tests.conformance.wire import Wire
 from tests.support import brokers
 from tests.support.messaging import unique
@@ -21,6 +22,15 @@ def pytest_addoption(parser):
     )
     group.addoption("--broker-url", help="use a running broker instead, as this administrator")
     group.addoption("--broker-ctl", default="rabbitmqctl", help="the command that controls it")
+
+
+def pytest_configure(config):
+    # Here, a first download is shown as it happens and counts against no test's time limit.
+    if "rabbitmq" in brokers.chosen_setups(config, default=[]):
+        try:
+            rabbitmq.install()
+        except rabbitmq.RabbitMQError as error:
+            raise pytest.UsageError(error) from None
 
 
 def pytest_generate_tests(metafunc):

@@ -105,7 +105,7 @@ def _suite_settings(authority, tls_port):
 def real_rabbitmq(folder):
     authority, tls_port = Authority(folder / "tls"), free_port()
     settings = _suite_settings(authority, tls_port)
-    plugins = ["rabbitmq_consistent_hash_exchange"]
+    plugins = ["rabbitmq_auth_mechanism_ssl", "rabbitmq_consistent_hash_exchange"]
     with rabbitmq.running(settings=settings, plugins=plugins) as (node,):
         # By default it takes minutes to notice an overdue ack, or to retry a dead letter.
         timers = ("channel_tick_interval", "dead_letter_worker_publisher_confirm_timeout")
