@@ -48,7 +48,11 @@ def test_every_kind_of_traffic_is_counted_where_it_belongs():
     client.call(Connection.Close(200, "", 0, 0), 0)
     assert nonzero(statistics.by_vhost()["/"]) == everything
     assert statistics.churn() == {
-        **{"connection_created": 1, "connection_closed": 1},
-        **{"channel_created": 1, "channel_closed": 1},
-        **{"queue_declared": 2, "queue_created": 2, "queue_deleted": 1},
+        "connection_created": 1,
+        "connection_closed": 1,
+        "channel_created": 1,
+        "channel_closed": 1,
+        "queue_declared": 2,
+        "queue_created": 2,
+        "queue_deleted": 1,
     }

@@ -2,7 +2,7 @@
 
 import pika.frame
 import pytest
-from pika.spec import Basic, Channel, Confirm, Connection, Queue
+from pika.spec import Basic, Channel, Confirm, Connection, Exchange, Queue
 
 from tests.conformance.wire import method_frame, publish_frames
 from tests.support.client_bench import Bench
@@ -127,6 +127,22 @@ def test_a_node_that_is_cut_off_serves_what_it_knows_and_nacks_the_rest(bench, c
     client.send(Queue.Declare(queue="new"))
     (close,) = client.methods()
     assert (close.NAME, close.reply_text) == ("Channel.Close", "PRECONDITION_FAILED - no majority")
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        Queue.Delete(queue="unheard-of"),
+        Exchange.Delete(exchange="unheard-of"),
+        Queue.Unbind(queue="inbox", exchange="amq.direct", routing_key="unheard-of"),
+    ],
+    ids=lambda method: method.NAME,
+)
+def test_a_node_that_is_cut_off_does_not_claim_that_something_is_gone(bench, client, method):
+    client.call(method)
+    bench.store.reachable = False
+    client.send(method)
+    assert [m.reply_text for m in client.methods()] == ["PRECONDITION_FAILED - no majority"]
 
 
 def test_an_alarm_stops_a_publisher_at_its_next_publish(bench, client):

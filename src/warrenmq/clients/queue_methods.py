@@ -1,5 +1,6 @@
 """Declaring, purging and deleting queues."""
 
+from collections.abc import Callable
 from typing import Final, final
 
 from warrenmq.amqp import methods
@@ -24,6 +25,7 @@ from warrenmq.errors import (
 from warrenmq.queues.control import QueueStatus
 
 _QUEUE_ID_BITS: Final = 62
+_NO_QUEUE_ID: Final = -1
 
 
 def declare(channel: Channel, arguments: Arguments) -> None:
@@ -83,12 +85,11 @@ class _Declaration:
             existing = check_queue_declare(broker.catalog, self._wanted)
         except ResourceLockedError:
             # Its owner may just have gone, and be this very client. Then the deletion is already
-            # on its way: a change that does nothing queues up behind it, and we look again.
+            # on its way, so look again after it.
             if self._has_waited_for_owner or not broker.changes.is_current():
                 raise
             self._has_waited_for_owner = True
-            done = self._channel.wait(lambda _: self.attempt())
-            broker.changes.submit(DeleteQueue(self._wanted.id), done)
+            _after_pending_changes(self._channel, self.attempt)
             return
         if existing is None:
             self._create()
@@ -177,6 +178,15 @@ def delete(channel: Channel, arguments: Arguments) -> None:
     arguments.end()
     name = channel.queue_named(name)
     session.check("configure", "queue", name)
+    if (session.vhost, name) in broker.catalog.queues or broker.changes.is_current():
+        _delete(channel, name, if_unused, if_empty, nowait)
+    else:
+        # A node that is cut off cannot know that the queue does not exist.
+        _after_pending_changes(channel, lambda: _delete(channel, name, if_unused, if_empty, nowait))
+
+
+def _delete(channel: Channel, name: str, if_unused: bool, if_empty: bool, nowait: bool) -> None:
+    session, broker = channel.session, channel.session.broker
     found = broker.catalog.queues.get((session.vhost, name))
     if found is None:
         channel.reply(methods.QUEUE_DELETE_OK, long(0), nowait)
@@ -203,6 +213,11 @@ def delete(channel: Channel, arguments: Arguments) -> None:
         submit(0)
 
     broker.queues.handle(queue).inspect(channel.wait(inspected, failed))
+
+
+def _after_pending_changes(channel: Channel, then: Callable[[], None]) -> None:
+    """Send a change that does nothing: by its answer, the earlier ones have been applied here."""
+    channel.session.broker.changes.submit(DeleteQueue(_NO_QUEUE_ID), channel.wait(lambda _: then()))
 
 
 def _exists(channel: Channel, queue: Queue) -> bool:
