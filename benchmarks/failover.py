@@ -16,6 +16,14 @@ from benchmarks.drills import Drills, Fault, Role, freeze, kill, terminate
 from benchmarks.load import Load
 from warrenmq.links.mesh import SUSPECT_AFTER_MS
 
+_BOTH: Final = Role.COORDINATES | Role.LEADS_ETCD
+_FAULTS: Final[dict[Fault, str]] = {kill: "kill -9", terminate: "SIGTERM", freeze: "Freeze"}
+_ROLES: Final = {
+    Role.NONE: "",
+    Role.COORDINATES: " that coordinates",
+    _BOTH: " that coordinates and leads etcd",
+}
+
 
 @dataclass(frozen=True)
 class Row:
@@ -27,7 +35,8 @@ class Row:
     is_repeated: bool = False
 
 
-def _leader_row(key: str, title: str, target: float, fault: Fault, role: Role) -> Row:
+def _leader_row(key: str, target: float, fault: Fault, role: Role) -> Row:
+    title = f"{_FAULTS[fault]} of a queue's leader{_ROLES[role]}"
     return Row(key, title, target, lambda on: on.lose_leader(fault, role), fault is not freeze)
 
 
@@ -37,16 +46,15 @@ def _pause_row(key: str, what: str, measure: Callable[[Drills], float]) -> Row:
     return Row(key, title, SUSPECT_AFTER_MS / 1000, measure)
 
 
-_BOTH: Final = Role.COORDINATES | Role.LEADS_ETCD
 ROWS: Final = (
-    _leader_row("kill", "kill -9 of a queue's leader", 0.15, kill, Role.NONE),
-    _leader_row("kill-coordinator", "… that also coordinates", 0.15, kill, Role.COORDINATES),
-    _leader_row("kill-etcd", "… that also coordinates and leads etcd", 1, kill, _BOTH),
-    _leader_row("term", "SIGTERM of a queue's leader", 0.15, terminate, Role.NONE),
-    _leader_row("term-coordinator", "… that also coordinates", 0.15, terminate, Role.COORDINATES),
-    _leader_row("term-etcd", "… that also coordinates and leads etcd", 1, terminate, _BOTH),
-    _leader_row("freeze", "Freeze of a queue's leader", 5, freeze, Role.NONE),
-    _leader_row("freeze-etcd", "… that also coordinates and leads etcd", 5, freeze, _BOTH),
+    _leader_row("kill", 0.15, kill, Role.NONE),
+    _leader_row("kill-coordinator", 0.15, kill, Role.COORDINATES),
+    _leader_row("kill-etcd", 1, kill, _BOTH),
+    _leader_row("term", 0.15, terminate, Role.NONE),
+    _leader_row("term-coordinator", 0.15, terminate, Role.COORDINATES),
+    _leader_row("term-etcd", 1, terminate, _BOTH),
+    _leader_row("freeze", 5, freeze, Role.NONE),
+    _leader_row("freeze-etcd", 5, freeze, _BOTH),
     Row("many-queues", "kill -9 of the leader of 1,000 queues", 5, Drills.lose_leader_of_many),
     Row("add-mirror", "Adding a mirror to 500,000 messages of 1 KiB", 0.5, Drills.add_mirror),
     _pause_row("purge", "are purged", Drills.purge),
