@@ -1,0 +1,71 @@
+"""Headless Chromium, and a node for it to look at."""
+
+import os
+import shutil
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.ui.visitor import Visitor
+from warrenmq.testing.nodes import LocalCluster
+
+# Only a failing test waits this long.
+PATIENCE_MS = 30_000
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+# Keep Chromium from calling anything but the node.
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-sync", "--disable-background-networking"]
+
+
+# Playwright leaves an event loop running in this thread, which other packages' tests cannot share.
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, BROWSERS)), None)
+    if program is None:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("the web UI's tests need Chromium on PATH")
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+
+
+@pytest.fixture(scope="module")
+def shared_node(browser, watched, tmp_path_factory):
+    with watched(LocalCluster(tmp_path_factory.mktemp("ui"), 1)) as cluster:
+        yield cluster[0]
+
+
+@contextmanager
+def visiting(browser, node):
+    with browser.new_context(reduced_motion="reduce") as context:
+        context.set_default_timeout(PATIENCE_MS)
+        yield Visitor(context.new_page(), node.management_url)
+
+
+@pytest.fixture(scope="module")
+def administrator(browser, shared_node):
+    with visiting(browser, shared_node) as visitor:
+        yield visitor.log_in()
+
+
+@pytest.fixture
+def ui(administrator):
+    """A tab that tests share, logged in and on the map. Any error in the console fails the test."""
+    administrator.page.keyboard.press("Escape")
+    administrator.open("Cluster")
+    yield administrator
+    assert administrator.take_errors() == []
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a node's UI with no cookies. Any error in the console fails the test."""
+    visitors = []
+    with ExitStack() as tabs:
+
+        def open_ui(node):
+            visitors.append(tabs.enter_context(visiting(browser, node)))
+            return visitors[-1]
+
+        yield open_ui
+    assert [error for visitor in visitors for error in visitor.take_errors()] == []
