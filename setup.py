@@ -43,12 +43,12 @@ def compiled_modules():
     ]
 
 
-def can_compile(scratch):
-    """Whether there is a C compiler, with Python's headers."""
+def can_compile(scratch, *options):
+    """Whether there is a C compiler with Python's headers, that compiles and links so."""
     compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
     probe = scratch / "probe.c"
     probe.write_text("#include <Python.h>\n")
-    command = [*compiler, "-I", sysconfig.get_path("include"), "-c", probe.name]
+    command = [*compiler, *options, "-I", sysconfig.get_path("include"), "-shared", probe.name]
     try:
         return subprocess.run(command, cwd=scratch, capture_output=True).returncode == 0
     except OSError:
@@ -67,12 +67,18 @@ def extensions(scratch):
     modules = mypycify(
         [*mypy_options, *compiled_modules()],
         multi_file=True,
+        opt_level="2",
+        debug_level="0",
         group_name="warrenmq_core",
         target_dir=str(scratch / "c"),
     )
+    # Calls between our own functions are then direct, and can be inlined from file to file.
+    options = ["-fvisibility=hidden", "-fno-plt"]
+    if can_compile(scratch, "-flto=auto"):
+        options.append("-flto=auto")
     for module in modules:
-        # Calls between our own functions are then direct and can be inlined.
-        module.extra_compile_args = [*module.extra_compile_args, "-fvisibility=hidden"]
+        module.extra_compile_args = [*module.extra_compile_args, *options]
+        module.extra_link_args = [*module.extra_link_args, *options, "-O2"]
     return modules
 
 

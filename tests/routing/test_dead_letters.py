@@ -1,10 +1,13 @@
+from itertools import product
+
 import pytest
 
 from tests.support.catalogs import NO_PROPERTIES, Workbench, properties_with
 from warrenmq.amqp.message import NO_TTL, Message
 from warrenmq.amqp.properties import EXPIRATION, find_property, headers_of, with_property
 from warrenmq.amqp.tables import Field, decode_fields, decode_table, split_array
-from warrenmq.routing.dead_letters import dead_letter
+from warrenmq.log.parcel import Parcel
+from warrenmq.routing.dead_letters import Undertaker, dead_letter
 from warrenmq.routing.trail import blind_copy_trail
 
 
@@ -105,3 +108,31 @@ def test_without_an_exchange_there_is_nowhere_to_go(bench):
     bench.queue("plain")
     bench.queue("orphan", {"x-dead-letter-exchange": "missing"})
     assert die(bench, "plain", published())[1] == die(bench, "orphan", published())[1] == []
+
+
+def test_the_quick_way_gives_the_same_letters_and_targets(bench):
+    bench.exchange("by-header", "headers")
+    bench.queue("c", {"x-dead-letter-exchange": "by-header"})
+    bench.bind("by-header", "a", arguments={"n": 1})
+    tables = [{"n": 1}, {"n": 2}, {"CC": ["b"]}, {"x-first-death-queue": "elsewhere"}]
+    messages = [
+        Message(
+            address,
+            with_property(properties, EXPIRATION, ttl),
+            b"body",
+            True,
+            4,
+            int(ttl or NO_TTL),
+        )
+        for address in (b"\x02in\x03key", b"\x00\x01k")
+        for properties in (NO_PROPERTIES, *map(properties_with, tables))
+        for ttl in (None, b"50", b"60")
+    ]
+    for name in "ac":
+        queue = bench.catalog.queues["/", name]
+        settings, undertaker = bench.catalog.settings_of(queue), Undertaker(bench.router, queue)
+        for wall_ms, reason, message in product((7_000, 8_000), ("expired", "rejected"), messages):
+            quick, quick_targets = undertaker.prepare(settings, message, reason, wall_ms)
+            slow, targets = dead_letter(bench.router, queue, settings, message, reason, wall_ms)
+            assert Parcel([quick]).encoded() == Parcel([slow]).encoded()
+            assert quick_targets == targets

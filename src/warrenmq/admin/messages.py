@@ -99,7 +99,7 @@ async def fetch(actor: Actor, name: str, count: int, verdict: int) -> list[Fetch
             if fetched.message is None:
                 break
             taken.append(fetched)
-            weight += fetched.message.weight()
+            weight += fetched.message.weight
         # Nothing is awaited from here on: a timeout must not lose what has been acknowledged.
         for fetched in taken:
             borrowed.settle(fetched.receipt, verdict)

@@ -82,7 +82,7 @@ class _Mover:
             return
         confirmation = Confirmation(self._broker.queues.handle(queue), revived)
         self._sent.append((queue, confirmation, receipt))
-        self._weight += revived.weight()
+        self._weight += revived.weight
 
     def is_full(self) -> bool:
         return len(self._sent) >= _BATCH_MESSAGES or self._weight >= _BATCH_BYTES

@@ -6,7 +6,7 @@ A frame is its type (1 byte), its channel (2), its payload's size (4), the paylo
 from typing import Final
 
 from librt.strings import BytesWriter, write_i64_be, write_u16_be, write_u32_be
-from mypy_extensions import i64, u16, u32
+from mypy_extensions import i64, u8, u16, u32
 
 from warrenmq.amqp.methods import BASIC_CLASS
 
@@ -30,7 +30,7 @@ FRAME_MIN_BYTES: Final = 4096
 
 
 def begin_frame(out: BytesWriter, kind: i64, channel: i64, size: i64) -> None:
-    out.append(kind)
+    out.append(u8(kind))
     write_u16_be(out, u16(channel))
     write_u32_be(out, u32(size))
 

@@ -2,7 +2,7 @@
 
 from typing import Final, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 NO_TTL: Final = -1
 # About what a message's Python objects take, so that empty messages fill a byte limit too.
@@ -10,6 +10,7 @@ OVERHEAD_BYTES: Final = 160
 
 
 @final
+@mypyc_attr(acyclic=True)
 class Message:
     """Never changed once made, so that every queue it is routed to can share it."""
 
@@ -35,10 +36,10 @@ class Message:
         self.trail = trail
         # Wall-clock time, set on a queue's own copy; 0 for never.
         self.expires_at_ms: i64 = 0
-
-    def weight(self) -> i64:
-        """What the message counts for in memory budgets and flow-control windows."""
-        return len(self.body) + len(self.properties) + OVERHEAD_BYTES
+        # Kept here so that accounting does not have to touch the body's memory.
+        self.size: i64 = len(body)
+        # What the message counts for in memory budgets and flow-control windows.
+        self.weight: i64 = self.size + len(properties) + OVERHEAD_BYTES
 
     def stamped(self, persistent: bool, expires_at_ms: i64) -> "Message":
         copy = Message(

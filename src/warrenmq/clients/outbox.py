@@ -3,7 +3,7 @@
 from typing import Final, final
 
 from librt.strings import BytesWriter, write_i64_be, write_u32_be
-from mypy_extensions import i64, u32
+from mypy_extensions import i64, u8, u32
 
 from warrenmq.amqp.frames import (
     BODY,
@@ -68,7 +68,7 @@ class Outbox:
         write_u32_be(out, u32(BASIC_DELIVER))
         out.write(consumer)
         write_i64_be(out, tag)
-        out.append(1 if redelivered else 0)
+        out.append(u8(redelivered))
         out.write(address)
         out.append(FRAME_END)
         self._content(channel, message)

@@ -43,7 +43,7 @@ class Transaction:
             raise PreconditionFailedError(
                 f"transaction is larger than the limit of {TRANSACTION_MAX_BYTES} bytes"
             )
-        self._weight += publish.message.weight()
+        self._weight += publish.message.weight
         self.publishes.append(publish)
 
 

@@ -22,6 +22,7 @@ WINDOW_BYTES: Final = 1024 * 1024
 
 
 @final
+@mypyc_attr(free_list_len=1)
 class Receipt:
     def __init__(self, attachment: Attachment, message_id: i64) -> None:
         self._attachment = attachment
@@ -148,7 +149,7 @@ class Subscription:
 
     def deliver(self, message: Message, message_id: i64, redelivered: bool) -> None:
         self._received += 1
-        self._received_weight += message.weight()
+        self._received_weight += message.weight
         if self._revoking or self.credit <= 0:
             self._attachment.settle(message_id, rules.RELEASE)
             return

@@ -90,9 +90,8 @@ class Confirm(_Item):
 
 
 class Deliver(_Item):
-    ids: list[int]
-    consumers: list[int]
-    redelivered: list[bool]
+    # See `queues.holder`.
+    runs: list[int]
     parcel: Parcel
 
 

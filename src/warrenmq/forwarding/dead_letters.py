@@ -12,7 +12,7 @@ from warrenmq.forwarding.handle import QueueHandle
 from warrenmq.forwarding.publishing import Publisher
 from warrenmq.log.queue_log import QueueLog
 from warrenmq.queues.rules import QueueRules, Taken
-from warrenmq.routing.dead_letters import dead_letter
+from warrenmq.routing.dead_letters import Undertaker
 from warrenmq.routing.router import Router
 from warrenmq.runtime import Clock
 
@@ -46,35 +46,42 @@ class DeadLetters:
         self.post = post
         self.rules = rules
         self.closed = False
-        self._queue = queue
+        self._undertaker = Undertaker(post.router, queue)
+        # Most letters go where the last one went, at the same time.
+        self._queues: list[Queue] = []
+        self._handles: list[QueueHandle] = []
+        self._wall_ms = 0
         self._log = log
         self._on_room = on_room
         self._in_flight: i64 = 0
         self._retries: list[Callable[[], None]] = []
 
     def send_dying(self) -> None:
+        self._wall_ms = self.post.clock.wall_ms()
         dying = self.rules.dying
         while dying and self._in_flight < IN_FLIGHT_BYTES:
             taken = dying.popleft()
             message = self._log.messages.get(taken.id)
             # Without its message the log is damaged, and the next leader has the letter again.
             if message is not None:
-                self._in_flight += message.weight()
+                self._in_flight += message.weight
                 _Letter(self, taken, message).route()
 
     def send_refused(self, message: Message) -> None:
         """For `reject-publish-dlx`. The publisher is told no, so nothing is promised for it."""
+        self._wall_ms = self.post.clock.wall_ms()
         letter, targets = self.address(message, "maxlen")
         for handle in targets:
             if not handle.congested:
                 handle.publish(letter, _NOBODY, 0)
 
     def address(self, message: Message, reason: str) -> tuple[Message, list[QueueHandle]]:
-        post = self.post
-        letter, queues = dead_letter(
-            post.router, self._queue, self.rules.settings, message, reason, post.clock.wall_ms()
+        letter, queues = self._undertaker.prepare(
+            self.rules.settings, message, reason, self._wall_ms
         )
-        return letter, [post.handle(queue) for queue in queues]
+        if queues is not self._queues:
+            self._queues, self._handles = queues, [self.post.handle(queue) for queue in queues]
+        return letter, self._handles
 
     def finished(self, taken: Taken, weight: i64) -> None:
         self._in_flight -= weight
@@ -99,7 +106,7 @@ class _Letter(Publisher):
         self._sender = sender
         self._taken = taken
         self._message = message
-        self._weight = message.weight()
+        self._weight = message.weight
         self._targets: list[QueueHandle] = []
         self._unconfirmed = 0
         # An earlier leader may have sent it without living to settle it.

@@ -29,6 +29,7 @@ from warrenmq.forwarding.control import (
 )
 from warrenmq.forwarding.publishing import WINDOW_BYTES, Publisher, Unconfirmed
 from warrenmq.queues.control import ConsumerOptions, QueueStatus
+from warrenmq.queues.holder import RUN_FIELDS
 
 
 @final
@@ -108,8 +109,9 @@ class QueueHandle:
             if got is None:
                 done(Fetched(None, Receipt(self._attachment, 0), False, 0))
             else:
-                receipt = Receipt(self._attachment, got.ids[0])
-                done(Fetched(got.parcel.messages[0], receipt, got.redelivered[0], answer.count))
+                _, redelivered, message_id, _ = got.runs
+                receipt = Receipt(self._attachment, message_id)
+                done(Fetched(got.parcel.messages[0], receipt, redelivered != 0, answer.count))
 
         self._ask(_Question(Get(self._origin.next_number()), answered, done))
 
@@ -249,13 +251,17 @@ class QueueHandle:
             self._unconfirmed.wake()
 
     def _deliver(self, item: Deliver) -> None:
-        ids, consumers, redelivered = item.ids, item.consumers, item.redelivered
-        messages = item.parcel.messages
-        subscription = self._subscriptions[consumers[0]]
-        for index in range(len(ids)):
-            if subscription.id != consumers[index]:
-                subscription = self._subscriptions[consumers[index]]
-            subscription.deliver(messages[index], ids[index], redelivered[index])
+        runs, messages = item.runs, item.parcel.messages
+        position: i64 = 0
+        for at in range(0, len(runs), RUN_FIELDS):
+            subscription = self._subscriptions[runs[at]]
+            redelivered = runs[at + 1] != 0
+            message_id: i64 = runs[at + 2]
+            end_id: i64 = runs[at + 3]
+            while message_id < end_id:
+                subscription.deliver(messages[position], message_id, redelivered)
+                message_id += 1
+                position += 1
 
     def _tell(
         self, subscription: Subscription, news: Consuming | Wanted | LoanOver | Revoked | Cancelled

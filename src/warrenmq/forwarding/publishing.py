@@ -43,7 +43,7 @@ class Shipment:
             self.publishers.append(publisher)
             self.tags.append(tag)
         self.messages.append(message)
-        self.weight += message.weight()
+        self.weight += message.weight
 
     def confirm(self, accepted: bool, refused: list[int]) -> None:
         exceptions = set(ids_in(refused)) if refused else None

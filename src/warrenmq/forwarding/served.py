@@ -99,7 +99,7 @@ class ServedQueue:
         feeds = self._leader.feeds.values()
         return QueueStatus(
             ready=backlog.ready(),
-            unacked=sum([len(other.holder.unsettled) for other in self._sessions.values()]),
+            unacked=sum([other.holder.count() for other in self._sessions.values()]),
             consumers=self._rules.consumers.count(),
             ready_bytes=backlog.ready_bytes(),
             body_bytes=self._leader.log.body_bytes,

@@ -4,8 +4,9 @@ from typing import final
 
 from warrenmq.forwarding.control import Credit, Deliver, LoanOver, Revoked, Wanted
 from warrenmq.log.parcel import Parcel
-from warrenmq.queues.consumers import Consumer, Consumers, Holder
+from warrenmq.queues.consumers import Consumer, Consumers
 from warrenmq.queues.control import ConsumerOptions
+from warrenmq.queues.holder import Holder
 from warrenmq.replication.outbox import Outbox
 
 
@@ -39,13 +40,11 @@ class Session:
             self._outbox.send(self.node, self._queue_id, self.number, item, weight)
 
     def take_deliveries(self) -> Deliver:
-        holder = self.holder
-        item = Deliver(holder.ids, holder.consumer_ids, holder.redelivered, Parcel(holder.messages))
-        holder.clear_outgoing()
-        return item
+        parcel = Parcel(self.holder.messages)
+        return Deliver(self.holder.take_runs(), parcel)
 
     def after_dispatch(self, messages_wait: bool) -> None:
-        if self.holder.ids:
+        if self.holder.messages:
             weight = self.holder.weight
             self.send(self.take_deliveries(), weight)
         for consumer, demand in self._demands.items():

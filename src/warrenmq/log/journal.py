@@ -31,9 +31,9 @@ class Journal:
         log = self.log
         log.last_id += 1
         log.messages.add(log.last_id, message)
-        log.body_bytes += len(message.body)
+        log.body_bytes += message.size
         if message.persistent and log.durable:
-            log.persistent_body_bytes += len(message.body)
+            log.persistent_body_bytes += message.size
         self._added.append(message)
         self.open()
 

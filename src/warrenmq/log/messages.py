@@ -65,7 +65,7 @@ class Messages:
             persistent = self._durable and message.persistent
             page.add(slot, message, LIVE | PERSISTENT if persistent else LIVE)
             self.count += 1
-            self._charge(message.weight())
+            self._charge(message.weight)
 
     def remove(self, message_id: i64) -> i64:
         """Returns the state that the slot had: 0 if the id was not held."""

@@ -51,14 +51,18 @@ class Page:
         self._image: PageImage | None = None
 
     def state(self, slot: i64) -> i64:
-        return i64(self.slots[slot]) if slot < len(self.slots) else 0
+        if slot < len(self.slots):
+            return i64(self.slots[slot])
+        return 0
 
     def resident(self, slot: i64) -> Message | None:
         return self.messages[slot] if slot < len(self.messages) else None
 
     def priority(self, slot: i64) -> i64:
         priorities = self.priorities
-        return i64(priorities[slot]) if priorities is not None and slot < len(priorities) else 0
+        if priorities is not None and slot < len(priorities):
+            return i64(priorities[slot])
+        return 0
 
     def add(self, slot: i64, message: Message, state: i64) -> None:
         self._set_state(slot, state)
@@ -76,7 +80,7 @@ class Page:
         self._image = None
         message = self.resident(slot)
         if message is not None:
-            self.weight -= message.weight()
+            self.weight -= message.weight
             self.messages[slot] = None
 
     def find(self, slot: i64, lowest: i64, highest: i64) -> i64:
@@ -100,7 +104,7 @@ class Page:
             if message is not None and self.state(slot) & (having | IN_SEGMENT) == having:
                 slots.append(slot)
                 messages.append(message)
-                weight += message.weight()
+                weight += message.weight
                 if weight >= BLOCK_BYTES:
                     if not self._write_block(segments, slots, messages):
                         return False
@@ -184,7 +188,7 @@ class Page:
             messages.append(message)
         else:
             messages[slot] = message
-        self.weight += message.weight()
+        self.weight += message.weight
 
     def _write_block(self, segments: Segments, slots: list[int], messages: list[Message]) -> bool:
         ids = RangeBuilder()

@@ -7,7 +7,7 @@ or properties equal to the previous message's are left out, which also saves all
 from typing import Final, final
 
 from librt.strings import BytesWriter, read_i64_be, read_u32_be, write_i64_be, write_u32_be
-from mypy_extensions import i64, u32
+from mypy_extensions import i64, u8, u32
 
 from warrenmq.amqp.message import NO_TTL, Message
 
@@ -46,7 +46,7 @@ def _encode(messages: list[Message]) -> bytes:
     address = properties = b""
     for message in messages:
         flags: i64 = _PERSISTENT if message.persistent else 0
-        if message.address != address:
+        if message.address is not address and message.address != address:
             flags |= _ADDRESS
         if message.properties != properties:
             flags |= _PROPERTIES
@@ -54,9 +54,9 @@ def _encode(messages: list[Message]) -> bytes:
             flags |= _PRIORITY
         if message.ttl_ms != NO_TTL or message.expires_at_ms:
             flags |= _TIMES
-        if message.trail:
+        if len(message.trail) != 0:
             flags |= _TRAIL
-        out.append(flags)
+        out.append(u8(flags))
         if flags & _ADDRESS:
             address = message.address
             _write_sized(out, address)
@@ -64,7 +64,7 @@ def _encode(messages: list[Message]) -> bytes:
             properties = message.properties
             _write_sized(out, properties)
         if flags & _PRIORITY:
-            out.append(message.priority)
+            out.append(u8(message.priority))
         if flags & _TIMES:
             write_i64_be(out, message.ttl_ms)
             write_i64_be(out, message.expires_at_ms)

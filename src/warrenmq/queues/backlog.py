@@ -69,7 +69,9 @@ class Backlog:
             lane.cursor = self._log.last_id + 1
             return NO_ID
         lane.cursor = found
-        return found if found <= self.visible_id else NO_ID
+        if found > self.visible_id:
+            return NO_ID
+        return found
 
     def skip(self, lane: Lane) -> None:
         """Move past the id that `head` gave."""
@@ -101,6 +103,6 @@ class Backlog:
             message = self._messages.get(message_id)
             if message is not None:
                 count += 1
-                body_bytes += len(message.body)
+                body_bytes += message.size
             message_id = self._messages.find(message_id + 1)
         self.hide(count, body_bytes)

@@ -5,29 +5,8 @@ from typing import final
 
 from mypy_extensions import i64
 
-from warrenmq.amqp.message import Message
 from warrenmq.queues.control import ConsumerOptions
-
-
-@final
-class Holder:
-    """One node's unsettled deliveries from a queue, and those about to be sent to it."""
-
-    def __init__(self) -> None:
-        # The size of each message's body, by id.
-        self.unsettled: dict[int, int] = {}
-        self.ids: list[int] = []
-        self.consumer_ids: list[int] = []
-        self.redelivered: list[bool] = []
-        self.messages: list[Message] = []
-        self.weight: i64 = 0
-
-    def clear_outgoing(self) -> None:
-        self.ids = []
-        self.consumer_ids = []
-        self.redelivered = []
-        self.messages = []
-        self.weight = 0
+from warrenmq.queues.holder import Holder
 
 
 @final
@@ -35,7 +14,7 @@ class Consumer:
     """Its node sets the limits, as running totals, so that they hold whatever is in flight."""
 
     def __init__(self, consumer_id: int, holder: Holder, options: ConsumerOptions) -> None:
-        self.id = consumer_id
+        self.id: i64 = consumer_id
         self.holder = holder
         self.tag = options.tag
         self.priority = options.priority

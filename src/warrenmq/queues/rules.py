@@ -12,7 +12,8 @@ from warrenmq.log.journal import Journal
 from warrenmq.log.messages import NO_ID
 from warrenmq.log.ranges import RangeBuilder
 from warrenmq.queues.backlog import Backlog, Lane
-from warrenmq.queues.consumers import Consumers, Holder
+from warrenmq.queues.consumers import Consumers
+from warrenmq.queues.holder import NOT_HELD, Holder
 
 # How a delivery is settled.
 ACK: Final = 0
@@ -93,7 +94,7 @@ class QueueRules:
             elif self._quorum and not message.persistent:
                 message = message.stamped(True, 0)
             self._journal.add(message)
-            body_bytes += len(message.body)
+            body_bytes += message.size
         if messages:
             self.backlog.hide(len(messages), body_bytes)
         if resent:
@@ -111,8 +112,8 @@ class QueueRules:
             if message is None:
                 break
             self._hand_out(message, consumer.holder, consumer.id)
-            consumers.served(consumer, message.weight())
-            delivered += message.weight()
+            consumers.served(consumer, message.weight)
+            delivered += message.weight
             if delivered >= DELIVERY_BYTES_PER_TURN:
                 return True
         self._offered_id = max(self._offered_id, self.backlog.visible_id)
@@ -146,15 +147,15 @@ class QueueRules:
             message_id: i64 = ranges[index]
             end: i64 = ranges[index + 1]
             while message_id < end:
-                body_bytes: i64 = holder.unsettled.pop(message_id, -1)
-                if body_bytes >= 0:
+                body_bytes = holder.release(message_id)
+                if body_bytes != NOT_HELD:
                     self._settle(message_id, body_bytes, outcome)
                 message_id += 1
+        holder.tidy()
 
     def requeue_all(self, holder: Holder) -> None:
-        for message_id, body_bytes in holder.unsettled.items():
+        for message_id, body_bytes in holder.release_all().items():
             self._settle(message_id, body_bytes, REQUEUE)
-        holder.unsettled = {}
 
     def is_doubtful(self, message_id: i64) -> bool:
         return message_id <= self._doubtful_id
@@ -184,7 +185,7 @@ class QueueRules:
         fitting: list[Message] = []
         refused = RangeBuilder()
         for position, message in enumerate(messages):
-            size: i64 = len(message.body)
+            size: i64 = message.size
             if length < room and body_bytes < room_weight:
                 fits = self._max_length > 0 and size <= self._max_bytes
             else:
@@ -237,23 +238,18 @@ class QueueRules:
 
     def _drop_head(self, message: Message, reason: str) -> None:
         self._drops_left -= 1
-        self.backlog.take(self._lane, len(message.body))
-        self._kill(self._head_id, len(message.body), reason)
+        self.backlog.take(self._lane, message.size)
+        self._kill(self._head_id, message.size, reason)
 
-    def _hand_out(self, message: Message, holder: Holder, consumer_id: int) -> None:
-        message_id: int = self._head_id
-        self.backlog.take(self._lane, len(message.body))
-        holder.unsettled[message_id] = len(message.body)
-        redelivered = self.is_doubtful(self._head_id)
-        if self._requeued and not redelivered:
-            redelivered = message_id in self._requeued
-        if redelivered and message_id in self._log.returns:
+    def _hand_out(self, message: Message, holder: Holder, consumer_id: i64) -> None:
+        message_id = self._head_id
+        self.backlog.take(self._lane, message.size)
+        redelivered = self.is_doubtful(message_id) or (
+            len(self._requeued) != 0 and message_id in self._requeued
+        )
+        if redelivered and self._log.returns and message_id in self._log.returns:
             message = with_delivery_count(message, self._log.returns[message_id])
-        holder.ids.append(message_id)
-        holder.consumer_ids.append(consumer_id)
-        holder.redelivered.append(redelivered)
-        holder.messages.append(message)
-        holder.weight += message.weight()
+        holder.hand(message_id, message, consumer_id, redelivered)
 
     def _settle(self, message_id: i64, body_bytes: i64, outcome: i64) -> None:
         if outcome == ACK:
@@ -284,7 +280,7 @@ class QueueRules:
     def _remove(self, message_id: i64, body_bytes: i64) -> None:
         self.backlog.let_go(body_bytes)
         self._journal.settle(message_id, body_bytes)
-        if self._requeued:
+        if len(self._requeued) != 0:
             self._requeued.discard(message_id)
 
 

@@ -98,7 +98,7 @@ class Feed:
                 else:
                     ids.add(message_id)
                     messages.append(message)
-                    weight += message.weight()
+                    weight += message.weight
                 missing[-1] = message_id + 1
                 if missing[-1] == missing[-2]:
                     del missing[-2:]

@@ -2,11 +2,12 @@
 
 import logging
 from functools import lru_cache
-from typing import Final
+from typing import Final, final
 
 from warrenmq.amqp.message import NO_TTL, Message
 from warrenmq.amqp.properties import (
     EXPIRATION,
+    HEADERS,
     find_property,
     headers_of,
     with_headers,
@@ -26,6 +27,76 @@ from warrenmq.routing.router import Router
 from warrenmq.routing.trail import Trail, read_trail
 
 _log: Final = logging.getLogger(__name__)
+
+# Clients choose the routing keys, so the models are forgotten at this number.
+_MODELS_MAX: Final = 4_096
+
+
+@final
+class Undertaker:
+    """Does `dead_letter` for one queue, quickly for the many messages that die for the first time.
+
+    Within one second, those with the same address, expiration and reason get the same new headers.
+    """
+
+    def __init__(self, router: Router, queue: Queue) -> None:
+        self._router = router
+        self._queue = queue
+        self._settings: QueueSettings | None = None
+        self._generation = 0
+        self._second = 0
+        self._models: dict[tuple[bytes, bytes | None, str], _Model] = {}
+
+    def prepare(
+        self, settings: QueueSettings, message: Message, reason: str, wall_ms: int
+    ) -> tuple[Message, list[Queue]]:
+        properties = message.properties
+        headers = headers_of(properties)
+        model: _Model | None = None
+        if not (message.trail or b"-death" in headers or b"\2CC" in headers):
+            model = self._model_for(settings, message, reason, wall_ms)
+        if model is None or not model.holds_for_all:
+            return dead_letter(self._router, self._queue, settings, message, reason, wall_ms)
+        if message.ttl_ms != NO_TTL:
+            properties = with_property(properties, EXPIRATION, None)
+        properties = with_property(properties, HEADERS, headers + model.headers)
+        return _reissued(
+            message, model.letter.address, properties, model.letter.trail
+        ), model.targets
+
+    def _model_for(
+        self, settings: QueueSettings, message: Message, reason: str, wall_ms: int
+    ) -> "_Model":
+        router = self._router
+        if (
+            settings is not self._settings
+            or router.generation != self._generation
+            or wall_ms // 1000 != self._second
+            or len(self._models) >= _MODELS_MAX
+        ):
+            self._settings, self._generation = settings, router.generation
+            self._second = wall_ms // 1000
+            self._models = {}
+        expiration = find_property(message.properties, EXPIRATION)
+        model = self._models.get((message.address, expiration, reason))
+        if model is None:
+            properties = with_property(b"\0\0", EXPIRATION, expiration)
+            bare = Message(message.address, properties, b"", False, 0, NO_TTL)
+            letter, targets = dead_letter(router, self._queue, settings, bare, reason, wall_ms)
+            model = _Model(letter, targets, router.by_key_alone)
+            self._models[message.address, expiration, reason] = model
+        return model
+
+
+@final
+class _Model:
+    """The dead letter of a message that had no headers."""
+
+    def __init__(self, letter: Message, targets: list[Queue], holds_for_all: bool) -> None:
+        self.letter = letter
+        self.headers = headers_of(letter.properties)
+        self.targets = targets
+        self.holds_for_all = holds_for_all
 
 
 def dead_letter(
@@ -62,16 +133,13 @@ def dead_letter(
         else:
             targets.append(target)
     address = _short_string(encode_text(exchange)) + _short_string(key)
-    dead = Message(
-        address,
-        properties,
-        message.body,
-        message.persistent,
-        message.priority,
-        NO_TTL,
-        trail.encode(),
+    return _reissued(message, address, properties, trail.encode()), targets
+
+
+def _reissued(message: Message, address: bytes, properties: bytes, trail: bytes) -> Message:
+    return Message(
+        address, properties, message.body, message.persistent, message.priority, NO_TTL, trail
     )
-    return dead, targets
 
 
 def _death(
