@@ -18,6 +18,8 @@ from warrenmq.members.peers import Peers
 REPLACE_AFTER_MS: Final = 10_000
 # In place of a boot in the in-sync set: the member holds every persistent message, at most.
 UNKNOWN_BOOT: Final = 0
+# Far more changes of leader than a disc node's copy of the catalog can have missed.
+_UNSEEN_EPOCHS: Final = 1_000
 
 
 class Placer:
@@ -103,6 +105,11 @@ class Placer:
                     self._leading[record.leader] += step
                     for node in (record.leader, *record.mirrors):
                         self._holding[node] += step
+
+
+def past_unseen_epochs(placement: Placement) -> Placement:
+    """For a forced recovery. Replicas refuse older epochs, and an epoch must never be reused."""
+    return replace(placement, epoch=placement.epoch + _UNSEEN_EPOCHS)
 
 
 def forget_node(draft: Draft, node: str) -> None:

@@ -10,7 +10,7 @@ from typing import Final
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from warrenmq.catalog.records import Cluster, Member, Record
+from warrenmq.catalog.records import Cluster, Member, Placement, Record
 from warrenmq.catalog.state import Catalog
 from warrenmq.errors import PreconditionFailedError, UnavailableError
 from warrenmq.links.calls import call
@@ -18,6 +18,7 @@ from warrenmq.links.errors import WrongCookieError
 from warrenmq.links.names import Address
 from warrenmq.links.registry import registered
 from warrenmq.members.ledger import Ledger
+from warrenmq.members.placing import past_unseen_epochs
 from warrenmq.members.store import GENERATION_SHIFT, Snapshot
 from warrenmq.node.membership_seat import EtcdProgram, erase_seats
 from warrenmq.node.membership_site import (
@@ -89,7 +90,11 @@ def force_boot(site: Site) -> None:
     generation = (roster.version >> GENERATION_SHIFT) + 1 + roster.members.index(member)
     version = generation << GENERATION_SHIFT
     cluster = replace(roster.cluster, voters=(site.name,), seats=())
-    rest = [record for record in catalog.records() if not isinstance(record, Cluster | Member)]
+    rest = [
+        past_unseen_epochs(record) if isinstance(record, Placement) else record
+        for record in catalog.records()
+        if not isinstance(record, Cluster | Member)
+    ]
     write_snapshot(site.catalog_path, Snapshot(version, [cluster, *roster.members, *rest], []))
     write_roster(site, roster_of(version, cluster, list(roster.members)))
     erase_seats(site)
