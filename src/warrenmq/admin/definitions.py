@@ -13,13 +13,13 @@ from warrenmq.admin import access, parameters, topology
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
 from warrenmq.admin.definitions_format import Definitions, parse_definitions
 from warrenmq.admin.definitions_plan import Plan
+from warrenmq.admin.descriptions import describe_binding, describe_exchange, describe_user
 from warrenmq.admin.reach import Action, Row, outcome, running
 from warrenmq.admin.slices import in_slices
-from warrenmq.admin.values import plain_table, readable
+from warrenmq.admin.values import plain_table
 from warrenmq.catalog.checks import require_vhost
 from warrenmq.catalog.draft import Changes, Together
-from warrenmq.catalog.parameters import limits_of
-from warrenmq.catalog.records import Binding, Exchange, Queue, User, Vhost
+from warrenmq.catalog.records import Exchange, Queue, Vhost
 from warrenmq.catalog.state import Catalog, identity_of
 from warrenmq.errors import BrokerError, PreconditionFailedError
 from warrenmq.node.broker import Broker
@@ -54,7 +54,7 @@ async def export_definitions(node: Node, vhost: str | None = None) -> Row:
             row for name in vhosts for row in await topology.list_policies(node, name, False)
         ],
         "queues": [_queue_entry(catalog, queue) for queue in queues if _is_shared(queue)],
-        "exchanges": [_exchange_entry(each) for each in exchanges if not _is_built_in(each)],
+        "exchanges": [describe_exchange(each) for each in exchanges if not _is_built_in(each)],
     }
     header: Row = {
         "rabbit_version": RABBITMQ_VERSION,
@@ -64,7 +64,7 @@ async def export_definitions(node: Node, vhost: str | None = None) -> Row:
     }
     if vhost is None:
         header |= {
-            "users": [_user_entry(user) for _, user in sorted(catalog.users.items())],
+            "users": [describe_user(user) for _, user in sorted(catalog.users.items())],
             "vhosts": [_vhost_entry(catalog.vhosts[name]) for name in vhosts],
             "permissions": await access.list_permissions(node),
             "topic_permissions": await access.list_topic_permissions(node),
@@ -72,7 +72,7 @@ async def export_definitions(node: Node, vhost: str | None = None) -> Row:
         }
     # Only now may the catalog move on: all was read from one version of it.
     bindings.sort(key=astuple)
-    sections["bindings"] = [_binding_entry(each) async for each in in_slices(bindings)]
+    sections["bindings"] = [describe_binding(each) async for each in in_slices(bindings)]
     if vhost is not None:
         for entry in chain(*sections.values()):
             del entry["vhost"]
@@ -146,16 +146,6 @@ def _is_built_in(exchange: Exchange) -> bool:
     return not exchange.name or exchange.name.startswith("amq.")
 
 
-def _user_entry(user: User) -> Row:
-    return {
-        "name": user.name,
-        "password_hash": user.password_hash,
-        "hashing_algorithm": user.hashing_algorithm,
-        "tags": user.tags,
-        "limits": limits_of(user),
-    }
-
-
 def _vhost_entry(vhost: Vhost) -> Row:
     details: Row = {"description": vhost.description, "tags": vhost.tags}
     if vhost.default_queue_type:
@@ -174,29 +164,6 @@ def _queue_entry(catalog: Catalog, queue: Queue) -> Row:
         "durable": queue.durable,
         "auto_delete": queue.auto_delete,
         "arguments": arguments,
-    }
-
-
-def _exchange_entry(exchange: Exchange) -> Row:
-    return {
-        "name": exchange.name,
-        "vhost": exchange.vhost,
-        "type": exchange.kind,
-        "durable": exchange.durable,
-        "auto_delete": exchange.auto_delete,
-        "internal": exchange.internal,
-        "arguments": plain_table(exchange.arguments),
-    }
-
-
-def _binding_entry(binding: Binding) -> Row:
-    return {
-        "source": binding.source,
-        "vhost": binding.vhost,
-        "destination": binding.destination,
-        "destination_type": "queue" if binding.to_queue else "exchange",
-        "routing_key": readable(binding.routing_key),
-        "arguments": plain_table(binding.arguments),
     }
 
 

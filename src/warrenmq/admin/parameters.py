@@ -30,7 +30,9 @@ from warrenmq.errors import PreconditionFailedError, UnsupportedError
 from warrenmq.node.node import Node
 
 
-class _OperatorPolicy(Struct):
+class PolicyTerms(Struct):
+    """A policy in JSON, without its name and vhost."""
+
     pattern: str
     definition: dict[str, Any]
     priority: int = 0
@@ -125,7 +127,7 @@ def parameter_command(vhost: str, component: str, name: str, value: Any) -> Comm
     try:
         if component == "vhost-limits":
             return SetVhostLimits(vhost, _lifted(VHOST_LIMITS) | convert(value, dict[str, Any]))
-        given = convert(value, _OperatorPolicy)
+        given = convert(value, PolicyTerms)
     except ValidationError as error:
         raise PreconditionFailedError(f"invalid value for {component}: {error}") from None
     return SetPolicy(

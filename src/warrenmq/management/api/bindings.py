@@ -9,9 +9,10 @@ from aiohttp import hdrs, web
 from msgspec import Struct
 
 from warrenmq.admin import declaring
+from warrenmq.admin.descriptions import describe_binding
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
-from warrenmq.admin.values import plain_table, readable
+from warrenmq.admin.values import readable
 from warrenmq.catalog.checks import normal_binding
 from warrenmq.catalog.records import Binding
 from warrenmq.catalog.state import identity_of
@@ -124,15 +125,7 @@ def _implicit(vhost: str, queue: str) -> Binding:
 
 
 def _row(binding: Binding) -> Row:
-    return {
-        "source": binding.source,
-        "vhost": binding.vhost,
-        "destination": binding.destination,
-        "destination_type": "queue" if binding.to_queue else "exchange",
-        "routing_key": readable(binding.routing_key),
-        "arguments": plain_table(binding.arguments),
-        "properties_key": _properties_key(binding),
-    }
+    return describe_binding(binding) | {"properties_key": _properties_key(binding)}
 
 
 def _properties_key(binding: Binding) -> str:

@@ -6,9 +6,9 @@ from aiohttp import web
 from msgspec import Struct
 
 from warrenmq.admin import declaring
+from warrenmq.admin.descriptions import describe_exchange
 from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
-from warrenmq.admin.values import plain_table
 from warrenmq.catalog.records import Exchange
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call, existing, stored
@@ -61,13 +61,7 @@ async def delete_exchange(call: Call) -> None:
 def _row(call: Call, snapshot: Snapshot, exchange: Exchange) -> Row:
     policy = call.catalog.policy_of(exchange).policy
     return {
-        "name": exchange.name,
-        "vhost": exchange.vhost,
-        "type": exchange.kind,
-        "durable": exchange.durable,
-        "auto_delete": exchange.auto_delete,
-        "internal": exchange.internal,
-        "arguments": plain_table(exchange.arguments),
+        **describe_exchange(exchange),
         **({"policy": policy} if policy else {}),
         **message_stats(snapshot, ("exchange", exchange.vhost, exchange.name)),
     }

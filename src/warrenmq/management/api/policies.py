@@ -1,11 +1,11 @@
 """Policies and operator policies."""
 
-from typing import Any, Final
+from typing import Final
 
 from aiohttp import web
-from msgspec import Struct, field
 
 from warrenmq.admin import topology
+from warrenmq.admin.parameters import PolicyTerms
 from warrenmq.admin.reach import Row
 from warrenmq.management.call import Call, first_of, stored
 from warrenmq.management.listing import listing, with_columns
@@ -16,13 +16,6 @@ routes: Final = Routes()
 
 _POLICY: Final = "policies/{vhost}/{name}"
 _OPERATOR_POLICY: Final = "operator-policies/{vhost}/{name}"
-
-
-class _Policy(Struct):
-    pattern: str
-    definition: dict[str, Any]
-    priority: int = 0
-    apply_to: str = field(default="all", name="apply-to")
 
 
 @routes(MANAGEMENT, "GET", "policies", "policies/{vhost}")
@@ -39,7 +32,7 @@ async def get_policy(call: Call) -> Row:
 @routes(POLICYMAKER, "PUT", _POLICY)
 @routes(ADMINISTRATOR, "PUT", _OPERATOR_POLICY)
 async def set_policy(call: Call) -> web.Response:
-    given, is_new = call.body(_Policy), not await _named(call)
+    given, is_new = call.body(PolicyTerms), not await _named(call)
     terms = (given.pattern, given.definition, given.priority, given.apply_to)
     await topology.set_policy(call.node, call.vhost, call.name, *terms, _is_operator(call))
     return stored(is_new)

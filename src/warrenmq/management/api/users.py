@@ -7,10 +7,9 @@ from msgspec import Struct
 
 from warrenmq.admin import access
 from warrenmq.admin.definitions_format import tags_of
+from warrenmq.admin.descriptions import describe_user
 from warrenmq.admin.reach import Row
-from warrenmq.catalog.parameters import limits_of
 from warrenmq.catalog.passwords import DEFAULT_ALGORITHM
-from warrenmq.catalog.records import User
 from warrenmq.management.call import Call, existing, first_of, stored
 from warrenmq.management.errors import bad_request
 from warrenmq.management.listing import listing, with_columns
@@ -50,13 +49,15 @@ async def whoami(call: Call) -> Row:
 
 @routes(ADMINISTRATOR, "GET", "users")
 async def list_users(call: Call) -> object:
-    return await listing(call, [_row(user) for _, user in sorted(call.catalog.users.items())])
+    return await listing(
+        call, [describe_user(user) for _, user in sorted(call.catalog.users.items())]
+    )
 
 
 @routes(ADMINISTRATOR, "GET", "users/without-permissions")
 async def list_users_without_permissions(call: Call) -> object:
     names = call.catalog.users.keys() - {user for _, user in call.catalog.permissions}
-    return await listing(call, [_row(call.catalog.users[name]) for name in sorted(names)])
+    return await listing(call, [describe_user(call.catalog.users[name]) for name in sorted(names)])
 
 
 @routes(ADMINISTRATOR, "POST", "users/bulk-delete")
@@ -67,7 +68,7 @@ async def delete_users(call: Call) -> None:
 
 @routes(ADMINISTRATOR, "GET", "users/{name}")
 async def get_user(call: Call) -> Row:
-    return with_columns(call, _row(existing(call.catalog.users, call.name)))
+    return with_columns(call, describe_user(existing(call.catalog.users, call.name)))
 
 
 @routes(ADMINISTRATOR, "PUT", "users/{name}")
@@ -155,16 +156,6 @@ async def clear_topic_permissions(call: Call) -> None:
     rows = await access.list_topic_permissions(call.node, *_scope_of(call))
     first_of([row for row in rows if exchange in (None, row["exchange"])])
     await access.clear_topic_permissions(call.node, call.vhost, call.path["user"], exchange)
-
-
-def _row(user: User) -> Row:
-    return {
-        "name": user.name,
-        "password_hash": user.password_hash,
-        "hashing_algorithm": user.hashing_algorithm,
-        "tags": user.tags,
-        "limits": limits_of(user),
-    }
 
 
 def _scope_of(call: Call) -> tuple[str | None, str | None]:
