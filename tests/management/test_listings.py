@@ -94,3 +94,17 @@ def test_a_queue_is_led_by_the_node_that_is_named(api, shared, vhost):
             "synchronised_slave_nodes": [first],
         },
     ]
+
+
+def test_the_api_and_warrenctl_name_the_single_active_consumer(api, vhost, channel):
+    channel.queue_declare("plain")
+    channel.queue_declare("single", arguments={"x-single-active-consumer": True})
+    for queue, tag in (("plain", "any"), ("single", "first"), ("single", "second")):
+        channel.basic_consume(queue, print, consumer_tag=tag)
+    expected = [("any", True, "up"), ("first", True, "single_active"), ("second", False, "waiting")]
+    columns = ("consumer_tag", "active", "activity_status")
+    for rows in (
+        api.get(f"consumers/{vhost}"),
+        api.node.ctl_json("list_consumers", "-p", vhost, *columns),
+    ):
+        assert sorted(tuple(row[name] for name in columns) for row in rows) == expected

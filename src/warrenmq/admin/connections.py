@@ -5,6 +5,7 @@ A listing is `{"rows": [...], "down": [the nodes that could not be asked]}`.
 
 from typing import Any, Final, Literal
 
+from warrenmq.admin.queues import statuses_of
 from warrenmq.admin.reach import Action, Row, on_every_node, running
 from warrenmq.admin.values import pid, readable, typed_table
 from warrenmq.amqp.tables import encode_text
@@ -29,7 +30,9 @@ async def list_consumers(node: Node, vhost: str | None = None) -> Row:
     if vhost is not None:
         require_vhost(running(node).catalog, vhost)
     listing = _merged(await on_every_node(node, local_rows, kind="consumers"))
-    return listing | {"rows": [row for row in listing["rows"] if vhost in (None, row["vhost"])]}
+    rows = [row for row in listing["rows"] if vhost in (None, row["vhost"])]
+    await _add_activity(node, rows)
+    return listing | {"rows": rows}
 
 
 async def close_connections(node: Node, column: str, value: str, reason: str) -> Row:
@@ -59,6 +62,27 @@ async def close_local(node: Node, column: str, value: str, reason: str) -> list[
     return closed
 
 
+async def _add_activity(node: Node, consumers: list[Row]) -> None:
+    """Which consumer is the single active one, only the queue's leader knows."""
+    catalog = running(node).catalog
+    queues = [catalog.queues.get((row["vhost"], row["queue_name"])) for row in consumers]
+    single = {
+        queue.id: queue
+        for queue in queues
+        if queue is not None and catalog.settings_of(queue).single_active_consumer
+    }
+    statuses = await statuses_of(node, list(single.values())) if single else {}
+    for row, queue in zip(consumers, queues, strict=True):
+        status = statuses.get(queue.id) if queue else None
+        if queue is not None and queue.id not in single:
+            activity = "up"
+        elif status is not None and status.active_consumer == row["consumer_tag"]:
+            activity = "single_active"
+        else:
+            activity = "waiting"
+        row |= {"active": activity != "waiting", "activity_status": activity}
+
+
 def _merged(answers: dict[str, Any]) -> Row:
     return {
         "rows": [row for rows in answers.values() for row in rows or ()],
@@ -84,12 +108,7 @@ def _consumer_rows(broker: Broker, connection: Connection) -> list[Row]:
     pids = {channel["name"]: channel["pid"] for channel in _channel_rows(broker, connection)}
     rows = [_plain(broker, row) for row in listings.consumer_rows(connection)]
     for row in rows:
-        row["user"] = connection.terms.user
         row["channel_pid"] = pids[row["channel"]]
-        queue = broker.catalog.queues.get((row["vhost"], row["queue_name"]))
-        # Which consumer is the single active one, only the queue's leader knows.
-        if queue is not None and not broker.catalog.settings_of(queue).single_active_consumer:
-            row["active"] = True
     return rows
 
 

@@ -34,7 +34,9 @@ def list_channels(ctl: Session, *columns: str) -> None:
 def list_consumers(ctl: Session, *columns: str) -> None:
     """List a vhost's consumers on every node."""
     default = "queue_name channel_pid consumer_tag ack_required prefetch_count active arguments"
-    chosen = chosen_columns(columns, default, "node exclusive messages_unacknowledged")
+    chosen = chosen_columns(
+        columns, default, "activity_status node exclusive messages_unacknowledged"
+    )
     ctl.announce(f"Listing consumers in vhost {ctl.vhost} ...")
     ctl.show_rows(_rows(ctl, ctl.call("list_consumers", vhost=ctl.vhost)), chosen)
 

@@ -32,7 +32,14 @@ _CHANNEL_FIELDS: Final = (
     "messages_uncommitted",
     "messages_unconfirmed",
 )
-_CONSUMER_FIELDS: Final = ("consumer_tag", "ack_required", "exclusive", "prefetch_count")
+_CONSUMER_FIELDS: Final = (
+    "consumer_tag",
+    "ack_required",
+    "exclusive",
+    "prefetch_count",
+    "active",
+    "activity_status",
+)
 
 
 @routes(WATCHING, "GET", "connections", "vhosts/{vhost}/connections", "connections/username/{user}")
@@ -92,8 +99,7 @@ async def list_consumers(call: Call) -> object:
 async def consumer_rows(call: Call) -> list[Row]:
     vhosts = set(call.vhosts())
     rows = _rows_of(call, await connections.list_consumers(call.node, call.path.get("vhost")))
-    snapshot = await call.snapshot()
-    return [_consumer(call, snapshot, row) for row in rows if row["vhost"] in vhosts]
+    return [_consumer(row) for row in rows if row["vhost"] in vhosts]
 
 
 def _connection(snapshot: Snapshot, row: Row) -> Row:
@@ -117,15 +123,12 @@ def _channel(snapshot: Snapshot, row: Row) -> Row:
     }
 
 
-def _consumer(call: Call, snapshot: Snapshot, row: Row) -> Row:
+def _consumer(row: Row) -> Row:
     origin = _origin_of(row["channel"])
-    activity = "up" if row.get("active") else _single_activity(call, snapshot, row)
     return {
         **{name: row[name] for name in _CONSUMER_FIELDS},
         "queue": {"name": row["queue_name"], "vhost": row["vhost"]},
         "arguments": untyped(row["arguments"]),
-        "active": activity != "waiting",
-        "activity_status": activity,
         "channel_details": {
             **origin,
             "name": row["channel"],
@@ -135,13 +138,6 @@ def _consumer(call: Call, snapshot: Snapshot, row: Row) -> Row:
             "user": row["user"],
         },
     }
-
-
-def _single_activity(call: Call, snapshot: Snapshot, row: Row) -> str:
-    queue = call.catalog.queues.get((row["vhost"], row["queue_name"]))
-    status = snapshot.status_of(call.catalog.placements[queue.id]) if queue else None
-    is_active = status is not None and status.active_consumer == row["consumer_tag"]
-    return "single_active" if is_active else "waiting"
 
 
 def _origin_of(channel: str) -> Row:
