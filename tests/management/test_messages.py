@@ -94,3 +94,18 @@ def test_a_body_is_bounded_whether_or_not_its_length_is_announced(api):
     spaces = b" " * (1024 * 1024 + 1)
     for body in (spaces, iter([spaces])):
         assert api.send("PUT", "queues/%2F/never", data=body).status_code == 413
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [
+        ({"payload": "x" * 2_000_000, "properties": {"headers": {"h": "x" * 130_000}}}, 200),
+        ({"properties": {"headers": {"h": "x" * 131_072}}}, 400),
+        ({"properties": {"headers": {"h": [0] * 600_000}}}, 413),
+        ({"payload": [0] * 600_000}, 413),
+    ],
+)
+def test_only_the_payload_may_be_large(api, vhost, change, status):
+    message = {"routing_key": "q", "payload": "x", "payload_encoding": "string"}
+    reply = api.send("POST", f"exchanges/{vhost}/amq.default/publish", message | change)
+    assert reply.status_code == status, reply.text

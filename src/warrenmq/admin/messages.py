@@ -28,6 +28,8 @@ from warrenmq.routing.trail import blind_copy_trail
 # The messages of one fetch are all in memory at once, so it ends early at either of these.
 FETCH_MAX_BYTES: Final = 32 * 1024 * 1024
 FETCH_MAX_MESSAGES: Final = 10_000
+# What a content header's frame takes besides the properties.
+_HEADER_FRAME_BYTES: Final = 20
 
 
 class Confirmation(Publisher):
@@ -142,6 +144,10 @@ def _compose(
         raise PreconditionFailedError(
             f"message size {len(body)} is larger than configured max size {size_max}"
         )
+    # Properties cannot span frames, so larger ones would break each consumer that got them.
+    frame_max = actor.broker.clients.settings.frame_max
+    if frame_max and len(properties) + _HEADER_FRAME_BYTES > frame_max:
+        raise PreconditionFailedError(f"the properties do not fit in a frame of {frame_max} bytes")
     scan = PropertyScan()
     try:
         scan.read(properties)

@@ -1,5 +1,6 @@
 """One request that has passed its route's rule, and what handlers need to answer it."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
@@ -34,6 +35,7 @@ class Context:
         self.access = Access(broker.catalog)
         self.observer = Observer(node)
         self.history = History()
+        self.matching_turn = asyncio.Lock()
 
 
 class Call:
@@ -44,6 +46,7 @@ class Call:
         self.broker = context.broker
         self.catalog = context.broker.catalog
         self.history = context.history
+        self.matching_turn = context.matching_turn
         self.pattern = route.path
         self.path: Mapping[str, str] = request.match_info
         self.query: Mapping[str, str] = request.query

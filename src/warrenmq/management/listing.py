@@ -1,9 +1,11 @@
 """Filtering, sorting, paging and `columns`, the same for every listing."""
 
+import asyncio
 import re
 import signal
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Final, TypeVar
 
 from msgspec import Raw, json
@@ -33,7 +35,7 @@ async def lazy_listing(
     row_of: Callable[[_Item], Row],
 ) -> object:
     """Unless the order depends on them, only the rows that are sent are made."""
-    chosen = _named(call, items, name_of)
+    chosen = await _named(call, items, name_of)
     sort = call.query.get("sort", "")
     if sort == "name":
         chosen.sort(key=name_of)
@@ -67,7 +69,9 @@ def with_columns(call: Call, row: Row) -> Row:
     return narrowed
 
 
-def _named(call: Call, items: Sequence[_Item], name_of: Callable[[_Item], str]) -> list[_Item]:
+async def _named(
+    call: Call, items: Sequence[_Item], name_of: Callable[[_Item], str]
+) -> list[_Item]:
     wanted = call.query.get("name", "")
     if not wanted:
         return list(items)
@@ -75,11 +79,23 @@ def _named(call: Call, items: Sequence[_Item], name_of: Callable[[_Item], str]) 
         wanted = wanted.lower()
         return [item for item in items if wanted in name_of(item).lower()]
     try:
-        with _cpu_limit(_MATCH_CPU_SECONDS):
-            pattern = re.compile(wanted, re.IGNORECASE)
-            return [item for item in items if pattern.search(name_of(item))]
+        async with _in_turn(call.matching_turn):
+            with _cpu_limit(_MATCH_CPU_SECONDS):
+                pattern = re.compile(wanted, re.IGNORECASE)
+                return [item for item in items if pattern.search(name_of(item))]
     except (re.error, OverflowError, RecursionError) as error:
         raise bad_request(f"name is not a valid regular expression: {error}") from None
+
+
+@asynccontextmanager
+async def _in_turn(turn: asyncio.Lock) -> AsyncIterator[None]:
+    """Rests as long as it worked: stalls that came back to back would look like a dead node."""
+    async with turn:
+        started_at = time.monotonic()
+        try:
+            yield
+        finally:
+            await asyncio.sleep(time.monotonic() - started_at)
 
 
 @contextmanager

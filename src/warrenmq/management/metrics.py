@@ -28,6 +28,9 @@ async def _serve(
     node: Node, turn: asyncio.Lock, view: type["_PerObject"], request: web.Request
 ) -> web.Response:
     async with turn:
+        # Scrapers that time out and ask again would otherwise build an endless backlog.
+        if request.transport is None:
+            raise web.HTTPRequestTimeout
         registry = CollectorRegistry()
         registry.register(view(await read_node(node), request))
         # Formatting takes long with many queues, and touches nothing of the broker's.

@@ -1,8 +1,10 @@
 """Serves HTTP on the ports that the node has opened."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from socket import socket
 from ssl import SSLContext
 from typing import Final
@@ -21,6 +23,9 @@ Endpoint = tuple[socket, SSLContext | None]
 _SHUTDOWN_SECONDS: Final = 1.0
 # Above the 60 s of common load balancers, so that they close an idle connection first.
 _IDLE_SECONDS: Final = 75.0
+_TLS_SECONDS: Final = 10.0
+# Connecting needs no login, and must not use up the descriptors that the disk and the links need.
+_CONNECTIONS_MAX: Final = 1000
 
 
 @asynccontextmanager
@@ -52,8 +57,23 @@ async def _listen(
     )
     await runner.setup()
     undo.push_async_callback(runner.cleanup)
+    assert runner.server is not None
     for listener, tls in endpoints:
-        await web.SockSite(runner, listener, ssl_context=tls).start()
+        accepting = await asyncio.get_running_loop().create_server(
+            partial(_admit, runner.server),
+            sock=listener,
+            ssl=tls,
+            ssl_handshake_timeout=_TLS_SECONDS if tls else None,
+        )
+        undo.callback(accepting.close)
+
+
+def _admit(server: web.Server) -> web.RequestHandler:
+    """The oldest connections make room, so that silent ones cannot lock operators out."""
+    for oldest in server.connections[: 1 - _CONNECTIONS_MAX]:
+        if oldest.transport is not None:
+            oldest.transport.abort()
+    return server()
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

@@ -4,7 +4,7 @@ from base64 import b64decode, b64encode
 from contextlib import suppress
 from typing import Annotated, Any, Final, Literal
 
-from msgspec import Meta, Struct
+from msgspec import DecodeError, Meta, Raw, Struct, json
 
 from warrenmq.admin import messages, replay
 from warrenmq.admin.reach import Row
@@ -12,8 +12,8 @@ from warrenmq.admin.values import readable
 from warrenmq.forwarding.consuming import ACK, REJECT, REQUEUE
 from warrenmq.forwarding.handle import Fetched
 from warrenmq.management.call import Call
-from warrenmq.management.errors import bad_request
-from warrenmq.management.routes import LARGE_BODY_MAX_BYTES, Routes
+from warrenmq.management.errors import HttpError, bad_request
+from warrenmq.management.routes import BODY_MAX_BYTES, LARGE_BODY_MAX_BYTES, Routes
 from warrenmq.management.rules import MANAGEMENT
 from warrenmq.management.tables import plain_properties, properties_from
 
@@ -36,6 +36,10 @@ class _Publication(Struct):
     properties: dict[str, Any] = {}
 
 
+class _Payload(Struct):
+    payload: Raw
+
+
 class _Get(Struct):
     count: _Count
     ackmode: str
@@ -51,6 +55,7 @@ class _Replay(Struct):
     MANAGEMENT, "POST", "exchanges/{vhost}/{exchange}/publish", body_max_bytes=LARGE_BODY_MAX_BYTES
 )
 async def publish(call: Call) -> Row:
+    _check_only_payload_is_large(call.content)
     given = call.body(_Publication)
     try:
         is_text = given.payload_encoding == "string"
@@ -73,6 +78,19 @@ async def get(call: Call) -> list[Row]:
 @routes(MANAGEMENT, "POST", "queues/{vhost}/{name}/replay")
 async def replay_dead_letters(call: Call) -> replay.Report:
     return await replay.replay(call.actor, call.name, call.body(_Replay).count)
+
+
+def _check_only_payload_is_large(content: bytes) -> None:
+    """Text is cheap to read, but millions of small values would stall the node for seconds."""
+    if len(content) <= BODY_MAX_BYTES:
+        return
+    try:
+        payload = bytes(json.decode(content, type=_Payload).payload)
+    except (DecodeError, RecursionError, UnicodeError) as error:
+        raise bad_request(str(error)) from None
+    if not payload.startswith(b'"') or len(content) - len(payload) > BODY_MAX_BYTES:
+        reason = f"all but the payload's text may be {BODY_MAX_BYTES} bytes at most"
+        raise HttpError(413, "too_large", reason)
 
 
 def _from_base64(text: str) -> bytes:
