@@ -188,12 +188,16 @@ def test_a_policy_moves_a_live_queue():
     assert drain(world, "b") == bodies
 
 
-def test_a_clean_stop_hands_over_first():
+@pytest.mark.parametrize("name", "ab")
+def test_a_node_that_stops_cleanly_first_hands_over_and_leaves_the_set(name):
     world = mirrored()
     world.run(100)
-    world.stop("a")
-    await_new_leader(world, "a")
-    assert world["a"].alive
+    handed_over = []
+    world[name].queues.hand_over(lambda: handed_over.append(world.placement("q")))
+    world.publisher("c").publish_confirmed("q")
+    world.run(10_000)
+    assert handed_over == [world.placement("q")]
+    assert name not in handed_over[0].in_sync
 
 
 def test_a_confirm_owed_to_an_earlier_boot_settles_nothing_in_this_one():

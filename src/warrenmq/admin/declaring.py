@@ -14,8 +14,8 @@ from warrenmq.catalog.topology import (
     DeclareExchange,
     DeclareQueue,
     DeleteExchange,
-    DeleteQueue,
     Unbind,
+    deletion_as_placed,
 )
 from warrenmq.errors import AccessRefusedError, PreconditionFailedError
 from warrenmq.node.broker import Broker
@@ -37,7 +37,7 @@ async def declare_queue(
     broker.clients.statistics.count_declare()
     current = broker.catalog.queues.get((actor.vhost, name))
     if current is not None and broker.queues.is_abandoned(current):
-        await change(actor.node, DeleteQueue(current.id))
+        await change(actor.node, deletion_as_placed(broker.catalog, current))
     queue_id = broker.runtime.random.getrandbits(_QUEUE_ID_BITS)
     queue = Queue(actor.vhost, name, queue_id, durable, auto_delete, arguments=arguments)
     queue = checks.with_queue_type(broker.catalog, queue)

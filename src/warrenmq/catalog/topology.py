@@ -12,6 +12,7 @@ from warrenmq.catalog.checks import (
 )
 from warrenmq.catalog.draft import Command, Draft
 from warrenmq.catalog.records import Binding, Exchange, Placement, Queue
+from warrenmq.catalog.state import Catalog
 from warrenmq.errors import NotFoundError, PreconditionFailedError
 
 
@@ -48,15 +49,23 @@ class DeclareQueue(Command, frozen=True):
 
 class DeleteQueue(Command, frozen=True):
     queue_id: int
+    # For a node that concluded by itself that the queue is due: what it knew must still be so.
+    if_placement_version: int | None = None
 
     def apply(self, draft: Draft) -> None:
         queue = draft.catalog.queues_by_id.get(self.queue_id)
         if queue is None:
             return
-        draft.delete(queue)
         if placement := draft.catalog.placements.get(queue.id):
+            if self.if_placement_version not in (None, placement.version):
+                return
             draft.delete(placement)
+        draft.delete(queue)
         _remove_bindings(draft, draft.catalog.bindings_to(queue.vhost, queue.name, to_queue=True))
+
+
+def deletion_as_placed(catalog: Catalog, queue: Queue) -> DeleteQueue:
+    return DeleteQueue(queue.id, catalog.placements[queue.id].version)
 
 
 class Bind(Command, frozen=True):

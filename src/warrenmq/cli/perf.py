@@ -124,8 +124,8 @@ def perf(
     live = _LiveRates(shown=sys.stdout.isatty() and not as_json)
     if live.shown and not is_compiled():
         click.echo("This build is interpreted, so it may be slower than the broker.", err=True)
-    # So that the queues are deleted then too.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, live.interrupt)
     try:
         publishers, consumers, declarers = (
             [parse_address(text.strip()) for text in (brokers or publish).split(",")]
@@ -153,8 +153,16 @@ class _LiveRates:
     def __init__(self, shown: bool) -> None:
         self.shown = shown
         self._has_heading = False
+        self._interrupted = False
+
+    def interrupt(self, number: int, _frame: object) -> None:
+        """The run ends at its next report: compiled code cannot take an exception just anywhere."""
+        self._interrupted = True
+        signal.signal(number, signal.SIG_DFL)
 
     def show(self, progress: "Progress") -> None:
+        if self._interrupted:
+            raise click.Abort
         if not self.shown:
             return
         if not self._has_heading:

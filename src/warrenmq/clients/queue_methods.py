@@ -9,7 +9,7 @@ from warrenmq.amqp.scan import DIRECT_REPLY_TO
 from warrenmq.amqp.tables import find_field
 from warrenmq.catalog.checks import check_queue_access, check_queue_declare, with_queue_type
 from warrenmq.catalog.records import Queue
-from warrenmq.catalog.topology import DeclareQueue, DeleteQueue
+from warrenmq.catalog.topology import DeclareQueue, DeleteQueue, deletion_as_placed
 from warrenmq.catalog.wording import queue_name
 from warrenmq.clients.channel import Channel
 from warrenmq.clients.direct_replies import REPLY_PREFIX
@@ -79,7 +79,7 @@ class _Declaration:
         broker, current = self._broker, self._current()
         if current is not None and broker.queues.is_abandoned(current):
             done = self._channel.wait(lambda _: self.attempt())
-            broker.changes.submit(DeleteQueue(current.id), done)
+            broker.changes.submit(deletion_as_placed(broker.catalog, current), done)
             return
         try:
             existing = check_queue_declare(broker.catalog, self._wanted)

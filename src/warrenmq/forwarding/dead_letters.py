@@ -11,12 +11,12 @@ from warrenmq.catalog.records import Queue
 from warrenmq.forwarding.handle import QueueHandle
 from warrenmq.forwarding.publishing import Publisher
 from warrenmq.log.queue_log import QueueLog
-from warrenmq.queues.rules import QueueRules, Taken
+from warrenmq.queues.rules import QueueRules
 from warrenmq.routing.dead_letters import Undertaker
 from warrenmq.routing.router import Router
 from warrenmq.runtime import Clock
 
-IN_FLIGHT_BYTES: Final = 1024 * 1024
+IN_FLIGHT_BYTES: Final = 2 * 1024 * 1024
 RETRY_MS: Final = 1_000
 
 
@@ -59,13 +59,13 @@ class DeadLetters:
     def send_dying(self) -> None:
         self._wall_ms = self.post.clock.wall_ms()
         dying = self.rules.dying
-        while dying and self._in_flight < IN_FLIGHT_BYTES:
-            taken = dying.popleft()
-            message = self._log.messages.get(taken.id)
+        while dying.count and self._in_flight < IN_FLIGHT_BYTES:
+            message_id, reason = dying.pop()
+            message = self._log.messages.get(message_id)
             # Without its message the log is damaged, and the next leader has the letter again.
             if message is not None:
                 self._in_flight += message.weight
-                _Letter(self, taken, message).route()
+                _Letter(self, message_id, reason, message).route()
 
     def send_refused(self, message: Message) -> None:
         """For `reject-publish-dlx`. The publisher is told no, so nothing is promised for it."""
@@ -83,9 +83,9 @@ class DeadLetters:
             self._queues, self._handles = queues, [self.post.handle(queue) for queue in queues]
         return letter, self._handles
 
-    def finished(self, taken: Taken, weight: i64) -> None:
-        self._in_flight -= weight
-        self.rules.bury(taken)
+    def finished(self, message_id: i64, original: Message) -> None:
+        self._in_flight -= original.weight
+        self.rules.bury(message_id, original.size)
         self._on_room()
 
     def retry_later(self, action: Callable[[], None]) -> None:
@@ -102,19 +102,19 @@ class DeadLetters:
 
 @final
 class _Letter(Publisher):
-    def __init__(self, sender: DeadLetters, taken: Taken, message: Message) -> None:
+    def __init__(self, sender: DeadLetters, message_id: i64, reason: str, message: Message) -> None:
         self._sender = sender
-        self._taken = taken
-        self._message = message
-        self._weight = message.weight
+        self._id = message_id
+        self._reason = reason
+        self._original = self._message = message
         self._targets: list[QueueHandle] = []
         self._unconfirmed = 0
         # An earlier leader may have sent it without living to settle it.
-        self._may_repeat = sender.rules.is_doubtful(taken.id)
+        self._may_repeat = sender.rules.is_doubtful(message_id)
 
     def route(self) -> None:
         sender = self._sender
-        letter, self._targets = sender.address(self._message, self._taken.reason)
+        letter, self._targets = sender.address(self._original, self._reason)
         settings = sender.rules.settings
         if self._targets:
             self._message = letter
@@ -127,7 +127,7 @@ class _Letter(Publisher):
             # The missing binding may yet be made, or be one that this node has not heard of.
             sender.retry_later(self.route)
         else:
-            sender.finished(self._taken, self._weight)
+            sender.finished(self._id, self._original)
 
     def confirm(self, tag: i64, accepted: bool) -> None:
         sender = self._sender
@@ -140,7 +140,7 @@ class _Letter(Publisher):
             return
         self._unconfirmed -= 1
         if not self._unconfirmed:
-            sender.finished(self._taken, self._weight)
+            sender.finished(self._id, self._original)
 
     def _publish(self, tag: i64) -> None:
         target = self._targets[tag - 1]

@@ -7,9 +7,9 @@ from warrenmq.catalog.draft import Changes
 from warrenmq.catalog.records import Queue
 from warrenmq.catalog.topology import DeleteQueue
 from warrenmq.errors import BrokerError
-from warrenmq.log.queue_log import QueueLog
 from warrenmq.members.peers import Peers
 from warrenmq.queues.rules import QueueRules
+from warrenmq.replication.leader import Leader
 from warrenmq.replication.succession import is_down
 from warrenmq.runtime import Clock, Timer
 
@@ -28,19 +28,21 @@ class Lifetime:
         peers: Peers,
         changes: Changes,
         queue: Queue,
-        log: QueueLog,
+        leader: Leader,
         rules: QueueRules,
     ) -> None:
         self._clock = clock
         self._peers = peers
         self._changes = changes
         self._queue = queue
-        self._log = log
+        self._leader = leader
         self._rules = rules
         self._used_at_ms = clock.now_ms()
         self._spared_until_ms = 0
         self._awaited_nodes: list[str] = []
         self._timer: Timer | None = None
+        self.is_deleting = False
+        self._if_spared: list[Callable[[], None]] = []
         self._closed = False
 
     def renew(self) -> None:
@@ -69,16 +71,20 @@ class Lifetime:
         if done is not None:
             done()
 
+    def if_spared(self, action: Callable[[], None]) -> None:
+        """Run `action` if the deletion in progress comes to nothing."""
+        self._if_spared.append(action)
+
     def close(self) -> None:
         self._closed = True
         self._cancel_timer()
 
     def _time_left_ms(self) -> int | None:
         """None while the queue is not on its way to deletion."""
-        if self._closed or self._rules.consumers.count():
+        if self._closed or self.is_deleting or self._rules.consumers.count():
             return None
         expires_ms = self._rules.settings.expires_ms
-        if self._queue.auto_delete and self._log.had_consumers:
+        if self._queue.auto_delete and self._leader.log.had_consumers:
             expires_ms = 0
         if expires_ms is None:
             return None
@@ -97,14 +103,20 @@ class Lifetime:
         return max(self._used_at_ms + expires_ms, spared_until_ms) - now_ms
 
     def _delete(self, done: Callable[[], None] | None) -> None:
-        def answered(error: BrokerError | None) -> None:
-            if error is not None and not self._closed:
-                self._cancel_timer()
-                self._timer = self._clock.call_later(RETURN_WITHIN_MS, self.check)
+        def answered(_error: BrokerError | None) -> None:
+            self.is_deleting = False
             if done is not None:
                 done()
+            if not self._closed:
+                self._cancel_timer()
+                self._timer = self._clock.call_later(RETURN_WITHIN_MS, self.check)
+                held, self._if_spared = self._if_spared, []
+                for action in held:
+                    action()
 
-        self._changes.submit(DeleteQueue(self._queue.id), answered)
+        self.is_deleting = True
+        # A leader that has been replaced without knowing it sees no consumers either.
+        self._changes.submit(DeleteQueue(self._queue.id, self._leader.placement.version), answered)
 
     def _cancel_timer(self) -> None:
         if self._timer is not None:

@@ -38,6 +38,8 @@ from warrenmq.runtime import Runtime, Timer
 
 # A get or a count waits for earlier publishes to commit, but not on a queue that cannot commit.
 PATIENCE_MS: Final = 3_000
+# How long a new message outlives its TTL for a consumer that must first be asked for credit.
+OFFER_MS: Final = 50
 _TIMER_MAX_MS: Final = 60_000
 
 
@@ -60,11 +62,12 @@ class ServedQueue:
         self._leader = leader
         self._rules = QueueRules(leader.journal, settings, queue.quorum)
         self._dead_letters = DeadLetters(post, queue, leader.log, self._rules, self._dispatch_soon)
-        self.lifetime = Lifetime(self._clock, peers, post.changes, queue, leader.log, self._rules)
+        self.lifetime = Lifetime(self._clock, peers, post.changes, queue, leader, self._rules)
         self._sessions: dict[str, Session] = {}
         self._deferred = False
         self._expiry_timer: Timer | None = None
         self._expiry_ms = 0
+        self._offer_timer_set = False
         self._closed = False
         leader.on_progress = self._committed
         self._dispatch_soon()
@@ -83,6 +86,9 @@ class ServedQueue:
             self._attach(node, number, item)
         elif session is None or session.number != number:
             return
+        elif self.lifetime.is_deleting:
+            # Nobody may be told that the queue is there for them while it is on its way out.
+            self._hold(node, number, item)
         elif isinstance(item, Publish):
             self._publish(session, item)
         elif isinstance(item, Settle):
@@ -128,8 +134,11 @@ class ServedQueue:
             session.is_open = False
         self._sessions = {}
 
+    def _hold(self, node: str, number: int, item: object) -> None:
+        self.lifetime.if_spared(lambda: self.receive(node, number, item))
+
     def _attach(self, node: str, number: int, attach: Attach) -> None:
-        if attach.epoch > self._leader.placement.epoch:
+        if attach.epoch != self._leader.placement.epoch:
             self._outbox.send(node, self.queue.id, number, Detached())
             return
         self.end_session(node)
@@ -208,8 +217,14 @@ class ServedQueue:
         elif self._leader.log.damaged:
             # This leader is about to step down, and the next will be asked.
             return
+        elif self._may_deliver() and self._rules.is_turn_spent():
+            self._get_next_turn(session, request)
+            return
         session.send(answer)
         self._dispatch_soon()
+
+    def _get_next_turn(self, session: Session, request: int) -> None:
+        self._runtime.defer(lambda: self._serve(session, Get(request)))
 
     def _purge(self, session: Session, request: int) -> None:
         answer = Answer(request, self._rules.purge())
@@ -236,8 +251,13 @@ class ServedQueue:
             return
         rules = self._rules
         wall_ms = self._clock.wall_ms()
-        if rules.dispatch(wall_ms):
+        keeps_offering = rules.is_offering() and any(
+            s.has_demands() for s in self._sessions.values()
+        )
+        if rules.dispatch(wall_ms, keeps_offering):
             self._dispatch_soon()
+        if keeps_offering and not self._offer_timer_set:
+            self._end_offer_later()
         messages_wait = rules.backlog.ready() > 0
         for session in self._sessions.values():
             session.after_dispatch(messages_wait)
@@ -248,8 +268,19 @@ class ServedQueue:
             self._expiry_ms = expiry_ms
             delay_ms = min(max(1, expiry_ms - wall_ms), _TIMER_MAX_MS)
             self._expiry_timer = self._clock.call_later(delay_ms, self._expiry_due)
-        if rules.dying:
+        if rules.dying.count:
             self._dead_letters.send_dying()
+
+    def _end_offer_later(self) -> None:
+        through_id: int = self._rules.backlog.visible_id
+
+        def end_offer() -> None:
+            self._offer_timer_set = False
+            self._rules.end_offer(through_id)
+            self._dispatch_soon()
+
+        self._offer_timer_set = True
+        self._clock.call_later(OFFER_MS, end_offer)
 
     def _expiry_due(self) -> None:
         self._expiry_timer = None

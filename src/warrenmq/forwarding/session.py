@@ -61,6 +61,9 @@ class Session:
                 demand.asked = True
                 self.send(Wanted(consumer.id))
 
+    def has_demands(self) -> bool:
+        return bool(self._demands)
+
     def add_consumer(self, consumer_id: int, options: ConsumerOptions) -> bool:
         if not self._rotation.admits(options):
             return False

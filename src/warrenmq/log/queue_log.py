@@ -11,7 +11,7 @@ from warrenmq.log.log_records import Batch, LogImage, Mark, WalEntry
 from warrenmq.log.messages import MemoryBudget, Messages
 from warrenmq.log.page import PERSISTENT
 from warrenmq.log.parcel import Parcel
-from warrenmq.log.ranges import RangeBuilder, ids_in, subtract
+from warrenmq.log.ranges import RangeBuilder, count_in, ids_in, subtract
 from warrenmq.log.segments import Segments
 from warrenmq.log.wal import WriteAheadLog
 
@@ -90,8 +90,10 @@ class QueueLog:
         self.returns.update(batch.returns)
         removed |= messages.remove_ranges(batch.settled)
         if self.returns:
-            for settled_id in ids_in(batch.settled):
-                self.returns.pop(settled_id, None)
+            few = count_in(batch.settled) < len(self.returns)
+            for returned_id in ids_in(batch.settled) if few else list(self.returns):
+                if not messages.state(returned_id):
+                    self.returns.pop(returned_id, None)
         self.marks.update(batch.marks)
         self.epoch = batch.epoch
         self.last_id = batch.last_id
@@ -127,8 +129,8 @@ class QueueLog:
 
     def restore(self, image: LogImage, sizes: dict[str, int]) -> None:
         self.damaged = image.damaged
-        self.apply(image.state)
         self.messages.restore(image.pages, sizes)
+        self.apply(image.state)
 
     def _lost(self, count: int) -> None:
         logger.error(

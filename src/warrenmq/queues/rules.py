@@ -1,6 +1,5 @@
 """One queue's rules: what it takes in, delivers, takes back, lets expire and drops."""
 
-from collections import deque
 from typing import Final, final
 
 from mypy_extensions import i64
@@ -13,6 +12,7 @@ from warrenmq.log.messages import NO_ID
 from warrenmq.log.ranges import RangeBuilder
 from warrenmq.queues.backlog import Backlog, Lane
 from warrenmq.queues.consumers import Consumers
+from warrenmq.queues.dying import Dying
 from warrenmq.queues.holder import NOT_HELD, Holder
 
 # How a delivery is settled.
@@ -32,16 +32,6 @@ _NO_LIMIT: Final = 1 << 60
 
 
 @final
-class Taken:
-    """A message that has left the backlog but is still in the log."""
-
-    def __init__(self, message_id: i64, body_bytes: i64, reason: str) -> None:
-        self.id = message_id
-        self.body_bytes = body_bytes
-        self.reason = reason
-
-
-@final
 class QueueRules:
     def __init__(self, journal: Journal, settings: QueueSettings, quorum: bool) -> None:
         self._journal = journal
@@ -49,8 +39,8 @@ class QueueRules:
         self._quorum = quorum
         self.backlog = Backlog(journal.log, settings.max_priority)
         self.consumers = Consumers(settings.single_active_consumer)
-        # Dead letters. Each stays in the log until `bury` is called for it.
-        self.dying: deque[Taken] = deque()
+        # Each stays in the log until `bury` is called for it.
+        self.dying = Dying()
         # An earlier leader may have delivered any message up to this one.
         self._doubtful_id: i64 = journal.log.last_id
         self._requeued: set[int] = set()
@@ -102,8 +92,11 @@ class QueueRules:
             self._doubtful_id = self._log.last_id
         return refused
 
-    def dispatch(self, wall_ms: i64) -> bool:
-        """Deliver, expire and trim. Returns whether there is more to do in another turn."""
+    def dispatch(self, wall_ms: i64, keeps_offering: bool) -> bool:
+        """Deliver, expire and trim. Returns whether there is more to do in another turn.
+
+        With `keeps_offering`, new messages keep their first chance until `end_offer`.
+        """
         self._drops_left = DROPS_PER_TURN
         consumers = self.consumers
         delivered: i64 = 0
@@ -116,17 +109,27 @@ class QueueRules:
             delivered += message.weight
             if delivered >= DELIVERY_BYTES_PER_TURN:
                 return True
-        self._offered_id = max(self._offered_id, self.backlog.visible_id)
-        if self._may_expire and len(self.dying) < DYING_MAX:
+        if not keeps_offering:
+            self.end_offer(self.backlog.visible_id)
+        if self._may_expire and self.dying.count < DYING_MAX:
             for lane in self.backlog.lanes:
                 self._live_head(lane, wall_ms)
         if self._drops_head:
             self._trim(wall_ms)
+        return self.is_turn_spent()
+
+    def is_turn_spent(self) -> bool:
         return self._drops_left <= 0
+
+    def is_offering(self) -> bool:
+        return self._may_expire and self._offered_id < self.backlog.visible_id
+
+    def end_offer(self, through_id: i64) -> None:
+        self._offered_id = max(self._offered_id, through_id)
 
     def fetch(self, holder: Holder, wall_ms: i64) -> bool:
         """Give `holder` the next message, under no consumer. Returns whether there was one."""
-        self._drops_left = _NO_LIMIT
+        self._drops_left = DROPS_PER_TURN
         message = self._advance(wall_ms)
         if message is not None:
             self._hand_out(message, holder, 0)
@@ -135,10 +138,11 @@ class QueueRules:
     def next_expiry_ms(self) -> i64:
         """When `dispatch` next has something to expire; 0 for no such time."""
         earliest: i64 = 0
-        if self._may_expire and len(self.dying) < DYING_MAX:
+        if self._may_expire and self.dying.count < DYING_MAX:
             for lane in self.backlog.lanes:
-                message = self._log.messages.get(self.backlog.head(lane))
-                if message is not None and message.expires_at_ms:
+                message_id = self.backlog.head(lane)
+                message = self._log.messages.get(message_id)
+                if message is not None and message.expires_at_ms and message_id <= self._offered_id:
                     earliest = min(earliest or message.expires_at_ms, message.expires_at_ms)
         return earliest
 
@@ -160,8 +164,8 @@ class QueueRules:
     def is_doubtful(self, message_id: i64) -> bool:
         return message_id <= self._doubtful_id
 
-    def bury(self, letter: Taken) -> None:
-        self._remove(letter.id, letter.body_bytes)
+    def bury(self, message_id: i64, body_bytes: i64) -> None:
+        self._remove(message_id, body_bytes)
 
     def purge(self) -> int:
         """Remove every ready message, without reading any from disk."""
@@ -275,7 +279,7 @@ class QueueRules:
         if self.settings.dead_letter_exchange is None:
             self._remove(message_id, body_bytes)
         else:
-            self.dying.append(Taken(message_id, body_bytes, reason))
+            self.dying.add(message_id, reason)
 
     def _remove(self, message_id: i64, body_bytes: i64) -> None:
         self.backlog.let_go(body_bytes)

@@ -17,7 +17,7 @@ class Follow(_Item):
 
 
 class Dismiss(_Item):
-    """The session is refused or over. The mirror may ask again."""
+    """From either side: the session is refused or over. The mirror may ask again."""
 
 
 class Append(_Item):

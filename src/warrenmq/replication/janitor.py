@@ -5,7 +5,7 @@ from typing import Final, final
 from warrenmq.catalog.draft import Changes
 from warrenmq.catalog.records import Queue
 from warrenmq.catalog.state import Catalog
-from warrenmq.catalog.topology import DeleteQueue
+from warrenmq.catalog.topology import deletion_as_placed
 from warrenmq.errors import BrokerError
 from warrenmq.members.peers import Peers
 from warrenmq.replication.succession import is_abandoned
@@ -61,4 +61,4 @@ class Janitor:
             self._deleting.discard(queue.id)
 
         self._deleting.add(queue.id)
-        self._changes.submit(DeleteQueue(queue.id), answered)
+        self._changes.submit(deletion_as_placed(self._catalog, queue), answered)

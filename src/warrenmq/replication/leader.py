@@ -119,6 +119,10 @@ class Leader:
             self._list_awaited()
             self._commit()
 
+    def mirror_left(self, node: str, session: int) -> None:
+        if node in self.feeds and self.feeds[node].session == session:
+            self.end_feed(node)
+
     def held(self, node: str, session: int, report: Held) -> None:
         feed = self.feeds.get(node)
         if feed is None or feed.session != session:

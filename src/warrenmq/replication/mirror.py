@@ -6,7 +6,7 @@ from typing import Final, final
 from warrenmq.catalog.records import Placement
 from warrenmq.log.queue_log import QueueLog
 from warrenmq.members.peers import Peers
-from warrenmq.replication.control import Append, Follow, Held
+from warrenmq.replication.control import Append, Dismiss, Follow, Held
 from warrenmq.replication.outbox import Outbox
 from warrenmq.runtime import Runtime, Timer
 
@@ -65,6 +65,10 @@ class Mirror:
         self._reports.append((self._ticket, Held(append.position, append.refills)))
         self._report()
 
+    def leave(self) -> None:
+        self._send(Dismiss())
+        self.close()
+
     def close(self) -> None:
         self._session = 0
         self._reports.clear()
@@ -79,5 +83,5 @@ class Mirror:
         if latest is not None:
             self._send(latest)
 
-    def _send(self, item: Follow | Held) -> None:
+    def _send(self, item: Follow | Held | Dismiss) -> None:
         self._outbox.send(self.placement.leader, self._log.queue_id, self._session, item)

@@ -120,13 +120,38 @@ class Replica:
         elif isinstance(item, Held):
             if self.leader is not None:
                 self.leader.held(node, session, item)
+        elif self.leader is not None:
+            if isinstance(item, Dismiss):
+                self.leader.mirror_left(node, session)
         elif self._mirror is not None:
             if isinstance(item, Append):
                 self._mirror.append(session, item)
             else:
                 self._mirror.dismissed(session)
 
-    def heir(self) -> str | None:
+    def is_needed(self) -> bool:
+        """Whether a node that is stopping still has something to pass on here."""
+        return self._heir() is not None or self._may_step_out()
+
+    def _may_step_out(self) -> bool:
+        placement = self.placement
+        return (
+            self.leader is None
+            and self._peers.name in placement.in_sync
+            and kept_running(self._peers, placement, placement.leader)
+            and placement.leader != self._peers.name
+            and len(placement.in_sync) > self._floor(placement)
+        )
+
+    def _floor(self, placement: Placement) -> int:
+        placer = self._node.placer
+        return placer.floor(self.queue, len(placer.wanted(self.queue, placement)))
+
+    def _without_me(self, placement: Placement) -> Placement:
+        in_sync = shrunk(placement.in_sync, [self._peers.name], self._floor(placement))
+        return replace(placement, in_sync=in_sync)
+
+    def _heir(self) -> str | None:
         """The member that this leader should hand the queue to, if there is one."""
         peers, placement, placer = self._peers, self.placement, self._node.placer
         if self.leader is None or not placement.mirrors:
@@ -167,7 +192,8 @@ class Replica:
         elif self._mirror is not None:
             self._mirror.follow_placement(placement)
         elif placement.leader != self._peers.name:
-            self._mirror = Mirror(node.runtime, self._peers, node.outbox, self._log, placement)
+            if not node.stopping or self._peers.name in placement.in_sync:
+                self._mirror = Mirror(node.runtime, self._peers, node.outbox, self._log, placement)
         elif self._may_start_leading():
             self._log.damaged = False
             self._led_epoch = placement.epoch
@@ -244,6 +270,12 @@ class Replica:
         if self._log.damaged and placement.in_sync.get(me, DAMAGED) != DAMAGED:
             in_sync = {**placement.in_sync, me: DAMAGED}
             return replace(placement, version=placement.version + 1, in_sync=in_sync)
+        if self._node.stopping and self._may_step_out():
+            # Commits would otherwise wait for this node until its links have closed.
+            if self._mirror is not None:
+                self._mirror.leave()
+                self._mirror = None
+            return self._without_me(replace(placement, version=placement.version + 1))
         if placement.leader != me and not needs_leader(self._peers, placement):
             self._leaderless_since_ms = -1
             return None
@@ -268,23 +300,22 @@ class Replica:
         in_sync[me] = peers.boot
         epoch = max(placement.epoch, self._log.epoch) + 1
         proposal = led_by(placement, me, in_sync, epoch)
-        placer = self._node.placer
-        floor = placer.floor(self.queue, len(placer.wanted(self.queue, proposal)))
         down = [node for node in in_sync if is_down(peers, node)]
         if self._log.damaged:
             self._salvage_epoch = epoch
-        return replace(proposal, in_sync=shrunk(in_sync, down, floor))
+        return replace(proposal, in_sync=shrunk(in_sync, down, self._floor(proposal)))
 
     def _tended(self, leader: Leader) -> Placement | None:
         """The placement that the leader wants instead of the current one, if any."""
         peers, placement = self._peers, self.placement
         me = peers.name
         wanted = self._node.placer.wanted(self.queue, placement)
-        heir = self.heir()
+        heir = self._heir()
         if heir is None and self._log.last_id % (1 << EPOCH_SHIFT) > _IDS_PER_EPOCH:
             heir = me
         if heir is not None:
-            return led_by(placement, heir, placement.in_sync, placement.epoch + 1)
+            handed = led_by(placement, heir, placement.in_sync, placement.epoch + 1)
+            return self._without_me(handed) if self._node.stopping and heir != me else handed
         in_sync = dict(placement.in_sync)
         # A proposed newcomer is waited for until the store answers, so the store must be there.
         if self._node.changes.is_current():

@@ -58,7 +58,7 @@ class Replicas:
         self._replicas = {}
 
     def hand_over(self, done: Callable[[], None]) -> None:
-        """Pass every queue that has an in-sync mirror on to it."""
+        """Pass on every queue that has an in-sync mirror, and leave the in-sync sets."""
         self._node.stopping = True
         self._review_all()
         self._await_hand_over(self._runtime.clock.now_ms() + HAND_OVER_MS, done)
@@ -69,7 +69,7 @@ class Replicas:
 
     def _await_hand_over(self, deadline_ms: int, done: Callable[[], None]) -> None:
         clock = self._runtime.clock
-        waiting = any(replica.heir() for replica in self._replicas.values())
+        waiting = any(replica.is_needed() for replica in self._replicas.values())
         if waiting and clock.now_ms() < deadline_ms and self._node.changes.is_current():
             clock.call_later(_HAND_OVER_CHECK_MS, lambda: self._await_hand_over(deadline_ms, done))
         else:

@@ -1,0 +1,45 @@
+"""A queue's dead letters that have yet to be sent on. They stay in its log meanwhile."""
+
+from collections import deque
+from typing import final
+
+from mypy_extensions import i64
+
+
+@final
+class _Run:
+    def __init__(self, first_id: i64, reason: str) -> None:
+        self.first_id = first_id
+        self.end_id = first_id + 1
+        self.reason = reason
+
+
+@final
+class Dying:
+    """Kept as runs of ids, so that a target that is slow or down costs next to no memory."""
+
+    def __init__(self) -> None:
+        self.count: i64 = 0
+        self._runs: deque[_Run] = deque()
+        self._first = self._last = _Run(0, "")
+
+    def add(self, message_id: i64, reason: str) -> None:
+        last = self._last
+        if self.count and last.end_id == message_id and last.reason == reason:
+            last.end_id += 1
+        else:
+            self._last = _Run(message_id, reason)
+            if self.count:
+                self._runs.append(self._last)
+            else:
+                self._first = self._last
+        self.count += 1
+
+    def pop(self) -> tuple[i64, str]:
+        """The oldest one's id, and why it died."""
+        run = self._first
+        run.first_id += 1
+        self.count -= 1
+        if run.first_id == run.end_id and self.count:
+            self._first = self._runs.popleft()
+        return run.first_id - 1, run.reason
