@@ -38,12 +38,12 @@ MUTATIONS = {
         "if True:",
     ),
     "4: promote a mirror outside the set": (
-        "replication/replica.py",
-        "if not candidates and self._node.catalog.settings_of(self.queue).promote_stale:",
+        "replication/proposals.py",
+        "if not candidates and self._node.catalog.settings_of(self._queue).promote_stale:",
         "if not candidates:",
     ),
     "4: promote without a new epoch": (
-        "replication/replica.py",
+        "replication/proposals.py",
         "epoch = max(placement.epoch, self._log.epoch) + 1",
         "epoch = placement.epoch",
     ),

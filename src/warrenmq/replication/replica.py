@@ -1,71 +1,28 @@
-"""This node's part in one queue: leading it, mirroring it, and proposing how that should change."""
+"""This node's part in one queue: the role that the placement gives it, and acting on events."""
 
 import logging
-from collections.abc import Callable
 from typing import Final, final
 
-from msgspec.structs import replace
-
-from warrenmq.catalog.draft import Changes
 from warrenmq.catalog.records import Placement, Queue
-from warrenmq.catalog.state import Catalog
 from warrenmq.catalog.topology import MovePlacement
 from warrenmq.errors import BrokerError
-from warrenmq.log.queue_log import EPOCH_SHIFT, QueueLog
-from warrenmq.members.peers import Peers, Reach
-from warrenmq.members.placing import Placer
+from warrenmq.log.queue_log import QueueLog
 from warrenmq.replication.control import Append, Dismiss, Follow, Held
 from warrenmq.replication.leader import Leader
 from warrenmq.replication.mirror import Mirror
-from warrenmq.replication.outbox import Outbox
+from warrenmq.replication.proposals import Proposals
 from warrenmq.replication.succession import (
-    DAMAGED,
-    is_down,
     kept_running,
-    led_by,
-    needs_leader,
-    shrunk,
-    stale_successors,
-    successors,
 )
-from warrenmq.runtime import Runtime, Timer
+from warrenmq.replication.surroundings import Surroundings
+from warrenmq.runtime import Timer
 
 # While a node that matters is away, or a proposal has failed, the queue is looked at again after
 # this long, and less often as the trouble lasts.
 REVIEW_FIRST_MS: Final = 100
 REVIEW_MAX_MS: Final = 2_000
-# Each successor leaves this long to the one before it, which may be unable to reach the store.
-TURN_MS: Final = 1_000
-# A leader takes a new epoch long before its counter runs into the epoch's bits of an id.
-_IDS_PER_EPOCH: Final = 1 << (EPOCH_SHIFT - 1)
 
 logger = logging.getLogger(__name__)
-
-
-@final
-class Surroundings:
-    """What all of a node's replicas share."""
-
-    def __init__(
-        self,
-        runtime: Runtime,
-        peers: Peers,
-        catalog: Catalog,
-        changes: Changes,
-        placer: Placer,
-        outbox: Outbox,
-        on_leader: Callable[[Queue, Leader | None], None],
-    ) -> None:
-        self.runtime = runtime
-        self.peers = peers
-        self.catalog = catalog
-        self.changes = changes
-        self.placer = placer
-        self.outbox = outbox
-        self.on_leader = on_leader
-        # The node is about to stop, so it passes on what it leads.
-        self.stopping = False
-        self.failovers = 0
 
 
 @final
@@ -79,11 +36,7 @@ class Replica:
         self.leader: Leader | None = None
         self._mirror: Mirror | None = None
         self._led_epoch = 0
-        # The epoch that this replica asked for as the last resort, in spite of damage.
-        self._salvage_epoch = 0
-        self._leaderless_since_ms = -1
-        # Nodes that stop together would otherwise pass a queue round and round.
-        self._handed_over = False
+        self._proposals = Proposals(node, queue, log)
         self._proposing = False
         self._timer: Timer | None = None
         self._review_ms = REVIEW_FIRST_MS
@@ -131,41 +84,9 @@ class Replica:
 
     def is_needed(self) -> bool:
         """Whether a node that is stopping still has something to pass on here."""
-        return self._heir() is not None or self._may_step_out()
-
-    def _may_step_out(self) -> bool:
-        placement = self.placement
-        return (
-            self.leader is None
-            and self._peers.name in placement.in_sync
-            and kept_running(self._peers, placement, placement.leader)
-            and placement.leader != self._peers.name
-            and len(placement.in_sync) > self._floor(placement)
-        )
-
-    def _floor(self, placement: Placement) -> int:
-        placer = self._node.placer
-        return placer.floor(self.queue, len(placer.wanted(self.queue, placement)))
-
-    def _without_me(self, placement: Placement) -> Placement:
-        in_sync = shrunk(placement.in_sync, [self._peers.name], self._floor(placement))
-        return replace(placement, in_sync=in_sync)
-
-    def _heir(self) -> str | None:
-        """The member that this leader should hand the queue to, if there is one."""
-        peers, placement, placer = self._peers, self.placement, self._node.placer
-        if self.leader is None or not placement.mirrors:
-            return None
-        wanted = placer.wanted(self.queue, placement)
-        able = [
-            node for node in wanted if node != peers.name and kept_running(peers, placement, node)
-        ]
-        heirs: list[str] = []
-        if peers.name not in wanted or (self._node.stopping and not self._handed_over):
-            heirs = placer.willing(able) or able
-        elif not placer.willing([peers.name]):
-            heirs = placer.willing(able)
-        return heirs[self.queue.id % len(heirs)] if heirs else None
+        if self.leader is not None:
+            return self._proposals.heir(self.placement) is not None
+        return self._proposals.should_step_out(self.placement)
 
     def review_soon(self) -> None:
         if not self._deferred:
@@ -206,13 +127,13 @@ class Replica:
         return (
             kept_running(self._peers, self.placement, self._peers.name)
             and epoch > self._log.epoch
-            and (not self._log.damaged or epoch == self._salvage_epoch)
+            and (not self._log.damaged or epoch == self._proposals.salvage_epoch)
         )
 
     def _stop_leading(self) -> None:
         leader, self.leader = self.leader, None
         if leader is not None:
-            self._handed_over = self._node.stopping
+            self._proposals.has_handed_over = self._node.stopping
             self._node.on_leader(self.queue, None)
             leader.close()
 
@@ -263,95 +184,23 @@ class Replica:
             leader.on_progress()
 
     def _next_placement(self) -> Placement | None:
-        placement = self.placement
-        me = self._peers.name
         if self.leader is not None:
-            return self._tended(self.leader)
-        if self._log.damaged and placement.in_sync.get(me, DAMAGED) != DAMAGED:
-            in_sync = {**placement.in_sync, me: DAMAGED}
-            return replace(placement, version=placement.version + 1, in_sync=in_sync)
-        if self._node.stopping and self._may_step_out():
-            # Commits would otherwise wait for this node until its links have closed.
-            if self._mirror is not None:
-                self._mirror.leave()
-                self._mirror = None
-            return self._without_me(replace(placement, version=placement.version + 1))
-        if placement.leader != me and not needs_leader(self._peers, placement):
-            self._leaderless_since_ms = -1
-            return None
-        return self._candidacy()
-
-    def _candidacy(self) -> Placement | None:
-        peers, placement = self._peers, self.placement
-        me = peers.name
-        candidates = successors(peers, self.queue, placement)
-        if not candidates and self._node.catalog.settings_of(self.queue).promote_stale:
-            candidates = stale_successors(peers, placement)
-        if me not in candidates:
-            return None
-        now_ms = self._node.runtime.clock.now_ms()
-        if self._leaderless_since_ms < 0:
-            self._leaderless_since_ms = now_ms
-        willing = self._node.placer.willing(candidates)
-        turn = (willing + candidates).index(me)
-        if now_ms - self._leaderless_since_ms < turn * TURN_MS:
-            return None
-        in_sync = dict(placement.in_sync) if me in placement.in_sync else {}
-        in_sync[me] = peers.boot
-        epoch = max(placement.epoch, self._log.epoch) + 1
-        proposal = led_by(placement, me, in_sync, epoch)
-        down = [node for node in in_sync if is_down(peers, node)]
-        if self._log.damaged:
-            self._salvage_epoch = epoch
-        return replace(proposal, in_sync=shrunk(in_sync, down, self._floor(proposal)))
-
-    def _tended(self, leader: Leader) -> Placement | None:
-        """The placement that the leader wants instead of the current one, if any."""
-        peers, placement = self._peers, self.placement
-        me = peers.name
-        wanted = self._node.placer.wanted(self.queue, placement)
-        heir = self._heir()
-        if heir is None and self._log.last_id % (1 << EPOCH_SHIFT) > _IDS_PER_EPOCH:
-            heir = me
-        if heir is not None:
-            handed = led_by(placement, heir, placement.in_sync, placement.epoch + 1)
-            return self._without_me(handed) if self._node.stopping and heir != me else handed
-        in_sync = dict(placement.in_sync)
-        # A proposed newcomer is waited for until the store answers, so the store must be there.
-        if self._node.changes.is_current():
-            in_sync.update({n: boot for n, boot in leader.level_mirrors().items() if n in wanted})
-        others = [node for node in in_sync if node != me]
-        leaving = [node for node in others if is_down(peers, node)] + leader.laggards()
-        leaving += [node for node in others if node not in wanted]
-        in_sync = shrunk(in_sync, leaving, self._node.placer.floor(self.queue, len(wanted)))
-        mirrors = tuple(sorted({*wanted, *in_sync} - {me}))
-        unchanged = in_sync == placement.in_sync and mirrors == placement.mirrors
-        if unchanged and not leader.has_open_proposal():
-            return None
-        return Placement(
-            self.queue.id, placement.version + 1, placement.epoch, me, in_sync, mirrors
-        )
-
-    def _cause_of_change(self) -> str:
-        """Why the leader would change now."""
-        placement = self.placement
-        if self.leader is not None:
-            return "is stopping" if self._node.stopping else "is drained or no longer wanted"
-        if placement.in_sync.get(placement.leader) == DAMAGED:
-            return "has a damaged copy"
-        if self._peers.is_up(placement.leader):
-            return "has restarted"
-        dead = self._peers.reach(placement.leader) is Reach.DEAD
-        return "has stopped" if dead else "does not answer"
+            return self._proposals.as_leader(self.leader)
+        if self._mirror is not None and self._proposals.should_step_out(self.placement):
+            # Or the leader would find it level, and take it straight back in.
+            self._mirror.leave()
+            self._mirror = None
+        return self._proposals.as_mirror(self.placement)
 
     def _propose(self, proposal: Placement) -> None:
         before = self.placement
-        cause = self._cause_of_change()
+        cause = self._proposals.why_leader_goes(before)
 
         def answered(error: BrokerError | None) -> None:
             self._proposing = False
             if error is None:
-                self._node.failovers += proposal.leader == self._peers.name != before.leader
+                if proposal.leader == self._peers.name != before.leader:
+                    self._node.failovers += 1
                 _log_change(self.queue, before, proposal, cause)
             if self.placement is before:
                 self._review_later()

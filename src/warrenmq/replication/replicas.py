@@ -12,8 +12,9 @@ from warrenmq.members.placing import Placer
 from warrenmq.replication.control import ENVELOPES, Append, Dismiss, Follow, Held
 from warrenmq.replication.leader import Leader
 from warrenmq.replication.outbox import Outbox
-from warrenmq.replication.replica import Replica, Surroundings
+from warrenmq.replication.replica import Replica
 from warrenmq.replication.succession import is_durable
+from warrenmq.replication.surroundings import Surroundings
 from warrenmq.runtime import Runtime
 
 # A node that is stopping gives up on handing over after this long; a failover then does the rest.

@@ -1,0 +1,141 @@
+"""What one replica wants its queue's placement to become."""
+
+from typing import Final, final
+
+from msgspec.structs import replace
+
+from warrenmq.catalog.records import Placement, Queue
+from warrenmq.log.queue_log import EPOCH_SHIFT, QueueLog
+from warrenmq.members.peers import Reach
+from warrenmq.replication.leader import Leader
+from warrenmq.replication.succession import (
+    DAMAGED,
+    is_down,
+    kept_running,
+    led_by,
+    needs_leader,
+    shrunk,
+    stale_successors,
+    successors,
+)
+from warrenmq.replication.surroundings import Surroundings
+
+# Each successor leaves this long to the one before it, which may be unable to reach the store.
+TURN_MS: Final = 1_000
+# A leader takes a new epoch long before its counter runs into the epoch's bits of an id.
+_IDS_PER_EPOCH: Final = 1 << (EPOCH_SHIFT - 1)
+
+
+@final
+class Proposals:
+    def __init__(self, node: Surroundings, queue: Queue, log: QueueLog) -> None:
+        self._node = node
+        self._peers = node.peers
+        self._me = node.peers.name
+        self._queue = queue
+        self._log = log
+        # The epoch that this replica asked for as the last resort, in spite of damage.
+        self.salvage_epoch = 0
+        # Nodes that stop together would otherwise pass a queue round and round.
+        self.has_handed_over = False
+        self._leaderless_since_ms = -1
+
+    def as_leader(self, leader: Leader) -> Placement | None:
+        placement, me = leader.placement, self._me
+        heir = self.heir(placement)
+        if heir is not None:
+            handed = led_by(placement, heir, placement.in_sync, placement.epoch + 1)
+            return self._without_me(handed) if self._node.stopping else handed
+        if self._log.last_id % (1 << EPOCH_SHIFT) > _IDS_PER_EPOCH:
+            return led_by(placement, me, placement.in_sync, placement.epoch + 1)
+        wanted = self._node.placer.wanted(self._queue, placement)
+        in_sync = dict(placement.in_sync)
+        # A proposed newcomer is waited for until the store answers, so the store must be there.
+        if self._node.changes.is_current():
+            in_sync.update({n: boot for n, boot in leader.level_mirrors().items() if n in wanted})
+        others = [node for node in in_sync if node != me]
+        leaving = [node for node in others if is_down(self._peers, node)] + leader.laggards()
+        leaving += [node for node in others if node not in wanted]
+        in_sync = shrunk(in_sync, leaving, self._node.placer.floor(self._queue, len(wanted)))
+        mirrors = tuple(sorted({*wanted, *in_sync} - {me}))
+        unchanged = in_sync == placement.in_sync and mirrors == placement.mirrors
+        if unchanged and not leader.has_open_proposal():
+            return None
+        return replace(placement, version=placement.version + 1, in_sync=in_sync, mirrors=mirrors)
+
+    def as_mirror(self, placement: Placement) -> Placement | None:
+        """Also for a replica that the placement names as leader, but that may not lead."""
+        me = self._me
+        if self._log.damaged and placement.in_sync.get(me, DAMAGED) != DAMAGED:
+            in_sync = {**placement.in_sync, me: DAMAGED}
+            return replace(placement, version=placement.version + 1, in_sync=in_sync)
+        if self.should_step_out(placement):
+            return self._without_me(replace(placement, version=placement.version + 1))
+        if placement.leader == me or needs_leader(self._peers, placement):
+            return self._candidacy(placement)
+        self._leaderless_since_ms = -1
+        return None
+
+    def heir(self, placement: Placement) -> str | None:
+        """The member that this node, as leader, should hand the queue to."""
+        placer, me = self._node.placer, self._me
+        if not placement.mirrors:
+            return None
+        wanted = placer.wanted(self._queue, placement)
+        able = [n for n in wanted if n != me and kept_running(self._peers, placement, n)]
+        heirs: list[str] = []
+        if me not in wanted or (self._node.stopping and not self.has_handed_over):
+            heirs = placer.willing(able) or able
+        elif not placer.willing([me]):
+            heirs = placer.willing(able)
+        return heirs[self._queue.id % len(heirs)] if heirs else None
+
+    def should_step_out(self, placement: Placement) -> bool:
+        """Commits would wait for a member that is stopping until its links have closed."""
+        return (
+            self._node.stopping
+            and self._me in placement.in_sync
+            and self._me != placement.leader
+            and kept_running(self._peers, placement, placement.leader)
+            and len(placement.in_sync) > self._floor(placement)
+        )
+
+    def why_leader_goes(self, placement: Placement) -> str:
+        if placement.in_sync.get(placement.leader) == DAMAGED:
+            return "has a damaged copy"
+        if kept_running(self._peers, placement, placement.leader):
+            return "is stopping" if self._node.stopping else "is drained or no longer wanted"
+        if self._peers.is_up(placement.leader):
+            return "has restarted"
+        dead = self._peers.reach(placement.leader) is Reach.DEAD
+        return "has stopped" if dead else "does not answer"
+
+    def _candidacy(self, placement: Placement) -> Placement | None:
+        peers, me = self._peers, self._me
+        candidates = successors(peers, self._queue, placement)
+        if not candidates and self._node.catalog.settings_of(self._queue).promote_stale:
+            candidates = stale_successors(peers, placement)
+        if me not in candidates:
+            return None
+        now_ms = self._node.runtime.clock.now_ms()
+        if self._leaderless_since_ms < 0:
+            self._leaderless_since_ms = now_ms
+        turn = (self._node.placer.willing(candidates) + candidates).index(me)
+        if now_ms - self._leaderless_since_ms < turn * TURN_MS:
+            return None
+        in_sync = dict(placement.in_sync) if me in placement.in_sync else {}
+        in_sync[me] = peers.boot
+        epoch = max(placement.epoch, self._log.epoch) + 1
+        if self._log.damaged:
+            self.salvage_epoch = epoch
+        proposal = led_by(placement, me, in_sync, epoch)
+        down = [node for node in in_sync if is_down(peers, node)]
+        return replace(proposal, in_sync=shrunk(in_sync, down, self._floor(proposal)))
+
+    def _without_me(self, placement: Placement) -> Placement:
+        in_sync = shrunk(placement.in_sync, [self._me], self._floor(placement))
+        return replace(placement, in_sync=in_sync)
+
+    def _floor(self, placement: Placement) -> int:
+        placer = self._node.placer
+        return placer.floor(self._queue, len(placer.wanted(self._queue, placement)))
