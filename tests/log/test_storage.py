@@ -45,6 +45,17 @@ def test_a_deep_queue_stays_within_the_memory_budget_and_comes_back_in_order():
     assert drain(world) == bodies
 
 
+def test_a_large_message_is_written_out_only_if_it_stays():
+    world = lone_node()
+    publisher = world.publisher("a")
+    publisher.publish_confirmed("q", persistent=False, padding=10 * MEBIBYTE)
+    assert len(drain(world)) == 1
+    assert disk_bytes(world) < MEBIBYTE
+    bodies = publisher.publish_confirmed("q", persistent=False, padding=10 * MEBIBYTE)
+    world.run_until(lambda: world.log_of("q", "a").messages.weight == 0, within_ms=5_000)
+    assert drain(world) == bodies
+
+
 def test_a_restart_keeps_the_persistent_messages_and_their_byte_count():
     world = lone_node(memory_bytes=5_000, wal_bytes=20_000)
     publisher, persistent = world.publisher("a"), []

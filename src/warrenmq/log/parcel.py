@@ -18,6 +18,9 @@ _PRIORITY: Final = 8
 _TIMES: Final = 16
 _TRAIL: Final = 32
 
+# Bodies from this size on are copied once, by a join, instead of through a growing buffer.
+_JOINED_FROM_BYTES: Final = 4096
+
 
 @final
 class Parcel:
@@ -42,6 +45,7 @@ def decode_parcel(data: bytes) -> Parcel:
 
 
 def _encode(messages: list[Message]) -> bytes:
+    parts: list[bytes] = []
     out = BytesWriter()
     address = properties = b""
     for message in messages:
@@ -70,8 +74,14 @@ def _encode(messages: list[Message]) -> bytes:
             write_i64_be(out, message.expires_at_ms)
         if flags & _TRAIL:
             _write_sized(out, message.trail)
-        _write_sized(out, message.body)
-    return out.getvalue()
+        write_u32_be(out, u32(message.size))
+        if message.size < _JOINED_FROM_BYTES:
+            out.write(message.body)
+        else:
+            parts += [out.getvalue(), message.body]
+            out.truncate(0)
+    parts.append(out.getvalue())
+    return b"".join(parts)
 
 
 def _write_sized(out: BytesWriter, field: bytes) -> None:

@@ -14,6 +14,10 @@ from warrenmq.runtime import Runtime, Timer
 
 # Queued messages beyond this go to segments. It holds what busy queues have in flight.
 MEMORY_BYTES: Final = 32 * 1024 * 1024
+# A message this large may exceed the budget for a moment. With a consumer waiting it is then
+# gone before it has been written out for nothing.
+LARGE_BYTES: Final = 8 * 1024 * 1024
+LARGE_GRACE_MS: Final = 2_000
 # A checkpoint starts at this size, which bounds the replay at a restart.
 WAL_BYTES: Final = 64 * 1024 * 1024
 # How soon the disk space of settled messages comes back when little is being written.
@@ -36,6 +40,8 @@ class Storage:
         self._checkpointing = False
         self._checkpoint_wanted = False
         self._tidy_timer: Timer | None = None
+        self._grace_bytes = 0
+        self._grace_timer: Timer | None = None
         self._closed = False
         # Files to delete after the next checkpoint, and after the one being written.
         self._retired: list[str] = []
@@ -115,17 +121,34 @@ class Storage:
         return log.durable
 
     def _defer_eviction(self) -> None:
-        self._runtime.defer_write(self._evict)
+        self._runtime.defer_write(self._evict_unless_passing)
+
+    def _evict_unless_passing(self) -> None:
+        budget = self._budget
+        if budget.largest >= LARGE_BYTES:
+            self._end_grace()
+            self._grace_bytes = budget.largest
+            self._grace_timer = self._runtime.clock.call_later(LARGE_GRACE_MS, self._evict)
+        budget.largest = 0
+        budget.exceeded = False
+        if budget.used > budget.limit + self._grace_bytes:
+            self._evict()
+
+    def _end_grace(self) -> None:
+        self._grace_bytes = 0
+        if self._grace_timer is not None:
+            self._grace_timer.cancel()
+            self._grace_timer = None
 
     def _evict(self) -> None:
         budget = self._budget
+        self._end_grace()
         if budget.used > budget.limit and not self._closed:
             target = budget.limit * 3 // 4
             holding = [log.messages for log in self.logs.values() if log.messages.weight]
             for messages in sorted(holding, key=lambda messages: -messages.weight):
                 if budget.used > target:
                     messages.evict(budget.used - target)
-        budget.exceeded = False
 
     def _tidy(self) -> None:
         self._tidy_timer = self._runtime.clock.call_later(TIDY_EVERY_MS, self._tidy)
