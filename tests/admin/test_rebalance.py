@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from warrenmq.admin.maintenance import balanced_leaders
+from warrenmq.admin.rebalancing import balanced_leaders
 
 
 def test_no_more_queues_move_than_must():

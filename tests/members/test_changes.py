@@ -196,7 +196,9 @@ def test_a_node_cut_off_from_the_coordinator_follows_through_the_others():
 def test_only_a_lone_node_skips_the_disk_and_only_for_transient_queues(followers, synced):
     world = World(voters="a", followers=followers)
     for queue in (Queue("/", "transient", 1), Queue("/", "durable", 2, durable=True)):
-        assert world.do("a", DeclareQueue(queue, Placement(queue.id, 1, 1, "a", {"a": 1}))) is None
+        assert (
+            world.do("a", DeclareQueue(queue, (Placement(queue.id, 1, 1, "a", {"a": 1}),))) is None
+        )
     assert world.do("a", DeleteQueue(1)) is None
     assert world["a"].store.durable_commits == synced
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from warrenmq.catalog.parts import title_of
 from warrenmq.catalog.records import Placement
 from warrenmq.forwarding.consuming import ACK, REJECT
 from warrenmq.replication.succession import RUNNING_GRACE_MS
@@ -14,7 +15,8 @@ class Checker:
     def __init__(self, world):
         self._world = world
         self.sent = {}
-        # By queue, the messages that were confirmed or delivered and are not yet settled.
+        # By queue, the messages that were confirmed or delivered and are not yet settled, each
+        # with the id of the queue or partition that has it.
         self.owed = defaultdict(dict)
         self.deliveries = 0
         self.promotions = 0
@@ -42,7 +44,7 @@ class Checker:
 
     def answered(self, sent, unavailable):
         if sent.accepted:
-            self._owe(sent.queue, sent)
+            self._owe(sent.queue, sent, sent.home)
         elif not unavailable and sent not in self._forgettable:
             assert (sent.queue, sent) not in self._seen, f"{sent.label} was delivered and refused"
             self._refused.add(sent)
@@ -52,18 +54,23 @@ class Checker:
         sent = self._sent_with(body)
         assert sent is not None, f"{body[:40]} was never published"
         assert sent not in self._refused, f"{sent.label} was refused and delivered"
+        assert self._world.time.now >= sent.due_ms, f"{sent.label} came early"
         if queue != sent.queue:
             assert sent in self._rejected, f"{sent.label} is in the wrong queue"
         if not redelivered:
             assert (queue, sent) not in self._seen_unflagged, f"{sent.label} came twice unflagged"
             self._seen_unflagged.add((queue, sent))
+        home = sent.home
+        if sent.due_ms or queue != sent.queue:
+            home = self._world.placement(queue).queue_id
         if queue in self.ordered and (queue, sent) not in self._seen:
-            key = (queue, sent.publisher)
+            # A key must always find the same partition, so it counts in place of that.
+            key = (queue, sent.publisher, sent.key or home)
             overtaken = sent.number < self._highest_seen[key] and sent not in self._forgettable
             assert not overtaken, f"{sent.label} was overtaken"
             self._highest_seen[key] = max(self._highest_seen[key], sent.number)
         self._seen.add((queue, sent))
-        self._owe(queue, sent)
+        self._owe(queue, sent, home)
 
     def settled(self, queue, body, outcome):
         sent = self._sent_with(body)
@@ -85,20 +92,30 @@ class Checker:
         sent = self.sent.get(body[: body.find(b">") + 1])
         return sent if sent is not None and sent.body == body else None
 
-    def _owe(self, queue, sent):
-        if (queue, sent) not in self._settled and sent not in self.owed[queue]:
-            self.owed[queue][sent] = None
-            self._check_on_disk(queue, [sent], self._world.placement(queue).in_sync)
+    def _owe(self, queue, sent, home):
+        """A delayed message may be delivered, and so have moved, before its confirm arrives."""
+        is_news = sent not in self.owed[queue] or home != sent.home
+        if (queue, sent) not in self._settled and is_news and self.owed[queue].get(sent) != home:
+            self.owed[queue][sent] = home
+            self._check_on_disk(home, [sent], self._world.catalog.placements[home].in_sync)
 
-    def _check_on_disk(self, queue, messages, members):
+    def _owed_by(self, home):
+        return [sent for owed in self.owed.values() for sent, at in owed.items() if at == home]
+
+    def _check_on_disk(self, home, messages, members):
         """A deposed leader that confirms or delivers on its own fails here too."""
-        if not self._world.catalog.queues["/", queue].durable:
+        part = self._world.catalog.queues_by_id[home]
+        queue = title_of(part)
+        if part.delays:
+            messages = [sent for sent in messages if sent.due_ms > self._world.time.now]
+        if not part.durable:
             return
         for name in members:
             if name not in self.harmed:
                 disk = self._world.nodes[name].disk
                 for sent in messages:
-                    held = not sent.persistent or disk.holds_durably(sent.label)
+                    is_stored = sent.persistent or part.delays
+                    held = not is_stored or disk.holds_durably(sent.label)
                     assert held, f"{sent.label} of {queue} is not on the disk of in-sync {name}"
 
     def _catalog_changed(self, changes):
@@ -113,7 +130,7 @@ class Checker:
         if old is None or self.loss_is_chosen:
             return
         joining = [name for name in new.in_sync if name not in old.in_sync]
-        self._check_on_disk(queue, self.owed[queue], joining)
+        self._check_on_disk(new.queue_id, self._owed_by(new.queue_id), joining)
         if new.epoch == old.epoch:
             assert new.leader in (old.leader, ""), f"{queue} has two leaders in one epoch"
             assert new.in_sync.get(new.leader, -1) in (old.in_sync.get(new.leader), -1), (

@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass
 
+from warrenmq.amqp.arguments import short_string
 from warrenmq.amqp.message import NO_TTL, Message
+from warrenmq.amqp.properties import DELIVERY_MODE, with_headers, with_property
+from warrenmq.amqp.tables import to_field
 from warrenmq.forwarding import consuming, publishing
 from warrenmq.forwarding.consuming import ACK, REQUEUE
 from warrenmq.queues.control import ConsumerOptions
 
 NO_PROPERTIES = b"\0\0"
+# The exchange that delayed messages go through.
+DELAYING = "delaying"
 
 
 @dataclass(eq=False)
@@ -18,6 +23,12 @@ class Sent:
     publisher: "Publisher"
     number: int
     persistent: bool
+    key: str | None = None
+    # 0 unless it is delayed.
+    due_ms: int = 0
+    handle: object = None
+    # The id of the queue or partition that it was handed to.
+    home: int = 0
     # None until it is answered.
     accepted: bool | None = None
 
@@ -29,15 +40,27 @@ class Publisher(publishing.Publisher):
         self.serial = serial
         self.sent = []
 
-    def publish(self, queue, persistent=True, priority=0, padding=0, ttl_ms=NO_TTL):
+    def publish(self, queue, persistent=True, priority=0, padding=0, ttl_ms=NO_TTL, **headers):
+        """`headers` may be a partition `key` and a `delay_ms`."""
+        key, delay_ms = headers.get("key"), headers.get("delay_ms", 0)
         number = len(self.sent) + 1
         label = b"<%d/%d>" % (self.serial, number)
-        sent = Sent(label, label + b"." * padding, queue, self, number, persistent)
+        sent = Sent(label, label + b"." * padding, queue, self, number, persistent, key)
         self.sent.append(sent)
         self.world.checker.published(sent)
-        address = b"\0" + bytes([len(queue)]) + queue.encode()
-        message = Message(address, NO_PROPERTIES, sent.body, persistent, priority, ttl_ms)
-        self.node.handle(queue).publish(message, self, number)
+        exchange, properties = "", NO_PROPERTIES
+        if key is not None:
+            properties = with_headers(properties, {b"x-partition-key": to_field(key)})
+        if delay_ms:
+            exchange, sent.due_ms = DELAYING, self.world.time.now + delay_ms
+            properties = with_headers(properties, {b"x-delay": to_field(delay_ms)})
+            properties = with_property(properties, DELIVERY_MODE, b"\2" if persistent else b"\1")
+        (target,) = self.node.router.route("/", exchange, [queue.encode()], properties)
+        address = short_string(exchange.encode()) + short_string(queue.encode())
+        sent.handle = self.node.queues.handle(target)
+        message = Message(address, properties, sent.body, persistent, priority, ttl_ms)
+        sent.handle.publish(message, self, number)
+        sent.home = (sent.handle._last.queue if target.partitions else target).id
         return sent
 
     def publish_confirmed(self, queue, count=1, **options):
@@ -51,7 +74,7 @@ class Publisher(publishing.Publisher):
         sent = self.sent[tag - 1]
         assert sent.accepted is None, f"{sent.label} was answered twice"
         sent.accepted = accepted
-        self.world.checker.answered(sent, self.node.handle(sent.queue).is_unavailable)
+        self.world.checker.answered(sent, sent.handle.is_unavailable())
 
 
 class Consumer(consuming.Subscriber):

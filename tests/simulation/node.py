@@ -34,8 +34,9 @@ class Node:
         self.catalog = Catalog()
         self.changes = ClusterChanges(runtime, self.peers, self.catalog)
         self.storage = Storage(runtime, disk, world.memory_bytes, world.wal_bytes)
+        self.router = Router(self.catalog)
         self.queues = QueueService(
-            runtime, self.peers, self.catalog, self.changes, Router(self.catalog), self.storage
+            runtime, self.peers, self.catalog, self.changes, self.router, self.storage
         )
         if name in world.voters:
             self.changes.use_store(self)

@@ -17,6 +17,10 @@ QUEUE_ARGUMENTS = {
     },
     "bounded": {"x-max-length": 5, "x-overflow": "reject-publish"},
     "quorum": {"x-queue-type": "quorum", "x-single-active-consumer": True},
+    "partitioned": {"x-partitions": 3},
+    "keyed": {"x-partitions": 3, "x-single-active-consumer": True},
+    # It is fed through the delayed exchange, and refuses some of what is due.
+    "later": {"x-max-length": 5, "x-overflow": "reject-publish"},
 }
 
 
@@ -53,12 +57,14 @@ class RandomRun:
 
     def run(self):
         world, random = self.world, self.random
-        world.checker.ordered = {"ordered", "quorum"}
+        world.checker.ordered = {"ordered", "quorum", "keyed"}
         world.checker.floor = 2 if self._fixed_policy else 1
         world.set_policy(EVERYWHERE if self._fixed_policy else self._random_policy())
         for name in self._all_queues:
             on = random.choice(list(world.nodes))
             world.declare(name, on, arguments=QUEUE_ARGUMENTS.get(name))
+        if "later" in self._queues:
+            world.delay_into("later")
         for _ in range(STEPS):
             self._step()
         self._reckon()
@@ -102,7 +108,7 @@ class RandomRun:
             if not any(c.active and c.queue == name for c in self._live_consumers()):
                 self._consumers.append(world.consumer("a", name))
         logs = [log for node in world.nodes.values() for log in node.storage.logs.values()]
-        return all(map(world.is_whole, self._all_queues)) and not any(
+        return all(map(world.has_every_copy, world.catalog.placements.values())) and not any(
             log.messages.count or log.messages.weight for log in logs
         )
 
@@ -123,6 +129,8 @@ class RandomRun:
                     persistent=random.random() >= self._transient_share,
                     priority=random.randint(0, 3),
                     padding=300_000 if random.random() < self._large_share else 0,
+                    key=random.choice([None, "k", "l", "m", "n"]) if queue == "keyed" else None,
+                    delay_ms=random.choice([1, 30, 2_000, 9_000]) if queue == "later" else 0,
                 )
 
     def _consume(self):
@@ -145,7 +153,7 @@ class RandomRun:
 
     def _victim(self):
         """A running node, more often a leader."""
-        leaders = [self.world.placement(name).leader for name in self._queues]
+        leaders = sorted(placement.leader for placement in self.world.catalog.placements.values())
         nodes = self.world.nodes
         running = [name for name in [*nodes, *leaders] if name and nodes[name].is_running]
         return self.random.choice(running) if running else None

@@ -4,16 +4,18 @@ from itertools import count
 from random import Random
 
 from tests.simulation.checker import Checker
-from tests.simulation.clients import Consumer, Publisher
+from tests.simulation.clients import DELAYING, Consumer, Publisher
 from tests.simulation.disk import Disk
 from tests.simulation.network import Network
 from tests.simulation.node import Node
 from tests.support.control_plane import MemoryStore, Timeline
 from warrenmq.amqp.tables import encode_table
+from warrenmq.catalog.checks import with_queue_type
+from warrenmq.catalog.parts import DELAYED
 from warrenmq.catalog.policies import SetPolicy
-from warrenmq.catalog.records import Cluster, Member, Policy, Queue
+from warrenmq.catalog.records import Binding, Cluster, Exchange, Member, Policy, Queue
 from warrenmq.catalog.state import Catalog
-from warrenmq.catalog.topology import DeclareQueue
+from warrenmq.catalog.topology import Bind
 from warrenmq.catalog.vhosts import seed_records
 from warrenmq.errors import UnavailableError
 from warrenmq.members.commands import AddMember, RemoveMember, Reseat
@@ -94,13 +96,22 @@ class World:
         self.change(policy_command(definition, pattern))
 
     def declare(self, name, on="a", durable=True, auto_delete=False, arguments=None):
-        arguments = arguments or {}
-        quorum = arguments.get("x-queue-type") == "quorum"
-        table = encode_table(arguments)
-        queue = Queue(
-            "/", name, self.random.getrandbits(62), durable, auto_delete, None, quorum, table
-        )
-        self.change(DeclareQueue(queue, self.nodes[on].queues.place(queue)))
+        placer, table = self.nodes[on].queues.placer, encode_table(arguments or {})
+        queue = Queue("/", name, placer.new_id(), durable, auto_delete, arguments=table)
+        self.change(placer.declare_queue(with_queue_type(self.catalog, queue)))
+
+    def delay_into(self, queue_name, on="a"):
+        """Bind the queue, by its name, to the delayed exchange, which is declared if need be."""
+        arguments = encode_table({"x-delayed-type": "direct"})
+        exchange = Exchange("/", DELAYING, DELAYED, arguments=arguments)
+        self.change(self.nodes[on].queues.placer.declare_exchange(exchange))
+        self.change(Bind(Binding("/", DELAYING, queue_name, True, queue_name.encode())))
+
+    def delay_placement(self):
+        return self.catalog.placements[self.catalog.exchanges["/", DELAYING].delay_id]
+
+    def placements(self, queue_name):
+        return self.catalog.placements_of(self.catalog.queues["/", queue_name])
 
     def placement(self, queue_name):
         return self.catalog.placements[self.catalog.queues["/", queue_name].id]
@@ -110,7 +121,9 @@ class World:
 
     def is_whole(self, queue_name):
         """Whether every replica is in sync, in its present boot."""
-        placement = self.placement(queue_name)
+        return all(map(self.has_every_copy, self.placements(queue_name)))
+
+    def has_every_copy(self, placement):
         replicas = (placement.leader, *placement.mirrors)
         return placement.in_sync == {
             name: self.nodes[name].peers.boot

@@ -46,7 +46,7 @@ class Workbench:
             vhost, name, next(self._ids), arguments=encode_table(arguments or {}), **flags
         )
         placement = Placement(queue.id, 1, 1, "a@host", {"a@host": 1})
-        return DeclareQueue(with_queue_type(self.catalog, queue), placement)
+        return DeclareQueue(with_queue_type(self.catalog, queue), (placement,))
 
     def queue(self, name, arguments=None, vhost="/", **flags):
         self.run(self.declaration(name, arguments, vhost, **flags))

@@ -76,7 +76,7 @@ async def _add_activity(node: Node, consumers: list[Row]) -> None:
         status = statuses.get(queue.id) if queue else None
         if queue is not None and queue.id not in single:
             activity = "up"
-        elif status is not None and status.active_consumer == row["consumer_tag"]:
+        elif status is not None and row["consumer_tag"] in status.active_consumers:
             activity = "single_active"
         else:
             activity = "waiting"

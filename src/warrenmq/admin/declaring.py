@@ -2,25 +2,19 @@
 
 from typing import Final
 
-from msgspec.structs import replace
-
 from warrenmq.admin.actor import Actor
 from warrenmq.admin.reach import change
 from warrenmq.amqp.tables import find_field
 from warrenmq.catalog import checks
-from warrenmq.catalog.records import Binding, Exchange, Placement, Queue
+from warrenmq.catalog.records import Binding, Exchange, Queue
 from warrenmq.catalog.topology import (
     Bind,
-    DeclareExchange,
-    DeclareQueue,
     DeleteExchange,
     Unbind,
     deletion_as_placed,
 )
 from warrenmq.errors import AccessRefusedError, PreconditionFailedError
-from warrenmq.node.broker import Broker
 
-_QUEUE_ID_BITS: Final = 62
 # What a short string holds. No client could name anything longer.
 _NAME_MAX_BYTES: Final = 255
 
@@ -38,7 +32,7 @@ async def declare_queue(
     current = broker.catalog.queues.get((actor.vhost, name))
     if current is not None and broker.queues.is_abandoned(current):
         await change(actor.node, deletion_as_placed(broker.catalog, current))
-    queue_id = broker.runtime.random.getrandbits(_QUEUE_ID_BITS)
+    queue_id = broker.queues.placer.new_id()
     queue = Queue(actor.vhost, name, queue_id, durable, auto_delete, arguments=arguments)
     queue = checks.with_queue_type(broker.catalog, queue)
     if checks.check_queue_declare(broker.catalog, queue) is not None:
@@ -46,7 +40,9 @@ async def declare_queue(
     if (dead_letter_exchange := find_field(arguments, b"x-dead-letter-exchange")) is not None:
         actor.check("read", "queue", name)
         actor.check("write", "exchange", dead_letter_exchange.text())
-    await change(actor.node, DeclareQueue(queue, _place(broker, queue, leader)))
+    if leader and not (leader in broker.catalog.members and broker.peers.is_up(leader)):
+        raise PreconditionFailedError(f"Node {leader} could not be contacted")
+    await change(actor.node, broker.queues.placer.declare_queue(queue, leader))
     return queue.id in broker.catalog.queues_by_id
 
 
@@ -59,7 +55,7 @@ async def declare_exchange(actor: Actor, exchange: Exchange) -> bool:
     if (alternate := find_field(exchange.arguments, b"alternate-exchange")) is not None:
         actor.check("read", "exchange", exchange.name)
         actor.check("write", "exchange", alternate.text())
-    await change(actor.node, DeclareExchange(exchange))
+    await change(actor.node, actor.broker.queues.placer.declare_exchange(exchange))
     return True
 
 
@@ -99,19 +95,3 @@ def _check_binding(actor: Actor, binding: Binding) -> None:
         actor.check("write", "exchange", binding.destination)
     actor.check("read", "exchange", binding.source)
     actor.check_topic("read", binding.source, binding.routing_key)
-
-
-def _place(broker: Broker, queue: Queue, leader: str) -> Placement:
-    placement = broker.queues.place(queue)
-    if leader in ("", placement.leader):
-        return placement
-    if leader not in broker.catalog.members or not broker.peers.is_up(leader):
-        raise PreconditionFailedError(f"Node {leader} could not be contacted")
-    # The named node trades places with the one that was chosen.
-    in_sync, mirrors = dict(placement.in_sync), set(placement.mirrors)
-    if leader in mirrors:
-        mirrors ^= {leader, placement.leader}
-    else:
-        in_sync.pop(placement.leader, None)
-    in_sync[leader] = broker.peers.boot_of(leader)
-    return replace(placement, leader=leader, in_sync=in_sync, mirrors=tuple(sorted(mirrors)))

@@ -24,7 +24,7 @@ from warrenmq.catalog.records import (
     Vhost,
 )
 from warrenmq.catalog.state import Catalog
-from warrenmq.catalog.topology import Bind, DeclareExchange, DeclareQueue
+from warrenmq.catalog.topology import Bind
 from warrenmq.catalog.users import PutUser, SetPermission, SetTopicPermission
 from warrenmq.catalog.vhosts import AddVhost
 from warrenmq.errors import BrokerError, PreconditionFailedError
@@ -45,7 +45,6 @@ class Plan:
         self.warnings: list[str] = []
         self._catalog = copy
         self._placer = Placer(copy, peers, random)
-        self._random = random
         self._only_vhost = vhost
 
     async def take_in(self, definitions: file.Definitions) -> None:
@@ -144,7 +143,7 @@ class Plan:
         elif exchange.name.startswith("amq."):
             self.warnings.append(f"left out exchange '{exchange.name}', as its name is reserved")
         else:
-            self._run(DeclareExchange(exchange))
+            self._run(self._placer.declare_exchange(exchange))
 
     def _queue(self, entry: file.QueueEntry) -> None:
         if not entry.name:
@@ -157,7 +156,7 @@ class Plan:
         declared = Queue(
             self._vhost_of(entry),
             _short(entry.name),
-            self._random.getrandbits(62),
+            self._placer.new_id(),
             entry.durable,
             entry.auto_delete,
             arguments=encode_table(arguments),
@@ -170,7 +169,7 @@ class Plan:
         else:
             # Placing reads the arguments, so they are checked first.
             check_queue_declare(self._catalog, queue)
-            self._run(DeclareQueue(queue, self._placer.place(queue)))
+            self._run(self._placer.declare_queue(queue))
 
     def _binding(self, entry: file.BindingEntry) -> None:
         vhost, to_queue = self._vhost_of(entry), entry.destination_type == "queue"

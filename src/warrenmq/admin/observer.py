@@ -11,7 +11,7 @@ from warrenmq.admin.figures import Counts, Figures, Subject, local_figures
 from warrenmq.admin.reach import Row, on_every_node, running
 from warrenmq.catalog.records import Placement
 from warrenmq.node.node import Node
-from warrenmq.queues.control import QueueStatus
+from warrenmq.queues.control import QueueStatus, combined
 
 # However many are watching, the nodes are asked about this often, unless something changes.
 _FRESH_SECONDS: Final = 0.9
@@ -39,6 +39,9 @@ class Snapshot:
         """None if the queue's leader is down, or is not serving it yet."""
         leader = self.nodes.get(placement.leader)
         return leader.queues.get(placement.queue_id) if leader else None
+
+    def status_of_whole(self, partitions: list[Placement]) -> QueueStatus | None:
+        return combined([self.status_of(placement) for placement in partitions])
 
     def traffic(self, *subjects: Subject) -> Row:
         """The subjects' totals added up, each with its rate. Empty if nothing has happened."""

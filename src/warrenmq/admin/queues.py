@@ -18,13 +18,15 @@ from warrenmq.admin.reach import (
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import pid, typed_table
 from warrenmq.catalog.checks import require_queue, require_vhost
-from warrenmq.catalog.records import Queue
+from warrenmq.catalog.parts import parts_of
+from warrenmq.catalog.records import Placement, Queue
 from warrenmq.catalog.topology import DeleteQueue
 from warrenmq.catalog.wording import queue_name
-from warrenmq.errors import BrokerError, PreconditionFailedError, UnavailableError
+from warrenmq.errors import BrokerError, UnavailableError
+from warrenmq.members.peers import Peers
 from warrenmq.node.broker import Broker
 from warrenmq.node.node import Node
-from warrenmq.queues.control import QueueStatus
+from warrenmq.queues.control import QueueStatus, check_deletable, combined
 
 
 async def list_queues(node: Node, vhost: str) -> list[Row]:
@@ -50,6 +52,12 @@ async def describe_queue(node: Node, vhost: str, name: str) -> Row:
 
 async def statuses_of(node: Node, queues: list[Queue]) -> dict[int, QueueStatus | None]:
     """By queue id, with one call to each node however many queues there are."""
+    parts = {queue.id: parts_of(queue) for queue in queues}
+    statuses = await _part_statuses(node, [part for each in parts.values() for part in each])
+    return {key: combined([statuses[part.id] for part in each]) for key, each in parts.items()}
+
+
+async def _part_statuses(node: Node, queues: list[Queue]) -> dict[int, QueueStatus | None]:
     answers = await on_every_node(node, local_statuses, ids=[queue.id for queue in queues])
     broker = running(node)
     statuses: dict[int, QueueStatus | None] = {queue.id: None for queue in queues}
@@ -62,7 +70,7 @@ async def statuses_of(node: Node, queues: list[Queue]) -> dict[int, QueueStatus 
             statuses[queue.id] = QueueStatus(**answer[queue.id])
         elif answer is not None:
             starting.append(queue)
-    late = await asyncio.gather(*(status_of(broker, queue) for queue in starting))
+    late = await asyncio.gather(*(_part_status(broker, queue) for queue in starting))
     return statuses | {queue.id: status for queue, status in zip(starting, late, strict=True)}
 
 
@@ -87,10 +95,8 @@ async def delete_queue(
     subject = queue_name(vhost, name)
     if status is None and (if_empty or if_unused):
         raise UnavailableError(f"{subject} is down, so it cannot be told if it is empty or unused")
-    if status is not None and if_empty and status.ready:
-        raise PreconditionFailedError(f"{subject} not empty")
-    if status is not None and if_unused and status.consumers:
-        raise PreconditionFailedError(f"{subject} in use")
+    if status is not None:
+        check_deletable(queue, status, if_empty, if_unused)
     await change(node, DeleteQueue(queue.id))
     return None if status is None else status.ready
 
@@ -101,11 +107,15 @@ def _find(broker: Broker, vhost: str, name: str) -> Queue:
 
 
 async def status_of(broker: Broker, queue: Queue) -> QueueStatus | None:
+    return combined(await asyncio.gather(*(_part_status(broker, p) for p in parts_of(queue))))
+
+
+async def _part_status(broker: Broker, queue: Queue) -> QueueStatus | None:
     placement = broker.catalog.placements.get(queue.id)
     if placement is not None and broker.peers.is_up(placement.leader):
         with suppress(BrokerError, TimeoutError):
             async with asyncio.timeout(ANSWER_SECONDS):
-                return await outcome(broker.queues.handle(queue).inspect)
+                return await outcome(broker.queues.handle_of_part(queue).inspect)
     return None
 
 
@@ -125,11 +135,28 @@ def _definition_of(broker: Broker, queue: Queue) -> Row:
     }
 
 
-def replicas_of(broker: Broker, queue: Queue) -> Row:
-    placement, peers = broker.catalog.placements[queue.id], broker.peers
-    mirrors = sorted(set(placement.mirrors) - {placement.leader})
+def holders_of(peers: Peers, placements: list[Placement]) -> tuple[str, list[str], list[str]]:
+    """The leader, the mirrors, and those in sync.
+
+    Of partitions: the first one's leader, the other nodes that mirror any, and those of them that
+    are in sync wherever they mirror.
+    """
+    leader = placements[0].leader
+    mirrors = {name for each in placements for name in each.mirrors} - {leader}
     # A mirror that has restarted since it was last whole has lost its transient messages.
-    synchronised = [name for name in mirrors if placement.in_sync.get(name) == peers.boot_of(name)]
+    behind = {
+        name
+        for each in placements
+        for name in each.mirrors
+        if each.in_sync.get(name) != peers.boot_of(name)
+    }
+    return leader, sorted(mirrors), sorted(mirrors - behind)
+
+
+def replicas_of(broker: Broker, queue: Queue) -> Row:
+    placements, peers = broker.catalog.placements_of(queue), broker.peers
+    placement = placements[0]
+    _, mirrors, synchronised = holders_of(peers, placements)
     online = [name for name in mirrors if peers.is_up(name)]
     is_mirrored = bool(broker.catalog.settings_of(queue).ha_mode)
 
@@ -140,6 +167,7 @@ def replicas_of(broker: Broker, queue: Queue) -> Row:
     members = [name for name in (placement.leader, *mirrors) if name]
     return {
         "leader": placement.leader,
+        "partition_leaders": [each.leader for each in placements] if queue.partitions else None,
         "mirrors": mirrors,
         "synchronised_mirrors": synchronised,
         "members": members,
@@ -150,11 +178,15 @@ def replicas_of(broker: Broker, queue: Queue) -> Row:
     }
 
 
+def active_consumer_of(status: QueueStatus | None) -> str | None:
+    return status.active_consumers[0] if status and status.active_consumers else None
+
+
 def counts_of(status: QueueStatus | None) -> Row:
     if status is None:
         return {"state": "down"}
     return {
-        "state": "running",
+        "state": "partial" if status.partitions_down else "running",
         "messages": status.ready + status.unacked,
         "messages_ready": status.ready,
         "messages_unacknowledged": status.unacked,

@@ -15,6 +15,7 @@ from warrenmq.admin import (
     nodes,
     parameters,
     queues,
+    rebalancing,
     topology,
 )
 from warrenmq.admin.reach import Action, verb_of
@@ -29,6 +30,7 @@ def attach(node: Node) -> None:
         definitions,
         figures,
         maintenance,
+        rebalancing,
         nodes,
         parameters,
         queues,

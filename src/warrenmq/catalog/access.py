@@ -4,6 +4,7 @@ import re
 from typing import Final, Literal
 
 from warrenmq.amqp.tables import decode_text
+from warrenmq.catalog.parts import routing_kind
 from warrenmq.catalog.passwords import password_matches
 from warrenmq.catalog.records import Permission, TopicPermission, User, Vhost
 from warrenmq.catalog.state import Catalog, Change
@@ -55,7 +56,7 @@ class Access:
         if permission is None:
             return
         found = self._catalog.exchanges.get((vhost, exchange))
-        if found is None or found.kind != "topic":
+        if found is None or routing_kind(found) != "topic":
             return
         values = {"username": re.escape(user), "vhost": re.escape(vhost)}
         pattern = _VARIABLE.sub(lambda match: values[match[1]], getattr(permission, right))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Final
 
 from warrenmq.amqp.tables import Field, decode_fields, decode_table
+from warrenmq.catalog.parts import PARTITIONS_MAX, PARTITIONS_MIN
 from warrenmq.catalog.wording import erlang_binary, type_name, value_text
 from warrenmq.errors import PreconditionFailedError
 
@@ -70,6 +71,12 @@ def _version(field: Field) -> str | None:
     return _count(field)
 
 
+def _partitions(field: Field) -> str | None:
+    if field.is_integer() and not PARTITIONS_MIN <= field.integer() <= PARTITIONS_MAX:
+        return f'"expected {PARTITIONS_MIN} to {PARTITIONS_MAX}, got {field.integer()}"'
+    return _integer(field)
+
+
 def _boolean(field: Field) -> str | None:
     return None if field.tag == "t" else _unacceptable(field)
 
@@ -106,6 +113,7 @@ _QUEUE_RULES: Final[dict[str, _Rule]] = {
     "x-overflow": _one_of("invalid_overflow", "drop-head", "reject-publish", "reject-publish-dlx"),
     "x-queue-mode": _one_of("\"unsupported queue mode '?'\"", "default", "lazy"),
     "x-queue-version": _version,
+    "x-partitions": _partitions,
     "x-single-active-consumer": _boolean,
     "x-queue-type": _one_of("\"unsupported queue type '?'\"", "classic", "quorum", "stream"),
     "x-quorum-initial-group-size": _group_size,
@@ -127,6 +135,7 @@ _SHARED: Final = (
     "x-overflow",
     "x-single-active-consumer",
     "x-queue-type",
+    "x-partitions",
     # RabbitMQ takes it on classic queues from 4.0 on.
     "x-queue-leader-locator",
 )

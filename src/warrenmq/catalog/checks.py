@@ -22,6 +22,7 @@ from warrenmq.catalog.arguments import (
     parse_arguments,
 )
 from warrenmq.catalog.errors import NoSuchQueueError, NoSuchVhostError
+from warrenmq.catalog.parts import DELAYED, PARTITIONS_MAX, PARTITIONS_MIN, routing_kind
 from warrenmq.catalog.records import Binding, Exchange, Owner, Queue, Vhost
 from warrenmq.catalog.state import Catalog
 from warrenmq.catalog.wording import erlang_binary, exchange_name, queue_name
@@ -32,7 +33,7 @@ from warrenmq.errors import (
     ResourceLockedError,
 )
 
-EXCHANGE_KINDS: Final = ("direct", "fanout", "topic", "headers", "x-consistent-hash")
+EXCHANGE_KINDS: Final = ("direct", "fanout", "topic", "headers", "x-consistent-hash", DELAYED)
 
 
 def require_vhost(catalog: Catalog, name: str) -> Vhost:
@@ -75,7 +76,9 @@ def check_exchange_declare(catalog: Catalog, exchange: Exchange) -> Exchange | N
             raise AccessRefusedError(
                 f"exchange name '{exchange.name}' contains reserved prefix 'amq.*'"
             )
-        check_exchange_arguments(subject, arguments, exchange.kind)
+        if exchange.kind == DELAYED:
+            _check_delayed_type(routing_kind(exchange))
+        check_exchange_arguments(subject, arguments, routing_kind(exchange))
         return None
     if exchange.kind != current.kind:
         raise inequivalent(subject, "type", f"'{exchange.kind}'", f"'{current.kind}'")
@@ -83,7 +86,8 @@ def check_exchange_declare(catalog: Catalog, exchange: Exchange) -> Exchange | N
     check_same_flag(subject, "auto_delete", exchange.auto_delete, current.auto_delete)
     check_same_flag(subject, "internal", exchange.internal, current.internal)
     current_arguments = parse_arguments(current.arguments)
-    check_same_arguments(subject, ["alternate-exchange"], arguments, current_arguments)
+    names = ["alternate-exchange", *(["x-delayed-type"] if exchange.kind == DELAYED else [])]
+    check_same_arguments(subject, names, arguments, current_arguments)
     return current
 
 
@@ -100,8 +104,12 @@ def check_exchange_delete(
 
 
 def with_queue_type(catalog: Catalog, queue: Queue) -> Queue:
-    """`queue` as a client declared it, with `quorum` set from its arguments or its vhost."""
-    declared = parse_arguments(queue.arguments).get("x-queue-type")
+    """`queue` as a client declared it, with the `quorum` and `partitions` that this implies."""
+    arguments = parse_arguments(queue.arguments)
+    declared, count = arguments.get("x-queue-type"), arguments.get("x-partitions")
+    # Any other value is refused when the arguments are checked.
+    if count and count.is_integer() and PARTITIONS_MIN <= count.integer() <= PARTITIONS_MAX:
+        queue = replace(queue, partitions=count.integer())
     if declared is not None:
         return replace(queue, quorum=declared.tag == "S" and declared.data == b"quorum")
     current = catalog.queues.get((queue.vhost, queue.name))
@@ -168,9 +176,9 @@ def check_bind(catalog: Catalog, binding: Binding) -> bool:
         require_queue(catalog, binding.vhost, binding.destination)
     else:
         require_exchange(catalog, binding.vhost, binding.destination)
-    if source.kind == "headers":
+    if routing_kind(source) == "headers":
         check_match_mode(parse_arguments(binding.arguments))
-    elif source.kind == "x-consistent-hash":
+    elif routing_kind(source) == "x-consistent-hash":
         _check_weight(binding.routing_key)
     return catalog.has_binding(normal_binding(binding))
 
@@ -179,6 +187,17 @@ def check_unbind(catalog: Catalog, binding: Binding) -> bool:
     """Whether there is a binding to remove."""
     _check_ends_not_default(binding)
     return catalog.has_binding(normal_binding(binding))
+
+
+def _check_delayed_type(kind: str) -> None:
+    if kind == DELAYED:
+        raise PreconditionFailedError(
+            f"Invalid argument, '{DELAYED}' can't be used for 'x-delayed-type'"
+        )
+    if kind not in EXCHANGE_KINDS:
+        raise PreconditionFailedError(
+            "Invalid argument, 'x-delayed-type' must be an existing exchange type"
+        )
 
 
 def _check_ends_not_default(binding: Binding) -> None:

@@ -76,6 +76,8 @@ def resolve_settings(
     queue: Queue, effective: EffectivePolicy, default_locator: str
 ) -> QueueSettings:
     """Of two limits the lower wins. Otherwise an argument beats a policy."""
+    if queue.delays:
+        return QueueSettings(locator="balanced", ha_mode="exactly", ha_count=QUORUM_GROUP_SIZE)
     sources = _Sources(queue.arguments, effective.definition)
     routing_key = sources.text("dead-letter-routing-key")
     locator = sources.text("queue-leader-locator") or sources.text("queue-master-locator")

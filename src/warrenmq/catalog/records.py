@@ -111,6 +111,8 @@ class Exchange(_Record, frozen=True):
     auto_delete: bool = False
     internal: bool = False
     arguments: bytes = b""
+    # For an `x-delayed-message` exchange, the id of the queue in which its messages wait.
+    delay_id: int = 0
 
 
 class Owner(Struct, frozen=True, gc=False):
@@ -131,6 +133,11 @@ class Queue(_Record, frozen=True):
     owner: Owner | None = None
     quorum: bool = False
     arguments: bytes = b""
+    # 0 for an ordinary queue. Partitions have consecutive ids, from the queue's own on.
+    partitions: int = 0
+    # These two are never stored: see `catalog.parts`.
+    partition: int = 0
+    delays: bool = False
 
 
 class Binding(_Record, frozen=True):
@@ -155,6 +162,8 @@ class Placement(_Record, frozen=True):
     in_sync: dict[str, int]
     # Every node besides the leader that should hold a copy, in sync or not.
     mirrors: tuple[str, ...] = ()
+    # A node that is being given a copy, in order to lead once it is in sync.
+    moving_to: str = ""
 
 
 Record = (

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
+from warrenmq.catalog.parts import delay_queue_of, parts_of
 from warrenmq.catalog.policy_matching import EffectivePolicy, effective_policy
 from warrenmq.catalog.queue_settings import QueueSettings, resolve_settings
 from warrenmq.catalog.records import (
@@ -90,6 +91,7 @@ class Catalog:
         # By (vhost, name).
         self.exchanges: dict[tuple[str, str], Exchange] = {}
         self.queues: dict[tuple[str, str], Queue] = {}
+        # All that has a placement, so also partitions and the queues of delayed messages.
         self.queues_by_id: dict[int, Queue] = {}
         self.placements: dict[int, Placement] = {}
         # By vhost, then by (name, whether it is an operator policy).
@@ -114,6 +116,10 @@ class Catalog:
 
     def queues_in(self, vhost: str) -> Mapping[str, Queue]:
         return self._by_vhost.get(vhost, {})
+
+    def placements_of(self, queue: Queue) -> list[Placement]:
+        """One for each partition, or just one."""
+        return [self.placements[queue.id + n] for n in range(queue.partitions or 1)]
 
     def has_binding(self, binding: Binding) -> bool:
         return binding in self._by_source.get((binding.vhost, binding.source), ())
@@ -188,11 +194,13 @@ class Catalog:
                 _set(self.placements, record.queue_id, record, present)
             case Queue():
                 _set(self.queues, (record.vhost, record.name), record, present)
-                _set(self.queues_by_id, record.id, record, present)
                 _set_in(self._by_vhost, record.vhost, record.name, record, present)
-                self._settings.pop(record.id, None)
+                for part in parts_of(record):
+                    self._index_part(part, present)
             case Exchange():
                 _set(self.exchanges, (record.vhost, record.name), record, present)
+                if record.delay_id:
+                    self._index_part(delay_queue_of(record), present)
             case Policy():
                 key = (record.name, record.operator)
                 _set_in(self.policies, record.vhost, key, record, present)
@@ -212,6 +220,10 @@ class Catalog:
                 _set(self.members, record.name, record, present)
             case Cluster():
                 self.cluster = record if present else None
+
+    def _index_part(self, part: Queue, present: bool) -> None:
+        _set(self.queues_by_id, part.id, part, present)
+        self._settings.pop(part.id, None)
 
 
 def _set(table: dict[_Key, _Value], key: _Key, value: _Value, present: bool) -> None:

@@ -18,10 +18,14 @@ from warrenmq.errors import NotFoundError, PreconditionFailedError
 
 class DeclareExchange(Command, frozen=True):
     exchange: Exchange
+    # Of its delayed messages.
+    placement: Placement | None = None
 
     def apply(self, draft: Draft) -> None:
         if check_exchange_declare(draft.catalog, self.exchange) is None:
             draft.put(self.exchange)
+            if self.placement is not None:
+                draft.put(self.placement)
 
 
 class DeleteExchange(Command, frozen=True):
@@ -39,12 +43,14 @@ class DeclareQueue(Command, frozen=True):
     """If an equivalent queue has that name, it stays: look the queue up again afterwards."""
 
     queue: Queue
-    placement: Placement
+    # One for each partition, or just one.
+    placements: tuple[Placement, ...]
 
     def apply(self, draft: Draft) -> None:
         if check_queue_declare(draft.catalog, self.queue) is None:
             draft.put(self.queue)
-            draft.put(self.placement)
+            for placement in self.placements:
+                draft.put(placement)
 
 
 class DeleteQueue(Command, frozen=True):
@@ -56,9 +62,10 @@ class DeleteQueue(Command, frozen=True):
         queue = draft.catalog.queues_by_id.get(self.queue_id)
         if queue is None:
             return
-        if placement := draft.catalog.placements.get(queue.id):
-            if self.if_placement_version not in (None, placement.version):
-                return
+        placements = draft.catalog.placements_of(queue)
+        if self.if_placement_version not in (None, placements[0].version):
+            return
+        for placement in placements:
             draft.delete(placement)
         draft.delete(queue)
         _remove_bindings(draft, draft.catalog.bindings_to(queue.vhost, queue.name, to_queue=True))
@@ -115,6 +122,8 @@ class SetDrained(Command, frozen=True):
 def _remove_exchange(draft: Draft, exchange: Exchange) -> list[Binding]:
     """Returns the bindings that are left dangling."""
     draft.delete(exchange)
+    if exchange.delay_id:
+        draft.delete(draft.catalog.placements[exchange.delay_id])
     outgoing = draft.catalog.bindings_from(exchange.vhost, exchange.name)
     return outgoing + draft.catalog.bindings_to(exchange.vhost, exchange.name, to_queue=False)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from warrenmq.catalog.checks import require_vhost
 from warrenmq.catalog.draft import Command, Draft
 from warrenmq.catalog.passwords import hash_password
-from warrenmq.catalog.records import Exchange, Permission, Queue, Record, User, Vhost
+from warrenmq.catalog.records import Exchange, Permission, Record, User, Vhost
 from warrenmq.errors import PreconditionFailedError, UnsupportedError
 
 _BUILT_IN_EXCHANGES: Final = {
@@ -64,10 +64,9 @@ class DeleteVhost(Command, frozen=True):
         inside = [
             record for record in catalog.records() if getattr(record, "vhost", None) == self.name
         ]
-        for record in inside:
+        parts = [part for part in catalog.queues_by_id.values() if part.vhost == self.name]
+        for record in (*inside, *(catalog.placements[part.id] for part in parts)):
             draft.delete(record)
-            if isinstance(record, Queue) and record.id in catalog.placements:
-                draft.delete(catalog.placements[record.id])
 
 
 def _records_of(vhost: Vhost) -> list[Record]:

@@ -14,7 +14,7 @@ _QUEUE_COLUMNS: Final = """
     policy operator_policy effective_policy_definition
     messages_ready messages_unacknowledged consumers
     message_bytes message_bytes_ready message_bytes_unacknowledged
-    leader mirrors synchronised_mirrors catching_up members online
+    leader partition_leaders mirrors synchronised_mirrors catching_up members online
     pid slave_pids synchronised_slave_pids mirror_pids synchronised_mirror_pids
 """
 _BINDING_COLUMNS: Final = (

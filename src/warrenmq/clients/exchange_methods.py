@@ -14,7 +14,7 @@ from warrenmq.catalog.checks import (
 )
 from warrenmq.catalog.draft import Command
 from warrenmq.catalog.records import Binding, Exchange
-from warrenmq.catalog.topology import Bind, DeclareExchange, DeleteExchange, Unbind
+from warrenmq.catalog.topology import Bind, DeleteExchange, Unbind
 from warrenmq.clients.channel import Channel
 
 
@@ -41,7 +41,8 @@ def declare(channel: Channel, arguments: Arguments) -> None:
             if alternate is not None:
                 session.check("read", "exchange", name)
                 session.check("write", "exchange", alternate.text())
-            _submit(channel, DeclareExchange(exchange), methods.EXCHANGE_DECLARE_OK, nowait)
+            command = session.broker.queues.placer.declare_exchange(exchange)
+            _submit(channel, command, methods.EXCHANGE_DECLARE_OK, nowait)
             return
     channel.reply(methods.EXCHANGE_DECLARE_OK, nowait=nowait)
 

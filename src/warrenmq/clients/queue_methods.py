@@ -9,7 +9,7 @@ from warrenmq.amqp.scan import DIRECT_REPLY_TO
 from warrenmq.amqp.tables import find_field
 from warrenmq.catalog.checks import check_queue_access, check_queue_declare, with_queue_type
 from warrenmq.catalog.records import Queue
-from warrenmq.catalog.topology import DeclareQueue, DeleteQueue, deletion_as_placed
+from warrenmq.catalog.topology import DeleteQueue, deletion_as_placed
 from warrenmq.catalog.wording import queue_name
 from warrenmq.clients.channel import Channel
 from warrenmq.clients.direct_replies import REPLY_PREFIX
@@ -22,9 +22,8 @@ from warrenmq.errors import (
     PreconditionFailedError,
     ResourceLockedError,
 )
-from warrenmq.queues.control import QueueStatus
+from warrenmq.queues.control import QueueStatus, check_deletable
 
-_QUEUE_ID_BITS: Final = 62
 _NO_QUEUE_ID: Final = -1
 
 
@@ -47,7 +46,7 @@ def declare(channel: Channel, arguments: Arguments) -> None:
         wanted = Queue(
             session.vhost,
             name or session.unique_name("amq.gen-"),
-            session.broker.runtime.random.getrandbits(_QUEUE_ID_BITS),
+            session.broker.queues.placer.new_id(),
             # An exclusive queue cannot outlive its connection, so it is never durable.
             durable=durable and not exclusive,
             auto_delete=auto_delete,
@@ -105,7 +104,7 @@ class _Declaration:
         if dead_letter_exchange is not None:
             session.check("read", "queue", wanted.name)
             session.check("write", "exchange", dead_letter_exchange.text())
-        command = DeclareQueue(wanted, self._broker.queues.place(wanted))
+        command = self._broker.queues.placer.declare_queue(wanted)
         if wanted.owner is not None:
             session.exclusive_queues.add(wanted.id)
         self._broker.changes.submit(command, self._channel.wait(self._created, self._not_created))
@@ -201,10 +200,7 @@ def _delete(channel: Channel, name: str, if_unused: bool, if_empty: bool, nowait
         broker.changes.submit(DeleteQueue(queue.id), done)
 
     def inspected(status: QueueStatus) -> None:
-        if if_empty and status.ready != 0:
-            raise PreconditionFailedError(f"{queue_name(queue.vhost, queue.name)} not empty")
-        if if_unused and status.consumers != 0:
-            raise PreconditionFailedError(f"{queue_name(queue.vhost, queue.name)} in use")
+        check_deletable(queue, status, if_empty, if_unused)
         submit(status.ready)
 
     def failed(error: BrokerError) -> None:

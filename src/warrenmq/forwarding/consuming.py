@@ -54,21 +54,47 @@ class Subscriber:
         raise NotImplementedError
 
 
-@final
 class Subscription:
+    def __init__(self) -> None:
+        # How many more deliveries may arrive. Any beyond it go back to the queue unseen.
+        self.credit: i64 = 0
+
+    def set_credit(self, credit: i64) -> None:
+        raise NotImplementedError
+
+    def set_on_demand(self, on: bool) -> None:
+        """For a limit shared with other consumers: credit then comes by `lend`."""
+        raise NotImplementedError
+
+    def lend(self, credit: i64) -> None:
+        raise NotImplementedError
+
+    def pause(self) -> None:
+        """The client is not reading. What is already on its way still arrives."""
+        raise NotImplementedError
+
+    def resume(self) -> None:
+        raise NotImplementedError
+
+    def cancel(self, done: Callable[[], None]) -> None:
+        """The consumer keeps its place until what was on its way is back, so that order holds."""
+        raise NotImplementedError
+
+
+@final
+class LeaderSubscription(Subscription):
     def __init__(
         self,
         consumer_id: int,
         subscriber: Subscriber,
         options: ConsumerOptions,
         attachment: Attachment,
-        changed: list["Subscription"],
+        changed: list["LeaderSubscription"],
         on_started: Callable[[BrokerError | None], None],
     ) -> None:
+        super().__init__()
         self.id = consumer_id
         self.options = options
-        # How many more deliveries may arrive. Any beyond it go back to the queue unseen.
-        self.credit: i64 = 0
         self.is_over = False
         self._subscriber = subscriber
         self._attachment = attachment
@@ -95,7 +121,6 @@ class Subscription:
             self._note_change()
 
     def set_on_demand(self, on: bool) -> None:
-        """For a limit shared with other consumers: credit then comes only by `lend`."""
         if self.credit or self._on_demand:
             self._revoke()
         self._on_demand = on
@@ -110,7 +135,6 @@ class Subscription:
         self._note_change()
 
     def pause(self) -> None:
-        """The client is not reading. What is already on its way still arrives."""
         self._paused = True
 
     def resume(self) -> None:
@@ -118,7 +142,6 @@ class Subscription:
         self._note_change()
 
     def cancel(self, done: Callable[[], None]) -> None:
-        """The consumer keeps its place until what was on its way is back, so that order holds."""
         self.credit = 0
         if self.is_over:
             done()
@@ -135,6 +158,15 @@ class Subscription:
         self._revoking = self._loan_sent = False
         self._attachment.send(Consume(self.id, self.options))
         self._note_change()
+
+    def session_lost(self) -> None:
+        """A loan is of more use to the other queues that want it. The next leader asks anew."""
+        self._wanted = False
+        if self._lending:
+            self._end_loan()
+
+    def is_wanted(self) -> bool:
+        return self._wanted
 
     def started(self) -> None:
         on_started, self._on_started = self._on_started, None
@@ -165,11 +197,7 @@ class Subscription:
 
     def loan_over(self) -> None:
         if self._lending and self._loan_sent and not self._revoking:
-            self.credit = 0
-            self._lending = self._loan_sent = False
-            # The window could not move while the loan was out.
-            self._note_change()
-            self._subscriber.credit_returned()
+            self._end_loan()
 
     def revoked(self) -> None:
         self._attachment.send_settled()
@@ -204,6 +232,13 @@ class Subscription:
             self._on_cancelled()
         elif on_started is None:
             self._subscriber.cancelled()
+
+    def _end_loan(self) -> None:
+        self.credit = 0
+        self._lending = self._loan_sent = False
+        # The window could not move while the loan was out.
+        self._note_change()
+        self._subscriber.credit_returned()
 
     def _revoke(self) -> None:
         if self._attachment.attached and not self._revoking and not self.is_over:

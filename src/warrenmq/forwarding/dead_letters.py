@@ -8,6 +8,7 @@ from mypy_extensions import i64
 from warrenmq.amqp.message import Message
 from warrenmq.catalog.draft import Changes
 from warrenmq.catalog.records import Queue
+from warrenmq.catalog.state import Catalog
 from warrenmq.forwarding.handle import QueueHandle
 from warrenmq.forwarding.publishing import Publisher
 from warrenmq.log.queue_log import QueueLog
@@ -22,12 +23,18 @@ RETRY_MS: Final = 1_000
 
 @final
 class Post:
-    """What dead letters need to travel."""
+    """What dead letters and delayed messages need to travel."""
 
     def __init__(
-        self, clock: Clock, changes: Changes, router: Router, handle: Callable[[Queue], QueueHandle]
+        self,
+        clock: Clock,
+        catalog: Catalog,
+        changes: Changes,
+        router: Router,
+        handle: Callable[[Queue], QueueHandle],
     ) -> None:
         self.clock = clock
+        self.catalog = catalog
         self.changes = changes
         self.router = router
         self.handle = handle
@@ -134,8 +141,8 @@ class _Letter(Publisher):
         if sender.closed:
             return
         insists = sender.rules.settings.dead_letter_at_least_once
-        if not accepted and (insists or self._targets[tag - 1].is_unavailable):
-            self._may_repeat |= self._targets[tag - 1].is_unavailable
+        if not accepted and (insists or self._targets[tag - 1].is_unavailable()):
+            self._may_repeat |= self._targets[tag - 1].is_unavailable()
             sender.retry_later(lambda: self._publish(tag))
             return
         self._unconfirmed -= 1

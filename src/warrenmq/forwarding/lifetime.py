@@ -83,6 +83,9 @@ class Lifetime:
         """None while the queue is not on its way to deletion."""
         if self._closed or self.is_deleting or self._rules.consumers.count():
             return None
+        # The first partition sees every consumer, declare and get, and decides for all.
+        if self._queue.partition:
+            return None
         expires_ms = self._rules.settings.expires_ms
         if self._queue.auto_delete and self._leader.log.had_consumers:
             expires_ms = 0

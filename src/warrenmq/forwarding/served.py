@@ -25,6 +25,7 @@ from warrenmq.forwarding.control import (
     Sync,
 )
 from warrenmq.forwarding.dead_letters import DeadLetters, Post
+from warrenmq.forwarding.delays import Delays, dated
 from warrenmq.forwarding.lifetime import Lifetime
 from warrenmq.forwarding.session import Session
 from warrenmq.log.log_records import Mark
@@ -60,13 +61,16 @@ class ServedQueue:
         self._outbox = outbox
         self.queue = queue
         self._leader = leader
-        self._rules = QueueRules(leader.journal, settings, queue.quorum)
+        self._rules = QueueRules(leader.journal, settings, queue)
         self._dead_letters = DeadLetters(post, queue, leader.log, self._rules, self._dispatch_soon)
+        self._delays: Delays | None = None
+        if queue.delays:
+            self._delays = Delays(post, queue, leader.journal, self._rules, self._dispatch_soon)
         self.lifetime = Lifetime(self._clock, peers, post.changes, queue, leader, self._rules)
         self._sessions: dict[str, Session] = {}
         self._deferred = False
-        self._expiry_timer: Timer | None = None
-        self._expiry_ms = 0
+        self._wake_timer: Timer | None = None
+        self._wake_ms = 0
         self._offer_timer_set = False
         self._closed = False
         leader.on_progress = self._committed
@@ -112,7 +116,7 @@ class ServedQueue:
             catching_up={feed.node: feed.lacking() for feed in feeds if not feed.is_whole()},
             lag_bytes={feed.node: feed.lag_bytes for feed in feeds},
             ram_bytes=self._leader.log.messages.weight,
-            active_consumer=self._rules.consumers.active_tag(),
+            active_consumers=self._rules.consumers.active_tags(),
         )
 
     def end_session(self, node: str) -> None:
@@ -126,9 +130,11 @@ class ServedQueue:
 
     def close(self) -> None:
         self._closed = self._dead_letters.closed = True
+        if self._delays is not None:
+            self._delays.closed = True
         self.lifetime.close()
-        if self._expiry_timer is not None:
-            self._expiry_timer.cancel()
+        if self._wake_timer is not None:
+            self._wake_timer.cancel()
         for session in self._sessions.values():
             session.send(Detached())
             session.is_open = False
@@ -155,8 +161,10 @@ class ServedQueue:
         if publish.shipment <= mark.shipment:
             refused = mark.refused.get(publish.shipment, [])
         else:
-            messages = publish.parcel.messages
-            refused = self._rules.admit(messages, publish.resent, self._clock.wall_ms())
+            messages, wall_ms = publish.parcel.messages, self._clock.wall_ms()
+            if self._delays is not None:
+                messages = [dated(message, wall_ms) for message in messages]
+            refused = self._rules.admit(messages, publish.resent, wall_ms)
             outcomes = {n: ranges for n, ranges in mark.refused.items() if n >= publish.oldest}
             if refused:
                 outcomes[publish.shipment] = refused
@@ -251,6 +259,9 @@ class ServedQueue:
             return
         rules = self._rules
         wall_ms = self._clock.wall_ms()
+        if self._delays is not None:
+            self._wake_at(self._delays.send_due(wall_ms), wall_ms)
+            return
         keeps_offering = rules.is_offering() and any(
             s.has_demands() for s in self._sessions.values()
         )
@@ -261,15 +272,17 @@ class ServedQueue:
         messages_wait = rules.backlog.ready() > 0
         for session in self._sessions.values():
             session.after_dispatch(messages_wait)
-        expiry_ms = rules.next_expiry_ms()
-        if expiry_ms and (self._expiry_timer is None or expiry_ms < self._expiry_ms):
-            if self._expiry_timer is not None:
-                self._expiry_timer.cancel()
-            self._expiry_ms = expiry_ms
-            delay_ms = min(max(1, expiry_ms - wall_ms), _TIMER_MAX_MS)
-            self._expiry_timer = self._clock.call_later(delay_ms, self._expiry_due)
+        self._wake_at(rules.next_expiry_ms(), wall_ms)
         if rules.dying.count:
             self._dead_letters.send_dying()
+
+    def _wake_at(self, wake_ms: int, wall_ms: int) -> None:
+        if wake_ms and (self._wake_timer is None or wake_ms < self._wake_ms):
+            if self._wake_timer is not None:
+                self._wake_timer.cancel()
+            self._wake_ms = wake_ms
+            delay_ms = min(max(1, wake_ms - wall_ms), _TIMER_MAX_MS)
+            self._wake_timer = self._clock.call_later(delay_ms, self._wake)
 
     def _end_offer_later(self) -> None:
         through_id: int = self._rules.backlog.visible_id
@@ -282,6 +295,6 @@ class ServedQueue:
         self._offer_timer_set = True
         self._clock.call_later(OFFER_MS, end_offer)
 
-    def _expiry_due(self) -> None:
-        self._expiry_timer = None
+    def _wake(self) -> None:
+        self._wake_timer = None
         self._dispatch_soon()

@@ -4,12 +4,15 @@ from collections.abc import Callable
 from typing import final
 
 from warrenmq.catalog.draft import Changes
+from warrenmq.catalog.parts import parts_of, whole_id
 from warrenmq.catalog.records import Placement, Policy, Queue
 from warrenmq.catalog.state import Catalog, Change
 from warrenmq.forwarding.attachment import Origin
 from warrenmq.forwarding.control import FROM_LEADER, TO_LEADER, Attach, Detached
 from warrenmq.forwarding.dead_letters import Post
 from warrenmq.forwarding.handle import QueueHandle
+from warrenmq.forwarding.leader_handle import LeaderHandle
+from warrenmq.forwarding.partitioned_handle import PartitionedHandle
 from warrenmq.forwarding.served import ServedQueue
 from warrenmq.log.storage import Storage
 from warrenmq.members.peers import Peers, Topic
@@ -39,16 +42,17 @@ class QueueService:
         self._runtime = runtime
         self._peers = peers
         self._catalog = catalog
-        self._handles: dict[int, QueueHandle] = {}
+        self._handles: dict[int, LeaderHandle] = {}
+        self._partitioned: dict[int, PartitionedHandle] = {}
         self._served: dict[int, ServedQueue] = {}
-        self._placer = Placer(catalog, peers, runtime.random)
-        self._janitor = Janitor(runtime, peers, catalog, changes)
+        self.placer = Placer(catalog, peers, runtime.random)
+        self._janitor = Janitor(runtime, peers, catalog, changes, self.placer)
         self._from_leader = Outbox(runtime, peers, Topic.FROM_LEADER, FROM_LEADER, self._to_handle)
         to_leader = Outbox(runtime, peers, Topic.TO_LEADER, TO_LEADER, self._to_served)
         self._origin = Origin(runtime, peers, catalog, self._janitor, to_leader)
-        self._post = Post(runtime.clock, changes, router, self.handle)
+        self._post = Post(runtime.clock, catalog, changes, router, self.handle)
         self._replicas = Replicas(
-            runtime, peers, catalog, changes, self._placer, storage, self._leader_changed
+            runtime, peers, catalog, changes, self.placer, storage, self._leader_changed
         )
         catalog.watch(self._catalog_changed)
         peers.watch(self._reach_changed)
@@ -67,16 +71,24 @@ class QueueService:
         self._replicas.stop()
 
     def handle(self, queue: Queue) -> QueueHandle:
-        """It lives as long as the queue, since its numbering is how repeats are recognised."""
-        handle = self._handles.get(queue.id)
+        if not queue.partitions:
+            return self.handle_of_part(queue)
+        handle = self._partitioned.get(queue.id)
         if handle is None:
-            handle = QueueHandle(self._origin, queue)
+            parts = [self.handle_of_part(part) for part in parts_of(queue)]
+            handle = PartitionedHandle(self._origin, parts)
             if queue.id in self._catalog.placements:
-                self._handles[queue.id] = handle
+                self._partitioned[queue.id] = handle
         return handle
 
-    def place(self, queue: Queue) -> Placement:
-        return self._placer.place(queue)
+    def handle_of_part(self, part: Queue) -> LeaderHandle:
+        """It lives as long as the queue, since its numbering is how repeats are recognised."""
+        handle = self._handles.get(part.id)
+        if handle is None:
+            handle = LeaderHandle(self._origin, part)
+            if part.id in self._catalog.placements:
+                self._handles[part.id] = handle
+        return handle
 
     def led(self) -> list[int]:
         """The ids of the queues that this node leads."""
@@ -109,9 +121,13 @@ class QueueService:
         policies_changed = False
         for old, new in changes:
             if isinstance(new, Placement):
-                if new.queue_id in self._handles:
-                    self._handles[new.queue_id].placement_changed(new)
+                handle = self._handles.get(new.queue_id)
+                if handle is not None:
+                    handle.placement_changed(new)
+                    if whole_id(handle.queue) in self._partitioned:
+                        self._partitioned[whole_id(handle.queue)].leaders_changed()
             elif isinstance(old, Placement) and old.queue_id in self._handles:
+                self._partitioned.pop(old.queue_id, None)
                 self._handles.pop(old.queue_id).placement_changed(None)
             policies_changed |= isinstance(old if new is None else new, Policy)
         if policies_changed:
@@ -123,6 +139,8 @@ class QueueService:
             served.end_session(node)
         for handle in list(self._handles.values()):
             handle.reach_changed(node)
+        for whole in self._partitioned.values():
+            whole.leaders_changed()
 
     def _to_served(self, node: str, queue_id: int, session: int, item: object) -> None:
         served = self._served.get(queue_id)

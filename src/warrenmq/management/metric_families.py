@@ -14,7 +14,7 @@ class Family(NamedTuple):
 
     @property
     def is_per_object(self) -> bool:
-        return self.source in ("queue", "queue_traffic", "connection", "channel")
+        return self.source in ("queue", "queue_traffic", "delayed", "connection", "channel")
 
 
 def _group(source: str, groups: str, *metrics: tuple[str, str, str]) -> list[Family]:
@@ -107,6 +107,11 @@ FAMILIES: Final = (
         ("warrenmq_queue_replication_lag_bytes", "lag_bytes", "What the slowest mirror is behind"),
         ("warrenmq_queue_catch_up_messages", "lacking", "What mirrors being filled still lack"),
         ("warrenmq_queue_unsynchronised_mirrors", "unsynchronised", "Mirrors out of sync"),
+    ),
+    *_group(
+        "delayed",
+        "exchange_delay_metrics",
+        ("warrenmq_exchange_delayed_messages", "messages", "Messages that await their time"),
     ),
     *_group(
         "queue_traffic",

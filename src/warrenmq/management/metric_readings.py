@@ -37,6 +37,9 @@ async def read_node(node: Node) -> Readings:
 
 def _node_row(broker: Broker, figures: Figures) -> Row:
     status, peers = figures.status, broker.peers
+    led = filter(None, map(broker.catalog.queues_by_id.get, figures.queues))
+    # So that the nodes' figures add up to the cluster's.
+    counted = [queue for queue in led if not (queue.partition or queue.delays)]
     alarms = broker.alarms.by_node.get(peers.name, ())
     return {
         **status,
@@ -47,8 +50,8 @@ def _node_row(broker: Broker, figures: Figures) -> Row:
         "descriptor_alarm": status["fd_used"] >= status["fd_total"],
         "connections": len(figures.connections),
         "channels": sum(connection.channels for connection in figures.connections),
-        "queues": len(figures.queues),
-        "consumers": sum(queue.consumers for queue in figures.queues.values()),
+        "queues": len(counted),
+        "consumers": sum(figures.queues[queue.id].consumers for queue in counted),
         "unreachable": sum(not peers.is_up(name) for name in broker.catalog.members),
         "can_commit": broker.changes.is_current(),
         "failovers": broker.queues.failovers(),
@@ -67,7 +70,7 @@ def _traffic_row(figures: Figures) -> Row:
 
 async def _queues(broker: Broker, figures: Figures) -> Readings:
     catalog = broker.catalog
-    readings: Readings = {"queue": [], "queue_traffic": []}
+    readings: Readings = {"queue": [], "queue_traffic": [], "delayed": []}
     async for queue_id, status in in_slices(list(figures.queues.items())):
         if (queue := catalog.queues_by_id.get(queue_id)) is None:
             continue
@@ -78,9 +81,17 @@ async def _queues(broker: Broker, figures: Figures) -> Readings:
             "lacking": sum(status.catching_up.values()),
             "unsynchronised": sum(name not in placement.in_sync for name in placement.mirrors),
         }
-        readings["queue"].append(({"vhost": queue.vhost, "queue": queue.name}, row))
+        if queue.delays:
+            readings["delayed"].append(({"vhost": queue.vhost, "exchange": queue.name}, row))
+            continue
+        labels = {"vhost": queue.vhost, "queue": queue.name}
+        if queue.partitions:
+            labels["partition"] = str(queue.partition)
+            row["consumers"] = 0 if queue.partition else row["consumers"]
+        readings["queue"].append((labels, row))
     async for (kind, key, *_), counts in in_slices(list(figures.totals.items())):
-        if kind == "queue" and (queue := catalog.queues_by_id.get(int(key))):
+        queue = catalog.queues_by_id.get(int(key)) if kind == "queue" else None
+        if queue is not None and not queue.delays:
             readings["queue_traffic"].append(({"vhost": queue.vhost, "queue": queue.name}, counts))
     return readings
 

@@ -1,16 +1,18 @@
 """Which nodes a queue should live on."""
 
 from collections import Counter
+from itertools import cycle
 from random import Random
 from typing import Final
 
 from msgspec.structs import replace
 
 from warrenmq.catalog.draft import Draft
+from warrenmq.catalog.parts import DELAYED, delay_queue_of, parts_of
 from warrenmq.catalog.queue_settings import in_sync_floor
-from warrenmq.catalog.records import Placement, Queue
+from warrenmq.catalog.records import Exchange, Placement, Queue
 from warrenmq.catalog.state import Catalog, Change
-from warrenmq.catalog.topology import DeleteQueue
+from warrenmq.catalog.topology import DeclareExchange, DeclareQueue, DeleteQueue
 from warrenmq.members.peers import Peers
 
 # With `ha-mode: exactly`, a mirror that is down this long gives its place to a spare node.
@@ -20,6 +22,7 @@ REPLACE_AFTER_MS: Final = 10_000
 UNKNOWN_BOOT: Final = 0
 # Far more changes of leader than a disc node's copy of the catalog can have missed.
 _UNSEEN_EPOCHS: Final = 1_000
+_QUEUE_ID_BITS: Final = 62
 
 
 class Placer:
@@ -32,18 +35,43 @@ class Placer:
         self._count([(None, placement) for placement in catalog.placements.values()])
         catalog.watch(self._count)
 
-    def place(self, queue: Queue) -> Placement:
-        peers = self._peers
-        alone = Placement(queue.id, 1, 1, self._first_leader(queue), {})
-        replicas = self.wanted(queue, alone)
-        up = [node for node in replicas if peers.is_up(node)]
-        down = [node for node in replicas if not peers.is_up(node)]
-        members = up + down[: max(0, self.floor(queue, len(replicas)) - len(up))]
-        return replace(
-            alone,
-            in_sync={node: peers.boot_of(node) for node in members},
-            mirrors=tuple(node for node in replicas if node != alone.leader),
-        )
+    def new_id(self) -> int:
+        return self._random.getrandbits(_QUEUE_ID_BITS)
+
+    def declare_queue(self, queue: Queue, leader: str = "") -> DeclareQueue:
+        """Partitions are dealt out to the nodes, from the first one's leader on."""
+        candidates = self.leaders_for(queue)
+        first = leader or self._locate(queue, candidates)
+        others = sorted(set(candidates) - {first}, key=lambda node: (self._leading[node], node))
+        placements: list[Placement] = []
+        for part, node in zip(parts_of(queue), cycle([first, *others])):
+            placements.append(self._place(part, node))
+            # So that the next partition's mirrors go elsewhere.
+            self._count([(None, placements[-1])])
+        self._count([(placement, None) for placement in placements])
+        return DeclareQueue(queue, tuple(placements))
+
+    def declare_exchange(self, exchange: Exchange) -> DeclareExchange:
+        if exchange.kind != DELAYED:
+            return DeclareExchange(exchange)
+        exchange = replace(exchange, delay_id=self.new_id())
+        return DeclareExchange(exchange, self.declare_queue(delay_queue_of(exchange)).placements[0])
+
+    def afresh(self, part: Queue, lost: Placement) -> Placement:
+        """An empty start for a partition whose messages went with its nodes."""
+        leader = min(self.leaders_for(part), key=lambda node: self._leading[node])
+        in_sync = {leader: self._peers.boot_of(leader)}
+        return Placement(part.id, lost.version + 1, lost.epoch + 1, leader, in_sync)
+
+    def leaders_for(self, queue: Queue) -> list[str]:
+        """The nodes that could lead a new copy of the queue."""
+        me = self._peers.name
+        if queue.owner is not None:
+            return [me]
+        named = self._catalog.settings_of(queue).ha_nodes
+        up = [node for node in self._members(queue) if self._peers.is_up(node)] or [me]
+        candidates = [node for node in up if node in named] or up
+        return self.willing(candidates) or candidates
 
     def wanted(self, queue: Queue, placement: Placement) -> list[str]:
         """The nodes that should hold the queue. The leader is missing only if it must move."""
@@ -67,15 +95,21 @@ class Placer:
         members = self._catalog.members
         return [node for node in nodes if node in members and not members[node].drained]
 
-    def _first_leader(self, queue: Queue) -> str:
-        me = self._peers.name
-        if queue.owner is not None:
-            return me
-        settings = self._catalog.settings_of(queue)
-        up = [node for node in self._members(queue) if self._peers.is_up(node)] or [me]
-        candidates = [node for node in up if node in settings.ha_nodes] or up
-        candidates = self.willing(candidates) or candidates
-        locator = settings.locator
+    def _place(self, queue: Queue, leader: str) -> Placement:
+        peers = self._peers
+        alone = Placement(queue.id, 1, 1, leader, {})
+        replicas = sorted({leader, *self.wanted(queue, alone)})
+        up = [node for node in replicas if peers.is_up(node)]
+        down = [node for node in replicas if not peers.is_up(node)]
+        members = up + down[: max(0, self.floor(queue, len(replicas)) - len(up))]
+        return replace(
+            alone,
+            in_sync={node: peers.boot_of(node) for node in members},
+            mirrors=tuple(node for node in replicas if node != leader),
+        )
+
+    def _locate(self, queue: Queue, candidates: list[str]) -> str:
+        me, locator = self._peers.name, self._catalog.settings_of(queue).locator
         if locator == "random":
             return self._random.choice(candidates)
         if locator == "client-local" and me in candidates:
@@ -117,6 +151,7 @@ def forget_node(draft: Draft, node: str) -> None:
 
     This is the operator's choice to go on without its data: where it was the last member of an
     in-sync set the stale mirrors take its place, and a queue that lived only there is deleted.
+    A partition, or an exchange's queue of delayed messages, starts again on another node.
     """
     for placement in list(draft.catalog.placements.values()):
         if node != placement.leader and node not in placement.mirrors:
@@ -125,8 +160,12 @@ def forget_node(draft: Draft, node: str) -> None:
         mirrors = tuple(mirror for mirror in placement.mirrors if mirror != node)
         in_sync = {member: boot for member, boot in placement.in_sync.items() if member != node}
         if not leader and not mirrors:
-            DeleteQueue(placement.queue_id).apply(draft)
-            continue
+            queue = draft.catalog.queues_by_id[placement.queue_id]
+            if not (queue.delays or queue.partitions):
+                DeleteQueue(queue.id).apply(draft)
+                continue
+            others = sorted(set(draft.catalog.members) - {node})
+            mirrors = (others[queue.id % len(others)],)
         in_sync = in_sync or dict.fromkeys(mirrors, UNKNOWN_BOOT)
         version = placement.version + 1
         draft.put(Placement(placement.queue_id, version, placement.epoch, leader, in_sync, mirrors))

@@ -5,6 +5,7 @@ from typing import final
 
 from mypy_extensions import i64
 
+from warrenmq.catalog.records import Queue
 from warrenmq.queues.control import ConsumerOptions
 from warrenmq.queues.holder import Holder
 
@@ -19,6 +20,7 @@ class Consumer:
         self.tag = options.tag
         self.priority = options.priority
         self.exclusive = options.exclusive
+        self.seniority = options.seniority
         self.sent: i64 = 0
         self.limit: i64 = 0
         self.sent_weight: i64 = 0
@@ -33,8 +35,12 @@ class Consumer:
 class Consumers:
     """Round robin among the consumers of the highest priority that have room."""
 
-    def __init__(self, single_active: bool) -> None:
+    def __init__(self, single_active: bool, queue: Queue) -> None:
         self._single_active = single_active
+        self._queue = queue
+        self._active: Consumer | None = None
+        # It was the active one, and may still be working on messages.
+        self._outgoing: Consumer | None = None
         # In order of arrival; a dict for quick removal.
         self._all: dict[Consumer, None] = {}
         self._rotations: dict[int, deque[Consumer]] = {}
@@ -50,20 +56,28 @@ class Consumers:
         return not (self._all and self._first().exclusive)
 
     def is_active(self, consumer: Consumer) -> bool:
-        return not self._single_active or consumer is self._first()
+        return not self._single_active or consumer is self._active
 
-    def active_tag(self) -> str:
-        return self._first().tag if self._single_active and self._all else ""
+    def active_tags(self) -> list[str]:
+        return [] if self._active is None else [self._active.tag]
 
     def add(self, consumer: Consumer) -> None:
         self._all[consumer] = None
+        self._elect()
 
     def remove(self, consumer: Consumer) -> None:
         consumer.limit = consumer.sent
         self.update(consumer)
         del self._all[consumer]
-        if self._all:
-            self.update(self._first())
+        if consumer is self._active or consumer is self._outgoing:
+            self._active = self._outgoing = None
+        self._elect()
+
+    def all_settled(self) -> None:
+        """No delivery is unacknowledged, so another consumer can take over with order kept."""
+        if self._outgoing is not None:
+            self._outgoing = None
+            self._elect()
 
     def update(self, consumer: Consumer) -> None:
         """Call when the consumer's limits have changed."""
@@ -105,6 +119,22 @@ class Consumers:
                 count += min(consumer.limit - consumer.sent, room)
                 weight += room
         return count, weight
+
+    def _elect(self) -> None:
+        """Partitions choose on their own, and end up dealt out to the consumers in turn."""
+        if not (self._single_active and self._all):
+            return
+        elected = self._first()
+        if self._queue.partitions:
+            ranked = sorted(self._all, key=lambda consumer: consumer.seniority)
+            elected = ranked[self._queue.partition % len(ranked)]
+        incumbent = self._active or self._outgoing
+        if incumbent is None or incumbent is elected:
+            self._active, self._outgoing = elected, None
+            self.update(elected)
+        else:
+            self._active, self._outgoing = None, incumbent
+            self.update(incumbent)
 
     def _first(self) -> Consumer:
         return next(iter(self._all))

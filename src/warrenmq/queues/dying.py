@@ -20,6 +20,8 @@ class Dying:
 
     def __init__(self) -> None:
         self.count: i64 = 0
+        # Popped, and not yet buried.
+        self.in_flight: i64 = 0
         self._runs: deque[_Run] = deque()
         self._first = self._last = _Run(0, "")
 
@@ -40,6 +42,7 @@ class Dying:
         run = self._first
         run.first_id += 1
         self.count -= 1
+        self.in_flight += 1
         if run.first_id == run.end_id and self.count:
             self._first = self._runs.popleft()
         return run.first_id - 1, run.reason

@@ -7,6 +7,7 @@ from mypy_extensions import i64
 from warrenmq.amqp.message import NO_TTL, Message
 from warrenmq.amqp.properties import with_delivery_count
 from warrenmq.catalog.queue_settings import QueueSettings
+from warrenmq.catalog.records import Queue
 from warrenmq.log.journal import Journal
 from warrenmq.log.messages import NO_ID
 from warrenmq.log.ranges import RangeBuilder
@@ -33,12 +34,12 @@ _NO_LIMIT: Final = 1 << 60
 
 @final
 class QueueRules:
-    def __init__(self, journal: Journal, settings: QueueSettings, quorum: bool) -> None:
+    def __init__(self, journal: Journal, settings: QueueSettings, queue: Queue) -> None:
         self._journal = journal
         self._log = journal.log
-        self._quorum = quorum
+        self._quorum = queue.quorum
         self.backlog = Backlog(journal.log, settings.max_priority)
-        self.consumers = Consumers(settings.single_active_consumer)
+        self.consumers = Consumers(settings.single_active_consumer, queue)
         # Each stays in the log until `bury` is called for it.
         self.dying = Dying()
         # An earlier leader may have delivered any message up to this one.
@@ -99,6 +100,8 @@ class QueueRules:
         """
         self._drops_left = DROPS_PER_TURN
         consumers = self.consumers
+        if self.backlog.taken == self.dying.count + self.dying.in_flight:
+            consumers.all_settled()
         delivered: i64 = 0
         while (consumer := consumers.next) is not None:
             message = self._advance(wall_ms)
@@ -165,6 +168,7 @@ class QueueRules:
         return message_id <= self._doubtful_id
 
     def bury(self, message_id: i64, body_bytes: i64) -> None:
+        self.dying.in_flight -= 1
         self._remove(message_id, body_bytes)
 
     def purge(self) -> int:

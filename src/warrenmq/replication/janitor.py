@@ -1,14 +1,19 @@
-"""Deletes the exclusive and transient queues of nodes that are gone."""
+"""Deletes the exclusive and transient queues of nodes that are gone.
+
+A transient partition starts again elsewhere instead, for as long as another one is left.
+"""
 
 from typing import Final, final
 
-from warrenmq.catalog.draft import Changes
+from warrenmq.catalog.draft import Changes, Command
+from warrenmq.catalog.parts import parts_of, whole_id
 from warrenmq.catalog.records import Queue
 from warrenmq.catalog.state import Catalog
-from warrenmq.catalog.topology import deletion_as_placed
+from warrenmq.catalog.topology import MovePlacement, deletion_as_placed
 from warrenmq.errors import BrokerError
 from warrenmq.members.peers import Peers
-from warrenmq.replication.succession import is_abandoned
+from warrenmq.members.placing import Placer
+from warrenmq.replication.succession import is_abandoned, is_durable
 from warrenmq.runtime import Runtime, Timer
 
 # Sweeps follow each change of reach. This one catches silence that has lasted, and failed deletes.
@@ -19,12 +24,15 @@ SWEEP_EVERY_MS: Final = 5_000
 class Janitor:
     """Runs on every node, and acts on the first by name that is up."""
 
-    def __init__(self, runtime: Runtime, peers: Peers, catalog: Catalog, changes: Changes) -> None:
+    def __init__(
+        self, runtime: Runtime, peers: Peers, catalog: Catalog, changes: Changes, placer: Placer
+    ) -> None:
         self._runtime = runtime
         self._peers = peers
         self._catalog = catalog
         self._changes = changes
-        self._deleting: set[int] = set()
+        self._placer = placer
+        self._in_hand: set[int] = set()
         self._timer: Timer | None = None
         peers.watch(self._reach_changed)
 
@@ -37,8 +45,16 @@ class Janitor:
             self._timer = None
 
     def is_abandoned(self, queue: Queue) -> bool:
+        """With all of its partitions, of which `queue` may be any."""
+        if is_durable(queue):
+            return False
+        if queue.partitions:
+            queue = self._catalog.queues_by_id.get(whole_id(queue), queue)
+        return all(self._has_outlived_its_nodes(part) for part in parts_of(queue))
+
+    def _has_outlived_its_nodes(self, queue: Queue) -> bool:
         placement = self._catalog.placements.get(queue.id)
-        if placement is None or (queue.durable and queue.owner is None):
+        if placement is None or is_durable(queue):
             return False
         promote_stale = self._catalog.settings_of(queue).promote_stale
         return is_abandoned(self._peers, queue, placement, promote_stale)
@@ -53,12 +69,19 @@ class Janitor:
         up = [node for node in self._catalog.members if self._peers.is_up(node)]
         if up and min(up) == self._peers.name and self._changes.is_current():
             for queue in self._catalog.queues_by_id.values():
-                if queue.id not in self._deleting and self.is_abandoned(queue):
-                    self._delete(queue)
+                if queue.id not in self._in_hand and self._has_outlived_its_nodes(queue):
+                    self._clear_away(queue)
 
-    def _delete(self, queue: Queue) -> None:
+    def _clear_away(self, queue: Queue) -> None:
         def answered(_error: BrokerError | None) -> None:
-            self._deleting.discard(queue.id)
+            self._in_hand.discard(queue.id)
 
-        self._deleting.add(queue.id)
-        self._changes.submit(deletion_as_placed(self._catalog, queue), answered)
+        command: Command
+        if not self.is_abandoned(queue):
+            command = MovePlacement(self._placer.afresh(queue, self._catalog.placements[queue.id]))
+        elif queue.partition == 0:
+            command = deletion_as_placed(self._catalog, queue)
+        else:
+            return
+        self._in_hand.add(queue.id)
+        self._changes.submit(command, answered)

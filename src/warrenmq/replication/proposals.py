@@ -49,6 +49,10 @@ class Proposals:
         if self._log.last_id % (1 << EPOCH_SHIFT) > _IDS_PER_EPOCH:
             return led_by(placement, me, placement.in_sync, placement.epoch + 1)
         wanted = self._node.placer.wanted(self._queue, placement)
+        floor = self._node.placer.floor(self._queue, len(wanted))
+        moving_to = self._destination(placement)
+        if moving_to:
+            wanted = [*wanted, moving_to]
         in_sync = dict(placement.in_sync)
         # A proposed newcomer is waited for until the store answers, so the store must be there.
         if self._node.changes.is_current():
@@ -56,12 +60,12 @@ class Proposals:
         others = [node for node in in_sync if node != me]
         leaving = [node for node in others if is_down(self._peers, node)] + leader.laggards()
         leaving += [node for node in others if node not in wanted]
-        in_sync = shrunk(in_sync, leaving, self._node.placer.floor(self._queue, len(wanted)))
+        in_sync = shrunk(in_sync, leaving, floor)
         mirrors = tuple(sorted({*wanted, *in_sync} - {me}))
-        unchanged = in_sync == placement.in_sync and mirrors == placement.mirrors
-        if unchanged and not leader.has_open_proposal():
+        proposal = replace(placement, in_sync=in_sync, mirrors=mirrors, moving_to=moving_to)
+        if proposal == placement and not leader.has_open_proposal():
             return None
-        return replace(placement, version=placement.version + 1, in_sync=in_sync, mirrors=mirrors)
+        return replace(proposal, version=placement.version + 1)
 
     def as_mirror(self, placement: Placement) -> Placement | None:
         """Also for a replica that the placement names as leader, but that may not lead."""
@@ -81,6 +85,9 @@ class Proposals:
         placer, me = self._node.placer, self._me
         if not placement.mirrors:
             return None
+        destination = self._destination(placement)
+        if destination and kept_running(self._peers, placement, destination):
+            return destination
         wanted = placer.wanted(self._queue, placement)
         able = [n for n in wanted if n != me and kept_running(self._peers, placement, n)]
         heirs: list[str] = []
@@ -109,6 +116,11 @@ class Proposals:
             return "has restarted"
         dead = self._peers.reach(placement.leader) is Reach.DEAD
         return "has stopped" if dead else "does not answer"
+
+    def _destination(self, placement: Placement) -> str:
+        """A move is called off when its node is no longer fit for it."""
+        node = placement.moving_to
+        return node if node and node in self._node.placer.leaders_for(self._queue) else ""
 
     def _candidacy(self, placement: Placement) -> Placement | None:
         peers, me = self._peers, self._me

@@ -3,6 +3,7 @@
 import logging
 from typing import Final, final
 
+from warrenmq.catalog.parts import title_of
 from warrenmq.catalog.records import Placement, Queue
 from warrenmq.catalog.topology import MovePlacement
 from warrenmq.errors import BrokerError
@@ -11,9 +12,7 @@ from warrenmq.replication.control import Append, Dismiss, Follow, Held
 from warrenmq.replication.leader import Leader
 from warrenmq.replication.mirror import Mirror
 from warrenmq.replication.proposals import Proposals
-from warrenmq.replication.succession import (
-    kept_running,
-)
+from warrenmq.replication.succession import kept_running
 from warrenmq.replication.surroundings import Surroundings
 from warrenmq.runtime import Timer
 
@@ -222,4 +221,4 @@ def _log_change(queue: Queue, before: Placement, after: Placement, cause: str) -
         change = f"in sync on {', '.join(sorted(after.in_sync))}"
     else:
         return
-    logger.info("queue %r in vhost %r: %s", queue.name, queue.vhost, change)
+    logger.info("%s: %s", title_of(queue), change)

@@ -30,7 +30,7 @@ _PROPERTIES: Final = {
 _DRAWS: Final = 4294967296.0
 
 
-def _scramble(number: i64) -> i64:
+def scramble(number: i64) -> i64:
     """Spreads every bit of a 32-bit number over all the others, which a CRC alone does not."""
     for _ in range(2):
         number = ((number ^ (number >> 16)) * 0x45D9F3B) & 0xFFFFFFFF
@@ -42,11 +42,11 @@ class _Candidate:
     def __init__(self, binding: Binding) -> None:
         self.binding = binding
         self.name = ("q" if binding.to_queue else "e") + binding.destination
-        self._seed = _scramble(crc32(self.name.encode()))
+        self._seed = scramble(crc32(self.name.encode()))
         self._weight = float(int(binding.routing_key))
 
     def score(self, key_hash: i64) -> float:
-        draw = (float(_scramble(key_hash ^ self._seed)) + 0.5) / _DRAWS
+        draw = (float(scramble(key_hash ^ self._seed)) + 0.5) / _DRAWS
         return -self._weight / math.log(draw)
 
 
@@ -66,7 +66,7 @@ class ConsistentHashMatcher(Matcher):
         del self._candidates[binding]
 
     def match(self, keys: list[bytes], properties: bytes) -> list[Binding]:
-        key_hash = _scramble(crc32(self._hashed_part(keys, properties)))
+        key_hash = scramble(crc32(self._hashed_part(keys, properties)))
         best: _Candidate | None = None
         best_score = 0.0
         for candidate in self._candidates.values():

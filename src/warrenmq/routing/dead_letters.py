@@ -128,7 +128,7 @@ def dead_letter(
     targets: list[Queue] = []
     keys = [key, *trail.extra_keys, *trail.blind_keys]
     for target in router.route(queue.vhost, exchange, keys, properties):
-        if encode_text(target.name) in died_in:
+        if encode_text(target.name) in died_in and not target.delays:
             _warn_of_cycle(queue.vhost, queue.name, target.name)
         else:
             targets.append(target)

@@ -3,26 +3,29 @@
 from typing import final
 
 from warrenmq.amqp.tables import decode_text, find_field
+from warrenmq.catalog.parts import delay_queue_of, routing_kind
 from warrenmq.catalog.records import Binding, Exchange, Policy, Queue
 from warrenmq.catalog.state import Catalog, Change
 from warrenmq.routing.consistent_hash import ConsistentHashMatcher
+from warrenmq.routing.delays import delay_in
 from warrenmq.routing.headers import HeadersMatcher
 from warrenmq.routing.matcher import DirectMatcher, FanoutMatcher, Matcher
 from warrenmq.routing.topic import TopicMatcher
 
 
 def _matcher_for(exchange: Exchange) -> Matcher:
-    if exchange.kind == "direct":
+    kind = routing_kind(exchange)
+    if kind == "direct":
         return DirectMatcher()
-    if exchange.kind == "fanout":
+    if kind == "fanout":
         return FanoutMatcher()
-    if exchange.kind == "topic":
+    if kind == "topic":
         return TopicMatcher()
-    if exchange.kind == "headers":
+    if kind == "headers":
         return HeadersMatcher()
-    if exchange.kind == "x-consistent-hash":
+    if kind == "x-consistent-hash":
         return ConsistentHashMatcher(exchange.arguments)
-    raise ValueError(f"the catalog holds an exchange of the unknown type {exchange.kind!r}")
+    raise ValueError(f"the catalog holds an exchange of the unknown type {kind!r}")
 
 
 @final
@@ -32,6 +35,7 @@ class _Junction:
     def __init__(self, catalog: Catalog, exchange: Exchange) -> None:
         self.exchange = exchange
         self.alternate = _alternate_of(catalog, exchange)
+        self.delay_queue = delay_queue_of(exchange) if exchange.delay_id else None
         self.matcher = _matcher_for(exchange)
         for binding in catalog.bindings_from(exchange.vhost, exchange.name):
             self.matcher.add(binding)
@@ -59,13 +63,16 @@ class Router:
         catalog.watch(self._on_changes)
 
     def route(self, vhost: str, exchange: str, keys: list[bytes], properties: bytes) -> list[Queue]:
-        """Each queue once. `keys` is the routing key, followed by those of CC and BCC."""
+        """Each queue once. `keys` is the routing key, followed by those of CC and BCC.
+
+        A message that an exchange delays goes to that exchange's queue, and no further for now.
+        """
         self.by_key_alone = True
+        queues: list[Queue] = []
         if exchange:
-            names = self._follow_bindings(vhost, exchange, keys, properties)
+            names = self._follow_bindings(vhost, exchange, keys, properties, queues)
         else:
             names = {decode_text(key): None for key in keys}
-        queues: list[Queue] = []
         for name in names:
             queue = self._catalog.queues.get((vhost, name))
             if queue is not None:
@@ -73,7 +80,7 @@ class Router:
         return queues
 
     def _follow_bindings(
-        self, vhost: str, first: str, keys: list[bytes], properties: bytes
+        self, vhost: str, first: str, keys: list[bytes], properties: bytes, delaying: list[Queue]
     ) -> dict[str, None]:
         queue_names: dict[str, None] = {}
         pending = [first]
@@ -84,6 +91,11 @@ class Router:
             if junction is None or name in visited:
                 continue
             visited.add(name)
+            if junction.delay_queue is not None:
+                self.by_key_alone = False
+                if delay_in(properties) > 0:
+                    delaying.append(junction.delay_queue)
+                    continue
             if junction.matcher.reads_properties():
                 self.by_key_alone = False
             bindings = junction.matcher.match(keys, properties)

@@ -5,7 +5,7 @@ from typing import Final
 from msgspec import Struct
 
 from warrenmq import __version__
-from warrenmq.admin import maintenance, parameters
+from warrenmq.admin import parameters, rebalancing
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
 from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
@@ -101,7 +101,7 @@ async def get_node(call: Call) -> Row:
 
 @routes(ADMINISTRATOR, "POST", "rebalance/queues")
 async def rebalance(call: Call) -> None:
-    await maintenance.rebalance(call.node)
+    await rebalancing.rebalance(call.node)
 
 
 @routes(MANAGEMENT, "GET", "extensions", "feature-flags")
@@ -165,14 +165,15 @@ def _object_totals(call: Call, snapshot: Snapshot, vhosts: set[str]) -> Row:
         for connection in node.connections
         if sees_all or connection.user == call.user.name
     ]
-    placements = placements_in(call.catalog, vhosts)
-    statuses = filter(None, map(snapshot.status_of, placements))
+    catalog = call.catalog
+    queues = [catalog.placements_of(q) for name in vhosts for q in catalog.queues_in(name).values()]
+    statuses = filter(None, map(snapshot.status_of_whole, queues))
     return {
         "connections": len(connections),
         "channels": sum(connection.channels for connection in connections),
         "consumers": sum(status.consumers for status in statuses),
         "exchanges": sum(vhost in vhosts for vhost, _ in call.catalog.exchanges),
-        "queues": len(placements),
+        "queues": len(queues),
     }
 
 

@@ -7,9 +7,11 @@ from typing import Final
 from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
-from warrenmq.catalog.records import Placement
+from warrenmq.catalog.parts import whole_id
+from warrenmq.catalog.records import Placement, Queue
 from warrenmq.management.api.cluster import node_row
-from warrenmq.management.api.queues import queue_row, visible_queues
+from warrenmq.management.api.copies import part_row
+from warrenmq.management.api.queues import queue_row
 from warrenmq.management.call import Call
 from warrenmq.management.routes import Routes
 from warrenmq.management.rules import MANAGEMENT, MONITORING
@@ -26,19 +28,22 @@ _FOR_MONITORS: Final = ("mem_used", "mem_limit", "disk_free", "disk_free_limit",
 
 @routes(MANAGEMENT, "GET", "cluster-map")
 async def cluster_map(call: Call) -> Row:
+    parts = _visible_parts(call)
     snapshot, wanted = await call.snapshot(), call.query.get("name", "").lower()
     leaders: Counter[str] = Counter()
     mirrors: Counter[str] = Counter()
     health: Counter[int] = Counter()
     matching = []
-    async for queue, placement in in_slices(visible_queues(call)):
+    async for queue, placement in in_slices(parts):
         condition = _condition_of(call, snapshot, placement)
         health[condition] += 1
         leaders[placement.leader] += 1
         for name in placement.mirrors:
             mirrors[name] += 1
         if wanted in queue.name.lower():
-            matching.append((condition, queue.vhost, queue.name, queue, placement))
+            matching.append(
+                (condition, queue.vhost, queue.name, placement.queue_id, queue, placement)
+            )
     limit = min(call.number("limit", _SHOWN), _SHOWN_MAX)
     membership = call.broker.membership.status()
     return {
@@ -56,10 +61,26 @@ async def cluster_map(call: Call) -> Row:
         "health": {"down": health[_DOWN], "degraded": health[_DEGRADED]},
         "queue_count": len(matching),
         "queues": [
-            queue_row(call, snapshot, queue, placement)
+            _line(call, snapshot, queue, placement)
             for *_, queue, placement in heapq.nsmallest(limit, matching)
         ],
     }
+
+
+def _visible_parts(call: Call) -> list[tuple[Queue, Placement]]:
+    catalog, vhosts = call.catalog, set(call.vhosts())
+    return [
+        (catalog.queues_by_id[whole_id(part)], catalog.placements[part.id])
+        for part in catalog.queues_by_id.values()
+        if part.vhost in vhosts
+    ]
+
+
+def _line(call: Call, snapshot: Snapshot, queue: Queue, placement: Placement) -> Row:
+    if not (queue.partitions or queue.delays):
+        return queue_row(call, snapshot, queue, [placement])
+    row = {"name": queue.name, "vhost": queue.vhost, "delays": queue.delays}
+    return row | part_row(call, snapshot, queue, placement)
 
 
 def _condition_of(call: Call, snapshot: Snapshot, placement: Placement) -> int:

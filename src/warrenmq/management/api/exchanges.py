@@ -9,7 +9,9 @@ from warrenmq.admin import declaring
 from warrenmq.admin.descriptions import describe_exchange
 from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
+from warrenmq.catalog.parts import delay_queue_of
 from warrenmq.catalog.records import Exchange
+from warrenmq.management.api.copies import part_row
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call, existing, stored
 from warrenmq.management.listing import lazy_listing, with_columns
@@ -60,11 +62,15 @@ async def delete_exchange(call: Call) -> None:
 
 def _row(call: Call, snapshot: Snapshot, exchange: Exchange) -> Row:
     policy = call.catalog.policy_of(exchange).policy
-    return {
+    row = {
         **describe_exchange(exchange),
         **({"policy": policy} if policy else {}),
         **message_stats(snapshot, ("exchange", exchange.vhost, exchange.name)),
     }
+    if placement := call.catalog.placements.get(exchange.delay_id):
+        row["delayed"] = part_row(call, snapshot, delay_queue_of(exchange), placement)
+        row["messages_delayed"] = row["delayed"].get("messages")
+    return row
 
 
 def _find(call: Call) -> Exchange:

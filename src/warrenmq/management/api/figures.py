@@ -18,7 +18,7 @@ def message_stats(snapshot: Snapshot, *subjects: Subject) -> Row:
 
 def placements_in(catalog: Catalog, vhosts: Iterable[str]) -> list[Placement]:
     queues = (queue for vhost in vhosts for queue in catalog.queues_in(vhost).values())
-    return [catalog.placements[queue.id] for queue in queues]
+    return [placement for queue in queues for placement in catalog.placements_of(queue)]
 
 
 def add_samples(call: Call, subject: Hashable, lengths: Row, stats: Row | None) -> None:

@@ -11,6 +11,7 @@ from warrenmq.admin.reach import Row
 from warrenmq.admin.values import plain_table
 from warrenmq.catalog.records import Placement, Queue
 from warrenmq.management.api.connections import consumer_rows
+from warrenmq.management.api.copies import copies_row, part_row
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call, existing, stored
 from warrenmq.management.errors import bad_request
@@ -46,11 +47,11 @@ async def list_queues(call: Call) -> object:
 @routes(MANAGEMENT, "GET", "queues/{vhost}/{name}")
 async def get_queue(call: Call) -> Row:
     queue = _find(call)
-    placement = call.catalog.placements[queue.id]
+    placements = call.catalog.placements_of(queue)
     snapshot = await call.snapshot()
-    row = queue_row(call, snapshot, queue, placement)
+    row = queue_row(call, snapshot, queue, placements)
     consumers = []
-    if placement.leader in snapshot.nodes:
+    if any(placement.leader in snapshot.nodes for placement in placements):
         # Autoscalers and scripts act on these counts, so they are the leader's of this moment.
         status = await queues.status_of(call.broker, queue)
         row |= queues.counts_of(status)
@@ -96,18 +97,18 @@ async def act_on_queue(call: Call) -> None:
         raise bad_request("mirrors catch up while the queue runs, and that cannot be cancelled")
 
 
-def visible_queues(call: Call) -> list[tuple[Queue, Placement]]:
+def visible_queues(call: Call) -> list[tuple[Queue, list[Placement]]]:
     catalog = call.catalog
     return [
-        (by_name[name], catalog.placements[by_name[name].id])
+        (by_name[name], catalog.placements_of(by_name[name]))
         for by_name in map(catalog.queues_in, call.vhosts())
         for name in sorted(by_name)
     ]
 
 
-def queue_row(call: Call, snapshot: Snapshot, queue: Queue, placement: Placement) -> Row:
+def queue_row(call: Call, snapshot: Snapshot, queue: Queue, placements: list[Placement]) -> Row:
     """A queue whose leader does not answer has the state "down", and no counts."""
-    policy, status = call.catalog.policy_of(queue), snapshot.status_of(placement)
+    policy, status = call.catalog.policy_of(queue), snapshot.status_of_whole(placements)
     arguments = plain_table(queue.arguments)
     if queue.quorum:
         arguments["x-queue-type"] = "quorum"
@@ -122,38 +123,17 @@ def queue_row(call: Call, snapshot: Snapshot, queue: Queue, placement: Placement
         "policy": policy.policy or None,
         "operator_policy": policy.operator_policy or None,
         "effective_policy_definition": policy.definition,
-        **_replicas(call, snapshot, queue, placement),
+        **copies_row(call, snapshot, queue, placements),
         **queues.counts_of(status),
         **message_stats(snapshot, ("queue", queue.id)),
     }
     if status is not None:
-        row |= snapshot.lengths([placement])
+        row |= snapshot.lengths(placements)
         row["memory"] = status.ram_bytes
-        row["single_active_consumer_tag"] = status.active_consumer or None
+        row["single_active_consumer_tag"] = queues.active_consumer_of(status)
         row["catching_up"] = status.catching_up
-    return row
-
-
-def _replicas(call: Call, snapshot: Snapshot, queue: Queue, placement: Placement) -> Row:
-    leader, mirrors, peers = placement.leader, sorted(placement.mirrors), call.broker.peers
-    online = [name for name in mirrors if name in snapshot.nodes]
-    # A mirror that has restarted since it was last whole has lost its transient messages.
-    synchronised = [name for name in online if placement.in_sync.get(name) == peers.boot_of(name)]
-    row: Row = {
-        "node": leader,
-        "leader": leader,
-        "epoch": placement.epoch,
-        "mirrors": mirrors,
-        "synchronised_mirrors": synchronised,
-        "catching_up": {},
-    }
-    if queue.quorum:
-        row["members"] = [leader, *mirrors]
-        row["online"] = [leader, *online] if leader in snapshot.nodes else online
-    elif call.catalog.settings_of(queue).ha_mode:
-        row["slave_nodes"] = online
-        row["synchronised_slave_nodes"] = synchronised
-        row["recoverable_slaves"] = mirrors
+    if queue.partitions:
+        row["partitions"] = [part_row(call, snapshot, queue, each) for each in placements]
     return row
 
 

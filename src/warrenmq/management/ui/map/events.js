@@ -103,6 +103,6 @@ export class ClusterEvents {
   }
 }
 
-function keyOf(queue) {
-  return JSON.stringify([queue.vhost, queue.name]);
+export function keyOf(queue) {
+  return JSON.stringify([queue.vhost, queue.name, queue.partition, queue.delays]);
 }

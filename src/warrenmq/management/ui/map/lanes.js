@@ -5,6 +5,7 @@ import { h } from "../lib/dom.js";
 import { count, rate, rateOf } from "../lib/format.js";
 import { badge, facts, link, status } from "../parts/blocks.js";
 import { copyMark, holdersOf } from "../parts/copies.js";
+import { keyOf } from "./events.js";
 import { nodeCard } from "./node.js";
 
 export function lanes(cluster, events) {
@@ -55,13 +56,20 @@ function line(queue, nodes, formerLeader) {
     const mark = held[index] && copyMark(queue, node.name, { isUp: node.running, formerLeader });
     return h("td.stop", { class: [...joins, !node.running && "dead"].filter(Boolean) }, mark);
   };
-  const name = link(queue.name, href("queues", queue.vhost, queue.name));
+  const name = link(queue.name, href(queue.delays ? "exchanges" : "queues", queue.vhost, queue.name));
+  const marks = [
+    queue.vhost !== "/" && queue.vhost,
+    queue.delays && "delayed",
+    queue.partition !== undefined && `partition ${queue.partition}`,
+  ].filter(Boolean);
+  // Rates are counted for a whole queue.
+  const isUnknown = queue.state === "down" || "delays" in queue;
   return h(
     "tr",
-    { "data-key": JSON.stringify([queue.vhost, queue.name]) },
-    h("th", { scope: "row" }, h("div.row", name, queue.vhost !== "/" && badge(queue.vhost))),
+    { "data-key": keyOf(queue) },
+    h("th", { scope: "row" }, h("div.row", name, marks.map((mark) => badge(mark)))),
     nodes.map(stop),
     h("td.load", count(queue.messages)),
-    h("td.load.muted", rate(queue.state === "down" ? undefined : rateOf(queue, "publish"))),
+    h("td.load.muted", rate(isUnknown ? undefined : rateOf(queue, "publish"))),
   );
 }

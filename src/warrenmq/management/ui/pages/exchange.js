@@ -5,6 +5,7 @@ import { exchangeName, rate, rateOf } from "../lib/format.js";
 import { bindingsInto, bindingsOutOf } from "../parts/bindings.js";
 import { button, card, empty, facts, none, notice, pageHead, pairs } from "../parts/blocks.js";
 import { chart } from "../parts/chart.js";
+import { copiesCard } from "../parts/copies.js";
 import { ask } from "../parts/dialog.js";
 import { live } from "../parts/live.js";
 import { publishToExchange } from "../parts/publish.js";
@@ -13,6 +14,7 @@ import { features } from "./exchanges.js";
 export async function exchangePage({ signal, names: [vhost, name] }) {
   const route = path("exchanges", vhost, name);
   const details = h("div.body");
+  const delayed = h("div.stack");
   const rates = chart("Message rates", ["In", "Routed"], rate);
 
   function draw(exchange) {
@@ -23,6 +25,7 @@ export async function exchangePage({ signal, names: [vhost, name] }) {
       Policy: exchange.policy || none(),
     };
     show(details, facts(values));
+    show(delayed, exchange.delayed && copiesCard("Delayed messages", exchange.delayed));
   }
 
   let exchange;
@@ -51,18 +54,20 @@ export async function exchangePage({ signal, names: [vhost, name] }) {
       `Exchange in virtual host ${vhost}`,
       !exchange.internal &&
         button("Publish", () => publishToExchange(vhost, name, title), "primary"),
-      !name.startsWith("amq.") && button("Delete", () => drop(route, name)),
+      !name.startsWith("amq.") && button("Delete", () => drop(route, exchange)),
     ),
     problem,
     h("div.columns", rates.element, card("Details", [], details)),
+    exchange.delayed && delayed,
     ...bindings,
   ];
 }
 
-function drop(route, name) {
+function drop(route, { name, delayed }) {
+  const lost = delayed ? "bindings and its waiting messages" : "bindings";
   ask({
     title: `Delete ${name}?`,
-    text: "Its bindings go with it, and a channel that publishes to it will be closed.",
+    text: `Its ${lost} go with it, and a channel that publishes to it will be closed.`,
     verb: "Delete",
     danger: true,
     submit: () => remove(route).then(() => `Deleted ${name}.`),

@@ -1,13 +1,13 @@
 import { DEFAULT_EXCHANGE, go, href } from "../lib/address.js";
 import { path, put, vhostNames } from "../lib/api.js";
-import { exchangeName, rate, rateOf } from "../lib/format.js";
+import { count, exchangeName, rate, rateOf } from "../lib/format.js";
 import { badges, button, link, none, pageHead } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
 import { listing, pagedByBroker } from "../parts/listing.js";
 import { numberColumn } from "../parts/table.js";
 
-const TYPES = ["direct", "topic", "fanout", "headers", "x-consistent-hash"];
+const TYPES = ["direct", "topic", "fanout", "headers", "x-consistent-hash", "x-delayed-message"];
 
 export async function exchangesPage({ signal }) {
   const vhosts = await vhostNames();
@@ -43,12 +43,13 @@ export async function exchangesPage({ signal }) {
   return [pageHead("Exchanges", "Open one to see and change its bindings.", add), element];
 }
 
-export function features({ type, durable, auto_delete, internal }) {
+export function features({ type, durable, auto_delete, internal, delayed }) {
   return badges(
     type,
     !durable && "transient",
     auto_delete && "auto-delete",
     internal && "internal",
+    delayed && `${count(delayed.messages)} waiting`,
   );
 }
 
@@ -59,7 +60,9 @@ function declare(vhosts) {
     fields: {
       name: field.text("Name", { required: true }),
       vhost: field.choice("Virtual host", vhosts),
-      type: field.choice("Type", TYPES),
+      type: field.choice("Type", TYPES, {
+        hint: 'x-delayed-message needs an argument such as "x-delayed-type": "direct".',
+      }),
       extra: field.table("Arguments", { placeholder: '{"alternate-exchange": "unrouted"}' }),
       durable: field.check("Durable", true),
       internal: field.check("Internal: only other exchanges may route to it"),

@@ -5,14 +5,14 @@ import { count, plural, rate, rateOf, size } from "../lib/format.js";
 import { bindingsInto } from "../parts/bindings.js";
 import { button, card, empty, facts, none, notice, pageHead, pairs } from "../parts/blocks.js";
 import { chart } from "../parts/chart.js";
-import { copyMark, holdersOf, queueStatus } from "../parts/copies.js";
+import { copiesCard, queueStatus } from "../parts/copies.js";
 import { ask } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
 import { live } from "../parts/live.js";
 import { peekCard } from "../parts/peek.js";
 import { publishToQueue } from "../parts/publish.js";
 import { numberColumn, table } from "../parts/table.js";
-import { features } from "./queues.js";
+import { features, leader } from "./queues.js";
 
 const CONSUMERS_SHOWN = 50;
 
@@ -31,7 +31,8 @@ export async function queuePage({ signal, names: [vhost, name] }) {
     );
     depths.add([queue.messages_ready, queue.messages_unacknowledged]);
     show(warning, isDown && notice(`This queue's leader, ${queue.node}, does not answer.`, "bad"));
-    show(details, h("div.columns", settingsCard(queue), copiesCard(queue)));
+    const copies = queue.partitions ? partitionsCard(queue) : copiesCard("Copies", queue);
+    show(details, h("div.columns", settingsCard(queue), copies));
     show(consumers, consumersCard(queue.consumer_details ?? []));
   }
 
@@ -79,23 +80,23 @@ function settingsCard(queue) {
   return card("Details", [], h("div.body", facts(values)));
 }
 
-function copiesCard(queue) {
+function partitionsCard({ partitions }) {
   const columns = [
-    { title: "Node", cell: (node) => node },
-    {
-      title: "Role",
-      cell: (node) =>
-        h(
-          "div.row",
-          copyMark(queue, node),
-          queue.synchronised_mirrors.includes(node) && "Mirror in sync",
-        ),
+    numberColumn("No.", (part) => String(part.partition)),
+    { title: "Leader", cell: leader },
+    { title: "State", cell: queueStatus },
+    numberColumn("Ready", (part) => count(part.messages_ready)),
+    numberColumn("Unacked", (part) => count(part.messages_unacknowledged)),
+    partitions.some((part) => part.single_active_consumer_tag) && {
+      title: "Active consumer",
+      cell: (part) => h("span.name", part.single_active_consumer_tag),
     },
-  ];
-  const hint =
-    queue.mirrors.length === 0 &&
-    h("footer", "Not mirrored: it is unavailable while this node is down.");
-  return card("Copies", [], table(columns, holdersOf(queue), String), hint);
+  ].filter(Boolean);
+  return card(
+    "Partitions",
+    [],
+    table(columns, partitions, (part) => part.partition),
+  );
 }
 
 function consumersCard(consumers) {

@@ -1,5 +1,6 @@
 import { go, href } from "../lib/address.js";
 import { path, put, vhostNames } from "../lib/api.js";
+import { h } from "../lib/dom.js";
 import { count, rate, rateOf } from "../lib/format.js";
 import { badge, badges, button, link, none, pageHead } from "../parts/blocks.js";
 import { queueStatus } from "../parts/copies.js";
@@ -50,10 +51,13 @@ export function features(queue) {
     queue.type,
     queue.exclusive ? "exclusive" : !queue.durable && "transient",
     queue.auto_delete && "auto-delete",
+    queue.partitions && `${queue.partitions.length} partitions`,
   );
 }
 
-function leader({ node, mirrors }) {
+export function leader({ node, mirrors, partitions }) {
+  const leaders = new Set(partitions?.map((part) => part.node));
+  if (leaders.size > 1) return h("span", { title: [...leaders].join(", ") }, `${leaders.size} nodes`);
   if (mirrors.length === 0) return node;
   const others = badge(`+${mirrors.length}`);
   others.title = `Mirrors: ${mirrors.join(", ")}`;

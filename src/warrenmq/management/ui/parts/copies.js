@@ -2,7 +2,8 @@
 
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
-import { status } from "./blocks.js";
+import { card, status } from "./blocks.js";
+import { table } from "./table.js";
 
 /** The nodes that hold a queue or should, the leader first. */
 export function holdersOf(queue) {
@@ -11,9 +12,31 @@ export function holdersOf(queue) {
 
 export function queueStatus(queue) {
   if (queue.state === "down") return status("Down", "bad");
+  if (queue.state === "partial") return status("Partly down", "bad");
   if (Object.keys(queue.catching_up ?? {}).length > 0) return status("Catching up", "warn");
-  const isWhole = queue.mirrors.every((name) => queue.synchronised_mirrors.includes(name));
+  const isWhole = (queue.partitions ?? [queue]).every((part) =>
+    part.mirrors.every((name) => part.synchronised_mirrors.includes(name)),
+  );
   return isWhole ? status("Running") : status("Degraded", "warn");
+}
+
+export function copiesCard(title, queue) {
+  const columns = [
+    { title: "Node", cell: (node) => node },
+    {
+      title: "Role",
+      cell: (node) =>
+        h(
+          "div.row",
+          copyMark(queue, node),
+          queue.synchronised_mirrors.includes(node) && "Mirror in sync",
+        ),
+    },
+  ];
+  const hint =
+    queue.mirrors.length === 0 &&
+    h("footer", "Not mirrored: it is unavailable while this node is down.");
+  return card(title, [], table(columns, holdersOf(queue), String), hint);
 }
 
 /** The mark for the copy of `queue` on `node`. `formerLeader` is set just after a failover. */

@@ -1,0 +1,116 @@
+"""Spreading the leaders of queues and partitions over the nodes."""
+
+import asyncio
+import re
+from collections import Counter
+from contextlib import suppress
+from typing import Final, Literal
+
+from msgspec.structs import replace
+
+from warrenmq.admin.maintenance import heirs_of
+from warrenmq.admin.reach import Action, Row, change, running
+from warrenmq.catalog.patterns import check_pattern
+from warrenmq.catalog.records import Placement, Queue
+from warrenmq.catalog.topology import MovePlacement
+from warrenmq.errors import PreconditionFailedError
+from warrenmq.node.broker import Broker
+from warrenmq.node.node import Node
+from warrenmq.replication.succession import kept_running, led_by
+
+# Each move pauses its queue for a moment, so only this many are under way at once.
+_MOVES_AT_ONCE: Final = 100
+_PROGRESS_CHECK_SECONDS: Final = 0.05
+
+
+async def rebalance(
+    node: Node,
+    kind: Literal["all", "classic", "quorum"] = "all",
+    vhost_pattern: str = "",
+    queue_pattern: str = "",
+) -> list[Row]:
+    """Even out who leads the matching replicated queues, and each queue's partitions.
+
+    Returns each node's count afterwards.
+    """
+    broker = running(node)
+    catalog = broker.catalog
+    check_pattern(vhost_pattern)
+    check_pattern(queue_pattern)
+    queues = [
+        queue
+        for _, queue in sorted(catalog.queues_by_id.items())
+        if not queue.partition
+        and (queue.partitions or catalog.placements[queue.id].mirrors)
+        and kind in ("all", "quorum" if queue.quorum else "classic")
+        and re.search(vhost_pattern, queue.vhost)
+        and re.search(queue_pattern, queue.name)
+    ]
+    placements = [placement for queue in queues for placement in catalog.placements_of(queue)]
+    whole = [catalog.placements[queue.id] for queue in queues if not queue.partitions]
+    leaders = balanced_leaders({p.queue_id: [p.leader, *heirs_of(broker, p)] for p in whole})
+    for queue in queues:
+        if queue.partitions:
+            leaders |= balanced_leaders(_partition_candidates(broker, queue))
+    moves = [(p, leaders[p.queue_id]) for p in placements if leaders[p.queue_id] != p.leader]
+    for start in range(0, len(moves), _MOVES_AT_ONCE):
+        await asyncio.gather(
+            *(_move(node, *move) for move in moves[start : start + _MOVES_AT_ONCE])
+        )
+    moved = filter(None, (catalog.placements.get(each.queue_id) for each in placements))
+    counts = Counter(placement.leader for placement in moved)
+    return [{"node": name, "queues": counts[name]} for name in sorted(catalog.members)]
+
+
+def balanced_leaders(candidates: dict[int, list[str]]) -> dict[int, str]:
+    """Each queue's first candidate leads it now. It stays unless another leads two fewer."""
+    leaders = {queue: nodes[0] for queue, nodes in candidates.items()}
+    load = Counter(leaders.values())
+    settled = False
+    while not settled:
+        settled = True
+        for queue, nodes in candidates.items():
+            idlest = min(nodes, key=lambda name: load[name])
+            if load[idlest] + 1 < load[leaders[queue]]:
+                load[leaders[queue]] -= 1
+                load[idlest] += 1
+                leaders[queue] = idlest
+                settled = False
+    return leaders
+
+
+def _partition_candidates(broker: Broker, queue: Queue) -> dict[int, list[str]]:
+    """A partition may also go to a node that must first be given a copy."""
+    anywhere = [] if queue.owner else broker.queues.placer.leaders_for(queue)
+    return {
+        each.queue_id: [each.leader, *heirs_of(broker, each), *anywhere]
+        if kept_running(broker.peers, each, each.leader)
+        else [each.leader]
+        for each in broker.catalog.placements_of(queue)
+    }
+
+
+async def _move(node: Node, placement: Placement, leader: str) -> None:
+    broker = running(node)
+    if leader in heirs_of(broker, placement):
+        moved = led_by(placement, leader, placement.in_sync, placement.epoch + 1)
+    else:
+        moved = replace(placement, version=placement.version + 1, moving_to=leader)
+    # A placement that has changed meanwhile is left where it is now.
+    with suppress(PreconditionFailedError):
+        await change(node, MovePlacement(moved))
+    while _is_moving(broker, placement.queue_id):
+        await asyncio.sleep(_PROGRESS_CHECK_SECONDS)
+
+
+def _is_moving(broker: Broker, queue_id: int) -> bool:
+    placement = broker.catalog.placements.get(queue_id)
+    return bool(
+        placement
+        and placement.moving_to
+        and broker.peers.is_up(placement.leader)
+        and broker.changes.is_current()
+    )
+
+
+ACTIONS: Final[tuple[Action, ...]] = (rebalance,)
