@@ -12,9 +12,10 @@ from benchmarks import page, report
 from benchmarks.brokers import BROKERS, OURS, Stand, title_of
 from benchmarks.chart import chart
 from benchmarks.command import Attempts, paragraphs, scale_option, subset_option, write_option
-from benchmarks.growth import STUDIES, Series
+from benchmarks.growth import STUDIES
 from benchmarks.load import Load
 from benchmarks.report import Comparison
+from benchmarks.series import Series
 from benchmarks.targets import ROWS
 
 _CHART: Final = "images/performance.svg"

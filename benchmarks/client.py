@@ -33,9 +33,10 @@ def depth_of(port: int, queue: str) -> int:
         return connection.depth_of(queue)
 
 
-def publish_frames(queue: str, properties: bytes, body: bytes) -> bytes:
+def publish_frames(queue: str, properties: bytes, body: bytes, exchange: str = "") -> bytes:
     out = BytesWriter()
-    frames.write_method(out, CHANNEL, BASIC_PUBLISH, short(0) + text("") + text(queue) + b"\0")
+    address = text(exchange) + text(queue)
+    frames.write_method(out, CHANNEL, BASIC_PUBLISH, short(0) + address + b"\0")
     frames.write_content_header(out, CHANNEL, properties, len(body))
     frames.write_frame(out, frames.BODY, CHANNEL, body)
     return out.getvalue()

@@ -1,18 +1,18 @@
 """WarrenMQ's own rows: cost against the size of the work, and what each feature costs."""
 
-import math
 import resource
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from statistics import median
 from typing import Final
 
+from benchmarks import delays, partitions
 from benchmarks.brokers import Deployment, Stand
 from benchmarks.client import call_all, connect
 from benchmarks.load import DURABLE, MIB, Load
 from benchmarks.probes import probing
+from benchmarks.series import Rule, Series, Study
 from warrenmq.perf.requests import bind, declare_exchange, declare_queue
 
 # Runs differ by about a fifth, so that much counts as "the same".
@@ -20,36 +20,6 @@ _SAME: Final = 0.8
 _PLAIN: Final = "--size 256 --ack 100"
 # What clients ask for by default.
 _HEARTBEAT_SECONDS: Final = 60
-
-
-@dataclass(frozen=True)
-class Rule:
-    """A bound on the last figure, or on its ratio to the first."""
-
-    least: float = 0.0
-    most: float = math.inf
-    is_ratio: bool = True
-
-
-@dataclass(frozen=True)
-class Series:
-    title: str
-    unit: str
-    # From the least work to the most: each a label and its figure.
-    points: Sequence[tuple[str, float]]
-    rule: Rule
-
-    @property
-    def judged(self) -> float:
-        first, last = self.points[0][1], self.points[-1][1]
-        return last / (first or math.nan) if self.rule.is_ratio else last
-
-    @property
-    def holds(self) -> bool:
-        return self.rule.least <= self.judged <= self.rule.most
-
-
-Study = Callable[[Stand, Load], Iterator[Series]]
 
 
 def _deep_queue(stand: Stand, load: Load) -> Iterator[Series]:
@@ -191,6 +161,8 @@ def _more_nodes(stand: Stand, load: Load) -> Iterator[Series]:
 
 STUDIES: Final[dict[str, Study]] = {
     "more-nodes": _more_nodes,
+    "partitions": partitions.study,
+    "delays": delays.study,
     "deep-queue": _deep_queue,
     "busy-queues": _many_queues("Total rate, by busy durable queues", ""),
     "fanout": _many_queues("Deliveries from a durable fanout, by queues", "--fanout"),

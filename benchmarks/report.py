@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from benchmarks.brokers import OURS, title_of
-from benchmarks.growth import Series
 from benchmarks.page import number, quantity, table, verdict
+from benchmarks.series import Series
 from benchmarks.targets import Figure, Row
 
 

@@ -8,7 +8,7 @@ from benchmarks import page, report
 from benchmarks.brokers import BROKERS
 from benchmarks.chart import chart
 from benchmarks.client import BenchmarkError
-from benchmarks.growth import Rule, Series
+from benchmarks.series import Rule, Series
 from benchmarks.targets import ROWS, Figure
 
 

@@ -4,11 +4,12 @@ from random import Random
 import pytest
 
 from tests.support.catalogs import NO_PROPERTIES, Workbench, properties_with
-from warrenmq.amqp.properties import MESSAGE_ID, with_property
-from warrenmq.amqp.tables import Field
+from warrenmq.amqp.properties import MESSAGE_ID, with_headers, with_property
+from warrenmq.amqp.tables import Field, to_field
 from warrenmq.catalog.policies import ClearPolicy
 from warrenmq.catalog.topology import Unbind
 from warrenmq.errors import PreconditionFailedError
+from warrenmq.routing.partition_keys import NO_KEY, partition_for
 
 
 @pytest.fixture
@@ -157,3 +158,14 @@ def test_a_weight_must_be_a_positive_integer(bench, weight):
     bench.exchange("h", "x-consistent-hash")
     with pytest.raises(PreconditionFailedError, match="The binding key must be"):
         bench.bind("h", "q", weight)
+
+
+def test_partition_keys_keep_their_partitions():
+    """Stored messages rely on these very numbers."""
+
+    def partition(key):
+        return partition_for(with_headers(b"\0\0", {b"x-partition-key": key}), 256)
+
+    assert [partition(to_field(key)) for key in ("", "ann", "bob", "7")] == [0, 87, 92, 224]
+    assert partition(to_field(7)) == partition(Field("b", b"\7")) == partition(to_field("7"))
+    assert partition(to_field(None)) == partition_for(b"\0\0", 256) == NO_KEY

@@ -13,12 +13,13 @@ WINDOW = 50
 class Traffic:
     """Any nack, lost connection or cancelled consumer fails the test."""
 
-    def __init__(self, publish_on, consume_on, queue):
+    def __init__(self, publish_on, consume_on, queue, keys=0):
         self.confirmed = 0
         # Each delivery's number, and whether it was marked as redelivered.
         self.received = []
         self._urls = (publish_on.url, consume_on.url)
         self._queue = queue
+        self._keys = keys
         self._publishing = self._consuming = True
         self._published_all = False
         self._error = None
@@ -74,12 +75,16 @@ class Traffic:
             exchange = (await sending.channel()).default_exchange
             while self._publishing:
                 numbers = range(self.confirmed, self.confirmed + WINDOW)
-                messages = [aio_pika.Message(b"%d" % n, delivery_mode=2) for n in numbers]
+                messages = map(self._message, numbers)
                 await asyncio.gather(*(exchange.publish(m, self._queue) for m in messages))
                 self.confirmed += WINDOW
             self._published_all = True
             while self._consuming:
                 await asyncio.sleep(0.01)
+
+    def _message(self, number):
+        headers = {"x-partition-key": number % self._keys} if self._keys else None
+        return aio_pika.Message(b"%d" % number, delivery_mode=2, headers=headers)
 
     async def _receive(self, message):
         self.received.append((int(message.body), message.redelivered))

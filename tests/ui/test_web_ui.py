@@ -244,3 +244,20 @@ def test_the_map_shows_an_alarm_and_a_failover(visit, start_cluster):
             re.compile("does not answer.* is from")
         )
         ui.page.close()
+
+
+def test_partitions_and_delayed_messages_are_shown(ui, channel):
+    channel.queue_declare("split", arguments={"x-partitions": 3})
+    channel.exchange_declare("split", "x-delayed-message", arguments={"x-delayed-type": "fanout"})
+    publish(channel, "split", b"1", b"2", b"3")
+    publish(channel, "", b"later", exchange="split", headers={"x-delay": 86_400_000})
+    ui.page.get_by_role("searchbox").fill("split")
+    expect(ui.row("split")).to_have_count(4)
+    expect(ui.row("partition 2")).to_contain_text("Leader")
+    ui.open("Queues", "split")
+    expect(ui.card("Partitions").locator("tbody tr")).to_have_count(3)
+    ui.open("Exchanges", "split")
+    expect(ui.card("Details")).to_contain_text("1 waiting")
+    expect(ui.card("Delayed messages")).to_contain_text("Leader")
+    channel.queue_delete("split")
+    channel.exchange_delete("split")

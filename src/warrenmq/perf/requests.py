@@ -63,8 +63,8 @@ def bind(queue: str, exchange: str, key: str) -> Request:
     return Request(methods.QUEUE_BIND, fields)
 
 
-def declare_exchange(name: str, kind: str) -> Request:
-    fields = _NO_TICKET + text(name) + text(kind) + bytes([_DURABLE]) + _NO_TABLE
+def declare_exchange(name: str, kind: str, arguments: dict[str, object] | None = None) -> Request:
+    fields = _NO_TICKET + text(name) + text(kind) + bytes([_DURABLE]) + table(arguments or {})
     return Request(methods.EXCHANGE_DECLARE, fields)
 
 

@@ -1,0 +1,91 @@
+"""What partitions take off the busiest node, with a publisher and a consumer on every node."""
+
+import selectors
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from statistics import median
+from typing import Final
+
+from benchmarks.brokers import Deployment, Stand
+from benchmarks.client import PATIENCE_SECONDS, BenchmarkError, call_all, connect, publish_frames
+from benchmarks.load import Load
+from benchmarks.probes import PERSISTENT
+from benchmarks.series import Rule, Series
+from warrenmq.amqp import frames, methods
+from warrenmq.amqp.arguments import flag, long_long, short
+from warrenmq.perf import requests
+from warrenmq.perf.connection import NO_FRAME, Connection
+from warrenmq.perf.requests import Request
+
+_NODES: Final = 3
+_BODY: Final = bytes(256)
+_BATCH: Final = 250
+_PREFETCH: Final = 1_000
+# Sent and not yet received, over all the nodes.
+_BACKLOG: Final = _NODES * _PREFETCH
+
+
+def study(stand: Stand, load: Load) -> Iterator[Series]:
+    cluster = stand.deployment(_NODES)
+    cluster.mirror("copied-")
+    for prefix, kind, properties in (
+        ("single-", "transient", short(0)),
+        ("copied-", "persistent, mirrored", PERSISTENT),
+    ):
+        points = []
+        for label, arguments in (("plain", {}), ("3 partitions", {"x-partitions": _NODES})):
+            queue = f"{prefix}{len(arguments)}"
+            call_all(cluster.ports[0], [requests.declare_queue(queue, dict(arguments))])
+            batch = publish_frames(queue, properties, _BODY) * _BATCH
+            costs = [_cost(cluster, queue, batch, 2 * load.seconds) for _ in range(load.repeats)]
+            call_all(cluster.ports[0], [requests.delete_queue(queue)])
+            points.append((label, median(costs)))
+        yield Series(f"Busiest node's CPU per message, {kind}", "µs", points, Rule(most=0.5))
+
+
+def _cost(cluster: Deployment, queue: str, batch: bytes, seconds: float) -> float:
+    nodes = [Deployment([node]) for node in cluster.nodes]
+    with ExitStack() as stack:
+        publishers = [stack.enter_context(connect(port)) for port in cluster.ports]
+        consumers = [stack.enter_context(connect(port)) for port in cluster.ports]
+        for consumer in consumers:
+            consumer.call(requests.limit_prefetch(_PREFETCH))
+            consumer.call(requests.consume(queue, no_ack=False))
+        before = [node.cpu_seconds() for node in nodes]
+        messages = _flow(publishers, consumers, batch, time.monotonic() + seconds)
+        spent = [node.cpu_seconds() - start for node, start in zip(nodes, before, strict=True)]
+    return max(spent) * 1e6 / messages
+
+
+def _flow(
+    publishers: list[Connection], consumers: list[Connection], batch: bytes, until: float
+) -> int:
+    """Returns how many messages were sent, once as many have arrived."""
+    sent, received = 0, dict.fromkeys(consumers, 0)
+    with selectors.DefaultSelector() as selector:
+        for consumer in consumers:
+            selector.register(consumer.descriptor, selectors.EVENT_READ, consumer)
+        while (backlog := sent - sum(received.values())) or time.monotonic() < until:
+            if time.monotonic() > until + PATIENCE_SECONDS:
+                raise BenchmarkError(f"{backlog} of {sent} messages never arrived")
+            has_room = backlog + _NODES * _BATCH <= _BACKLOG and time.monotonic() < until
+            for publisher in publishers:
+                if has_room:
+                    publisher.out.write(batch)
+                    sent += _BATCH
+                publisher.flush()
+            for key, _ in selector.select(0 if has_room else 0.01):
+                received[key.data] = _acknowledge_arrivals(key.data, received[key.data])
+    return sent
+
+
+def _acknowledge_arrivals(consumer: Connection, count: int) -> int:
+    before = count
+    consumer.receive()
+    while (kind := consumer.next_frame()) != NO_FRAME:
+        count += kind == frames.BODY
+    if count > before:
+        consumer.send(Request(methods.BASIC_ACK, long_long(count) + flag(True)))
+        consumer.flush()
+    return count
