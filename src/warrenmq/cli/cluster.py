@@ -12,9 +12,9 @@ import click
 
 from warrenmq.node.build import build_kind
 from warrenmq.node.config import data_base
-from warrenmq.node.config_ports import cluster_port_for
 from warrenmq.node.data_folder import IDENTITY_FILE
 from warrenmq.node.errors import NodeError
+from warrenmq.node.port_offsets import cluster_port_for
 from warrenmq.node.process import NodeProcess, stop_all
 
 _PORT_FILE: Final = "first-port"

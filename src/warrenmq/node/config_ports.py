@@ -7,11 +7,15 @@ from warrenmq.links.names import parse_port
 from warrenmq.node import config_values as values
 from warrenmq.node.config_file import ConfigFile
 from warrenmq.node.config_tls import ServerTls, tls_context
+from warrenmq.node.port_offsets import (
+    ETCD_PORT_OFFSET,
+    PORT_MAX,
+    cluster_port_for,
+    management_port_for,
+)
 from warrenmq.node.ports import listener_text
 
 DEFAULT_AMQP_PORT: Final = 5672
-ETCD_PORT_OFFSET: Final = 100
-_PORT_MAX: Final = 65_535
 
 
 class Listener(NamedTuple):
@@ -22,18 +26,6 @@ class Listener(NamedTuple):
 
     def __str__(self) -> str:
         return listener_text(self.host, self.port) + (" (TLS)" if self.tls else "")
-
-
-def management_port_for(amqp_port: int) -> int:
-    return _offset(amqp_port, 10_000, _PORT_MAX)
-
-
-def cluster_port_for(amqp_port: int) -> int:
-    return _offset(amqp_port, 20_000, _PORT_MAX - ETCD_PORT_OFFSET)
-
-
-def _offset(port: int, offset: int, highest: int) -> int:
-    return port + offset if port + offset <= highest else port - offset
 
 
 def amqp_listeners(file: ConfigFile, port_option: int | None) -> tuple[Listener, ...]:
@@ -57,10 +49,10 @@ def amqp_listeners(file: ConfigFile, port_option: int | None) -> tuple[Listener,
 
 
 def cluster_port(file: ConfigFile, amqp: tuple[Listener, ...]) -> int:
-    read = values.integer(1, _PORT_MAX - ETCD_PORT_OFFSET)
+    read = values.integer(1, PORT_MAX - ETCD_PORT_OFFSET)
     usual = cluster_port_for(_main_port(amqp))
     port = file.take("distribution.listener.port_range.min", read, usual)
-    file.take("distribution.listener.port_range.max", values.integer(port, _PORT_MAX), None)
+    file.take("distribution.listener.port_range.max", values.integer(port, PORT_MAX), None)
     return file.variable("RABBITMQ_DIST_PORT", read) or port
 
 

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Final
 
-from warrenmq.node.config_ports import management_port_for
 from warrenmq.node.errors import NodeError
+from warrenmq.node.port_offsets import management_port_for
 
 LOOPBACK: Final = "127.0.0.1"
 

@@ -12,7 +12,7 @@ from typing import Any, Final, Self
 
 from warrenmq.links.cookie import COOKIE_VARIABLE
 from warrenmq.links.registry import FOLDER_VARIABLE
-from warrenmq.node.config_ports import cluster_port_for
+from warrenmq.node.port_offsets import cluster_port_for
 from warrenmq.node.process import NodeProcess, stop_all
 from warrenmq.testing.ports import reserve_port
 

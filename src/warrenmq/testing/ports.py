@@ -5,8 +5,8 @@ import socket
 from contextlib import ExitStack
 from typing import Final
 
-from warrenmq.node.config_ports import ETCD_PORT_OFFSET, cluster_port_for, management_port_for
 from warrenmq.node.errors import NodeError
+from warrenmq.node.port_offsets import ETCD_PORT_OFFSET, cluster_port_for, management_port_for
 from warrenmq.node.process import LOOPBACK
 
 # A node's ports all stay below those of outgoing connections, which could take a stopped node's.

@@ -1,0 +1,18 @@
+"""The ports that follow from a node's AMQP port. Cheap to import, for those who start nodes."""
+
+from typing import Final
+
+ETCD_PORT_OFFSET: Final = 100
+PORT_MAX: Final = 65_535
+
+
+def management_port_for(amqp_port: int) -> int:
+    return _offset(amqp_port, 10_000, PORT_MAX)
+
+
+def cluster_port_for(amqp_port: int) -> int:
+    return _offset(amqp_port, 20_000, PORT_MAX - ETCD_PORT_OFFSET)
+
+
+def _offset(port: int, offset: int, highest: int) -> int:
+    return port + offset if port + offset <= highest else port - offset
