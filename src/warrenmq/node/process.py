@@ -32,6 +32,7 @@ class NodeProcess:
         log_file: Path,
         arguments: Iterable[str] = (),
         environment: Mapping[str, str] | None = None,
+        process_group: int = 0,
     ) -> None:
         self.name = name
         self.port = port
@@ -39,7 +40,12 @@ class NodeProcess:
         self.log_file = log_file
         self.arguments = list(arguments)
         self.environment = dict(os.environ if environment is None else environment)
+        self._process_group = process_group
         self._process: subprocess.Popen[bytes] | None = None
+        self._frozen = False
+
+    def __repr__(self) -> str:
+        return f"<node {self.name} on port {self.port}>"
 
     @property
     def url(self) -> str:
@@ -61,11 +67,17 @@ class NodeProcess:
     def running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    @property
+    def frozen(self) -> bool:
+        return self._frozen and self.running
+
     def log(self) -> str:
         """All that the node has printed, over all its runs."""
         return self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
 
     def start(self, wait: bool = True) -> None:
+        if self.frozen:
+            raise NodeError(f"{self.name} is frozen: thaw it, or kill it before starting it")
         if self.running:
             raise NodeError(f"{self.name} is running already")
         if self._process is not None:
@@ -73,7 +85,7 @@ class NodeProcess:
         command = [sys.executable, "-m", "warrenmq", "server", "--stop-at-eof"]
         command += ["--name", self.name, "--port", str(self.port), "--data-dir", str(self.data_dir)]
         # Another program on the port would otherwise pass for this node being ready.
-        if self._port_answers():
+        if port_answers(self.port):
             raise NodeError(f"cannot start {self.name}: port {self.port} is already in use")
         self.log_file.parent.mkdir(parents=True, exist_ok=True)
         with self.log_file.open("ab") as output:
@@ -84,15 +96,16 @@ class NodeProcess:
                 stderr=subprocess.STDOUT,
                 env={**self.environment, "RABBITMQ_NODE_IP_ADDRESS": LOOPBACK},
                 # Out of the terminal's reach: on Ctrl-C, the parent stops its nodes.
-                process_group=0,
+                process_group=self._process_group,
             )
+        self._frozen = False
         if wait:
             self.wait_until_ready()
 
     def wait_until_ready(self, timeout: float = _START_SECONDS) -> None:
         """Wait for the AMQP port. If the node ends instead, raise its last words."""
         deadline = time.monotonic() + timeout
-        while not self._port_answers():
+        while not port_answers(self.port):
             if not self.running:
                 raise NodeError(f"{self.name} did not start: {self.last_words()}")
             if time.monotonic() > deadline:
@@ -123,10 +136,14 @@ class NodeProcess:
 
     def freeze(self) -> None:
         """Suspend the node, which keeps its connections but falls silent."""
+        if not self.running:
+            raise NodeError(f"cannot freeze {self.name}: it is not running")
         self.signal(signal.SIGSTOP)
+        self._frozen = True
 
     def thaw(self) -> None:
         self.signal(signal.SIGCONT)
+        self._frozen = False
 
     def signal(self, number: int) -> None:
         if self.running:
@@ -137,12 +154,13 @@ class NodeProcess:
             raise NodeError(f"{self.name} has not been started")
         return self._process
 
-    def _port_answers(self) -> bool:
-        try:
-            socket.create_connection((LOOPBACK, self.port), timeout=1).close()
-        except OSError:
-            return False
-        return True
+
+def port_answers(port: int) -> bool:
+    try:
+        socket.create_connection((LOOPBACK, port), timeout=1).close()
+    except OSError:
+        return False
+    return True
 
 
 def stop_all(nodes: Iterable[NodeProcess]) -> None:

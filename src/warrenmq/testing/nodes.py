@@ -5,6 +5,7 @@ import os
 import secrets
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,14 +13,18 @@ from typing import Any, Final, Self
 
 from warrenmq.links.cookie import COOKIE_VARIABLE
 from warrenmq.links.registry import FOLDER_VARIABLE
-from warrenmq.node.port_offsets import cluster_port_for
-from warrenmq.node.process import NodeProcess, stop_all
+from warrenmq.node.errors import NodeError
+from warrenmq.node.port_offsets import ETCD_PORT_OFFSET, cluster_port_for
+from warrenmq.node.process import NodeProcess, port_answers, stop_all
 from warrenmq.testing.ports import reserve_port
 
 _CTL_SECONDS: Final = 100.0
+# It takes milliseconds. What answers on etcd's port for longer is some other program.
+_ETCD_EXIT_SECONDS: Final = 5.0
+_ETCD_POLL_SECONDS: Final = 0.005
 
 
-class CtlError(Exception):
+class CtlError(NodeError):
     """`warrenctl` failed."""
 
     def __init__(self, status: int, output: str) -> None:
@@ -29,12 +34,69 @@ class CtlError(Exception):
 
 
 class LocalNode(NodeProcess):
+    def __init__(
+        self,
+        cluster: "LocalCluster",
+        prefix: str,
+        port: int,
+        arguments: Sequence[str],
+        environment: Mapping[str, str],
+    ) -> None:
+        super().__init__(
+            f"{prefix}@localhost",
+            port,
+            cluster.folder / prefix,
+            cluster.folder / f"{prefix}.log",
+            arguments,
+            environment,
+            cluster.process_group,
+        )
+        self._cluster = cluster
+        # It was started without a majority, and nobody has waited for it since.
+        self._awaits_voters = False
+        self._final_log: str | None = None
+
     @property
     def cluster_port(self) -> int:
         return cluster_port_for(self.port)
 
+    def log(self) -> str:
+        return super().log() if self._final_log is None else self._final_log
+
+    def start(self, wait: bool = True) -> None:
+        """A node cannot open without a majority of the voters, so it is not waited for then.
+
+        The start that completes the majority waits for them all. A cluster that is wholly down can
+        thus be started node by node, in any order.
+        """
+        self._require_cluster()
+        super().start(wait=False)
+        self._awaits_voters = wait
+        awake = [node for node in self._cluster if node.running and not node.frozen]
+        if wait and _may_open(awake):
+            for node in awake:
+                if node._awaits_voters:
+                    node._awaits_voters = False
+                    node.wait_until_ready()
+
+    def discard(self) -> None:
+        """End the node for good. Its log can still be read once its folder has gone."""
+        self.kill()
+        self._final_log = self.log()
+
+    def voters(self) -> set[str]:
+        """As this node last knew them: none, if it has yet to found or join a cluster."""
+        try:
+            roster = json.loads((self.data_dir / "catalog" / "roster.json").read_bytes())
+            return set(roster["cluster"]["voters"])
+        except (OSError, ValueError):
+            return set()
+
     def run_ctl(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         """Run `warrenctl` against this node, whatever comes of it."""
+        self._require_cluster()
+        if self.frozen:
+            raise NodeError(f"{self.name} is frozen, and cannot answer warrenctl: thaw it first")
         return subprocess.run(
             [sys.executable, "-m", "warrenmq.cli.ctl", "-n", self.name, *arguments],
             env=self.environment,
@@ -56,12 +118,28 @@ class LocalNode(NodeProcess):
     def ctl_json(self, *arguments: str) -> Any:
         return json.loads(self.ctl("--formatter", "json", *arguments))
 
+    def _require_cluster(self) -> None:
+        if self._final_log is not None:
+            raise NodeError(f"{self.name} is gone: its fixture or `with` block has ended")
+
+
+def _may_open(awake: Sequence[LocalNode]) -> bool:
+    """Any one node's word counts, since those that were down may have missed a change of voters."""
+    names = {node.name for node in awake}
+    return not awake or any(
+        not voters or 2 * len(voters & names) > len(voters)
+        for voters in map(LocalNode.voters, awake)
+    )
+
 
 class LocalCluster:
     """`kinds` is a number of disc nodes, or "disc" or "ram" for each. `config` is rabbitmq.conf."""
 
-    def __init__(self, folder: Path, kinds: int | Sequence[str] = 3, config: str = "") -> None:
+    def __init__(
+        self, folder: Path, kinds: int | Sequence[str] = 3, config: str = "", process_group: int = 0
+    ) -> None:
         self.folder = folder.absolute()
+        self.process_group = process_group
         self.nodes: list[LocalNode] = []
         self._kinds = ["disc"] * kinds if isinstance(kinds, int) else list(kinds)
         if not set(self._kinds) <= {"disc", "ram"}:
@@ -73,7 +151,11 @@ class LocalCluster:
         self.environment[FOLDER_VARIABLE] = str(self.folder / "names")
 
     def __enter__(self) -> Self:
-        self.start()
+        try:
+            self.start()
+        except BaseException:
+            self.stop()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -93,21 +175,29 @@ class LocalCluster:
 
     def start(self) -> None:
         """Form the cluster; or, later, start those of its nodes that are not running."""
-        try:
-            stopped = [node for node in self.nodes if not node.running]
-            for node in stopped:
-                node.start(wait=False)
-            for node in stopped:
-                node.wait_until_ready()
-            for kind in self._kinds[len(self.nodes) :]:
-                self.add_node(ram=kind == "ram")
-        except BaseException:
-            self.stop()
-            raise
+        stopped = [node for node in self.nodes if not node.running]
+        for node in stopped:
+            node.start(wait=False)
+        for node in stopped:
+            node.wait_until_ready()
+        for kind in self._kinds[len(self.nodes) :]:
+            self.add_node(ram=kind == "ram")
 
     def stop(self) -> None:
         with self._ports:
             stop_all(self.nodes)
+
+    def discard(self) -> None:
+        """End every node at once and for good, when their data is of no more use."""
+        with self._ports:
+            for node in self.nodes:
+                node.discard()
+            # An etcd member outlives its node by an instant, and has to be gone when we return.
+            deadline = time.monotonic() + _ETCD_EXIT_SECONDS
+            for node in self.nodes:
+                etcd_port = node.cluster_port + ETCD_PORT_OFFSET
+                while port_answers(etcd_port) and time.monotonic() < deadline:
+                    time.sleep(_ETCD_POLL_SECONDS)
 
     def add_node(
         self,
@@ -127,10 +217,9 @@ class LocalCluster:
             seed = next((node for node in self.nodes if node.running), self.nodes[0])
             arguments += ["--join", f"{seed.name}:{seed.cluster_port}"]
         node = LocalNode(
-            f"{prefix}@localhost",
+            self,
+            prefix,
             reserve_port(self._ports),
-            self.folder / prefix,
-            self.folder / f"{prefix}.log",
             arguments,
             {**self.environment, **(environment or {})},
         )

@@ -29,6 +29,8 @@ def reserve_port(holder: ExitStack) -> int:
                 reservation.bind((LOOPBACK, port))
                 for each in _ports_of_node(port):
                     with socket.socket() as probe:
+                        # As a node does. Else each port would be lost for a minute after a test.
+                        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
                         probe.bind((LOOPBACK, each))
             except OSError:
                 continue
