@@ -6,7 +6,10 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from hypothesis import HealthCheck, settings
 
-from warrenmq.testing.nodes import LocalCluster
+from warrenmq.node.process import stop_all
+from warrenmq.stores.etcd_process import find_etcd
+from warrenmq.testing.disposable import disposable_cluster
+from warrenmq.testing.logs import SHOWN_CHARACTERS, log_tails
 
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(
@@ -19,7 +22,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 TRACEBACK = "\nTraceback (most recent call last):"
-SHOWN_CHARACTERS = 8000
 
 
 class LogWatch:
@@ -30,15 +32,22 @@ class LogWatch:
         self.stopped = []
         self.offsets = {}
 
+    @contextmanager
+    def following(self, cluster):
+        self.clusters.append(cluster)
+        try:
+            yield
+        finally:
+            self.clusters.remove(cluster)
+            self.stopped.append(cluster)
+
     def news(self):
         """Each node, with what it has logged since the last call."""
         clusters, self.stopped = self.clusters + self.stopped, []
-        for node in (node for cluster in clusters for node in cluster if node.log_file.exists()):
-            with node.log_file.open("rb") as file:
-                file.seek(self.offsets.get(node.log_file, 0))
-                text = file.read().decode(errors="replace")
-                self.offsets[node.log_file] = file.tell()
-            yield node, text
+        for node in (node for cluster in clusters for node in cluster):
+            log, seen = node.log(), self.offsets.get(node.log_file, 0)
+            self.offsets[node.log_file] = len(log)
+            yield node, log[seen:]
 
 
 LOG_WATCH = pytest.StashKey[LogWatch]()
@@ -60,46 +69,59 @@ def pytest_runtest_makereport(item):
             report.outcome = "failed"
             report.longrepr = f"{node.name} logged a traceback:\n{text[start:][:SHOWN_CHARACTERS]}"
     if report.failed:
-        for node, _ in news:
-            report.sections.append((f"log of {node.name}", node.log()[-SHOWN_CHARACTERS:]))
+        # The plugin has added those of its own nodes, if the test had failed by then.
+        tails = log_tails(node for node, _ in news)
+        report.sections += [tail for tail in tails if tail not in report.sections]
     return report
 
 
 @pytest.fixture(scope="session")
 def watched(pytestconfig):
     """`with watched(LocalCluster(...)) as cluster` runs a cluster with its logs under watch."""
-    watch = pytestconfig.stash[LOG_WATCH]
 
     @contextmanager
     def run(cluster):
-        watch.clusters.append(cluster)
-        try:
-            with cluster:
-                yield cluster
-        finally:
-            watch.clusters.remove(cluster)
-            watch.stopped.append(cluster)
+        with pytestconfig.stash[LOG_WATCH].following(cluster), cluster:
+            yield cluster
 
     return run
 
 
+@contextmanager
+def held_to_our_rules(config, nodes):
+    """Watches the logs, and stops the nodes cleanly, so that every test also tries a shutdown."""
+    with config.stash[LOG_WATCH].following(nodes):
+        yield nodes
+        stop_all(nodes)
+
+
 @pytest.fixture
-def start_cluster(watched, tmp_path_factory):
+def start_cluster(pytestconfig):
     """Starts clusters that last until the test ends. `kinds` is as for `LocalCluster`."""
     with ExitStack() as clusters:
 
         def start(kinds=1, config=""):
-            folder = tmp_path_factory.mktemp("cluster")
-            return clusters.enter_context(watched(LocalCluster(folder, kinds, config)))
+            cluster = clusters.enter_context(disposable_cluster(kinds, config))
+            return clusters.enter_context(held_to_our_rules(pytestconfig, cluster))
 
         yield start
 
 
 @pytest.fixture
-def node(start_cluster):
-    return start_cluster(1)[0]
+def warrenmq_node(warrenmq_node, pytestconfig):
+    """The plugin's fixture of this name."""
+    with held_to_our_rules(pytestconfig, [warrenmq_node]):
+        yield warrenmq_node
 
 
 @pytest.fixture
-def cluster(start_cluster):
-    return start_cluster(3)
+def etcd_installed():
+    if find_etcd() is None:
+        pytest.fail("this test needs etcd: run `make etcd`", pytrace=False)
+
+
+@pytest.fixture
+def warrenmq_cluster(etcd_installed, warrenmq_cluster, pytestconfig):
+    """The plugin's fixture of this name, but never the weaker cluster that needs no etcd."""
+    with held_to_our_rules(pytestconfig, list(warrenmq_cluster)):
+        yield warrenmq_cluster

@@ -409,8 +409,8 @@ def finish(paused_check):
     assert next(paused_check, "finished") == "finished"
 
 
-def test_a_restarted_mirror_leads_a_deep_priority_queue_in_order(cluster):
-    leader, mirror, front = cluster
+def test_a_restarted_mirror_leads_a_deep_priority_queue_in_order(warrenmq_cluster):
+    leader, mirror, front = warrenmq_cluster
     pair = {"ha-mode": "nodes", "ha-params": [leader.name, mirror.name]}
     leader.ctl("set_policy", "pair", "^ranked$", json.dumps(pair))
     with pika.BlockingConnection(pika.URLParameters(leader.url)) as connection:

@@ -16,12 +16,12 @@ from tests.support.messaging import (
 from tests.support.metadata import channel_on
 
 
-def test_a_queue_on_a_third_node_keeps_order_through_more_than_a_window(cluster):
+def test_a_queue_on_a_third_node_keeps_order_through_more_than_a_window(warrenmq_cluster):
     payloads = [number + bytes(20_000) for number in numbered(1_000)]
     with (
-        channel_on(cluster[0]) as owning,
-        channel_on(cluster[1]) as sending,
-        channel_on(cluster[2]) as receiving,
+        channel_on(warrenmq_cluster[0]) as owning,
+        channel_on(warrenmq_cluster[1]) as sending,
+        channel_on(warrenmq_cluster[2]) as receiving,
     ):
         owning.queue_declare("q")
         publish(sending, "q", *payloads)
@@ -34,12 +34,12 @@ def test_a_queue_on_a_third_node_keeps_order_through_more_than_a_window(cluster)
         assert drain(owning, "q") == payloads[-1:]
 
 
-def test_what_clients_see_when_a_node_with_unmirrored_queues_dies(cluster):
-    home = cluster[2]
+def test_what_clients_see_when_a_node_with_unmirrored_queues_dies(warrenmq_cluster):
+    home = warrenmq_cluster[2]
     with channel_on(home) as channel:
         channel.queue_declare("durable", durable=True)
         channel.queue_declare("transient")
-    with channel_on(cluster[0]) as sending, channel_on(cluster[1]) as receiving:
+    with channel_on(warrenmq_cluster[0]) as sending, channel_on(warrenmq_cluster[1]) as receiving:
         sending.confirm_delivery()
         publish(sending, "durable", b"kept", delivery_mode=2)
         consumer = Consumer(receiving, "durable")
@@ -59,12 +59,12 @@ def test_what_clients_see_when_a_node_with_unmirrored_queues_dies(cluster):
         assert drain(receiving, "durable") == [b"kept"]
 
 
-def test_what_a_dead_nodes_consumer_held_goes_to_another(cluster):
-    with channel_on(cluster[0]) as channel:
+def test_what_a_dead_nodes_consumer_held_goes_to_another(warrenmq_cluster):
+    with channel_on(warrenmq_cluster[0]) as channel:
         channel.queue_declare("q")
         publish(channel, "q", b"job")
-        doomed = pika.BlockingConnection(pika.URLParameters(cluster[2].url))
+        doomed = pika.BlockingConnection(pika.URLParameters(warrenmq_cluster[2].url))
         Consumer(doomed.channel(), "q").next()
-        cluster[2].kill()
+        warrenmq_cluster[2].kill()
         delivery = Consumer(channel, "q").next()
         assert (delivery.body, delivery.method.redelivered) == (b"job", True)

@@ -149,20 +149,24 @@ def test_the_sqlite_voter_hands_over_when_it_leaves(start_cluster):
     assert (has_exchange(second, kept), has_exchange(first, kept)) == (True, False)
 
 
-def test_a_voter_that_lost_its_etcd_data_is_seated_anew(cluster):
-    cluster[1].stop()
-    (lost,) = cluster[1].data_dir.glob("*/etcd-*")
+def test_a_voter_that_lost_its_etcd_data_is_seated_anew(warrenmq_cluster):
+    warrenmq_cluster[1].stop()
+    (lost,) = warrenmq_cluster[1].data_dir.glob("*/etcd-*")
     shutil.rmtree(lost)
-    cluster[1].start()
-    eventually(lambda: etcd_pids(cluster[1]), "a new etcd member")
-    eventually(lambda: status(cluster[0])["voters"] == names(cluster), "three voters")
+    warrenmq_cluster[1].start()
+    eventually(lambda: etcd_pids(warrenmq_cluster[1]), "a new etcd member")
+    eventually(
+        lambda: status(warrenmq_cluster[0])["voters"] == names(warrenmq_cluster), "three voters"
+    )
     assert not lost.exists()
-    cluster[0].kill()
-    assert_shared(cluster.nodes[1:])
+    warrenmq_cluster[0].kill()
+    assert_shared(warrenmq_cluster[1:])
 
 
-def test_a_voter_says_that_its_etcd_port_is_taken_and_moves_to_another(cluster, start_cluster):
-    mover, spare = cluster[2], start_cluster(0).add_node(start=False)
+def test_a_voter_says_that_its_etcd_port_is_taken_and_moves_to_another(
+    warrenmq_cluster, start_cluster
+):
+    mover, spare = warrenmq_cluster[2], start_cluster(0).add_node(start=False)
     mover.stop()
     with socket.create_server(("127.0.0.1", mover.cluster_port + 100)):
         mover.start()
@@ -170,14 +174,14 @@ def test_a_voter_says_that_its_etcd_port_is_taken_and_moves_to_another(cluster, 
         mover.stop()
         mover.port = spare.port
         mover.start()
-        (roster,) = cluster[1].data_dir.glob("*/roster.json")
+        (roster,) = warrenmq_cluster[1].data_dir.glob("*/roster.json")
         eventually(lambda: f":{mover.cluster_port + 100}" in roster.read_text(), "the seat to move")
-        cluster[0].kill()
-        assert has_exchange(mover, await_changes(cluster[1]))
+        warrenmq_cluster[0].kill()
+        assert has_exchange(mover, await_changes(warrenmq_cluster[1]))
 
 
-def test_force_boot_goes_on_without_a_majority_and_fences_the_old_catalog(cluster):
-    survivor, *lost = reversed(cluster.nodes)
+def test_force_boot_goes_on_without_a_majority_and_fences_the_old_catalog(warrenmq_cluster):
+    survivor, *lost = reversed(warrenmq_cluster)
     before = declare_exchange(survivor)
     survivor.ctl("stop_app")
     unseen = declare_exchange(lost[0])
@@ -187,9 +191,10 @@ def test_force_boot_goes_on_without_a_majority_and_fences_the_old_catalog(cluste
     survivor.ctl("start_app")
     after = declare_exchange(survivor)
 
-    cluster.start()
-    eventually(lambda: layout(survivor) == ("etcd", names(cluster)), "three voters again")
-    for node in cluster:
+    for node in lost:
+        node.start()
+    eventually(lambda: layout(survivor) == ("etcd", names(warrenmq_cluster)), "three voters again")
+    for node in warrenmq_cluster:
         assert [has_exchange(node, name) for name in (before, unseen, after)] == [True, False, True]
     survivor.kill()
     assert_shared(lost)

@@ -152,9 +152,15 @@ def test_a_transient_exchange_outlives_each_node_in_turn(nodes):
     assert has_exchange(nodes[0], transient)
 
 
-def test_a_lone_node_needs_no_etcd_and_keeps_what_is_durable_through_a_kill(node):
-    durable, transient = declare_exchange(node), declare_exchange(node, durable=False)
-    assert etcd_pids(node) == []
-    node.kill()
-    node.start()
-    assert (has_exchange(node, durable), has_exchange(node, transient)) == (True, False)
+def test_a_lone_node_needs_no_etcd_and_keeps_what_is_durable_through_a_kill(warrenmq_node):
+    durable, transient = (
+        declare_exchange(warrenmq_node),
+        declare_exchange(warrenmq_node, durable=False),
+    )
+    assert etcd_pids(warrenmq_node) == []
+    warrenmq_node.kill()
+    warrenmq_node.start()
+    assert (has_exchange(warrenmq_node, durable), has_exchange(warrenmq_node, transient)) == (
+        True,
+        False,
+    )

@@ -52,39 +52,46 @@ def test_killing_any_node_under_load_loses_nothing(start_cluster, kinds):
         second.assert_nothing_lost()
 
 
-def test_a_frozen_leader_is_replaced_and_comes_back_as_a_mirror(cluster):
-    set_policy(cluster[0], "q", ha_mode="all")
-    declare(cluster[0], "q")
-    with Traffic(cluster[1], cluster[2], "q") as traffic:
+def test_a_frozen_leader_is_replaced_and_comes_back_as_a_mirror(warrenmq_cluster):
+    set_policy(warrenmq_cluster[0], "q", ha_mode="all")
+    declare(warrenmq_cluster[0], "q")
+    with Traffic(warrenmq_cluster[1], warrenmq_cluster[2], "q") as traffic:
         traffic.await_progress()
-        cluster[0].freeze()
+        warrenmq_cluster[0].freeze()
         traffic.await_progress()
-        cluster[0].thaw()
-        eventually(lambda: cluster[0].name in replicas(cluster[1], "q")[1], "the old leader", 30)
+        warrenmq_cluster[0].thaw()
+        eventually(
+            lambda: warrenmq_cluster[0].name in replicas(warrenmq_cluster[1], "q")[1],
+            "the old leader",
+            30,
+        )
         traffic.await_progress()
     traffic.assert_nothing_lost()
 
 
-def test_a_rolling_restart_and_then_a_blackout_keep_the_backlog(cluster):
-    set_policy(cluster[0], "q", ha_mode="all")
-    declare(cluster[0], "q")
-    with channel_on(cluster[1]) as channel:
+def test_a_rolling_restart_and_then_a_blackout_keep_the_backlog(warrenmq_cluster):
+    set_policy(warrenmq_cluster[0], "q", ha_mode="all")
+    declare(warrenmq_cluster[0], "q")
+    with channel_on(warrenmq_cluster[1]) as channel:
         channel.confirm_delivery()
         publish(channel, "q", *numbered(100), delivery_mode=2)
-    for node in cluster:
+    for node in warrenmq_cluster:
         node.stop()
         node.start()
-    assert any("takes over from rabbit1@localhost, which is stopping" in n.log() for n in cluster)
-    for node in cluster:
+    assert any(
+        "takes over from rabbit1@localhost, which is stopping" in n.log() for n in warrenmq_cluster
+    )
+    for node in warrenmq_cluster:
         node.kill()
-    cluster.start()
-    await_whole(cluster[0], "q")
-    with channel_on(cluster[2]) as channel:
+    for node in warrenmq_cluster:
+        node.start()
+    await_whole(warrenmq_cluster[0], "q")
+    with channel_on(warrenmq_cluster[2]) as channel:
         assert drain(channel, "q") == numbered(100)
 
 
-def test_each_mode_puts_mirrors_where_it_says_also_on_a_live_queue(cluster):
-    first, second, third = cluster
+def test_each_mode_puts_mirrors_where_it_says_also_on_a_live_queue(warrenmq_cluster):
+    first, second, third = warrenmq_cluster
     declare(first, "q")
     with channel_on(second) as channel:
         channel.confirm_delivery()

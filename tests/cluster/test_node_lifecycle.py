@@ -24,26 +24,26 @@ def running_nodes(node):
     return sorted(node.ctl_json("cluster_status")["running_nodes"])
 
 
-def test_stop_app_closes_amqp_and_start_app_brings_everything_back(node):
-    store(node, "orders", b"one")
+def test_stop_app_closes_amqp_and_start_app_brings_everything_back(warrenmq_node):
+    store(warrenmq_node, "orders", b"one")
     for _ in range(2):
-        node.ctl("stop_app")
+        warrenmq_node.ctl("stop_app")
     with pytest.raises(AMQPConnectionError):
-        connect(node)
-    assert node.name in node.ctl("status")
+        connect(warrenmq_node)
+    assert warrenmq_node.name in warrenmq_node.ctl("status")
     for _ in range(2):
-        node.ctl("start_app")
-    with connect(node) as connection:
+        warrenmq_node.ctl("start_app")
+    with connect(warrenmq_node) as connection:
         assert drain(connection.channel(), "orders") == [b"one"]
 
 
-def test_reset_empties_a_node_but_only_a_stopped_one(node):
-    store(node, "orders", b"one")
+def test_reset_empties_a_node_but_only_a_stopped_one(warrenmq_node):
+    store(warrenmq_node, "orders", b"one")
     with pytest.raises(CtlError, match="stop_app"):
-        node.ctl("reset")
+        warrenmq_node.ctl("reset")
     for verb in ("stop_app", "reset", "start_app"):
-        node.ctl(verb)
-    with connect(node) as connection:
+        warrenmq_node.ctl(verb)
+    with connect(warrenmq_node) as connection:
         assert not queue_exists(connection, "orders")
 
 

@@ -128,11 +128,11 @@ def test_a_consumer_that_never_reads_costs_little_and_holds_up_no_one(nodes, cha
 
 
 @linux_only
-def test_running_out_of_files_refuses_clients_and_harms_no_data(node, stack):
-    connection = pika.BlockingConnection(pika.URLParameters(node.url))
+def test_running_out_of_files_refuses_clients_and_harms_no_data(warrenmq_node, stack):
+    connection = pika.BlockingConnection(pika.URLParameters(warrenmq_node.url))
     channel = connection.channel()
     channel.confirm_delivery()
-    resource.prlimit(node.pid, resource.RLIMIT_NOFILE, (200, 200))
+    resource.prlimit(warrenmq_node.pid, resource.RLIMIT_NOFILE, (200, 200))
 
     def is_greeted(client):
         with suppress(ConnectionError):
@@ -141,23 +141,23 @@ def test_running_out_of_files_refuses_clients_and_harms_no_data(node, stack):
         return False
 
     with ExitStack() as flood:
-        address = ("127.0.0.1", node.port)
+        address = ("127.0.0.1", warrenmq_node.port)
         clients = [flood.enter_context(socket.create_connection(address)) for _ in range(300)]
         assert 0 < sum(map(is_greeted, clients)) < 100
-        assert node.log().count("refusing new connections") == 1
+        assert warrenmq_node.log().count("refusing new connections") == 1
         # More than a node keeps in memory, so that new files are needed.
         sent = [number + bytes(MEBIBYTE) for number in numbered(40)]
         channel.queue_declare("orders", durable=True)
         publish(channel, "orders", *sent, delivery_mode=2)
-        assert node.ctl_json("list_queues", "messages") == [{"messages": len(sent)}]
+        assert warrenmq_node.ctl_json("list_queues", "messages") == [{"messages": len(sent)}]
 
     def connect():
         with suppress(AMQPConnectionError):
-            return pika.BlockingConnection(pika.URLParameters(node.url))
+            return pika.BlockingConnection(pika.URLParameters(warrenmq_node.url))
 
     eventually(connect, "room for a new client").close()
-    node.kill()
-    node.start()
+    warrenmq_node.kill()
+    warrenmq_node.start()
     assert drain(stack.enter_context(connect()).channel(), "orders") == sent
 
 

@@ -15,8 +15,8 @@ def publish_confirmed(node, payloads, queue="q"):
         publish(channel, queue, *payloads, delivery_mode=2)
 
 
-def test_persistent_messages_in_durable_queues_return_after_a_kill_and_nothing_else(node):
-    with channel_on(node) as channel:
+def test_persistent_messages_in_durable_queues_return_after_a_kill_and_nothing_else(warrenmq_node):
+    with channel_on(warrenmq_node) as channel:
         channel.confirm_delivery()
         channel.queue_declare("durable", durable=True)
         channel.queue_declare("transient")
@@ -27,11 +27,11 @@ def test_persistent_messages_in_durable_queues_return_after_a_kill_and_nothing_e
         channel.basic_ack(get(channel, "durable", auto_ack=False).tag)
         get(channel, "durable", auto_ack=False)
         publish(channel, "durable", b"last", delivery_mode=2)
-        node.kill()
+        warrenmq_node.kill()
         with pytest.raises(AMQPConnectionError):
             depth(channel, "durable")
-    node.start()
-    with channel_on(node) as channel:
+    warrenmq_node.start()
+    with channel_on(warrenmq_node) as channel:
         assert not queue_exists(channel.connection, "transient")
         unacked, waiting = get(channel, "durable"), get(channel, "durable")
         assert (unacked.body, unacked.method.redelivered) == (b"unacked", True)
@@ -39,12 +39,12 @@ def test_persistent_messages_in_durable_queues_return_after_a_kill_and_nothing_e
         assert drain(channel, "durable") == [b"last"]
 
 
-def test_a_backlog_larger_than_the_write_ahead_log_returns_after_a_kill(node):
+def test_a_backlog_larger_than_the_write_ahead_log_returns_after_a_kill(warrenmq_node):
     payloads = [number + bytes(1 << 20) for number in numbered(80)]
-    publish_confirmed(node, payloads)
-    node.kill()
-    node.start()
-    with channel_on(node) as channel:
+    publish_confirmed(warrenmq_node, payloads)
+    warrenmq_node.kill()
+    warrenmq_node.start()
+    with channel_on(warrenmq_node) as channel:
         assert drain(channel, "q") == payloads
 
 
@@ -54,25 +54,25 @@ def test_a_backlog_larger_than_the_write_ahead_log_returns_after_a_kill(node):
     # Writing to /dev/null works, and its fsync fails.
     [("/dev/full", "No space left on device"), ("/dev/null", "Invalid argument")],
 )
-def test_a_failed_write_or_fsync_stops_the_node_and_confirms_nothing(node, device, cause):
-    wal = node.data_dir / "messages" / "0000000001.wal"
+def test_a_failed_write_or_fsync_stops_the_node_and_confirms_nothing(warrenmq_node, device, cause):
+    wal = warrenmq_node.data_dir / "messages" / "0000000001.wal"
     wal.symlink_to(device)
     with pytest.raises((AMQPConnectionError, pika.exceptions.NackError)):
-        publish_confirmed(node, [b"never stored"])
-    assert node.wait_for_exit() != 0
-    assert f"cannot write {wal}: {cause}" in node.log()
+        publish_confirmed(warrenmq_node, [b"never stored"])
+    assert warrenmq_node.wait_for_exit() != 0
+    assert f"cannot write {wal}: {cause}" in warrenmq_node.log()
     wal.unlink()
-    node.start()
-    publish_confirmed(node, [b"stored"])
+    warrenmq_node.start()
+    publish_confirmed(warrenmq_node, [b"stored"])
 
 
 @pytest.mark.parametrize("harm", ["flip a byte", "delete it"])
-def test_a_damaged_segment_is_reported_and_repaired_from_a_mirror(cluster, harm):
-    cluster[0].ctl("set_policy", "ha", ".*", '{"ha-mode": "all"}')
-    publish_confirmed(cluster[0], numbered(50))
-    for node in cluster:
+def test_a_damaged_segment_is_reported_and_repaired_from_a_mirror(warrenmq_cluster, harm):
+    warrenmq_cluster[0].ctl("set_policy", "ha", ".*", '{"ha-mode": "all"}')
+    publish_confirmed(warrenmq_cluster[0], numbered(50))
+    for node in warrenmq_cluster:
         node.stop()
-    for node in cluster[:2]:
+    for node in warrenmq_cluster[:2]:
         (segment,) = (node.data_dir / "messages").glob("*.segment")
         if harm == "delete it":
             segment.unlink()
@@ -80,6 +80,7 @@ def test_a_damaged_segment_is_reported_and_repaired_from_a_mirror(cluster, harm)
             data = bytearray(segment.read_bytes())
             data[-1] ^= 1
             segment.write_bytes(data)
-    cluster.start()
-    with channel_on(cluster[0]) as channel:
+    for node in warrenmq_cluster:
+        node.start()
+    with channel_on(warrenmq_cluster[0]) as channel:
         assert drain(channel, "q") == numbered(50)

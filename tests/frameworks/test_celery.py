@@ -98,8 +98,8 @@ def test_quorum_mode_delays_tasks_in_the_broker(broker):
         assert result_of(later) >= sent + 3
 
 
-def test_a_worker_finishes_its_tasks_across_a_failover(cluster):
-    doomed, front, _ = cluster
+def test_a_worker_finishes_its_tasks_across_a_failover(warrenmq_cluster):
+    doomed, front, _ = warrenmq_cluster
     queue = unique("celery")
     doomed.ctl("set_policy", "mirrored", ".*", '{"ha-mode": "all"}')
     with celery_tasks.make_app(doomed.url, queue, "classic") as app, app.connection() as link:
