@@ -49,12 +49,12 @@ class Deployment:
                 total += process.memory_info().rss
         return total
 
-    def mirror(self, prefix: str) -> str:
-        """Have queues named so kept on every node. Returns the load options that this takes."""
+    def mirror(self, prefix: str, policy: dict[str, object] | None = None) -> str:
+        """Have queues named so mirrored, by default everywhere. Returns the load options for that."""
         node = self.nodes[0]
         if isinstance(node, rabbitmq.RabbitNode):
             return "--type quorum"
-        node.ctl("set_policy", prefix, f"^{prefix}", json.dumps({"ha-mode": "all"}))
+        node.ctl("set_policy", prefix, f"^{prefix}", json.dumps(policy or {"ha-mode": "all"}))
         return ""
 
     def restart(self, keep_data: bool) -> float:

@@ -28,10 +28,13 @@ _BACKLOG: Final = _NODES * _PREFETCH
 
 def study(stand: Stand, load: Load) -> Iterator[Series]:
     cluster = stand.deployment(_NODES)
-    cluster.mirror("copied-")
+    cluster.mirror("thrice-")
+    cluster.mirror("twice-", {"ha-mode": "exactly", "ha-params": 2})
     for prefix, kind, properties in (
-        ("single-", "transient", short(0)),
-        ("copied-", "persistent, mirrored", PERSISTENT),
+        ("once-", "transient", short(0)),
+        ("once-", "persistent", PERSISTENT),
+        ("twice-", "persistent, two copies", PERSISTENT),
+        ("thrice-", "persistent, three copies", PERSISTENT),
     ):
         points = []
         for label, arguments in (("plain", {}), ("3 partitions", {"x-partitions": _NODES})):

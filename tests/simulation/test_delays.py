@@ -36,7 +36,7 @@ def test_each_message_fires_at_its_own_time():
     for sent in sorted(delay(world, "a", "q", [200_000, 90, 5_000]), key=lambda s: s.due_ms):
         world.run(sent.due_ms - world.time.now)
         assert sent.body not in consumer.bodies
-        world.run(20)
+        world.run(30)
         assert consumer.bodies[-1] == sent.body
 
 

@@ -41,8 +41,7 @@ def test_partitions_and_their_mirrors_are_spread_evenly():
     world = partitioned(6, policy={"ha-mode": "exactly", "ha-params": 2})
     assert Counter(leaders(world)) == dict.fromkeys("abc", 2)
     mirrors = Counter(node for placement in world.placements("q") for node in placement.mirrors)
-    assert sum(mirrors.values()) == 6
-    assert max(mirrors.values()) <= 3
+    assert mirrors == dict.fromkeys("abc", 2)
 
 
 def test_messages_without_a_key_stay_on_their_node():

@@ -21,6 +21,8 @@ from warrenmq.routing.trail import read_trail
 # A message that a queue cannot take waits here again, twice as long each time.
 RETRY_FIRST_MS: Final = 500
 RETRY_MAX_MS: Final = 16_000
+# What is due goes out this often, as one batch. Every batch costs each replica an fsync.
+TICK_MS: Final = 10
 # While this node is cut off, a binding may exist that it has not heard of.
 _CUT_OFF_MS: Final = 250
 
@@ -59,18 +61,18 @@ class Delays:
 
     def send_due(self, wall_ms: i64) -> i64:
         """Returns when there is next something to do, unless a confirm comes first; 0 for never."""
-        schedule = self._schedule
+        schedule, tick_ms = self._schedule, wall_ms - wall_ms % TICK_MS
         schedule.begin_turn(self._rules.backlog.visible_id)
         while self._in_flight < IN_FLIGHT_BYTES:
-            message = schedule.due(wall_ms)
+            message = schedule.due(tick_ms)
+            if schedule.is_turn_spent():
+                return wall_ms
             if message is None:
-                return schedule.next_ms(wall_ms)
+                return (schedule.next_ms() + TICK_MS - 1) // TICK_MS * TICK_MS
             message_id = schedule.due_id()
             if not self._send(message_id, message):
                 return wall_ms + _CUT_OFF_MS
             schedule.pop()
-            if schedule.is_turn_spent():
-                return wall_ms
         return 0
 
     def retry(self, stored: Message, target: QueueHandle, may_repeat: bool) -> None:

@@ -1,7 +1,6 @@
 """Which nodes a queue should live on."""
 
-from collections import Counter
-from itertools import cycle
+from collections import Counter, deque
 from random import Random
 from typing import Final
 
@@ -39,16 +38,16 @@ class Placer:
         return self._random.getrandbits(_QUEUE_ID_BITS)
 
     def declare_queue(self, queue: Queue, leader: str = "") -> DeclareQueue:
-        """Partitions are dealt out to the nodes, from the first one's leader on."""
+        """Partitions are dealt out to the nodes in turn, each mirrored on those that come next."""
         candidates = self.leaders_for(queue)
         first = leader or self._locate(queue, candidates)
         others = sorted(set(candidates) - {first}, key=lambda node: (self._leading[node], node))
-        placements: list[Placement] = []
-        for part, node in zip(parts_of(queue), cycle([first, *others])):
-            placements.append(self._place(part, node))
-            # So that the next partition's mirrors go elsewhere.
-            self._count([(None, placements[-1])])
-        self._count([(placement, None) for placement in placements])
+        ring = deque([first, *others])
+        spread = self._catalog.settings_of(queue).ha_count if queue.partitions else 0
+        placements = []
+        for part in parts_of(queue):
+            placements.append(self._place(part, ring[0], tuple(ring)[1:spread]))
+            ring.rotate(-1)
         return DeclareQueue(queue, tuple(placements))
 
     def declare_exchange(self, exchange: Exchange) -> DeclareExchange:
@@ -95,9 +94,9 @@ class Placer:
         members = self._catalog.members
         return [node for node in nodes if node in members and not members[node].drained]
 
-    def _place(self, queue: Queue, leader: str) -> Placement:
+    def _place(self, queue: Queue, leader: str, preferred: tuple[str, ...]) -> Placement:
         peers = self._peers
-        alone = Placement(queue.id, 1, 1, leader, {})
+        alone = Placement(queue.id, 1, 1, leader, {}, preferred)
         replicas = sorted({leader, *self.wanted(queue, alone)})
         up = [node for node in replicas if peers.is_up(node)]
         down = [node for node in replicas if not peers.is_up(node)]

@@ -94,10 +94,8 @@ class Schedule:
             stretch.trigger_id = NO_ID
             self._list(stretch)
 
-    def next_ms(self, wall_ms: i64) -> i64:
+    def next_ms(self) -> i64:
         """When `due` should next be asked; 0 for no such time."""
-        if self._budget <= 0:
-            return wall_ms
         earliest: i64 = self._held[0][0] if self._held else _NEVER
         if self._unread:
             earliest = min(earliest, i64(self._unread[0][0]) - READ_AHEAD_MS)
