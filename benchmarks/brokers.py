@@ -50,7 +50,7 @@ class Deployment:
         return total
 
     def mirror(self, prefix: str, policy: dict[str, object] | None = None) -> str:
-        """Have queues named so mirrored, by default everywhere. Returns the load options for that."""
+        """Mirror the queues named so, by default everywhere. Returns the load options for it."""
         node = self.nodes[0]
         if isinstance(node, rabbitmq.RabbitNode):
             return "--type quorum"

@@ -10,7 +10,8 @@ export function nodeCard(node) {
   return h(
     "div.node",
     { class: tone },
-    h("h3", icon(node.type), node.name),
+    // A long name breaks before its host, and not inside a word.
+    h("h3", icon(node.type), h("span", node.name.split(/(?=@)/).map((part) => [h("wbr"), part]))),
     badges(
       !node.running && badge("Not running", "bad"),
       node.type === "ram" ? "RAM" : "Disc",

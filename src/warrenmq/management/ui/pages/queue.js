@@ -31,8 +31,8 @@ export async function queuePage({ signal, names: [vhost, name] }) {
     );
     depths.add([queue.messages_ready, queue.messages_unacknowledged]);
     show(warning, isDown && notice(`This queue's leader, ${queue.node}, does not answer.`, "bad"));
-    const copies = queue.partitions ? partitionsCard(queue) : copiesCard("Copies", queue);
-    show(details, h("div.columns", settingsCard(queue), copies));
+    if (queue.partitions) show(details, settingsCard(queue), partitionsCard(queue));
+    else show(details, h("div.columns", settingsCard(queue), copiesCard("Copies", queue)));
     show(consumers, consumersCard(queue.consumer_details ?? []));
   }
 
