@@ -113,22 +113,26 @@ async def apply_definitions(broker: Broker, definitions: Definitions) -> None:
 async def _import(broker: Broker, definitions: Definitions, vhost: str | None) -> Row:
     if vhost is not None:
         require_vhost(broker.catalog, vhost)
-    copy = Catalog()
-    copy.default_locator = broker.catalog.default_locator
-    copy.default_queue_type = broker.catalog.default_queue_type
-    async for record in in_slices(list(broker.catalog.records())):
-        copy.write(identity_of(record), record)
-    plan = Plan(copy, broker.peers, broker.runtime.random, vhost)
+    plan = Plan(await copy_catalog(broker), broker.peers, broker.runtime.random, vhost)
     await plan.take_in(definitions)
     if plan.problems:
         shown, rest = plan.problems[:_PROBLEMS_SHOWN], len(plan.problems) - _PROBLEMS_SHOWN
         lines = ["Nothing was imported.", *shown, *([f"and {rest} more"] if rest > 0 else [])]
         raise PreconditionFailedError("\n".join(lines))
-    await _commit(broker.changes, plan.commands)
+    await commit(broker.changes, plan.commands)
     return {"changes": len(plan.commands), "warnings": plan.warnings}
 
 
-async def _commit(changes: Changes, commands: list[bytes]) -> None:
+async def copy_catalog(broker: Broker) -> Catalog:
+    copy = Catalog()
+    copy.default_locator = broker.catalog.default_locator
+    copy.default_queue_type = broker.catalog.default_queue_type
+    async for record in in_slices(list(broker.catalog.records())):
+        copy.write(identity_of(record), record)
+    return copy
+
+
+async def commit(changes: Changes, commands: list[bytes]) -> None:
     for done in range(0, len(commands), _STEP):
         try:
             await outcome(partial(changes.submit, Together(commands[done : done + _STEP])))

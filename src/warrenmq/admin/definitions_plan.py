@@ -23,7 +23,7 @@ from warrenmq.catalog.records import (
     TopicPermission,
     Vhost,
 )
-from warrenmq.catalog.state import Catalog
+from warrenmq.catalog.state import Catalog, Transaction
 from warrenmq.catalog.topology import Bind
 from warrenmq.catalog.users import PutUser, SetPermission, SetTopicPermission
 from warrenmq.catalog.vhosts import AddVhost
@@ -68,21 +68,28 @@ class Plan:
         for section, take in sections.items():
             entries: Sequence[object] = getattr(definitions, section)
             async for index in in_slices(range(len(entries))):
-                try:
-                    take(entries[index])
-                except (BrokerError, ValueError, OverflowError, RecursionError) as error:
-                    self.problems.append(
-                        f"{section}[{index}]: {': '.join(filter(None, str(error).splitlines()))}"
-                    )
+                if problem := self._take_entry(section, take, entries[index]):
+                    self.problems.append(f"{section}[{index}]: {problem}")
+
+    def _take_entry(self, section: str, take: Callable[[Any], None], entry: Any) -> str:
+        """Returns what is wrong with the entry, if anything."""
+        try:
+            take(entry)
+        except (BrokerError, ValueError, OverflowError, RecursionError) as error:
+            return ": ".join(filter(None, str(error).splitlines())) or type(error).__name__
+        return ""
 
     def _run(self, command: Command) -> None:
         encoded = encode_command(command)
         draft = Draft(self._catalog)
         if error := draft.run(command):
             raise error
-        if transaction := draft.finish():
+        if (transaction := draft.finish()) and self._wants(transaction):
             self._catalog.apply(transaction)
             self.commands.append(encoded)
+
+    def _wants(self, transaction: Transaction) -> bool:
+        return True
 
     def _vhost_of(self, entry: file.InVhost) -> str:
         vhost = self._only_vhost or entry.vhost
@@ -194,7 +201,10 @@ class Plan:
         try:
             compare()
         except BrokerError as difference:
-            self.warnings.append(f"kept what exists: {difference}")
+            self._differs(difference)
+
+    def _differs(self, difference: Exception) -> None:
+        self.warnings.append(f"kept what exists: {difference}")
 
 
 def _short(text: str) -> str:

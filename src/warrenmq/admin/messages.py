@@ -134,18 +134,15 @@ def check_no_alarm(broker: Broker) -> None:
         raise UnavailableError(f"publishing is blocked by a resource alarm on {nodes}")
 
 
-def _compose(
-    actor: Actor, exchange: str, key: bytes, properties: bytes, body: bytes
-) -> tuple[Message, list[bytes]]:
-    """The message as queues take it, and all the keys that it is routed by."""
-    check_routing_key(key)
-    size_max = actor.broker.clients.settings.max_message_size
+def scan_content(broker: Broker, properties: bytes, body: bytes) -> PropertyScan:
+    """Refuses a message that is malformed or too large."""
+    size_max = broker.clients.settings.max_message_size
     if len(body) > size_max:
         raise PreconditionFailedError(
             f"message size {len(body)} is larger than configured max size {size_max}"
         )
     # Properties cannot span frames, so larger ones would break each consumer that got them.
-    frame_max = actor.broker.clients.settings.frame_max
+    frame_max = broker.clients.settings.frame_max
     if frame_max and len(properties) + _HEADER_FRAME_BYTES > frame_max:
         raise PreconditionFailedError(f"the properties do not fit in a frame of {frame_max} bytes")
     scan = PropertyScan()
@@ -153,6 +150,15 @@ def _compose(
         scan.read(properties)
     except FrameError as error:
         raise PreconditionFailedError(str(error)) from None
+    return scan
+
+
+def _compose(
+    actor: Actor, exchange: str, key: bytes, properties: bytes, body: bytes
+) -> tuple[Message, list[bytes]]:
+    """The message as queues take it, and all the keys that it is routed by."""
+    check_routing_key(key)
+    scan = scan_content(actor.broker, properties, body)
     if scan.direct_reply_at:
         raise PreconditionFailedError("fast reply consumer does not exist")
     if scan.user_id_at:

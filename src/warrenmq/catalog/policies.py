@@ -115,6 +115,13 @@ class ClearPolicy(Command, frozen=True):
         draft.delete(policy)
 
 
+def unusable_keys(policy: Policy) -> list[str]:
+    """Those that are unknown, or whose value is not valid."""
+    known = _OPERATOR_KEYS if policy.operator else _KEYS.keys()
+    entries = policy.definition.items()
+    return sorted(key for key, value in entries if key not in known or not _KEYS[key][0](value))
+
+
 def _problem_with(policy: Policy) -> str | None:
     definition = policy.definition
     if not policy.name:

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from warrenmq import __version__
+from warrenmq.cli.migrate import migrate
 from warrenmq.cli.perf import perf
 from warrenmq.errors import BrokerError
 from warrenmq.node.build import build_kind
@@ -31,6 +32,7 @@ def main() -> None:
     """WarrenMQ, a clustered message broker for RabbitMQ's clients. Manage it with warrenctl."""
 
 
+main.add_command(migrate)
 main.add_command(perf)
 
 

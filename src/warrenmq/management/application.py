@@ -23,6 +23,7 @@ from warrenmq.management.api import (
     exchanges,
     health,
     messages,
+    migration,
     parameters,
     policies,
     queues,
@@ -51,6 +52,7 @@ ROUTES: Final = (
     *policies.routes,
     *parameters.routes,
     *definitions.routes,
+    *migration.routes,
     *health.routes,
 )
 
@@ -103,7 +105,8 @@ class _Gate:
         route.rule.enforce(catalog, user, vhost)
         if vhost is not None and vhost not in catalog.vhosts:
             raise not_found()
-        content = await _body_of(request, route.body_max_bytes)
+        extra = context.broker.clients.settings.max_message_size if route.plus_one_message else 0
+        content = await _body_of(request, route.body_max_bytes + extra)
         call = Call(context, request, route, user, content)
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):

@@ -24,14 +24,24 @@ class Route:
     rule: Rule
     handler: Handler
     body_max_bytes: int
+    # Whether the body may be longer than that by the node's `max_message_size`.
+    plus_one_message: bool
 
 
 class Routes(list[Route]):
     def __call__(
-        self, rule: Rule, method: str, *paths: str, body_max_bytes: int = BODY_MAX_BYTES
+        self,
+        rule: Rule,
+        method: str,
+        *paths: str,
+        body_max_bytes: int = BODY_MAX_BYTES,
+        plus_one_message: bool = False,
     ) -> Callable[[Handler], Handler]:
         def declare(handler: Handler) -> Handler:
-            self.extend(Route(method, path, rule, handler, body_max_bytes) for path in paths)
+            self.extend(
+                Route(method, path, rule, handler, body_max_bytes, plus_one_message)
+                for path in paths
+            )
             return handler
 
         return declare

@@ -67,6 +67,7 @@ async def overview(call: Call) -> Row:
         listeners = [_listener_row(each) for status in statuses for each in status["listeners"]]
         row |= {
             "node": call.node.name,
+            "cluster_id": call.catalog.cluster.id if call.catalog.cluster else "",
             "churn_rates": _churn(snapshot, *snapshot.nodes),
             "statistics_db_event_queue": 0,
             "listeners": listeners,

@@ -1,0 +1,52 @@
+"""What `warrenmq migrate` and the node that it moves into say to each other."""
+
+from typing import Annotated, Final
+
+from msgspec import Meta, Struct
+
+# Enough to share an fsync widely, and little enough not to stall the node that takes them.
+BATCH_MAX_MESSAGES: Final = 500
+# Besides one message of any size that the node allows.
+BATCH_MAX_BYTES: Final = 4 * 1024 * 1024
+
+
+class Remark(Struct, frozen=True):
+    subject: str
+    reason: str
+
+
+class Admission(Struct):
+    """What becomes of a set of definitions."""
+
+    # By section, how many entries are new.
+    added: dict[str, int] = {}
+    left_out: list[Remark] = []
+    notes: list[Remark] = []
+    # As vhost and name, those that are as the definitions describe them.
+    queues: list[tuple[str, str]] = []
+    # Those in which the user may not publish.
+    closed_vhosts: list[str] = []
+
+
+class Carried(Struct, array_like=True, gc=False):
+    """A message, as a consumer got it."""
+
+    exchange: str
+    routing_key: bytes
+    # The content header from its property flags on.
+    properties: bytes
+    body: bytes
+
+
+class Batch(Struct):
+    queue: str
+    messages: Annotated[list[Carried], Meta(max_length=BATCH_MAX_MESSAGES)] = []
+
+
+class Intake(Struct):
+    # The queue has confirmed this many of the batch's first messages.
+    accepted: int
+    # Why it did not take the next one.
+    reason: str = ""
+    # How many more its length limit allows, if it has one.
+    room: int | None = None

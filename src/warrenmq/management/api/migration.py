@@ -1,0 +1,37 @@
+"""The target's side of `warrenmq migrate`."""
+
+from typing import Final
+
+from msgspec import DecodeError, msgpack
+
+from warrenmq.admin import migration_definitions, migration_messages
+from warrenmq.admin.migration_format import BATCH_MAX_BYTES, Admission, Batch, Intake
+from warrenmq.management.call import Call
+from warrenmq.management.errors import bad_request
+from warrenmq.management.routes import BODY_MAX_BYTES, LARGE_BODY_MAX_BYTES, Routes
+from warrenmq.management.rules import ADMINISTRATOR
+
+routes: Final = Routes()
+
+
+@routes(ADMINISTRATOR, "POST", "migration/definitions", body_max_bytes=LARGE_BODY_MAX_BYTES)
+async def admit_definitions(call: Call) -> Admission:
+    return await migration_definitions.admit(
+        call.broker, call.user.name, call.content, call.flag("dry_run")
+    )
+
+
+# Only for administrators, since a message's `user_id` and exchange are taken at their word.
+@routes(
+    ADMINISTRATOR,
+    "POST",
+    "migration/messages/{vhost}",
+    body_max_bytes=BATCH_MAX_BYTES + BODY_MAX_BYTES,
+    plus_one_message=True,
+)
+async def take_in_messages(call: Call) -> Intake:
+    try:
+        batch = msgpack.decode(call.content, type=Batch)
+    except (DecodeError, RecursionError, UnicodeError) as error:
+        raise bad_request(f"not a batch of messages in MessagePack: {error}") from None
+    return await migration_messages.take_in(call.actor, batch)

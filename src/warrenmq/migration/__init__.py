@@ -1,0 +1,1 @@
+"""`warrenmq migrate`: moves a running RabbitMQ's definitions and messages into a cluster."""

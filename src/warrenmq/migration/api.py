@@ -1,0 +1,82 @@
+"""A client of one node's management API, RabbitMQ's or WarrenMQ's."""
+
+from base64 import b64encode
+from io import BytesIO
+from typing import Final, TypeVar
+
+import aiohttp
+from msgspec import DecodeError, Struct, json
+
+from warrenmq.migration.endpoints import Endpoint
+from warrenmq.migration.errors import MigrationError, RefusedError, UnreachableError, cause_of
+
+_Shape = TypeVar("_Shape")
+
+# A WarrenMQ node gives up on its cluster after 60 s, and says why.
+_TIMEOUT: Final = aiohttp.ClientTimeout(total=70, connect=10)
+
+
+class Overview(Struct):
+    cluster_name: str
+    product_name: str = "RabbitMQ"
+    product_version: str = ""
+    # Only WarrenMQ has it.
+    cluster_id: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.product_name} {self.product_version}, cluster '{self.cluster_name}'"
+
+
+class _Refusal(Struct):
+    reason: object
+
+
+class Api:
+    def __init__(self, session: aiohttp.ClientSession, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self._session = session
+        login = b64encode(f"{endpoint.user}:{endpoint.password}".encode()).decode()
+        self._headers = {"Authorization": f"Basic {login}"}
+
+    async def get(self, path: str, shape: type[_Shape]) -> _Shape:
+        return await self._call("GET", path, None, shape)
+
+    async def post(self, path: str, content: bytes, shape: type[_Shape]) -> _Shape:
+        return await self._call("POST", path, BytesIO(content), shape)
+
+    async def _call(
+        self, method: str, path: str, body: BytesIO | None, shape: type[_Shape]
+    ) -> _Shape:
+        where = self.endpoint
+        try:
+            async with self._session.request(
+                method,
+                f"{where}{where.prefix}/api/{path}",
+                data=body,
+                headers=self._headers,
+                timeout=_TIMEOUT,
+                allow_redirects=False,
+            ) as reply:
+                content = await reply.read()
+        except aiohttp.ClientConnectorCertificateError as error:
+            cause = cause_of(error.certificate_error)
+            raise MigrationError(f"cannot trust {where}: {cause}") from None
+        except aiohttp.ClientResponseError:
+            raise MigrationError(f"{where} does not speak HTTP") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise UnreachableError(f"cannot reach {where}: {cause_of(error)}") from None
+        if reply.status != 200:
+            kind = UnreachableError if reply.status >= 500 else RefusedError
+            user = f" to user '{where.user}'" if reply.status == 401 else ""
+            raise kind(f"{where} answered {reply.status}{user}: {_reason(content, reply.reason)}")
+        try:
+            return json.decode(content, type=shape)
+        except (DecodeError, UnicodeError, RecursionError) as error:
+            raise MigrationError(f"{where} is not a management API: {error}") from None
+
+
+def _reason(content: bytes, otherwise: str | None) -> object:
+    try:
+        return json.decode(content, type=_Refusal).reason
+    except (DecodeError, UnicodeError, RecursionError):
+        return otherwise

@@ -1,0 +1,135 @@
+"""What a run will do and what it cannot, found without changing either side."""
+
+import re
+from dataclasses import dataclass, field
+
+from warrenmq.admin.definitions_format import Definitions, parse_definitions
+from warrenmq.admin.migration_format import Admission, Remark
+from warrenmq.catalog.wording import exchange_name, queue_name
+from warrenmq.migration.errors import RefusedError
+from warrenmq.migration.source import Depth, Source, SourceQueue
+from warrenmq.migration.target import Target
+
+
+@dataclass
+class Plan:
+    definitions: Definitions
+    admission: Admission
+    # The queues whose messages can move, with how many each has now.
+    moves: list[tuple[SourceQueue, int]] = field(default_factory=list)
+    # Why the messages of each other queue cannot.
+    obstacles: dict[tuple[str, str], str] = field(default_factory=dict)
+    definitions_left: list[Remark] = field(default_factory=list)
+    messages_left: list[Remark] = field(default_factory=list)
+    notes: list[Remark] = field(default_factory=list)
+
+    @property
+    def messages(self) -> int:
+        return sum(count for _, count in self.moves)
+
+    @property
+    def left(self) -> list[Remark]:
+        return self.definitions_left + self.messages_left
+
+
+async def make_plan(source: Source, target: Target) -> Plan:
+    definitions = parse_definitions(await source.definitions())
+    queues = await source.queues()
+    # An export does not always say of which type a queue is.
+    types = {queue.key: queue.type for queue in queues}
+    for entry in definitions.queues:
+        entry.type = types.get((entry.vhost or "", entry.name), entry.type)
+    exported = {(entry.vhost, entry.name) for entry in definitions.queues}
+    admission = await target.admit(definitions, dry_run=True)
+    plan = Plan(definitions, admission, notes=list(admission.notes))
+    plan.definitions_left += admission.left_out
+    admitted = set(admission.queues)
+    user = source.endpoint.user
+    readable = {each.vhost: each.read for each in definitions.permissions if each.user == user}
+    for queue in queues:
+        if queue.key not in exported:
+            reason = "it is exclusive to a connection" if queue.exclusive else "it is not exported"
+            plan.definitions_left.append(Remark(queue_name(*queue.key), reason))
+        if queue.key not in admitted:
+            _hold_back(plan, queue, queue.messages_ready, "the queue is not carried over")
+        else:
+            await _plan_queue(plan, source, queue, readable.get(queue.vhost))
+    delayed, uncounted = await delayed_messages(source)
+    plan.messages_left += delayed
+    plan.notes += uncounted
+    return plan
+
+
+async def delayed_messages(source: Source) -> tuple[list[Remark], list[Remark]]:
+    """The exchanges that are known to hold messages back, and those that may."""
+    reason = "delayed messages cannot be read out: run again once they are due"
+    exchanges = await source.delaying_exchanges()
+    known = [
+        Remark(
+            f"{counted(each.messages_delayed)} in {exchange_name(each.vhost, each.name)}", reason
+        )
+        for each in exchanges
+        if each.messages_delayed
+    ]
+    unknown = [each for each in exchanges if each.messages_delayed is None]
+    return known, [Remark(exchange_name(each.vhost, each.name), reason) for each in unknown]
+
+
+def counted(count: int | None) -> str:
+    return "any messages" if count is None else f"{count:,} message{'' if count == 1 else 's'}"
+
+
+def ready_in(queue: SourceQueue, count: int | None, reason: str) -> list[Remark]:
+    return [] if count == 0 else [Remark(f"{counted(count)} in {queue_name(*queue.key)}", reason)]
+
+
+def unacknowledged_in(queue: SourceQueue) -> list[Remark]:
+    reason = "the source's consumers hold them unacknowledged"
+    return ready_in(queue, queue.messages_unacknowledged or 0, reason)
+
+
+async def _plan_queue(plan: Plan, source: Source, queue: SourceQueue, read: str | None) -> None:
+    try:
+        await source.connection(queue.vhost)
+        # Asking the queue itself would put off its expiry.
+        expires = queue.has_setting("expires")
+        depth = Depth(queue.messages_ready or 0, 0) if expires else await source.depth_of(queue)
+    except RefusedError as error:
+        _hold_back(plan, queue, queue.messages_ready, str(error))
+        return
+    if read is not None and not _may_match(read, queue.name):
+        reason = f"user '{source.endpoint.user}' may not read it on the source"
+        _hold_back(plan, queue, depth.ready, reason)
+    elif queue.vhost in plan.admission.closed_vhosts:
+        reason = "the target's user may not write to amq.default in that vhost"
+        _hold_back(plan, queue, depth.ready, reason)
+    else:
+        plan.moves.append((queue, depth.ready))
+        plan.messages_left += unacknowledged_in(queue)
+        plan.notes += [Remark(queue_name(*queue.key), text) for text in _cautions(queue, depth)]
+
+
+def _cautions(queue: SourceQueue, depth: Depth) -> list[str]:
+    cautions = {
+        "it has consumers on the source, which compete for its messages": depth.consumers,
+        "it has a delivery limit, against which a run that is killed counts once": depth.ready
+        and queue.has_setting("delivery-limit"),
+        "its messages' time to live starts again on the target": depth.ready
+        and queue.has_setting("message-ttl"),
+        "it expires on the target too, with its messages, unless it is used": depth.ready
+        and queue.has_setting("expires"),
+    }
+    return [text for text, applies in cautions.items() if applies]
+
+
+def _hold_back(plan: Plan, queue: SourceQueue, ready: int | None, reason: str) -> None:
+    plan.obstacles[queue.key] = reason
+    plan.messages_left += ready_in(queue, ready, reason) + unacknowledged_in(queue)
+
+
+def _may_match(pattern: str, name: str) -> bool:
+    try:
+        return re.search(pattern or "^$", name) is not None
+    except re.error:
+        # RabbitMQ reads more patterns than Python does, and has the last word.
+        return True

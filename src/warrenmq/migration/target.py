@@ -1,0 +1,88 @@
+"""The cluster that is moved into, through whichever of its nodes answers."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Final, TypeVar
+from urllib.parse import quote
+
+from msgspec import json, msgpack
+
+from warrenmq.admin.definitions_format import Definitions
+from warrenmq.admin.migration_format import Admission, Batch, Intake
+from warrenmq.migration.api import Api, Overview
+from warrenmq.migration.errors import MigrationError, UnreachableError
+
+_Shape = TypeVar("_Shape")
+
+# Outlasts a failover, a node's restart or a passing alarm, and a node that takes 70 s to time out.
+_PATIENCE_SECONDS: Final = 120.0
+_RETRY_SECONDS: Final = 0.5
+
+
+class Target:
+    def __init__(
+        self, nodes: list[Api], stop: asyncio.Event, on_wait: Callable[[str], None]
+    ) -> None:
+        self._nodes = nodes
+        self._stop = stop
+        self._on_wait = on_wait
+        self._cluster_id = ""
+        self._known: set[Api] = set()
+
+    @property
+    def node(self) -> Api:
+        return self._nodes[0]
+
+    async def meet(self) -> Overview:
+        """Ask each node who it is. Those that are down may come up later, but one must answer."""
+        overviews: list[Overview] = []
+        failures: list[UnreachableError] = []
+        for node in self._nodes:
+            try:
+                overviews.append(await self._identify(node))
+            except UnreachableError as error:
+                failures.append(error)
+        if not overviews:
+            raise failures[0]
+        self._nodes.sort(key=lambda node: node not in self._known)
+        return overviews[0]
+
+    async def admit(self, definitions: Definitions, dry_run: bool) -> Admission:
+        path = f"migration/definitions?dry_run={str(dry_run).lower()}"
+        return await self._post(path, json.encode(definitions), Admission)
+
+    async def send(self, vhost: str, batch: Batch) -> Intake:
+        path = f"migration/messages/{quote(vhost, safe='')}"
+        return await self._post(path, msgpack.encode(batch), Intake)
+
+    async def _post(self, path: str, content: bytes, shape: type[_Shape]) -> _Shape:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        told: set[str] = set()
+        while True:
+            try:
+                if self.node not in self._known:
+                    await self._identify(self.node)
+                return await self.node.post(path, content, shape)
+            except UnreachableError as error:
+                if self._stop.is_set() or time.monotonic() > deadline:
+                    raise
+                if str(error) not in told:
+                    told.add(str(error))
+                    self._on_wait(str(error))
+            self._nodes.append(self._nodes.pop(0))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stop.wait(), _RETRY_SECONDS)
+
+    async def _identify(self, node: Api) -> Overview:
+        overview = await node.get("overview", Overview)
+        if overview.product_name != "WarrenMQ":
+            raise MigrationError(f"the target, {node.endpoint}, is not WarrenMQ but {overview}")
+        if not overview.cluster_id:
+            raise MigrationError(f"'{node.endpoint.user}' is no administrator of {node.endpoint}")
+        if self._cluster_id not in ("", overview.cluster_id):
+            raise MigrationError(f"{node.endpoint} is not in the other target nodes' cluster")
+        self._cluster_id = overview.cluster_id
+        self._known.add(node)
+        return overview

@@ -1,0 +1,83 @@
+"""Takes an exact number of a source queue's messages, and leaves them unacknowledged.
+
+No more are asked for than will be handed over, so a run that ends in order returns none to the
+source, where a return may count against a delivery limit.
+"""
+
+from collections.abc import AsyncIterator
+from typing import Final
+
+from warrenmq.admin.migration_format import Carried
+from warrenmq.amqp import methods
+from warrenmq.amqp.arguments import Arguments, flag, long_long, short
+from warrenmq.amqp.properties import HEADERS, headers_of, with_property, without_header
+from warrenmq.migration.connection import Connection
+from warrenmq.perf.requests import Request, cancel, consume, limit_prefetch, text
+
+# A message with its delivery tag.
+Taken = tuple[int, Carried]
+
+# A consumer that gets nothing for this long is waiting for messages that went elsewhere.
+_IDLE_SECONDS: Final = 5.0
+
+
+async def by_getting(connection: Connection, queue: str, count: int) -> AsyncIterator[Taken]:
+    """For classic queues.
+
+    An auto-delete queue would go with a consumer, whatever was left in it, and an exclusive or
+    single active consumer would shut ours out.
+    """
+    connection.send(Request(methods.BASIC_GET, short(0) + text(queue) + flag(False)), count)
+    for _ in range(count):
+        answer = await connection.next_method()
+        if answer.method == methods.BASIC_GET_OK:
+            yield await _taken(connection, answer)
+
+
+async def by_consuming(connection: Connection, queue: str, count: int) -> AsyncIterator[Taken]:
+    """For quorum queues, in which each get would cost an fsync. They are never auto-delete.
+
+    Nothing may be acknowledged before this ends, or the broker would send more.
+    """
+    await connection.call(limit_prefetch(count))
+    connection.send(consume(queue, no_ack=False))
+    while count and (answer := await connection.next_method_within(_IDLE_SECONDS)):
+        if answer.method == methods.BASIC_CANCEL:
+            return
+        if answer.method == methods.BASIC_DELIVER:
+            count -= 1
+            yield await _delivered(connection, answer)
+    connection.send(cancel())
+    while (answer := await connection.next_method()).method != methods.BASIC_CANCEL_OK:
+        if answer.method == methods.BASIC_DELIVER:
+            yield await _delivered(connection, answer)
+
+
+def acknowledge_through(connection: Connection, tag: int) -> None:
+    connection.send(Request(methods.BASIC_ACK, long_long(tag) + flag(True)))
+
+
+async def _delivered(connection: Connection, delivery: Arguments) -> Taken:
+    delivery.short_string()
+    tag, message = await _taken(connection, delivery)
+    message.properties = _without_delivery_count(message.properties)
+    return tag, message
+
+
+async def _taken(connection: Connection, arguments: Arguments) -> Taken:
+    tag = arguments.long_long()
+    arguments.flag()
+    exchange, key = arguments.short_string().decode(errors="replace"), arguments.short_string()
+    return tag, Carried(exchange, key, *await connection.content())
+
+
+def _without_delivery_count(properties: bytes) -> bytes:
+    """A quorum queue adds this header as it delivers. It is no part of the message."""
+    try:
+        stripped = without_header(properties, b"x-delivery-count")
+    except ValueError:
+        # The target refuses the message, and says why.
+        return properties
+    if stripped == properties or headers_of(stripped):
+        return stripped
+    return with_property(stripped, HEADERS, None)
