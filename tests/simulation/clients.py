@@ -78,7 +78,7 @@ class Publisher(publishing.Publisher):
 
 
 class Consumer(consuming.Subscriber):
-    def __init__(self, world, node, queue, prefetch):
+    def __init__(self, world, node, queue, prefetch, exclusive=False):
         self.world = world
         self.node = node
         self.queue = queue
@@ -91,7 +91,8 @@ class Consumer(consuming.Subscriber):
         self.unsettled = []
         self._started = False
         self._wanted = False
-        self._subscription = node.handle(queue).subscribe(self, ConsumerOptions("t"), self._start)
+        options = ConsumerOptions("t", exclusive=exclusive)
+        self._subscription = node.handle(queue).subscribe(self, options, self._start)
 
     def settle(self, count, outcome=ACK):
         for body, receipt in self.unsettled[:count]:

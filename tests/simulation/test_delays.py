@@ -3,10 +3,14 @@
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from tests.simulation.clients import DELAYING
+from tests.simulation.node import WALL_CLOCK_START_MS
 from tests.simulation.world import World
+from warrenmq.catalog.draft import Together, encode_command
 from warrenmq.catalog.topology import DeleteExchange
+from warrenmq.queues.schedule import HELD_BYTES, STRETCH_BYTES, Schedule
 
 YEAR_MS = 365 * 86_400_000
 
@@ -100,3 +104,47 @@ def test_deleting_the_exchange_deletes_what_waits_on_every_node():
     assert all(delay_id in node.storage.logs for node in world.nodes.values())
     world.change(DeleteExchange("/", DELAYING))
     assert not any(delay_id in node.storage.logs for node in world.nodes.values())
+
+
+def test_a_queue_that_never_answers_holds_up_no_other():
+    world = World("abcde")
+    world.set_policy({"ha-mode": "nodes", "ha-params": ["d", "e"], "ha-min-in-sync": 2}, "stuck")
+    world.declare("stuck", "d")
+    world.declare("q", "a")
+    world.delay_into("stuck")
+    world.delay_into("q")
+    stranded = delay(world, "a", "stuck", [1_000] * 60, padding=100_000)
+    flowing = delay(world, "a", "q", [2_000, 9_000])
+    world.crash("e")
+    consumer = world.consumer("a", "q")
+    for sent in flowing:
+        world.run(sent.due_ms + 50 - world.time.now)
+        assert consumer.bodies[-1:] == [sent.body]
+    world.start("e")
+    late = world.consumer("a", "stuck")
+    world.run_until(lambda: sorted(late.bodies) == sorted(by_time(stranded)))
+
+
+def test_large_messages_that_are_due_together_are_not_all_read_ahead():
+    world = delaying("a")
+    sent = delay(world, "a", "q", [20_000] * 80, padding=STRETCH_BYTES)
+    schedule = Schedule(world["a"].storage.logs[world.delay_placement().queue_id].messages)
+    due_ms = WALL_CLOCK_START_MS + sent[0].due_ms
+    for wall_ms in (due_ms - 10_000, due_ms - 1):
+        for _ in sent:
+            schedule.begin_turn(1 << 60)
+            assert schedule.due(wall_ms) is None
+    assert HELD_BYTES < schedule.held_bytes < 3 * HELD_BYTES
+    assert schedule.next_ms() >= due_ms
+
+
+def test_an_exchange_that_is_replaced_in_one_step_leaves_nothing_behind():
+    world = delaying()
+    delay(world, "b", "q", [YEAR_MS])
+    old = world.catalog.exchanges["/", DELAYING]
+    again = world["a"].queues.placer.declare_exchange(replace(old, delay_id=0))
+    world.change(Together([encode_command(DeleteExchange("/", DELAYING)), encode_command(again)]))
+    assert world.catalog.exchanges["/", DELAYING].delay_id != old.delay_id
+    for node in world.nodes.values():
+        assert node.catalog.queues_by_id.keys() == node.catalog.placements.keys()
+        assert old.delay_id not in node.storage.logs

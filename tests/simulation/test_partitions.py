@@ -195,3 +195,56 @@ def test_gets_keep_the_whole_queue_from_expiring():
         world.run(2_000)
         assert world.ask("c", "q", "get").message is not None
     world.run_until(lambda: not world.catalog.placements, within_ms=5_000)
+
+
+@pytest.mark.parametrize("options", [{"auto_delete": True}, {"arguments": {"x-expires": 3_000}}])
+def test_a_consumer_that_cannot_reach_the_first_partition_still_keeps_the_queue(options):
+    world = partitioned(**options)
+    assert leaders(world)[0] == "a"
+    consumer = world.consumer("c", "q")
+    world.run(100)
+    world.block("a", "c")
+    world.block("c", "a")
+    world.run(60_000)
+    world.heal()
+    bodies = world.publisher("c").publish_confirmed("q", 3)
+    world.run_until(lambda: consumer.bodies == bodies)
+    consumer.close()
+    world.run_until(lambda: not world.catalog.placements)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_last_cancel_deletes_the_queue_without_delay(seed):
+    world = World("abc", seed)
+    world.declare("q", auto_delete=True, arguments={"x-partitions": 6})
+    consumers = [world.consumer(on, "q") for on in "abc"]
+    world.run(100)
+    for consumer in consumers:
+        consumer.close()
+    world.run_until(lambda: not world.catalog.placements, within_ms=200)
+
+
+@pytest.mark.parametrize("is_exclusive", [(True, True), (True, False), (False, True)])
+def test_of_two_consumers_that_race_for_exclusive_use_one_wins(is_exclusive):
+    world = partitioned(auto_delete=True)
+    # With its sessions open, each node reaches its own partition first.
+    for on in "bc":
+        world.ask(on, "q", "inspect")
+    consumers = [
+        world.consumer(on, "q", exclusive=exclusive)
+        for on, exclusive in zip("bc", is_exclusive, strict=True)
+    ]
+    world.run(2_000)
+    assert sorted(consumer.active for consumer in consumers) == [False, True]
+    assert world.ask("a", "q", "inspect").consumers == 1
+
+
+def test_a_transient_queue_ends_though_its_nodes_come_back_one_by_one():
+    world = partitioned(durable=False)
+    for name in "abc":
+        world.cut_power(name)
+    world.start("a")
+    world.start("b")
+    world.run(8_000)
+    world.start("c")
+    world.run_until(lambda: not world.catalog.placements)

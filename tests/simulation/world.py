@@ -134,8 +134,8 @@ class World:
     def publisher(self, on):
         return Publisher(self, self.nodes[on], next(self._serials))
 
-    def consumer(self, on, queue_name, prefetch=1000):
-        return Consumer(self, self.nodes[on], queue_name, prefetch)
+    def consumer(self, on, queue_name, prefetch=1000, exclusive=False):
+        return Consumer(self, self.nodes[on], queue_name, prefetch, exclusive)
 
     def ask(self, on, queue_name, question):
         """The answer to a handle's `inspect`, `get`, `purge` or `sync`."""

@@ -92,6 +92,8 @@ def _partition_candidates(broker: Broker, queue: Queue) -> dict[int, list[str]]:
 
 async def _move(node: Node, placement: Placement, leader: str) -> None:
     broker = running(node)
+    if placement.queue_id not in broker.catalog.placements:
+        return
     if leader in heirs_of(broker, placement):
         moved = led_by(placement, leader, placement.in_sync, placement.epoch + 1)
     else:

@@ -171,6 +171,9 @@ class Catalog:
                 del self._records[identity]
                 self._index(old, present=False)
         elif record != old:
+            # An exchange that was deleted and declared again keeps its identity, but not its parts.
+            if isinstance(old, Exchange):
+                self._index(old, present=False)
             self._records[identity] = record
             self._index(record, present=True)
         return old

@@ -23,7 +23,7 @@ RETRY_MS: Final = 1_000
 
 @final
 class Post:
-    """What dead letters and delayed messages need to travel."""
+    """How a queue's leader reaches other queues, as dead letters and delayed messages must."""
 
     def __init__(
         self,

@@ -21,6 +21,8 @@ from warrenmq.routing.trail import read_trail
 # A message that a queue cannot take waits here again, twice as long each time.
 RETRY_FIRST_MS: Final = 500
 RETRY_MAX_MS: Final = 16_000
+# A queue that has left a message unanswered for this long is passed over until it answers.
+STALLED_AFTER_MS: Final = 500
 # What is due goes out this often, as one batch. Every batch costs each replica an fsync.
 TICK_MS: Final = 10
 # While this node is cut off, a binding may exist that it has not heard of.
@@ -57,12 +59,18 @@ class Delays:
         self._on_room = on_room
         self._schedule = Schedule(journal.log.messages)
         self._scan = PropertyScan()
+        # Oldest first, and without the overdue ones.
+        self._flying: dict[_Firing, None] = {}
         self._in_flight: i64 = 0
+        # By queue id, how many overdue messages it has not answered.
+        self.stalled: dict[int, int] = {}
 
     def send_due(self, wall_ms: i64) -> i64:
         """Returns when there is next something to do, unless a confirm comes first; 0 for never."""
         schedule, tick_ms = self._schedule, wall_ms - wall_ms % TICK_MS
         schedule.begin_turn(self._rules.backlog.visible_id)
+        if self._in_flight >= IN_FLIGHT_BYTES and self._next_overdue_ms() <= wall_ms:
+            self._write_off_overdue(wall_ms)
         while self._in_flight < IN_FLIGHT_BYTES:
             message = schedule.due(tick_ms)
             if schedule.is_turn_spent():
@@ -70,10 +78,10 @@ class Delays:
             if message is None:
                 return (schedule.next_ms() + TICK_MS - 1) // TICK_MS * TICK_MS
             message_id = schedule.due_id()
-            if not self._send(message_id, message):
+            if not self._send(message_id, message, wall_ms):
                 return wall_ms + _CUT_OFF_MS
             schedule.pop()
-        return 0
+        return self._next_overdue_ms()
 
     def retry(self, stored: Message, target: QueueHandle, may_repeat: bool) -> None:
         """Back in the log, where it costs no memory and holds up no other queue's messages."""
@@ -84,13 +92,27 @@ class Delays:
         wall_ms = self._post.clock.wall_ms()
         self._rules.admit([_waiting(stored, retry.encode(), wall_ms + wait_ms)], False, wall_ms)
 
-    def finished(self, message_id: i64, stored: Message) -> None:
-        self._in_flight -= stored.weight
-        self._journal.settle(message_id, stored.size)
-        self._schedule.settled(message_id)
+    def finished(self, firing: "_Firing") -> None:
+        if not firing.is_overdue:
+            self._land(firing)
+        self._journal.settle(firing.id, firing.stored.size)
+        self._schedule.settled(firing.id)
         self._on_room()
 
-    def _send(self, message_id: i64, stored: Message) -> bool:
+    def _land(self, firing: "_Firing") -> None:
+        del self._flying[firing]
+        self._in_flight -= firing.stored.weight
+
+    def _next_overdue_ms(self) -> i64:
+        return next(iter(self._flying)).overdue_ms
+
+    def _write_off_overdue(self, wall_ms: i64) -> None:
+        """What a stalled queue sits on must not use up the room of the others."""
+        for firing in [each for each in self._flying if each.overdue_ms <= wall_ms]:
+            self._land(firing)
+            firing.become_overdue()
+
+    def _send(self, message_id: i64, stored: Message, wall_ms: i64) -> bool:
         """False if it cannot be told yet where the message goes."""
         post, scan = self._post, self._scan
         properties = with_delay_served(stored.properties)
@@ -117,9 +139,10 @@ class Delays:
             scan.ttl_ms,
             trail,
         )
+        firing = _Firing(self, message_id, stored, may_repeat, wall_ms + STALLED_AFTER_MS)
+        self._flying[firing] = None
         self._in_flight += stored.weight
-        targets = [post.handle(queue) for queue in queues]
-        _Firing(self, message_id, stored, targets, may_repeat).send(message)
+        firing.send(message, [post.handle(queue) for queue in queues])
         return True
 
     def _route(self, stored: Message, properties: bytes) -> list[Queue]:
@@ -135,34 +158,49 @@ class _Firing(Publisher):
     """One due message, which leaves the log once each of its queues has answered."""
 
     def __init__(
-        self,
-        delays: Delays,
-        message_id: i64,
-        stored: Message,
-        targets: list[QueueHandle],
-        may_repeat: bool,
+        self, delays: Delays, message_id: i64, stored: Message, may_repeat: bool, overdue_ms: i64
     ) -> None:
         self._delays = delays
-        self._id = message_id
-        self._stored = stored
-        self._targets = targets
+        self.id = message_id
+        self.stored = stored
         self._may_repeat = may_repeat
-        self._unconfirmed = len(targets)
+        self.overdue_ms = overdue_ms
+        self.is_overdue = False
+        # By tag.
+        self._unanswered: dict[int, QueueHandle] = {}
 
-    def send(self, message: Message) -> None:
-        for index, target in enumerate(self._targets):
+    def send(self, message: Message, targets: list[QueueHandle]) -> None:
+        delays = self._delays
+        for index, target in enumerate(targets):
+            if delays.stalled and target.queue.id in delays.stalled:
+                delays.retry(self.stored, target, self._may_repeat)
+                continue
+            self._unanswered[index + 1] = target
             target.publish(message, self, index + 1)
             if self._may_repeat:
                 target.flag_as_repeat()
-        if not self._targets:
-            self._delays.finished(self._id, self._stored)
+        if not self._unanswered:
+            delays.finished(self)
+
+    def become_overdue(self) -> None:
+        self.is_overdue = True
+        for target in self._unanswered.values():
+            self._count_overdue(target, 1)
 
     def confirm(self, tag: i64, accepted: bool) -> None:
         delays = self._delays
         if delays.closed:
             return
+        target = self._unanswered.pop(tag)
+        if self.is_overdue:
+            self._count_overdue(target, -1)
         if not accepted:
-            delays.retry(self._stored, self._targets[tag - 1], self._may_repeat)
-        self._unconfirmed -= 1
-        if not self._unconfirmed:
-            delays.finished(self._id, self._stored)
+            delays.retry(self.stored, target, self._may_repeat)
+        if not self._unanswered:
+            delays.finished(self)
+
+    def _count_overdue(self, target: QueueHandle, change: int) -> None:
+        stalled = self._delays.stalled
+        count = stalled.pop(target.queue.id, 0) + change
+        if count:
+            stalled[target.queue.id] = count

@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from typing import Final, final
 
-from warrenmq.catalog.draft import Changes
 from warrenmq.catalog.records import Queue
 from warrenmq.catalog.topology import DeleteQueue
 from warrenmq.errors import BrokerError
+from warrenmq.forwarding.dead_letters import Post
 from warrenmq.members.peers import Peers
+from warrenmq.queues.control import QueueStatus
 from warrenmq.queues.rules import QueueRules
 from warrenmq.replication.leader import Leader
 from warrenmq.replication.succession import is_down
-from warrenmq.runtime import Clock, Timer
+from warrenmq.runtime import Timer
 
 # Consumers that lost their session, to a failover or a broken link, have this long to return,
 # and as long as their node's clients would wait if a node is silent.
@@ -23,21 +24,15 @@ _TIMER_MAX_MS: Final = 3_600_000
 @final
 class Lifetime:
     def __init__(
-        self,
-        clock: Clock,
-        peers: Peers,
-        changes: Changes,
-        queue: Queue,
-        leader: Leader,
-        rules: QueueRules,
+        self, post: Post, peers: Peers, queue: Queue, leader: Leader, rules: QueueRules
     ) -> None:
-        self._clock = clock
+        self._post = post
+        self._clock = post.clock
         self._peers = peers
-        self._changes = changes
         self._queue = queue
         self._leader = leader
         self._rules = rules
-        self._used_at_ms = clock.now_ms()
+        self._used_at_ms = post.clock.now_ms()
         self._spared_until_ms = 0
         self._awaited_nodes: list[str] = []
         self._timer: Timer | None = None
@@ -64,7 +59,10 @@ class Lifetime:
         self._cancel_timer()
         wait_ms = self._time_left_ms()
         if wait_ms is not None and wait_ms <= 0:
-            self._delete(done)
+            if self._queue.partitions:
+                self._delete_if_all_unused(done)
+            else:
+                self._delete(done)
             return
         if wait_ms is not None:
             self._timer = self._clock.call_later(min(wait_ms, _TIMER_MAX_MS), self.check)
@@ -83,7 +81,7 @@ class Lifetime:
         """None while the queue is not on its way to deletion."""
         if self._closed or self.is_deleting or self._rules.consumers.count():
             return None
-        # The first partition sees every consumer, declare and get, and decides for all.
+        # The first partition is told of every consumer, declare and get, and decides for all.
         if self._queue.partition:
             return None
         expires_ms = self._rules.settings.expires_ms
@@ -105,21 +103,46 @@ class Lifetime:
         spared_until_ms = self._spared_until_ms if self._awaited_nodes else 0
         return max(self._used_at_ms + expires_ms, spared_until_ms) - now_ms
 
+    def _delete_if_all_unused(self, done: Callable[[], None] | None) -> None:
+        """A consumer that cannot reach this partition may still be working on the others."""
+
+        def answered(status: QueueStatus | BrokerError) -> None:
+            if isinstance(status, QueueStatus):
+                if status.consumers:
+                    self.renew()
+                elif not status.partitions_down and self._is_due():
+                    self._delete(done)
+                    return
+            self._check_again_soon()
+            if done is not None:
+                done()
+
+        self._post.handle(self._queue).inspect(answered)
+
+    def _is_due(self) -> bool:
+        wait_ms = self._time_left_ms()
+        return wait_ms is not None and wait_ms <= 0
+
+    def _check_again_soon(self) -> None:
+        if not self._closed:
+            self._cancel_timer()
+            self._timer = self._clock.call_later(RETURN_WITHIN_MS, self.check)
+
     def _delete(self, done: Callable[[], None] | None) -> None:
         def answered(_error: BrokerError | None) -> None:
             self.is_deleting = False
             if done is not None:
                 done()
+            self._check_again_soon()
             if not self._closed:
-                self._cancel_timer()
-                self._timer = self._clock.call_later(RETURN_WITHIN_MS, self.check)
                 held, self._if_spared = self._if_spared, []
                 for action in held:
                     action()
 
         self.is_deleting = True
         # A leader that has been replaced without knowing it sees no consumers either.
-        self._changes.submit(DeleteQueue(self._queue.id, self._leader.placement.version), answered)
+        deletion = DeleteQueue(self._queue.id, self._leader.placement.version)
+        self._post.changes.submit(deletion, answered)
 
     def _cancel_timer(self) -> None:
         if self._timer is not None:

@@ -3,6 +3,9 @@
 While traffic is light the credit is spread over the partitions, and they deliver at once and in
 turn like any queue. A partition that has messages and no credit asks for some. From then on credit
 is only lent to those that ask, local ones first, until things are calm again.
+
+The first partition that is up is subscribed to before the others, and cancelled after them. So it
+alone settles a race for exclusive use, and when its last consumer leaves, no other has one.
 """
 
 from collections import deque
@@ -58,8 +61,8 @@ class PartitionedSubscription(Subscription):
         self._recent_deliveries: i64 = 0
         self._local_streak: i64 = 0
         self._taps = [_Tap(self, part) for part in parts]
-        for tap in self._taps:
-            tap.open()
+        self._unopened = deque(self._taps)
+        self._unopened.popleft().open()
 
     def set_credit(self, credit: i64) -> None:
         if credit < self.credit:
@@ -95,17 +98,24 @@ class PartitionedSubscription(Subscription):
         self.is_over = True
         self.credit = 0
         subscriptions = self._subscriptions()
-        awaited = [len(subscriptions) + 1]
+        awaited = [len(subscriptions)]
+
+        def all_cancelled() -> None:
+            self._report_start(None)
+            done()
 
         def cancelled() -> None:
             awaited[0] -= 1
             if not awaited[0]:
-                self._report_start(None)
-                done()
+                subscriptions[0].cancel(all_cancelled)
 
         for tap in self._taps:
             tap.subscription = None
-        for subscription in subscriptions:
+        if not subscriptions:
+            all_cancelled()
+            return
+        subscriptions[0].set_on_demand(True)
+        for subscription in subscriptions[1:]:
             subscription.cancel(cancelled)
         cancelled()
 
@@ -122,6 +132,8 @@ class PartitionedSubscription(Subscription):
         self.grant_soon()
 
     def tap_started(self) -> None:
+        while self._unopened:
+            self._unopened.popleft().open()
         if self._on_started is not None and all(tap.has_answered for tap in self._taps):
             self._report_start(None)
         self.grant_soon()
@@ -130,9 +142,13 @@ class PartitionedSubscription(Subscription):
         """The consumer outlasts a partition that is down, if it has another."""
         is_started = self._on_started is None
         wants_to_know = self.options.cancel_on_failover and is_started and cause is None
-        if tap.part.is_unavailable() and self._subscriptions() and not wants_to_know:
+        has_another = bool(self._unopened or self._subscriptions())
+        if tap.part.is_unavailable() and has_another and not wants_to_know:
             self._runtime.clock.call_later(RETRY_MS, tap.open)
-            self.tap_started()
+            if self._subscriptions():
+                self.tap_started()
+            else:
+                self._unopened.popleft().open()
         elif is_started:
             self.cancel(self._subscriber.cancelled)
         else:

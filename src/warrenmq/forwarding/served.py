@@ -66,7 +66,7 @@ class ServedQueue:
         self._delays: Delays | None = None
         if queue.delays:
             self._delays = Delays(post, queue, leader.journal, self._rules, self._dispatch_soon)
-        self.lifetime = Lifetime(self._clock, peers, post.changes, queue, leader, self._rules)
+        self.lifetime = Lifetime(post, peers, queue, leader, self._rules)
         self._sessions: dict[str, Session] = {}
         self._deferred = False
         self._wake_timer: Timer | None = None

@@ -55,7 +55,7 @@ class Schedule:
         self._held: list[tuple[int, int, Message, _Stretch]] = []
         self._unread: list[tuple[int, int, int, _Stretch]] = []
         self._serial = 0
-        self._held_bytes: i64 = 0
+        self.held_bytes: i64 = 0
         # Held, or handed out and not yet settled.
         self._taken: set[int] = set()
 
@@ -76,7 +76,7 @@ class Schedule:
         while self._budget > 0:
             if self._held and self._held[0][0] <= wall_ms and not self._is_unread_earlier():
                 return self._held[0][2]
-            if not self._unread or self._unread[0][0] > wall_ms + READ_AHEAD_MS:
+            if not self._unread or self._unread[0][0] > wall_ms + self._read_ahead_ms():
                 break
             listed_ms, _, _, stretch = heappop(self._unread)
             if listed_ms == stretch.listed_ms:
@@ -88,7 +88,7 @@ class Schedule:
 
     def pop(self) -> None:
         _, message_id, message, stretch = heappop(self._held)
-        self._held_bytes -= message.weight
+        self.held_bytes -= message.weight
         self._budget -= message.weight
         if message_id == stretch.trigger_id:
             stretch.trigger_id = NO_ID
@@ -98,8 +98,12 @@ class Schedule:
         """When `due` should next be asked; 0 for no such time."""
         earliest: i64 = self._held[0][0] if self._held else _NEVER
         if self._unread:
-            earliest = min(earliest, i64(self._unread[0][0]) - READ_AHEAD_MS)
+            earliest = min(earliest, i64(self._unread[0][0]) - self._read_ahead_ms())
         return 0 if earliest == _NEVER else earliest
+
+    def _read_ahead_ms(self) -> i64:
+        """Each read holds at least one message, so large ones could otherwise fill the memory."""
+        return READ_AHEAD_MS if self.held_bytes < 2 * HELD_BYTES else 0
 
     def _is_unread_earlier(self) -> bool:
         if not self._unread:
@@ -127,7 +131,7 @@ class Schedule:
         stretch.weight += message.weight
         self._budget -= message.weight
         due_ms = message.expires_at_ms
-        if due_ms <= wall_ms + READ_AHEAD_MS and self._held_bytes < HELD_BYTES:
+        if due_ms <= wall_ms + READ_AHEAD_MS and self.held_bytes < HELD_BYTES:
             self._hold(stretch, message_id, message)
         elif due_ms < stretch.next_ms:
             stretch.next_ms = due_ms
@@ -172,7 +176,7 @@ class Schedule:
             message_id = messages.find(message_id + 1)
         waiting.sort()
         # Every stretch gets its share, and the first few also get what the others do not use yet.
-        room: i64 = max(HELD_BYTES // self._stretches, (HELD_BYTES - self._held_bytes) // 16, 1)
+        room: i64 = max(HELD_BYTES // self._stretches, (HELD_BYTES - self.held_bytes) // 16, 1)
         stretch.trigger_id = NO_ID
         for due_ms, waiting_id, held in waiting:
             if room <= 0:
@@ -188,4 +192,4 @@ class Schedule:
     def _hold(self, stretch: _Stretch, message_id: i64, message: Message) -> None:
         heappush(self._held, (message.expires_at_ms, message_id, message, stretch))
         self._taken.add(message_id)
-        self._held_bytes += message.weight
+        self.held_bytes += message.weight

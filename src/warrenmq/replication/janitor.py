@@ -13,7 +13,7 @@ from warrenmq.catalog.topology import MovePlacement, deletion_as_placed
 from warrenmq.errors import BrokerError
 from warrenmq.members.peers import Peers
 from warrenmq.members.placing import Placer
-from warrenmq.replication.succession import is_abandoned, is_durable
+from warrenmq.replication.succession import is_abandoned, is_durable, kept_running
 from warrenmq.runtime import Runtime, Timer
 
 # Sweeps follow each change of reach. This one catches silence that has lasted, and failed deletes.
@@ -59,6 +59,15 @@ class Janitor:
         promote_stale = self._catalog.settings_of(queue).promote_stale
         return is_abandoned(self._peers, queue, placement, promote_stale)
 
+    def _has_running_part(self, queue: Queue) -> bool:
+        """A node that is only silent does not count, as it may turn out to have restarted."""
+        whole = self._catalog.queues_by_id[whole_id(queue)]
+        return any(
+            kept_running(self._peers, placement, node)
+            for placement in self._catalog.placements_of(whole)
+            for node in placement.in_sync
+        )
+
     def _reach_changed(self, _node: str) -> None:
         if self._timer is not None:
             self._sweep()
@@ -77,9 +86,9 @@ class Janitor:
             self._in_hand.discard(queue.id)
 
         command: Command
-        if not self.is_abandoned(queue):
+        if self._has_running_part(queue):
             command = MovePlacement(self._placer.afresh(queue, self._catalog.placements[queue.id]))
-        elif queue.partition == 0:
+        elif queue.partition == 0 and self.is_abandoned(queue):
             command = deletion_as_placed(self._catalog, queue)
         else:
             return
