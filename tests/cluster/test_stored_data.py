@@ -30,6 +30,8 @@ def test_a_released_data_folder_opens_whole(start_cluster, archive):
         assert (dead.body, dead.headers["x-first-death-reason"]) == (b"rejected", "rejected")
         returned = get(channel, "ledger")
         assert (returned.body, returned.headers) == (b"returned once", {"x-delivery-count": 1})
+        assert await_message(channel, "reminders").body == b"still waiting"
+        assert sorted(drain(channel, "spread")) == [key.encode() for key in "abcdef"]
 
         publish(channel, "order.later", b"bound", exchange="events")
         channel.basic_reject(await_message(channel, "orders", auto_ack=False).tag, requeue=False)
