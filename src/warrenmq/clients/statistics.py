@@ -11,7 +11,7 @@ from mypy_extensions import i64
 from warrenmq.catalog.records import Exchange, Placement, Queue, Vhost
 from warrenmq.catalog.state import Catalog, Change
 
-_CHURN: Final = (
+CHURN: Final = (
     "connection_created",
     "connection_closed",
     "channel_created",
@@ -109,7 +109,7 @@ class Statistics:
         self._connections: set[ConnectionTraffic] = set()
         # By vhost: what closed connections did, and what was done without a connection.
         self._past: dict[str, Counter[str]] = {}
-        self._churn = dict.fromkeys(_CHURN, 0)
+        self._churn = dict.fromkeys(CHURN, 0)
         catalog.watch(self._catalog_changed)
 
     def by_vhost(self) -> dict[str, dict[str, int]]:

@@ -10,6 +10,7 @@ from warrenmq.admin.compatibility import RABBITMQ_VERSION
 from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
 from warrenmq.catalog.checks import EXCHANGE_KINDS
+from warrenmq.clients.statistics import CHURN
 from warrenmq.management.api.figures import add_samples, placements_in
 from warrenmq.management.call import Call, existing
 from warrenmq.management.listing import listing, with_columns
@@ -21,15 +22,6 @@ routes: Final = Routes()
 _EXCHANGE_TYPES: Final = [
     {"name": kind, "description": f"{kind} exchange", "enabled": True} for kind in EXCHANGE_KINDS
 ]
-_CHURN: Final = (
-    "connection_created",
-    "connection_closed",
-    "channel_created",
-    "channel_closed",
-    "queue_declared",
-    "queue_created",
-    "queue_deleted",
-)
 
 
 class _Name(Struct):
@@ -179,7 +171,7 @@ def _object_totals(call: Call, snapshot: Snapshot, vhosts: set[str]) -> Row:
 
 
 def _churn(snapshot: Snapshot, *nodes: str) -> Row:
-    quiet = dict.fromkeys(_CHURN, 0) | {f"{name}_details": {"rate": 0.0} for name in _CHURN}
+    quiet = dict.fromkeys(CHURN, 0) | {f"{name}_details": {"rate": 0.0} for name in CHURN}
     return quiet | snapshot.traffic(*(("node", name) for name in nodes))
 
 
