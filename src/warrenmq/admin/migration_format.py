@@ -48,5 +48,5 @@ class Intake(Struct):
     accepted: int
     # Why it did not take the next one.
     reason: str = ""
-    # How many more its length limit allows, if it has one.
+    # How many more to offer at most, if it has a length limit.
     room: int | None = None

@@ -1,5 +1,8 @@
 """Takes another broker's messages into one queue, as they were there and without routing them."""
 
+import asyncio
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Final
 
 from warrenmq.admin.actor import Actor
@@ -10,13 +13,25 @@ from warrenmq.admin.reach import outcome
 from warrenmq.amqp.arguments import short_string
 from warrenmq.amqp.message import Message
 from warrenmq.catalog.checks import check_queue_access, require_queue
+from warrenmq.catalog.parts import parts_of
 from warrenmq.catalog.queue_settings import QueueSettings
 from warrenmq.catalog.wording import queue_name
 from warrenmq.errors import NotFoundError, PreconditionFailedError
+from warrenmq.forwarding.handle import QueueHandle
 from warrenmq.node.broker import Broker
 from warrenmq.queues.control import QueueStatus
+from warrenmq.routing.partition_keys import NO_KEY, partition_for
 
 _NAME_MAX_BYTES: Final = 255
+
+
+@dataclass
+class _Part:
+    """A queue or one partition, with what it will hold once the batch is in."""
+
+    handle: QueueHandle
+    messages: int
+    body_bytes: int
 
 
 async def take_in(actor: Actor, batch: Batch) -> Intake:
@@ -27,43 +42,60 @@ async def take_in(actor: Actor, batch: Batch) -> Intake:
     queue = require_queue(broker.catalog, actor.vhost, batch.queue)
     check_queue_access(queue, None)
     check_no_alarm(broker)
-    handle = broker.queues.handle(queue)
-    # A caller that repeats a batch waits here, and adds no copies to a queue that cannot commit.
-    await outcome(handle.sync)
-    status: QueueStatus = await outcome(handle.inspect)
+    # Length limits hold for each partition on its own.
+    handles = [broker.queues.handle_of_part(part) for part in parts_of(queue)]
+    parts = await asyncio.gather(*map(_measure, handles))
     settings = broker.catalog.settings_of(queue)
-    messages, reason = _fitting(broker, batch.messages, settings, status)
+    sent: list[tuple[QueueHandle, Confirmation]] = []
+    reason = ""
+    try:
+        for carried in batch.messages:
+            message = _message_of(broker, carried)
+            handle = _reserve_place(parts, message, settings)
+            sent.append((handle, Confirmation(handle, message)))
+    except PreconditionFailedError as error:
+        reason = str(error)
     accepted = 0
-    for confirmation in [Confirmation(handle, message) for message in messages]:
+    for handle, confirmation in sent:
         if not await confirmation.accepted:
-            reason = "the queue's nodes are down" if handle.is_unavailable else "the queue is full"
+            is_down = handle.is_unavailable()
+            reason = "the queue's nodes are down" if is_down else "the queue is full"
             break
         accepted += 1
     # A queue that was deleted meanwhile confirms too.
     if queue.id not in broker.catalog.queues_by_id:
         raise NotFoundError(f"no {queue_name(queue.vhost, queue.name)}")
-    if settings.max_length is None:
-        return Intake(accepted, reason)
-    return Intake(accepted, reason, max(0, settings.max_length - status.ready - accepted))
+    return Intake(accepted, reason, _room_in(parts, settings))
 
 
-def _fitting(
-    broker: Broker, offered: list[Carried], settings: QueueSettings, status: QueueStatus
-) -> tuple[list[Message], str]:
+async def _measure(handle: QueueHandle) -> _Part:
+    # A caller that repeats a batch waits here, and adds no copies to a queue that cannot commit.
+    await outcome(handle.sync)
+    status: QueueStatus = await outcome(handle.inspect)
+    return _Part(handle, status.ready, status.ready_bytes)
+
+
+def _reserve_place(parts: list[_Part], message: Message, settings: QueueSettings) -> QueueHandle:
     """A queue that drops its head would confirm what is over its limit, and lose older messages."""
-    messages: list[Message] = []
-    body_bytes = status.ready_bytes
-    for carried in offered:
-        body_bytes += len(carried.body)
-        if settings.max_length is not None and status.ready + len(messages) >= settings.max_length:
-            return messages, f"the queue is at its limit of {settings.max_length} messages"
-        if settings.max_length_bytes is not None and body_bytes > settings.max_length_bytes:
-            return messages, f"the queue is at its limit of {settings.max_length_bytes} bytes"
-        try:
-            messages.append(_message_of(broker, carried))
-        except PreconditionFailedError as error:
-            return messages, str(error)
-    return messages, ""
+    index = partition_for(message.properties, len(parts)) if len(parts) > 1 else 0
+    part = min(parts, key=attrgetter("messages")) if index == NO_KEY else parts[index]
+    subject = "its partition" if len(parts) > 1 else "the queue"
+    length_max, bytes_max = settings.max_length, settings.max_length_bytes
+    if length_max is not None and part.messages >= length_max:
+        raise PreconditionFailedError(f"{subject} is at its limit of {length_max} messages")
+    if bytes_max is not None and part.body_bytes + len(message.body) > bytes_max:
+        raise PreconditionFailedError(f"{subject} is at its limit of {bytes_max} bytes")
+    part.messages += 1
+    part.body_bytes += len(message.body)
+    return part.handle
+
+
+def _room_in(parts: list[_Part], settings: QueueSettings) -> int | None:
+    if settings.max_length is None:
+        return None
+    rooms = [max(0, settings.max_length - part.messages) for part in parts]
+    # With only some partitions full, it depends on the next message's key.
+    return min(rooms) or int(any(rooms))
 
 
 def _message_of(broker: Broker, carried: Carried) -> Message:

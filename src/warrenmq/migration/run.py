@@ -1,4 +1,4 @@
-"""A run from start to end: meet both sides, plan, copy the definitions, move, count what is left."""
+"""A run from start to end: meet both sides, plan, copy definitions, move, count what is left."""
 
 import asyncio
 import signal
