@@ -76,6 +76,9 @@ class Report:
     def stopping(self) -> None:
         self._aside("Stopping once the messages under way are confirmed. Ctrl-C again stops now.")
 
+    def counting(self) -> None:
+        self._bar.update(self._task, description="counting what is left")
+
     def failed(self) -> None:
         self._end_bar()
         if self._moved:

@@ -105,13 +105,18 @@ async def _plan_queue(plan: Plan, source: Source, queue: SourceQueue, read: str 
         _hold_back(plan, queue, depth.ready, reason)
     else:
         plan.moves.append((queue, depth.ready))
-        plan.messages_left += unacknowledged_in(queue)
+        if depth.consumers:
+            plan.messages_left += unacknowledged_in(queue)
         plan.notes += [Remark(queue_name(*queue.key), text) for text in _cautions(queue, depth)]
 
 
 def _cautions(queue: SourceQueue, depth: Depth) -> list[str]:
     cautions = {
         "it has consumers on the source, which compete for its messages": depth.consumers,
+        # For some seconds the statistics still show what an earlier run held.
+        "it had unacknowledged messages a moment ago, which stay while a client holds them": (
+            queue.messages_unacknowledged and not depth.consumers
+        ),
         "it has a delivery limit, against which a run that is killed counts once": depth.ready
         and queue.has_setting("delivery-limit"),
         "its messages' time to live starts again on the target": depth.ready

@@ -35,6 +35,8 @@ class Watcher(Protocol):
 
     def stopping(self) -> None: ...
 
+    def counting(self) -> None: ...
+
 
 @dataclass
 class Outcome:
@@ -94,6 +96,7 @@ async def _carry_out(
         await source.disconnect()
     if stop.is_set():
         return Outcome([], is_interrupted=True)
+    watcher.counting()
     definitions_left = list(dict.fromkeys(plan.definitions_left + admission.left_out))
     return Outcome(definitions_left + await messages_left(source, obstacles))
 
