@@ -18,7 +18,8 @@ from tests.support.http_api import Api
 from tests.support.messaging import await_depth, bodies, depth, eventually, numbered
 from tests.support.metadata import channel_on
 
-SENT = numbered(1500)
+# Enough for a full batch, with some before it and some after.
+SENT = numbered(700)
 
 
 def test_ctrl_c_finishes_the_batch_so_that_nothing_repeats(source, target, old, new):

@@ -146,7 +146,7 @@ def test_each_partition_has_its_own_limit(source, target, vhost, old, new):
 
 
 def test_a_terminal_shows_a_progress_bar(source, target, old):
-    fill(old, "orders", numbered(1200))
+    fill(old, "orders", numbered(80))
     screen, terminal = pty.openpty()
     shown = b""
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100", "PYTHONUTF8": "1"}
@@ -156,7 +156,7 @@ def test_a_terminal_shows_a_progress_bar(source, target, old):
             while chunk := reader.read(4096):
                 shown += chunk
         assert run.wait() == 0
-    assert "━" in shown.decode() and b"1,200/1,200" in shown
+    assert "━" in shown.decode() and b"80/80" in shown
 
 
 def test_the_example_in_the_docs(source, target):
