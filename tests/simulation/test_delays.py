@@ -10,6 +10,7 @@ from tests.simulation.node import WALL_CLOCK_START_MS
 from tests.simulation.world import World
 from warrenmq.catalog.draft import Together, encode_command
 from warrenmq.catalog.topology import DeleteExchange
+from warrenmq.forwarding.delays import RETRY_MAX_MS
 from warrenmq.queues.schedule import HELD_BYTES, STRETCH_BYTES, Schedule
 
 YEAR_MS = 365 * 86_400_000
@@ -95,6 +96,15 @@ def test_what_a_full_queue_refuses_waits_for_room():
     consumer = world.consumer("a", "q")
     world.run_until(lambda: consumer.bodies == by_time(sent))
     assert not any(consumer.flags)
+
+
+def test_a_crowd_that_a_short_queue_refused_does_not_return_all_at_once():
+    world = delaying("a", arguments={"x-max-length": 2, "x-overflow": "reject-publish"})
+    sent = delay(world, "a", "q", [10] * 100)
+    world.run(60_000)
+    consumer = world.consumer("a", "q", prefetch=1)
+    consumer.ack_from_now_on()
+    world.run_until(lambda: len(consumer.bodies) == len(sent), within_ms=2 * RETRY_MAX_MS)
 
 
 def test_deleting_the_exchange_deletes_what_waits_on_every_node():

@@ -15,6 +15,7 @@ from warrenmq.forwarding.publishing import Publisher
 from warrenmq.log.journal import Journal
 from warrenmq.queues.rules import QueueRules
 from warrenmq.queues.schedule import Schedule
+from warrenmq.routing.consistent_hash import scramble
 from warrenmq.routing.delays import Retry, delay_in, read_retry, with_delay_served
 from warrenmq.routing.trail import read_trail
 
@@ -83,12 +84,17 @@ class Delays:
             schedule.pop()
         return self._next_overdue_ms()
 
-    def retry(self, stored: Message, target: QueueHandle, may_repeat: bool) -> None:
+    def retry(self, firing: "_Firing", target: QueueHandle) -> None:
         """Back in the log, where it costs no memory and holds up no other queue's messages."""
+        stored = firing.stored
         before = read_retry(stored.trail)
         wait_ms = RETRY_FIRST_MS if before is None else min(2 * before.wait_ms, RETRY_MAX_MS)
         trail = stored.trail if before is None else before.trail
-        retry = Retry(target.queue.id, wait_ms, may_repeat or target.is_unavailable(), trail)
+        may_repeat = firing.may_repeat or target.is_unavailable()
+        retry = Retry(target.queue.id, wait_ms, may_repeat, trail)
+        if wait_ms == RETRY_MAX_MS:
+            # A crowd that came back together would each time find room for only a few.
+            wait_ms -= scramble(firing.id & 0xFFFFFFFF) % (RETRY_MAX_MS // 2)
         wall_ms = self._post.clock.wall_ms()
         self._rules.admit([_waiting(stored, retry.encode(), wall_ms + wait_ms)], False, wall_ms)
 
@@ -163,7 +169,7 @@ class _Firing(Publisher):
         self._delays = delays
         self.id = message_id
         self.stored = stored
-        self._may_repeat = may_repeat
+        self.may_repeat = may_repeat
         self.overdue_ms = overdue_ms
         self.is_overdue = False
         # By tag.
@@ -173,11 +179,11 @@ class _Firing(Publisher):
         delays = self._delays
         for index, target in enumerate(targets):
             if delays.stalled and target.queue.id in delays.stalled:
-                delays.retry(self.stored, target, self._may_repeat)
+                delays.retry(self, target)
                 continue
             self._unanswered[index + 1] = target
             target.publish(message, self, index + 1)
-            if self._may_repeat:
+            if self.may_repeat:
                 target.flag_as_repeat()
         if not self._unanswered:
             delays.finished(self)
@@ -195,7 +201,7 @@ class _Firing(Publisher):
         if self.is_overdue:
             self._count_overdue(target, -1)
         if not accepted:
-            delays.retry(self.stored, target, self._may_repeat)
+            delays.retry(self, target)
         if not self._unanswered:
             delays.finished(self)
 
