@@ -8,7 +8,7 @@ from statistics import median
 from typing import Final
 
 from benchmarks import delays, partitions
-from benchmarks.brokers import Deployment, Stand
+from benchmarks.brokers import Deployment, Stand, our_cluster
 from benchmarks.client import call_all, connect
 from benchmarks.load import DURABLE, MIB, Load
 from benchmarks.probes import probing
@@ -131,24 +131,18 @@ def _large_bodies(stand: Stand, load: Load) -> Iterator[Series]:
 
 def _features(stand: Stand, load: Load) -> Iterator[Series]:
     node = stand.fresh_deployment()
-    plain = load.medians(node, "plain-", _PLAIN).rate
     features = {
         "TTL of a minute": "--argument x-message-ttl=60000",
         "Five priorities, mixed": "--priorities 5",
         "Every message expires and is dead-lettered": "--dead-letter",
         "Length limit, not reached": "--argument x-max-length=1000000",
+        "Length limit, dropping the head": "--mode fill --argument x-max-length=1000 "
+        "--confirm 20000",
     }
-    rates = {
-        title: load.medians(node, "feature-", f"{_PLAIN} {options}").rate
-        for title, options in features.items()
-    }
-    dropping = f"{_PLAIN} --argument x-max-length=1000 --confirm 20000"
-    rates["Length limit, dropping the head"] = median(
-        load.run(node, f"--mode fill --name full{n}- --count {10**9} {dropping}", load.seconds).rate
-        for n in range(load.repeats)
-    )
-    for title, rate in rates.items():
-        yield Series(title, "/s", [("plain", plain), ("with it", rate)], Rule(least=1 / 3))
+    for title, options in features.items():
+        plain, rate = load.in_turns([(node, _PLAIN), (node, f"{_PLAIN} {options}")], "feature-")
+        points = [("plain", plain.rate), ("with it", rate.rate)]
+        yield Series(title, "/s", points, Rule(least=1 / 3))
 
 
 def _more_nodes(stand: Stand, load: Load) -> Iterator[Series]:
@@ -157,6 +151,13 @@ def _more_nodes(stand: Stand, load: Load) -> Iterator[Series]:
     cpu = {n: load.medians(stand.deployment(n), "spread-", options, n).cpu_us for n in (3, 5, 1)}
     points = [(str(nodes), cpu[nodes]) for nodes in sorted(cpu)]
     yield Series("CPU per message, by nodes", "µs", points, Rule(most=1 / _SAME))
+    # More processes than cores cost something by themselves, which lone nodes show.
+    cluster = stand.deployment(5)
+    with ExitStack() as stack:
+        lone = Deployment([stack.enter_context(our_cluster(1))[0] for _ in range(5)])
+        apart, joined = load.in_turns([(lone, options), (cluster, options)], "spread-", queues=5)
+    points = [("lone", apart.cpu_us), ("clustered", joined.cpu_us)]
+    yield Series("CPU per message, on five nodes", "µs", points, Rule(most=1 / _SAME))
 
 
 STUDIES: Final[dict[str, Study]] = {

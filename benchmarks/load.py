@@ -4,6 +4,7 @@ import json
 import math
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 from typing import Final
@@ -29,6 +30,14 @@ class Sample:
     cpu_us: float
 
 
+def _median_of(samples: Sequence[Sample]) -> Sample:
+    return Sample(
+        median(sample.rate for sample in samples),
+        median(sample.p99_us for sample in samples),
+        median(sample.cpu_us for sample in samples),
+    )
+
+
 @dataclass(frozen=True)
 class Load:
     seconds: float = 2.0
@@ -52,11 +61,18 @@ class Load:
             self.run(on, options, min(self.seconds, _WARM_UP_SECONDS))
         samples = [self.run(on, options, self.seconds) for _ in range(self.repeats)]
         call_all(on.ports[0], [delete_queue(f"{name}{index}") for index in range(queues)])
-        return Sample(
-            median(sample.rate for sample in samples),
-            median(sample.p99_us for sample in samples),
-            median(sample.cpu_us for sample in samples),
-        )
+        return _median_of(samples)
+
+    def in_turns(
+        self, rivals: list[tuple[Deployment, str]], name: str, queues: int = 1
+    ) -> list[Sample]:
+        """Medians of runs that alternate, so that a machine whose speed drifts favours none."""
+        once = replace(self, repeats=1)
+        rounds = [
+            [once.medians(on, name, options, queues) for on, options in rivals]
+            for _ in range(self.repeats)
+        ]
+        return [_median_of(samples) for samples in zip(*rounds, strict=True)]
 
     def fill(self, on: Deployment, name: str, count: int, options: str = "") -> Sample:
         """Leaves `count` messages in the queue `name` + "0"."""

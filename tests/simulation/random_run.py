@@ -261,6 +261,10 @@ class RandomRun:
         else:
             world.crash(name)
             disk.rot() if harm == "rot" else disk.lose_segment()
+            if self.random.random() < 0.5:
+                # With no member that kept running, only its damage speaks against this one.
+                self._black_out()
+                harm += ", in a black-out"
         return f"{name}: {harm}"
 
     def _repair(self):

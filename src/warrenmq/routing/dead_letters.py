@@ -57,12 +57,13 @@ class Undertaker:
             model = self._model_for(settings, message, reason, wall_ms)
         if model is None or not model.holds_for_all:
             return dead_letter(self._router, self._queue, settings, message, reason, wall_ms)
-        if message.ttl_ms != NO_TTL:
-            properties = with_property(properties, EXPIRATION, None)
-        properties = with_property(properties, HEADERS, headers + model.headers)
-        return _reissued(
-            message, model.letter.address, properties, model.letter.trail
-        ), model.targets
+        if properties != model.last_original:
+            model.last_original = properties
+            if message.ttl_ms != NO_TTL:
+                properties = with_property(properties, EXPIRATION, None)
+            model.last_rewritten = with_property(properties, HEADERS, headers + model.headers)
+        bare = model.letter
+        return _reissued(message, bare.address, model.last_rewritten, bare.trail), model.targets
 
     def _model_for(
         self, settings: QueueSettings, message: Message, reason: str, wall_ms: int
@@ -97,6 +98,9 @@ class _Model:
         self.headers = headers_of(letter.properties)
         self.targets = targets
         self.holds_for_all = holds_for_all
+        # Neighbours often have the same properties, and can then share the new ones.
+        self.last_original = b""
+        self.last_rewritten = b""
 
 
 def dead_letter(
