@@ -17,8 +17,9 @@ OLDEST_VERSION: Final = (3, 4)
 # etcd insists on host:port even for a Unix socket, and takes it for a file in its working folder.
 SOCKET_NAME: Final = "client:0"
 # An election starts after one to two timeouts, which leaves a failover well within its second.
-HEARTBEAT_MS: Final = 30
 ELECTION_TIMEOUT_MS: Final = 300
+# Heartbeats are all that an idle member spends CPU on. A timeout must span at least five.
+HEARTBEAT_MS: Final = 50
 # One entry can hold the deletion of a whole vhost.
 REQUEST_MAX_BYTES: Final = 64 * 1024 * 1024
 # The pause before a restart doubles between these, while etcd keeps dying young.
