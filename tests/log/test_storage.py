@@ -143,3 +143,22 @@ def test_files_of_a_later_format_are_refused_untouched():
     with pytest.raises(StorageError, match="format version 2"):
         world.start("a")
     assert world["a"].disk.files == {formats.wal_name(1): before}
+
+
+@pytest.mark.parametrize("harm", ["shifted", "doubled", "missing"])
+def test_a_checkpoints_head_may_be_out_of_its_place(harm, caplog):
+    world = lone_node(wal_bytes=4_000)
+    bodies = world.publisher("a").publish_confirmed("q", 50, padding=100)
+    disk = world["a"].disk
+    world.run_until(lambda: formats.CHECKPOINT in disk.files)
+    world.cut_power("a")
+    data = disk.files[formats.CHECKPOINT]
+    scan = formats.FrameScan(bytes(data), formats.read_salt(formats.CHECKPOINT, bytes(data)))
+    scan.next_payload()
+    place = slice(formats.FILE_HEADER_BYTES, scan.end)
+    head = data[place]
+    data[place] = {"shifted": b"?" + head, "doubled": head + b"?" + head, "missing": b""}[harm]
+    disk.synced[formats.CHECKPOINT] = len(data)
+    restart(world)
+    assert drain(world) == bodies
+    assert "checkpoint is damaged" in caplog.text

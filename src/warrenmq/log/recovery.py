@@ -4,6 +4,8 @@ import logging
 from collections.abc import Iterator
 from typing import final
 
+from msgspec import ValidationError
+
 from warrenmq.log.folder import Folder
 from warrenmq.log.formats import (
     CHECKPOINT,
@@ -71,12 +73,13 @@ class Recovery:
             return
         expected = -1
         while (payload := scan.next_payload()) is not None:
-            if expected < 0 and not scan.skipped_damage:
+            # After damage, a frame's place does not say what it is.
+            try:
+                self.images.append(LOG_IMAGES.decode(payload))
+            except ValidationError:
                 head = CHECKPOINT_HEADS.decode(payload)
                 self.first_wal, expected = head.first_wal, head.images
-            else:
-                self.images.append(LOG_IMAGES.decode(payload))
-        if len(self.images) != expected:
+        if scan.skipped_damage or len(self.images) != expected:
             self._taint(CHECKPOINT)
 
     def _scan(self, name: str) -> FrameScan | None:
