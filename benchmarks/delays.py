@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from random import Random
+from statistics import median
 from typing import Final
 
 from benchmarks.brokers import Deployment, Stand, our_cluster
@@ -34,15 +35,20 @@ def study(stand: Stand, load: Load) -> Iterator[Series]:
     cluster, lateness = stand.deployment(3), []
     _declare(cluster)
     for count in map(load.scaled, (10_000, 100_000)):
-        late_ms = sorted(_run(cluster.ports[0], cluster.ports[1], count, soon, lambda: None))
-        if len(late_ms) < count or late_ms[0] < 0:
-            raise BenchmarkError(f"{len(late_ms)} of {count} came, from {late_ms[0]:.1f} ms late")
-        lateness.append((f"{count:,}", late_ms[count * 99 // 100]))
+        runs = [_p99_lateness(cluster, count, soon) for _ in range(load.repeats)]
+        lateness.append((f"{count:,}", median(runs)))
     title = "p99 lateness, by delayed messages"
     yield Series(title, "ms", lateness, Rule(most=100, is_ratio=False))
     stand.close()
     yield _with_a_node_killed(load.scaled(100_000), soon)
     yield _memory(stand.fresh_deployment(), load)
+
+
+def _p99_lateness(cluster: Deployment, count: int, delays_ms: range) -> float:
+    late_ms = sorted(_run(cluster.ports[0], cluster.ports[1], count, delays_ms, lambda: None))
+    if len(late_ms) < count or late_ms[0] < 0:
+        raise BenchmarkError(f"{len(late_ms)} of {count} came, from {late_ms[0]:.1f} ms late")
+    return late_ms[count * 99 // 100]
 
 
 def _with_a_node_killed(count: int, delays_ms: range) -> Series:

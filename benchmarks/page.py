@@ -16,6 +16,7 @@ from warrenmq.node.build import build_kind
 from warrenmq.node.logs import printable
 
 PAGE: Final = Path(__file__).resolve().parent.parent / "docs" / "performance.md"
+_CPU_AT_START: Final = psutil.cpu_times()
 
 
 def number(value: float) -> str:
@@ -51,8 +52,17 @@ def setting() -> str:
     return (
         f"WarrenMQ {__version__} ({build_kind()}) on Python {platform.python_version()}; "
         f"{os.cpu_count()} cores of {processor}, {memory:.0f} GiB, "
-        f"{platform.system()} {platform.release()}."
+        f"{platform.system()} {platform.release()}.{_stolen_time()}"
     )
+
+
+def _stolen_time() -> str:
+    """On a virtual machine, this is how noisy the figures are."""
+    now, before = psutil.cpu_times()._asdict(), _CPU_AT_START._asdict()
+    spent = {kind: now[kind] - before[kind] for kind in now if kind not in ("idle", "iowait")}
+    if not spent.get("steal"):
+        return ""
+    return f" Its host withheld {spent['steal'] / sum(spent.values()):.0%} of the CPU time wanted."
 
 
 def rewrite(section: str, text: str, page: Path = PAGE) -> None:
