@@ -1,11 +1,21 @@
-"""All that the core knows of time, chance and scheduling.
+"""All that the core knows of time, chance, scheduling and its own faults.
 
 The server backs it with the event loop, and the simulator with a seeded clock.
 """
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from random import Random
-from typing import Protocol
+from typing import Final, Protocol, final
+
+from mypy_extensions import mypyc_attr
+
+# Deferred work beyond this waits for the next turn, so that sockets and timers are served.
+WORK_PER_TURN_MS: Final = 20.0
+# Sliced work gets this much of each turn. A confirm takes several turns, and pays it in each.
+SLICES_PER_TURN_MS: Final = 4.0
+# Work that keeps deferring more is cut off after this many rounds.
+_ROUNDS_PER_TURN: Final = 8
 
 
 class Timer(Protocol):
@@ -25,55 +35,201 @@ class Clock(Protocol):
         """Run `action` once the events that are ready now have been handled."""
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Supervisor:
+    """Times the core's work and hears of its bugs. This one is repeatable and contains none."""
+
+    def __init__(self) -> None:
+        self._readings = 0
+        # Seconds from any start. Unlike the clock, it advances within a turn.
+        self.stopwatch: Callable[[], float] = self._count_readings
+
+    def slow(self, owner: str, action: object, took_ms: float) -> None:
+        """One action took longer than all of a turn's work should."""
+
+    def fault(self, owner: str, error: Exception) -> None:
+        """An unexpected exception, which its owner is about to contain."""
+        raise error
+
+    def fatal(self, error: Exception) -> None:
+        """An unexpected exception in work that the node cannot do without."""
+        raise error
+
+    def _count_readings(self) -> float:
+        self._readings += 1
+        return self._readings / 4096
+
+
+@final
 class Runtime:
     """Collects the work that a batch of input gives rise to, and does it once at the end.
 
     Callers keep their own "already deferred" flag, so marking work costs one test per message.
+    A fault in work that was given to the node's own runtime stops the node. A connection or a
+    queue uses a `scope` of it instead, and then a fault ends only that one.
     """
 
-    def __init__(self, clock: Clock, random: Random) -> None:
+    def __init__(
+        self,
+        clock: Clock,
+        random: Random,
+        supervisor: Supervisor | None = None,
+        turns: "_Turns | None" = None,
+    ) -> None:
         self.clock = clock
         self.random = random
-        self._work: list[Callable[[], None]] = []
-        self._writes: list[Callable[[], None]] = []
-        self._scheduled = False
+        self.supervisor = supervisor or Supervisor()
+        self.owner = "the node"
+        self.is_closed = False
+        self._turns = turns or _Turns(clock, self.supervisor)
+        self._on_fault: Callable[[Exception], None] | None = None
+
+    def scope(self, owner: str, on_fault: Callable[[Exception], None]) -> "Runtime":
+        """A runtime that shares this one's turns, and calls `on_fault` when its work raises."""
+        scoped = Runtime(self.clock, self.random, self.supervisor, self._turns)
+        scoped.owner = owner
+        scoped._on_fault = on_fault
+        return scoped
+
+    def close(self) -> None:
+        """Nothing that was or will be given to this scope runs any more."""
+        self.is_closed = True
+        self._on_fault = None
 
     def defer(self, action: Callable[[], None]) -> None:
         """Run `action` at the end of this batch."""
-        self._work.append(action)
-        self._schedule()
+        self._turns.work.add(self, action)
+        self._turns.schedule()
 
     def defer_write(self, action: Callable[[], None]) -> None:
         """Run `action` after the deferred work, so that a socket is written once per batch."""
-        self._writes.append(action)
-        self._schedule()
+        self._turns.writes.add(self, action)
+        self._turns.schedule()
+
+    def in_slices(self, steps: Iterator[None]) -> None:
+        """Run a long job beside all else. It must yield every millisecond or so.
+
+        Jobs take turns, and anything may change between two steps.
+        """
+        self._turns.jobs.append(_Job(self, steps))
+        self._turns.schedule()
+
+    def call_later(self, delay_ms: int, action: Callable[[], None]) -> Timer:
+        return self.clock.call_later(delay_ms, lambda: self.run(action))
+
+    def run(self, action: Callable[[], None]) -> None:
+        """Run `action` now, as this scope's work."""
+        if not self.is_closed:
+            try:
+                action()
+            except Exception as error:
+                self.fail(error)
+
+    def fail(self, error: Exception) -> None:
+        """Contain an unexpected exception from this scope's work."""
+        on_fault = self._on_fault
+        if on_fault is None and not self.is_closed:
+            self.supervisor.fatal(error)
+            return
+        self.supervisor.fault(self.owner, error)
+        if on_fault is not None:
+            try:
+                on_fault(error)
+            except Exception as second:
+                self.supervisor.fatal(second)
 
     def run_deferred(self) -> None:
-        """Work that keeps deferring more is cut into turns, so that sockets are still read."""
-        try:
-            for _ in range(8):
-                if self._work:
-                    work, self._work = self._work, []
-                    self._run(work)
-            writes, self._writes = self._writes, []
-            self._run(writes)
-        finally:
-            self._scheduled = False
-            if self._work or self._writes:
-                self._schedule()
+        self._turns.take_turn()
 
-    def _run(self, actions: list[Callable[[], None]]) -> None:
-        started = 0
-        try:
-            for action in actions:
-                started += 1
-                action()
-        except Exception:
-            # One action's bug must not strand the others, whose flags say they are deferred.
-            self._work.extend(actions[started:])
-            raise
 
-    def _schedule(self) -> None:
+@final
+class _Actions:
+    """A queue of deferred actions, each with its scope."""
+
+    def __init__(self) -> None:
+        self.scopes: list[Runtime] = []
+        self.actions: list[Callable[[], None]] = []
+
+    def add(self, scope: Runtime, action: Callable[[], None]) -> None:
+        self.scopes.append(scope)
+        self.actions.append(action)
+
+
+@final
+class _Job:
+    def __init__(self, scope: Runtime, steps: Iterator[None]) -> None:
+        self.scope = scope
+        self.steps = steps
+        self.has_more = True
+
+    def step(self) -> None:
+        for _ in self.steps:
+            self.has_more = True
+            return
+
+
+@final
+class _Turns:
+    """The work of all of a node's scopes, dealt out over turns of the event loop."""
+
+    def __init__(self, clock: Clock, supervisor: Supervisor) -> None:
+        self._clock = clock
+        self._supervisor = supervisor
+        self._stopwatch = supervisor.stopwatch
+        self.work = _Actions()
+        self.writes = _Actions()
+        self.jobs: deque[_Job] = deque()
+        self._scheduled = False
+        self._now_ms = 0.0
+
+    def schedule(self) -> None:
         if not self._scheduled:
             self._scheduled = True
-            self.clock.call_soon(self.run_deferred)
+            self._clock.call_soon(self.take_turn)
+
+    def take_turn(self) -> None:
+        try:
+            self._now_ms = 1000.0 * self._stopwatch()
+            if self.jobs:
+                self._run_jobs(self._now_ms + SLICES_PER_TURN_MS)
+            deadline_ms = self._now_ms + WORK_PER_TURN_MS
+            for _ in range(_ROUNDS_PER_TURN):
+                if not self.work.actions or self._now_ms >= deadline_ms:
+                    break
+                self._run(self.work, deadline_ms)
+            if self.writes.actions:
+                self._run(self.writes, self._now_ms + WORK_PER_TURN_MS)
+        finally:
+            self._scheduled = False
+            if self.work.actions or self.writes.actions or self.jobs:
+                self.schedule()
+
+    def _run(self, queue: _Actions, deadline_ms: float) -> None:
+        scopes, actions = queue.scopes, queue.actions
+        queue.scopes, queue.actions = [], []
+        started = 0
+        try:
+            while started < len(actions) and self._now_ms < deadline_ms:
+                scope, action = scopes[started], actions[started]
+                started += 1
+                scope.run(action)
+                self._note_time(scope, action)
+        finally:
+            if started < len(actions):
+                queue.scopes = scopes[started:] + queue.scopes
+                queue.actions = actions[started:] + queue.actions
+
+    def _run_jobs(self, deadline_ms: float) -> None:
+        while self.jobs and self._now_ms < deadline_ms:
+            job = self.jobs.popleft()
+            job.has_more = False
+            job.scope.run(job.step)
+            self._note_time(job.scope, job.steps)
+            if job.has_more:
+                self.jobs.append(job)
+
+    def _note_time(self, scope: Runtime, action: object) -> None:
+        before_ms = self._now_ms
+        self._now_ms = 1000.0 * self._stopwatch()
+        if self._now_ms - before_ms > WORK_PER_TURN_MS:
+            self._supervisor.slow(scope.owner, action, self._now_ms - before_ms)

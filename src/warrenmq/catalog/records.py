@@ -36,6 +36,12 @@ class Cluster(_Record, frozen=True):
     seats: tuple[Seat, ...] = ()
 
 
+class FeatureLevel(_Record, frozen=True):
+    """The cluster's level, once it has risen. Release 0.1.0 cannot read this record."""
+
+    level: int
+
+
 class Member(_Record, frozen=True):
     name: str
     node_id: str
@@ -168,6 +174,7 @@ class Placement(_Record, frozen=True):
 
 Record = (
     Cluster
+    | FeatureLevel
     | Member
     | Vhost
     | User

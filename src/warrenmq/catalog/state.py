@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
+from warrenmq.catalog.levels import LEVEL_0_1
 from warrenmq.catalog.parts import delay_queue_of, parts_of
 from warrenmq.catalog.policy_matching import EffectivePolicy, effective_policy
 from warrenmq.catalog.queue_settings import QueueSettings, resolve_settings
@@ -12,6 +13,7 @@ from warrenmq.catalog.records import (
     Binding,
     Cluster,
     Exchange,
+    FeatureLevel,
     GlobalParameter,
     Member,
     Permission,
@@ -70,6 +72,8 @@ def identity_of(record: Record) -> Identity:
             return ("member", record.name)
         case Cluster():
             return ("cluster",)
+        case FeatureLevel():
+            return ("feature-level",)
 
 
 class Catalog:
@@ -81,6 +85,7 @@ class Catalog:
         self.default_locator = "client-local"
         self.default_queue_type = "classic"
         self.cluster: Cluster | None = None
+        self.level = LEVEL_0_1
         self.members: dict[str, Member] = {}
         self.vhosts: dict[str, Vhost] = {}
         self.users: dict[str, User] = {}
@@ -223,6 +228,8 @@ class Catalog:
                 _set(self.members, record.name, record, present)
             case Cluster():
                 self.cluster = record if present else None
+            case FeatureLevel():
+                self.level = record.level if present else LEVEL_0_1
 
     def _index_part(self, part: Queue, present: bool) -> None:
         _set(self.queues_by_id, part.id, part, present)

@@ -17,7 +17,7 @@ REQUEUE: Final = rules.REQUEUE
 REJECT: Final = rules.REJECT
 UNLIMITED: Final = 1 << 56
 
-# What may be on its way to one consumer, and so what one that stops reading can cost.
+# The most that may be on its way to one consumer.
 WINDOW_BYTES: Final = 1024 * 1024
 
 
@@ -40,6 +40,13 @@ class Subscriber:
     def deliver(self, message: Message, receipt: Receipt, redelivered: bool) -> None:
         """Uses one credit. The receipt must be settled, also without client acks."""
         raise NotImplementedError
+
+    def window_bytes(self) -> i64:
+        """How much more may be sent now. The last message may overshoot it.
+
+        After an answer of 0, it is asked again once the subscription is resumed.
+        """
+        return WINDOW_BYTES
 
     def cancelled(self) -> None:
         """By the broker: the queue is deleted or unavailable, or has failed over."""
@@ -110,6 +117,7 @@ class LeaderSubscription(Subscription):
         self._received: i64 = 0
         self._received_weight: i64 = 0
         self._weight_limit: i64 = 0
+        self._renew_weight: i64 = 0
         self._revoking = False
         self._loan_sent = False
 
@@ -186,7 +194,7 @@ class LeaderSubscription(Subscription):
             self._attachment.settle(message_id, rules.RELEASE)
             return
         self.credit -= 1
-        if self._weight_limit - self._received_weight < WINDOW_BYTES * 3 // 4:
+        if self._received_weight > self._renew_weight:
             self._note_change()
         self._subscriber.deliver(message, Receipt(self._attachment, message_id), redelivered)
 
@@ -212,7 +220,9 @@ class LeaderSubscription(Subscription):
         if self._revoking or self.is_over or self._loan_sent:
             return
         if not self._paused:
-            self._weight_limit = self._received_weight + WINDOW_BYTES
+            window = self._subscriber.window_bytes()
+            self._weight_limit = self._received_weight + window
+            self._renew_weight = self._received_weight + window // 4
         self._loan_sent = self._lending
         limit = self._received + self.credit
         self._attachment.send(

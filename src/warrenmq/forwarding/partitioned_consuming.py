@@ -127,6 +127,9 @@ class PartitionedSubscription(Subscription):
         self.grant_soon()
         self._subscriber.deliver(message, receipt, redelivered)
 
+    def window_bytes(self) -> i64:
+        return self._subscriber.window_bytes()
+
     def wanted_by(self, tap: "_Tap") -> None:
         (self._wanting_here if tap.is_local else self._wanting_away).append(tap)
         self.grant_soon()
@@ -314,6 +317,9 @@ class _Tap(Subscriber):
 
     def deliver(self, message: Message, receipt: Receipt, redelivered: bool) -> None:
         self._whole.deliver(message, receipt, redelivered, self.is_local)
+
+    def window_bytes(self) -> i64:
+        return self._whole.window_bytes()
 
     def cancelled(self) -> None:
         self._ended(None)

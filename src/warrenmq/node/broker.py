@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from random import Random
+from random import SystemRandom
 from typing import Final
 
 from warrenmq.catalog.state import Catalog
@@ -41,7 +41,7 @@ class ClusterPresence:
     def __init__(self, site: Site, on_failure: Callable[[str], None]) -> None:
         self._site = site
         self._clock = LoopClock(asyncio.get_running_loop())
-        self.runtime = Runtime(self._clock, Random())
+        self.runtime = Runtime(self._clock, SystemRandom())
         boot = 1 + secrets.randbelow(2**62)
         self._mesh = Mesh(self.runtime, site.credentials, site.name, site.node_id, boot)
         self.peers = self._mesh.peers

@@ -48,7 +48,7 @@ class Leader:
         placement: Placement,
         on_mirror_news: Callable[[], None],
     ) -> None:
-        self._runtime = runtime
+        self.runtime = runtime
         self._outbox = outbox
         self._on_mirror_news = on_mirror_news
         self.log = log
@@ -169,7 +169,7 @@ class Leader:
         self.feeds = {}
 
     def _defer_write(self) -> None:
-        self._runtime.defer(self._write)
+        self.runtime.defer(self._write)
 
     def _write(self) -> None:
         journal = self.journal
@@ -234,7 +234,7 @@ class Leader:
     def _watch_for_stall(self) -> None:
         if not self._stall_check_set:
             self._stall_check_set = True
-            self._runtime.clock.call_later(STALL_CHECK_MS, self._check_for_stall)
+            self.runtime.clock.call_later(STALL_CHECK_MS, self._check_for_stall)
 
     def _check_for_stall(self) -> None:
         self._stall_check_set = False
