@@ -117,6 +117,7 @@ class ServedQueue:
             lag_bytes={feed.node: feed.lag_bytes for feed in feeds},
             ram_bytes=self._leader.log.messages.weight,
             active_consumers=self._rules.consumers.active_tags(),
+            dead_letters=self._rules.dying.count + self._rules.dying.in_flight,
         )
 
     def end_session(self, node: str) -> None:

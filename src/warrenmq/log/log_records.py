@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct, msgpack
 
+from warrenmq.log.delivery_records import DeliveryChanges
 from warrenmq.log.parcel import Parcel, decode_parcel
 
 
@@ -29,7 +30,7 @@ class Batch(Struct, array_like=True):
 
     epoch: int
     # Only in the first batch that a leader sends to a mirror: every id that the leader holds.
-    # The mirror drops all others, and its marks and returns are replaced instead of updated.
+    # The mirror drops all others, and its marks, returns and deliveries are replaced, not updated.
     keep: list[int] | None
     added: list[int]
     parcel: Parcel
@@ -41,6 +42,8 @@ class Batch(Struct, array_like=True):
     body_bytes: int
     persistent_body_bytes: int
     had_consumers: bool
+    # Release 0.1.0 ignores this, and leaves it out of what it writes.
+    deliveries: DeliveryChanges | None = None
 
 
 class WalEntry(Struct, array_like=True):

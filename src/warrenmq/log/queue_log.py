@@ -7,6 +7,7 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.amqp.message import Message
+from warrenmq.log.deliveries import DeliveryState
 from warrenmq.log.log_records import Batch, LogImage, Mark, WalEntry
 from warrenmq.log.messages import MemoryBudget, Messages
 from warrenmq.log.page import PERSISTENT
@@ -46,6 +47,7 @@ class QueueLog:
         self.marks: dict[str, Mark] = {}
         # How often each message has been returned, where the queue counts that.
         self.returns: dict[int, int] = {}
+        self.deliveries = DeliveryState()
         # Something that this replica vouched for is missing, until a leader refills it.
         self.damaged = False
         self.on_damage: Callable[[], None] | None = None
@@ -78,6 +80,7 @@ class QueueLog:
             removed = messages.remove_ranges(subtract(messages.held(), batch.keep))
             self.marks = {}
             self.returns = {}
+            self.deliveries.clear()
         added = batch.parcel.messages
         position: i64 = 0
         for index in range(0, len(batch.added), 2):
@@ -95,6 +98,7 @@ class QueueLog:
                 if not messages.state(returned_id):
                     self.returns.pop(returned_id, None)
         self.marks.update(batch.marks)
+        self.deliveries.apply(batch.deliveries, batch.settled)
         self.epoch = batch.epoch
         self.last_id = batch.last_id
         self.committed_id = batch.committed_id
@@ -112,19 +116,21 @@ class QueueLog:
             return False
         persistent = _without_transient(batch)
         awaited = forced or bool(persistent.added)
-        if awaited or removes_persistent or batch.returns:
+        if awaited or removes_persistent or batch.returns or batch.deliveries is not None:
             self.ticket = self.wal.append(WalEntry(self.queue_id, persistent))
         return awaited
 
     def finish_recovery(self) -> None:
         self.body_bytes = self.persistent_body_bytes
         self.had_consumers = False
+        self.deliveries.is_recovered = True
         self.returns = {key: n for key, n in self.returns.items() if self.messages.state(key)}
 
     def image(self) -> LogImage:
         state = self.batch([], [])
         state.marks = dict(self.marks)
         state.returns = dict(self.returns)
+        state.deliveries = self.deliveries.whole()
         return LogImage(self.queue_id, self.messages.images(), state, self.damaged)
 
     def restore(self, image: LogImage, sizes: dict[str, int]) -> None:
@@ -166,4 +172,5 @@ def _without_transient(batch: Batch) -> Batch:
         batch.body_bytes,
         batch.persistent_body_bytes,
         batch.had_consumers,
+        batch.deliveries,
     )

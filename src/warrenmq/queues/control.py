@@ -35,6 +35,8 @@ class QueueStatus(Struct, frozen=True):
     active_consumers: list[str] = []
     # Partitions that the other figures leave out.
     partitions_down: int = 0
+    # Dead letters that are still in this queue, as their target has not confirmed them.
+    dead_letters: int = 0
 
 
 def check_deletable(queue: Queue, status: QueueStatus, if_empty: bool, if_unused: bool) -> None:
@@ -71,4 +73,5 @@ def combined(partitions: list[QueueStatus | None]) -> QueueStatus | None:
         ram_bytes=sum(status.ram_bytes for status in up),
         active_consumers=[tag for status in up for tag in status.active_consumers],
         partitions_down=len(partitions) - len(up),
+        dead_letters=sum(status.dead_letters for status in up),
     )

@@ -57,6 +57,7 @@ class Feed:
         batch.keep = ours
         batch.marks = dict(log.marks)
         batch.returns = dict(log.returns)
+        batch.deliveries = log.deliveries.whole()
         self._send_refill(batch, True)
         self._refill()
 

@@ -90,6 +90,12 @@ class Leader:
         else:
             action()
 
+    def after_sync(self, action: Callable[[], None]) -> None:
+        """Call `action` once all written so far is committed, and fsynced at every member."""
+        self._forced = True
+        self.journal.open()
+        self._actions.append(action)
+
     def is_all_committed(self) -> bool:
         return not self._steps and not self.journal.is_open
 

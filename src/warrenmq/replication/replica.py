@@ -8,6 +8,7 @@ from warrenmq.catalog.records import Placement, Queue
 from warrenmq.catalog.topology import MovePlacement
 from warrenmq.errors import BrokerError
 from warrenmq.log.queue_log import QueueLog
+from warrenmq.members.placing import UNKNOWN_BOOT
 from warrenmq.replication.control import Append, Dismiss, Follow, Held
 from warrenmq.replication.leader import Leader
 from warrenmq.replication.mirror import Mirror
@@ -44,6 +45,10 @@ class Replica:
         log.on_damage = self.review_soon
 
     def follow_placement(self, placement: Placement) -> None:
+        was_whole = self.placement.in_sync.get(self._peers.name, UNKNOWN_BOOT) > UNKNOWN_BOOT
+        if placement.leader == self._peers.name and (self._log.damaged or not was_whole):
+            # Others may have delivered what this copy never heard of.
+            self._log.deliveries.clear()
         self.placement = placement
         self._review_ms = REVIEW_FIRST_MS
         self._take_role()
