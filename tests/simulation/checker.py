@@ -14,6 +14,7 @@ DEAD_LETTERS = "dead"
 class Checker:
     def __init__(self, world):
         self._world = world
+        # By label and queue.
         self.sent = {}
         # By queue, the messages that were confirmed or delivered and are not yet settled, each
         # with the id of the queue or partition that has it.
@@ -40,7 +41,7 @@ class Checker:
         world.catalog.watch(self._catalog_changed)
 
     def published(self, sent):
-        self.sent[sent.label] = sent
+        self.sent[sent.label, sent.queue] = sent
 
     def answered(self, sent, unavailable):
         if sent.accepted:
@@ -51,8 +52,8 @@ class Checker:
 
     def delivered(self, queue, body, redelivered):
         self.deliveries += 1
-        sent = self._sent_with(body)
-        assert sent is not None, f"{body[:40]} was never published"
+        sent = self._sent_with(queue, body)
+        assert sent is not None, f"{body[:40]} was never published to {queue}"
         assert sent not in self._refused, f"{sent.label} was refused and delivered"
         assert self._world.time.now >= sent.due_ms, f"{sent.label} came early"
         if queue != sent.queue:
@@ -73,7 +74,7 @@ class Checker:
         self._owe(queue, sent, home)
 
     def settled(self, queue, body, outcome):
-        sent = self._sent_with(body)
+        sent = self._sent_with(queue, body)
         if outcome in (ACK, REJECT):
             self._settled.add((queue, sent))
             self.owed[queue].pop(sent, None)
@@ -88,8 +89,11 @@ class Checker:
         missing = [*owed, *(self._rejected - self._acked)]
         return sorted(sent.label for sent in missing if sent not in self._forgettable)
 
-    def _sent_with(self, body):
-        sent = self.sent.get(body[: body.find(b">") + 1])
+    def _sent_with(self, queue, body):
+        label = body[: body.find(b">") + 1]
+        sent = self.sent.get((label, queue))
+        if sent is None and queue == DEAD_LETTERS:
+            sent = self.sent.get((label, "work"))
         return sent if sent is not None and sent.body == body else None
 
     def _owe(self, queue, sent, home):

@@ -13,10 +13,13 @@ from warrenmq.queues.control import ConsumerOptions
 NO_PROPERTIES = b"\0\0"
 # The exchange that delayed messages go through.
 DELAYING = "delaying"
+FANOUT = "fanout"
 
 
 @dataclass(eq=False)
 class Sent:
+    """One queue's copy of a published message."""
+
     label: bytes
     body: bytes
     queue: str
@@ -46,8 +49,6 @@ class Publisher(publishing.Publisher):
         number = len(self.sent) + 1
         label = b"<%d/%d>" % (self.serial, number)
         sent = Sent(label, label + b"." * padding, queue, self, number, persistent, key)
-        self.sent.append(sent)
-        self.world.checker.published(sent)
         exchange, properties = "", NO_PROPERTIES
         if key is not None:
             properties = with_headers(properties, {b"x-partition-key": to_field(key)})
@@ -57,11 +58,19 @@ class Publisher(publishing.Publisher):
             properties = with_property(properties, DELIVERY_MODE, b"\2" if persistent else b"\1")
         (target,) = self.node.router.route("/", exchange, [queue.encode()], properties)
         address = short_string(exchange.encode()) + short_string(queue.encode())
-        sent.handle = self.node.queues.handle(target)
         message = Message(address, properties, sent.body, persistent, priority, ttl_ms)
-        sent.handle.publish(message, self, number)
-        sent.home = (sent.handle._last.queue if target.partitions else target).id
-        return sent
+        return self._hand_over(sent, message, target)
+
+    def fan_out(self, persistent=True, padding=0):
+        """One message for all the queues of `World.fan_out_to`. Returns each one's `Sent`."""
+        label = b"<%d/%d>" % (self.serial, len(self.sent) + 1)
+        address, body = short_string(FANOUT.encode()) + short_string(b""), label + b"." * padding
+        message = Message(address, NO_PROPERTIES, body, persistent, 0, NO_TTL)
+        copies = []
+        for target in self.node.router.route("/", FANOUT, [b""], NO_PROPERTIES):
+            sent = Sent(label, body, target.name, self, len(self.sent) + 1, persistent)
+            copies.append(self._hand_over(sent, message, target))
+        return copies
 
     def publish_confirmed(self, queue, count=1, **options):
         """The bodies, once all are confirmed."""
@@ -75,6 +84,14 @@ class Publisher(publishing.Publisher):
         assert sent.accepted is None, f"{sent.label} was answered twice"
         sent.accepted = accepted
         self.world.checker.answered(sent, sent.handle.is_unavailable())
+
+    def _hand_over(self, sent, message, target):
+        self.sent.append(sent)
+        self.world.checker.published(sent)
+        sent.handle = self.node.queues.handle(target)
+        sent.handle.publish(message, self, sent.number)
+        sent.home = (sent.handle._last.queue if target.partitions else target).id
+        return sent
 
 
 class Consumer(consuming.Subscriber):

@@ -3,10 +3,13 @@
 from random import Random
 
 from tests.simulation.checker import DEAD_LETTERS
-from tests.simulation.world import World, policy_command
+from tests.simulation.world import RaiseSimulatedLevel, World, policy_command
+from warrenmq.catalog.levels import LEVEL_0_1, TOP_LEVEL
 from warrenmq.forwarding.consuming import ACK, REJECT, REQUEUE
 
 STEPS = 120
+# Large enough to be stored and sent once for all the queues that it goes to.
+SHARED_BYTES = 10 * 1024
 EVERYWHERE = {"ha-mode": "all"}
 QUEUE_ARGUMENTS = {
     "ordered": {"x-single-active-consumer": True},
@@ -33,6 +36,7 @@ class RandomRun:
             seed,
             memory_bytes=random.choice([500, 5_000, 1 << 24]),
             wal_bytes=random.choice([500, 5_000, 1 << 24]),
+            level=random.choice([LEVEL_0_1] + [TOP_LEVEL] * 3),
         )
         self.world.network.slowness_ms = random.choice([1, 3, 20])
         # Losing a disk is survivable only with two copies, so such runs keep their policy.
@@ -43,7 +47,9 @@ class RandomRun:
         self._consumer_share = random.choice([0.02, 0.25])
         self._publishers = {}
         self._consumers = []
-        self._queues = random.sample(sorted(QUEUE_ARGUMENTS), random.choice([1, 1, 2]))
+        self._fanout_share = random.choice([0, 0, 0, 0.25])
+        queue_count = random.choice([2, 2, 3] if self._fanout_share else [1, 1, 2])
+        self._queues = random.sample(sorted(QUEUE_ARGUMENTS), queue_count)
         self._all_queues = self._queues + [DEAD_LETTERS] * ("work" in self._queues)
         # Each run has its own few kinds of fault, so that rare pairings get their turn.
         faults = [self._crash, self._cut_power, self._restart_at_once, self._stop, self._freeze]
@@ -52,6 +58,8 @@ class RandomRun:
         self._faults = random.sample(faults, random.randint(2, 6))
         if not self._fixed_policy:
             self._faults.append(self._change_policy)
+        if self.world.catalog.level < TOP_LEVEL and random.random() < 0.6:
+            self._faults.append(self._raise_level)
         if self._may_harm_disk:
             self._faults.append(self._harm_disk)
 
@@ -65,6 +73,8 @@ class RandomRun:
             world.declare(name, on, arguments=QUEUE_ARGUMENTS.get(name))
         if "later" in self._queues:
             world.delay_into("later")
+        if self._fanout_share:
+            world.fan_out_to(*self._queues)
         for _ in range(STEPS):
             self._step()
         self._reckon()
@@ -122,6 +132,10 @@ class RandomRun:
             node = random.choice(serving)
             if node not in self._publishers:
                 self._publishers[node] = self.world.publisher(node.name)
+            if random.random() < self._fanout_share:
+                persistent = random.random() >= self._transient_share
+                self._publishers[node].fan_out(persistent, SHARED_BYTES * random.randint(1, 3))
+                return
             queue = random.choice(self._queues)
             for _ in range(random.choice([1, 1, 3])):
                 self._publishers[node].publish(
@@ -230,9 +244,14 @@ class RandomRun:
 
     def _change_policy(self):
         definition = self._random_policy()
-        command = policy_command(definition)
-        self._strike(lambda name: self.world[name].changes.submit(command, lambda error: None))
+        self._submit(policy_command(definition))
         return definition
+
+    def _raise_level(self):
+        return self._submit(RaiseSimulatedLevel())
+
+    def _submit(self, command):
+        return self._strike(lambda name: self.world[name].changes.submit(command, lambda _: None))
 
     def _join(self):
         world = self.world

@@ -4,18 +4,20 @@ from itertools import count
 from random import Random
 
 from tests.simulation.checker import Checker
-from tests.simulation.clients import DELAYING, Consumer, Publisher
+from tests.simulation.clients import DELAYING, FANOUT, Consumer, Publisher
 from tests.simulation.disk import Disk
 from tests.simulation.network import Network
 from tests.simulation.node import Node
 from tests.support.control_plane import MemoryStore, Timeline
 from warrenmq.amqp.tables import encode_table
 from warrenmq.catalog.checks import with_queue_type
+from warrenmq.catalog.draft import Command
+from warrenmq.catalog.levels import LEVEL_0_1, TOP_LEVEL
 from warrenmq.catalog.parts import DELAYED
 from warrenmq.catalog.policies import SetPolicy
-from warrenmq.catalog.records import Binding, Cluster, Exchange, Member, Policy, Queue
+from warrenmq.catalog.records import Binding, Cluster, Exchange, FeatureLevel, Member, Policy, Queue
 from warrenmq.catalog.state import Catalog
-from warrenmq.catalog.topology import Bind
+from warrenmq.catalog.topology import Bind, DeclareExchange, SetDrained
 from warrenmq.catalog.vhosts import seed_records
 from warrenmq.errors import UnavailableError
 from warrenmq.members.commands import AddMember, RemoveMember, Reseat
@@ -24,10 +26,19 @@ from warrenmq.members.store import Snapshot
 PATIENCE_MS = 120_000
 
 
+class RaiseSimulatedLevel(Command, frozen=True):
+    """Raises the feature level without asking the nodes, which all run this release."""
+
+    def apply(self, draft):
+        draft.put(FeatureLevel(TOP_LEVEL))
+
+
 class World:
     """Nodes are named by letters. The first three vote."""
 
-    def __init__(self, names="abc", seed=0, memory_bytes=1 << 20, wal_bytes=1 << 20):
+    def __init__(
+        self, names="abc", seed=0, memory_bytes=1 << 20, wal_bytes=1 << 20, level=TOP_LEVEL
+    ):
         self.random = Random(seed)
         self.time = Timeline()
         self.network = Network(self)
@@ -41,6 +52,8 @@ class World:
             *map(self._member, names),
             *seed_records("guest", "guest", "/", self.random),
         ]
+        if level > LEVEL_0_1:
+            records.append(FeatureLevel(level))
         self.store = MemoryStore(Snapshot(1, records, []))
         # What the store holds, which any node may be behind.
         self.catalog = Catalog()
@@ -106,6 +119,21 @@ class World:
         exchange = Exchange("/", DELAYING, DELAYED, arguments=arguments)
         self.change(self.nodes[on].queues.placer.declare_exchange(exchange))
         self.change(Bind(Binding("/", DELAYING, queue_name, True, queue_name.encode())))
+
+    def fan_out_to(self, *queue_names):
+        """Bind the queues to the exchange that `Publisher.fan_out` uses."""
+        self.change(DeclareExchange(Exchange("/", FANOUT, "fanout")))
+        for name in queue_names:
+            self.change(Bind(Binding("/", FANOUT, name, True, b"")))
+
+    def raise_level(self):
+        self.change(RaiseSimulatedLevel())
+
+    def drain(self, name):
+        self.change(SetDrained(name, True))
+
+    def revive(self, name):
+        self.change(SetDrained(name, False))
 
     def delay_placement(self):
         return self.catalog.placements[self.catalog.exchanges["/", DELAYING].delay_id]
