@@ -67,7 +67,7 @@ def test_a_folder_serves_one_node(open_folder, tmp_path):
 @pytest.mark.parametrize(
     ("entry", "content", "problem"),
     [
-        ("node.json", json.dumps({"format": 2}), "has format 2"),
+        ("node.json", json.dumps({"format": 99}), "has format 99"),
         ("node.json", '{"format": 1, "na', "is damaged"),
         ("schema.DAT", "", "RabbitMQ's data"),
         ("messages", "", "has data but no node.json"),

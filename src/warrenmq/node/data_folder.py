@@ -10,14 +10,15 @@ from typing import Final
 import msgspec
 from msgspec import Struct, structs
 
+from warrenmq.catalog.levels import LEVEL_0_1, TOP_LEVEL
 from warrenmq.node.config import Config
 from warrenmq.node.errors import NodeError
 
-FORMAT_VERSION: Final = 1
 IDENTITY_FILE: Final = "node.json"
 
 
 class _Format(Struct):
+    # The highest feature level at which anything here may have been written.
     format: int
 
 
@@ -55,6 +56,29 @@ class DataFolder:
     def node_id(self) -> str:
         return self._identity.node_id
 
+    @property
+    def format(self) -> int:
+        return self._identity.format
+
+    def raise_format(self, level: int) -> None:
+        """Shut older releases out. Nothing may be written at `level` until this has returned."""
+        if level > self.format:
+            try:
+                self._save(structs.replace(self._identity, format=level))
+            except OSError as error:
+                raise self._unusable(error) from error
+
+    def erase_messages(self) -> None:
+        """For a node without a catalog, whose folder any release can then open."""
+        try:
+            if self.messages.exists():
+                shutil.rmtree(self.messages)
+                os.fsync(self._descriptor)
+            if self.format != LEVEL_0_1:
+                self._save(structs.replace(self._identity, format=LEVEL_0_1))
+        except OSError as error:
+            raise self._unusable(error) from error
+
     def reset(self) -> None:
         """Delete everything that the node stored, and nothing else."""
         try:
@@ -63,7 +87,7 @@ class DataFolder:
                 if folder.exists():
                     shutil.rmtree(folder)
             os.fsync(self._descriptor)
-            self._save(structs.replace(self._identity, node_id=_new_id(), resetting=False))
+            self._save(_Identity(LEVEL_0_1, self.name, _new_id(), self._identity.host_implied))
         except OSError as error:
             raise self._unusable(error) from error
 
@@ -77,7 +101,7 @@ class DataFolder:
                 self._identity = _read_identity(self.path)
             else:
                 self._check_unused()
-                self._save(_Identity(FORMAT_VERSION, config.name, _new_id(), config.host_implied))
+                self._save(_Identity(LEVEL_0_1, config.name, _new_id(), config.host_implied))
         except BlockingIOError:
             raise NodeError(f"the data folder {self.path} is locked by a running node") from None
         except OSError as error:
@@ -120,10 +144,10 @@ def _read_identity(folder: Path) -> _Identity:
     try:
         content = path.read_bytes()
         version = msgspec.json.decode(content, type=_Format).format
-        if version != FORMAT_VERSION:
+        if not LEVEL_0_1 <= version <= TOP_LEVEL:
             raise NodeError(
                 f"the data folder {folder} has format {version}, "
-                f"and this version of WarrenMQ reads format {FORMAT_VERSION}"
+                f"and this version of WarrenMQ reads formats {LEVEL_0_1} to {TOP_LEVEL}"
             )
         return msgspec.json.decode(content, type=_Identity)
     except OSError as error:

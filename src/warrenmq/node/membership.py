@@ -10,7 +10,7 @@ from msgspec import DecodeError, msgpack
 
 from warrenmq.catalog.draft import Command
 from warrenmq.catalog.records import Cluster, Member
-from warrenmq.catalog.state import Catalog
+from warrenmq.catalog.state import Catalog, Change
 from warrenmq.errors import BrokerError, NotFoundError, PreconditionFailedError, UnavailableError
 from warrenmq.links.calls import call
 from warrenmq.links.mesh import Mesh
@@ -28,6 +28,7 @@ from warrenmq.members.commands import (
 )
 from warrenmq.members.peers import Reach
 from warrenmq.members.voters import IsUp, choose_voters
+from warrenmq.node.errors import NodeError
 from warrenmq.node.membership_site import JOIN_VERB, ROSTER_VERB, Roster, Site
 from warrenmq.node.membership_status import ClusterStatus, status_of
 from warrenmq.node.membership_steward import Steward, is_settled
@@ -69,6 +70,8 @@ class Membership:
         self._peers = mesh.peers
         self._catalog = catalog
         self._on_failure = on_failure
+        # The first watcher, so that no other can write at a level that the folder does not show.
+        catalog.watch(self._raise_format)
         self.changes = ClusterChanges(runtime, self._peers, catalog)
         self._stores = LocalStores(site, catalog, self.changes, self._on_roster, on_failure)
         self._steward = Steward(catalog, self._peers, self._stores.seat, self._commit)
@@ -233,6 +236,14 @@ class Membership:
             await self._inquire()
             await self._become_current(PATIENCE_S)
             await self._commit(command)
+
+    def _raise_format(self, _: list[Change]) -> None:
+        try:
+            self._site.data.raise_format(self._catalog.level)
+        except NodeError as error:
+            # The node is stopping. Until it has, it must write as it did before.
+            self._catalog.level = self._site.data.format
+            self._on_failure(str(error))
 
     def _on_roster(self) -> None:
         self._news.set()

@@ -10,7 +10,8 @@ from typing import Final
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from warrenmq.catalog.records import Cluster, Member, Placement, Record
+from warrenmq.catalog.levels import TOP_LEVEL
+from warrenmq.catalog.records import Cluster, FeatureLevel, Member, Placement, Record
 from warrenmq.catalog.state import Catalog
 from warrenmq.errors import PreconditionFailedError, UnavailableError
 from warrenmq.links.calls import call
@@ -53,7 +54,9 @@ def found(site: Site, records: Iterable[Record]) -> None:
     cluster = Cluster(secrets.token_hex(16), site.name, voters=(site.name,))
     member = Member(site.name, site.node_id, site.host, site.port, disc=True)
     _clear(site)
-    write_snapshot(site.catalog_path, Snapshot(1, [cluster, member, *records], []))
+    site.data.raise_format(TOP_LEVEL)
+    first = [cluster, FeatureLevel(TOP_LEVEL), member, *records]
+    write_snapshot(site.catalog_path, Snapshot(1, first, []))
     write_roster(site, roster_of(1, cluster, [member]))
 
 
@@ -72,6 +75,8 @@ async def join(site: Site, seed: Address, disc: bool, patience_s: float = 0) -> 
     member = Member(site.name, site.node_id, site.host, site.port, disc, has_etcd)
     roster = await _apply_to(site, seed, member, patience_s)
     _clear(site)
+    # The cluster's level may be lower than the one at which this node ran by itself.
+    site.data.erase_messages()
     write_roster(site, roster)
     log.info("joined the cluster of %s as a %s node", seed.node or seed, "disc" if disc else "RAM")
 

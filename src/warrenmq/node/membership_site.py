@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from warrenmq.catalog.records import Cluster, Member, Seat
 from warrenmq.links.credentials import Credentials
 from warrenmq.links.server import LinkServer
+from warrenmq.node.data_folder import DataFolder
 from warrenmq.stores.errors import StoreFileError
 
 ROSTER_FORMAT: Final = 1
@@ -28,10 +29,14 @@ class Site:
     port: int
     # The address that the cluster port listens on, and so etcd's peer port too.
     interface: str
-    # Holds the roster, the catalog and etcd's data, and nothing else.
-    folder: Path
+    data: DataFolder
     credentials: Credentials
     links: LinkServer
+
+    @property
+    def folder(self) -> Path:
+        """Holds the roster, the catalog and etcd's data, and nothing else."""
+        return self.data.catalog
 
     @property
     def catalog_path(self) -> Path:

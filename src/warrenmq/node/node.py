@@ -162,7 +162,7 @@ class Node:
             host=host_of(self.name),
             port=self.config.dist_port,
             interface=self.config.dist_interface or "0.0.0.0",
-            folder=self.folder.catalog,
+            data=self.folder,
             credentials=self.credentials,
             links=self.links,
         )

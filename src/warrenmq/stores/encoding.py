@@ -5,10 +5,12 @@ from zlib import crc32
 
 from msgspec import DecodeError, msgpack
 
+from warrenmq.catalog.levels import LEVEL_0_1, TOP_LEVEL
+from warrenmq.catalog.records import FeatureLevel
 from warrenmq.members.store import Entry, Snapshot
 
-# Raise it when a reader of this version would misread what is written.
-FORMAT_VERSION: Final = 1
+# The newest that can be read. A store's format is the feature level of the catalog in it.
+FORMAT_VERSION: Final = TOP_LEVEL
 # A start replays every entry, so a store takes a snapshot after this many, or this much.
 CHECKPOINT_ENTRIES: Final = 2_000
 CHECKPOINT_BYTES: Final = 16 * 1024 * 1024
@@ -20,6 +22,12 @@ _Stored = TypeVar("_Stored", Entry, Snapshot)
 def pack(item: Entry | Snapshot) -> bytes:
     content = msgpack.encode(item)
     return _checksum(content) + content
+
+
+def format_for(item: Entry | Snapshot) -> int:
+    """The format that a store must have at least, to hold `item`."""
+    records = item.transaction.puts if isinstance(item, Entry) else item.records
+    return next((record.level for record in records if type(record) is FeatureLevel), LEVEL_0_1)
 
 
 def unpack(packed: bytes, kind: type[_Stored]) -> _Stored:

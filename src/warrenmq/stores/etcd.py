@@ -1,6 +1,6 @@
 """The catalog's history in etcd.
 
-    format                      the format's version
+    format                      the format's version, which rises with the feature level
     head                        the latest version: every commit compares and raises it
     log/<version>               an entry
     base                        the name of the current snapshot, written after all its chunks
@@ -17,12 +17,14 @@ from typing import Any, Final, TypeVar
 
 from msgspec import DecodeError
 
+from warrenmq.catalog.levels import LEVEL_0_1
 from warrenmq.errors import UnavailableError
 from warrenmq.members.store import Entry, History, Snapshot
 from warrenmq.stores.encoding import (
     CHECKPOINT_BYTES,
     CHECKPOINT_ENTRIES,
     FORMAT_VERSION,
+    format_for,
     pack,
     unpack,
 )
@@ -79,6 +81,7 @@ class EtcdStore:
 
     async def _commit(self, entry: Entry) -> bool:
         body = pack(entry)
+        needed = format_for(entry)
         # If a resent copy answers first, it reports a conflict with the original. The coordinator
         # then reads the entry back and finds its own outcomes in it.
         reply = await self._client.insist(
@@ -88,6 +91,7 @@ class EtcdStore:
                 "success": [
                     _put("head", _number(entry.version)),
                     _put(f"log/{_number(entry.version)}", body),
+                    *([_put("format", str(needed))] if needed > LEVEL_0_1 else []),
                 ],
             },
         )
@@ -150,7 +154,7 @@ class EtcdStore:
         name = await self._upload(snapshot)
         absent = {"key": field("head"), "target": "VERSION", "result": "EQUAL", "version": "0"}
         marks = [
-            _put("format", str(FORMAT_VERSION)),
+            _put("format", str(format_for(snapshot))),
             _put("base", name),
             _put("head", _number(snapshot.version)),
         ]

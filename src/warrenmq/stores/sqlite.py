@@ -14,12 +14,14 @@ from typing import Final, NamedTuple
 
 from msgspec import DecodeError
 
+from warrenmq.catalog.levels import LEVEL_0_1
 from warrenmq.errors import UnavailableError
 from warrenmq.members.store import Entry, History, Snapshot
 from warrenmq.stores.encoding import (
     CHECKPOINT_BYTES,
     CHECKPOINT_ENTRIES,
     FORMAT_VERSION,
+    format_for,
     pack,
     unpack,
 )
@@ -33,7 +35,7 @@ BEGIN;
 CREATE TABLE history (
     version INTEGER PRIMARY KEY, is_snapshot INTEGER NOT NULL, body BLOB NOT NULL
 );
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = {LEVEL_0_1};
 COMMIT;
 """
 
@@ -42,6 +44,8 @@ class _Row(NamedTuple):
     version: int
     is_snapshot: bool
     body: bytes
+    # Not a column: the format that the file must have, to hold this row.
+    format: int
 
 
 class SqliteStore:
@@ -100,12 +104,12 @@ class SqliteStore:
         body = pack(entry)
         self._entries += 1
         self._entry_bytes += len(body)
-        self._add(_Row(entry.version, False, body))
+        self._add(_Row(entry.version, False, body, format_for(entry)))
 
     def replace(self, snapshot: Snapshot) -> None:
         self._unwritten.clear()
         self._entries = self._entry_bytes = 0
-        self._add(_Row(snapshot.version, True, pack(snapshot)))
+        self._add(_Row(snapshot.version, True, pack(snapshot), format_for(snapshot)))
 
     async def close(self) -> None:
         await self._flush()
@@ -153,7 +157,7 @@ def write_snapshot(path: Path, snapshot: Snapshot) -> None:
     """Replace all that the file of a node that is not running holds."""
     with closing(_connect(path)) as database:
         try:
-            _insert(database, [_Row(snapshot.version, True, pack(snapshot))])
+            _insert(database, [_Row(snapshot.version, True, pack(snapshot), format_for(snapshot))])
         except sqlite3.Error as error:
             raise StoreFileError(f"cannot write the catalog {path}: {error}") from None
 
@@ -205,16 +209,19 @@ def _read(database: sqlite3.Connection, path: Path) -> History:
 
 def _insert(database: sqlite3.Connection, rows: list[_Row]) -> None:
     """A snapshot can only be the first of `rows`."""
-    if len(rows) == 1 and not rows[0].is_snapshot:
-        database.execute("INSERT INTO history VALUES (?, ?, ?)", rows[0])
+    needed = max(row.format for row in rows)
+    if len(rows) == 1 and not rows[0].is_snapshot and needed == LEVEL_0_1:
+        database.execute("INSERT INTO history VALUES (?, ?, ?)", rows[0][:3])
         return
     with database:
         database.execute("BEGIN")
+        if needed > LEVEL_0_1:
+            database.execute(f"PRAGMA user_version = {needed}")
         if rows[0].is_snapshot:
             database.execute("DELETE FROM history")
         # Stays below the oldest limit on a statement's parameters, 999.
         for start in range(0, len(rows), 300):
             some = rows[start : start + 300]
             places = ", ".join(["(?, ?, ?)"] * len(some))
-            values = [value for row in some for value in row]
+            values = [value for row in some for value in row[:3]]
             database.execute(f"INSERT INTO history VALUES {places}", values)
