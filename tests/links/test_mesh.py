@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 import uvloop
+from msgspec import msgpack
 
 from warrenmq.catalog.records import Member
 from warrenmq.errors import NotFoundError, OutcomeUnknownError, UnavailableError
@@ -22,6 +23,7 @@ from warrenmq.links.server import HANDSHAKES_MAX, LinkServer
 from warrenmq.links.stream import dial
 from warrenmq.members.peers import Reach, Topic
 from warrenmq.node.clock import LoopClock
+from warrenmq.node.supervisor import NodeSupervisor
 from warrenmq.runtime import Runtime
 from warrenmq.testing.ports import free_port
 
@@ -59,6 +61,8 @@ class Station:
         self.server = LinkServer(self.name, self.credentials)
         self.arrived = []
         self.changes = []
+        self.failures = []
+        self.supervisor = NodeSupervisor(self.failures.append)
 
     async def listen(self):
         await self.server.listen(*self.address[:2])
@@ -67,7 +71,8 @@ class Station:
     def start(self, others, boot=1, cluster_id="cluster", node_id=None):
         self.clock = LoopClock(asyncio.get_running_loop())
         node_id = node_id or self.member.node_id
-        self.mesh = Mesh(Runtime(self.clock, Random()), self.credentials, self.name, node_id, boot)
+        runtime = Runtime(self.clock, Random(), self.supervisor)
+        self.mesh = Mesh(runtime, self.credentials, self.name, node_id, boot)
         self.peers = self.mesh.peers
         self.peers.watch(lambda node: self.changes.append(self.peers.reach(node)))
         for topic in Topic:
@@ -166,6 +171,20 @@ async def test_a_handler_that_fails_ends_the_link_and_leaves_no_gap():
     await until(lambda: len(a.changes) == len(b.changes) == 3)
     assert a.changes == b.changes == [Reach.UP, Reach.SUSPECT, Reach.UP]
     assert b.arrived == []
+    assert (b.supervisor.faults, b.failures) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("handler", "is_fatal"),
+    [(lambda *_: 1 / 0, True), (lambda _, payload: msgpack.decode(payload), False)],
+)
+@on_loop
+async def test_a_fault_in_the_catalog_is_fatal_but_an_unreadable_payload_is_not(handler, is_fatal):
+    a, b = await linked_pair()
+    b.peers.listen(Topic.CATALOG, handler)
+    a.peers.send(b.name, Topic.CATALOG, b"\xc1")
+    await until(lambda: Reach.SUSPECT in b.changes)
+    assert bool(b.failures) == is_fatal
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,9 @@ def test_metrics_and_probes_through_an_alarm_and_a_stop(start_cluster, metrics_p
     assert totals["rabbitmq_queue_messages_ready", None] == 2
     assert totals["rabbitmq_global_messages_received_total", None] == 2
     assert totals["warrenmq_fsync_seconds_total", None] > 0
+    assert totals["warrenmq_contained_faults_total", None] == 0
+    ticks = totals["warrenmq_event_loop_lag_seconds_count", None]
+    assert totals["warrenmq_event_loop_lag_seconds_bucket", None] == ticks > 0
     assert scrape(metrics_port, "/per-object")["rabbitmq_queue_messages_bytes", odd] == 4
     detailed = scrape(metrics_port, "/detailed?family=queue_coarse_metrics&vhost=/")
     assert detailed["rabbitmq_detailed_queue_messages", "q"] == 1

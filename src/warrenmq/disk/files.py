@@ -156,7 +156,11 @@ class Files:
 
     def _call_finished(self) -> None:
         while self._finished:
-            self._finished.popleft()()
+            try:
+                self._finished.popleft()()
+            except Exception:
+                logger.exception("internal error after a write")
+                self._fail("stopped by an internal error in the message store: see the log")
 
     def _attempt(self, name: str, work: _Action) -> bool:
         # After a failed fsync the kernel may have dropped the data and would let a retry succeed.

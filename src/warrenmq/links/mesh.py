@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Final
 
+from msgspec import DecodeError
+
 from warrenmq.catalog.records import Member
 from warrenmq.links.credentials import Credentials
 from warrenmq.links.errors import ProtocolError, UnreachableError, WrongCookieError
@@ -62,6 +64,7 @@ class Mesh:
         self, runtime: Runtime, credentials: Credentials, name: str, node_id: str, boot: int
     ) -> None:
         self.peers = Peers(name, boot, runtime.clock, self)
+        self._runtime = runtime
         self._clock = runtime.clock
         self._credentials = credentials
         self._identity = Identity("", name, node_id)
@@ -153,20 +156,31 @@ class Mesh:
         if replaced := self._links.pop(name, None):
             replaced.stream.close()
             # While the old link's end is announced, nothing may slip into the new one.
-            self.peers.link_down(name, dead=replaced.boot != link.boot)
+            self._runtime.run(partial(self.peers.link_down, name, replaced.boot != link.boot))
         self._links[name] = link
         log.info("node %s is up", name)
+        self._runtime.run(partial(self.peers.link_up, name, link.boot))
+        link.stream.attach(partial(self._received, name), partial(self._link_lost, name))
+
+    def _received(self, name: str, topic: int, payload: bytes) -> None:
         try:
-            self.peers.link_up(name, link.boot)
-        finally:
-            link.stream.attach(partial(self.peers.received, name), partial(self._link_lost, name))
+            self.peers.received(name, topic, payload)
+        except Exception as error:
+            # What could not be decoded has changed nothing.
+            if topic == Topic.CATALOG and not isinstance(error, DecodeError):
+                self._runtime.supervisor.fatal(error)
+            else:
+                self._runtime.supervisor.fault(f"the link to {name}", error)
+            # All that the two nodes had in progress ends with the link, and is begun again.
+            if link := self._links.get(name):
+                link.stream.fail(error)
 
     def _link_lost(self, name: str, error: Exception) -> None:
         del self._links[name]
         log.warning("lost the link to %s: %s", name, cause_of(error))
         if name in self._members:
             self._start_dialling(name)
-        self.peers.link_down(name, dead=False)
+        self._runtime.run(partial(self.peers.link_down, name, dead=False))
 
     def _drop_former_members(self) -> None:
         for name, link in list(self._links.items()):

@@ -7,10 +7,15 @@ class Family(NamedTuple):
     source: str
     # The values of `family` for which /metrics/detailed has it. With none, it is always there.
     groups: tuple[str, ...]
-    # A counter if it ends in "_total", and otherwise a gauge.
     name: str
     field: str
     help: str
+
+    @property
+    def kind(self) -> str:
+        if self.source == "lag":
+            return "histogram"
+        return "counter" if self.name.endswith("_total") else "gauge"
 
     @property
     def is_per_object(self) -> bool:
@@ -50,8 +55,14 @@ FAMILIES: Final = (
             "1 while declares and failovers are possible",
         ),
         ("warrenmq_failovers_total", "failovers", "Queues that this node has taken over"),
+        ("warrenmq_contained_faults_total", "faults", "Internal errors that the node survived"),
         ("warrenmq_fsyncs_total", "fsyncs", "Calls of fsync for messages"),
         ("warrenmq_fsync_seconds_total", "fsync_seconds", "Time spent in those calls"),
+    ),
+    *_group(
+        "lag",
+        "node_coarse_metrics",
+        ("warrenmq_event_loop_lag_seconds", "value", "How late a timer ran, 20 times a second"),
     ),
     *_group(
         "node",

@@ -1,6 +1,7 @@
 """Reads one node for Prometheus: for each kind of object, its labels and its numbers."""
 
 from collections import Counter
+from itertools import accumulate
 
 from warrenmq import __version__
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
@@ -10,6 +11,7 @@ from warrenmq.admin.reach import Row, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.clients import listings
 from warrenmq.node.broker import Broker
+from warrenmq.node.lag import LAG_BOUNDS_SECONDS, LagMonitor
 from warrenmq.node.node import Node
 
 Labels = dict[str, str]
@@ -30,6 +32,7 @@ async def read_node(node: Node) -> Readings:
         "identity": [(identity, {"info": 1})],
         "build": [(build, {"info": 1})],
         "node": [({}, _node_row(broker, figures))],
+        "lag": _lag_rows(broker.supervisor.lag),
         "protocol": [({"protocol": "amqp091"}, _traffic_row(figures))],
     }
     return readings | await _queues(broker, figures) | await _clients(broker)
@@ -55,9 +58,21 @@ def _node_row(broker: Broker, figures: Figures) -> Row:
         "unreachable": sum(not peers.is_up(name) for name in broker.catalog.members),
         "can_commit": broker.changes.is_current(),
         "failovers": broker.queues.failovers(),
+        "faults": broker.supervisor.faults,
         "fsyncs": broker.files.fsyncs,
         "fsync_seconds": broker.files.fsync_seconds,
     }
+
+
+def _lag_rows(lag: LagMonitor) -> list[tuple[Labels, Row]]:
+    bounds = (*map(str, LAG_BOUNDS_SECONDS), "+Inf")
+    rows: list[tuple[Labels, Row]] = [
+        ({"le": bound}, {"suffix": "_bucket", "value": count})
+        for bound, count in zip(bounds, accumulate(lag.counts), strict=True)
+    ]
+    rows.append(({}, {"suffix": "_count", "value": sum(lag.counts)}))
+    rows.append(({}, {"suffix": "_sum", "value": lag.total_seconds}))
+    return rows
 
 
 def _traffic_row(figures: Figures) -> Row:

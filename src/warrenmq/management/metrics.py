@@ -47,11 +47,13 @@ class _PerObject(Collector):
         for family in FAMILIES:
             if self._includes(family):
                 name = self._name_of(family)
-                is_counter = name.endswith("_total")
-                kind = "counter" if is_counter else "gauge"
-                metric = Metric(name.removesuffix("_total"), family.help, kind)
-                for labels, value in self._samples_of(family):
-                    metric.add_sample(name, labels, value)
+                metric = Metric(name.removesuffix("_total"), family.help, family.kind)
+                if family.kind == "histogram":
+                    for labels, row in self._readings[family.source]:
+                        metric.add_sample(name + row["suffix"], labels, row[family.field])
+                else:
+                    for labels, value in self._samples_of(family):
+                        metric.add_sample(name, labels, value)
                 yield metric
 
     def _includes(self, family: Family) -> bool:

@@ -87,12 +87,12 @@ class Coordinator:
         self._busy = True
         if transaction is None and not any(batch.fence for batch in batches):
             # "It exists" and "it is not allowed" hold only if our catalog was the latest.
-            self._store.read(version, partial(self._on_read, self._round, version, outcomes))
+            self._store.read(version, self._supervised(self._on_read, version, outcomes))
             return
         entry = Entry(transaction or Transaction(version + 1, [], []), outcomes)
         # With no other node to remember it, what a restart discards need not wait for a disk.
         durable = len(self._catalog.members) > 1 or _outlives_restart(entry, self._catalog)
-        self._store.commit(entry, durable, partial(self._on_commit, self._round, entry))
+        self._store.commit(entry, durable, self._supervised(self._on_commit, entry))
 
     def _is_repeat(self, batch: Batch) -> bool:
         known = self._ledger.outcomes.get(batch.node)
@@ -173,7 +173,12 @@ class Coordinator:
         assert self._store is not None
         self._busy = True
         version = self._catalog.version
-        self._store.read(version, partial(self._on_read, self._round, version, []))
+        self._store.read(version, self._supervised(self._on_read, version, []))
+
+    def _supervised(self, then: Callable[..., None], *known: object) -> Callable[[object], None]:
+        """A store answers from outside the runtime, where a fault would only be logged."""
+        begun = partial(then, self._round, *known)
+        return lambda answer: self._runtime.run(partial(begun, answer))
 
 
 def _run(draft: Draft, batch: Batch) -> Outcome:

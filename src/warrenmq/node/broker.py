@@ -24,6 +24,7 @@ from warrenmq.node.membership import Membership
 from warrenmq.node.membership_site import Site
 from warrenmq.node.ports import opening
 from warrenmq.node.resources import Resources
+from warrenmq.node.supervisor import NodeSupervisor
 from warrenmq.routing.router import Router
 from warrenmq.runtime import Runtime
 
@@ -40,8 +41,9 @@ class ClusterPresence:
 
     def __init__(self, site: Site, on_failure: Callable[[str], None]) -> None:
         self._site = site
-        self._clock = LoopClock(asyncio.get_running_loop())
-        self.runtime = Runtime(self._clock, SystemRandom())
+        self.supervisor = NodeSupervisor(on_failure)
+        self._clock = LoopClock(asyncio.get_running_loop(), self.supervisor)
+        self.runtime = Runtime(self._clock, SystemRandom(), self.supervisor)
         boot = 1 + secrets.randbelow(2**62)
         self._mesh = Mesh(self.runtime, site.credentials, site.name, site.node_id, boot)
         self.peers = self._mesh.peers
@@ -90,6 +92,9 @@ class Broker:
         storage_undo = await self._undo.enter_async_context(AsyncExitStack())
         presence = ClusterPresence(self._site, self._on_failure)
         self._undo.push_async_callback(presence.close)
+        self.supervisor = presence.supervisor
+        self.supervisor.lag.start()
+        self._undo.callback(self.supervisor.lag.stop)
         self.runtime, self.peers, self.catalog = presence.runtime, presence.peers, presence.catalog
         self.membership, self.changes = presence.membership, presence.membership.changes
         self._build_services(self._open_storage(storage_undo))

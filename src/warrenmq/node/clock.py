@@ -4,14 +4,20 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from warrenmq.runtime import Timer
+from warrenmq.runtime import Supervisor, Timer
 
 
 class LoopClock:
-    """Serves one run of the broker: once it is closed, nothing that it scheduled happens."""
+    """Serves one run of the broker: once it is closed, nothing that it scheduled happens.
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    A timer that was set outside any scope has no owner to close, so its exception is fatal.
+    """
+
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, supervisor: Supervisor | None = None
+    ) -> None:
         self._loop = loop
+        self._supervisor = supervisor or Supervisor()
         self._open = True
 
     def now_ms(self) -> int:
@@ -32,4 +38,7 @@ class LoopClock:
 
     def _run(self, action: Callable[[], None]) -> None:
         if self._open:
-            action()
+            try:
+                action()
+            except Exception as error:
+                self._supervisor.fatal(error)
