@@ -14,6 +14,7 @@ class Disk:
         self.slowness_ms = 3
         # Called instead of the next write, which fails.
         self.on_full = None
+        self.is_hung = False
         self._failed = False
         self._clock = None
         self._threads = {"wal": deque(), "checkpoints": deque()}
@@ -25,10 +26,21 @@ class Disk:
     def holds_durably(self, needle):
         return any(data.find(needle, 0, self.synced[n]) >= 0 for n, data in self.files.items())
 
+    def hang(self):
+        """No background work, and so no fsync, finishes until `resume`."""
+        self.is_hung = True
+
+    def resume(self):
+        if self.is_hung:
+            self.is_hung = False
+            for jobs in self._threads.values():
+                for _ in jobs:
+                    self._complete_later(jobs)
+
     def crash(self):
         """The process dies. What it had written stays in the page cache."""
         for jobs in self._threads.values():
-            if jobs and self._random.random() < 0.5:
+            if jobs and not self.is_hung and self._random.random() < 0.5:
                 jobs[0][0]()
             jobs.clear()
 
@@ -99,15 +111,18 @@ class Disk:
         self.kept_aside.add(name)
 
     def finish(self):
-        while busy := [jobs for jobs in self._threads.values() if jobs]:
+        while not self.is_hung and (busy := [jobs for jobs in self._threads.values() if jobs]):
             self._complete(busy[0])
 
     def _in_background(self, thread, work, done):
         if not self._failed:
             jobs = self._threads[thread]
             jobs.append((work, done))
-            delay_ms = self._random.randint(0, self.slowness_ms)
-            self._clock.call_later(delay_ms, lambda: jobs and self._complete(jobs))
+            self._complete_later(jobs)
+
+    def _complete_later(self, jobs):
+        delay_ms = self._random.randint(0, self.slowness_ms)
+        self._clock.call_later(delay_ms, lambda: jobs and not self.is_hung and self._complete(jobs))
 
     def _complete(self, jobs):
         work, done = jobs.popleft()

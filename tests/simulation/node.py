@@ -96,7 +96,9 @@ class Node:
     def _ask_store(self, operation, done):
         world = self.world
         random = world.random
-        if world.reaches_store(self) and random.random() >= world.store_flakiness:
+        if world.store_backlog is not None:
+            world.store_backlog.append(operation)
+        elif world.reaches_store(self) and random.random() >= world.store_flakiness:
 
             def serve():
                 result = operation()
@@ -104,7 +106,7 @@ class Node:
 
             self._time.after(random.randint(1, 4), serve)
             return
-        if random.random() < 0.5:
+        elif random.random() < 0.5:
             self._time.after(random.randint(1, 4 * STORE_TIMEOUT_MS), operation)
         self.call_later(STORE_TIMEOUT_MS, lambda: done(UnavailableError("timed out")))
 

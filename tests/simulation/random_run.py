@@ -55,6 +55,7 @@ class RandomRun:
         faults = [self._crash, self._cut_power, self._restart_at_once, self._stop, self._freeze]
         faults += [self._isolate, self._partition, self._reset_link, self._upset_store]
         faults += [self._slow_disk, self._fill_disk, self._black_out, self._join]
+        faults += [self._hang_disk, self._stall_store]
         self._faults = random.sample(faults, random.randint(2, 6))
         if not self._fixed_policy:
             self._faults.append(self._change_policy)
@@ -217,6 +218,13 @@ class RandomRun:
     def _upset_store(self):
         self.world.store_flakiness = self.random.choice([0.3, 0.7])
         return self.world.store_flakiness
+
+    def _stall_store(self):
+        self.world.stall_store()
+        return "until it is repaired"
+
+    def _hang_disk(self):
+        return self._strike(self.world.hang_disk)
 
     def _slow_disk(self):
         def slow(name):

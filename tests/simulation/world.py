@@ -45,6 +45,8 @@ class World:
         self.memory_bytes = memory_bytes
         self.wal_bytes = wal_bytes
         self.store_flakiness = 0
+        # While the store is stalled, what it has been asked and will do when it resumes.
+        self.store_backlog = None
         self.voters = tuple(names[:3])
         self._serials = count(1)
         records = [
@@ -201,6 +203,19 @@ class World:
         self.nodes[name].thaw()
         self.network.review()
 
+    def hang_disk(self, name):
+        self.nodes[name].disk.hang()
+
+    def stall_store(self):
+        """Every request times out, and is carried out once the store resumes."""
+        if self.store_backlog is None:
+            self.store_backlog = []
+
+    def resume_store(self):
+        backlog, self.store_backlog = self.store_backlog, None
+        for operation in backlog or []:
+            operation()
+
     def block(self, senders, receivers):
         self.network.blocked |= {(a, b) for a in senders for b in receivers if a != b}
         self.network.review()
@@ -217,9 +232,11 @@ class World:
         """End every fault."""
         self.heal()
         self.store_flakiness = 0
+        self.resume_store()
         for name, node in list(self.nodes.items()):
             node.disk.on_full = None
             node.disk.slowness_ms = 3
+            node.disk.resume()
             if not node.alive:
                 self.start(name)
             elif node.frozen:
