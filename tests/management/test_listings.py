@@ -40,7 +40,7 @@ def test_names_are_matched_as_text_or_as_a_pattern(api, queues):
 
 def test_a_pattern_that_would_stall_the_node_is_refused(api, vhost):
     api.put(f"queues/{vhost}/{'a' * 60}")
-    reply = api.send("GET", f"queues/{vhost}?use_regex=true&name={quoted('(a+)+b')}")
+    reply = api.send("GET", f"queues/{vhost}?use_regex=true&name={quoted('(a+)+[bc]')}")
     assert reply.status_code == 400 and "too long" in reply.json()["reason"]
 
 

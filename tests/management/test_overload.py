@@ -13,24 +13,23 @@ from warrenmq.management import listing, metrics, server
 from warrenmq.management.errors import HttpError
 
 
-def test_the_node_runs_between_two_slow_patterns(monkeypatch):
-    monkeypatch.setattr(listing, "_MATCH_CPU_SECONDS", 0.02)
+def test_the_node_runs_between_two_slow_patterns():
     events = []
 
     def name_of(item):
         events.append("match")
-        asyncio.get_running_loop().call_later(0.001, events.append, "timer")
+        asyncio.get_running_loop().call_soon(events.append, "other work")
         return item
 
     async def ask_together():
         call = SimpleNamespace(
-            query={"name": "(a+)+b"}, flag=lambda _: True, matching_turn=asyncio.Lock()
+            query={"name": "(a+)+[bc]"}, flag=lambda _: True, matching_turn=asyncio.Lock()
         )
         asks = [listing.lazy_listing(call, ["a" * 60], name_of, dict) for _ in range(3)]
         return await asyncio.gather(*asks, return_exceptions=True)
 
     assert [type(each) for each in asyncio.run(ask_together())] == [HttpError] * 3
-    assert events == ["match", "timer"] * 3
+    assert events == ["match", "other work"] * 3
 
 
 def test_the_oldest_connection_makes_room(monkeypatch):

@@ -1,7 +1,6 @@
 """Spreading the leaders of queues and partitions over the nodes."""
 
 import asyncio
-import re
 from collections import Counter
 from contextlib import suppress
 from typing import Final, Literal
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 
 from warrenmq.admin.maintenance import heirs_of
 from warrenmq.admin.reach import Action, Row, change, running
+from warrenmq.admin.slices import in_slices
 from warrenmq.catalog.patterns import check_pattern
 from warrenmq.catalog.records import Placement, Queue
 from warrenmq.catalog.topology import MovePlacement
@@ -35,16 +35,19 @@ async def rebalance(
     """
     broker = running(node)
     catalog = broker.catalog
-    check_pattern(vhost_pattern)
-    check_pattern(queue_pattern)
+    vhosts, names = check_pattern(vhost_pattern), check_pattern(queue_pattern)
+    named = [
+        queue.id
+        async for queue in in_slices(list(catalog.queues_by_id.values()))
+        if not queue.partition
+        and kind in ("all", "quorum" if queue.quorum else "classic")
+        and vhosts.matches(queue.vhost)
+        and names.matches(queue.name)
+    ]
     queues = [
         queue
-        for _, queue in sorted(catalog.queues_by_id.items())
-        if not queue.partition
-        and (queue.partitions or catalog.placements[queue.id].mirrors)
-        and kind in ("all", "quorum" if queue.quorum else "classic")
-        and re.search(vhost_pattern, queue.vhost)
-        and re.search(queue_pattern, queue.name)
+        for queue in filter(None, map(catalog.queues_by_id.get, sorted(named)))
+        if queue.partitions or catalog.placements[queue.id].mirrors
     ]
     placements = [placement for queue in queues for placement in catalog.placements_of(queue)]
     whole = [catalog.placements[queue.id] for queue in queues if not queue.partitions]

@@ -6,6 +6,7 @@ from typing import Final, Literal
 from warrenmq.amqp.tables import decode_text
 from warrenmq.catalog.parts import routing_kind
 from warrenmq.catalog.passwords import password_matches
+from warrenmq.catalog.patterns import compile_pattern
 from warrenmq.catalog.records import Permission, TopicPermission, User, Vhost
 from warrenmq.catalog.state import Catalog, Change
 from warrenmq.errors import AccessRefusedError
@@ -76,4 +77,4 @@ class Access:
 
 def _matches(pattern: str, name: str) -> bool:
     # As in RabbitMQ, the empty pattern allows nothing, where a regular expression would allow all.
-    return re.search(pattern or "^$", name) is not None
+    return compile_pattern(pattern or "^$").matches(name)

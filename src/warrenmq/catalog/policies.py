@@ -95,7 +95,7 @@ class SetPolicy(Command, frozen=True):
 
     def apply(self, draft: Draft) -> None:
         require_vhost(draft.catalog, self.policy.vhost)
-        check_pattern(self.policy.pattern)
+        check_pattern(self.policy.pattern, draft.catalog.level)
         if problem := _problem_with(self.policy):
             raise PreconditionFailedError(f"Validation failed\n\n{problem}")
         draft.put(self.policy)

@@ -1,13 +1,13 @@
 """All of the cluster's metadata, as each node holds it in memory."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 from msgspec import Struct
 
 from warrenmq.catalog.levels import LEVEL_0_1
 from warrenmq.catalog.parts import delay_queue_of, parts_of
-from warrenmq.catalog.policy_matching import EffectivePolicy, effective_policy
+from warrenmq.catalog.policy_matching import Choice, EffectivePolicy, PolicyIndex
 from warrenmq.catalog.queue_settings import QueueSettings, resolve_settings
 from warrenmq.catalog.records import (
     Binding,
@@ -33,6 +33,8 @@ Identity = tuple[Any, ...]
 _Key = TypeVar("_Key")
 _Group = TypeVar("_Group")
 _Value = TypeVar("_Value")
+
+_NO_POLICIES: Final = Choice(None, None, revision=0, steps=0)
 
 
 class Transaction(Struct):
@@ -105,7 +107,10 @@ class Catalog:
         self._by_destination: dict[tuple[str, str, bool], dict[Binding, Binding]] = {}
         self._by_vhost: dict[str, dict[str, Queue]] = {}
         self._records: dict[Identity, Record] = {}
-        self._settings: dict[int, QueueSettings] = {}
+        # By vhost. One outlives its last policy, so that its revisions never repeat.
+        self._policy_indexes: dict[str, PolicyIndex] = {}
+        # By queue id, each with the policies that it was resolved from.
+        self._settings: dict[int, tuple[Choice, QueueSettings]] = {}
         self._watchers: list[Callable[[list[Change]], None]] = []
 
     def records(self) -> Iterator[Record]:
@@ -138,17 +143,27 @@ class Catalog:
     def bindings_to(self, vhost: str, destination: str, to_queue: bool) -> list[Binding]:
         return list(self._by_destination.get((vhost, destination, to_queue), ()))
 
+    def choose_policies(self, subject: Queue | Exchange, known: Choice | None = None) -> Choice:
+        """Cheap, given the choice that was last made for the same subject."""
+        index = self._policy_indexes.get(subject.vhost)
+        if index is None:
+            return _NO_POLICIES
+        if known is not None and known.revision == index.revision:
+            return known
+        return index.choose(subject, known)
+
     def policy_of(self, subject: Queue | Exchange) -> EffectivePolicy:
-        return effective_policy(self.policies.get(subject.vhost, {}).values(), subject)
+        if isinstance(subject, Queue):
+            return self._resolve(subject)[0].effective()
+        return self.choose_policies(subject).effective()
 
     def settings_of(self, queue: Queue) -> QueueSettings:
-        """Also answers for a queue that is about to be declared, or was just deleted."""
-        settings = self._settings.get(queue.id)
-        if settings is None:
-            settings = resolve_settings(queue, self.policy_of(queue), self.default_locator)
-            if queue.id in self.queues_by_id:
-                self._settings[queue.id] = settings
-        return settings
+        """Also answers for a queue that is about to be declared, or was just deleted.
+
+        It gives the same object for as long as the same policies apply. After a change of policy
+        a call may take milliseconds, so a loop over queues must be able to pause after each.
+        """
+        return self._resolve(queue)[1]
 
     def watch(self, watcher: Callable[[list[Change]], None]) -> None:
         """Call `watcher` after each whole transaction, with its deletions listed first."""
@@ -183,6 +198,19 @@ class Catalog:
             self._index(record, present=True)
         return old
 
+    def _resolve(self, queue: Queue) -> tuple[Choice, QueueSettings]:
+        known = self._settings.get(queue.id)
+        choice = self.choose_policies(queue, None if known is None else known[0])
+        if known is not None and choice is known[0]:
+            return known
+        if known and choice.user is known[0].user and choice.operator is known[0].operator:
+            settings = known[1]
+        else:
+            settings = resolve_settings(queue, choice.effective(), self.default_locator)
+        if queue.id in self.queues_by_id:
+            self._settings[queue.id] = choice, settings
+        return choice, settings
+
     def _change(self, version: int, puts: Iterable[Record], deletes: Iterable[Record]) -> None:
         # Deletions go first: a new queue may take the name of one that leaves.
         pairs: list[Change] = [(self.write(identity_of(gone), None), None) for gone in deletes]
@@ -212,7 +240,7 @@ class Catalog:
             case Policy():
                 key = (record.name, record.operator)
                 _set_in(self.policies, record.vhost, key, record, present)
-                self._settings.clear()
+                self._policy_indexes.setdefault(record.vhost, PolicyIndex()).write(record, present)
             case Permission():
                 _set(self.permissions, (record.vhost, record.user), record, present)
             case TopicPermission():

@@ -97,7 +97,7 @@ class SetPermission(Command, frozen=True):
         permission = self.permission
         _require_both(draft.catalog, permission.vhost, permission.user)
         for pattern in (permission.configure, permission.write, permission.read):
-            check_pattern(pattern)
+            check_pattern(pattern, draft.catalog.level)
         draft.put(permission)
 
 
@@ -116,8 +116,8 @@ class SetTopicPermission(Command, frozen=True):
 
     def apply(self, draft: Draft) -> None:
         _require_both(draft.catalog, self.permission.vhost, self.permission.user)
-        check_pattern(self.permission.write)
-        check_pattern(self.permission.read)
+        for pattern in (self.permission.write, self.permission.read):
+            check_pattern(pattern, draft.catalog.level)
         draft.put(self.permission)
 
 

@@ -1,17 +1,15 @@
 """Filtering, sorting, paging and `columns`, the same for every listing."""
 
 import asyncio
-import re
-import signal
-import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeVar
 
 from msgspec import Raw, json
 
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
+from warrenmq.catalog.patterns import STEPS_MAX, Pattern, check_pattern
+from warrenmq.errors import PreconditionFailedError
 from warrenmq.management.call import Call
 from warrenmq.management.errors import HttpError, bad_request
 
@@ -20,8 +18,6 @@ _Item = TypeVar("_Item")
 # Both are RabbitMQ's.
 _PAGE_SIZE: Final = 100
 _PAGE_SIZE_MAX: Final = 500
-# The broker stands still while a pattern is matched, and some patterns take years.
-_MATCH_CPU_SECONDS: Final = 0.25
 
 
 async def listing(call: Call, rows: Sequence[Row]) -> object:
@@ -78,40 +74,21 @@ async def _named(
     if not call.flag("use_regex"):
         wanted = wanted.lower()
         return [item for item in items if wanted in name_of(item).lower()]
-    try:
-        async with _in_turn(call.matching_turn):
-            with _cpu_limit(_MATCH_CPU_SECONDS):
-                pattern = re.compile(wanted, re.IGNORECASE)
-                return [item for item in items if pattern.search(name_of(item))]
-    except (re.error, OverflowError, RecursionError) as error:
-        raise bad_request(f"name is not a valid regular expression: {error}") from None
-
-
-@asynccontextmanager
-async def _in_turn(turn: asyncio.Lock) -> AsyncIterator[None]:
-    """Rests as long as it worked: stalls that came back to back would look like a dead node."""
-    async with turn:
-        started_at = time.monotonic()
+    # One at a time, or the slices of many requests would add up to a stall.
+    async with call.matching_turn:
+        await asyncio.sleep(0)
         try:
-            yield
-        finally:
-            await asyncio.sleep(time.monotonic() - started_at)
+            pattern = check_pattern(wanted, ignore_case=True)
+        except PreconditionFailedError as error:
+            raise bad_request(str(error)) from None
+        return [item async for item in in_slices(items) if _matches(pattern, name_of(item))]
 
 
-@contextmanager
-def _cpu_limit(seconds: float) -> Iterator[None]:
-    """A signal is the only thing that interrupts `re`."""
-
-    def give_up(*_: object) -> None:
+def _matches(pattern: Pattern, name: str) -> bool:
+    found = pattern.search(name, STEPS_MAX)
+    if found is None:
         raise bad_request("the regular expression takes too long to match")
-
-    signal.signal(signal.SIGVTALRM, give_up)
-    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, lambda *_: None)
+    return found
 
 
 def _page_of(items: list[_Item], page: int, size: int) -> list[_Item]:

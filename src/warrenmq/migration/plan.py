@@ -1,10 +1,10 @@
 """What a run will do and what it cannot, found without changing either side."""
 
-import re
 from dataclasses import dataclass, field
 
 from warrenmq.admin.definitions_format import Definitions, parse_definitions
 from warrenmq.admin.migration_format import Admission, Remark
+from warrenmq.catalog.patterns import STEPS_MAX, compile_pattern
 from warrenmq.catalog.wording import exchange_name, queue_name
 from warrenmq.migration.errors import RefusedError
 from warrenmq.migration.source import Depth, Source, SourceQueue
@@ -133,8 +133,6 @@ def _hold_back(plan: Plan, queue: SourceQueue, ready: int | None, reason: str) -
 
 
 def _may_match(pattern: str, name: str) -> bool:
-    try:
-        return re.search(pattern or "^$", name) is not None
-    except re.error:
-        # RabbitMQ reads more patterns than Python does, and has the last word.
-        return True
+    compiled = compile_pattern(pattern or "^$")
+    # Where this side cannot tell, RabbitMQ has the last word.
+    return bool(compiled.problem) or compiled.search(name, STEPS_MAX) is not False

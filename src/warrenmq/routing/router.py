@@ -4,6 +4,7 @@ from typing import final
 
 from warrenmq.amqp.tables import decode_text, find_field
 from warrenmq.catalog.parts import delay_queue_of, routing_kind
+from warrenmq.catalog.policy_matching import Choice
 from warrenmq.catalog.records import Binding, Exchange, Policy, Queue
 from warrenmq.catalog.state import Catalog, Change
 from warrenmq.routing.consistent_hash import ConsistentHashMatcher
@@ -34,19 +35,21 @@ class _Junction:
 
     def __init__(self, catalog: Catalog, exchange: Exchange) -> None:
         self.exchange = exchange
-        self.alternate = _alternate_of(catalog, exchange)
+        argument = find_field(exchange.arguments, b"alternate-exchange")
+        self._own_alternate = None if argument is None else argument.text()
+        self._policies: Choice | None = None
         self.delay_queue = delay_queue_of(exchange) if exchange.delay_id else None
         self.matcher = _matcher_for(exchange)
         for binding in catalog.bindings_from(exchange.vhost, exchange.name):
             self.matcher.add(binding)
 
-
-def _alternate_of(catalog: Catalog, exchange: Exchange) -> str | None:
-    argument = find_field(exchange.arguments, b"alternate-exchange")
-    if argument is not None:
-        return argument.text()
-    by_policy: str | None = catalog.policy_of(exchange).definition.get("alternate-exchange")
-    return by_policy
+    def alternate(self, catalog: Catalog) -> str | None:
+        """Looked up on use, so that a change of policy costs nothing for each exchange."""
+        if self._own_alternate is not None:
+            return self._own_alternate
+        self._policies = catalog.choose_policies(self.exchange, self._policies)
+        policy = self._policies.user
+        return None if policy is None else policy.definition.get("alternate-exchange")
 
 
 @final
@@ -105,8 +108,10 @@ class Router:
                 else:
                     pending.append(binding.destination)
             # As in RabbitMQ, a binding to an exchange counts even if no queue lies behind it.
-            if not bindings and junction.alternate is not None:
-                pending.append(junction.alternate)
+            if not bindings:
+                alternate = junction.alternate(self._catalog)
+                if alternate is not None:
+                    pending.append(alternate)
         return queue_names
 
     def _on_changes(self, changes: list[Change]) -> None:
@@ -120,9 +125,6 @@ class Router:
         for record, present in records:
             if isinstance(record, Binding) and (record.vhost, record.source) not in rebuilt:
                 self._set_binding(record, present)
-        if any(isinstance(record, Policy) for record, _ in records):
-            for junction in self._junctions.values():
-                junction.alternate = _alternate_of(self._catalog, junction.exchange)
         if any(isinstance(record, Exchange | Binding | Queue | Policy) for record, _ in records):
             self.generation += 1
 
