@@ -1,7 +1,6 @@
 """`warrenmq server`: one node in this process."""
 
 import asyncio
-import gc
 import logging
 import os
 import resource
@@ -23,6 +22,8 @@ from warrenmq.admin.start_up import apply_config
 from warrenmq.links.cookie import Cookie, CookieError, find_cookie
 from warrenmq.links.credentials import Credentials
 from warrenmq.node.build import is_compiled
+from warrenmq.node.clock import LoopClock
+from warrenmq.node.collector import Collector
 from warrenmq.node.config import Options, load_config
 from warrenmq.node.config_ports import Listener
 from warrenmq.node.data_folder import DataFolder
@@ -33,9 +34,6 @@ from warrenmq.node.ports import listener_text, listening
 
 log = logging.getLogger(__name__)
 
-# Messages are freed by reference counting. Looking for cycles among them is wasted time, and with
-# a deep queue a full pass is a pause, so it is done rarely.
-_GC_THRESHOLDS: Final = (100_000, 20, 100)
 # Tried in turn where the hard limit on open files is "unlimited", which cannot be asked for.
 _FILE_LIMITS: Final = (1_048_576, 65_536, 10_240)
 # HTTP lets AMQP go first, but a node that waits for others must still answer its probes.
@@ -58,9 +56,6 @@ def run_server(options: Options, launch: Launch) -> None:
     except CookieError as error:
         raise NodeError(str(error)) from error
     _raise_file_limit()
-    gc.freeze()
-    gc.set_threshold(*_GC_THRESHOLDS)
-    gc.enable()
     with closing(DataFolder(config)) as folder:
         start_logging(config.logs)
         node = Node(config, folder, Credentials(cookie.secret), partial(apply_config, config))
@@ -73,6 +68,7 @@ async def _serve(node: Node, cookie: Cookie, launch: Launch) -> None:
     _arrange_stop(node, launch.stop_at_eof)
     attach(node)
     async with AsyncExitStack() as undo:
+        _collect_garbage(node, undo)
         # The ports close in the opposite order, so that probes are answered to the last.
         http = await undo.enter_async_context(AsyncExitStack())
         undo.push_async_callback(node.close)
@@ -98,6 +94,13 @@ async def _serve(node: Node, cookie: Cookie, launch: Launch) -> None:
             boot.result()
         await stop
         log.info("%s is shutting down", node.name)
+
+
+def _collect_garbage(node: Node, undo: AsyncExitStack) -> None:
+    resources, clock = node.resources, LoopClock(asyncio.get_running_loop())
+    collector = Collector(clock, lambda: resources.memory_used() >= resources.memory_limit)
+    collector.start()
+    undo.callback(collector.stop)
 
 
 def _claim(
