@@ -14,7 +14,7 @@ SOURCES := $(shell find src/warrenmq -name __pycache__ -prune -o -print)
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help run demo test lint conformance simulate mutations chaos fuzz bench bench-failover build etcd clean
+.PHONY: help run demo test lint conformance simulate mutations chaos fuzz bench bench-failover bench-limits upgrade-test build etcd clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -58,6 +58,9 @@ bench: etcd build $(VENV)/.has-test ## Measure WarrenMQ beside RabbitMQ
 
 bench-failover: etcd build $(VENV)/.has-test ## Measure how long clients wait when a node fails
 	$(BIN)/python -m benchmarks.failover $(ARGS)
+
+bench-limits: etcd build $(VENV)/.has-test ## Measure stalls and memory under extreme use
+	$(BIN)/python -m benchmarks.limits $(ARGS)
 
 build: $(VENV)/.built ## Compile, and install warrenmq and warrenctl in .venv/bin
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from warrenmq.node.process import stop_all
-from warrenmq.stores.etcd_process import find_etcd
+from warrenmq.stores.etcd_program import find_etcd
 from warrenmq.testing.disposable import disposable_cluster
 from warrenmq.testing.logs import SHOWN_CHARACTERS, log_tails
 

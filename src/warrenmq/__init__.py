@@ -1,3 +1,3 @@
 """WarrenMQ: a clustered message broker that RabbitMQ's clients and tools use unchanged."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -220,6 +220,17 @@ async def test_another_protocol_version_is_refused():
 
 
 @on_loop
+async def test_an_older_release_loses_its_link_at_the_rise_and_is_told_why(monkeypatch, caplog):
+    monkeypatch.setattr(mesh_module, "TOP_LEVEL", 1)
+    a, b = await linked_pair()
+    a.mesh.set_members("cluster", [a.member, b.member], level=2)
+    for node in (a, b):
+        said = f"cannot link to {node.address}: b@localhost runs a release that is too old"
+        await until(lambda said=said: said in caplog.text)
+    assert a.changes == b.changes == [Reach.UP, Reach.SUSPECT]
+
+
+@on_loop
 async def test_members_with_different_cookies_both_say_so(caplog):
     a, b = await Station("a").listen(), await Station("b", b"wrong").listen()
     a.start([b])

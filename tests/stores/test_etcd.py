@@ -19,9 +19,8 @@ from warrenmq.stores.etcd_process import (
     EtcdProcess,
     EtcdSettings,
     etcd_flags,
-    etcd_version,
-    find_etcd,
 )
+from warrenmq.stores.etcd_program import EtcdProgram, find_etcd
 from warrenmq.testing.ports import reserve_port
 
 # Several chunks long.
@@ -37,12 +36,11 @@ async def running_etcd(folder):
     # Deeper than the longest path that a Unix socket can have.
     folder = folder / ("deep" * 30)
     pem = Credentials(b"cookie").write_pem(folder, ["localhost"])
-    program = find_etcd()
-    assert program, "these tests need etcd on PATH"
+    assert find_etcd(), "these tests need etcd on PATH"
     with ExitStack() as ports:
         url = f"https://127.0.0.1:{reserve_port(ports)}"
         settings = EtcdSettings("one", url, url, {"one": url}, "token", *pem)
-        process = EtcdProcess(program, await etcd_version(program), folder, lambda: settings)
+        process = EtcdProcess(EtcdProgram(), folder, lambda: settings)
         client = EtcdClient(process.socket)
         try:
             await answering(client)
@@ -158,9 +156,22 @@ def test_flags_are_named_as_each_version_names_them(version, prefix):
     assert flags == [f"{prefix}peer-skip-client-san-verification=true"]
 
 
-def test_an_etcd_that_is_too_old_is_refused(tmp_path):
+def test_an_upgrade_of_the_program_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    program = EtcdProgram()
+    assert asyncio.run(program.version()) is None
+    for minor in (5, 6):
+        draft = tmp_path / "draft"
+        draft.write_text(f"#!/bin/sh\necho 'etcd Version: 3.{minor}.1'\n")
+        draft.chmod(0o755)
+        draft.replace(tmp_path / "etcd")
+        assert asyncio.run(program.version()) == (3, minor)
+
+
+def test_an_etcd_that_is_too_old_is_refused(tmp_path, monkeypatch):
     program = tmp_path / "etcd"
     program.write_text("#!/bin/sh\necho 'etcd Version: 3.3.25'\n")
     program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(EtcdError, match=r"not etcd 3\.4 or later"):
-        asyncio.run(etcd_version(str(program)))
+        asyncio.run(EtcdProgram().require())

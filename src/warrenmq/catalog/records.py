@@ -56,6 +56,8 @@ class Member(_Record, frozen=True):
     boot: int = 0
     # Under maintenance: it leads only the queues that no other node can.
     drained: bool = False
+    # Of the installed program. Not kept at level 1, where an older node would drop it.
+    etcd_version: tuple[int, int] | None = None
 
 
 class Vhost(_Record, frozen=True):

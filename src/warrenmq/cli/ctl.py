@@ -21,6 +21,7 @@ from warrenmq.cli import (
     ctl_access,
     ctl_checks,
     ctl_connections,
+    ctl_feature_flags,
     ctl_maintenance,
     ctl_nodes,
     ctl_parameters,
@@ -39,6 +40,7 @@ _GROUPS: Final[dict[str, Sequence[Callable[..., None]]]] = {
     "Connections": ctl_connections.VERBS,
     "Health checks": ctl_checks.VERBS,
     "Replicas and maintenance": ctl_maintenance.VERBS,
+    "Upgrades": ctl_feature_flags.VERBS,
 }
 _VERBS: Final = {verb.__name__: verb for group in _GROUPS.values() for verb in group}
 
@@ -49,7 +51,6 @@ _ABSENT: Final = {
         "replicas are added and replaced automatically"
     ),
     ("cancel_sync_queue",): "catching up never blocks a queue, so it always runs",
-    ("enable_feature_flag", "list_feature_flags"): "WarrenMQ has no feature flags",
     ("trace_on", "trace_off"): "WarrenMQ does not trace messages",
 }
 

@@ -13,6 +13,7 @@ from typing import Final
 
 from msgspec import DecodeError
 
+from warrenmq.catalog.levels import LEVEL_0_1, TOP_LEVEL, too_old
 from warrenmq.catalog.records import Member
 from warrenmq.links.credentials import Credentials
 from warrenmq.links.errors import ProtocolError, UnreachableError, WrongCookieError
@@ -54,31 +55,41 @@ _URGENT_TOPICS: Final = frozenset({Topic.CATALOG, Topic.MEMBERSHIP, Topic.ADMIN}
 @dataclass(slots=True)
 class _Link:
     stream: Stream
-    peer: Identity
-    boot: int
+    greeting: Hello
     silent_beats: int = 0
 
 
 class Mesh:
     def __init__(
-        self, runtime: Runtime, credentials: Credentials, name: str, node_id: str, boot: int
+        self,
+        runtime: Runtime,
+        credentials: Credentials,
+        name: str,
+        node_id: str,
+        boot: int,
+        holds_level: bool = False,
     ) -> None:
         self.peers = Peers(name, boot, runtime.clock, self)
         self._runtime = runtime
         self._clock = runtime.clock
         self._credentials = credentials
         self._identity = Identity("", name, node_id)
+        self._holds_level = holds_level
+        self._level = LEVEL_0_1
         self._members: dict[str, Member] = {}
         self._links: dict[str, _Link] = {}
         self._diallers: dict[str, asyncio.Task[None]] = {}
         self._closed = False
         self._heartbeat = self._clock.call_later(HEARTBEAT_MS, self._beat)
 
-    def set_members(self, cluster_id: str, members: Iterable[Member]) -> None:
-        """Keep links to exactly these members. `Peers` hears of the outcome later."""
+    def set_members(
+        self, cluster_id: str, members: Iterable[Member], level: int = LEVEL_0_1
+    ) -> None:
+        """Keep links to those of these members that support `level`. `Peers` hears of it later."""
         if self._closed:
             return
         before = self._members
+        self._level = level
         self._identity = Identity(cluster_id, self._identity.name, self._identity.node_id)
         self._members = {m.name: m for m in members if m.name != self._identity.name}
         for name in before.keys() - self._members.keys():
@@ -86,7 +97,14 @@ class Mesh:
         for name, member in self._members.items():
             if name not in self._links and before.get(name) != member:
                 self._start_dialling(name)
-        self._clock.call_soon(self._drop_former_members)
+        self._clock.call_soon(self._drop_unwanted_links)
+
+    def greeting_of(self, node: str) -> Hello | None:
+        """How a node that is up, or this one, has introduced itself."""
+        if node == self._identity.name:
+            return self._hello(self._identity)
+        link = self._links.get(node)
+        return None if link is None else link.greeting
 
     def send(self, node: str, topic: int, payload: bytes) -> None:
         link = self._links.get(node)
@@ -114,7 +132,14 @@ class Mesh:
             return await self._agree(stream, hello)
 
     def _hello(self, receiver: Identity) -> Hello:
-        return Hello(PROTOCOL_VERSION, self._identity, self.peers.boot, receiver)
+        return Hello(
+            PROTOCOL_VERSION,
+            self._identity,
+            self.peers.boot,
+            receiver,
+            TOP_LEVEL,
+            self._holds_level,
+        )
 
     def _identity_of(self, name: str) -> Identity | None:
         member = self._members.get(name)
@@ -134,6 +159,8 @@ class Mesh:
             return Refusal(f"{me.name} belongs to another cluster", gone=True)
         if sender != self._identity_of(sender.name):
             return Refusal(f"{me.name} does not know this {sender.name} as a member")
+        if hello.level < self._level:
+            return Refusal(too_old(sender.name, self._level))
         return None
 
     async def _agree(self, stream: Stream, hello: Hello) -> bool:
@@ -141,25 +168,25 @@ class Mesh:
         if self._identity.name < name:
             current = self._links.get(name)
             # Should the current link be broken, that will show within the time for silence.
-            if current is not None and current.boot == hello.boot:
+            if current is not None and current.greeting.boot == hello.boot:
                 stream.say(Refusal(f"{self._identity.name} has a link already"))
                 return False
             stream.say(Accept())
         elif not isinstance(await stream.hear(), Accept) or self._check(hello):
             return False
-        self._link_up(_Link(stream, hello.sender, hello.boot))
+        self._link_up(_Link(stream, hello))
         return True
 
     def _link_up(self, link: _Link) -> None:
-        name = link.peer.name
+        name, boot = link.greeting.sender.name, link.greeting.boot
         self._stop_dialling(name)
         if replaced := self._links.pop(name, None):
             replaced.stream.close()
             # While the old link's end is announced, nothing may slip into the new one.
-            self._runtime.run(partial(self.peers.link_down, name, replaced.boot != link.boot))
+            self._runtime.run(partial(self.peers.link_down, name, replaced.greeting.boot != boot))
         self._links[name] = link
         log.info("node %s is up", name)
-        self._runtime.run(partial(self.peers.link_up, name, link.boot))
+        self._runtime.run(partial(self.peers.link_up, name, boot))
         link.stream.attach(partial(self._received, name), partial(self._link_lost, name))
 
     def _received(self, name: str, topic: int, payload: bytes) -> None:
@@ -182,14 +209,15 @@ class Mesh:
             self._start_dialling(name)
         self._runtime.run(partial(self.peers.link_down, name, dead=False))
 
-    def _drop_former_members(self) -> None:
+    def _drop_unwanted_links(self) -> None:
         for name, link in list(self._links.items()):
-            if link.peer != self._identity_of(name):
+            is_former = link.greeting.sender != self._identity_of(name)
+            if is_former or link.greeting.level < self._level:
                 del self._links[name]
                 link.stream.close()
                 if name in self._members:
                     self._start_dialling(name)
-                self.peers.link_down(name, dead=True)
+                self.peers.link_down(name, dead=is_former)
 
     def _beat(self) -> None:
         self._heartbeat = self._clock.call_later(HEARTBEAT_MS, self._beat)
@@ -244,6 +272,8 @@ class Mesh:
                 answer = await stream.hear()
                 if not isinstance(answer, Hello | Refusal):
                     raise ProtocolError("it did not answer the greeting")
+                if isinstance(answer, Hello) and answer.level < self._level:
+                    answer = Refusal(too_old(member.name, self._level))
                 if isinstance(answer, Hello) and not self._check(answer):
                     linked = await self._agree(stream, answer)
         except (OSError, UnicodeError, ProtocolError) as error:

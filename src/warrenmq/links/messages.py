@@ -9,11 +9,12 @@ from typing import Final
 import msgspec
 from msgspec import Struct
 
+from warrenmq.catalog.levels import LEVEL_0_1
 from warrenmq.errors import OutcomeUnknownError, error_named
 from warrenmq.links.errors import ProtocolError, UnreachableError
 from warrenmq.links.names import Address
 
-# Raised whenever nodes of the previous version could misread anything that crosses a link.
+# Release 0.1.0 refuses any other, so what has changed since is told by feature levels.
 PROTOCOL_VERSION: Final = 1
 # The topic of these messages. On a link, its empty payload is the heartbeat.
 OWN_TOPIC: Final = 0
@@ -46,6 +47,10 @@ class Hello(Struct, tag=True):
     sender: Identity
     boot: int
     receiver: Identity
+    # The highest feature level that the sender supports.
+    level: int = LEVEL_0_1
+    # Whether the sender leaves it to the operator to raise the cluster's level.
+    holds_level: bool = False
 
 
 class Accept(Struct, tag=True):

@@ -21,6 +21,7 @@ from warrenmq.management.api import (
     connections,
     definitions,
     exchanges,
+    feature_flags,
     health,
     messages,
     migration,
@@ -53,6 +54,7 @@ ROUTES: Final = (
     *parameters.routes,
     *definitions.routes,
     *migration.routes,
+    *feature_flags.routes,
     *health.routes,
 )
 

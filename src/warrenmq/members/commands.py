@@ -5,11 +5,18 @@ from typing import Final
 from msgspec.structs import replace
 
 from warrenmq.catalog.draft import Command, Draft
-from warrenmq.catalog.records import Cluster, Member, Seat
+from warrenmq.catalog.levels import LEVEL_0_1, LEVEL_0_2, too_old
+from warrenmq.catalog.records import Cluster, FeatureLevel, Member, Seat
 from warrenmq.catalog.topology import DeleteExchange
 from warrenmq.errors import AlreadyExistsError, NotFoundError, PreconditionFailedError
 from warrenmq.members.placing import forget_node
-from warrenmq.members.voters import voter_count
+from warrenmq.members.voters import (
+    EtcdVersion,
+    etcd_mismatch,
+    has_suitable_etcd,
+    voter_count,
+    voters_etcd,
+)
 
 INSTALL_ETCD: Final = (
     "install etcd 3.4 or later (`apt install etcd-server`, `dnf install etcd`, "
@@ -26,16 +33,20 @@ class Barrier(Command, frozen=True):
 
 class AddMember(Command, frozen=True):
     member: Member
+    # The highest feature level that it supports.
+    level: int = LEVEL_0_1
 
     def apply(self, draft: Draft) -> None:
-        new = self.member
+        new = replace(self.member, etcd_version=_kept(draft, self.member.etcd_version))
+        _require_level(draft, new.name, self.level)
         known = draft.catalog.members.get(new.name)
         if known is not None and known.node_id != new.node_id:
             raise AlreadyExistsError(
                 f"the cluster already has a node named {new.name}: choose another name, "
                 "or remove that node with forget_cluster_node"
             )
-        _put_member(draft, new)
+        # A request whose answer was lost may be run again after the node has arrived.
+        _put_member(draft, replace(new, boot=known.boot) if known else new)
 
 
 class Arrive(Command, frozen=True):
@@ -48,8 +59,11 @@ class Arrive(Command, frozen=True):
     boot: int
     # The other members' recorded boots that it knows to be over.
     ended: dict[str, int]
+    level: int = LEVEL_0_1
+    etcd_version: EtcdVersion | None = None
 
     def apply(self, draft: Draft) -> None:
+        _require_level(draft, self.name, self.level)
         member = _member(draft, self.name)
         others = [other for other in draft.catalog.members.values() if other is not member]
         if member.boot != self.boot and all(self.ended.get(m.name) == m.boot for m in others):
@@ -60,6 +74,7 @@ class Arrive(Command, frozen=True):
                 host=self.host,
                 port=self.port,
                 has_etcd=self.has_etcd,
+                etcd_version=_kept(draft, self.etcd_version),
                 boot=self.boot,
                 retiring=False,
                 # As in RabbitMQ, a restart ends maintenance mode.
@@ -68,13 +83,28 @@ class Arrive(Command, frozen=True):
         )
 
 
-class NoteEtcd(Command, frozen=True):
-    """The etcd program has been installed on a running node."""
-
-    name: str
+class RaiseLevel(Command, frozen=True):
+    level: int
+    # For every member, the boot that was seen to support it. A later one may be an older release.
+    boots: dict[str, int]
 
     def apply(self, draft: Draft) -> None:
-        draft.put(replace(_member(draft, self.name), has_etcd=True))
+        if self.level <= draft.catalog.level:
+            return
+        if {name: member.boot for name, member in draft.catalog.members.items()} != self.boots:
+            raise PreconditionFailedError("a node has joined, left or restarted meanwhile")
+        draft.put(FeatureLevel(self.level))
+
+
+class NoteEtcd(Command, frozen=True):
+    """The etcd program has been installed or replaced on a running node."""
+
+    name: str
+    version: EtcdVersion | None = None
+
+    def apply(self, draft: Draft) -> None:
+        member = _member(draft, self.name)
+        draft.put(replace(member, has_etcd=True, etcd_version=_kept(draft, self.version)))
 
 
 class Retire(Command, frozen=True):
@@ -155,6 +185,15 @@ def _member(draft: Draft, name: str) -> Member:
     return member
 
 
+def _require_level(draft: Draft, name: str, supported: int) -> None:
+    if supported < draft.catalog.level:
+        raise PreconditionFailedError(too_old(name, draft.catalog.level))
+
+
+def _kept(draft: Draft, version: EtcdVersion | None) -> EtcdVersion | None:
+    return version if draft.catalog.level >= LEVEL_0_2 else None
+
+
 def _put_member(draft: Draft, member: Member) -> None:
     """Add or change a member, unless that calls for voters which could not run etcd."""
     members = draft.catalog.members
@@ -169,6 +208,14 @@ def _put_member(draft: Draft, member: Member) -> None:
         raise PreconditionFailedError(
             f"a cluster of this size commits its changes through etcd, which is missing on "
             f"{', '.join(lacking)}: {INSTALL_ETCD}"
+        )
+    cluster = _cluster(draft)
+    in_use = voters_etcd(cluster, members)
+    able = [m for m in equipped if m.name in cluster.voters or has_suitable_etcd(m, in_use)]
+    if voter_count(able) < count:
+        raise PreconditionFailedError(
+            "a cluster of this size commits its changes through etcd, and "
+            f"{etcd_mismatch(cluster, members)}"
         )
 
 

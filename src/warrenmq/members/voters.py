@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from warrenmq.catalog.records import Cluster, Member
 
 IsUp = Callable[[str], bool]
+# Major and minor.
+EtcdVersion = tuple[int, int]
 
 
 def voter_count(members: Iterable[Member]) -> int:
@@ -16,6 +18,39 @@ def voter_count(members: Iterable[Member]) -> int:
     return 3 if discs >= 2 and len(staying) >= 3 else 1
 
 
+def voters_etcd(cluster: Cluster, members: Mapping[str, Member]) -> EtcdVersion | None:
+    """The version that the voters' etcd works at, if known: that of its oldest member."""
+    versions = [members[name].etcd_version for name in cluster.voters]
+    known = [version for version in versions if version is not None]
+    return min(known) if known and len(known) == len(versions) else None
+
+
+def has_suitable_etcd(member: Member, in_use: EtcdVersion | None) -> bool:
+    """etcd takes no member that is older than the rest, and supports one minor version more."""
+    version = member.etcd_version
+    if version is None or in_use is None:
+        return member.has_etcd
+    return in_use <= version <= (in_use[0], in_use[1] + 1)
+
+
+def etcd_mismatch(cluster: Cluster, members: Mapping[str, Member]) -> str | None:
+    """Which members cannot become voters because of their etcd's version, if any."""
+    in_use = voters_etcd(cluster, members)
+    unsuitable = [
+        f"{name} has {member.etcd_version[0]}.{member.etcd_version[1]}"
+        for name, member in sorted(members.items())
+        if member.etcd_version and name not in cluster.voters
+        if not has_suitable_etcd(member, in_use)
+    ]
+    if in_use is None or not unsuitable:
+        return None
+    major, minor = in_use
+    return (
+        f"a new voter needs etcd {major}.{minor} or {major}.{minor + 1}, to work with that of "
+        f"{', '.join(sorted(cluster.voters))}, but {' and '.join(unsuitable)}"
+    )
+
+
 def choose_voters(cluster: Cluster, members: Mapping[str, Member], is_up: IsUp) -> list[str]:
     """The voters to work towards. One that is down keeps its vote; only one that is up gains it."""
     count = voter_count(members.values())
@@ -24,11 +59,12 @@ def choose_voters(cluster: Cluster, members: Mapping[str, Member], is_up: IsUp) 
         count = 1
     needs_etcd = count > 1 or bool(cluster.seats)
     seated = [seat.node for seat in cluster.seats if not seat.leaving]
+    in_use = voters_etcd(cluster, members)
     newcomers = [
         member
         for name, member in sorted(members.items())
         if name not in cluster.voters and is_up(name) and not member.retiring
-        if member.has_etcd or not needs_etcd
+        if has_suitable_etcd(member, in_use) or not needs_etcd
     ]
     # Of too many, those that are down go first. One that is half way in keeps its place.
     sitting.sort(key=lambda member: not is_up(member.name))

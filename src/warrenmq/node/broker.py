@@ -45,7 +45,9 @@ class ClusterPresence:
         self._clock = LoopClock(asyncio.get_running_loop(), self.supervisor)
         self.runtime = Runtime(self._clock, SystemRandom(), self.supervisor)
         boot = 1 + secrets.randbelow(2**62)
-        self._mesh = Mesh(self.runtime, site.credentials, site.name, site.node_id, boot)
+        self._mesh = Mesh(
+            self.runtime, site.credentials, site.name, site.node_id, boot, site.holds_level
+        )
         self.peers = self._mesh.peers
         self.catalog = Catalog()
         try:

@@ -18,6 +18,7 @@ from warrenmq.node.config_ports import Listener
 from warrenmq.node.errors import NodeError
 from warrenmq.node.logs import LogTarget
 from warrenmq.node.resources import Limits
+from warrenmq.stores.etcd_process import ELECTION_TIMEOUT_MAX_MS, ELECTION_TIMEOUT_MS
 
 _SYSTEM_CONFIG: Final = Path("/etc/rabbitmq/rabbitmq.conf")
 _LOCATORS: Final = {
@@ -94,6 +95,9 @@ class Config:
     # The nodes that a new node forms its cluster with, and whether it does so as a RAM node.
     formation_nodes: tuple[str, ...]
     ram: bool
+    # Whether the operator decides when the feature level rises.
+    holds_level: bool
+    election_timeout_ms: int
     seed: Seed
     definitions: Path | None
     clients: ClientSettings
@@ -130,6 +134,7 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
     # A node named for localhost cannot have peers elsewhere.
     local = "127.0.0.1" if host_of(name) in ("localhost", "127.0.0.1") else None
     node_type = file.take("cluster_formation.node_type", values.one_of("disc", "disk", "ram"), None)
+    timeouts = values.integer(ELECTION_TIMEOUT_MS, ELECTION_TIMEOUT_MAX_MS)
     return Config(
         name=name,
         host_implied="@" not in given_name,
@@ -145,6 +150,8 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         cluster_name=file.take("cluster_name", values.text, None),
         formation_nodes=_formation_nodes(file),
         ram=node_type == "ram",
+        holds_level=not file.take("feature_flags.auto_enable", values.boolean, True),
+        election_timeout_ms=file.take("etcd.election_timeout", timeouts, ELECTION_TIMEOUT_MS),
         seed=_seed(file),
         definitions=_definitions(file),
         clients=client_settings(file),

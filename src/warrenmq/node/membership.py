@@ -9,6 +9,7 @@ from typing import Final
 from msgspec import DecodeError, msgpack
 
 from warrenmq.catalog.draft import Command
+from warrenmq.catalog.levels import LEVEL_0_2, TOP_LEVEL
 from warrenmq.catalog.records import Cluster, Member
 from warrenmq.catalog.state import Catalog, Change
 from warrenmq.errors import BrokerError, NotFoundError, PreconditionFailedError, UnavailableError
@@ -29,7 +30,8 @@ from warrenmq.members.commands import (
 from warrenmq.members.peers import Reach
 from warrenmq.members.voters import IsUp, choose_voters
 from warrenmq.node.errors import NodeError
-from warrenmq.node.membership_site import JOIN_VERB, ROSTER_VERB, Roster, Site
+from warrenmq.node.membership_level import LevelRaiser
+from warrenmq.node.membership_site import JOIN_VERB, ROSTER_VERB, JoinRequest, Roster, Site
 from warrenmq.node.membership_status import ClusterStatus, status_of
 from warrenmq.node.membership_steward import Steward, is_settled
 from warrenmq.node.membership_stores import LocalStores
@@ -75,6 +77,7 @@ class Membership:
         self.changes = ClusterChanges(runtime, self._peers, catalog)
         self._stores = LocalStores(site, catalog, self.changes, self._on_roster, on_failure)
         self._steward = Steward(catalog, self._peers, self._stores.seat, self._commit)
+        self.levels = LevelRaiser(catalog, mesh, self._commit)
         self._news = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._serving = False
@@ -90,6 +93,7 @@ class Membership:
                 break
             await self._become_current(patience_s=None)
         self._serving = True
+        self._news.set()
         if not was_voter and self._is_wanted_as_voter():
             # So that a cluster whose nodes are all open can already lose one.
             await self._settle(self._may_be_up)
@@ -187,14 +191,16 @@ class Membership:
     async def _arrival(self) -> Arrive:
         site, peers = self._site, self._peers
         others = [member for member in self._catalog.members.values() if member.name != site.name]
-        has_etcd = bool(others) and await self._stores.seat.program.is_usable()
+        etcd = await self._stores.seat.program.version() if others else None
         ended = {
             member.name: member.boot
             for member in others
             if peers.reach(member.name) is not Reach.SUSPECT
             and peers.boot_of(member.name) != member.boot
         }
-        return Arrive(site.name, site.host, site.port, has_etcd, peers.boot, ended)
+        return Arrive(
+            site.name, site.host, site.port, etcd is not None, peers.boot, ended, TOP_LEVEL, etcd
+        )
 
     async def _retire(self) -> None:
         """Hand this node's vote on, if it has one."""
@@ -254,7 +260,9 @@ class Membership:
                 self._serving = False
                 self._on_failure(str(error))
         else:
-            self._mesh.set_members(self._roster.cluster.id, self._roster.members)
+            self._mesh.set_members(
+                self._roster.cluster.id, self._roster.members, self._roster.level
+            )
 
     def _require_membership(self) -> None:
         if self._roster.member_at(self._site) is None:
@@ -268,10 +276,11 @@ class Membership:
             raise UnavailableError(f"{self._site.name} is still starting")
         try:
             member = msgpack.decode(payload, type=Member)
+            request = msgpack.decode(payload, type=JoinRequest)
         except DecodeError as error:
             raise PreconditionFailedError(f"invalid request to join: {error}") from None
         await self._note_etcd()
-        await self._commit(AddMember(member))
+        await self._commit(AddMember(member, request.level))
         log.info("node %s joined the cluster", member.name)
         return msgpack.encode(self._roster)
 
@@ -280,8 +289,12 @@ class Membership:
 
     async def _note_etcd(self) -> None:
         member = self._roster.member_at(self._site)
-        if member and not member.has_etcd and await self._stores.seat.program.is_usable():
-            await self._commit(NoteEtcd(member.name))
+        version = await self._stores.seat.program.version()
+        if member is None or version is None:
+            return
+        is_kept = self._catalog.level >= LEVEL_0_2
+        if not member.has_etcd or (is_kept and member.etcd_version != version):
+            await self._commit(NoteEtcd(member.name, version))
 
     async def _keep_up(self) -> None:
         loop = asyncio.get_running_loop()
@@ -291,14 +304,14 @@ class Membership:
             pause_s = UPKEEP_IDLE_S
             try:
                 await self._stores.follow_roster()
+                if self._serving and self.changes.is_current():
+                    await self._follow_upgrades()
                 if self._stores.seat.is_lost(self._roster):
                     await self._steward.give_up_seat()
                 elif not self._is_settled(self._peers.is_up):
                     pause_s = POLL_S
                     if self.changes.coordinator() == self._site.name:
                         await self._steward.step()
-                elif self._serving and self._roster.others(self._site):
-                    await self._note_etcd()
                 report_at = loop.time() + REPORT_EVERY_S
             except (BrokerError, OSError) as error:
                 if loop.time() >= report_at:
@@ -310,6 +323,13 @@ class Membership:
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause_s):
                     await self._news.wait()
+
+    async def _follow_upgrades(self) -> None:
+        """Of etcd on this node, and of WarrenMQ on any. What fails is tried at the next round."""
+        with suppress(BrokerError):
+            if self._roster.others(self._site):
+                await self._note_etcd()
+            await self.levels.raise_if_due()
 
     async def _keep_inquiring(self) -> None:
         # Most links come up in a moment, and then there is nobody to ask.

@@ -7,13 +7,13 @@ import shutil
 from collections.abc import Iterable
 from typing import Final
 
-from msgspec import msgpack
-from msgspec.structs import replace
+from msgspec import msgpack, to_builtins
+from msgspec.structs import asdict, replace
 
-from warrenmq.catalog.levels import TOP_LEVEL
+from warrenmq.catalog.levels import LEVEL_0_1, TOP_LEVEL
 from warrenmq.catalog.records import Cluster, FeatureLevel, Member, Placement, Record
 from warrenmq.catalog.state import Catalog
-from warrenmq.errors import PreconditionFailedError, UnavailableError
+from warrenmq.errors import OutcomeUnknownError, PreconditionFailedError, UnavailableError
 from warrenmq.links.calls import call
 from warrenmq.links.errors import WrongCookieError
 from warrenmq.links.names import Address
@@ -21,9 +21,10 @@ from warrenmq.links.registry import registered
 from warrenmq.members.ledger import Ledger
 from warrenmq.members.placing import past_unseen_epochs
 from warrenmq.members.store import GENERATION_SHIFT, Snapshot
-from warrenmq.node.membership_seat import EtcdProgram, erase_seats
+from warrenmq.node.membership_seat import erase_seats
 from warrenmq.node.membership_site import (
     JOIN_VERB,
+    JoinRequest,
     Roster,
     Site,
     read_roster,
@@ -32,11 +33,14 @@ from warrenmq.node.membership_site import (
     write_roster,
 )
 from warrenmq.stores.errors import StoreFileError
+from warrenmq.stores.etcd_program import EtcdProgram
 from warrenmq.stores.sqlite import read_history, write_snapshot
 
 # Longer than the changes that a join makes can take to time out.
 JOIN_TIMEOUT_S: Final = 15.0
 JOIN_RETRY_S: Final = 0.05
+# A join that may have taken effect is asked for again this long, which is safe and settles it.
+JOIN_DOUBT_S: Final = 30.0
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +61,7 @@ def found(site: Site, records: Iterable[Record]) -> None:
     site.data.raise_format(TOP_LEVEL)
     first = [cluster, FeatureLevel(TOP_LEVEL), member, *records]
     write_snapshot(site.catalog_path, Snapshot(1, first, []))
-    write_roster(site, roster_of(1, cluster, [member]))
+    write_roster(site, roster_of(1, cluster, [member], TOP_LEVEL))
 
 
 async def join(site: Site, seed: Address, disc: bool, patience_s: float = 0) -> None:
@@ -71,8 +75,10 @@ async def join(site: Site, seed: Address, disc: bool, patience_s: float = 0) -> 
         if seed.node in others:
             return
         _require_empty(site, others)
-    has_etcd = await EtcdProgram().is_usable()
-    member = Member(site.name, site.node_id, site.host, site.port, disc, has_etcd)
+    etcd = await EtcdProgram().version()
+    member = Member(
+        site.name, site.node_id, site.host, site.port, disc, etcd is not None, etcd_version=etcd
+    )
     roster = await _apply_to(site, seed, member, patience_s)
     _clear(site)
     # The cluster's level may be lower than the one at which this node ran by itself.
@@ -95,25 +101,38 @@ def force_boot(site: Site) -> None:
     generation = (roster.version >> GENERATION_SHIFT) + 1 + roster.members.index(member)
     version = generation << GENERATION_SHIFT
     cluster = replace(roster.cluster, voters=(site.name,), seats=())
-    rest = [
+    rest: list[Record] = [
         past_unseen_epochs(record) if isinstance(record, Placement) else record
         for record in catalog.records()
-        if not isinstance(record, Cluster | Member)
+        if not isinstance(record, Cluster | Member | FeatureLevel)
     ]
+    # The copy is written a moment later than these two, and may have missed a rise.
+    level = max(catalog.level, roster.level, site.data.format)
+    if level > LEVEL_0_1:
+        site.data.raise_format(level)
+        rest.append(FeatureLevel(level))
     write_snapshot(site.catalog_path, Snapshot(version, [cluster, *roster.members, *rest], []))
-    write_roster(site, roster_of(version, cluster, list(roster.members)))
+    write_roster(site, roster_of(version, cluster, list(roster.members), level))
     erase_seats(site)
 
 
 async def _apply_to(site: Site, seed: Address, member: Member, patience_s: float) -> Roster:
     loop = asyncio.get_running_loop()
     deadline, reported = loop.time() + patience_s, ""
+    payload = msgpack.encode(to_builtins(member) | asdict(JoinRequest(TOP_LEVEL)))
+    in_doubt = False
     while True:
         try:
-            payload = msgpack.encode(member)
             reply = await call(site.credentials, seed, JOIN_VERB, payload, JOIN_TIMEOUT_S)
             return msgpack.decode(reply, type=Roster)
         except UnavailableError as error:
+            if isinstance(error, OutcomeUnknownError) and not in_doubt:
+                in_doubt, deadline = True, max(deadline, loop.time() + JOIN_DOUBT_S)
+            if in_doubt and loop.time() >= deadline:
+                raise OutcomeUnknownError(
+                    f"the cluster may already count {site.name} as a member: join again, "
+                    f"or use forget_cluster_node there ({error})"
+                ) from None
             if isinstance(error, WrongCookieError) or loop.time() >= deadline:
                 raise
             if str(error) != reported:

@@ -10,18 +10,12 @@ from typing import TYPE_CHECKING, Final
 
 from warrenmq.catalog.records import Member, Seat
 from warrenmq.links.names import endpoint_text
-from warrenmq.members.commands import INSTALL_ETCD
 from warrenmq.members.ledger import Ledger
 from warrenmq.members.store import GENERATION_SHIFT
 from warrenmq.node.membership_site import Roster, Site
 from warrenmq.stores.errors import EtcdError
-from warrenmq.stores.etcd_process import (
-    EtcdProcess,
-    EtcdSettings,
-    etcd_version,
-    find_etcd,
-    has_data,
-)
+from warrenmq.stores.etcd_process import EtcdProcess, EtcdSettings, has_data
+from warrenmq.stores.etcd_program import EtcdProgram
 
 if TYPE_CHECKING:
     from warrenmq.stores.etcd import EtcdStore
@@ -40,36 +34,6 @@ def erase_seats(site: Site, keep: Path | None = None) -> None:
     for folder in site.folder.glob("etcd-*"):
         if folder != keep:
             shutil.rmtree(folder, ignore_errors=True)
-
-
-class EtcdProgram:
-    """The operator's etcd, which may be installed while the node runs."""
-
-    def __init__(self) -> None:
-        self._found: tuple[str, tuple[int, int]] | None = None
-        self._unusable: tuple[str, int] | None = None
-
-    async def require(self) -> tuple[str, tuple[int, int]]:
-        if self._found is None:
-            if (program := find_etcd()) is None:
-                raise EtcdError(f"this node is a voter, and etcd was not found: {INSTALL_ETCD}")
-            try:
-                self._found = program, await etcd_version(program)
-            except EtcdError as error:
-                raise EtcdError(f"{error}: {INSTALL_ETCD}") from None
-        return self._found
-
-    async def is_usable(self) -> bool:
-        """Cheap enough to ask often: a program is not run again until it has changed."""
-        with suppress(OSError):
-            if self._found is None and (program := find_etcd()) is not None:
-                candidate = (program, Path(program).stat().st_ctime_ns)
-                if candidate != self._unusable:
-                    try:
-                        await self.require()
-                    except EtcdError:
-                        self._unusable = candidate
-        return self._found is not None
 
 
 class LocalSeat:
@@ -137,7 +101,7 @@ class LocalSeat:
 
     async def _start(self, name: str, url: str, founding: bool) -> None:
         site = self._site
-        program, version = await self.program.require()
+        await self.program.require()
         folder = self._folder_of(name)
         erase_seats(site, keep=folder)
         pem = site.credentials.write_pem(folder, [site.host])
@@ -145,11 +109,14 @@ class LocalSeat:
 
         def settings() -> EtcdSettings:
             members = {seat.name: seat.url for seat in self._roster().cluster.seats} | {name: url}
-            files = (path.absolute() for path in (pem.ca, pem.certificate, pem.key))
-            return EtcdSettings(name, url, listen_url, members, name if founding else None, *files)
+            ca, certificate, key = (path.absolute() for path in (pem.ca, pem.certificate, pem.key))
+            token, timeout_ms = name if founding else None, site.election_timeout_ms
+            return EtcdSettings(
+                name, url, listen_url, members, token, ca, certificate, key, timeout_ms
+            )
 
         self.name = name
-        self._process = EtcdProcess(program, version, folder, settings)
+        self._process = EtcdProcess(self.program, folder, settings)
         # aiohttp is slow to import: a node without etcd never does, and this one not on its loop.
         await asyncio.to_thread(import_module, "warrenmq.stores.etcd")
         from warrenmq.stores.etcd import EtcdStore

@@ -8,6 +8,7 @@ from typing import Final
 from msgspec import DecodeError, Struct, json
 from msgspec.structs import replace
 
+from warrenmq.catalog.levels import LEVEL_0_1
 from warrenmq.catalog.records import Cluster, Member, Seat
 from warrenmq.links.credentials import Credentials
 from warrenmq.links.server import LinkServer
@@ -32,6 +33,9 @@ class Site:
     data: DataFolder
     credentials: Credentials
     links: LinkServer
+    # Whether the operator decides when the feature level rises.
+    holds_level: bool
+    election_timeout_ms: int
 
     @property
     def folder(self) -> Path:
@@ -47,6 +51,12 @@ class Site:
         return self.folder / "roster.json"
 
 
+class JoinRequest(Struct, frozen=True):
+    """The fields of a request to join, besides those of a `Member`, which 0.1.0 reads."""
+
+    level: int = LEVEL_0_1
+
+
 class Roster(Struct, frozen=True):
     """The membership as of a catalog version. RAM nodes keep it too, to find the others by."""
 
@@ -54,6 +64,7 @@ class Roster(Struct, frozen=True):
     version: int
     cluster: Cluster
     members: tuple[Member, ...]
+    level: int = LEVEL_0_1
 
     def member_at(self, site: Site) -> Member | None:
         return next((member for member in self.members if member.node_id == site.node_id), None)
@@ -65,10 +76,10 @@ class Roster(Struct, frozen=True):
         return [member for member in self.members if member.node_id != site.node_id]
 
 
-def roster_of(version: int, cluster: Cluster, members: list[Member]) -> Roster:
+def roster_of(version: int, cluster: Cluster, members: list[Member], level: int) -> Roster:
     # Leaving the boots out spares every node a write whenever one restarts.
     listed = sorted((replace(member, boot=0) for member in members), key=lambda member: member.name)
-    return Roster(ROSTER_FORMAT, version, cluster, tuple(listed))
+    return Roster(ROSTER_FORMAT, version, cluster, tuple(listed), level)
 
 
 def read_roster(site: Site) -> Roster:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from warrenmq.members.voters import IsUp, voter_count
+from warrenmq.members.voters import IsUp, etcd_mismatch, voter_count
 from warrenmq.node.membership_site import Roster
 
 
@@ -41,6 +41,8 @@ def _notes(roster: Roster) -> list[str]:
         notes = [f"Only {len(voters)} of {count} voters are in place so far."]
         if lacking := [member.name for member in roster.members if not member.has_etcd]:
             notes.append(f"etcd is not installed on {', '.join(lacking)}.")
+        if mismatch := etcd_mismatch(roster.cluster, {m.name: m for m in roster.members}):
+            notes.append(f"{mismatch[0].upper()}{mismatch[1:]}.")
         return notes
     if len(voters) == 1 and len(roster.members) > 1:
         discs = sum(member.disc for member in roster.members)

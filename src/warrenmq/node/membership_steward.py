@@ -4,10 +4,11 @@ The coordinating node does it. Each step is worked out afresh from the catalog a
 list, so whoever coordinates next carries on after a crash at any point.
 """
 
+import asyncio
 import logging
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from msgspec.structs import replace
 
@@ -22,6 +23,12 @@ from warrenmq.node.membership_seat import LocalSeat, peer_url
 
 if TYPE_CHECKING:
     from warrenmq.stores.etcd_client import EtcdClient
+
+# etcd takes one learner at a time. One that has not caught up by then makes way for another
+# candidate, if there is one: its etcd may be unable to start, or its port closed.
+LEARNER_PATIENCE_S: Final = 30.0
+# And is left out for this long.
+PASSED_OVER_S: Final = 300.0
 
 log = logging.getLogger(__name__)
 
@@ -47,12 +54,14 @@ class Steward:
         self._peers = peers
         self._seat = seat
         self._commit = commit
+        self._learning_since: dict[Seat, float] = {}
+        self._passed_over_until: dict[str, float] = {}
 
     async def step(self) -> None:
         """Raises `BrokerError` if the step cannot be taken yet."""
         cluster, members = self._catalog.cluster, dict(self._catalog.members)
         assert cluster is not None
-        wanted = choose_voters(cluster, members, self._peers.is_up)
+        wanted = self._wanted(cluster, members)
         if not cluster.seats:
             changed = await self._step_in_sqlite(cluster, members, wanted)
         elif self._seat.client is not None:
@@ -73,6 +82,20 @@ class Steward:
                 raise UnavailableError("the only voter has lost its etcd data: use force_boot")
             await self._commit(Reseat(cluster, smaller.voters, smaller.seats))
             log.warning("this node's etcd data is gone, so it gives up its vote and applies anew")
+
+    def _wanted(self, cluster: Cluster, members: Mapping[str, Member]) -> list[str]:
+        now, is_up = asyncio.get_running_loop().time(), self._peers.is_up
+        learners = [s for s in cluster.seats if not s.leaving and s.node not in cluster.voters]
+        self._learning_since = {seat: self._learning_since.get(seat, now) for seat in learners}
+        for seat, since in self._learning_since.items():
+            if now - since >= LEARNER_PATIENCE_S:
+                log.warning("the etcd of %s has not caught up: see that node's log", seat.node)
+                self._learning_since[seat] = now
+                self._passed_over_until[seat.node] = now + PASSED_OVER_S
+        passed_over = {name for name, until in self._passed_over_until.items() if now < until}
+        usual = choose_voters(cluster, members, is_up)
+        others = choose_voters(cluster, members, lambda n: is_up(n) and n not in passed_over)
+        return others if len(others) == len(usual) else usual
 
     async def _step_in_sqlite(
         self, cluster: Cluster, members: Mapping[str, Member], wanted: list[str]

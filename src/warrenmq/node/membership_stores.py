@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from warrenmq.catalog.records import Cluster, Member
+from msgspec.structs import replace
+
+from warrenmq.catalog.records import Cluster, FeatureLevel, Member
 from warrenmq.catalog.state import Catalog, Change
 from warrenmq.errors import PreconditionFailedError
 from warrenmq.members.changes import ClusterChanges
@@ -59,7 +61,7 @@ class LocalStores:
         if roster.version <= known.version:
             return
         self.roster = roster
-        if (roster.cluster, roster.members) == (known.cluster, known.members):
+        if replace(known, version=roster.version) == roster:
             return
         try:
             # Before anything is done about it: a seat that is taken must be taken again at restart.
@@ -108,14 +110,17 @@ class LocalStores:
             self._sqlite.replace(ledger.snapshot())
 
     def _on_changes(self, changes: list[Change]) -> None:
-        if self._open and any(isinstance(new or old, Cluster | Member) for old, new in changes):
+        if self._open and any(
+            isinstance(new or old, Cluster | Member | FeatureLevel) for old, new in changes
+        ):
             self._read_roster_from_catalog()
             self._choose_store()
 
     def _read_roster_from_catalog(self) -> None:
         catalog = self._catalog
         if catalog.cluster is not None:
-            self.adopt(roster_of(catalog.version, catalog.cluster, list(catalog.members.values())))
+            members = list(catalog.members.values())
+            self.adopt(roster_of(catalog.version, catalog.cluster, members, catalog.level))
 
     def _choose_store(self) -> None:
         self._changes.use_store(self._store() if self._open and self._is_disc() else None)

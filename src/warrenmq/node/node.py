@@ -165,6 +165,8 @@ class Node:
             data=self.folder,
             credentials=self.credentials,
             links=self.links,
+            holds_level=self.config.holds_level,
+            election_timeout_ms=self.config.election_timeout_ms,
         )
 
     def _is_myself(self, address: Address) -> bool:

@@ -12,14 +12,16 @@ from pathlib import Path
 from typing import Final
 
 from warrenmq.stores.errors import EtcdError
+from warrenmq.stores.etcd_program import EtcdProgram, etcd_environment
 
-OLDEST_VERSION: Final = (3, 4)
 # etcd insists on host:port even for a Unix socket, and takes it for a file in its working folder.
 SOCKET_NAME: Final = "client:0"
 # An election starts after one to two timeouts, which leaves a failover well within its second.
 ELECTION_TIMEOUT_MS: Final = 300
-# Heartbeats are all that an idle member spends CPU on. A timeout must span at least five.
-HEARTBEAT_MS: Final = 50
+# The most that it may be set to. Beyond this no election ends before a waiting change times out.
+ELECTION_TIMEOUT_MAX_MS: Final = 5_000
+# Heartbeats are all that an idle member spends CPU on. etcd demands at least five.
+HEARTBEATS_PER_TIMEOUT: Final = 6
 # One entry can hold the deletion of a whole vhost.
 REQUEST_MAX_BYTES: Final = 64 * 1024 * 1024
 # The pause before a restart doubles between these, while etcd keeps dying young.
@@ -48,35 +50,12 @@ class EtcdSettings:
     ca: Path
     certificate: Path
     key: Path
-
-
-def find_etcd() -> str | None:
-    found = shutil.which("etcd")
-    return found and os.path.abspath(found)
+    election_timeout_ms: int = ELECTION_TIMEOUT_MS
 
 
 def has_data(folder: Path) -> bool:
     """Whether an etcd member has ever run in `folder`."""
     return any((folder / "data" / "member" / "wal").glob("*.wal"))
-
-
-async def etcd_version(program: str) -> tuple[int, int]:
-    """Raises `EtcdError` unless it is an etcd that we can use."""
-    try:
-        process = await asyncio.create_subprocess_exec(
-            program,
-            "--version",
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.DEVNULL,
-            env=_environment(),
-        )
-    except OSError as error:
-        raise EtcdError(f"cannot run {program}: {error.strerror}") from None
-    output, _ = await process.communicate()
-    found = re.search(rb"etcd Version: (\d+)\.(\d+)", output)
-    if found is None or (version := (int(found[1]), int(found[2]))) < OLDEST_VERSION:
-        raise EtcdError(f"{program} is not etcd 3.4 or later")
-    return version
 
 
 def etcd_flags(settings: EtcdSettings, version: tuple[int, int]) -> list[str]:
@@ -97,8 +76,8 @@ def etcd_flags(settings: EtcdSettings, version: tuple[int, int]) -> list[str]:
         "peer-key-file": settings.key,
         "peer-client-cert-auth": "true",
         skip_address_check if version >= (3, 6) else f"experimental-{skip_address_check}": "true",
-        "heartbeat-interval": HEARTBEAT_MS,
-        "election-timeout": ELECTION_TIMEOUT_MS,
+        "heartbeat-interval": settings.election_timeout_ms // HEARTBEATS_PER_TIMEOUT,
+        "election-timeout": settings.election_timeout_ms,
         "pre-vote": "true",
         # It would refuse each new member for five seconds after the last. Ours join as learners,
         # and we remove one only while a majority of the others is up.
@@ -114,19 +93,14 @@ def etcd_flags(settings: EtcdSettings, version: tuple[int, int]) -> list[str]:
 
 
 class EtcdProcess:
-    """Keeps etcd running in `folder`. `settings` is asked again for every start."""
+    """Keeps etcd running in `folder`. `program` and `settings` are asked again for every start."""
 
     def __init__(
-        self,
-        program: str,
-        version: tuple[int, int],
-        folder: Path,
-        settings: Callable[[], EtcdSettings],
+        self, program: EtcdProgram, folder: Path, settings: Callable[[], EtcdSettings]
     ) -> None:
         self.socket = folder / SOCKET_NAME
         self.pid: int | None = None
         self._program = program
-        self._version = version
         self._folder = folder
         self._log_path = folder / "etcd.log"
         self._settings = settings
@@ -144,7 +118,7 @@ class EtcdProcess:
             started = loop.time()
             try:
                 ending = await self._run()
-            except OSError as error:
+            except (OSError, EtcdError) as error:
                 ending = str(error)
             if loop.time() - started > RESTART_PAUSE_MAX_S:
                 pause_s = RESTART_PAUSE_MIN_S
@@ -156,18 +130,19 @@ class EtcdProcess:
 
     async def _run(self) -> str:
         """Run etcd once, and say how it ended."""
+        program = await self._program.require()
         self.socket.unlink(missing_ok=True)
         tether, held_end = os.pipe()
         try:
             with self._log_path.open("ab") as output:
                 process = await asyncio.create_subprocess_exec(
-                    *("/bin/sh", "-c", _TETHER, "etcd-tether", self._program),
-                    *etcd_flags(self._settings(), self._version),
+                    *("/bin/sh", "-c", _TETHER, "etcd-tether", program.path),
+                    *etcd_flags(self._settings(), program.version),
                     stdin=tether,
                     stdout=output,
                     stderr=output,
                     cwd=self._folder,
-                    env=_environment(),
+                    env=etcd_environment(),
                     start_new_session=True,
                 )
             self.pid = process.pid
@@ -211,16 +186,3 @@ class EtcdProcess:
             last_line = output.read().strip().rpartition(b"\n")[2].decode(errors="replace")
         cause = re.search(r'"error":"((?:[^"\\]|\\.)*)"', last_line)
         return cause[1] if cause else last_line[:200]
-
-
-def _environment() -> dict[str, str]:
-    """Ours, without what would configure etcd or send its peer traffic through a proxy."""
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("ETCD_") and not name.lower().endswith("_proxy")
-    }
-    if os.uname().machine in ("aarch64", "arm64"):
-        # 3.4 refuses to start there without it.
-        kept["ETCD_UNSUPPORTED_ARCH"] = "arm64"
-    return kept

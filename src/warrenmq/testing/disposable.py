@@ -39,7 +39,7 @@ def kinds_for(size: int) -> list[str]:
     if size < _SIZE_THAT_NEEDS_ETCD:
         return ["disc"] * size
     # These take longer to import than all else here, and a lone node does without them.
-    from warrenmq.stores.etcd_process import find_etcd
+    from warrenmq.stores.etcd_program import find_etcd
 
     if find_etcd():
         return ["disc"] * size

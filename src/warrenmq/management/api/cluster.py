@@ -97,9 +97,9 @@ async def rebalance(call: Call) -> None:
     await rebalancing.rebalance(call.node)
 
 
-@routes(MANAGEMENT, "GET", "extensions", "feature-flags")
+@routes(MANAGEMENT, "GET", "extensions")
 async def list_none(call: Call) -> list[Row]:
-    """There are no plugins and no feature flags, but tools ask."""
+    """There are no plugins, but tools ask."""
     return []
 
 
