@@ -184,7 +184,7 @@ def test_a_policy_moves_a_live_queue():
     bodies = world.publisher("b").publish_confirmed("q", 3, persistent=False)
     world.set_policy({"ha-mode": "nodes", "ha-params": ["c"]})
     await_members(world, "c")
-    assert world.log_of("q", "a") is None
+    world.run_until(lambda: world.log_of("q", "a") is None, "the old copy to be deleted", 100)
     assert drain(world, "b") == bodies
 
 

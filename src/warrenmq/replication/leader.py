@@ -4,19 +4,20 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final, final
 
+from mypy_extensions import i64
+
 from warrenmq.catalog.records import Placement
 from warrenmq.log.journal import Journal
+from warrenmq.log.parcel import Parcel
 from warrenmq.log.queue_log import QueueLog
 from warrenmq.replication.control import Held
 from warrenmq.replication.feed import Feed
+from warrenmq.replication.mirror_link import MirrorLink
 from warrenmq.replication.outbox import Outbox
 from warrenmq.runtime import Runtime
 
 # A newcomer this close is waited for, which then costs the publishers one short pause.
 NEARLY_LEVEL_BYTES: Final = 4 * 1024 * 1024
-# A mirror that nothing waits for may fall this far behind. Then it is dismissed, to catch up
-# from the log instead of from the link's buffer.
-LAG_BYTES_MAX: Final = 32 * 1024 * 1024
 # A member that holds up a commit for this many checks leaves the set. Checks are counted instead
 # of time, so that a stall of the leader itself is not held against its mirrors.
 STALL_CHECK_MS: Final = 1_000
@@ -48,6 +49,7 @@ class Leader:
         placement: Placement,
         on_mirror_news: Callable[[], None],
     ) -> None:
+        # The scope of all the queue's work in this epoch. It closes with the leader, or at a fault.
         self.runtime = runtime
         self._outbox = outbox
         self._on_mirror_news = on_mirror_news
@@ -72,6 +74,10 @@ class Leader:
         self._stall_checks = 0
         self._stall_check_set = False
         self._closed = False
+        self._has_failed = False
+        # How the log stood after the last batch that was written whole.
+        self._written_id: i64 = log.last_id
+        self._written_marks = dict(log.marks)
         self._list_awaited()
         self.journal.open()
 
@@ -112,14 +118,15 @@ class Leader:
         self._stall_checks = 0
         self._commit()
 
-    def start_feed(self, node: str, boot: int, session: int, held: list[int]) -> None:
+    def start_feed(self, link: MirrorLink, session: int, held: list[int]) -> None:
         self._write()
-        self.end_feed(node)
-        feed = self.feeds[node] = Feed(self._outbox, self.log, node, boot, session)
+        self.end_feed(link.node)
+        feed = self.feeds[link.node] = Feed(self.runtime, self._outbox, self.log, link, session)
         feed.begin(held, self._position)
 
     def end_feed(self, node: str) -> None:
-        self.feeds.pop(node, None)
+        if node in self.feeds:
+            self.feeds.pop(node).close()
         if self._newcomers.get(node) == _NOT_PROPOSED:
             del self._newcomers[node]
             self._list_awaited()
@@ -167,12 +174,40 @@ class Leader:
 
     def close(self) -> None:
         """What the open batch holds has been applied, so it is written like any other."""
-        self._write()
-        self._closed = True
+        try:
+            if self._has_failed:
+                self._take_back_publishes()
+            else:
+                self._write()
+        finally:
+            self.runtime.close()
+            self._closed = True
+            self._steps.clear()
+            for feed in self.feeds.values():
+                feed.dismiss()
+            self.feeds = {}
+
+    def halt(self) -> None:
+        """After a fault: write, send and commit nothing more."""
+        self.runtime.close()
+        self._closed = self._has_failed = True
+        self.may_deliver = False
         self._steps.clear()
-        for feed in self.feeds.values():
-            feed.dismiss()
-        self.feeds = {}
+        # While it is open, nothing counts as committed.
+        self.journal.open()
+
+    def _take_back_publishes(self) -> None:
+        """The open batch may hold half a shipment. None of it was confirmed, so it comes again."""
+        log, journal = self.log, self.journal
+        log.marks = self._written_marks
+        for message_id in range(self._written_id + 1, log.last_id + 1):
+            message = log.messages.get(message_id)
+            if message is not None:
+                journal.settle(message_id, message.size)
+        removes_persistent = journal.removes_persistent
+        batch = journal.cut()
+        batch.added, batch.parcel, batch.marks = [], Parcel([]), {}
+        log.persist(batch, removes_persistent, False)
 
     def _defer_write(self) -> None:
         self.runtime.defer(self._write)
@@ -188,22 +223,30 @@ class Leader:
         ticket = 0
         if log.persist(batch, removes_persistent, forced):
             ticket = log.ticket
-            log.wal.when_synced(ticket, self._commit)
+            log.wal.when_synced(ticket, self._synced)
             self._has_unforced_writes = False
         elif removes_persistent:
             self._has_unforced_writes = True
+        self._written_id = log.last_id
+        if batch.marks:
+            self._written_marks.update(batch.marks)
         self._position += 1
         self._steps.append(_Step(self._position, log.last_id, ticket, self._actions))
         self._actions = []
         if self.feeds:
             for feed in list(self.feeds.values()):
-                if feed.lag_bytes > LAG_BYTES_MAX and feed.node not in self._awaited:
+                if not feed.append(batch, self._position, forced, feed.node in self._awaited):
                     self.feeds.pop(feed.node).dismiss()
-                else:
-                    feed.append(batch, self._position, forced)
         if self._awaited:
             self._watch_for_stall()
         self._commit()
+
+    def _synced(self) -> None:
+        if not self._closed:
+            try:
+                self._commit()
+            except Exception as error:
+                self.runtime.fail(error)
 
     def _commit(self) -> None:
         steps = self._steps
@@ -240,7 +283,7 @@ class Leader:
     def _watch_for_stall(self) -> None:
         if not self._stall_check_set:
             self._stall_check_set = True
-            self.runtime.clock.call_later(STALL_CHECK_MS, self._check_for_stall)
+            self.runtime.call_later(STALL_CHECK_MS, self._check_for_stall)
 
     def _check_for_stall(self) -> None:
         self._stall_check_set = False

@@ -4,6 +4,7 @@ from collections import deque
 from typing import Final, final
 
 from warrenmq.catalog.records import Placement
+from warrenmq.log.log_records import Batch
 from warrenmq.log.queue_log import QueueLog
 from warrenmq.members.peers import Peers
 from warrenmq.replication.control import Append, Dismiss, Follow, Held
@@ -48,25 +49,29 @@ class Mirror:
     def dismissed(self, session: int) -> None:
         if session == self._session:
             self.close()
-            self._retry = self._runtime.clock.call_later(self._retry_ms, self.ask)
-            self._retry_ms = min(2 * self._retry_ms, RETRY_MAX_MS)
+            self._ask_later()
 
     def append(self, session: int, append: Append) -> None:
         log = self._log
         if session != self._session or append.batch.epoch < log.epoch:
             return
         self._retry_ms = RETRY_FIRST_MS
-        removes_persistent = log.apply(append.batch)
+        try:
+            is_awaited = log.persist(append.batch, log.apply(append.batch), append.forced)
+        except Exception:
+            self._take_back(append.batch)
+            raise
         if append.whole:
             log.damaged = False
-        if log.persist(append.batch, removes_persistent, append.forced):
+        if is_awaited:
             self._ticket = log.ticket
-            log.wal.when_synced(log.ticket, self._report)
+            log.wal.when_synced(log.ticket, self._synced)
         self._reports.append((self._ticket, Held(append.position, append.refills)))
         self._report()
 
     def leave(self) -> None:
-        self._send(Dismiss())
+        if self._session:
+            self._send(Dismiss())
         self.close()
 
     def close(self) -> None:
@@ -75,6 +80,29 @@ class Mirror:
         if self._retry is not None:
             self._retry.cancel()
             self._retry = None
+
+    def _ask_later(self) -> None:
+        self._retry = self._runtime.call_later(self._retry_ms, self._ask_unless_behind)
+        self._retry_ms = min(2 * self._retry_ms, RETRY_MAX_MS)
+
+    def _ask_unless_behind(self) -> None:
+        """If it was dismissed for a slow disk, more batches would only pile up in memory."""
+        if self._ticket > self._log.wal.synced and self._peers.name not in self.placement.in_sync:
+            self._ask_later()
+        else:
+            self.ask()
+
+    def _take_back(self, batch: Batch) -> None:
+        """What is in memory but was never written must not be claimed in the next session."""
+        for node in batch.marks:
+            self._log.marks.pop(node, None)
+        self._log.messages.remove_ranges(batch.added)
+
+    def _synced(self) -> None:
+        try:
+            self._report()
+        except Exception as error:
+            self._runtime.fail(error)
 
     def _report(self) -> None:
         latest: Held | None = None

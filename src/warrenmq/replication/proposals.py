@@ -28,12 +28,13 @@ _IDS_PER_EPOCH: Final = 1 << (EPOCH_SHIFT - 1)
 
 @final
 class Proposals:
-    def __init__(self, node: Surroundings, queue: Queue, log: QueueLog) -> None:
+    def __init__(self, node: Surroundings, queue: Queue, log: QueueLog, is_suspended: bool) -> None:
         self._node = node
         self._peers = node.peers
         self._me = node.peers.name
         self._queue = queue
         self._log = log
+        self._is_suspended = is_suspended
         # The epoch that this replica asked for as the last resort, in spite of damage.
         self.salvage_epoch = 0
         # Nodes that stop together would otherwise pass a queue round and round.
@@ -75,7 +76,9 @@ class Proposals:
             return replace(placement, version=placement.version + 1, in_sync=in_sync)
         if self.should_step_out(placement):
             return self._without_me(replace(placement, version=placement.version + 1))
-        if placement.leader == me or needs_leader(self._peers, placement):
+        if not self._is_suspended and (
+            placement.leader == me or needs_leader(self._peers, placement)
+        ):
             return self._candidacy(placement)
         self._leaderless_since_ms = -1
         return None
@@ -97,10 +100,18 @@ class Proposals:
             heirs = placer.willing(able)
         return heirs[self._queue.id % len(heirs)] if heirs else None
 
+    def should_mirror(self, placement: Placement) -> bool:
+        if self._is_suspended or placement.leader == self._me:
+            return False
+        # Or the leader would find it level, and take it straight back in.
+        return not self._is_withdrawing() or (
+            self._me in placement.in_sync and not self.should_step_out(placement)
+        )
+
     def should_step_out(self, placement: Placement) -> bool:
-        """Commits would wait for a member that is stopping until its links have closed."""
+        """Commits would wait for this member until the leader gave up on it."""
         return (
-            self._node.stopping
+            self._is_withdrawing()
             and self._me in placement.in_sync
             and self._me != placement.leader
             and kept_running(self._peers, placement, placement.leader)
@@ -116,6 +127,9 @@ class Proposals:
             return "has restarted"
         dead = self._peers.reach(placement.leader) is Reach.DEAD
         return "has stopped" if dead else "does not answer"
+
+    def _is_withdrawing(self) -> bool:
+        return self._node.stopping or self._is_suspended
 
     def _destination(self, placement: Placement) -> str:
         """A move is called off when its node is no longer fit for it."""

@@ -1,29 +1,35 @@
 """All of a node's replicas, kept in step with the catalog and with who is reachable."""
 
-from collections.abc import Callable
-from typing import Final, final
+from collections.abc import Callable, Iterator
+from typing import final
 
 from warrenmq.catalog.draft import Changes
+from warrenmq.catalog.parts import title_of
 from warrenmq.catalog.records import Member, Placement, Policy, Queue
 from warrenmq.catalog.state import Catalog, Change
 from warrenmq.log.storage import Storage
 from warrenmq.members.peers import Peers, Topic
 from warrenmq.members.placing import Placer
 from warrenmq.replication.control import ENVELOPES, Append, Dismiss, Follow, Held
+from warrenmq.replication.hand_over import HandOver
 from warrenmq.replication.leader import Leader
 from warrenmq.replication.outbox import Outbox
+from warrenmq.replication.pacing import in_groups, start_now
 from warrenmq.replication.replica import Replica
-from warrenmq.replication.succession import is_durable
+from warrenmq.replication.succession import is_durable, kept_running
 from warrenmq.replication.surroundings import Surroundings
+from warrenmq.replication.suspensions import Suspensions
 from warrenmq.runtime import Runtime
-
-# A node that is stopping gives up on handing over after this long; a failover then does the rest.
-HAND_OVER_MS: Final = 1_500
-_HAND_OVER_CHECK_MS: Final = 10
 
 
 @final
 class Replicas:
+    """An event that concerns many replicas reaches them in slices.
+
+    A replica that has yet to hear of one is like a node whose catalog or links lag, and it hears
+    before it receives anything.
+    """
+
     def __init__(
         self,
         runtime: Runtime,
@@ -41,6 +47,11 @@ class Replicas:
         self._outbox = Outbox(runtime, peers, Topic.REPLICATION, ENVELOPES, self._receive)
         self._node = Surroundings(runtime, peers, catalog, changes, placer, self._outbox, on_leader)
         self._replicas: dict[int, Replica] = {}
+        self._suspensions = Suspensions(runtime, peers.name, self._load_again)
+        # The queues whose placement has changed since it was last followed.
+        self._behind: set[int] = set()
+        self._is_reviewing_all = False
+        self._must_review_all = False
         self._running = False
         catalog.watch(self._catalog_changed)
         peers.watch(self._reach_changed)
@@ -48,12 +59,11 @@ class Replicas:
     def start(self) -> None:
         """Only with a current catalog, as this deletes the data of queues that are not in it."""
         self._running = True
-        for queue_id in sorted(self._catalog.placements):
-            self._follow_catalog(queue_id)
-        self._storage.keep_only(set(self._replicas))
+        start_now(self._runtime, self._load_all())
 
     def stop(self) -> None:
         self._running = False
+        self._behind = set()
         for replica in self._replicas.values():
             replica.close()
         self._replicas = {}
@@ -62,61 +72,130 @@ class Replicas:
         """Pass on every queue that has an in-sync mirror, and leave the in-sync sets."""
         self._node.stopping = True
         self._review_all()
-        self._await_hand_over(self._runtime.clock.now_ms() + HAND_OVER_MS, done)
+        HandOver(self._runtime, self._node.changes, self._replicas, done).check()
 
     def failovers(self) -> int:
         """How many queues this node has taken over without being handed them."""
         return self._node.failovers
 
-    def _await_hand_over(self, deadline_ms: int, done: Callable[[], None]) -> None:
-        clock = self._runtime.clock
-        waiting = any(replica.is_needed() for replica in self._replicas.values())
-        if waiting and clock.now_ms() < deadline_ms and self._node.changes.is_current():
-            clock.call_later(_HAND_OVER_CHECK_MS, lambda: self._await_hand_over(deadline_ms, done))
-        else:
-            done()
+    def suspensions(self) -> dict[int, str]:
+        """By queue id, why this node's copy is suspended."""
+        return self._suspensions.reasons
+
+    def suspension_of(self, queue_id: int) -> str | None:
+        """Why the queue's clients should be refused. None while an intact copy can take over."""
+        reason = self._suspensions.reasons.get(queue_id)
+        placement = self._catalog.placements.get(queue_id)
+        if reason is None or placement is None:
+            return None
+        others = [node for node in placement.in_sync if node != self._peers.name]
+        return None if any(kept_running(self._peers, placement, n) for n in others) else reason
+
+    def _load_all(self) -> Iterator[None]:
+        queue_ids = sorted(self._catalog.placements)
+        self._behind.update(queue_ids)
+        yield from self._follow_each(queue_ids)
+        if self._running:
+            self._storage.keep_only(set(self._replicas))
 
     def _catalog_changed(self, changes: list[Change]) -> None:
         if not self._running:
             return
-        concerns_all = False
+        queue_ids: list[int] = []
+        policies_changed = members_changed = False
         for old, new in changes:
             record = old if new is None else new
             if isinstance(record, Placement):
-                self._follow_catalog(record.queue_id)
-            concerns_all |= isinstance(record, (Policy, Member))
-        if concerns_all:
+                queue_ids.append(record.queue_id)
+            policies_changed |= isinstance(record, Policy)
+            members_changed |= isinstance(record, Member)
+        if queue_ids:
+            self._behind.update(queue_ids)
+            start_now(self._runtime, self._follow_each(queue_ids))
+        if policies_changed:
+            # The operator may have removed the cause.
+            self._runtime.in_slices(self._resume_each(list(self._suspensions.reasons)))
+        if policies_changed or members_changed:
             self._review_all()
 
+    def _follow_each(self, queue_ids: list[int]) -> Iterator[None]:
+        for queue_id in queue_ids:
+            if queue_id in self._behind:
+                self._follow_catalog(queue_id)
+            yield
+
     def _follow_catalog(self, queue_id: int) -> None:
+        self._behind.discard(queue_id)
         placement = self._catalog.placements.get(queue_id)
         replica = self._replicas.get(queue_id)
         me = self._peers.name
         if placement is not None and (me == placement.leader or me in placement.mirrors):
             if replica is None:
-                queue = self._catalog.queues_by_id[queue_id]
-                log = self._storage.open(queue_id, is_durable(queue))
-                replica = self._replicas[queue_id] = Replica(self._node, queue, log, placement)
+                replica = self._replicas[queue_id] = self._load(placement)
             replica.follow_placement(placement)
         elif replica is not None:
             del self._replicas[queue_id]
             replica.close()
+            self._suspensions.forget(queue_id)
             self._storage.delete(queue_id)
 
+    def _load(self, placement: Placement) -> Replica:
+        queue = self._catalog.queues_by_id[placement.queue_id]
+        log = self._storage.open(queue.id, is_durable(queue))
+        is_suspended = queue.id in self._suspensions.reasons
+        return Replica(self._node, queue, log, placement, is_suspended, self._replica_failed)
+
+    def _replica_failed(self, replica: Replica, error: Exception) -> None:
+        queue_id = replica.queue.id
+        # One that fails even while suspended stays as it is, until it is resumed.
+        if self._replicas.get(queue_id) is replica and queue_id not in self._suspensions.reasons:
+            self._suspensions.note_fault(queue_id, title_of(replica.queue), error)
+            self._load_again(queue_id)
+
+    def _resume_each(self, queue_ids: list[int]) -> Iterator[None]:
+        for queue_id in queue_ids:
+            self._suspensions.resume(queue_id)
+            yield
+
+    def _load_again(self, queue_id: int) -> None:
+        """Keep the log, and nothing that was derived from it."""
+        if queue_id in self._behind:
+            self._follow_catalog(queue_id)
+        if queue_id in self._replicas:
+            self._replicas.pop(queue_id).close()
+            self._follow_catalog(queue_id)
+
     def _reach_changed(self, node: str) -> None:
-        for replica in self._replicas.values():
-            if replica.placement.mirrors or replica.leader is None:
-                replica.reach_changed(node)
-            elif self._catalog.settings_of(replica.queue).ha_mode:
-                replica.review_soon()
+        self._node.reach_changed(node)
+        start_now(self._runtime, self._spread_reach(self._node.reach_changes))
+
+    def _spread_reach(self, reach_changes: int) -> Iterator[None]:
+        for replica in list(self._replicas.values()):
+            # A later change has a pass of its own, which covers this one.
+            if self._node.reach_changes != reach_changes:
+                return
+            replica.follow_reach()
+            yield
 
     def _review_all(self) -> None:
-        for replica in self._replicas.values():
-            replica.review_soon()
+        self._must_review_all = True
+        if not self._is_reviewing_all:
+            self._is_reviewing_all = True
+            self._runtime.in_slices(in_groups(self._review_each()))
+
+    def _review_each(self) -> Iterator[None]:
+        while self._must_review_all:
+            self._must_review_all = False
+            for replica in list(self._replicas.values()):
+                replica.review()
+                yield
+        self._is_reviewing_all = False
 
     def _receive(
         self, node: str, queue_id: int, session: int, item: Follow | Dismiss | Append | Held
     ) -> None:
+        if self._behind and queue_id in self._behind:
+            self._follow_catalog(queue_id)
         replica = self._replicas.get(queue_id)
         if replica is not None:
             replica.receive(node, session, item)
