@@ -17,7 +17,7 @@ class Disk:
         self.is_hung = False
         self._failed = False
         self._clock = None
-        self._threads = {"wal": deque(), "checkpoints": deque()}
+        self._threads = {"wal": deque(), "checkpoints": deque(), "bodies": deque()}
 
     def mount(self, clock):
         self._clock = clock
@@ -74,6 +74,11 @@ class Disk:
     def read(self, name, offset, length):
         return bytes(self.files.get(name, b"")[offset : offset + length])
 
+    def read_later(self, name, offset, length, done):
+        self._in_background(
+            "checkpoints", lambda: None, lambda: done(self.read(name, offset, length))
+        )
+
     def append(self, name, parts):
         if self._failed:
             return False
@@ -90,6 +95,10 @@ class Disk:
     def append_durably(self, name, parts, done):
         if self.append(name, parts):
             self._in_background("wal", lambda: self._sync(name), done)
+
+    def extend_durably(self, name, parts, done):
+        if not parts or self.append(name, parts):
+            self._in_background("bodies", lambda: self._sync(name), done)
 
     def replace_durably(self, name, parts, sync_first, done):
         def work():

@@ -19,6 +19,8 @@ DAMAGED_FOLDER = "damaged"
 logger = logging.getLogger(__name__)
 
 _Action = Callable[[], object]
+# IOV_MAX, on Linux and macOS.
+_PARTS_PER_WRITE = 1024
 # macOS has no fdatasync.
 _sync_data: Callable[[int], None] = getattr(os, "fdatasync", os.fsync)
 
@@ -49,6 +51,8 @@ class Files:
             raise StorageError(f"cannot use {folder}: {error.strerror}") from None
         self._wal_thread = _Worker("write-ahead log")
         self._checkpoint_thread = _Worker("checkpoints")
+        self._body_thread = _Worker("bodies")
+        self._extended_name = ""
 
     def sizes(self) -> dict[str, int]:
         with os.scandir(self._folder) as entries:
@@ -66,6 +70,22 @@ class Files:
             reason = f"cannot read {self._folder / name}: {error.strerror}"
             self._fail(reason)
             raise StorageError(reason) from None
+
+    def read_later(
+        self, name: str, offset: int, length: int, done: Callable[[bytes], None]
+    ) -> None:
+        found: list[bytes] = []
+
+        def read() -> None:
+            # It has stopped the node already.
+            with contextlib.suppress(StorageError):
+                found.append(self.read(name, offset, length))
+
+        def report() -> None:
+            if found:
+                done(found[0])
+
+        self._in_background(self._checkpoint_thread, name, read, report)
 
     def append(self, name: str, parts: list[bytes]) -> bool:
         def write() -> None:
@@ -89,6 +109,17 @@ class Files:
 
         self._in_background(self._wal_thread, name, write, done)
 
+    def extend_durably(self, name: str, parts: list[bytes], done: _Action) -> None:
+        def write() -> None:
+            with open(self._folder / name, "ab", buffering=0, opener=_private) as file:
+                _write_all(file.fileno(), parts)
+                _sync_data(file.fileno())
+            if name != self._extended_name:
+                self._extended_name = name
+                _sync_path(self._folder)
+
+        self._in_background(self._body_thread, name, write, done)
+
     def replace_durably(
         self, name: str, parts: list[bytes], sync_first: list[str], done: _Action
     ) -> None:
@@ -99,7 +130,7 @@ class Files:
                     _sync_path(self._folder / other)
             draft = self._folder / f"{name}.new"
             with open(draft, "wb", buffering=0, opener=_private) as file:
-                _write_all(file.fileno(), [b"".join(parts)])
+                _write_all(file.fileno(), parts)
                 os.fsync(file.fileno())
             _sync_path(self._folder)
             draft.replace(self._folder / name)
@@ -135,6 +166,7 @@ class Files:
         while True:
             self._wal_thread.wait()
             self._checkpoint_thread.wait()
+            self._body_thread.wait()
             if not self._finished:
                 return
             self._call_finished()
@@ -142,6 +174,7 @@ class Files:
     def close(self) -> None:
         self._wal_thread.stop()
         self._checkpoint_thread.stop()
+        self._body_thread.stop()
         self._failed = True
         self._finished.clear()
         self._close_wal()
@@ -217,11 +250,13 @@ def _private(path: str | Path, flags: int) -> int:
 
 
 def _write_all(descriptor: int, parts: list[bytes]) -> None:
-    written = os.writev(descriptor, parts)
-    if written < sum(map(len, parts)):
-        rest = memoryview(b"".join(parts))[written:]
-        while rest:
-            rest = rest[os.write(descriptor, rest) :]
+    for start in range(0, len(parts), _PARTS_PER_WRITE):
+        some = parts[start : start + _PARTS_PER_WRITE]
+        written = os.writev(descriptor, some)
+        for part in some:
+            while written < len(part):
+                written += os.write(descriptor, memoryview(part)[written:])
+            written -= len(part)
 
 
 def _sync_path(path: Path) -> None:

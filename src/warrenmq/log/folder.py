@@ -13,11 +13,19 @@ class Folder(Protocol):
     def read(self, name: str, offset: int, length: int) -> bytes:
         """Short or empty where the file is short or missing."""
 
+    def read_later(
+        self, name: str, offset: int, length: int, done: Callable[[bytes], None]
+    ) -> None:
+        """Like `read`, in the background."""
+
     def append(self, name: str, parts: list[bytes]) -> bool:
         """Write now, without an fsync. False if it failed."""
 
     def append_durably(self, name: str, parts: list[bytes], done: Callable[[], None]) -> None:
         """Write and fsync in the background. One call at a time."""
+
+    def extend_durably(self, name: str, parts: list[bytes], done: Callable[[], None]) -> None:
+        """Like `append_durably`, but never in its way. With no parts, only fsync what is there."""
 
     def replace_durably(
         self, name: str, parts: list[bytes], sync_first: list[str], done: Callable[[], None]
