@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 
+from tests.simulation.repeats import Repeats
+from tests.simulation.uses import Uses
 from warrenmq.catalog.parts import title_of
-from warrenmq.catalog.records import Placement
-from warrenmq.forwarding.consuming import ACK, REJECT
+from warrenmq.catalog.records import Placement, Queue
+from warrenmq.forwarding.consuming import ACK
 from warrenmq.replication.succession import RUNNING_GRACE_MS
-
-# Where rejected messages go, in runs that have any.
-DEAD_LETTERS = "dead"
 
 
 class Checker:
     def __init__(self, world):
         self._world = world
-        # By label and queue.
+        self.repeats = Repeats(world)
+        self.uses = Uses(world)
+        # By label, each queue's copy.
         self.sent = {}
         # By queue, the messages that were confirmed or delivered and are not yet settled, each
         # with the id of the queue or partition that has it.
@@ -29,59 +30,66 @@ class Checker:
         self.harmed = set()
         # Whether the policy lets a stale mirror lead.
         self.loss_is_chosen = False
+        # Whether the faults are such that promise 6 holds in full: clients see only pauses.
+        self.is_exact = False
         # Transient messages from before a restarted replica had to lead.
         self._forgettable = set()
         self._refused = set()
         self._settled = set()
         self._acked = set()
         self._rejected = set()
-        self._seen = set()
-        self._seen_unflagged = set()
         self._highest_seen = defaultdict(int)
         world.catalog.watch(self._catalog_changed)
 
     def published(self, sent):
-        self.sent[sent.label, sent.queue] = sent
+        self.sent.setdefault(sent.label, []).append(sent)
 
     def answered(self, sent, unavailable):
         if sent.accepted:
             self._owe(sent.queue, sent, sent.home)
         elif not unavailable and sent not in self._forgettable:
-            assert (sent.queue, sent) not in self._seen, f"{sent.label} was delivered and refused"
+            was_seen = self.repeats.was_seen(sent.queue, sent)
+            assert not was_seen, f"{sent.label} was delivered and refused"
             self._refused.add(sent)
 
-    def delivered(self, queue, body, redelivered):
+    def delivered(self, queue, body, redelivered, consumer=None, delivery_count=0):
         self.deliveries += 1
         sent = self._sent_with(queue, body)
         assert sent is not None, f"{body[:40]} was never published to {queue}"
         assert sent not in self._refused, f"{sent.label} was refused and delivered"
         assert self._world.time.now >= sent.due_ms, f"{sent.label} came early"
         if queue != sent.queue:
-            assert sent in self._rejected, f"{sent.label} is in the wrong queue"
-        if not redelivered:
-            assert (queue, sent) not in self._seen_unflagged, f"{sent.label} came twice unflagged"
-            self._seen_unflagged.add((queue, sent))
+            self._dead_lettered(sent, consumer)
+        is_first = not self.repeats.was_seen(queue, sent)
+        self.repeats.delivered(queue, sent, consumer, redelivered, delivery_count)
+        if self.is_exact and consumer is not None and self._has_one_active_consumer(queue):
+            self.uses.check_turn(consumer.use)
         home = sent.home
         if sent.due_ms or queue != sent.queue:
             home = self._world.placement(queue).queue_id
-        if queue in self.ordered and (queue, sent) not in self._seen:
+        if queue in self.ordered and is_first and queue not in self.repeats.unobserved:
             # A key must always find the same partition, so it counts in place of that.
             key = (queue, sent.publisher, sent.key or home)
             overtaken = sent.number < self._highest_seen[key] and sent not in self._forgettable
             assert not overtaken, f"{sent.label} was overtaken"
             self._highest_seen[key] = max(self._highest_seen[key], sent.number)
-        self._seen.add((queue, sent))
         self._owe(queue, sent, home)
 
     def settled(self, queue, body, outcome):
         sent = self._sent_with(queue, body)
-        if outcome in (ACK, REJECT):
-            self._settled.add((queue, sent))
-            self.owed[queue].pop(sent, None)
-            (self._acked if outcome == ACK else self._rejected).add(sent)
+        if self.repeats.settled(queue, sent, outcome):
+            self._release(queue, sent, self._acked if outcome == ACK else self._rejected)
+
+    def cancelled(self, consumer):
+        """By its node."""
+        use = consumer.use
+        self.uses.ended(use)
+        if self.is_exact and use is not None:
+            is_deleted = use.queue.id not in self._world.catalog.queues_by_id
+            assert is_deleted, f"a consumer of {use.queue.name} was cancelled"
 
     def unanswered(self):
-        return [s for s in self.sent.values() if s.accepted is None and s.publisher.node.alive]
+        return [s for s in self._copies() if s.accepted is None and s.publisher.awaits_answers]
 
     def lost(self):
         """Meaningful once the queues are drained."""
@@ -90,14 +98,49 @@ class Checker:
         return sorted(sent.label for sent in missing if sent not in self._forgettable)
 
     def _sent_with(self, queue, body):
-        label = body[: body.find(b">") + 1]
-        sent = self.sent.get((label, queue))
-        if sent is None and queue == DEAD_LETTERS:
-            sent = self.sent.get((label, "work"))
-        return sent if sent is not None and sent.body == body else None
+        copies = self.sent.get(body[: body.find(b">") + 1])
+        if not copies or copies[0].body != body:
+            return None
+        fitting = [sent for sent in copies if sent.queue == queue]
+        return (fitting or [s for s in copies if self._target_of(s.queue) == queue] or copies)[0]
+
+    def _copies(self):
+        return [sent for copies in self.sent.values() for sent in copies]
+
+    def _settings_of(self, queue_name):
+        queue = self._world.catalog.queues.get(("/", queue_name))
+        return queue and self._world.catalog.settings_of(queue)
+
+    def _target_of(self, queue_name):
+        """The queue that its dead letters go to."""
+        settings = self._settings_of(queue_name)
+        return settings and (settings.dead_letter_routing_key or b"").decode()
+
+    def _has_one_active_consumer(self, queue_name):
+        queue = self._world.catalog.queues.get(("/", queue_name))
+        is_whole = queue is not None and not queue.partitions
+        return is_whole and self._settings_of(queue_name).single_active_consumer
+
+    def _may_die_unseen(self, queue_name):
+        """What was on its way to a node that is lost counts against a delivery limit too."""
+        repeats = self.repeats
+        return repeats.limit_of(queue_name) is not None and not repeats.is_exact(queue_name)
+
+    def _dead_lettered(self, sent, consumer):
+        self.repeats.catch_up(sent.queue, sent, consumer)
+        if sent not in self._rejected:
+            assert self._may_die_unseen(sent.queue), f"{sent.label} is in the wrong queue"
+            self._release(sent.queue, sent, self._rejected)
+
+    def _release(self, queue, sent, fate):
+        self._settled.add((queue, sent))
+        self.owed[queue].pop(sent, None)
+        fate.add(sent)
 
     def _owe(self, queue, sent, home):
         """A delayed message may be delivered, and so have moved, before its confirm arrives."""
+        if home not in self._world.catalog.placements:
+            return
         is_news = sent not in self.owed[queue] or home != sent.home
         if (queue, sent) not in self._settled and is_news and self.owed[queue].get(sent) != home:
             self.owed[queue][sent] = home
@@ -112,7 +155,7 @@ class Checker:
         queue = title_of(part)
         if part.delays:
             messages = [sent for sent in messages if sent.due_ms > self._world.time.now]
-        if not part.durable:
+        if not part.durable or self._may_die_unseen(part.name):
             return
         for name in members:
             if name not in self.harmed:
@@ -126,6 +169,14 @@ class Checker:
         for old, new in changes:
             if isinstance(new, Placement):
                 self._placement_changed(old, new)
+            elif isinstance(old, Queue) and new is None:
+                before = (was for was, _ in changes if isinstance(was, Placement))
+                self._queue_deleted(old, next(was for was in before if was.queue_id == old.id))
+
+    def _queue_deleted(self, queue, placement):
+        self.uses.queue_deleted(queue, placement)
+        if self.uses.judges_deletions:
+            self.owed.pop(queue.name, None)
 
     def _placement_changed(self, old, new):
         queue = self._world.catalog.queues_by_id[new.queue_id].name
@@ -149,7 +200,8 @@ class Checker:
     def _restarted_member_leads(self, queue, old, new):
         nodes = self._world.nodes
         leader = nodes[new.leader]
-        if leader.peers.boot == new.in_sync[new.leader]:
+        # A member that could not be reached when the queue was declared has 0 for its boot.
+        if leader.peers.boot == new.in_sync[new.leader] and old.in_sync[new.leader]:
             for name, boot in old.in_sync.items():
                 if nodes[name].alive and nodes[name].peers.boot == boot and name != new.leader:
                     apart_ms = self._world.network.apart_ms(leader, nodes[name])
@@ -158,6 +210,6 @@ class Checker:
                     )
         self._forgettable.update(
             sent
-            for sent in self.sent.values()
-            if not sent.persistent and queue in (sent.queue, DEAD_LETTERS)
+            for sent in self._copies()
+            if not sent.persistent and queue in (sent.queue, self._target_of(sent.queue))
         )

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pika.spec import BasicProperties
+
 from warrenmq.amqp.arguments import short_string
 from warrenmq.amqp.message import NO_TTL, Message
 from warrenmq.amqp.properties import DELIVERY_MODE, with_headers, with_property
@@ -14,6 +16,10 @@ NO_PROPERTIES = b"\0\0"
 # The exchange that delayed messages go through.
 DELAYING = "delaying"
 FANOUT = "fanout"
+
+
+def delivery_count_in(properties):
+    return (properties.headers or {}).get("x-delivery-count", 0)
 
 
 @dataclass(eq=False)
@@ -42,6 +48,10 @@ class Publisher(publishing.Publisher):
         self.node = node
         self.serial = serial
         self.sent = []
+
+    @property
+    def awaits_answers(self):
+        return self.node.alive
 
     def publish(self, queue, persistent=True, priority=0, padding=0, ttl_ms=NO_TTL, **headers):
         """`headers` may be a partition `key` and a `delay_ms`."""
@@ -108,6 +118,7 @@ class Consumer(consuming.Subscriber):
         self.unsettled = []
         self._started = False
         self._wanted = False
+        self.use = world.checker.uses.asked_to_consume(node, queue)
         options = ConsumerOptions("t", exclusive=exclusive)
         self._subscription = node.handle(queue).subscribe(self, options, self._start)
 
@@ -134,13 +145,17 @@ class Consumer(consuming.Subscriber):
         """As a channel does: requeue what is unsettled, and cancel."""
         if self._started and self.active:
             self.active = False
+            self.world.checker.uses.ended(self.use)
             self._subscription.cancel(lambda: None)
             self.settle(len(self.unsettled), REQUEUE)
 
     def deliver(self, message, receipt, redelivered):
         assert self.active, "a delivery after the cancel"
         assert len(self.unsettled) < self.prefetch, "a delivery beyond the prefetch"
-        self.world.checker.delivered(self.queue, message.body, redelivered)
+        times = 0
+        if b"x-delivery-count" in message.properties:
+            times = delivery_count_in(BasicProperties().decode(message.properties))
+        self.world.checker.delivered(self.queue, message.body, redelivered, self, times)
         self.bodies.append(message.body)
         self.flags.append(redelivered)
         self.unsettled.append((message.body, receipt))
@@ -149,6 +164,10 @@ class Consumer(consuming.Subscriber):
 
     def cancelled(self):
         self.active = False
+        self.world.checker.cancelled(self)
+
+    def catch_up(self):
+        """It has no socket, so the checker has heard of all that happened to it."""
 
     def credit_wanted(self):
         self._wanted = True
@@ -160,6 +179,8 @@ class Consumer(consuming.Subscriber):
     def _start(self, error):
         self._started = True
         self.active = error is None
+        if self.active:
+            self.world.checker.uses.started(self.use)
         self._grant()
 
     def _grant(self):

@@ -8,8 +8,9 @@ SILENCE_MS = 2_000
 
 
 class Link:
-    def __init__(self, one, other):
+    def __init__(self, one, other, now_ms):
         self.ends = (one, other)
+        self.made_ms = now_ms
         # The ends that have not yet seen it close.
         self.listening = [one, other]
         self.closed = False
@@ -40,6 +41,24 @@ class Network:
         if link is not None and not link.closed and {one, other} == set(link.ends):
             return self.longest_apart[pair]
         return max(self.longest_apart[pair], self._time.now - self._since(one, other))
+
+    def is_linked_since(self, one, other, since_ms):
+        """Whether one link has joined these two boots from before that time until now."""
+        if not (one.alive and other.alive) or one is other:
+            return one.alive and other.alive
+        link = self._links.get(frozenset((one.name, other.name)))
+        is_open = link is not None and not link.closed and {one, other} == set(link.ends)
+        return is_open and link.made_ms < since_ms
+
+    def unsent_bytes(self, sender):
+        """What the node's open links hold for the others."""
+        return sum(
+            sum(map(len, payloads))
+            for link in self._links.values()
+            if sender in link.ends and sender in link.listening
+            for (receiver, _), payloads in link.in_flight.items()
+            if receiver is not sender
+        )
 
     def carry(self, sender, name, topic, payload):
         link = self._links.get(frozenset((sender.name, name)))
@@ -121,7 +140,7 @@ class Network:
             self.longest_apart[pair] = max(
                 self.longest_apart[pair], self._time.now - self._since(one, other)
             )
-            self._links[frozenset((one.name, other.name))] = Link(one, other)
+            self._links[frozenset((one.name, other.name))] = Link(one, other, self._time.now)
             one.peers.link_up(other.name, other.peers.boot)
             other.peers.link_up(one.name, one.peers.boot)
             return

@@ -1,6 +1,8 @@
 """One boot of a simulated node: the same parts as in the server, on simulated surroundings."""
 
 from warrenmq.catalog.state import Catalog
+from warrenmq.clients.service import ClientService
+from warrenmq.clients.settings import ClientSettings
 from warrenmq.errors import UnavailableError
 from warrenmq.forwarding.service import QueueService
 from warrenmq.log.storage import Storage
@@ -35,9 +37,9 @@ class Node:
         self.changes = ClusterChanges(runtime, self.peers, self.catalog)
         self.storage = Storage(runtime, disk, world.memory_bytes, world.wal_bytes)
         self.router = Router(self.catalog)
-        self.queues = QueueService(
-            runtime, self.peers, self.catalog, self.changes, self.router, self.storage
-        )
+        shared = (runtime, self.peers, self.catalog, self.changes, self.router)
+        self.queues = QueueService(*shared, self.storage)
+        self.clients = ClientService(*shared, self.queues, ClientSettings())
         if name in world.voters:
             self.changes.use_store(self)
         self.call_soon(self._await_catalog)
@@ -65,6 +67,7 @@ class Node:
             self.call_soon(lambda: (self.storage.close(), done()))
 
         self.serving = False
+        self.clients.close_all("shutdown")
         self.queues.hand_over(finish)
 
     def now_ms(self):

@@ -3,6 +3,7 @@
 from itertools import count
 from random import Random
 
+from tests.simulation.amqp_connection import AmqpConnection
 from tests.simulation.checker import Checker
 from tests.simulation.clients import DELAYING, FANOUT, Consumer, Publisher
 from tests.simulation.disk import Disk
@@ -80,6 +81,17 @@ class World:
             self.time.run(step_ms)
             step_ms = min(step_ms + 1 + step_ms // 8, 500)
 
+    def fail(self, error):
+        """End the run with `error`, from a place where the nodes would catch it."""
+
+        def raise_it():
+            raise error
+
+        self.time.after(0, raise_it)
+
+    def next_serial(self):
+        return next(self._serials)
+
     def serving(self):
         return [node for node in self.nodes.values() if node.serving and node.is_running]
 
@@ -111,9 +123,12 @@ class World:
         self.change(policy_command(definition, pattern))
 
     def declare(self, name, on="a", durable=True, auto_delete=False, arguments=None):
+        self.change(self.declaration(name, on, durable, auto_delete, arguments))
+
+    def declaration(self, name, on, durable=True, auto_delete=False, arguments=None):
         placer, table = self.nodes[on].queues.placer, encode_table(arguments or {})
         queue = Queue("/", name, placer.new_id(), durable, auto_delete, arguments=table)
-        self.change(placer.declare_queue(with_queue_type(self.catalog, queue)))
+        return placer.declare_queue(with_queue_type(self.catalog, queue))
 
     def delay_into(self, queue_name, on="a"):
         """Bind the queue, by its name, to the delayed exchange, which is declared if need be."""
@@ -162,10 +177,22 @@ class World:
         } and len(placement.in_sync) == len(replicas)
 
     def publisher(self, on):
-        return Publisher(self, self.nodes[on], next(self._serials))
+        return Publisher(self, self.nodes[on], self.next_serial())
 
     def consumer(self, on, queue_name, prefetch=1000, exclusive=False):
         return Consumer(self, self.nodes[on], queue_name, prefetch, exclusive)
+
+    def connect(self, on, buffer_bytes=1 << 16):
+        """An AMQP connection, whose socket stalls once that much is unread."""
+        return AmqpConnection(self, self.nodes[on], buffer_bytes)
+
+    def channel(self, on, **options):
+        """An AMQP channel on a connection of its own, once it is open."""
+        connection = self.connect(on)
+        self.run_until(lambda: connection.is_ready, "a connection to open")
+        channel = connection.channel(**options)
+        self.run_until(lambda: channel.is_idle, "a channel to open")
+        return channel
 
     def ask(self, on, queue_name, question):
         """The answer to a handle's `inspect`, `get`, `purge` or `sync`."""
@@ -247,7 +274,7 @@ class World:
 
     def join(self, name):
         """With an empty disk."""
-        self.change(AddMember(self._member(name)))
+        self.change(AddMember(self._member(name), TOP_LEVEL))
         if name in self.voters:
             self.change(Reseat(self.catalog.cluster, self.voters, ()))
         if name in self.nodes:

@@ -1,0 +1,46 @@
+"""Promise 5, for memory: whatever its clients and peers do, each of a node's buffers is bounded."""
+
+from collections import Counter
+
+MIB = 1024 * 1024
+# Each limit may be passed by the message that reaches it. No simulated one is larger than this.
+MESSAGE_MAX_BYTES = 320_000
+# The figures are those of docs/limits.md. A queue's window, and frames held behind a method:
+_UNCONFIRMED_MAX_BYTES = 4 * MIB + MIB + 2 * MESSAGE_MAX_BYTES
+_IN_FLIGHT_MAX_BYTES = MIB + MESSAGE_MAX_BYTES
+_LAG_MAX_BYTES = 32 * MIB
+
+
+def check_memory(world, connections):
+    """Call between events, with the AMQP connections."""
+    for node in world.nodes.values():
+        if node.is_running:
+            _check_node(world, node)
+    for connection in connections:
+        if connection.node.is_running and connection.socket.is_open:
+            _check_connection(connection)
+
+
+def _check_node(world, node):
+    held = sum(log.messages.weight for log in node.storage.logs.values())
+    assert held <= world.memory_bytes, f"the logs of {node.name} hold {held} bytes in memory"
+    # A mirror that is waited for gets no more than the windows of the publishers allow.
+    unsent = world.network.unsent_bytes(node)
+    most = (len(world.nodes) - 1) * (_LAG_MAX_BYTES + _UNCONFIRMED_MAX_BYTES)
+    assert unsent <= most, f"the links of {node.name} hold {unsent} bytes"
+
+
+def _check_connection(connection):
+    name, socket = connection.node.name, connection.socket
+    unconfirmed = Counter()
+    for channel in connection.channels.values():
+        for copies in channel.unconfirmed.values():
+            # A fanout's message is unconfirmed until the last of its queues has it.
+            if len(copies) == 1:
+                unconfirmed[copies[0].home] += len(copies[0].body)
+    most = max(unconfirmed.values(), default=0)
+    assert most <= _UNCONFIRMED_MAX_BYTES, f"{name} took {most} bytes that it has not confirmed"
+    if socket.unread_bytes > socket.buffer_bytes:
+        windows = sum(channel.subscriptions for channel in connection.channels.values())
+        most = socket.buffer_bytes + MESSAGE_MAX_BYTES + windows * _IN_FLIGHT_MAX_BYTES
+        assert socket.unread_bytes <= most, f"{name} holds {socket.unread_bytes} unread bytes"
