@@ -3,12 +3,14 @@
 import sys
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Final
+from typing import Final, NoReturn
 
 import click
 
 from benchmarks import page, report
+from benchmarks.against import ROUNDS, Build, Pairs, against_option, report_against
 from benchmarks.brokers import BROKERS, OURS, Stand, title_of
 from benchmarks.chart import chart
 from benchmarks.command import Attempts, paragraphs, scale_option, subset_option, write_option
@@ -16,7 +18,7 @@ from benchmarks.growth import STUDIES
 from benchmarks.load import Load
 from benchmarks.report import Comparison
 from benchmarks.series import Series
-from benchmarks.targets import ROWS
+from benchmarks.targets import ROWS, Row
 
 _CHART: Final = "images/performance.svg"
 
@@ -27,7 +29,12 @@ _CHART: Final = "images/performance.svg"
 @click.option(
     "--seconds", type=click.FloatRange(0.1), default=2.0, help="Of one run.  [default: 2]"
 )
-@click.option("--repeats", type=click.IntRange(1), default=3, help="Runs per median.  [default: 3]")
+@click.option(
+    "--repeats",
+    type=click.IntRange(1),
+    help=f"Runs per median.  [default: 3, or {ROUNDS} with --against]",
+)
+@against_option
 @click.option(
     "--loader",
     type=click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True),
@@ -40,12 +47,19 @@ def main(
     only: list[str],
     brokers: list[str],
     seconds: float,
-    repeats: int,
+    repeats: int | None,
+    against: Build | None,
     loader: str | None,
     scale: float,
     no_write: bool,
 ) -> None:
     """Measure, print the tables, and rewrite those that were run whole in docs/performance.md."""
+    if against:
+        rows = [row for row in ROWS if row.key in only]
+        if not rows:
+            raise click.UsageError("--against runs only the rows that are compared with RabbitMQ")
+        _run_against(against, rows, Load(seconds, 1, scale, loader), repeats or ROUNDS)
+    repeats = repeats or 3
     load = Load(seconds, repeats, scale, loader)
     comparisons = [Comparison(row) for row in ROWS if row.key in only]
     studies = [key for key in STUDIES if key in only and OURS in brokers]
@@ -77,6 +91,25 @@ def main(
         if len(studies) == len(STUDIES):
             page.rewrite("growth", growth)
     sys.exit(1 if compared.failures or studied.failures else 0)
+
+
+def _run_against(other: Build, rows: list[Row], load: Load, rounds: int) -> NoReturn:
+    def measure(row: Row, stand: Stand, is_warm: bool) -> float:
+        return row.measure(stand, replace(load, is_warm=is_warm)).value
+
+    attempts, results = Attempts(), [Pairs(row.title, row.unit) for row in rows]
+    with closing(Stand(OURS)) as ours, closing(Stand(OURS, other.python)) as theirs:
+
+        def close_both() -> None:
+            ours.close()
+            theirs.close()
+
+        for row, pairs in zip(rows, results, strict=True):
+            with attempts.attempt(row.key, close_both):
+                for done in range(rounds):
+                    pairs.add_round(*(partial(measure, row, on, done > 0) for on in (ours, theirs)))
+                attempts.note(pairs.verdict)
+    report_against(results, other, attempts)
 
 
 def _compare(stand: Stand, load: Load, comparisons: list[Comparison], attempts: Attempts) -> None:

@@ -85,11 +85,18 @@ def _admits(port: int) -> bool:
 
 
 @contextmanager
-def our_cluster(nodes: int) -> Iterator[LocalCluster]:
+def our_cluster(nodes: int, python: str | None = None) -> Iterator[LocalCluster]:
+    """With `python`, the nodes are of the build that is installed there."""
     with tempfile.TemporaryDirectory(prefix="warrenmq-") as folder:
-        cluster = LocalCluster(Path(folder), nodes)
+        cluster = LocalCluster(Path(folder), 0)
         with cluster:
             try:
+                for _ in range(nodes):
+                    node = cluster.add_node(start=False)
+                    if python is not None:
+                        node.python = python
+                        node.environment.pop("PYTHONPATH", None)
+                    node.start()
                 wait_for("the voters", lambda: is_whole(cluster), every=0.2)
                 yield cluster
             finally:
@@ -106,8 +113,9 @@ def is_whole(cluster: LocalCluster) -> bool:
 class Stand:
     """Keeps one deployment of a broker running, for as long as the rows can share it."""
 
-    def __init__(self, broker: str) -> None:
+    def __init__(self, broker: str, python: str | None = None) -> None:
         self.broker = broker
+        self._python = python
         self._running: Deployment | None = None
         self._stack = ExitStack()
         self._start_failures: dict[int, Exception] = {}
@@ -135,6 +143,6 @@ class Stand:
 
     def _start(self, nodes: int) -> Deployment:
         if self.broker == OURS:
-            return Deployment(self._stack.enter_context(our_cluster(nodes)).nodes)
+            return Deployment(self._stack.enter_context(our_cluster(nodes, self._python)).nodes)
         started = rabbitmq.running(self.broker, nodes=nodes)
         return Deployment(self._stack.enter_context(started))

@@ -4,12 +4,14 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
-from typing import Final
+from typing import Final, NoReturn
 
 import click
 
 from benchmarks import page
+from benchmarks.against import ROUNDS, Build, Pairs, against_option, report_against
 from benchmarks.brokers import our_cluster
 from benchmarks.command import Attempts, paragraphs, scale_option, subset_option, write_option
 from benchmarks.drills import Drills, Fault, Role, freeze, kill, terminate
@@ -66,14 +68,16 @@ ROWS: Final = (
 class _Ground:
     """Keeps a cluster for the drills, and starts a new one after `close`."""
 
-    def __init__(self, load: Load) -> None:
+    def __init__(self, load: Load, python: str | None = None) -> None:
         self._load = load
+        self._python = python
         self._stack = ExitStack()
         self._drills: Drills | None = None
 
     def drills(self) -> Drills:
         if self._drills is None:
-            self._drills = Drills(self._stack.enter_context(our_cluster(3)), self._load)
+            cluster = self._stack.enter_context(our_cluster(3, self._python))
+            self._drills = Drills(cluster, self._load)
         return self._drills
 
     def close(self) -> None:
@@ -83,7 +87,12 @@ class _Ground:
 
 @click.command()
 @subset_option("--only", [*(row.key for row in ROWS), "soak"], "Rows")
-@click.option("--repeats", type=click.IntRange(1), default=3, help="Of each kill.  [default: 3]")
+@click.option(
+    "--repeats",
+    type=click.IntRange(1),
+    help=f"Of each kill.  [default: 3, or {ROUNDS} with --against]",
+)
+@against_option
 @click.option(
     "--soak",
     type=click.FloatRange(0, min_open=True),
@@ -92,15 +101,26 @@ class _Ground:
 )
 @scale_option
 @write_option
-def main(only: list[str], repeats: int, soak: float | None, scale: float, no_write: bool) -> None:
+def main(
+    only: list[str],
+    repeats: int | None,
+    against: Build | None,
+    soak: float | None,
+    scale: float,
+    no_write: bool,
+) -> None:
     """Measure, print the tables, and rewrite those that were run whole in docs/performance.md."""
     if only == ["soak"] and not soak:
         raise click.UsageError("--only soak needs --soak MINUTES")
     rows, attempts, soaking = [row for row in ROWS if row.key in only], Attempts(), Attempts()
+    if against:
+        if soak:
+            raise click.UsageError("--soak cannot be used with --against")
+        _run_against(against, rows, Load(scale=scale), repeats or ROUNDS)
     writes = not no_write and scale == 1
     with closing(_Ground(Load(scale=scale))) as cluster:
         if rows:
-            cells = [_measure(cluster, row, repeats, attempts) for row in rows]
+            cells = [_measure(cluster, row, repeats or 3, attempts) for row in rows]
             table = page.table(["Event", "Trials", "Median", "Longest", "Target", "Holds"], cells)
             text = paragraphs(page.setting(), table, attempts.failure_list())
             click.echo(text)
@@ -113,6 +133,25 @@ def main(only: list[str], repeats: int, soak: float | None, scale: float, no_wri
             if writes:
                 page.rewrite("soak", text)
     sys.exit(1 if attempts.failures or soaking.failures else 0)
+
+
+def _run_against(other: Build, rows: list[Row], load: Load, rounds: int) -> NoReturn:
+    def measure(row: Row, ground: _Ground) -> float:
+        return row.measure(ground.drills())
+
+    attempts, results = Attempts(), [Pairs(row.title, "s") for row in rows]
+    with closing(_Ground(load)) as ours, closing(_Ground(load, other.python)) as theirs:
+
+        def close_both() -> None:
+            ours.close()
+            theirs.close()
+
+        for row, pairs in zip(rows, results, strict=True):
+            with attempts.attempt(row.key, close_both):
+                for _ in range(rounds if row.is_repeated else 1):
+                    pairs.add_round(partial(measure, row, ours), partial(measure, row, theirs))
+                attempts.note(pairs.verdict)
+    report_against(results, other, attempts)
 
 
 def _measure(cluster: _Ground, row: Row, repeats: int, attempts: Attempts) -> list[str]:

@@ -45,6 +45,8 @@ class Load:
     scale: float = 1.0
     # A stand-in for `warrenmq perf`, with its basic options and JSON, that keeps its queues.
     program: str | None = None
+    # Whether the deployment has just had this same load.
+    is_warm: bool = False
 
     def scaled(self, size: int) -> int:
         return max(1, round(size * self.scale))
@@ -57,7 +59,7 @@ class Load:
     ) -> Sample:
         """Of timed runs on queues whose names start with `name`, which are deleted afterwards."""
         options = f"--name {name} --queues {queues} --count {ENDLESS_COUNT} {options}"
-        if warm_up:
+        if warm_up and not self.is_warm:
             self.run(on, options, min(self.seconds, _WARM_UP_SECONDS))
         samples = [self.run(on, options, self.seconds) for _ in range(self.repeats)]
         call_all(on.ports[0], [delete_queue(f"{name}{index}") for index in range(queues)])

@@ -106,7 +106,6 @@ def _restart(stand: Stand, load: Load) -> Figure:
     wait_for("the backlog", lambda: _backlog_depth(node))
     seconds += time.monotonic() - opened
     recovered = _backlog_depth(node)
-    stand.close()
     # RabbitMQ's classic queues confirm before they fsync, so only we are held to this.
     if stand.broker == OURS and recovered != queued:
         raise BenchmarkError(f"{recovered} of {queued} confirmed messages came back")

@@ -40,6 +40,8 @@ class NodeProcess:
         self.log_file = log_file
         self.arguments = list(arguments)
         self.environment = dict(os.environ if environment is None else environment)
+        # Another installation's, for a node of another release.
+        self.python = sys.executable
         self._process_group = process_group
         self._process: subprocess.Popen[bytes] | None = None
         self._frozen = False
@@ -82,7 +84,7 @@ class NodeProcess:
             raise NodeError(f"{self.name} is running already")
         if self._process is not None:
             self.wait_for_exit()
-        command = [sys.executable, "-m", "warrenmq", "server", "--stop-at-eof"]
+        command = [self.python, "-m", "warrenmq", "server", "--stop-at-eof"]
         command += ["--name", self.name, "--port", str(self.port), "--data-dir", str(self.data_dir)]
         # Another program on the port would otherwise pass for this node being ready.
         if port_answers(self.port):

@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -98,7 +97,7 @@ class LocalNode(NodeProcess):
         if self.frozen:
             raise NodeError(f"{self.name} is frozen, and cannot answer warrenctl: thaw it first")
         return subprocess.run(
-            [sys.executable, "-m", "warrenmq.cli.ctl", "-n", self.name, *arguments],
+            [self.python, "-m", "warrenmq.cli.ctl", "-n", self.name, *arguments],
             env=self.environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,

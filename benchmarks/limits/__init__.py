@@ -1,0 +1,1 @@
+"""What one client, topology or backlog can cost all the others."""
