@@ -75,7 +75,7 @@ class Station:
         self.mesh = Mesh(runtime, self.credentials, self.name, node_id, boot)
         self.peers = self.mesh.peers
         self.peers.watch(lambda node: self.changes.append(self.peers.reach(node)))
-        for topic in Topic:
+        for topic in set(Topic) - {Topic.MEMBERSHIP}:
             self.peers.listen(topic, lambda _, payload: self.arrived.append(payload))
         self.server.mesh = self.mesh
         self.mesh.set_members(cluster_id, [self.member, *(other.member for other in others)])
@@ -132,6 +132,20 @@ async def test_a_node_that_stops_is_dead_after_its_last_words(process_ends, firs
         await leaving.server.close()
     await staying.sees(leaving, Reach.DEAD)
     assert staying.arrived == [b"goodbye"]
+    assert staying.peers.has_ended(leaving.name)
+
+
+@on_loop
+async def test_a_port_that_refuses_for_a_moment_is_no_proof_that_its_node_has_ended():
+    a, b = await linked_pair()
+    await b.server.close()
+    # With no members it hangs up and does not dial, as when a firewall resets both directions.
+    b.mesh.set_members("cluster", [b.member])
+    await a.sees(b, Reach.DEAD)
+    assert not a.peers.has_ended(b.name)
+    await b.listen()
+    b.mesh.set_members("cluster", [a.member, b.member])
+    await a.sees(b, Reach.UP)
 
 
 @on_loop

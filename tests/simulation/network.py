@@ -26,6 +26,8 @@ class Network:
         self._links = {}
         # (sender, receiver): packets that way are dropped.
         self.blocked = set()
+        # Pairs of nodes, as frozensets, that refuse each other's connections although they run.
+        self.refusing = set()
         self.slowness_ms = 2
         self.bytes_to = defaultdict(int)
         self._apart_since = {}
@@ -136,6 +138,11 @@ class Network:
     def _dial(self, one, other):
         pair = frozenset((one.peers.boot, other.peers.boot))
         passes = self.passes(one.name, other.name)
+        if frozenset((one.name, other.name)) in self.refusing:
+            for caller, called in ((one, other), (other, one)):
+                if caller.is_running:
+                    caller.peers.link_down(called.name, dead=True)
+            return
         if passes and one.is_running and other.is_running:
             self.longest_apart[pair] = max(
                 self.longest_apart[pair], self._time.now - self._since(one, other)

@@ -4,6 +4,8 @@ import pytest
 
 from tests.simulation.world import World
 from warrenmq.errors import NotFoundError
+from warrenmq.forwarding.attachment import RETRY_MAX_MS
+from warrenmq.members.endings import REFUSED_FOR_MS
 
 EVERYWHERE = {"ha-mode": "all"}
 # Both copies are on nodes that do not vote, so the store outlives whatever happens to them.
@@ -243,13 +245,17 @@ def test_a_damaged_member_waits_for_an_intact_one():
     assert drain(world, "a") == bodies
 
 
-def test_an_unmirrored_queue_answers_at_once_while_its_node_is_dead():
+@pytest.mark.parametrize("said_goodbye", [True, False])
+def test_an_unmirrored_queue_answers_as_soon_as_its_node_is_known_to_have_ended(said_goodbye):
     world = mirrored(policy={"ha-mode": "exactly", "ha-params": 1})
     publisher, consumer = world.publisher("b"), world.consumer("b", "q")
     bodies = publisher.publish_confirmed("q")
+    if said_goodbye:
+        world["a"].peers.say_goodbye()
+        world.run(10)
     world.crash("a")
     refused = publisher.publish("q")
-    world.run(50)
+    world.run(50 if said_goodbye else REFUSED_FOR_MS + RETRY_MAX_MS)
     assert refused.accepted is False
     assert not consumer.active
     world.start("a")

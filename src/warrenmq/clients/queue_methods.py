@@ -24,6 +24,8 @@ from warrenmq.errors import (
 )
 from warrenmq.queues.control import QueueStatus, check_deletable
 
+# How often a declaration looks whether the node of an exclusive queue has proved to be gone.
+_OWNER_POLL_MS: Final = 100
 _NO_QUEUE_ID: Final = -1
 
 
@@ -83,6 +85,11 @@ class _Declaration:
         try:
             existing = check_queue_declare(broker.catalog, self._wanted)
         except ResourceLockedError:
+            # The client may be back from a node that was killed, which takes a moment to prove.
+            if current and current.owner and broker.peers.may_end_soon(current.owner.node):
+                again = self._channel.wait(lambda _: self.attempt())
+                broker.runtime.call_later(_OWNER_POLL_MS, lambda: again(None))
+                return
             # Its owner may just have gone, and be this very client. Then the deletion is already
             # on its way, so look again after it.
             if self._has_waited_for_owner or not broker.changes.is_current():

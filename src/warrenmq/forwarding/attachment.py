@@ -13,13 +13,13 @@ from warrenmq.members.peers import Peers
 from warrenmq.queues.rules import ACK, REJECT, RELEASE, REQUEUE
 from warrenmq.replication.janitor import Janitor
 from warrenmq.replication.outbox import Outbox
-from warrenmq.replication.succession import is_down
+from warrenmq.replication.succession import is_gone
 from warrenmq.runtime import Runtime, Timer
 
 # A refusal mostly means that one of the two has yet to hear of a catalog change.
 RETRY_FIRST_MS: Final = 5
 RETRY_MAX_MS: Final = 500
-# Clients wait this long for a queue whose nodes are all silent, and not at all if they are dead.
+# Clients wait this long for a queue whose nodes are all silent, unless they prove to have ended.
 SILENCE_MAX_MS: Final = 10_000
 # And this long for a failover that members are alive for, but that the store does not commit.
 LEADERLESS_MAX_MS: Final = 30_000
@@ -150,7 +150,7 @@ class Attachment:
         if origin.catalog.settings_of(self._queue).promote_stale:
             holders += placement.mirrors
         return not (
-            all(is_down(origin.peers, node, SILENCE_MAX_MS) for node in holders)
+            all(is_gone(origin.peers, node, SILENCE_MAX_MS) for node in holders)
             or origin.janitor.is_abandoned(self._queue)
         )
 

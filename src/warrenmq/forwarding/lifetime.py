@@ -11,7 +11,7 @@ from warrenmq.members.peers import Peers
 from warrenmq.queues.control import QueueStatus
 from warrenmq.queues.rules import QueueRules
 from warrenmq.replication.leader import Leader
-from warrenmq.replication.succession import is_down
+from warrenmq.replication.succession import is_gone
 from warrenmq.runtime import Timer
 
 # Consumers that lost their session, to a failover or a broken link, have this long to return,
@@ -94,7 +94,7 @@ class Lifetime:
         self._awaited_nodes = [
             node
             for node in self._awaited_nodes
-            if not is_down(peers, node, SILENCE_MAX_MS)
+            if not is_gone(peers, node, SILENCE_MAX_MS)
             and (now_ms < self._spared_until_ms or not peers.is_up(node))
         ]
         if not all(peers.is_up(node) for node in self._awaited_nodes):

@@ -4,11 +4,16 @@ from warrenmq.errors import UnavailableError
 
 
 class UnreachableError(UnavailableError):
-    """No conversation came about. `refused` says that nothing listens at the address."""
+    """No conversation came about.
 
-    def __init__(self, text: str, refused: bool = False) -> None:
+    `refused` says that the node does not listen at the address, and `gone` that this is the word
+    of the process that does.
+    """
+
+    def __init__(self, text: str, refused: bool = False, gone: bool = False) -> None:
         super().__init__(text)
-        self.refused = refused
+        self.refused = refused or gone
+        self.gone = gone
 
 
 class WrongCookieError(UnreachableError):

@@ -112,7 +112,8 @@ class Mesh:
             link.stream.send(topic, payload, topic in _URGENT_TOPICS)
 
     def close(self) -> None:
-        """End every link after what was sent on it, without a word to `Peers`."""
+        """End every link after what was sent on it, without a word to our own `Peers`."""
+        self.peers.say_goodbye()
         self._closed = True
         self._members = {}
         self._heartbeat.cancel()
@@ -217,7 +218,7 @@ class Mesh:
                 link.stream.close()
                 if name in self._members:
                     self._start_dialling(name)
-                self.peers.link_down(name, dead=is_former)
+                self.peers.link_down(name, dead=is_former, stopped=is_former)
 
     def _beat(self) -> None:
         self._heartbeat = self._clock.call_later(HEARTBEAT_MS, self._beat)
@@ -253,13 +254,13 @@ class Mesh:
                     reported = str(error)
                     log.warning("%s", reported)
                 # As a callback, so that a watcher's bug cannot end the dialling.
-                self._clock.call_soon(partial(self._not_reached, name, error.refused))
+                self._clock.call_soon(partial(self._not_reached, name, error))
             await asyncio.sleep(pause)
             pause = min(2 * pause, _REDIAL_MAX_SECONDS)
 
-    def _not_reached(self, name: str, dead: bool) -> None:
+    def _not_reached(self, name: str, error: UnreachableError) -> None:
         if name in self._diallers:
-            self.peers.link_down(name, dead)
+            self.peers.link_down(name, error.refused, stopped=error.gone)
 
     async def _dial(self, member: Member) -> bool:
         address = registered(member.name) or Address(member.host, member.port, member.name)
@@ -282,5 +283,5 @@ class Mesh:
             if stream is not None and not linked:
                 stream.close()
         if isinstance(answer, Refusal):
-            raise UnreachableError(f"cannot link to {address}: {answer.reason}", answer.gone)
+            raise UnreachableError(f"cannot link to {address}: {answer.reason}", gone=answer.gone)
         return linked

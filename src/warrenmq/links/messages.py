@@ -90,5 +90,5 @@ def result_of(answer: Message, address: Address) -> bytes:
         case Failure(kind, text):
             raise error_named(kind, text)
         case Refusal(reason, gone):
-            raise UnreachableError(f"cannot reach {address}: {reason}", refused=gone)
+            raise UnreachableError(f"cannot reach {address}: {reason}", gone=gone)
     raise OutcomeUnknownError(f"{address} gave an answer that makes no sense")

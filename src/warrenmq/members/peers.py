@@ -2,16 +2,23 @@
 
 from collections.abc import Callable
 from enum import Enum, IntEnum
-from typing import Protocol
+from typing import Final, Protocol
 
+from msgspec import Struct, msgpack
+
+from warrenmq.members.endings import REFUSED_FOR_MS, Endings
 from warrenmq.runtime import Clock
+
+# Leaves the other members a second to report that they have lost the node too.
+_EVIDENCE_WITHIN_MS: Final = REFUSED_FOR_MS + 1_000
 
 
 class Reach(Enum):
     UP = "up"
     # Silent, or not tried yet: it may well be running.
     SUSPECT = "suspect"
-    # It refused a connection or said that it stopped, so its boot is over.
+    # It refused a connection or said that it stopped. That is enough to fail over, but nothing
+    # is given up until `Peers.has_ended`.
     DEAD = "dead"
 
 
@@ -27,6 +34,14 @@ class Topic(IntEnum):
     REPLIES = 7
     ALARMS = 8
     CONNECTIONS = 9
+
+
+class _Report(Struct):
+    """Sent to every peer when it changes. Release 0.1.0 sends none, and ignores the topic."""
+
+    # The other nodes that the sender has links to, and their boots.
+    links: dict[str, int]
+    stopping: bool = False
 
 
 class Wire(Protocol):
@@ -52,6 +67,11 @@ class Peers:
         self._lost_ms: dict[str, int] = {}
         self._handlers: dict[int, Callable[[str, bytes], None]] = {}
         self._watchers: list[Callable[[str], None]] = []
+        self._ending_watchers: list[Callable[[str], None]] = []
+        self._endings = Endings(clock, self._announce_ending)
+        self._stopping: set[str] = set()
+        self._last_boots: dict[str, int] = {}
+        self.listen(Topic.MEMBERSHIP, self._take_report)
 
     def is_up(self, node: str) -> bool:
         return node in self._boots
@@ -70,6 +90,22 @@ class Peers:
             return 0
         return self._clock.now_ms() - self._lost_ms.get(node, self._started_ms)
 
+    def has_ended(self, node: str) -> bool:
+        """Whether it has stopped or keeps refusing connections, and no peer has a link to it."""
+        return self._endings.has_ended(node)
+
+    def may_end_soon(self, node: str) -> bool:
+        """Whether it was lost so recently that, if it was killed, that is yet to be established."""
+        is_lost = node not in self._boots and not self.has_ended(node)
+        return is_lost and self.down_for_ms(node) < _EVIDENCE_WITHIN_MS
+
+    def unheard_for_ms(self, node: str) -> int:
+        """How long neither this node nor any that it reaches has had a link to it."""
+        down_ms, witnessed_ms = self.down_for_ms(node), self._endings.last_witnessed_ms(node)
+        if witnessed_ms is None:
+            return down_ms
+        return min(down_ms, self._clock.now_ms() - witnessed_ms)
+
     def send(self, node: str, topic: Topic, payload: bytes) -> None:
         """Send to another node; dropped unless it is up."""
         if node in self._boots:
@@ -82,6 +118,14 @@ class Peers:
         """Call `watcher` with a node's name whenever its reach has changed."""
         self._watchers.append(watcher)
 
+    def watch_endings(self, watcher: Callable[[str], None]) -> None:
+        """Call `watcher` with a node's name whenever `has_ended` has become true."""
+        self._ending_watchers.append(watcher)
+
+    def say_goodbye(self) -> None:
+        """Tell the others that this boot ends with its links."""
+        self._send_report(stopping=True)
+
     def received(self, node: str, topic: int, payload: bytes) -> None:
         handler = self._handlers.get(topic)
         if handler is not None:
@@ -90,21 +134,50 @@ class Peers:
     def link_up(self, node: str, boot: int) -> None:
         if node in self._boots:
             self.link_down(node, dead=False)
-        self._boots[node] = boot
+        self._boots[node] = self._last_boots[node] = boot
         self._dead.discard(node)
+        self._endings.may_be_running(node)
+        self._send_report()
         self._announce(node)
 
-    def link_down(self, node: str, dead: bool) -> None:
-        """The link ended, or an attempt to make one failed."""
+    def link_down(self, node: str, dead: bool, stopped: bool = False) -> None:
+        """The link ended, or an attempt to make one failed.
+
+        `dead` is for a refused connection, and `stopped` for an answer that it is not running.
+        """
         before = self.reach(node)
+        stopped = stopped or node in self._stopping
+        self._stopping.discard(node)
         if self._boots.pop(node, None) is not None:
             self._lost_ms[node] = self._clock.now_ms()
-        if dead:
+            self._endings.report(node, {})
+            self._send_report()
+        if dead or stopped:
             self._dead.add(node)
+            self._endings.refused(node)
         else:
             self._dead.discard(node)
+            self._endings.may_be_running(node)
+        if stopped:
+            self._endings.stopped(node, self._last_boots.get(node, 0))
         if self.reach(node) is not before:
             self._announce(node)
+
+    def _send_report(self, stopping: bool = False) -> None:
+        links = {node: boot for node, boot in self._boots.items() if node != self.name}
+        payload = msgpack.encode(_Report(links, stopping))
+        for node in links:
+            self.send(node, Topic.MEMBERSHIP, payload)
+
+    def _take_report(self, node: str, payload: bytes) -> None:
+        report = msgpack.decode(payload, type=_Report)
+        if report.stopping:
+            self._stopping.add(node)
+        self._endings.report(node, report.links)
+
+    def _announce_ending(self, node: str) -> None:
+        for watcher in self._ending_watchers:
+            watcher(node)
 
     def _announce(self, node: str) -> None:
         for watcher in self._watchers:

@@ -9,7 +9,7 @@ from typing import Final
 from msgspec import DecodeError, msgpack
 
 from warrenmq.catalog.draft import Command
-from warrenmq.catalog.levels import LEVEL_0_2, TOP_LEVEL
+from warrenmq.catalog.levels import LEVEL_0_2
 from warrenmq.catalog.records import Cluster, Member
 from warrenmq.catalog.state import Catalog, Change
 from warrenmq.errors import BrokerError, NotFoundError, PreconditionFailedError, UnavailableError
@@ -20,7 +20,6 @@ from warrenmq.links.registry import registered
 from warrenmq.members.changes import ClusterChanges
 from warrenmq.members.commands import (
     AddMember,
-    Arrive,
     Barrier,
     NoteEtcd,
     RemoveMember,
@@ -30,6 +29,7 @@ from warrenmq.members.commands import (
 from warrenmq.members.peers import Reach
 from warrenmq.members.voters import IsUp, choose_voters
 from warrenmq.node.errors import NodeError
+from warrenmq.node.membership_arrival import arrival
 from warrenmq.node.membership_level import LevelRaiser
 from warrenmq.node.membership_site import JOIN_VERB, ROSTER_VERB, JoinRequest, Roster, Site
 from warrenmq.node.membership_status import ClusterStatus, status_of
@@ -89,7 +89,8 @@ class Membership:
         await self._open(patience_s=None)
         while True:
             with suppress(UnavailableError):
-                await self._commit(await self._arrival())
+                program = self._stores.seat.program
+                await self._commit(await arrival(self._site, self._peers, self._catalog, program))
                 break
             await self._become_current(patience_s=None)
         self._serving = True
@@ -187,20 +188,6 @@ class Membership:
 
     def _awaited(self) -> str:
         return ", ".join(self.status().waiting_for) or "the voters' store to answer"
-
-    async def _arrival(self) -> Arrive:
-        site, peers = self._site, self._peers
-        others = [member for member in self._catalog.members.values() if member.name != site.name]
-        etcd = await self._stores.seat.program.version() if others else None
-        ended = {
-            member.name: member.boot
-            for member in others
-            if peers.reach(member.name) is not Reach.SUSPECT
-            and peers.boot_of(member.name) != member.boot
-        }
-        return Arrive(
-            site.name, site.host, site.port, etcd is not None, peers.boot, ended, TOP_LEVEL, etcd
-        )
 
     async def _retire(self) -> None:
         """Hand this node's vote on, if it has one."""

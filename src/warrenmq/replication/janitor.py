@@ -3,6 +3,7 @@
 A transient partition starts again elsewhere instead, for as long as another one is left.
 """
 
+from collections.abc import Iterator
 from typing import Final, final
 
 from warrenmq.catalog.draft import Changes, Command
@@ -18,6 +19,8 @@ from warrenmq.runtime import Runtime, Timer
 
 # Sweeps follow each change of reach. This one catches silence that has lasted, and failed deletes.
 SWEEP_EVERY_MS: Final = 5_000
+# About a millisecond of work, if all of them are to be deleted.
+_QUEUES_PER_STEP: Final = 100
 
 
 @final
@@ -34,7 +37,10 @@ class Janitor:
         self._placer = placer
         self._in_hand: set[int] = set()
         self._timer: Timer | None = None
+        self._is_sweeping = False
+        self._is_due = False
         peers.watch(self._reach_changed)
+        peers.watch_endings(self._reach_changed)
 
     def start(self) -> None:
         self._sweep()
@@ -56,6 +62,9 @@ class Janitor:
         placement = self._catalog.placements.get(queue.id)
         if placement is None or is_durable(queue):
             return False
+        # Settled without working out the queue's policy, as it is for nearly all.
+        if kept_running(self._peers, placement, placement.leader):
+            return False
         promote_stale = self._catalog.settings_of(queue).promote_stale
         return is_abandoned(self._peers, queue, placement, promote_stale)
 
@@ -75,11 +84,34 @@ class Janitor:
     def _sweep(self) -> None:
         self.stop()
         self._timer = self._runtime.clock.call_later(SWEEP_EVERY_MS, self._sweep)
+        self._is_due = True
+        if not self._is_sweeping:
+            self._is_sweeping = True
+            self._runtime.in_slices(self._sweep_while_due())
+
+    def _is_on_duty(self) -> bool:
         up = [node for node in self._catalog.members if self._peers.is_up(node)]
-        if up and min(up) == self._peers.name and self._changes.is_current():
-            for queue in self._catalog.queues_by_id.values():
-                if queue.id not in self._in_hand and self._has_outlived_its_nodes(queue):
-                    self._clear_away(queue)
+        is_first = bool(up) and min(up) == self._peers.name
+        return is_first and self._timer is not None and self._changes.is_current()
+
+    def _sweep_while_due(self) -> Iterator[None]:
+        while self._is_due and self._is_on_duty():
+            self._is_due = False
+            ids = list(self._catalog.queues_by_id)
+            for start in range(0, len(ids), _QUEUES_PER_STEP):
+                if not self._is_on_duty():
+                    break
+                for queue_id in ids[start : start + _QUEUES_PER_STEP]:
+                    self._examine(queue_id)
+                yield
+        self._is_sweeping = False
+
+    def _examine(self, queue_id: int) -> None:
+        queue = self._catalog.queues_by_id.get(queue_id)
+        if queue is None or is_durable(queue) or queue_id in self._in_hand:
+            return
+        if self._has_outlived_its_nodes(queue):
+            self._clear_away(queue)
 
     def _clear_away(self, queue: Queue) -> None:
         def answered(_error: BrokerError | None) -> None:

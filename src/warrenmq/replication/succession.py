@@ -16,12 +16,19 @@ DAMAGED: Final = -1
 LINK_GRACE_MS: Final = 300
 # How long restarted members wait for a silent one, which may still have the transient messages.
 RUNNING_GRACE_MS: Final = 10_000
-# A silent node's exclusive and transient queues are kept this long: RabbitMQ's `net_ticktime`.
+# The exclusive and transient queues of a node that nobody hears are kept this long, which is
+# RabbitMQ's `net_ticktime`.
 ABANDON_AFTER_MS: Final = 60_000
 
 
 def is_down(peers: Peers, node: str, silent_ms: int = LINK_GRACE_MS) -> bool:
+    """A quick guess, for steps that lose nothing if the node turns out to be running."""
     return peers.reach(node) is Reach.DEAD or peers.down_for_ms(node) >= silent_ms
+
+
+def is_gone(peers: Peers, node: str, silent_ms: int) -> bool:
+    """For steps that give something up: its messages, its consumers, or waiting for it."""
+    return peers.has_ended(node) or peers.down_for_ms(node) >= silent_ms
 
 
 def kept_running(peers: Peers, placement: Placement, node: str) -> bool:
@@ -49,14 +56,14 @@ def successors(peers: Peers, queue: Queue, placement: Placement) -> list[str]:
     if not is_durable(queue):
         # A restart has emptied the others, and the queue goes with them.
         return [node for node in up if placement.in_sync[node] == DAMAGED]
-    if all(node in up or is_down(peers, node, RUNNING_GRACE_MS) for node in intact):
+    if all(node in up or is_gone(peers, node, RUNNING_GRACE_MS) for node in intact):
         return up
     return []
 
 
 def stale_successors(peers: Peers, placement: Placement) -> list[str]:
     """For `ha-promote-on-failure: always`, once no member is left."""
-    if all(is_down(peers, node, RUNNING_GRACE_MS) for node in placement.in_sync):
+    if all(is_gone(peers, node, RUNNING_GRACE_MS) for node in placement.in_sync):
         return [node for node in placement.mirrors if peers.is_up(node)]
     return []
 
@@ -73,7 +80,7 @@ def is_abandoned(peers: Peers, queue: Queue, placement: Placement, promote_stale
         if peers.is_up(node):
             if boot in (peers.boot_of(node), DAMAGED):
                 return False
-        elif not is_down(peers, node, ABANDON_AFTER_MS):
+        elif not peers.has_ended(node) and peers.unheard_for_ms(node) < ABANDON_AFTER_MS:
             return False
     return not (promote_stale and stale_successors(peers, placement))
 
