@@ -86,6 +86,11 @@ class Stream(asyncio.Protocol):
             self._outbox.add(topic, payload, urgent)
             self._flush_soon()
 
+    @property
+    def owner(self) -> str:
+        """Whom the log names when this link's input stalls the node."""
+        return f"the link with {self.peer_host}"
+
     def close(self) -> None:
         """Deliver nothing more, and hang up once what was sent has left."""
         if self._ended is None:

@@ -143,11 +143,13 @@ class Listener:
 
 
 class _ClientProtocol(asyncio.Protocol):
-    __slots__ = ("_connection", "_service")
+    __slots__ = ("_connection", "_service", "owner")
 
     def __init__(self, service: ClientService) -> None:
         self._service = service
         self._connection: Connection | None = None
+        # Whom the log names when this socket's input stalls the node.
+        self.owner = ""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         stream = cast(asyncio.Transport, transport)
@@ -157,6 +159,7 @@ class _ClientProtocol(asyncio.Protocol):
             logger.info("dropped a connection as it was accepted: %s", error)
             stream.abort()
             return
+        self.owner = f"connection {endpoints.describe()}"
         stream.set_write_buffer_limits(high=WRITE_BUFFER_BYTES)
         self._connection = self._service.accept(stream, endpoints)
 
