@@ -6,7 +6,7 @@ import pytest
 from pika.spec import Basic, Connection, Queue
 
 from tests.conformance.wire import HEARTBEAT, PROTOCOL_HEADER, frame, publish_frames
-from tests.support.client_bench import Bench
+from tests.support.client_bench import Bench, Recorder
 from warrenmq.catalog.records import Permission
 from warrenmq.catalog.users import SetPermission
 
@@ -74,8 +74,9 @@ def test_shutdown_tells_each_client_and_admits_no_more():
     assert bench.dial().connection is None
 
 
-def test_a_bug_closes_only_the_connection_that_met_it(caplog):
-    bench = Bench()
+def test_a_bug_closes_only_the_connection_that_met_it():
+    recorder = Recorder()
+    bench = Bench(recorder)
     unlucky, neighbour = bench.connect(), bench.connect()
     neighbour.call(Queue.Declare(queue="work"))
     neighbour.feed(publish_frames("work", b"job"))
@@ -83,7 +84,7 @@ def test_a_bug_closes_only_the_connection_that_met_it(caplog):
     bench.store.is_current = lambda: 1 / 0
     unlucky.feed(publish_frames("nowhere"))
     assert [(m.NAME, m.reply_code) for m in unlucky.methods()] == [("Connection.Close", 541)]
-    assert "ZeroDivisionError" in caplog.text
+    assert [type(fault) for fault in recorder.faults] == [ZeroDivisionError]
     assert neighbour.drain("work") == [b"job"]
 
 

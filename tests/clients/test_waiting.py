@@ -185,4 +185,5 @@ def test_a_client_that_asks_without_reading_is_no_longer_read(client):
         client.frames()
         sent += len(returned)
     client.connection.set_stalled(False)
+    assert client.names().count("Basic.Return") == sent // len(returned)
     assert client.is_read

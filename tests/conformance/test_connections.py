@@ -10,6 +10,7 @@ from tests.conformance.wire import (
     decode_table,
     encode_table,
     frame,
+    method_frame,
 )
 from tests.support.brokers import VHOST
 from tests.support.messaging import await_depth, publish, unique
@@ -122,6 +123,18 @@ def test_tuning_outside_the_offer_ends_the_connection(dial):
 
 def test_clean_close(wire):
     wire.call(Connection.Close(200, "bye", 0, 0), 0)
+
+
+def test_a_second_close_that_crosses_the_close_ok_is_answered(wire):
+    # Go's client may send one from each of two goroutines, and each waits for its answer.
+    for _ in range(2):
+        wire.call(Connection.Close(200, "bye", 0, 0), 0)
+
+
+def test_two_closes_in_a_row_are_both_answered(wire):
+    wire.write(method_frame(Connection.Close(200, "bye", 0, 0), 0) * 2)
+    for _ in range(2):
+        wire.expect(Connection.CloseOk)
 
 
 def test_what_was_published_just_before_a_close_arrives(wire, channel, queue):

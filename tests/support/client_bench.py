@@ -1,5 +1,6 @@
 """One node's core with clients on pretend sockets, in simulated time."""
 
+from collections import deque
 from random import Random
 
 import pika.frame
@@ -17,7 +18,7 @@ from warrenmq.errors import BrokerError, UnavailableError
 from warrenmq.forwarding.service import QueueService
 from warrenmq.log.storage import Storage
 from warrenmq.members.peers import Peers
-from warrenmq.runtime import Runtime
+from warrenmq.runtime import Runtime, Supervisor
 
 NODE = "rabbit@bench"
 
@@ -31,6 +32,17 @@ class SimulatedClock(Timeline):
 
     def call_soon(self, action):
         self.after(0, action)
+
+
+class Recorder(Supervisor):
+    """Lets a scope contain its fault, as the server does."""
+
+    def __init__(self):
+        super().__init__()
+        self.faults = []
+
+    def fault(self, owner, error):
+        self.faults.append(error)
 
 
 class Store:
@@ -66,7 +78,7 @@ class Store:
 
 
 class Bench:
-    def __init__(self, **settings):
+    def __init__(self, supervisor=None, **settings):
         self.clients = []
         self.clock = SimulatedClock()
         self.workbench = Workbench()
@@ -74,11 +86,11 @@ class Bench:
         member = Member(NODE, "id", "bench", 1, True)
         self.catalog.load(2, [*self.catalog.records(), member])
         self.store = Store(self.workbench, self.clock)
-        runtime = Runtime(self.clock, Random(0))
+        runtime = Runtime(self.clock, Random(0), supervisor)
         core = (runtime, Peers(NODE, 1, self.clock, None), self.catalog, self.store, router)
-        disk = Disk(Random(0))
+        disk = self.disk = Disk(Random(0))
         disk.mount(self.clock)
-        queues = QueueService(*core, Storage(runtime, disk))
+        queues = self.queues = QueueService(*core, Storage(runtime, disk))
         queues.start()
         self.service = ClientService(*core, queues, ClientSettings(**settings))
 
@@ -95,7 +107,9 @@ class Client:
 
     def __init__(self, bench, loopback):
         self._clock = bench.clock
-        self._incoming = b""
+        self._incoming = bytearray()
+        self._room = None
+        self._unread = deque()
         self.writes = 0
         self.is_read = True
         self.is_closed = False
@@ -106,12 +120,25 @@ class Client:
         if not self.is_closed:
             self._incoming += data
             self.writes += 1
+            if self._room is not None:
+                self._room -= len(data)
+                if self._room < 0:
+                    self.connection.set_stalled(True)
+
+    def hang(self, room=0):
+        """Stop reading. The kernel takes `room` more bytes."""
+        self._room = room
+
+    def read_on(self):
+        self._room = None
+        self.connection.set_stalled(False)
 
     def pause_reading(self):
         self.is_read = False
 
     def resume_reading(self):
         self.is_read = True
+        self._clock.call_soon(self._pass_on)
 
     def close(self):
         if not self.is_closed:
@@ -127,6 +154,21 @@ class Client:
                 self.connection.received(piece)
                 self._clock.run(0)
 
+    def offer(self, data):
+        """Like `feed`, but as a socket would: in reads of 128 KiB, and only while it is read."""
+        view = memoryview(data)
+        self._unread.extend(view[at : at + 2**17] for at in range(0, len(data), 2**17))
+        self._pass_on()
+        self._clock.run(0)
+
+    def has_sent_all(self):
+        return not self._unread
+
+    def _pass_on(self):
+        if self._unread and self.is_read and not self.is_closed:
+            self.connection.received(bytes(self._unread.popleft()))
+            self._clock.call_soon(self._pass_on)
+
     def send(self, *methods, channel=1):
         self.feed(b"".join(method_frame(method, channel) for method in methods))
 
@@ -134,8 +176,10 @@ class Client:
         self._clock.run(0)
         frames = []
         while self._incoming:
-            size, frame = pika.frame.decode_frame(self._incoming)
-            self._incoming = self._incoming[size:]
+            size = 8 + int.from_bytes(self._incoming[3:7], "big")
+            size, frame = pika.frame.decode_frame(bytes(self._incoming[:size]))
+            assert frame is not None, "half a frame"
+            del self._incoming[:size]
             frames.append(frame)
         return frames
 

@@ -41,5 +41,10 @@ class NotAllowedError(BrokerError):
 
 
 @mypyc_attr(native_class=False)
+class ResourceError(BrokerError):
+    """The client kept memory that others were waiting for."""
+
+
+@mypyc_attr(native_class=False)
 class InternalError(BrokerError):
     """A bug of ours."""

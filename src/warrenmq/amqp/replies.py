@@ -10,6 +10,7 @@ from warrenmq.amqp.errors import (
     FrameError,
     LoginRefusedError,
     NotAllowedError,
+    ResourceError,
     UnexpectedFrameError,
 )
 from warrenmq.errors import (
@@ -54,6 +55,7 @@ _REPLIES: Final[dict[type, Reply]] = {
     CommandInvalidError: Reply(503, "COMMAND_INVALID", True),
     ChannelError: Reply(504, "CHANNEL_ERROR", True),
     UnexpectedFrameError: Reply(505, "UNEXPECTED_FRAME", True),
+    ResourceError: Reply(506, "RESOURCE_ERROR", True),
     NotAllowedError: Reply(530, "NOT_ALLOWED", True),
     UnsupportedError: Reply(540, "NOT_IMPLEMENTED", True),
     BrokerError: Reply(541, "INTERNAL_ERROR", True),

@@ -3,7 +3,7 @@
 from typing import Final
 
 from warrenmq.amqp import methods
-from warrenmq.amqp.arguments import Arguments, flag, long, long_long, short_string
+from warrenmq.amqp.arguments import Arguments, short_string
 from warrenmq.amqp.errors import NotAllowedError
 from warrenmq.amqp.scan import DIRECT_REPLY_TO
 from warrenmq.amqp.tables import Field, decode_fields
@@ -13,10 +13,10 @@ from warrenmq.clients.channel import Channel
 from warrenmq.clients.consumers import Consumer
 from warrenmq.clients.content import Content
 from warrenmq.clients.countdown import Countdown
+from warrenmq.clients.get import Get
 from warrenmq.clients.prefetch import Window
 from warrenmq.errors import PreconditionFailedError, UnsupportedError
 from warrenmq.forwarding.consuming import ACK, REJECT, REQUEUE
-from warrenmq.forwarding.handle import Fetched
 from warrenmq.queues.control import ConsumerOptions
 
 # Kombu, on py-amqp, expects any broker not named RabbitMQ to apply basic.qos to running consumers.
@@ -31,7 +31,9 @@ def publish(channel: Channel, arguments: Arguments) -> None:
     arguments.end()
     if immediate:
         raise UnsupportedError("immediate=true")
-    channel.content = Content(address, mandatory, channel.session.broker.settings.max_message_size)
+    session = channel.session
+    size_max = session.broker.settings.max_message_size
+    channel.content = Content(address, mandatory, size_max, session.intake)
 
 
 def qos(channel: Channel, arguments: Arguments) -> None:
@@ -134,33 +136,7 @@ def get(channel: Channel, arguments: Arguments) -> None:
     name = channel.queue_named(name)
     session.check("read", "queue", name)
     handle = session.broker.queues.handle(session.open_queue(name))
-    window = Window(handle, channel.used.note(handle), is_consumer=False)
-
-    def send(fetched: Fetched) -> None:
-        message, receipt = fetched.message, fetched.receipt
-        for traffic in (channel.traffic, window.traffic):
-            traffic.count_get(0 if message is None else 1, no_ack, fetched.redelivered)
-        if message is None:
-            channel.reply(methods.BASIC_GET_EMPTY, short_string(b""))
-            return
-        if not session.outbox.is_open:
-            receipt.settle(REQUEUE)
-            return
-        tag = channel.consumers.unacked.next_tag()
-        fields = [long_long(tag), flag(fetched.redelivered), message.address]
-        fields.append(long(fetched.remaining))
-        session.outbox.message(channel.number, methods.BASIC_GET_OK, b"".join(fields), message)
-        if no_ack:
-            receipt.settle(ACK)
-        else:
-            channel.consumers.await_ack(tag, receipt, window)
-
-    handle.get(channel.wait(send, if_closed=_requeue))
-
-
-def _requeue(fetched: Fetched) -> None:
-    if fetched.message is not None:
-        fetched.receipt.settle(REQUEUE)
+    Get(channel, handle, no_ack).start()
 
 
 def ack(channel: Channel, arguments: Arguments) -> None:

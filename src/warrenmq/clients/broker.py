@@ -7,10 +7,13 @@ from warrenmq.catalog.access import Access
 from warrenmq.catalog.draft import Changes
 from warrenmq.catalog.state import Catalog
 from warrenmq.clients.direct_replies import DirectReplies
+from warrenmq.clients.intake import IntakeBudgets
 from warrenmq.clients.quotas import Quotas
 from warrenmq.clients.routes import RouteCache
 from warrenmq.clients.settings import ClientSettings
 from warrenmq.clients.statistics import Statistics
+from warrenmq.clients.unsent import UnsentBudgets
+from warrenmq.clients.windows import Windows
 from warrenmq.forwarding.service import QueueService
 from warrenmq.members.peers import Peers
 from warrenmq.routing.router import Router
@@ -42,5 +45,8 @@ class Broker:
         self.routes = RouteCache()
         self.replies = DirectReplies(runtime, peers, catalog)
         self.scan = PropertyScan()
+        self.intake = IntakeBudgets(runtime, settings.max_message_size)
+        self.unsent = UnsentBudgets(runtime)
+        self.windows = Windows(runtime)
         # Why publishers are blocked, while they are.
         self.alarm: str | None = None

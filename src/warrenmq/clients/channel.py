@@ -1,7 +1,7 @@
 """One channel: its parts, whether it can take a frame now, and how it ends."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Final, final
 
 from mypy_extensions import i64, trait
@@ -14,6 +14,7 @@ from warrenmq.clients.publishing import Publishing
 from warrenmq.clients.session import Session
 from warrenmq.clients.transactions import Transaction
 from warrenmq.clients.used_queues import UsedQueues
+from warrenmq.clients.work import QUEUE_COST, ChannelWork
 from warrenmq.errors import BrokerError, NotFoundError
 from warrenmq.forwarding.consuming import REQUEUE
 
@@ -45,8 +46,9 @@ class Channel:
         self.number = number
         self.used = UsedQueues(session.broker)
         self.traffic = session.broker.statistics.open_channel(session.traffic)
-        self.consumers = Consumers(session, number, self.traffic, self._timed_out)
-        self.publishing = Publishing(session, number, self.consumers, self.used)
+        self.work = ChannelWork(session.work)
+        self.consumers = Consumers(session, number, self.traffic, self.work, self._timed_out)
+        self.publishing = Publishing(session, number, self.consumers, self.used, self.work)
         self.is_open = True
         # Whether a method waits on the cluster. Later frames are held, as (type, payload).
         self.is_waiting = False
@@ -90,6 +92,12 @@ class Channel:
         if transaction is not None:
             self.consumers.unacked.put_back([delivery for delivery, _ in transaction.settlements])
             self.publishing.transaction = Transaction()
+            self.session.intake.end_transaction(transaction.weight)
+
+    def hold_frames(self) -> None:
+        """Until the answer to a `wait`."""
+        self.is_waiting = True
+        self.consumers.hold_notices()
 
     def wait(
         self,
@@ -102,8 +110,7 @@ class Channel:
         The answer goes to `then`, at the end of its batch rather than from inside the cluster's
         code. An error closes the channel unless there is `on_error`. Either may wait again.
         """
-        self.is_waiting = True
-        self.consumers.hold_notices()
+        self.hold_frames()
 
         def resume(answer: Any) -> None:
             if not self.is_open:
@@ -124,7 +131,7 @@ class Channel:
                 self.consumers.release_notices()
                 self._host.channel_resumed(self)
 
-        return lambda answer: self.session.broker.runtime.defer(lambda: resume(answer))
+        return lambda answer: self.session.runtime.defer(lambda: resume(answer))
 
     def close(self) -> None:
         """As the client asked: its host is told once the queues have caught up."""
@@ -134,28 +141,39 @@ class Channel:
             self._host.channel_closed(self)
 
         countdown = Countdown(self.wait(finish, on_error=finish))
-        self._give_back(countdown)
-        self.used.sync(countdown)
-        countdown.start_with_patience(self.session.broker.runtime.clock, CLOSE_PATIENCE_MS)
+        self.consumers.stop()
+        self.work.run(self._leave(countdown))
 
     def abort(self) -> None:
         """End at once. The channel sends nothing more."""
         if not self.is_open:
             return
-        self._give_back(None)
         self.is_open = False
         self.is_waiting = False
-        self.content = None
+        self.consumers.stop()
+        self.work.run(self._give_back(None))
+        content, self.content = self.content, None
+        if content is not None:
+            content.end()
+            self.session.intake.after_body(0)
         if self.publishing.confirms is not None:
             self.publishing.confirms.close()
         self.session.broker.quotas.remove_channel(self.session.user)
         self.session.broker.statistics.close_channel(self.session.traffic, self.traffic)
 
-    def _give_back(self, countdown: Countdown | None) -> None:
+    def _leave(self, countdown: Countdown) -> Iterator[int]:
+        yield from self._give_back(countdown)
+        yield from self.used.sync(countdown)
+        countdown.start_with_patience(self.session.runtime, CLOSE_PATIENCE_MS)
+
+    def _give_back(self, countdown: Countdown | None) -> Iterator[int]:
         # Consumers first, or the requeued messages would come straight back to them.
-        self.consumers.close(countdown)
+        yield from self.consumers.cancel_all(countdown)
         self.roll_back()
-        self.consumers.unacked.settle_through(0, REQUEUE)
+        unacked = self.consumers.unacked
+        if unacked.count != 0:
+            yield from unacked.settle_each(unacked.take_through(0), REQUEUE)
+            yield QUEUE_COST
 
     def _timed_out(self, error: BrokerError) -> None:
         self._host.channel_failed(self, error, NO_METHOD)

@@ -1,6 +1,6 @@
 """The methods that set a channel's mode or end it, and the table of all that a channel takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final
 
 from warrenmq.amqp import methods
@@ -59,7 +59,7 @@ def _select_confirms(channel: Channel, arguments: Arguments) -> None:
         raise PreconditionFailedError("cannot switch from tx to confirm mode")
     if publishing.confirms is None:
         publishing.confirms = Confirms(
-            session.broker.runtime, session.outbox, channel.number, channel.traffic
+            session.runtime, session.outbox, channel.number, channel.traffic
         )
     channel.reply(methods.CONFIRM_SELECT_OK, nowait=nowait)
 
@@ -79,12 +79,18 @@ def _commit(channel: Channel, arguments: Arguments) -> None:
     transaction = _transaction_of(channel)
     channel.publishing.transaction = Transaction()
     countdown = Countdown(channel.wait(lambda _: channel.reply(methods.TX_COMMIT_OK)))
-    channel.publishing.commit(transaction.publishes, countdown)
+    channel.work.run(_carry_out(channel, transaction, countdown))
+
+
+def _carry_out(channel: Channel, transaction: Transaction, countdown: Countdown) -> Iterator[int]:
+    """Runs to its end even if the client goes meanwhile."""
+    yield from channel.publishing.commit(transaction, countdown)
     settled_at = UsedQueues(channel.session.broker)
     for delivery, outcome in transaction.settlements:
         channel.consumers.unacked.settle(delivery, outcome)
         settled_at.note(delivery.window.handle)
-    settled_at.sync(countdown)
+        yield 1
+    yield from settled_at.sync(countdown)
     countdown.start()
 
 

@@ -20,10 +20,13 @@ from warrenmq.errors import BrokerError
 # Frames that wait behind slow methods, over all channels. Past this the socket is not read, so
 # the other channels wait too; below it, they carry on.
 HELD_MAX_BYTES: Final = 1024 * 1024
+# Once all connections together hold this much, each is not read past its first held frame.
+HELD_BUDGET_BYTES: Final = 16 * 1024 * 1024
 # About what the objects of a held frame take.
 _HELD_OVERHEAD_BYTES: Final = 100
 # Not a type of frame: it stands in line behind a channel's frames when the connection closes.
 _FINISH: Final = -1
+_PUBLISH: Final = long(methods.BASIC_PUBLISH)
 
 
 def close_arguments(error: BrokerError, method: i64) -> bytes:
@@ -41,7 +44,7 @@ class Channels(ChannelHost):
         self._journal = journal
         self._fail_connection = fail
         self._held_bytes: i64 = 0
-        self._is_finishing = False
+        self._budgets = session.broker.intake
         self._is_aborted = False
         self._on_finished: Callable[[], None] | None = None
         # With those that we have closed, until the client has answered.
@@ -49,31 +52,43 @@ class Channels(ChannelHost):
 
     def take(self, kind: i64, number: i64, payload: bytes) -> None:
         channel = self.by_number.get(number)
-        if channel is not None and channel.is_waiting:
+        if channel is not None and _must_wait(channel, kind, payload):
             self._hold(channel, kind, payload)
         else:
             self._handle(channel, kind, number, payload)
 
-    def set_paused(self, paused: bool) -> None:
-        for channel in list(self.by_number.values()):
-            channel.consumers.set_paused(paused or self._is_finishing)
+    def is_consuming(self) -> bool:
+        return any(
+            channel.consumers.by_tag or channel.consumers.unacked.count != 0
+            for channel in self.by_number.values()
+        )
 
     def finish(self, done: Callable[[], None]) -> None:
         """Close every channel cleanly, after the frames that it still holds."""
-        self._is_finishing = True
-        self.set_paused(True)
+        self._session.outbox.takes_deliveries = False
+        for channel in self.by_number.values():
+            channel.consumers.refuse_deliveries()
         for number in list(self.by_number):
             self.take(_FINISH, number, b"")
         self._on_finished = done
         self._check_finished()
+
+    def stop_waiting(self) -> None:
+        """The client has gone. End the channels that wait only for an answer to give it."""
+        for channel in list(self.by_number.values()):
+            if channel.is_waiting and channel.held and channel.held[0][0] == _FINISH:
+                channel.abort()
+                self.channel_resumed(channel)
 
     def abort(self) -> None:
         self._is_aborted = True
         self._on_finished = None
         channels = list(self.by_number.values())
         self.by_number.clear()
+        self._count_held(-self._held_bytes)
         for channel in channels:
-            channel.abort()
+            channel.held.clear()
+            self._session.runtime.run(channel.abort)
 
     def channel_failed(self, channel: Channel, error: Exception, method: i64) -> None:
         if not isinstance(error, BrokerError) or reply_for(error).closes_connection:
@@ -90,18 +105,28 @@ class Channels(ChannelHost):
     def channel_resumed(self, channel: Channel) -> None:
         # The number may close and open again on the way, so each frame looks its channel up.
         while channel.held and not (channel.is_waiting or self._is_aborted):
-            kind, payload = channel.held.popleft()
-            self._held_bytes -= len(payload) + _HELD_OVERHEAD_BYTES
+            kind, payload = channel.held[0]
+            if _must_wait(channel, kind, payload):
+                break
+            channel.held.popleft()
+            self._count_held(-len(payload) - _HELD_OVERHEAD_BYTES)
             self.take(kind, channel.number, payload)
-        if self._held_bytes <= HELD_MAX_BYTES // 2:
+        if self._held_bytes <= self._held_max() // 2:
             self._session.throttle.release(HOLDING)
         self._check_finished()
 
     def _hold(self, channel: Channel, kind: i64, payload: bytes) -> None:
         channel.held.append((kind, payload))
-        self._held_bytes += len(payload) + _HELD_OVERHEAD_BYTES
-        if self._held_bytes > HELD_MAX_BYTES:
+        self._count_held(len(payload) + _HELD_OVERHEAD_BYTES)
+        if self._held_bytes > self._held_max():
             self._session.throttle.hold(HOLDING)
+
+    def _count_held(self, change: i64) -> None:
+        self._held_bytes += change
+        self._budgets.held_frame_bytes += change
+
+    def _held_max(self) -> i64:
+        return HELD_MAX_BYTES if self._budgets.held_frame_bytes <= HELD_BUDGET_BYTES else 0
 
     def _handle(self, channel: Channel | None, kind: i64, number: i64, payload: bytes) -> None:
         method: i64 = methods.NO_METHOD
@@ -173,10 +198,23 @@ class Channels(ChannelHost):
             done()
 
 
+def _must_wait(channel: Channel, kind: i64, payload: bytes) -> bool:
+    """A method waits for the work that its channel has pending. A publish joins that work."""
+    is_behind_work = channel.work.pending != 0 and kind == METHOD and channel.is_ready()
+    if is_behind_work and not payload.startswith(_PUBLISH):
+        channel.work.when_done(channel.wait(lambda _: None))
+    return channel.is_waiting
+
+
 def _add_content(channel: Channel, kind: i64, payload: bytes) -> None:
     content = channel.content
     assert content is not None
     body = content.add(kind, payload)
-    if body is not None:
-        channel.content = None
+    if body is None:
+        return
+    channel.content = None
+    content.end()
+    try:
         channel.publishing.publish(content.address, content.mandatory, content.properties, body)
+    finally:
+        channel.session.intake.after_body(len(body))

@@ -49,6 +49,14 @@ class Confirms(Publisher):
         return self._issued - self._traffic.confirm
 
     def confirm(self, tag: i64, accepted: bool) -> None:
+        try:
+            self._confirm(tag, accepted)
+        except Exception as error:
+            # A later cumulative ack might claim this tag.
+            self._is_open = False
+            self._runtime.fail(error)
+
+    def _confirm(self, tag: i64, accepted: bool) -> None:
         if self._answers_due and tag in self._answers_due:
             if not accepted:
                 self._refused.add(tag)
@@ -87,7 +95,8 @@ class Confirms(Publisher):
             self._send(BASIC_ACK, tag, False)
 
     def close(self) -> None:
-        self.report()
+        if self._is_open:
+            self.report()
         self._is_open = False
 
     def _is_last_answer(self, tag: int) -> bool:

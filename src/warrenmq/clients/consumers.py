@@ -1,6 +1,6 @@
 """A channel's consumers, and the path of a delivery from the queue to the socket."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final, final
 
 from mypy_extensions import i64
@@ -13,9 +13,12 @@ from warrenmq.clients.prefetch import Prefetch, Window
 from warrenmq.clients.session import Session
 from warrenmq.clients.statistics import Traffic
 from warrenmq.clients.unacked import Delivery, Unacked
+from warrenmq.clients.windows import ByteWindow
+from warrenmq.clients.work import QUEUE_COST, ChannelWork
 from warrenmq.errors import AccessRefusedError, PreconditionFailedError
-from warrenmq.forwarding.consuming import ACK, UNLIMITED, Receipt, Subscriber, Subscription
+from warrenmq.forwarding.consuming import ACK, REQUEUE, UNLIMITED, Receipt, Subscriber, Subscription
 from warrenmq.queues.control import ConsumerOptions
+from warrenmq.queues.rules import RELEASE
 from warrenmq.runtime import Timer
 
 # Consumer timeouts are looked at this often, and only while something is unacknowledged.
@@ -29,20 +32,21 @@ class Consumers:
         session: Session,
         channel: i64,
         traffic: Traffic,
+        work: ChannelWork,
         fail: Callable[[PreconditionFailedError], None],
     ) -> None:
         self.session = session
         self.channel = channel
         self.traffic = traffic
-        self.prefetch = Prefetch(session.broker.runtime)
-        self.unacked = Unacked(self.prefetch, traffic)
+        self.prefetch = Prefetch(session.runtime)
+        self.unacked = Unacked(self.prefetch, traffic, work)
         self.by_tag: dict[bytes, Consumer] = {}
         # The consumer of direct replies: its tag, and the name that replies are sent to.
         self.reply_tag: bytes | None = None
         self.reply_name = b""
         self._fail = fail
         self._timer: Timer | None = None
-        self._is_paused = session.outbox.stalled
+        self.is_closed = False
         # Tags whose cancel notice is held back, or None while notices go out at once.
         self._held_notices: list[bytes] | None = None
 
@@ -54,8 +58,6 @@ class Consumers:
         subscription = consumer.subscription
         if subscription is None:
             return
-        if self._is_paused:
-            subscription.pause()
         if consumer.no_ack:
             subscription.set_credit(UNLIMITED)
         else:
@@ -64,11 +66,15 @@ class Consumers:
     def start_replies(self, tag: bytes) -> None:
         encoded, outbox = short_string(tag), self.session.outbox
 
-        def receive(message: Message) -> None:
+        def write(message: Message) -> None:
             # There is no queue to hold a reply for a client that has stopped reading.
             if not outbox.is_overrun():
+                outbox.count_answer(message.weight)
                 outbox.deliver(self.channel, encoded, self.unacked.next_tag(), False, message)
                 self.traffic.count_delivery(True, False)
+
+        def receive(message: Message) -> None:
+            self.session.runtime.run(lambda: write(message))
 
         self.reply_tag = tag
         self.reply_name = self.session.broker.replies.open(self.session.vhost, receive)
@@ -88,15 +94,24 @@ class Consumers:
             countdown.expect()
             subscription.cancel(countdown.answer)
 
-    def close(self, countdown: Countdown | None) -> None:
-        for tag in list(self.by_tag):
-            self.cancel(tag, countdown)
+    def stop(self) -> None:
+        """Deliver nothing more. Telling the queues may take several turns: see `cancel_all`."""
+        self.is_closed = True
+        self.refuse_deliveries()
         if self.reply_tag is not None:
-            self.cancel(self.reply_tag, countdown)
+            self.cancel(self.reply_tag, None)
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
-        self._held_notices = None
+
+    def refuse_deliveries(self) -> None:
+        for consumer in self.by_tag.values():
+            consumer.byte_window.refuse_all()
+
+    def cancel_all(self, countdown: Countdown | None) -> Iterator[int]:
+        for tag in list(self.by_tag):
+            self.cancel(tag, countdown)
+            yield QUEUE_COST
 
     def cancel_forbidden(self) -> None:
         """Cancel the consumers of queues that the user may no longer read."""
@@ -122,18 +137,6 @@ class Consumers:
         for tag in held or []:
             self._notify(tag)
 
-    def set_paused(self, paused: bool) -> None:
-        if paused == self._is_paused:
-            return
-        self._is_paused = paused
-        for consumer in list(self.by_tag.values()):
-            if consumer.subscription is None:
-                continue
-            if paused:
-                consumer.subscription.pause()
-            else:
-                consumer.subscription.resume()
-
     def await_ack(self, tag: i64, receipt: Receipt, window: Window) -> None:
         """Call once the delivery has been written, which dates it."""
         self.unacked.add(Delivery(tag, receipt, window, self.session.outbox.batch_ms))
@@ -145,18 +148,18 @@ class Consumers:
         if consumer is None:
             return None
         subscription, consumer.subscription = consumer.subscription, None
+        consumer.byte_window.refuse_all()
         self.prefetch.stop(consumer.window)
         return subscription
 
     def _notify(self, tag: bytes) -> None:
         if self._held_notices is not None:
             self._held_notices.append(tag)
-        elif self.session.terms.hears_cancel:
+        elif self.session.terms.hears_cancel and not self.is_closed:
             self.session.outbox.method(self.channel, BASIC_CANCEL, short_string(tag) + flag(True))
 
     def _watch_timeouts(self) -> None:
-        clock = self.session.broker.runtime.clock
-        self._timer = clock.call_later(TIMEOUT_CHECK_MS, self._check_timeouts)
+        self._timer = self.session.runtime.call_later(TIMEOUT_CHECK_MS, self._check_timeouts)
 
     def _check_timeouts(self) -> None:
         self._timer = None
@@ -211,32 +214,61 @@ class Consumer(Subscriber):
         arguments: bytes,
     ) -> None:
         self._consumers = consumers
-        self._outbox = consumers.session.outbox
+        session = consumers.session
+        self._runtime = session.runtime
+        self._outbox = session.outbox
         self._encoded_tag = short_string(tag)
         self.tag = tag
         self.no_ack = options.no_ack
         self.exclusive = options.exclusive
         self.arguments = arguments
         self.window = window
+        self.byte_window = ByteWindow(
+            session.runtime, session.broker.windows, session.outbox, window.handle, self._resume
+        )
         self.subscription: Subscription | None = None
 
+    # What the queue calls. A fault here is the connection's, and must not reach the queue.
+
     def deliver(self, message: Message, receipt: Receipt, redelivered: bool) -> None:
-        consumers = self._consumers
-        tag = consumers.unacked.next_tag()
-        self._outbox.deliver(consumers.channel, self._encoded_tag, tag, redelivered, message)
-        consumers.traffic.count_delivery(self.no_ack, redelivered)
-        self.window.traffic.count_delivery(self.no_ack, redelivered)
-        if self.no_ack:
-            receipt.settle(ACK)
-        else:
-            consumers.prefetch.delivered(self.window)
-            consumers.await_ack(tag, receipt, self.window)
+        consumers, window = self._consumers, self.byte_window
+        try:
+            if message.weight > window.size and not window.admits(message):
+                consumers.prefetch.released(self.window)
+                receipt.settle(RELEASE)
+                return
+            window.used += message.weight
+            tag = consumers.unacked.next_tag()
+            self._outbox.deliver(consumers.channel, self._encoded_tag, tag, redelivered, message)
+            consumers.traffic.count_delivery(self.no_ack, redelivered)
+            self.window.traffic.count_delivery(self.no_ack, redelivered)
+            if self.no_ack:
+                receipt.settle(ACK)
+            else:
+                consumers.prefetch.delivered(self.window)
+                consumers.await_ack(tag, receipt, self.window)
+        except Exception as error:
+            # Those that follow go back too, so that none overtakes this one.
+            window.refuse_all()
+            receipt.settle(REQUEUE)
+            self._runtime.fail(error)
+
+    def window_bytes(self) -> i64:
+        try:
+            return self.byte_window.next_size()
+        except Exception as error:
+            self._runtime.fail(error)
+            return 0
 
     def cancelled(self) -> None:
-        self._consumers.cancelled_by_queue(self)
+        self._runtime.run(lambda: self._consumers.cancelled_by_queue(self))
 
     def credit_wanted(self) -> None:
-        self._consumers.prefetch.wanted(self.window)
+        self._runtime.run(lambda: self._consumers.prefetch.wanted(self.window))
 
     def credit_returned(self) -> None:
-        self._consumers.prefetch.returned(self.window)
+        self._runtime.run(lambda: self._consumers.prefetch.returned(self.window))
+
+    def _resume(self) -> None:
+        if self.subscription is not None:
+            self.subscription.resume()

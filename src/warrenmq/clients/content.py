@@ -1,42 +1,53 @@
 """A published message whose frames arrive one at a time."""
 
+from io import BytesIO
 from typing import final
 
-from librt.strings import BytesWriter, read_u16_be
+from librt.strings import read_u16_be
 from mypy_extensions import i64
 
 from warrenmq.amqp.errors import FrameError, UnexpectedFrameError
 from warrenmq.amqp.frames import BODY, BODY_SIZE_AT, HEADER, PROPERTIES_AT
 from warrenmq.amqp.methods import BASIC_CLASS
+from warrenmq.clients.intake import Intake
 from warrenmq.errors import PreconditionFailedError
 
 
 @final
 class Content:
-    def __init__(self, address: bytes, mandatory: bool, size_max: int) -> None:
+    def __init__(self, address: bytes, mandatory: bool, size_max: int, intake: Intake) -> None:
         self.address = address
         self.mandatory = mandatory
         self.properties = b""
         self._size_max = size_max
-        # Bytes of body still to come, or -1 until the header has said.
-        self._missing: i64 = -1
-        # Grows as the body arrives, so that a header alone reserves nothing.
-        self._body = BytesWriter()
+        self._intake = intake
+        # -1 until the header has said.
+        self._size: i64 = -1
+        self._arrived: i64 = 0
+        # It grows as the body arrives, and then gives its buffer away as `bytes`, with no copy.
+        self._body: BytesIO | None = None
 
     def add(self, kind: i64, payload: bytes) -> bytes | None:
         """Take the next frame. Returns the body once it is whole."""
-        if self._missing < 0:
+        if self._size < 0:
             self._add_header(kind, payload)
-            return b"" if self._missing == 0 else None
+            return b"" if self._size == 0 else None
         if kind != BODY:
             raise UnexpectedFrameError("expected content body, got non content body frame instead")
-        self._missing -= len(payload)
-        if self._missing < 0:
+        if self._arrived + len(payload) > self._size:
             raise FrameError("a message's body is longer than its header says")
-        if self._missing == 0 and len(self._body) == 0:
+        self._intake.add_to_body(len(payload))
+        self._arrived += len(payload)
+        if len(payload) == self._size:
             return payload
+        if self._body is None:
+            self._body = BytesIO()
         self._body.write(payload)
-        return self._body.getvalue() if self._missing == 0 else None
+        return self._body.getvalue() if self._arrived == self._size else None
+
+    def end(self) -> None:
+        """Whole or not. Follow it with the intake's `after_body`."""
+        self._intake.end_body(max(self._size, 0), self._arrived)
 
     def _add_header(self, kind: i64, payload: bytes) -> None:
         expected = f"expected content header for class {BASIC_CLASS}"
@@ -52,5 +63,6 @@ class Content:
             raise PreconditionFailedError(
                 f"message size {size} is larger than configured max size {self._size_max}"
             )
-        self._missing = size
+        self._size = size
+        self._intake.begin_body(size)
         self.properties = payload[PROPERTIES_AT:]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import final
 
 from warrenmq.errors import BrokerError
-from warrenmq.runtime import Clock, Timer
+from warrenmq.runtime import Runtime, Timer
 
 
 @final
@@ -31,11 +31,11 @@ class Countdown:
         """Everything has been asked."""
         self.answer()
 
-    def start_with_patience(self, clock: Clock, patience_ms: int) -> None:
+    def start_with_patience(self, runtime: Runtime, patience_ms: int) -> None:
         """Like `start`, but the answers that are not in by then are done without."""
         self.start()
         if self._done is not None:
-            self._timer = clock.call_later(patience_ms, self._finish)
+            self._timer = runtime.call_later(patience_ms, self._finish)
 
     def _finish(self) -> None:
         done, self._done = self._done, None

@@ -1,10 +1,12 @@
 """The exclusive queues of one connection, which end with it."""
 
+from collections.abc import Iterator
 from typing import Final, final
 
 from warrenmq.catalog.topology import DeleteQueue
 from warrenmq.clients.broker import Broker
 from warrenmq.clients.countdown import Countdown
+from warrenmq.clients.work import QUEUE_COST
 from warrenmq.errors import BrokerError
 
 # How often a deletion is tried again while the cluster cannot commit it.
@@ -25,18 +27,20 @@ class ExclusiveQueues:
     def discard(self, queue_id: int) -> None:
         self._ids.pop(queue_id, None)
 
-    def delete_all(self, countdown: Countdown) -> None:
+    def is_empty(self) -> bool:
+        return not self._ids
+
+    def delete_all(self, countdown: Countdown) -> Iterator[int]:
         ids, self._ids = self._ids, {}
         for queue_id in ids:
             countdown.expect()
             self._delete(queue_id, countdown)
+            yield QUEUE_COST
 
     def _delete(self, queue_id: int, countdown: Countdown | None) -> None:
         def done(error: BrokerError | None) -> None:
             if error is not None:
-                self._broker.runtime.clock.call_later(
-                    RETRY_MS, lambda: self._delete(queue_id, None)
-                )
+                self._broker.runtime.call_later(RETRY_MS, lambda: self._delete(queue_id, None))
             if countdown is not None:
                 countdown.answer()
 

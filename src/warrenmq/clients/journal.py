@@ -24,9 +24,6 @@ class Journal:
     def channel_error(self, channel: int, text: bytes) -> None:
         self._write(logging.WARNING, f"lost channel {channel}: {text.decode()}")
 
-    def bug(self, error: Exception) -> None:
-        logger.error("internal error on connection %s", self._endpoints.describe(), exc_info=error)
-
     def _write(self, level: int, event: str) -> None:
         if not logger.isEnabledFor(level):
             return

@@ -6,7 +6,7 @@ Tables are given as their raw content, so that each front end can show them in i
 from warrenmq.amqp.tables import decode_text
 from warrenmq.clients.channel import Channel
 from warrenmq.clients.connection import Connection, State
-from warrenmq.clients.throttle import BLOCKED
+from warrenmq.clients.throttle import BLOCKED, TURN_SPENT
 
 Row = dict[str, object]
 
@@ -105,4 +105,4 @@ def _state_of(connection: Connection) -> str:
         return "closing"
     if connection.throttle.reasons & BLOCKED:
         return "blocked"
-    return "flow" if connection.throttle.reasons != 0 else "running"
+    return "flow" if connection.throttle.reasons & ~TURN_SPENT else "running"

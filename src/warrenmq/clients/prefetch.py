@@ -94,6 +94,10 @@ class Prefetch:
             if window.limit != 0 or self.shared_limit != 0:
                 self._mark(window)
 
+    def released(self, window: Window) -> None:
+        """A delivery went back unseen, and its credit is due again."""
+        self._mark(window)
+
     def wanted(self, window: Window) -> None:
         if window.subscription is not None:
             self._wanting[window] = None

@@ -1,5 +1,6 @@
 """The path of a published message, from its frames to its queues."""
 
+from collections.abc import Iterator
 from typing import Final, final
 
 from mypy_extensions import i64
@@ -16,14 +17,21 @@ from warrenmq.clients.confirms import Confirms
 from warrenmq.clients.consumers import Consumers
 from warrenmq.clients.countdown import Countdown
 from warrenmq.clients.direct_replies import REPLY_PREFIX
+from warrenmq.clients.fanout import DIRECT_QUEUES_MAX, Fanout
 from warrenmq.clients.routes import Route
 from warrenmq.clients.session import Session
+from warrenmq.clients.throttle import FANNING_OUT
 from warrenmq.clients.transactions import Commit, Publish, Transaction
 from warrenmq.clients.used_queues import UsedQueues
+from warrenmq.clients.work import QUEUE_COST, ChannelWork
 from warrenmq.errors import AccessRefusedError, PreconditionFailedError
 from warrenmq.forwarding.handle import QueueHandle
 from warrenmq.forwarding.publishing import Publisher
 from warrenmq.routing.trail import blind_copy_trail
+
+# A channel that has this much waiting to be handed over is not read until all of it has been.
+FANOUT_COST_MAX: Final = 256 * 1024
+FANOUT_MAX_BYTES: Final = 1024 * 1024
 
 _NO_ROUTE_ARGUMENTS: Final = short(NO_ROUTE.code) + short_string(NO_ROUTE.name.encode())
 
@@ -31,8 +39,14 @@ _NO_ROUTE_ARGUMENTS: Final = short(NO_ROUTE.code) + short_string(NO_ROUTE.name.e
 @final
 class Publishing:
     def __init__(
-        self, session: Session, channel: i64, consumers: Consumers, used: UsedQueues
+        self,
+        session: Session,
+        channel: i64,
+        consumers: Consumers,
+        used: UsedQueues,
+        work: ChannelWork,
     ) -> None:
+        self._work = work
         self._session = session
         self._channel = channel
         self._consumers = consumers
@@ -40,6 +54,9 @@ class Publishing:
         self._traffic = consumers.traffic
         self._routes = session.routes
         self._scan = session.broker.scan
+        self._fanout: Fanout | None = None
+        self._fanout_cost: i64 = 0
+        self._fanout_weight: i64 = 0
         # At most one of these is set.
         self.confirms: Confirms | None = None
         self.transaction: Transaction | None = None
@@ -63,6 +80,7 @@ class Publishing:
         publish = self._prepare(route, mandatory, properties, body)
         route.traffic.publish_out += len(publish.handles)
         if self.transaction is not None:
+            self._session.intake.add_uncommitted(publish.message.weight)
             self.transaction.add(publish)
             return
         accepted = self._send_beside_queues(publish)
@@ -71,25 +89,56 @@ class Publishing:
         elif self.confirms is not None:
             self.confirms.confirm(self.confirms.issue(0), accepted)
 
-    def commit(self, publishes: list[Publish], countdown: Countdown) -> None:
-        commit = Commit(countdown)
-        for tag, publish in enumerate(publishes, 1):
+    def commit(self, transaction: Transaction, countdown: Countdown) -> Iterator[int]:
+        commit, intake = Commit(countdown), self._session.intake
+        publishes = transaction.publishes
+        publishes.reverse()
+        previous: list[QueueHandle] = []
+        while publishes:
+            publish = publishes.pop()
             if not self._send_beside_queues(publish):
                 countdown.expect()
-                commit.confirm(tag, False)
-            for handle in publish.handles:
+                commit.confirm(1, False)
+            is_batched = publish.handles is previous and len(previous) <= DIRECT_QUEUES_MAX
+            previous = publish.handles
+            for handle in previous:
                 countdown.expect()
-                self._hand_over(handle, publish.message, commit, tag)
+                self._hand_over(handle, publish.message, commit, 1)
+                yield 1 if is_batched else QUEUE_COST
+            intake.note_commit_progress(publish.message.weight)
+            yield 1 + publish.message.weight // 1024
+        intake.end_transaction(transaction.weight)
 
     def _enqueue(self, message: Message, handles: list[QueueHandle]) -> None:
         confirms = self.confirms
-        if confirms is None:
+        if len(handles) > DIRECT_QUEUES_MAX or self._work.pending != 0:
+            self._fan_out(message, handles, 0 if confirms is None else confirms.issue(len(handles)))
+        elif confirms is None:
             for handle in handles:
                 self._hand_over(handle, message, _NOBODY, 0)
         else:
             tag = confirms.issue(len(handles))
             for handle in handles:
                 self._hand_over(handle, message, confirms, tag)
+
+    def _fan_out(self, message: Message, handles: list[QueueHandle], tag: i64) -> None:
+        fanout = self._fanout
+        if fanout is None or not fanout.takes(handles):
+            is_first = fanout is None
+            fanout = self._fanout = Fanout(handles, self.confirms or _NOBODY)
+            self._work.run_soon(fanout.steps(self._session, self._used))
+            if is_first:
+                self._work.when_done(self._fanned_out)
+        self._fanout_cost += fanout.add(message, handles, tag)
+        self._fanout_weight += message.weight
+        if self._fanout_cost > FANOUT_COST_MAX or self._fanout_weight > FANOUT_MAX_BYTES:
+            self._session.throttle.hold(FANNING_OUT)
+
+    def _fanned_out(self, _: None) -> None:
+        if self._fanout_cost > FANOUT_COST_MAX or self._fanout_weight > FANOUT_MAX_BYTES:
+            self._session.throttle.release(FANNING_OUT)
+        self._fanout = None
+        self._fanout_cost = self._fanout_weight = 0
 
     def _hand_over(
         self, handle: QueueHandle, message: Message, publisher: Publisher, tag: i64
@@ -176,7 +225,7 @@ class Publishing:
             is_routed |= session.broker.replies.send(session.vhost, name, message)
         if is_routed:
             return True
-        if publish.mandatory:
+        if publish.mandatory and not self._consumers.is_closed:
             arguments = _NO_ROUTE_ARGUMENTS + message.address
             session.outbox.message(self._channel, BASIC_RETURN, arguments, message)
             self._traffic.return_unroutable += 1

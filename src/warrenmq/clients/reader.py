@@ -26,6 +26,9 @@ from warrenmq.forwarding.consuming import ACK
 # The largest frame that a stranger may make us buffer: twice what RabbitMQ 3.13 takes.
 HANDSHAKE_FRAME_MAX_BYTES: Final = 8192
 
+# After this many frames of one read that are not taken directly, other connections have a turn.
+FRAMES_PER_TURN: Final = 512
+
 # In a method frame, the arguments follow the method's id. basic.publish starts with a dead field.
 _ARGUMENTS_AT: Final = PAYLOAD_AT + 4
 _ADDRESS_AT: Final = _ARGUMENTS_AT + 2
@@ -73,6 +76,9 @@ class FrameReader:
         self.is_stopped = True
         self._unread.clear()
 
+    def unread_bytes(self) -> i64:
+        return self._unread_bytes if self._unread else 0
+
     def feed(self, data: bytes) -> None:
         """Raises `FrameError` if the stream cannot be followed any further."""
         if self.is_stopped:
@@ -101,6 +107,7 @@ class FrameReader:
         end: i64 = len(data)
         channel: Channel | None = None
         self._needed_bytes = 0
+        frames: i64 = 0
         while end - at >= OVERHEAD and not (self._throttle.halted or self.is_stopped):
             kind: i64 = data[at]
             number = i64(read_u16_be(data, at + 1))
@@ -132,6 +139,9 @@ class FrameReader:
             channel = None
             self._sink.take_frame(kind, number, data[at + PAYLOAD_AT : after - 1])
             at = after
+            frames += 1
+            if frames == FRAMES_PER_TURN:
+                self._throttle.skip_turn()
         return at
 
     def _take_directly(

@@ -1,5 +1,6 @@
 """All the client connections of one node."""
 
+from collections.abc import Iterator
 from typing import final
 
 from warrenmq.catalog.draft import Changes
@@ -34,6 +35,8 @@ class ClientService:
         self.statistics = self._broker.statistics
         # Those that are not open yet, oldest first.
         self._starting: dict[int, Connection] = {}
+        # Those that are over, while their sockets are still open.
+        self._lingering: dict[int, Connection] = {}
         self._last_number = 0
         self._is_closed = False
         catalog.watch(self._catalog_changed)
@@ -54,20 +57,30 @@ class ClientService:
     def close_all(self, reason: str) -> None:
         """Tell every client why, close its socket, and accept no more."""
         self._is_closed = True
-        for connection in list(self.connections.values()):
+        for connection in [*self.connections.values(), *self._lingering.values()]:
             connection.shut_down(reason)
 
     def set_blocked(self, reason: str | None) -> None:
         """While there is a reason, a connection is not read beyond its next publish."""
         self._broker.alarm = reason
         if reason is None:
-            for connection in list(self.connections.values()):
-                connection.unblock()
+            self._broker.runtime.in_slices(self._unblock())
+
+    def _unblock(self) -> Iterator[None]:
+        for connection in list(self.connections.values()):
+            if self._broker.alarm is not None:
+                return
+            connection.runtime.run(connection.unblock)
+            yield
 
     def _changed(self, connection: Connection) -> None:
         self._starting.pop(connection.number, None)
         if connection.state is State.CLOSED:
-            del self.connections[connection.number]
+            self.connections.pop(connection.number, None)
+            if connection.has_socket():
+                self._lingering[connection.number] = connection
+            else:
+                self._lingering.pop(connection.number, None)
 
     def _catalog_changed(self, changes: list[Change]) -> None:
         if not all(isinstance(new or old, Placement) for old, new in changes):
@@ -84,16 +97,17 @@ class ClientService:
                 is_access_reduced = True
         if is_access_reduced:
             # Once every watcher has seen the change, as closing a connection calls on the queues.
-            self._broker.runtime.defer(self._enforce_access)
+            self._broker.runtime.in_slices(self._enforce_access())
 
     def _queue_deleted(self, queue: Queue) -> None:
         connection = self.connections.get(queue.owner.connection) if queue.owner else None
         if connection is not None and connection.session is not None:
             connection.session.exclusive_queues.discard(queue.id)
 
-    def _enforce_access(self) -> None:
+    def _enforce_access(self) -> Iterator[None]:
         catalog = self._broker.catalog
         for connection in list(self.connections.values()):
+            yield
             terms = connection.terms
             if terms.user and terms.user not in catalog.users:
                 connection.force_close(f"user '{terms.user}' is deleted")
@@ -103,4 +117,5 @@ class ClientService:
                 connection.force_close(f"vhost '{terms.vhost}' is deleted")
             else:
                 for channel in list(connection.channels.by_number.values()):
-                    channel.consumers.cancel_forbidden()
+                    connection.runtime.run(channel.consumers.cancel_forbidden)
+                    yield

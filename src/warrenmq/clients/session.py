@@ -9,17 +9,32 @@ from warrenmq.catalog.records import Owner, Queue
 from warrenmq.clients.broker import Broker
 from warrenmq.clients.exclusive import ExclusiveQueues
 from warrenmq.clients.handshake import Terms
+from warrenmq.clients.intake import Intake
 from warrenmq.clients.outbox import Outbox
 from warrenmq.clients.throttle import CONGESTED, Throttle
+from warrenmq.clients.work import WorkQueue
 from warrenmq.forwarding.handle import QueueHandle
+from warrenmq.runtime import Runtime
 
 
 @final
 class Session:
     def __init__(
-        self, broker: Broker, connection: int, terms: Terms, outbox: Outbox, throttle: Throttle
+        self,
+        broker: Broker,
+        runtime: Runtime,
+        connection: int,
+        terms: Terms,
+        outbox: Outbox,
+        throttle: Throttle,
+        work: WorkQueue,
+        intake: Intake,
     ) -> None:
         self.broker = broker
+        # The connection's own scope: a fault in what runs under it closes only the connection.
+        self.runtime = runtime
+        self.work = work
+        self.intake = intake
         self.terms = terms
         self.outbox = outbox
         self.throttle = throttle
@@ -32,6 +47,7 @@ class Session:
         self._congested: set[QueueHandle] = set()
 
     def end(self) -> None:
+        self.intake.congestion_cleared()
         self.broker.quotas.remove_connection(self.vhost, self.user)
         self.broker.statistics.close_connection(self.traffic)
 
@@ -56,9 +72,10 @@ class Session:
         if handle not in self._congested:
             self._congested.add(handle)
             self.throttle.hold(CONGESTED)
-            handle.when_clear(lambda: self._cleared(handle))
+            handle.when_clear(lambda: self.runtime.run(lambda: self._cleared(handle)))
 
     def _cleared(self, handle: QueueHandle) -> None:
         self._congested.discard(handle)
         if not self._congested:
             self.throttle.release(CONGESTED)
+            self.intake.congestion_cleared()

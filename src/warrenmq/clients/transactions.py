@@ -1,6 +1,6 @@
 """What a transactional channel has done since its last commit."""
 
-from typing import Final, final
+from typing import final
 
 from mypy_extensions import i64
 
@@ -10,10 +10,6 @@ from warrenmq.clients.unacked import Delivery
 from warrenmq.errors import PreconditionFailedError
 from warrenmq.forwarding.handle import QueueHandle
 from warrenmq.forwarding.publishing import Publisher
-
-# A transaction is held in memory: room for four messages of the largest default size, or for
-# some three million small ones. More closes the channel.
-TRANSACTION_MAX_BYTES: Final = 512 * 1024 * 1024
 
 
 @final
@@ -36,14 +32,10 @@ class Transaction:
         self.publishes: list[Publish] = []
         # Each with its outcome.
         self.settlements: list[tuple[Delivery, int]] = []
-        self._weight: i64 = 0
+        self.weight: i64 = 0
 
     def add(self, publish: Publish) -> None:
-        if self._weight > TRANSACTION_MAX_BYTES:
-            raise PreconditionFailedError(
-                f"transaction is larger than the limit of {TRANSACTION_MAX_BYTES} bytes"
-            )
-        self._weight += publish.message.weight
+        self.weight += publish.message.weight
         self.publishes.append(publish)
 
 

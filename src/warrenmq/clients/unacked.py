@@ -7,6 +7,7 @@ from mypy_extensions import i64
 
 from warrenmq.clients.prefetch import Prefetch, Window
 from warrenmq.clients.statistics import Traffic
+from warrenmq.clients.work import COST_PER_TURN, ChannelWork
 from warrenmq.errors import PreconditionFailedError
 from warrenmq.forwarding.consuming import ACK, Receipt
 
@@ -28,7 +29,8 @@ class Delivery:
 class Unacked:
     """A list in order of tags. A tag is usually found by subtraction, and else by bisection."""
 
-    def __init__(self, prefetch: Prefetch, traffic: Traffic) -> None:
+    def __init__(self, prefetch: Prefetch, traffic: Traffic, work: ChannelWork) -> None:
+        self._work = work
         self._traffic = traffic
         self._prefetch = prefetch
         self._deliveries: list[Delivery] = []
@@ -74,6 +76,8 @@ class Unacked:
 
     def put_back(self, deliveries: list[Delivery]) -> None:
         """Undo the taking of deliveries that were not settled after all."""
+        if not deliveries:
+            return
         waiting = list(self.oldest_first())
         for delivery in deliveries:
             delivery.is_taken = False
@@ -90,8 +94,19 @@ class Unacked:
             delivery.window.traffic.ack += 1
 
     def settle_through(self, tag: i64, outcome: i64) -> None:
-        for delivery in self.take_through(tag):
-            self.settle(delivery, outcome)
+        taken = self.take_through(tag)
+        if len(taken) > COST_PER_TURN:
+            self._work.run(self.settle_each(taken, outcome))
+        else:
+            for delivery in taken:
+                self.settle(delivery, outcome)
+
+    def settle_each(self, taken: list[Delivery], outcome: i64) -> Iterator[int]:
+        # Emptied as it goes, since freeing them all at the end would be a long step too.
+        taken.reverse()
+        while taken:
+            self.settle(taken.pop(), outcome)
+            yield 1
 
     def _find(self, tag: i64) -> i64:
         deliveries = self._deliveries

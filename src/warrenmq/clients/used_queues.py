@@ -1,10 +1,12 @@
 """The queues that a channel has published to or taken from."""
 
+from collections.abc import Iterator
 from typing import Final, final
 
 from warrenmq.clients.broker import Broker
 from warrenmq.clients.countdown import Countdown
 from warrenmq.clients.statistics import Traffic
+from warrenmq.clients.work import QUEUE_COST
 from warrenmq.forwarding.handle import QueueHandle
 
 # A server answers to ever new reply queues, so the deleted ones are weeded out from this size on.
@@ -29,11 +31,12 @@ class UsedQueues:
             self._last_traffic = self._traffic.get(handle) or self._add(handle)
         return self._last_traffic
 
-    def sync(self, countdown: Countdown) -> None:
+    def sync(self, countdown: Countdown) -> Iterator[int]:
         self._weed()
-        for handle in self._traffic:
+        for handle in list(self._traffic):
             countdown.expect()
             handle.sync(countdown.answer)
+            yield QUEUE_COST
 
     def _add(self, handle: QueueHandle) -> Traffic:
         if len(self._traffic) >= self._weed_at:

@@ -18,9 +18,6 @@ from warrenmq.clients.sockets import Certificate, Endpoints
 
 logger = logging.getLogger(__name__)
 
-# Unsent bytes at which deliveries to a client pause: enough to keep a fast reader busy.
-WRITE_BUFFER_BYTES: Final = 512 * 1024
-
 # File descriptors that clients may not take, so that the disk, the other nodes and warrenctl
 # always find one. Under a very low limit it is half of them.
 RESERVED_FILES: Final = 128
@@ -160,7 +157,9 @@ class _ClientProtocol(asyncio.Protocol):
             stream.abort()
             return
         self.owner = f"connection {endpoints.describe()}"
-        stream.set_write_buffer_limits(high=WRITE_BUFFER_BYTES)
+        # What the kernel does not take stays with the connection, which counts it. With a limit
+        # of 0, TLS would report a stall even while it has nothing.
+        stream.set_write_buffer_limits(high=1, low=0)
         self._connection = self._service.accept(stream, endpoints)
 
     def data_received(self, data: bytes) -> None:
