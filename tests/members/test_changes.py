@@ -1,9 +1,13 @@
+from functools import partial
+
 import pytest
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from tests.support.control_plane import World
 from warrenmq.catalog.draft import Command
 from warrenmq.catalog.records import Exchange, Placement, Queue, Vhost
+from warrenmq.catalog.state import Transaction, finish
 from warrenmq.catalog.topology import DeclareExchange, DeclareQueue, DeleteExchange, DeleteQueue
 from warrenmq.errors import (
     BrokerError,
@@ -11,8 +15,14 @@ from warrenmq.errors import (
     PreconditionFailedError,
     UnavailableError,
 )
+from warrenmq.members.commands import Barrier
 from warrenmq.members.follower import CHUNK_BYTES
+from warrenmq.members.history_coding import decode_history, encode_history
 from warrenmq.members.ledger import RECENT_ENTRIES_MAX
+from warrenmq.members.messages import Committed
+from warrenmq.members.peers import Topic
+from warrenmq.members.store import Entry, History, Snapshot
+from warrenmq.runtime import Supervisor
 
 
 class Note(Command, frozen=True):
@@ -239,3 +249,117 @@ def test_under_random_faults_every_answer_is_true_and_all_nodes_agree(seed):
     for origin in {node for node, _, _ in submitted}:
         own = [text for node, text, _ in submitted if node is origin and text in history]
         assert own == sorted(own, key=history.index)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_change_of_unknown_outcome_is_settled_once_a_barrier_is_answered(seed):
+    world = World(followers="x", seed=seed)
+    random, names, node = world.random, list(world.nodes), world["x"]
+    absent, unknown = set(), []
+
+    def ask(text):
+        node.changes.submit(Note(text), partial(answered, text))
+
+    def answered(text, error):
+        if type(error) is OutcomeUnknownError:
+            unknown.append(text)
+            node.changes.submit(Barrier(), partial(settled, text))
+
+    def settled(text, error):
+        if error is not None:
+            node.changes.submit(Barrier(), partial(retry_later, text))
+        elif text not in notes(node):
+            absent.add(text)
+
+    def retry_later(text, error):
+        node.call_later(500 if error else 0, partial(settled, text, error))
+
+    for name in "abc":
+        world[name].store.cut = True
+    ask("first")
+    world.time.run(6_000)
+    for number in range(120):
+        store = world[random.choice("abc")].store
+        match random.randrange(8):
+            case 0 | 1:
+                store.cut = True
+                ask(str(number))
+            case 2:
+                store.cut = False
+            case 3:
+                store.release()
+            case 4:
+                world.cut(*random.sample(names, 2))
+            case 5:
+                world.heal()
+            case _:
+                ask(str(number))
+        world.time.run(random.choice([0, 1, 2, 5, 20, 3_000]))
+    for each in world.nodes.values():
+        each.store.release()
+    world.heal()
+    world.time.run(20_000)
+    assert unknown and absent.isdisjoint(notes(node))
+
+
+def test_a_late_refusal_from_an_earlier_coordinator_does_not_hide_the_change():
+    world = World(followers="x")
+    world.do("a", declare("e"))
+    world["b"].store.cut = True
+    answer = world["x"].submit(declare("e", "fanout"))
+    # Its answer is held up until the command has gone to b.
+    held = []
+    world["a"].store.read = lambda _, done: held.append(partial(done, History()))
+    world.time.run(100, until=lambda: held)
+    world.cut("a", "x")
+    world.time.run(10)
+    world.heal()
+    held.pop()()
+    world.time.run(10)
+    # b may yet find the exchange gone, and make the change.
+    assert not answer.given
+
+
+def test_a_refusal_may_quote_bytes_that_are_not_text():
+    world = World()
+    table = b"\x12alternate-exchangeS\0\0\0\x01"
+    declared = [DeclareExchange(Exchange("/", "e", "direct", arguments=table + b"a"))]
+    declared.append(DeclareExchange(Exchange("/", "e", "direct", arguments=table + b"\xff")))
+    errors = [world.do("b", command) for command in declared]
+    assert [type(error) for error in errors] == [type(None), PreconditionFailedError]
+
+
+@pytest.mark.parametrize("name", "ax")
+@pytest.mark.parametrize("is_away", [False, True])
+def test_a_fault_in_applying_a_change_is_fatal(name, is_away, monkeypatch):
+    world, faults = World(followers="x"), []
+    monkeypatch.setattr(Supervisor, "fatal", lambda _, error: faults.append(error))
+    world[name].catalog.watch(lambda _: 1 / 0)
+    if is_away:
+        world.isolate(name)
+    world["b"].submit(declare("e"))
+    world.time.run(100)
+    world.heal()
+    world.time.run(100)
+    assert [type(fault) for fault in faults] == [ZeroDivisionError]
+
+
+def test_entries_that_arrive_together_are_applied_over_several_turns():
+    world = World(followers="x")
+    node, start = world["x"], world.store.version
+    for version in range(start + 1, start + 200):
+        entry = Entry(Transaction(version, [Vhost(str(version))], []), [])
+        node.peers.received("a", Topic.CATALOG, msgpack.encode(Committed(entry)))
+    assert node.catalog.version == start + 1
+    world.time.run(10)
+    assert node.catalog.version == start + 199
+
+
+def test_a_history_is_coded_in_steps_and_as_release_0_1_codes_it():
+    records = [Vhost(str(number)) for number in range(5_000)]
+    entries = [Entry(Transaction(version, records[:2], []), []) for version in range(8, 20)]
+    for history in (History(), History(Snapshot(7, records, []), entries)):
+        assert msgpack.decode(finish(encode_history(history)), type=History) == history
+        assert finish(decode_history(msgpack.encode(history))) == history
+    assert len(list(encode_history(history))) > 5
+    assert len(list(decode_history(msgpack.encode(history)))) > 5

@@ -1,5 +1,6 @@
 """Users, permissions and virtual hosts."""
 
+import asyncio
 from collections.abc import Iterable
 from random import SystemRandom
 from typing import Final
@@ -14,6 +15,8 @@ from warrenmq.catalog.records import Permission, TopicPermission, User, Vhost
 from warrenmq.catalog.state import Catalog, identity_of
 from warrenmq.catalog.vhosts import AddVhost, DeleteVhost
 from warrenmq.node.node import Node
+
+_DELETION_CHECK_SECONDS: Final = 0.05
 
 
 async def add_user(node: Node, name: str, password: str = "", password_hash: str = "") -> None:
@@ -107,6 +110,9 @@ async def update_vhost(
 
 async def delete_vhost(node: Node, name: str) -> None:
     await change(node, DeleteVhost(name))
+    # A large one is now decided, and goes in steps.
+    while running(node).catalog.is_being_deleted(name):
+        await asyncio.sleep(_DELETION_CHECK_SECONDS)
 
 
 async def list_vhosts(node: Node) -> list[Row]:

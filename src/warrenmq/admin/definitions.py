@@ -2,7 +2,7 @@
 
 import logging
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Final
 
@@ -18,7 +18,7 @@ from warrenmq.admin.reach import Action, Row, outcome, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import plain_table
 from warrenmq.catalog.checks import require_vhost
-from warrenmq.catalog.draft import Changes, Together
+from warrenmq.catalog.draft import STEP_WEIGHT, Changes, Together
 from warrenmq.catalog.records import Exchange, Queue, Vhost
 from warrenmq.catalog.state import Catalog, identity_of
 from warrenmq.errors import BrokerError, PreconditionFailedError
@@ -28,9 +28,9 @@ from warrenmq.node.node import Node
 
 log = logging.getLogger(__name__)
 
-# An import of up to this many changes is one transaction. A larger one is cut up, as each step
-# holds the event loop for some tens of milliseconds and a long stall looks like a failure.
-_STEP: Final = 1_000
+# An import of up to this many changes is one transaction, unless they are large. A longer one is
+# cut up, as every node applies a transaction in one turn of its loop.
+_STEP: Final = 200
 _PROBLEMS_SHOWN: Final = 10
 
 
@@ -133,12 +133,17 @@ async def copy_catalog(broker: Broker) -> Catalog:
 
 
 async def commit(changes: Changes, commands: list[bytes]) -> None:
-    for done in range(0, len(commands), _STEP):
+    done = 0
+    while done < len(commands):
+        step = commands[done : done + _STEP]
+        starts = accumulate(map(len, step[:-1]), initial=0)
+        step = step[: sum(start < STEP_WEIGHT for start in starts)]
         try:
-            await outcome(partial(changes.submit, Together(commands[done : done + _STEP])))
+            await outcome(partial(changes.submit, Together(step)))
         except BrokerError as error:
             progress = f"{done} of {len(commands)} changes are known to be made"
             raise type(error)(f"{error}\n{progress}. It is safe to import again.") from error
+        done += len(step)
 
 
 def _is_shared(queue: Queue) -> bool:

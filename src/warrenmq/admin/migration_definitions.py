@@ -15,7 +15,8 @@ from warrenmq.admin.definitions_plan import Plan
 from warrenmq.admin.migration_format import Admission, Remark
 from warrenmq.catalog.access import Access
 from warrenmq.catalog.draft import Command
-from warrenmq.catalog.policies import SetPolicy, unusable_keys
+from warrenmq.catalog.policies import SetPolicy
+from warrenmq.catalog.policy_rules import unusable_keys
 from warrenmq.catalog.records import Cluster, Permission, Policy, Record, Vhost
 from warrenmq.catalog.state import Catalog, Transaction, identity_of
 from warrenmq.catalog.users import SetPermission

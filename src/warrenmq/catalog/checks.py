@@ -43,6 +43,13 @@ def require_vhost(catalog: Catalog, name: str) -> Vhost:
     return vhost
 
 
+def require_open_vhost(catalog: Catalog, name: str) -> Vhost:
+    """For adding to it. One that is being deleted is still listed, but takes nothing new."""
+    if catalog.is_being_deleted(name):
+        raise NoSuchVhostError(f"Virtual host '{name}' is being deleted")
+    return require_vhost(catalog, name)
+
+
 def require_exchange(catalog: Catalog, vhost: str, name: str) -> Exchange:
     exchange = catalog.exchanges.get((vhost, name))
     if exchange is None:
@@ -67,7 +74,7 @@ def check_exchange_declare(catalog: Catalog, exchange: Exchange) -> Exchange | N
     if exchange.kind not in EXCHANGE_KINDS:
         raise PreconditionFailedError(f"unknown exchange type '{exchange.kind}'")
     check_not_default_exchange(exchange.name)
-    require_vhost(catalog, exchange.vhost)
+    require_open_vhost(catalog, exchange.vhost)
     subject = exchange_name(exchange.vhost, exchange.name)
     arguments = parse_arguments(exchange.arguments)
     current = catalog.exchanges.get((exchange.vhost, exchange.name))
@@ -131,7 +138,7 @@ def check_queue_declare(catalog: Catalog, queue: Queue) -> Queue | None:
 
     The `amq.` prefix is the caller's to refuse, as only it knows who chose the name.
     """
-    limit = require_vhost(catalog, queue.vhost).max_queues
+    limit = require_open_vhost(catalog, queue.vhost).max_queues
     subject = queue_name(queue.vhost, queue.name)
     arguments = parse_arguments(queue.arguments)
     current = catalog.queues.get((queue.vhost, queue.name))
@@ -171,6 +178,9 @@ def normal_binding(binding: Binding) -> Binding:
 def check_bind(catalog: Catalog, binding: Binding) -> bool:
     """Whether the binding exists already."""
     _check_ends_not_default(binding)
+    if len(binding.routing_key) > 255:
+        raise PreconditionFailedError("the routing key is longer than 255 bytes")
+    require_open_vhost(catalog, binding.vhost)
     source = require_exchange(catalog, binding.vhost, binding.source)
     if binding.to_queue:
         require_queue(catalog, binding.vhost, binding.destination)

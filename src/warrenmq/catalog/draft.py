@@ -3,14 +3,39 @@
 import operator
 from collections.abc import Callable
 from functools import cache, reduce
-from typing import Protocol
+from typing import ClassVar, Final, Protocol
 
 from msgspec import Struct, ValidationError, msgpack
 
-from warrenmq.catalog.records import Record
-from warrenmq.catalog.state import Catalog, Identity, identity_of
+from warrenmq.catalog.errors import UnfinishedError
+from warrenmq.catalog.records import (
+    Cluster,
+    Deletion,
+    FeatureLevel,
+    Member,
+    Permission,
+    Placement,
+    Policy,
+    Record,
+    TopicPermission,
+)
+from warrenmq.catalog.state import Catalog, Identity, identity_of, size_of
 from warrenmq.catalog.state import Transaction as Transaction
-from warrenmq.errors import BrokerError, UnsupportedError
+from warrenmq.errors import BrokerError, PreconditionFailedError, UnsupportedError
+
+_MIB: Final = 1024 * 1024
+# etcd 3.4 commits a larger entry than it can read back at its next start, which is 10 MiB.
+TRANSACTION_BYTES_MAX: Final = 8 * _MIB
+# etcd has room for 2 GiB, and at times holds a snapshot three times over.
+CATALOG_BYTES_MAX: Final = 256 * _MIB
+# Every node applies a transaction in one turn of its loop, so one should weigh no more than this.
+# A record weighs its size, but at least so much that 256 of them are a step.
+STEP_WEIGHT: Final = 64 * 1024
+_RECORD_WEIGHT_MIN: Final = STEP_WEIGHT // 256
+# A pattern has to be compiled.
+_PATTERN_WEIGHT_FACTOR: Final = 8
+# A full catalog must not stop a failover, a change of members or a deletion.
+_ALWAYS_ADMITTED: Final = (Cluster, Deletion, FeatureLevel, Member, Placement)
 
 
 class Draft:
@@ -21,27 +46,53 @@ class Draft:
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
+        # Of all that was written, also if it was taken back.
+        self.weight = 0
+        self._weights: dict[Identity, int] = {}
         self._undo: list[tuple[Identity, Record | None]] = []
+        self._size = 0
+        # The weight at which the command that is running should stop, if it may.
+        self._step_ends_at: int | None = None
 
     def put(self, record: Record) -> None:
-        identity = identity_of(record)
-        self._undo.append((identity, self.catalog.write(identity, record)))
+        size_before = self.catalog.size
+        self._write(record, record)
+        is_too_large = self.catalog.size > max(size_before, CATALOG_BYTES_MAX)
+        if is_too_large and not isinstance(record, _ALWAYS_ADMITTED):
+            raise PreconditionFailedError(
+                f"the cluster's definitions have reached {CATALOG_BYTES_MAX // _MIB} MiB, "
+                "so some must be deleted before more are added"
+            )
 
     def delete(self, record: Record) -> None:
-        identity = identity_of(record)
-        self._undo.append((identity, self.catalog.write(identity, None)))
+        self._write(record, None)
 
-    def run(self, command: "Command") -> BrokerError | None:
-        """Apply all of `command`, or none of it and say why."""
-        mark = len(self._undo)
+    def has_room(self) -> bool:
+        """Whether a command that works in steps should go on."""
+        return self._step_ends_at is None or self.weight < self._step_ends_at
+
+    def require_room(self) -> None:
+        """For a command that has left the catalog sound, and carries on when it is run again."""
+        if not self.has_room():
+            raise UnfinishedError("the change is only partly made")
+
+    def take_no_steps(self) -> None:
+        """For a command that is made whole or not at all."""
+        self._step_ends_at = None
+
+    def run(self, command: "Command", in_steps: bool = False) -> BrokerError | None:
+        """Apply all of `command`, or none of it and say why, or one step if it is unfinished."""
+        mark, size = len(self._undo), self._size
+        self._step_ends_at = self.weight + STEP_WEIGHT if in_steps else None
         try:
             command.apply(self)
-        except BrokerError as error:
-            self._undo_to(mark)
+        except BaseException as error:
+            if not (isinstance(error, UnfinishedError) and command.keeps_steps):
+                self._undo_to(mark)
+                self._size = size
+            if not isinstance(error, BrokerError):
+                raise
             return error
-        except BaseException:
-            self._undo_to(mark)
-            raise
         return None
 
     def finish(self) -> Transaction | None:
@@ -57,6 +108,23 @@ class Draft:
                 transaction.deletes.append(old)
         return transaction if transaction.puts or transaction.deletes else None
 
+    def _write(self, subject: Record, record: Record | None) -> None:
+        identity, size = identity_of(subject), size_of(subject)
+        old = self.catalog.write(identity, record)
+        self._undo.append((identity, old))
+        if old == record:
+            return
+        has_patterns = isinstance(record, Policy | Permission | TopicPermission)
+        weight = max(_RECORD_WEIGHT_MIN, size * (_PATTERN_WEIGHT_FACTOR if has_patterns else 1))
+        self.weight += max(0, weight - self._weights.get(identity, 0))
+        self._weights[identity] = weight
+        self._size += size
+        if self._size > TRANSACTION_BYTES_MAX:
+            raise PreconditionFailedError(
+                f"the change is too large: the store takes {TRANSACTION_BYTES_MAX // _MIB} MiB at "
+                "once. Make it in parts, or upgrade every node and enable all feature flags"
+            )
+
     def _undo_to(self, mark: int) -> None:
         while len(self._undo) > mark:
             self.catalog.write(*self._undo.pop())
@@ -65,17 +133,26 @@ class Draft:
 class Command(Struct, frozen=True, tag=True):
     """Crosses links under its class's name, so that name is part of the protocol."""
 
+    # Whether what it wrote before an `UnfinishedError` is committed.
+    keeps_steps: ClassVar[bool] = True
+
     def apply(self, draft: Draft) -> None:
         """Make the change, or raise `BrokerError`. It depends on the catalog alone."""
         raise NotImplementedError
+
+    def dependents(self, catalog: Catalog) -> int:
+        """About how many records it changes besides those that it names."""
+        return 0
 
 
 class Together(Command, frozen=True):
     """Encoded commands, of which all take effect or none."""
 
     commands: list[bytes]
+    keeps_steps: ClassVar[bool] = False
 
     def apply(self, draft: Draft) -> None:
+        draft.take_no_steps()
         for command in self.commands:
             decode_command(command).apply(draft)
 

@@ -1,6 +1,6 @@
-"""Refusals that `warrenctl` has exit codes of their own for."""
+"""Refusals that `warrenctl` has exit codes of their own for, and those that are not final."""
 
-from warrenmq.errors import NotFoundError
+from warrenmq.errors import NotFoundError, UnavailableError
 
 
 class NoSuchVhostError(NotFoundError):
@@ -13,3 +13,11 @@ class NoSuchUserError(NotFoundError):
 
 class NoSuchQueueError(NotFoundError):
     pass
+
+
+class UnfinishedError(UnavailableError):
+    """The command keeps what it has done so far, and must be run again in the next transaction."""
+
+
+class PostponedError(UnavailableError):
+    """The transaction was full, so the command was not run."""

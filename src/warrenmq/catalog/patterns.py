@@ -107,7 +107,7 @@ def compile_pattern(text: str) -> Pattern:
 def check_pattern(text: str, level: int = TOP_LEVEL, ignore_case: bool = False) -> Pattern:
     """For a pattern from a user. `level` is the cluster's, if other nodes will read it."""
     if len(text) > LENGTH_MAX:
-        raise _invalid(f"{text[:40]}...", f"it is longer than {LENGTH_MAX} characters")
+        raise _invalid(text, f"it is longer than {LENGTH_MAX} characters")
     pattern = Pattern(text, ignore_case) if ignore_case else compile_pattern(text)
     if pattern.problem:
         raise _invalid(text, pattern.problem)
@@ -133,4 +133,5 @@ def _pcre_problem(text: str) -> str:
 
 
 def _invalid(pattern: str, problem: str) -> PreconditionFailedError:
-    return PreconditionFailedError(f"'{pattern}' is not a valid regular expression: {problem}")
+    shown = pattern if len(pattern) <= 200 else f"{pattern[:200]}..."
+    return PreconditionFailedError(f"'{shown}' is not a valid regular expression: {problem}")

@@ -7,6 +7,7 @@ from typing import Any, Final, NamedTuple
 from msgspec import Struct
 
 from warrenmq.catalog.patterns import STEPS_MAX, Pattern, compile_pattern
+from warrenmq.catalog.policy_rules import problem_with
 from warrenmq.catalog.records import Exchange, Policy, Queue
 
 # What all of a vhost's policies may spend on one name. The rest then get only the free steps.
@@ -87,10 +88,11 @@ class PolicyIndex:
 
     def write(self, policy: Policy, present: bool) -> None:
         key = (policy.name, policy.operator)
-        if present:
+        # Commands refuse a policy with a problem. Were one stored, it must not stop every node.
+        if present and problem_with(policy) is None:
             self._policies[key] = policy
         else:
-            del self._policies[key]
+            self._policies.pop(key, None)
         self.revision += 1
         self._changed.appendleft(key)
         self._ranked.clear()

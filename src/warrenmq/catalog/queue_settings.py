@@ -13,6 +13,8 @@ from warrenmq.catalog.records import Queue
 # RabbitMQ 3.13's default: the smallest group that survives the loss of a node.
 QUORUM_GROUP_SIZE: Final = 3
 
+# An argument can be an unsigned 64-bit number, which the compiled code would not take.
+_LIMIT_MAX: Final = 2**63 - 1
 _LOCATORS: Final = {
     "client-local": "client-local",
     "balanced": "balanced",
@@ -61,7 +63,8 @@ class _Sources:
     def lowest(self, key: str) -> int | None:
         given = [self.arguments.get(f"x-{key}"), self.policy.get(key)]
         # Some arguments go unchecked, as in RabbitMQ, and -1 is its way to say "no limit".
-        return min((value for value in given if type(value) is int and value >= 0), default=None)
+        limits = [value for value in given if type(value) is int and value >= 0]
+        return min(*limits, _LIMIT_MAX) if limits else None
 
     def lowest_ms(self, key: str) -> int | None:
         duration = self.lowest(key)

@@ -174,6 +174,18 @@ class Placement(_Record, frozen=True):
     moving_to: str = ""
 
 
+class Deletion(_Record, frozen=True):
+    """Says that something is deleted, while what depended on it is removed in steps.
+
+    Release 0.1.0 cannot read this record.
+    """
+
+    # "vhost", which has no `name`; "exchange"; "queue"; or "node", which has no `vhost`.
+    kind: str
+    vhost: str
+    name: str
+
+
 Record = (
     Cluster
     | FeatureLevel
@@ -188,4 +200,5 @@ Record = (
     | Queue
     | Binding
     | Placement
+    | Deletion
 )

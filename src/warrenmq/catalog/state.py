@@ -1,9 +1,9 @@
 """All of the cluster's metadata, as each node holds it in memory."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any, Final, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from warrenmq.catalog.levels import LEVEL_0_1
 from warrenmq.catalog.parts import delay_queue_of, parts_of
@@ -12,6 +12,7 @@ from warrenmq.catalog.queue_settings import QueueSettings, resolve_settings
 from warrenmq.catalog.records import (
     Binding,
     Cluster,
+    Deletion,
     Exchange,
     FeatureLevel,
     GlobalParameter,
@@ -34,6 +35,8 @@ _Key = TypeVar("_Key")
 _Group = TypeVar("_Group")
 _Value = TypeVar("_Value")
 
+# About a millisecond of comparing.
+_RECORDS_PER_STEP: Final = 1_000
 _NO_POLICIES: Final = Choice(None, None, revision=0, steps=0)
 
 
@@ -76,6 +79,13 @@ def identity_of(record: Record) -> Identity:
             return ("cluster",)
         case FeatureLevel():
             return ("feature-level",)
+        case Deletion():
+            return ("deletion", record.kind, record.vhost, record.name)
+
+
+def size_of(record: Record | None) -> int:
+    """In bytes, as stored."""
+    return 0 if record is None else len(msgpack.encode(record))
 
 
 class Catalog:
@@ -83,6 +93,8 @@ class Catalog:
 
     def __init__(self) -> None:
         self.version = 0
+        # Of all records as stored, in bytes.
+        self.size = 0
         # From this node's configuration, for queues about which nothing else says so.
         self.default_locator = "client-local"
         self.default_queue_type = "classic"
@@ -103,6 +115,7 @@ class Catalog:
         self.placements: dict[int, Placement] = {}
         # By vhost, then by (name, whether it is an operator policy).
         self.policies: dict[str, dict[tuple[str, bool], Policy]] = {}
+        self.deletions: dict[Deletion, None] = {}
         self._by_source: dict[tuple[str, str], dict[Binding, Binding]] = {}
         self._by_destination: dict[tuple[str, str, bool], dict[Binding, Binding]] = {}
         self._by_vhost: dict[str, dict[str, Queue]] = {}
@@ -124,6 +137,9 @@ class Catalog:
         found = self.vhosts.get(vhost)
         return (found and found.default_queue_type) or self.default_queue_type
 
+    def is_being_deleted(self, vhost: str) -> bool:
+        return Deletion("vhost", vhost, "") in self.deletions
+
     def queues_in(self, vhost: str) -> Mapping[str, Queue]:
         return self._by_vhost.get(vhost, {})
 
@@ -137,11 +153,33 @@ class Catalog:
     def is_source(self, vhost: str, exchange: str) -> bool:
         return (vhost, exchange) in self._by_source
 
+    def sources_in(self, vhost: str) -> list[str]:
+        return [name for home, name in self._by_source if home == vhost]
+
     def bindings_from(self, vhost: str, source: str) -> list[Binding]:
-        return list(self._by_source.get((vhost, source), ()))
+        return self.in_force(self._by_source.get((vhost, source), ()))
 
     def bindings_to(self, vhost: str, destination: str, to_queue: bool) -> list[Binding]:
-        return list(self._by_destination.get((vhost, destination, to_queue), ()))
+        return self.in_force(self._by_destination.get((vhost, destination, to_queue), ()))
+
+    def stored_bindings_from(self, vhost: str, source: str) -> list[Binding]:
+        """Also those that are no longer in force."""
+        return list(self._by_source.get((vhost, source), ()))
+
+    def bindings_of(self, subject: Deletion) -> list[Binding]:
+        """All that are stored with that queue or exchange at either end."""
+        is_queue = subject.kind == "queue"
+        outgoing = [] if is_queue else self.stored_bindings_from(subject.vhost, subject.name)
+        return [*outgoing, *self._by_destination.get((subject.vhost, subject.name, is_queue), ())]
+
+    def in_force(self, bindings: Iterable[Binding]) -> list[Binding]:
+        """Without those that a `Deletion` has left with one end."""
+        return list(filter(self.is_in_force, bindings) if self.deletions else bindings)
+
+    def is_in_force(self, binding: Binding) -> bool:
+        ends = self.queues if binding.to_queue else self.exchanges
+        vhost = binding.vhost
+        return (vhost, binding.destination) in ends and (vhost, binding.source) in self.exchanges
 
     def choose_policies(self, subject: Queue | Exchange, known: Choice | None = None) -> Choice:
         """Cheap, given the choice that was last made for the same subject."""
@@ -176,9 +214,26 @@ class Catalog:
 
     def load(self, version: int, records: Iterable[Record]) -> None:
         """Replace everything. Watchers are told the difference."""
-        wanted = {identity_of(record): record for record in records}
-        gone = [record for identity, record in self._records.items() if identity not in wanted]
-        self._change(version, wanted.values(), gone)
+        self.jump(finish(self.difference(version, finish(folded(records, ())))))
+
+    def difference(
+        self, version: int, wanted: dict[Identity, Record]
+    ) -> Generator[None, None, Transaction]:
+        """What takes this catalog to `wanted`, worked out in steps."""
+        while True:
+            compared, held, found = self.version, self._records.copy(), Transaction(version, [], [])
+            for count, (identity, record) in enumerate(wanted.items(), 1):
+                if held.pop(identity, None) != record:
+                    found.puts.append(record)
+                if count % _RECORDS_PER_STEP == 0:
+                    yield
+            found.deletes += held.values()
+            if self.version == compared:
+                return found
+
+    def jump(self, difference: Transaction) -> None:
+        """Apply what `difference` has just returned."""
+        self._change(difference.version, difference.puts, difference.deletes)
 
     def write(self, identity: Identity, record: Record | None) -> Record | None:
         """Store or remove one record behind the watchers' backs, and return the one before.
@@ -189,12 +244,14 @@ class Catalog:
         if record is None:
             if old is not None:
                 del self._records[identity]
+                self.size -= size_of(old)
                 self._index(old, present=False)
         elif record != old:
             # An exchange that was deleted and declared again keeps its identity, but not its parts.
             if isinstance(old, Exchange):
                 self._index(old, present=False)
             self._records[identity] = record
+            self.size += size_of(record) - size_of(old)
             self._index(record, present=True)
         return old
 
@@ -258,10 +315,39 @@ class Catalog:
                 self.cluster = record if present else None
             case FeatureLevel():
                 self.level = record.level if present else LEVEL_0_1
+            case Deletion():
+                _set(self.deletions, record, None, present)
 
     def _index_part(self, part: Queue, present: bool) -> None:
         _set(self.queues_by_id, part.id, part, present)
         self._settings.pop(part.id, None)
+
+
+def folded(
+    records: Iterable[Record], later: Iterable[Transaction]
+) -> Generator[None, None, dict[Identity, Record]]:
+    """`records` as the `later` transactions leave them, worked out in steps."""
+    result: dict[Identity, Record] = {}
+    for count, record in enumerate(records, 1):
+        result[identity_of(record)] = record
+        if count % _RECORDS_PER_STEP == 0:
+            yield
+    for transaction in later:
+        for record in transaction.deletes:
+            result.pop(identity_of(record), None)
+        result.update((identity_of(record), record) for record in transaction.puts)
+        yield
+    return result
+
+
+def finish(steps: Generator[None, None, _Value]) -> _Value:
+    """Take all the steps now."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        result: _Value = end.value
+        return result
 
 
 def _set(table: dict[_Key, _Value], key: _Key, value: _Value, present: bool) -> None:

@@ -10,8 +10,15 @@ from warrenmq.catalog.checks import (
     check_unbind,
     normal_binding,
 )
+from warrenmq.catalog.deletions import (
+    await_name,
+    remove_binding,
+    remove_exchange,
+    remove_queue,
+    unbind_beforehand,
+)
 from warrenmq.catalog.draft import Command, Draft
-from warrenmq.catalog.records import Binding, Exchange, Placement, Queue
+from warrenmq.catalog.records import Binding, Deletion, Exchange, Placement, Queue
 from warrenmq.catalog.state import Catalog
 from warrenmq.errors import NotFoundError, PreconditionFailedError
 
@@ -23,6 +30,7 @@ class DeclareExchange(Command, frozen=True):
 
     def apply(self, draft: Draft) -> None:
         if check_exchange_declare(draft.catalog, self.exchange) is None:
+            await_name(draft.catalog, "exchange", self.exchange.vhost, self.exchange.name)
             draft.put(self.exchange)
             if self.placement is not None:
                 draft.put(self.placement)
@@ -34,9 +42,14 @@ class DeleteExchange(Command, frozen=True):
     if_unused: bool = False
 
     def apply(self, draft: Draft) -> None:
-        exchange = check_exchange_delete(draft.catalog, self.vhost, self.name, self.if_unused)
-        if exchange is not None:
-            _remove_bindings(draft, _remove_exchange(draft, exchange))
+        if check_exchange_delete(draft.catalog, self.vhost, self.name, self.if_unused) is not None:
+            unbind_beforehand(draft, Deletion("exchange", self.vhost, self.name))
+            # One that is auto-delete may have gone with its bindings.
+            if exchange := draft.catalog.exchanges.get((self.vhost, self.name)):
+                remove_exchange(draft, exchange)
+
+    def dependents(self, catalog: Catalog) -> int:
+        return len(catalog.bindings_of(Deletion("exchange", self.vhost, self.name)))
 
 
 class DeclareQueue(Command, frozen=True):
@@ -48,6 +61,7 @@ class DeclareQueue(Command, frozen=True):
 
     def apply(self, draft: Draft) -> None:
         if check_queue_declare(draft.catalog, self.queue) is None:
+            await_name(draft.catalog, "queue", self.queue.vhost, self.queue.name)
             draft.put(self.queue)
             for placement in self.placements:
                 draft.put(placement)
@@ -62,13 +76,15 @@ class DeleteQueue(Command, frozen=True):
         queue = draft.catalog.queues_by_id.get(self.queue_id)
         if queue is None:
             return
-        placements = draft.catalog.placements_of(queue)
-        if self.if_placement_version not in (None, placements[0].version):
+        if self.if_placement_version is None:
+            unbind_beforehand(draft, Deletion("queue", queue.vhost, queue.name))
+        elif self.if_placement_version != draft.catalog.placements[queue.id].version:
             return
-        for placement in placements:
-            draft.delete(placement)
-        draft.delete(queue)
-        _remove_bindings(draft, draft.catalog.bindings_to(queue.vhost, queue.name, to_queue=True))
+        remove_queue(draft, queue)
+
+    def dependents(self, catalog: Catalog) -> int:
+        queue = catalog.queues_by_id.get(self.queue_id)
+        return len(catalog.bindings_to(queue.vhost, queue.name, to_queue=True)) if queue else 0
 
 
 def deletion_as_placed(catalog: Catalog, queue: Queue) -> DeleteQueue:
@@ -88,7 +104,7 @@ class Unbind(Command, frozen=True):
 
     def apply(self, draft: Draft) -> None:
         if check_unbind(draft.catalog, self.binding):
-            _remove_bindings(draft, [normal_binding(self.binding)])
+            remove_binding(draft, normal_binding(self.binding))
 
 
 class MovePlacement(Command, frozen=True):
@@ -117,22 +133,3 @@ class SetDrained(Command, frozen=True):
         if member is None:
             raise NotFoundError(f"{self.node} is not a member of the cluster")
         draft.put(replace(member, drained=self.drained))
-
-
-def _remove_exchange(draft: Draft, exchange: Exchange) -> list[Binding]:
-    """Returns the bindings that are left dangling."""
-    draft.delete(exchange)
-    if exchange.delay_id:
-        draft.delete(draft.catalog.placements[exchange.delay_id])
-    outgoing = draft.catalog.bindings_from(exchange.vhost, exchange.name)
-    return outgoing + draft.catalog.bindings_to(exchange.vhost, exchange.name, to_queue=False)
-
-
-def _remove_bindings(draft: Draft, bindings: list[Binding]) -> None:
-    """An auto-delete exchange goes with its last binding, and may take others with it."""
-    while bindings:
-        binding = bindings.pop()
-        draft.delete(binding)
-        source = draft.catalog.exchanges.get((binding.vhost, binding.source))
-        if source and source.auto_delete and not draft.catalog.is_source(source.vhost, source.name):
-            bindings += _remove_exchange(draft, source)

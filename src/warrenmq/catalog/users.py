@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from warrenmq.catalog.checks import require_vhost
+from warrenmq.catalog.checks import require_open_vhost
 from warrenmq.catalog.draft import Command, Draft
 from warrenmq.catalog.errors import NoSuchUserError
 from warrenmq.catalog.passwords import DEFAULT_ALGORITHM, check_hash
@@ -53,16 +53,19 @@ class DeleteUser(Command, frozen=True):
     name: str
 
     def apply(self, draft: Draft) -> None:
-        catalog = draft.catalog
-        grants: list[Permission | TopicPermission] = [
-            *catalog.permissions.values(),
-            *catalog.topic_permissions.values(),
-        ]
-        for grant in grants:
-            if grant.user == self.name:
-                draft.delete(grant)
-        if user := catalog.users.get(self.name):
+        for grant in self._grants(draft.catalog):
+            draft.require_room()
+            draft.delete(grant)
+        if user := draft.catalog.users.get(self.name):
             draft.delete(user)
+
+    def dependents(self, catalog: Catalog) -> int:
+        return len(self._grants(catalog))
+
+    def _grants(self, catalog: Catalog) -> list[Permission | TopicPermission]:
+        """Topic permissions only restrict, so they go after the others."""
+        tables = (catalog.permissions.values(), catalog.topic_permissions.values())
+        return [grant for grants in tables for grant in grants if grant.user == self.name]
 
 
 class ChangePassword(Command, frozen=True):
@@ -129,11 +132,21 @@ class ClearTopicPermissions(Command, frozen=True):
 
     def apply(self, draft: Draft) -> None:
         _require_both(draft.catalog, self.vhost, self.user)
-        for (vhost, user, exchange), grant in list(draft.catalog.topic_permissions.items()):
-            if (vhost, user) == (self.vhost, self.user) and self.exchange in (None, exchange):
-                draft.delete(grant)
+        for grant in self._grants(draft.catalog):
+            draft.require_room()
+            draft.delete(grant)
+
+    def dependents(self, catalog: Catalog) -> int:
+        return len(self._grants(catalog))
+
+    def _grants(self, catalog: Catalog) -> list[TopicPermission]:
+        return [
+            grant
+            for (vhost, user, exchange), grant in catalog.topic_permissions.items()
+            if user == self.user and vhost == self.vhost and self.exchange in (None, exchange)
+        ]
 
 
 def _require_both(catalog: Catalog, vhost: str, user: str) -> None:
     require_user(catalog, user)
-    require_vhost(catalog, vhost)
+    require_open_vhost(catalog, vhost)

@@ -1,15 +1,18 @@
 """Commands that add and delete virtual hosts, and what a new cluster starts with."""
 
+from itertools import chain
 from random import Random
 from typing import Final
 
 from msgspec.structs import replace
 
 from warrenmq.catalog.checks import require_vhost
+from warrenmq.catalog.deletions import remove_vhost
 from warrenmq.catalog.draft import Command, Draft
 from warrenmq.catalog.passwords import hash_password
 from warrenmq.catalog.records import Exchange, Permission, Record, User, Vhost
-from warrenmq.errors import PreconditionFailedError, UnsupportedError
+from warrenmq.catalog.state import Catalog
+from warrenmq.errors import PreconditionFailedError, UnavailableError, UnsupportedError
 
 _BUILT_IN_EXCHANGES: Final = {
     "": "direct",
@@ -44,6 +47,8 @@ class AddVhost(Command, frozen=True):
             raise UnsupportedError(
                 f"the default queue type must be classic or quorum, not '{new.default_queue_type}'"
             )
+        if draft.catalog.is_being_deleted(new.name):
+            raise UnavailableError(f"virtual host '{new.name}' is still being deleted")
         old = draft.catalog.vhosts.get(new.name, new)
         merged = replace(
             old,
@@ -59,14 +64,14 @@ class DeleteVhost(Command, frozen=True):
     name: str
 
     def apply(self, draft: Draft) -> None:
-        catalog = draft.catalog
-        draft.delete(require_vhost(catalog, self.name))
-        inside = [
-            record for record in catalog.records() if getattr(record, "vhost", None) == self.name
-        ]
-        parts = [part for part in catalog.queues_by_id.values() if part.vhost == self.name]
-        for record in (*inside, *(catalog.placements[part.id] for part in parts)):
-            draft.delete(record)
+        remove_vhost(draft, require_vhost(draft.catalog, self.name))
+
+    def dependents(self, catalog: Catalog) -> int:
+        sources = catalog.sources_in(self.name)
+        bindings = sum(len(catalog.bindings_from(self.name, source)) for source in sources)
+        named = chain(catalog.exchanges, catalog.permissions, catalog.topic_permissions)
+        others = sum(key[0] == self.name for key in named)
+        return bindings + 2 * len(catalog.queues_in(self.name)) + others
 
 
 def _records_of(vhost: Vhost) -> list[Record]:

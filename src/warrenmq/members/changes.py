@@ -6,6 +6,7 @@ that it can reach have done that.
 """
 
 from warrenmq.catalog.draft import Command
+from warrenmq.catalog.levels import LEVEL_0_2
 from warrenmq.catalog.state import Catalog
 from warrenmq.members import messages
 from warrenmq.members.coordinator import Coordinator
@@ -29,7 +30,12 @@ class ClusterChanges:
         self._submitter = Submitter(runtime, peers, self)
         self._follower = Follower(runtime, peers, self.ledger, self._submitter.review)
         self._coordinator = Coordinator(
-            runtime, self.ledger, self._follower.spread, self._answer, self._on_ability
+            runtime,
+            self.ledger,
+            self._follower.spread,
+            self._answer,
+            self._on_ability,
+            self._is_first,
         )
         peers.listen(Topic.CATALOG, self._receive)
         peers.watch(self._on_reach)
@@ -48,13 +54,20 @@ class ClusterChanges:
         """A disc voter coordinates through `store`. Every other node has none."""
         self._coordinator.use(store)
 
-    def coordinator(self) -> str | None:
+    def coordinator(self, taking_steps: bool = False) -> str | None:
         """The first voter that can commit, as far as this node knows."""
-        able = [node for node, progress in self._follower.progress.items() if progress.can_commit]
+        able = [
+            node
+            for node, progress in self._follower.progress.items()
+            if progress.can_commit and (progress.takes_steps or not taking_steps)
+        ]
         if self._coordinator.can_commit:
             able.append(self._peers.name)
         voters = self._voters()
         return next((node for node in voters if node in able), min(able, default=None))
+
+    def dependents_of(self, command: Command) -> int:
+        return 0 if self._catalog.level >= LEVEL_0_2 else command.dependents(self._catalog)
 
     def obstacle(self) -> str | None:
         return obstacle_to_changes(self._voters(), self._catalog.members, self._peers.is_up)
@@ -71,6 +84,9 @@ class ClusterChanges:
     def applied_everywhere(self, version: int) -> bool:
         return self._follower.all_have(version)
 
+    def _is_first(self) -> bool:
+        return self.coordinator() == self._peers.name
+
     def _voters(self) -> tuple[str, ...]:
         cluster = self._catalog.cluster
         return () if cluster is None else cluster.voters
@@ -82,7 +98,7 @@ class ClusterChanges:
                 if not message.can_commit:
                     self._submitter.on_coordinator_lost(node)
             case Committed():
-                self.ledger.apply(message.entry)
+                self._follower.on_committed(message.entry)
             case Fetch():
                 self._follower.on_fetch(node, message)
             case HistoryChunk():
@@ -90,7 +106,7 @@ class ClusterChanges:
             case Batch():
                 self._coordinator.accept(message)
             case Answer():
-                self._submitter.on_answer(message)
+                self._submitter.on_answer(node, message)
 
     def _on_reach(self, node: str) -> None:
         self._follower.on_reach(node)
@@ -113,6 +129,6 @@ class ClusterChanges:
 
     def _answer(self, answer: Answer) -> None:
         if answer.outcome.node == self._peers.name:
-            self._submitter.on_answer(answer)
+            self._submitter.on_answer(self._peers.name, answer)
         else:
             messages.send(self._peers, [answer.outcome.node], answer)

@@ -6,9 +6,15 @@ from msgspec.structs import replace
 
 from warrenmq.catalog.draft import Command, Draft
 from warrenmq.catalog.levels import LEVEL_0_1, LEVEL_0_2, too_old
-from warrenmq.catalog.records import Cluster, FeatureLevel, Member, Seat
+from warrenmq.catalog.records import Cluster, Deletion, FeatureLevel, Member, Seat
+from warrenmq.catalog.state import Catalog
 from warrenmq.catalog.topology import DeleteExchange
-from warrenmq.errors import AlreadyExistsError, NotFoundError, PreconditionFailedError
+from warrenmq.errors import (
+    AlreadyExistsError,
+    NotFoundError,
+    PreconditionFailedError,
+    UnavailableError,
+)
 from warrenmq.members.placing import forget_node
 from warrenmq.members.voters import (
     EtcdVersion,
@@ -39,6 +45,8 @@ class AddMember(Command, frozen=True):
     def apply(self, draft: Draft) -> None:
         new = replace(self.member, etcd_version=_kept(draft, self.member.etcd_version))
         _require_level(draft, new.name, self.level)
+        if Deletion("node", "", new.name) in draft.catalog.deletions:
+            raise UnavailableError(f"an earlier node named {new.name} is still being forgotten")
         known = draft.catalog.members.get(new.name)
         if known is not None and known.node_id != new.node_id:
             raise AlreadyExistsError(
@@ -144,6 +152,10 @@ class RemoveMember(Command, frozen=True):
         draft.put(without_vote(_cluster(draft), member.name))
         forget_node(draft, member.name)
 
+    def dependents(self, catalog: Catalog) -> int:
+        placements = catalog.placements.values()
+        return sum(self.name == each.leader or self.name in each.mirrors for each in placements)
+
 
 class Reseat(Command, frozen=True):
     """One step in changing the voters, taken only if nobody else took one first."""
@@ -237,4 +249,5 @@ def _drop_transient_exchanges(draft: Draft) -> None:
     """As in RabbitMQ, they last for as long as any node keeps running."""
     for exchange in list(draft.catalog.exchanges.values()):
         if not exchange.durable:
+            draft.require_room()
             DeleteExchange(exchange.vhost, exchange.name, False).apply(draft)

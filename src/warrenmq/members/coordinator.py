@@ -5,17 +5,18 @@ two work at once, the store takes one's entry; the other reads it and runs its c
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final
 
-from warrenmq.catalog.draft import Draft, Transaction, decode_command
+from warrenmq.catalog.draft import Draft, Transaction
 from warrenmq.catalog.records import Binding, Exchange, Placement, Queue
 from warrenmq.catalog.state import Catalog
-from warrenmq.errors import BrokerError, UnavailableError
+from warrenmq.errors import UnavailableError
+from warrenmq.members.batches import run_batches
 from warrenmq.members.ledger import Ledger
 from warrenmq.members.messages import Answer, Batch
-from warrenmq.members.store import Entry, Failure, History, Outcome, Store
+from warrenmq.members.store import Entry, History, Outcome, Store
 from warrenmq.runtime import Runtime, Timer
 
 # An idle coordinator reads this often, to notice a store that has failed and to find an entry whose
@@ -35,6 +36,7 @@ class Coordinator:
         spread: Callable[[Entry], None],
         answer: Callable[[Answer], None],
         on_ability: Callable[[bool], None],
+        is_first: Callable[[], bool],
     ) -> None:
         self._runtime = runtime
         self._ledger = ledger
@@ -42,6 +44,7 @@ class Coordinator:
         self._spread = spread
         self._answer = answer
         self._on_ability = on_ability
+        self._is_first = is_first
         self.can_commit = False
         self._store: Store | None = None
         # At most one from each node, kept until it is answered.
@@ -73,21 +76,22 @@ class Coordinator:
         self._batches.pop(node, None)
 
     def _work(self) -> None:
-        if self._busy or self._store is None or not self._batches:
+        if self._busy or self._store is None or not self.can_commit:
             return
-        batches = [batch for batch in list(self._batches.values()) if not self._is_repeat(batch)]
-        if not batches:
+        waiting = [batch for batch in list(self._batches.values()) if not self._is_repeat(batch)]
+        if not waiting and not (self._catalog.deletions and self._is_first()):
             return
         version = self._catalog.version
         draft = Draft(self._catalog)
         try:
-            outcomes = [_run(draft, batch) for batch in batches]
+            batches, outcomes = run_batches(draft, waiting)
         finally:
             transaction = draft.finish()
         self._busy = True
         if transaction is None and not any(batch.fence for batch in batches):
             # "It exists" and "it is not allowed" hold only if our catalog was the latest.
-            self._store.read(version, self._supervised(self._on_read, version, outcomes))
+            answers = list(zip(batches, outcomes, strict=True))
+            self._store.read(version, self._supervised(self._on_read, version, answers))
             return
         entry = Entry(transaction or Transaction(version + 1, [], []), outcomes)
         # With no other node to remember it, what a restart discards need not wait for a disk.
@@ -117,20 +121,30 @@ class Coordinator:
             self._read()
 
     def _on_read(
-        self, round_: int, version: int, outcomes: list[Outcome], result: History | UnavailableError
+        self,
+        round_: int,
+        version: int,
+        answers: list[tuple[Batch, Outcome]],
+        result: History | UnavailableError,
     ) -> None:
         if round_ != self._round:
             return
         if isinstance(result, UnavailableError):
             self._fail(result)
-            return
-        self._rest()
-        if result.snapshot is None and not result.entries:
-            self._conclude(outcomes, version)
+        elif result.snapshot is None and not result.entries:
+            self._rest()
+            # A batch that was sent again meanwhile may have gone to another coordinator too.
+            held = [outcome for batch, outcome in answers if self._batches.get(batch.node) is batch]
+            self._conclude(held, version)
+            self._set_ability(True)
         else:
-            self._ledger.catch_up(result)
+            self._runtime.in_slices(self._catch_up(round_, result))
+
+    def _catch_up(self, round_: int, history: History) -> Iterator[None]:
+        yield from self._ledger.catch_up_in_steps(history)
         # What was just applied may have taken the store away.
         if round_ == self._round:
+            self._rest()
             self._set_ability(True)
 
     def _conclude(self, outcomes: list[Outcome], version: int) -> None:
@@ -162,7 +176,7 @@ class Coordinator:
             self._probe_timer.cancel()
             self._probe_timer = None
         if self._store is not None:
-            self._probe_timer = self._runtime.clock.call_later(delay_ms, self._probe)
+            self._probe_timer = self._runtime.call_later(delay_ms, self._probe)
 
     def _probe(self) -> None:
         self._probe_in(PROBE_IDLE_MS)
@@ -179,23 +193,6 @@ class Coordinator:
         """A store answers from outside the runtime, where a fault would only be logged."""
         begun = partial(then, self._round, *known)
         return lambda answer: self._runtime.run(partial(begun, answer))
-
-
-def _run(draft: Draft, batch: Batch) -> Outcome:
-    failures = []
-    for index, encoded in enumerate(batch.commands):
-        error: BrokerError | None
-        try:
-            error = draft.run(decode_command(encoded))
-        except BrokerError as unknown_command:
-            error = unknown_command
-        except Exception as cause:
-            # One command's bug must not hold up those that share its transaction.
-            log.exception("a change from %s failed unexpectedly", batch.node)
-            error = BrokerError(f"internal error: {cause!r}")
-        if error is not None:
-            failures.append(Failure(index, type(error).__name__, str(error)))
-    return Outcome(batch.node, batch.boot, batch.number, failures)
 
 
 def _outlives_restart(entry: Entry, catalog: Catalog) -> bool:

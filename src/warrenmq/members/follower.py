@@ -4,11 +4,12 @@ Whoever commits an entry sends it to all. A node that missed some fetches them f
 ahead: a catalog holds only what was committed, so every source is as good as the store.
 """
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Final
 
-from msgspec import msgpack
-
+from warrenmq.members.history_coding import decode_history, encode_history
 from warrenmq.members.ledger import Ledger
 from warrenmq.members.messages import Committed, Fetch, HistoryChunk, Progress, send
 from warrenmq.members.peers import Peers
@@ -39,8 +40,14 @@ class Follower:
         self._fetch_due = False
         self._source: str | None = None
         self._chunks: list[bytes] = []
+        # What has arrived and is not yet applied, in order.
+        self._backlog: deque[Iterator[None]] = deque()
+        self._has_applied_this_turn = False
+        # The answer that is being sent to each peer. It ends with the link that asked.
+        self._fetches: dict[str, Fetch] = {}
 
     def on_reach(self, node: str) -> None:
+        self._fetches.pop(node, None)
         if node == self._source:
             self._end_fetch()
         if self._peers.is_up(node):
@@ -55,11 +62,18 @@ class Follower:
         self._fetch_if_behind()
         self._on_news()
 
+    def on_committed(self, entry: Entry) -> None:
+        """One read from a link can bring many entries, which must not all be applied at once."""
+        if self._backlog or self._has_applied_this_turn:
+            self._apply_later(self._ledger.catch_up_in_steps(History(entries=[entry])))
+            return
+        self._has_applied_this_turn = True
+        self._runtime.defer(self._end_turn)
+        self._runtime.run(partial(self._ledger.apply, entry))
+
     def on_fetch(self, node: str, fetch: Fetch) -> None:
-        encoded = msgpack.encode(self._ledger.history_after(fetch.after))
-        for start in range(0, len(encoded), CHUNK_BYTES):
-            end = start + CHUNK_BYTES
-            send(self._peers, [node], HistoryChunk(encoded[start:end], last=end >= len(encoded)))
+        self._fetches[node] = fetch
+        self._runtime.in_slices(self._answer_fetch(node, fetch))
 
     def on_chunk(self, node: str, chunk: HistoryChunk) -> None:
         if node != self._source:
@@ -68,7 +82,7 @@ class Follower:
         if chunk.last:
             encoded = b"".join(self._chunks)
             self._end_fetch()
-            self._ledger.catch_up(msgpack.decode(encoded, type=History))
+            self._apply_later(self._catch_up(encoded))
 
     def spread(self, entry: Entry) -> None:
         send(self._peers, list(self.progress), Committed(entry))
@@ -91,12 +105,42 @@ class Follower:
             for node, progress in self.progress.items()
         )
 
+    def _end_turn(self) -> None:
+        self._has_applied_this_turn = False
+
+    def _apply_later(self, steps: Iterator[None]) -> None:
+        self._backlog.append(steps)
+        if len(self._backlog) == 1:
+            self._runtime.in_slices(self._work_off_backlog())
+
+    def _work_off_backlog(self) -> Iterator[None]:
+        while True:
+            yield from self._backlog[0]
+            self._backlog.popleft()
+            if not self._backlog:
+                break
+            yield
+        self._fetch_if_behind()
+
+    def _catch_up(self, encoded: bytes) -> Iterator[None]:
+        history = yield from decode_history(encoded)
+        yield from self._ledger.catch_up_in_steps(history)
+
+    def _answer_fetch(self, node: str, fetch: Fetch) -> Iterator[None]:
+        encoded = yield from encode_history(self._ledger.history_after(fetch.after))
+        for start in range(0, len(encoded), CHUNK_BYTES):
+            if self._fetches.get(node) is not fetch:
+                return
+            end = start + CHUNK_BYTES
+            send(self._peers, [node], HistoryChunk(encoded[start:end], last=end >= len(encoded)))
+            yield
+
     def _announce(self) -> None:
         self._announcing = False
         send(self._peers, list(self.progress), self._own_progress())
 
     def _own_progress(self) -> Progress:
-        return Progress(self._catalog.version, self._can_commit)
+        return Progress(self._catalog.version, self._can_commit, takes_steps=True)
 
     def _best_source(self) -> str | None:
         ahead = [node for node, at in self.progress.items() if at.version > self._catalog.version]
@@ -109,11 +153,11 @@ class Follower:
     def _fetch_if_behind(self) -> None:
         if self._source is None and not self._fetch_due and self._best_source() is not None:
             self._fetch_due = True
-            self._runtime.clock.call_later(FETCH_DELAY_MS, self._fetch)
+            self._runtime.call_later(FETCH_DELAY_MS, self._fetch)
 
     def _fetch(self) -> None:
         self._fetch_due = False
-        self._source = self._best_source()
+        self._source = None if self._backlog else self._best_source()
         if self._source is not None:
             send(self._peers, [self._source], Fetch(self._catalog.version))
 

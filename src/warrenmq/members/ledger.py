@@ -1,14 +1,18 @@
 """The one way by which committed changes enter a node's catalog."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from itertools import chain
 from typing import Final
 
-from warrenmq.catalog.state import Catalog
+from msgspec import msgpack
+
+from warrenmq.catalog.state import Catalog, finish, folded
 from warrenmq.members.store import Copy, Entry, History, Outcome, Snapshot
 
-# Enough for a peer that was away for a moment. One that is further behind gets a snapshot.
-RECENT_ENTRIES_MAX: Final = 256
+# Enough for a peer that missed a large import or deletion. One further behind gets a snapshot.
+RECENT_ENTRIES_MAX: Final = 2_048
+RECENT_BYTES_MAX: Final = 24 * 1024 * 1024
 
 
 class Ledger:
@@ -17,7 +21,9 @@ class Ledger:
         self.copy: Copy | None = None
         self.outcomes: dict[str, Outcome] = {}
         self._on_advance = on_advance
-        self._recent: deque[Entry] = deque(maxlen=RECENT_ENTRIES_MAX)
+        # Each with its size.
+        self._recent: deque[tuple[Entry, int]] = deque()
+        self._recent_bytes = 0
 
     def apply(self, entry: Entry) -> None:
         """Entries come from several sources, so all but the very next one are ignored."""
@@ -25,22 +31,24 @@ class Ledger:
             return
         if self.copy is not None:
             self.copy.append(entry)
-        self._recent.append(entry)
+        self._remember(entry)
         for outcome in entry.outcomes:
             self.outcomes[outcome.node] = outcome
         self._on_advance()
         self.catalog.apply(entry.transaction)
 
     def catch_up(self, history: History) -> None:
-        snapshot = history.snapshot
-        if snapshot is not None and history.entries:
-            # Watchers should see where the history ends, not each state that it passed through.
-            self._load(_folded(snapshot, history.entries))
-        elif snapshot is not None:
-            self._load(snapshot)
-        else:
-            for entry in history.entries:
-                self.apply(entry)
+        """For a node that does not serve yet."""
+        finish(self.catch_up_in_steps(history))
+
+    def catch_up_in_steps(self, history: History) -> Generator[None, None, None]:
+        if history.snapshot is not None:
+            yield from self._load(history.snapshot, history.entries)
+            return
+        for count, entry in enumerate(history.entries):
+            if count:
+                yield
+            self.apply(entry)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(
@@ -50,23 +58,32 @@ class Ledger:
     def history_after(self, version: int) -> History:
         if version >= self.catalog.version:
             return History()
-        if self._recent and self._recent[0].version <= version + 1:
-            return History(entries=[entry for entry in self._recent if entry.version > version])
+        if self._recent and self._recent[0][0].version <= version + 1:
+            return History(entries=[entry for entry, _ in self._recent if entry.version > version])
         return History(self.snapshot())
 
-    def _load(self, snapshot: Snapshot) -> None:
-        if snapshot.version <= self.catalog.version:
+    def _remember(self, entry: Entry) -> None:
+        size = len(msgpack.encode(entry))
+        self._recent.append((entry, size))
+        self._recent_bytes += size
+        while len(self._recent) > RECENT_ENTRIES_MAX or self._recent_bytes > RECENT_BYTES_MAX:
+            self._recent_bytes -= self._recent.popleft()[1]
+
+    def _load(self, snapshot: Snapshot, entries: list[Entry]) -> Generator[None, None, None]:
+        """Watchers see where the history ends, not each state that it passed through."""
+        later = [entry for entry in entries if entry.version > snapshot.version]
+        version = later[-1].version if later else snapshot.version
+        if version <= self.catalog.version:
             return
+        records = yield from folded(snapshot.records, [entry.transaction for entry in later])
+        difference = yield from self.catalog.difference(version, records)
+        if version <= self.catalog.version:
+            return
+        outcomes = chain(snapshot.outcomes, *(entry.outcomes for entry in later))
+        self.outcomes = {outcome.node: outcome for outcome in outcomes}
         if self.copy is not None:
-            self.copy.replace(snapshot)
+            self.copy.replace(Snapshot(version, [*records.values()], [*self.outcomes.values()]))
         self._recent.clear()
-        self.outcomes = {outcome.node: outcome for outcome in snapshot.outcomes}
+        self._recent_bytes = 0
         self._on_advance()
-        self.catalog.load(snapshot.version, snapshot.records)
-
-
-def _folded(snapshot: Snapshot, entries: list[Entry]) -> Snapshot:
-    scratch = Ledger(Catalog(), lambda: None)
-    scratch.catch_up(History(snapshot))
-    scratch.catch_up(History(entries=entries))
-    return scratch.snapshot()
+        self.catalog.jump(difference)

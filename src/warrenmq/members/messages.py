@@ -11,10 +11,12 @@ class _Message(Struct, frozen=True, tag=True):
 
 
 class Progress(_Message, frozen=True):
-    """Sent to every peer when either field changes."""
+    """Sent to every peer when a field changes."""
 
     version: int
     can_commit: bool
+    # Whether its coordinator bounds a transaction, which release 0.1.0 does not.
+    takes_steps: bool = False
 
 
 class Committed(_Message, frozen=True):
@@ -42,6 +44,9 @@ class Batch(_Message, frozen=True):
     # Another coordinator may still hold this batch or an earlier one. Committing the outcome, even
     # if nothing changes, keeps that one from running it late.
     fence: bool
+    # Whether the sender, told that a command is unfinished or postponed, sends it and the rest
+    # again. Release 0.1.0 does not.
+    in_steps: bool = False
 
 
 class Answer(_Message, frozen=True):

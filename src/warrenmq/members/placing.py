@@ -6,12 +6,13 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from warrenmq.catalog.deletions import must_leave_rest, remove_queue
 from warrenmq.catalog.draft import Draft
 from warrenmq.catalog.parts import DELAYED, delay_queue_of, parts_of
 from warrenmq.catalog.queue_settings import in_sync_floor
-from warrenmq.catalog.records import Exchange, Placement, Queue
+from warrenmq.catalog.records import Deletion, Exchange, Placement, Queue
 from warrenmq.catalog.state import Catalog, Change
-from warrenmq.catalog.topology import DeclareExchange, DeclareQueue, DeleteQueue
+from warrenmq.catalog.topology import DeclareExchange, DeclareQueue
 from warrenmq.members.peers import Peers
 
 # With `ha-mode: exactly`, a mirror that is down this long gives its place to a spare node.
@@ -152,19 +153,27 @@ def forget_node(draft: Draft, node: str) -> None:
     in-sync set the stale mirrors take its place, and a queue that lived only there is deleted.
     A partition, or an exchange's queue of delayed messages, starts again on another node.
     """
+    deletion = Deletion("node", "", node)
     for placement in list(draft.catalog.placements.values()):
         if node != placement.leader and node not in placement.mirrors:
             continue
+        # It may have gone with a queue before it, as an auto-delete exchange's can.
+        if placement.queue_id not in draft.catalog.placements:
+            continue
+        if must_leave_rest(draft):
+            draft.put(deletion)
+            return
         leader = "" if placement.leader == node else placement.leader
         mirrors = tuple(mirror for mirror in placement.mirrors if mirror != node)
         in_sync = {member: boot for member, boot in placement.in_sync.items() if member != node}
         if not leader and not mirrors:
             queue = draft.catalog.queues_by_id[placement.queue_id]
             if not (queue.delays or queue.partitions):
-                DeleteQueue(queue.id).apply(draft)
+                remove_queue(draft, queue)
                 continue
             others = sorted(set(draft.catalog.members) - {node})
             mirrors = (others[queue.id % len(others)],)
         in_sync = in_sync or dict.fromkeys(mirrors, UNKNOWN_BOOT)
         version = placement.version + 1
         draft.put(Placement(placement.queue_id, version, placement.epoch, leader, in_sync, mirrors))
+    draft.delete(deletion)

@@ -1,4 +1,8 @@
-"""Takes this node's commands to a coordinator, in order, and gives each exactly one answer."""
+"""Takes this node's commands to a coordinator, in order, and gives each exactly one answer.
+
+After an answer of `OutcomeUnknownError`, once any later command is answered without an error, the
+earlier one has been applied on this node or never will be.
+"""
 
 from collections import deque
 from collections.abc import Callable
@@ -6,7 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Final, NamedTuple, Protocol
 
-from warrenmq.catalog.draft import Command, encode_command
+from warrenmq.catalog.draft import STEP_WEIGHT, TRANSACTION_BYTES_MAX, Command, encode_command
+from warrenmq.catalog.errors import PostponedError, UnfinishedError
 from warrenmq.errors import (
     BrokerError,
     OutcomeUnknownError,
@@ -22,7 +27,11 @@ from warrenmq.runtime import Runtime, Timer
 CHANGE_TIMEOUT_MS: Final = 5_000
 # A batch is run in one turn of the coordinator's loop, and must not look like a stall.
 BATCH_COMMANDS_MAX: Final = 1_000
-BATCH_BYTES_MAX: Final = 1024 * 1024
+BATCH_BYTES_MAX: Final = STEP_WEIGHT
+# What a coordinator of release 0.1.0 is trusted to put in one transaction: some 3 MiB.
+UNBOUNDED_RECORDS_MAX: Final = 20_000
+
+_SENT_AGAIN: Final = (UnfinishedError.__name__, PostponedError.__name__)
 
 Done = Callable[[BrokerError | None], None]
 
@@ -30,7 +39,10 @@ Done = Callable[[BrokerError | None], None]
 class Route(Protocol):
     """What the submitter needs to know about the rest of the cluster."""
 
-    def coordinator(self) -> str | None: ...
+    def coordinator(self, taking_steps: bool = False) -> str | None: ...
+
+    def dependents_of(self, command: Command) -> int:
+        """How many records a coordinator that takes no steps would add to the transaction."""
 
     def obstacle(self) -> str | None:
         """Why waiting for a coordinator is pointless, if it is."""
@@ -43,9 +55,12 @@ class Route(Protocol):
 
 
 class _Request(NamedTuple):
-    command: bytes
+    command: Command
+    encoded: bytes
     done: Done
     submitted_ms: int
+    # Whether some steps of it have been committed.
+    is_begun: bool = False
 
 
 @dataclass(slots=True)
@@ -53,6 +68,7 @@ class _Flight:
     number: int
     requests: list[_Request]
     deadline: Timer
+    needs_steps: bool
     # The coordinator that holds it now.
     holder: str | None = None
     was_sent: bool = False
@@ -76,10 +92,12 @@ class Submitter:
     def submit(self, command: Command, done: Done) -> None:
         try:
             encoded = encode_command(command)
-        except (ValueError, OverflowError) as cause:
+            if len(encoded) > TRANSACTION_BYTES_MAX:
+                raise ValueError(f"it is larger than {TRANSACTION_BYTES_MAX} bytes")
+        except (ValueError, OverflowError, RecursionError) as cause:
             self._runtime.defer(partial(done, PreconditionFailedError(f"invalid change: {cause}")))
             return
-        self._waiting.append(_Request(encoded, done, self._runtime.clock.now_ms()))
+        self._waiting.append(_Request(command, encoded, done, self._runtime.clock.now_ms()))
         self.review()
 
     def review(self) -> None:
@@ -93,17 +111,23 @@ class Submitter:
             self._flight.holder = None
         self.review()
 
-    def on_answer(self, answer: Answer) -> None:
+    def on_answer(self, node: str, answer: Answer) -> None:
         flight, outcome = self._flight, answer.outcome
-        if flight is not None and (outcome.boot, outcome.number) == (
-            self._peers.boot,
-            flight.number,
-        ):
-            flight.answer = answer
-            self._landed.append(flight)
-            self._flight = None
-            self._must_fence = False
-            self.review()
+        if flight is None or (outcome.boot, outcome.number) != (self._peers.boot, flight.number):
+            return
+        # An earlier holder's "nothing to do" is not committed, so the present one may still act.
+        if node != flight.holder:
+            return
+        if outcome.failures and (last := outcome.failures[-1]).kind in _SENT_AGAIN:
+            flight.requests, rest = flight.requests[: last.index], flight.requests[last.index :]
+            if last.kind == UnfinishedError.__name__:
+                rest[0] = rest[0]._replace(is_begun=True)
+            self._waiting.extendleft(reversed(rest))
+        flight.answer = answer
+        self._landed.append(flight)
+        self._flight = None
+        self._must_fence = False
+        self.review()
 
     def _advance(self) -> None:
         self._deferred = False
@@ -116,23 +140,29 @@ class Submitter:
 
     def _next_flight(self) -> _Flight:
         requests: list[_Request] = []
-        size = 0
+        size = dependents = 0
         while self._waiting and len(requests) < BATCH_COMMANDS_MAX and size < BATCH_BYTES_MAX:
+            more = self._route.dependents_of(self._waiting[0].command)
+            if requests and dependents + more > UNBOUNDED_RECORDS_MAX:
+                break
             requests.append(self._waiting.popleft())
-            size += len(requests[-1].command)
+            size += len(requests[-1].encoded)
+            dependents += more
         self._number += 1
-        expire = partial(self._expire, self._number)
-        deadline = self._runtime.clock.call_later(CHANGE_TIMEOUT_MS, expire)
-        return _Flight(self._number, requests, deadline)
+        deadline = self._runtime.call_later(CHANGE_TIMEOUT_MS, partial(self._expire, self._number))
+        return _Flight(self._number, requests, deadline, dependents > UNBOUNDED_RECORDS_MAX)
 
     def _dispatch(self, flight: _Flight) -> None:
-        flight.holder = self._route.coordinator()
+        flight.holder = self._route.coordinator(flight.needs_steps)
         if flight.holder is not None:
-            commands = [request.command for request in flight.requests]
+            commands = [request.encoded for request in flight.requests]
             fence = self._must_fence or flight.was_sent
             flight.was_sent = True
-            batch = Batch(self._peers.name, self._peers.boot, flight.number, commands, fence)
+            name, boot = self._peers.name, self._peers.boot
+            batch = Batch(name, boot, flight.number, commands, fence, in_steps=True)
             self._route.forward(flight.holder, batch)
+        elif self._route.coordinator() is not None:
+            self._give_up(flight, "this one is too large for its voters until one is upgraded")
         elif (obstacle := self._route.obstacle()) is not None:
             self._give_up(flight, obstacle)
 
@@ -142,7 +172,8 @@ class Submitter:
             self._give_up(self._flight, reason)
             overdue_ms = self._runtime.clock.now_ms() - CHANGE_TIMEOUT_MS
             while self._waiting and self._waiting[0].submitted_ms <= overdue_ms:
-                self._tell(self._waiting.popleft(), _refusal(reason))
+                request = self._waiting.popleft()
+                self._tell(request, _unknown(reason) if request.is_begun else _refusal(reason))
         # A node that is reachable but does not catch up must not hold up answers for ever.
         while self._landed and self._landed[0].number <= number:
             self._complete(self._landed.popleft())
@@ -152,7 +183,8 @@ class Submitter:
         self._flight = None
         self._must_fence |= flight.was_sent
         for request in flight.requests:
-            self._tell(request, _unknown(reason) if flight.was_sent else _refusal(reason))
+            may_be_made = flight.was_sent or request.is_begun
+            self._tell(request, _unknown(reason) if may_be_made else _refusal(reason))
         self.review()
 
     def _complete(self, flight: _Flight) -> None:

@@ -6,6 +6,7 @@ change of bindings moves only the keys of the destination that came or went.
 """
 
 import math
+from collections.abc import Callable
 from typing import Final, final
 from zlib import crc32
 
@@ -43,7 +44,7 @@ class _Candidate:
         self.binding = binding
         self.name = ("q" if binding.to_queue else "e") + binding.destination
         self._seed = scramble(crc32(self.name.encode()))
-        self._weight = float(int(binding.routing_key))
+        self._weight = float(binding.routing_key)
 
     def score(self, key_hash: i64) -> float:
         draw = (float(scramble(key_hash ^ self._seed)) + 0.5) / _DRAWS
@@ -66,10 +67,21 @@ class ConsistentHashMatcher(Matcher):
         del self._candidates[binding]
 
     def match(self, keys: list[bytes], properties: bytes) -> list[Binding]:
+        return self._best_of(list(self._candidates.values()), keys, properties)
+
+    def match_among(
+        self, counts: Callable[[Binding], bool], keys: list[bytes], properties: bytes
+    ) -> list[Binding]:
+        candidates = [each for each in self._candidates.values() if counts(each.binding)]
+        return self._best_of(candidates, keys, properties)
+
+    def _best_of(
+        self, candidates: list[_Candidate], keys: list[bytes], properties: bytes
+    ) -> list[Binding]:
         key_hash = scramble(crc32(self._hashed_part(keys, properties)))
         best: _Candidate | None = None
         best_score = 0.0
-        for candidate in self._candidates.values():
+        for candidate in candidates:
             score = candidate.score(key_hash)
             # The name breaks a tie, as the candidates' order differs between nodes.
             if (

@@ -1,5 +1,6 @@
 """What every type of exchange does, and the two simplest types."""
 
+from collections.abc import Callable
 from typing import final
 
 from mypy_extensions import trait
@@ -20,6 +21,12 @@ class Matcher:
     def match(self, keys: list[bytes], properties: bytes) -> list[Binding]:
         """The bindings that take the message. Several may lead to one destination."""
         raise NotImplementedError
+
+    def match_among(
+        self, counts: Callable[[Binding], bool], keys: list[bytes], properties: bytes
+    ) -> list[Binding]:
+        """As if there were only the bindings that count."""
+        return [binding for binding in self.match(keys, properties) if counts(binding)]
 
     def reads_properties(self) -> bool:
         return False

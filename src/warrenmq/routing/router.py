@@ -9,12 +9,12 @@ from warrenmq.catalog.records import Binding, Exchange, Policy, Queue
 from warrenmq.catalog.state import Catalog, Change
 from warrenmq.routing.consistent_hash import ConsistentHashMatcher
 from warrenmq.routing.delays import delay_in
-from warrenmq.routing.headers import HeadersMatcher
+from warrenmq.routing.headers import HeadersMatcher, HeadersReader
 from warrenmq.routing.matcher import DirectMatcher, FanoutMatcher, Matcher
 from warrenmq.routing.topic import TopicMatcher
 
 
-def _matcher_for(exchange: Exchange) -> Matcher:
+def _matcher_for(exchange: Exchange, headers: HeadersReader) -> Matcher:
     kind = routing_kind(exchange)
     if kind == "direct":
         return DirectMatcher()
@@ -23,7 +23,7 @@ def _matcher_for(exchange: Exchange) -> Matcher:
     if kind == "topic":
         return TopicMatcher()
     if kind == "headers":
-        return HeadersMatcher()
+        return HeadersMatcher(headers)
     if kind == "x-consistent-hash":
         return ConsistentHashMatcher(exchange.arguments)
     raise ValueError(f"the catalog holds an exchange of the unknown type {kind!r}")
@@ -33,14 +33,14 @@ def _matcher_for(exchange: Exchange) -> Matcher:
 class _Junction:
     """An exchange, ready to route."""
 
-    def __init__(self, catalog: Catalog, exchange: Exchange) -> None:
+    def __init__(self, catalog: Catalog, exchange: Exchange, headers: HeadersReader) -> None:
         self.exchange = exchange
         argument = find_field(exchange.arguments, b"alternate-exchange")
         self._own_alternate = None if argument is None else argument.text()
         self._policies: Choice | None = None
         self.delay_queue = delay_queue_of(exchange) if exchange.delay_id else None
-        self.matcher = _matcher_for(exchange)
-        for binding in catalog.bindings_from(exchange.vhost, exchange.name):
+        self.matcher = _matcher_for(exchange, headers)
+        for binding in catalog.stored_bindings_from(exchange.vhost, exchange.name):
             self.matcher.add(binding)
 
     def alternate(self, catalog: Catalog) -> str | None:
@@ -60,8 +60,10 @@ class Router:
         # Whether the last `route` ignored the properties, so that its keys always give its answer.
         self.by_key_alone = True
         self._catalog = catalog
+        self._headers = HeadersReader()
         self._junctions: dict[tuple[str, str], _Junction] = {
-            key: _Junction(catalog, exchange) for key, exchange in catalog.exchanges.items()
+            key: _Junction(catalog, exchange, self._headers)
+            for key, exchange in catalog.exchanges.items()
         }
         catalog.watch(self._on_changes)
 
@@ -72,6 +74,9 @@ class Router:
         """
         self.by_key_alone = True
         queues: list[Queue] = []
+        if len(keys) > 1:
+            # A key that is repeated would find its bindings again each time.
+            keys = list(dict.fromkeys(keys))
         if exchange:
             names = self._follow_bindings(vhost, exchange, keys, properties, queues)
         else:
@@ -101,7 +106,10 @@ class Router:
                     continue
             if junction.matcher.reads_properties():
                 self.by_key_alone = False
-            bindings = junction.matcher.match(keys, properties)
+            if self._catalog.deletions:
+                bindings = junction.matcher.match_among(self._catalog.is_in_force, keys, properties)
+            else:
+                bindings = junction.matcher.match(keys, properties)
             for binding in bindings:
                 if binding.to_queue:
                     queue_names[binding.destination] = None
@@ -130,13 +138,15 @@ class Router:
 
     def _set_exchange(self, exchange: Exchange, present: bool) -> None:
         if present:
-            self._junctions[exchange.vhost, exchange.name] = _Junction(self._catalog, exchange)
+            junction = _Junction(self._catalog, exchange, self._headers)
+            self._junctions[exchange.vhost, exchange.name] = junction
         else:
             del self._junctions[exchange.vhost, exchange.name]
 
     def _set_binding(self, binding: Binding, present: bool) -> None:
-        matcher = self._junctions[binding.vhost, binding.source].matcher
-        if present:
-            matcher.add(binding)
-        else:
-            matcher.remove(binding)
+        # A deleted exchange's bindings may be removed after it.
+        junction = self._junctions.get((binding.vhost, binding.source))
+        if junction is not None and present:
+            junction.matcher.add(binding)
+        elif junction is not None:
+            junction.matcher.remove(binding)

@@ -1,5 +1,7 @@
 """Entries and snapshots as bytes, the same in both stores."""
 
+import time
+from collections.abc import Generator
 from typing import Final, TypeVar
 from zlib import crc32
 
@@ -7,6 +9,7 @@ from msgspec import DecodeError, msgpack
 
 from warrenmq.catalog.levels import LEVEL_0_1, TOP_LEVEL
 from warrenmq.catalog.records import FeatureLevel
+from warrenmq.members.history_coding import decode_snapshot, encode_snapshot
 from warrenmq.members.store import Entry, Snapshot
 
 # The newest that can be read. A store's format is the feature level of the catalog in it.
@@ -16,11 +19,13 @@ CHECKPOINT_ENTRIES: Final = 2_000
 CHECKPOINT_BYTES: Final = 16 * 1024 * 1024
 
 _CHECKSUM_BYTES: Final = 4
+_Result = TypeVar("_Result")
 _Stored = TypeVar("_Stored", Entry, Snapshot)
 
 
 def pack(item: Entry | Snapshot) -> bytes:
-    content = msgpack.encode(item)
+    """A snapshot takes long, so pack it on a thread."""
+    content = msgpack.encode(item) if isinstance(item, Entry) else _politely(encode_snapshot(item))
     return _checksum(content) + content
 
 
@@ -35,7 +40,22 @@ def unpack(packed: bytes, kind: type[_Stored]) -> _Stored:
     content = packed[_CHECKSUM_BYTES:]
     if packed[:_CHECKSUM_BYTES] != _checksum(content):
         raise DecodeError("a checksum does not match")
+    if kind is Snapshot:
+        snapshot = _politely(decode_snapshot(content))
+        assert isinstance(snapshot, kind)
+        return snapshot
     return msgpack.decode(content, type=kind)
+
+
+def _politely(steps: Generator[None, None, _Result]) -> _Result:
+    """Take all the steps, and between them let the event loop's thread have the interpreter."""
+    try:
+        while True:
+            next(steps)
+            time.sleep(0)
+    except StopIteration as end:
+        result: _Result = end.value
+        return result
 
 
 def _checksum(content: bytes) -> bytes:

@@ -127,24 +127,22 @@ class EtcdStore:
         (found,) = await self._read_locally(_span(f"log/{_number(after + 1)}", "log0"))
         if f"log/{_number(after + 1)}" not in found:
             return None
-        return History(entries=[unpack(body, Entry) for body in found.values()])
+        return await asyncio.to_thread(
+            lambda: History(entries=[unpack(body, Entry) for body in found.values()])
+        )
 
     async def _read_all(self) -> History:
-        marks, chunks, entries = await self._read_locally(
+        found = await self._read_locally(
             _span("base", "log/"), _span("snapshot/", "snapshot0"), _span("log/", "log0")
         )
-        prefix = f"snapshot/{marks['base'].decode()}/"
-        packed = b"".join(chunk for key, chunk in chunks.items() if key.startswith(prefix))
-        snapshot = unpack(packed, Snapshot)
-        last_covered = f"log/{_number(snapshot.version)}"
-        later = [unpack(body, Entry) for key, body in entries.items() if key > last_covered]
-        return History(snapshot, later)
+        return await asyncio.to_thread(_history_in, *found)
 
     async def _read_locally(self, *spans: Json) -> list[dict[str, bytes]]:
         """Having answered for the head, the local member holds all that came before it."""
         ranges = [{"request_range": span | {"serializable": True}} for span in spans]
         reply = await self._client.post("kv/txn", {"success": ranges}, BULK_TIMEOUT_S)
-        return [pairs(response["response_range"]) for response in reply["responses"]]
+        found = [response["response_range"] for response in reply["responses"]]
+        return await asyncio.to_thread(lambda: [pairs(each) for each in found])
 
     async def _seed(self) -> None:
         """The head is written last, so a copy that a crash cut short is simply made again."""
@@ -189,7 +187,7 @@ class EtcdStore:
     async def _upload(self, snapshot: Snapshot) -> str:
         # Two coordinators may encode one version differently, so their chunks must never mix.
         name = f"{_number(snapshot.version)}-{secrets.token_hex(4)}"
-        packed = pack(snapshot)
+        packed = await asyncio.to_thread(pack, snapshot)
         for start in range(0, len(packed), CHUNK_BYTES):
             chunk = _put(f"snapshot/{name}/{_number(start)}", packed[start : start + CHUNK_BYTES])
             await self._client.insist("kv/txn", {"success": [chunk]})
@@ -205,6 +203,17 @@ async def _answer(
     except EtcdError as error:
         result = error
     done(result)
+
+
+def _history_in(
+    marks: dict[str, bytes], chunks: dict[str, bytes], entries: dict[str, bytes]
+) -> History:
+    prefix = f"snapshot/{marks['base'].decode()}/"
+    packed = b"".join(chunk for key, chunk in chunks.items() if key.startswith(prefix))
+    snapshot = unpack(packed, Snapshot)
+    last_covered = f"log/{_number(snapshot.version)}"
+    later = [unpack(body, Entry) for key, body in entries.items() if key > last_covered]
+    return History(snapshot, later)
 
 
 def _number(value: int) -> str:

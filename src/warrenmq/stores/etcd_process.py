@@ -22,8 +22,8 @@ ELECTION_TIMEOUT_MS: Final = 300
 ELECTION_TIMEOUT_MAX_MS: Final = 5_000
 # Heartbeats are all that an idle member spends CPU on. etcd demands at least five.
 HEARTBEATS_PER_TIMEOUT: Final = 6
-# One entry can hold the deletion of a whole vhost.
-REQUEST_MAX_BYTES: Final = 64 * 1024 * 1024
+# More than the largest transaction, and less than the 10 MiB that etcd 3.4 can read back.
+REQUEST_MAX_BYTES: Final = 9 * 1024 * 1024
 # The pause before a restart doubles between these, while etcd keeps dying young.
 RESTART_PAUSE_MIN_S: Final = 0.1
 RESTART_PAUSE_MAX_S: Final = 5.0

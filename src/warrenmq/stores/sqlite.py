@@ -43,7 +43,8 @@ COMMIT;
 class _Row(NamedTuple):
     version: int
     is_snapshot: bool
-    body: bytes
+    # A snapshot is packed only by the writing thread.
+    body: bytes | Snapshot
     # Not a column: the format that the file must have, to hold this row.
     format: int
 
@@ -109,7 +110,7 @@ class SqliteStore:
     def replace(self, snapshot: Snapshot) -> None:
         self._unwritten.clear()
         self._entries = self._entry_bytes = 0
-        self._add(_Row(snapshot.version, True, pack(snapshot), format_for(snapshot)))
+        self._add(_Row(snapshot.version, True, snapshot, format_for(snapshot)))
 
     async def close(self) -> None:
         await self._flush()
@@ -157,7 +158,7 @@ def write_snapshot(path: Path, snapshot: Snapshot) -> None:
     """Replace all that the file of a node that is not running holds."""
     with closing(_connect(path)) as database:
         try:
-            _insert(database, [_Row(snapshot.version, True, pack(snapshot), format_for(snapshot))])
+            _insert(database, [_Row(snapshot.version, True, snapshot, format_for(snapshot))])
         except sqlite3.Error as error:
             raise StoreFileError(f"cannot write the catalog {path}: {error}") from None
 
@@ -211,7 +212,7 @@ def _insert(database: sqlite3.Connection, rows: list[_Row]) -> None:
     """A snapshot can only be the first of `rows`."""
     needed = max(row.format for row in rows)
     if len(rows) == 1 and not rows[0].is_snapshot and needed == LEVEL_0_1:
-        database.execute("INSERT INTO history VALUES (?, ?, ?)", rows[0][:3])
+        database.execute("INSERT INTO history VALUES (?, ?, ?)", _columns(rows[0]))
         return
     with database:
         database.execute("BEGIN")
@@ -223,5 +224,9 @@ def _insert(database: sqlite3.Connection, rows: list[_Row]) -> None:
         for start in range(0, len(rows), 300):
             some = rows[start : start + 300]
             places = ", ".join(["(?, ?, ?)"] * len(some))
-            values = [value for row in some for value in row[:3]]
+            values = [value for row in some for value in _columns(row)]
             database.execute(f"INSERT INTO history VALUES {places}", values)
+
+
+def _columns(row: _Row) -> tuple[int, bool, bytes]:
+    return row.version, row.is_snapshot, row.body if isinstance(row.body, bytes) else pack(row.body)
