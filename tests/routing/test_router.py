@@ -9,6 +9,7 @@ from warrenmq.amqp.tables import Field, to_field
 from warrenmq.catalog.policies import ClearPolicy
 from warrenmq.catalog.topology import Unbind
 from warrenmq.errors import PreconditionFailedError
+from warrenmq.routing import topic
 from warrenmq.routing.partition_keys import NO_KEY, partition_for
 
 
@@ -169,3 +170,48 @@ def test_partition_keys_keep_their_partitions():
     assert [partition(to_field(key)) for key in ("", "ann", "bob", "7")] == [0, 87, 92, 224]
     assert partition(to_field(7)) == partition(Field("b", b"\7")) == partition(to_field("7"))
     assert partition(to_field(None)) == partition_for(b"\0\0", 256) == NO_KEY
+
+
+@pytest.mark.parametrize("count", [3, 3_000])
+def test_many_keys_reach_what_each_would_alone(bench, count):
+    random = Random(count)
+    for number in range(60):
+        words = random.choices(["a", "b", "c", "", "*", "#"], k=random.randint(0, 9))
+        bench.bind("amq.topic", f"q{number}", ".".join(words))
+    for _ in range(3 if count > 100 else 300):
+        keys = [".".join(random.choices("abcdefg#*", k=random.randrange(7))) for _ in range(count)]
+        alone = {name for key in keys for name in bench.route("amq.topic", key)}
+        assert bench.route("amq.topic", *keys) == sorted(alone)
+
+
+def test_a_branch_is_visited_once_however_many_words_and_keys_could_reach_it(bench, monkeypatch):
+    bench.bind("amq.topic", "q", "#.a." * 60 + "#")
+    visited, visit = [], topic._visit
+    monkeypatch.setattr(topic, "_visit", lambda *given: visited.append(given[0]) or visit(*given))
+    assert bench.route("amq.topic", *("a." * length for length in range(60, 120))) == ["q"]
+    assert len(visited) == len(set(visited))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_indexed_headers_match_as_their_definition_says(bench, seed):
+    random, bound = Random(seed), {}
+
+    def some_headers(values):
+        return {name: random.choice(values) for name in random.sample("abcd", random.randrange(4))}
+
+    for number in range(200):
+        mode, wanted = random.choice([all, any]), some_headers([1, 2, "1", None])
+        arguments = {"x-match": mode.__name__, **wanted}
+        bound[bench.bind("amq.headers", f"q{number}", "", arguments)] = mode, wanted
+        if random.random() < 0.4:
+            gone = random.choice(list(bound))
+            bench.run(Unbind(gone))
+            del bound[gone]
+        given = some_headers([1, 2, "1"])
+        assert bench.route("amq.headers", properties=properties_with(given)) == sorted(
+            each.destination
+            for each, (mode, wanted) in bound.items()
+            if mode(
+                name in given and value in (None, given[name]) for name, value in wanted.items()
+            )
+        )
