@@ -52,6 +52,8 @@ class AmqpConnection:
         assert self._is_closing, f"{self.node.name} closed a client's socket without a word"
 
     def _take(self, received):
+        if isinstance(received, frame.Heartbeat):
+            return
         if received.channel_number:
             self.channels[received.channel_number].take(received)
             return

@@ -119,6 +119,10 @@ class AmqpLoad:
             channel.publish(queue, **message)
 
     def _flood(self, channel, queue):
+        """Often at a consumer that takes all that it is sent, and reads none of it."""
+        if channel.is_idle and self._random.random() < 0.5:
+            channel.consume(queue, no_ack=True)
+            channel.socket.stop_reading()
         for _ in range(FLOOD_BYTES // LARGE_BYTES):
             message = {**self._traffic.message_for(queue), "padding": LARGE_BYTES}
             self._publish_to(channel, queue, message)

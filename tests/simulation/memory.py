@@ -24,10 +24,9 @@ def check_memory(world, connections):
 def _check_node(world, node):
     held = sum(log.messages.weight for log in node.storage.logs.values())
     assert held <= world.memory_bytes, f"the logs of {node.name} hold {held} bytes in memory"
-    # A mirror that is waited for gets no more than the windows of the publishers allow.
-    unsent = world.network.unsent_bytes(node)
-    most = (len(world.nodes) - 1) * (_LAG_MAX_BYTES + _UNCONFIRMED_MAX_BYTES)
-    assert unsent <= most, f"the links of {node.name} hold {unsent} bytes"
+    for other, unsent in world.network.unsent_bytes(node).items():
+        most = _LAG_MAX_BYTES + _UNCONFIRMED_MAX_BYTES
+        assert unsent <= most, f"the link from {node.name} to {other} holds {unsent} bytes"
 
 
 def _check_connection(connection):

@@ -1,6 +1,6 @@
 """Links with the promises that `Peers` states, and no more."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from itertools import combinations
 
 # As the real links: this much silence ends one.
@@ -53,14 +53,14 @@ class Network:
         return is_open and link.made_ms < since_ms
 
     def unsent_bytes(self, sender):
-        """What the node's open links hold for the others."""
-        return sum(
-            sum(map(len, payloads))
-            for link in self._links.values()
-            if sender in link.ends and sender in link.listening
-            for (receiver, _), payloads in link.in_flight.items()
-            if receiver is not sender
-        )
+        """What each of the node's links holds for its other end."""
+        unsent = Counter()
+        for link in self._links.values():
+            if sender in link.listening:
+                for (receiver, _), payloads in link.in_flight.items():
+                    if payloads and receiver is not sender:
+                        unsent[receiver.name] += sum(map(len, payloads))
+        return unsent
 
     def carry(self, sender, name, topic, payload):
         link = self._links.get(frozenset((sender.name, name)))
