@@ -109,6 +109,9 @@ class Disk:
 
         self._in_background("checkpoints", work, done)
 
+    def probe(self, done):
+        self._in_background("wal", lambda: None, done)
+
     def cut_and_sync(self, name, size):
         del self.files[name][size:]
         self._sync(name)

@@ -57,6 +57,7 @@ def _depends_on_this_node(broker: Broker, queue: Queue) -> bool:
     if not placement.mirrors or peers.name not in placement.in_sync:
         return False
     others = [name for name in placement.in_sync if name != peers.name and peers.is_up(name)]
+    others = broker.queues.placer.working(others)
     settings = broker.catalog.settings_of(queue)
     return len(others) < in_sync_floor(queue, settings, 1 + len(placement.mirrors))
 
@@ -67,7 +68,7 @@ def heirs_of(broker: Broker, placement: Placement) -> list[str]:
     allowed = catalog.settings_of(catalog.queues_by_id[placement.queue_id]).ha_nodes
     return [
         name
-        for name in placement.mirrors
+        for name in broker.queues.placer.working(list(placement.mirrors))
         if kept_running(broker.peers, placement, name)
         and not catalog.members[name].drained
         and (name in allowed or not allowed)

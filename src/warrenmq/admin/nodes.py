@@ -3,6 +3,7 @@
 import os
 import platform
 import time
+from itertools import islice
 from typing import Final
 
 from msgspec.structs import asdict
@@ -15,6 +16,8 @@ from warrenmq.errors import PreconditionFailedError
 from warrenmq.node.build import is_compiled
 from warrenmq.node.config_values import size
 from warrenmq.node.node import Node
+
+_REASONS_MAX: Final = 10
 
 
 async def is_running(node: Node) -> bool:
@@ -38,6 +41,8 @@ async def status(node: Node) -> Row:
         "data_directory": str(node.folder.path),
         "config_files": [str(node.config.config_file)] if node.config.config_file else [],
         "alarms": [alarm for alarm in _alarms(node) if alarm["node"] == node.name],
+        "disk_hung": broker is not None and broker.is_disk_hung,
+        "suspended_queues": suspended_queues(node),
         "memory": {"total": {"rss": resources.memory_used()}, "strategy": "rss"},
         "vm_memory_high_watermark_limit": resources.memory_limit,
         "disk_free": resources.disk_free(),
@@ -124,6 +129,12 @@ async def set_memory_limit(node: Node, limit: float | str) -> None:
 
 async def set_disk_limit(node: Node, limit: str) -> None:
     node.resources.set_disk_limit(_in_bytes(limit))
+
+
+def suspended_queues(node: Node) -> Row:
+    """Those whose copy on this node keeps failing. Only the first few come with their reason."""
+    reasons = node.broker.queues.replicas.suspensions() if node.broker else {}
+    return {"ids": list(reasons), "reasons": list(islice(reasons.values(), _REASONS_MAX))}
 
 
 def _stopped(node: Node) -> Node:

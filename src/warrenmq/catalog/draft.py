@@ -167,6 +167,9 @@ class Changes(Protocol):
         never before `submit` returns.
         """
 
+    def abstain(self, abstaining: bool) -> None:
+        """While this node's disk is hung, leave the coordinating to the other voters."""
+
     def is_current(self) -> bool:
         """Whether this node is in touch with a store that can commit."""
 

@@ -26,6 +26,7 @@ def check_running(ctl: Session) -> None:
     ctl.announce(f"Checking if the broker is running on node {ctl.name} ...")
     if not ctl.call("is_running"):
         raise failure(f"The broker on node {ctl.name} is not running or has not fully booted yet")
+    _status_if_disk_answers(ctl)
     ctl.conclude(f"The broker on node {ctl.name} is fully booted and running")
 
 
@@ -51,6 +52,7 @@ def check_alarms(ctl: Session) -> None:
     """Fail if any node has an alarm."""
     if found := _alarms_of_running(ctl):
         raise failure("\n".join(alarm_lines(found)))
+    _status_if_disk_answers(ctl)
     ctl.conclude(f"Node {ctl.name} reported no alarms, local or clusterwide")
 
 
@@ -58,11 +60,14 @@ def check_local_alarms(ctl: Session) -> None:
     """Fail if this node has an alarm."""
     if found := [alarm for alarm in _alarms_of_running(ctl) if alarm["node"] == ctl.name]:
         raise failure("\n".join(alarm_lines(found)))
+    _status_if_disk_answers(ctl)
     ctl.conclude(f"Node {ctl.name} reported no local alarms")
 
 
 def check_virtual_hosts(ctl: Session) -> None:
-    """Fail unless the vhosts are served, which they are while the broker runs."""
+    """Fail unless the broker runs, and none of its queues is suspended."""
+    if reasons := ctl.call("status").get("suspended_queues", {}).get("reasons"):
+        raise failure("\n".join(reasons))
     check_running(ctl)
 
 
@@ -89,7 +94,7 @@ def check_port_connectivity(ctl: Session, *, address: str | None = None) -> None
     ctl.announce(f"Testing TCP connections to all active listeners on node {ctl.name} ...")
     if not ctl.call("is_running"):
         raise failure(f"The broker on node {ctl.name} is not running")
-    found = _listeners(ctl)
+    found = _status_if_disk_answers(ctl)["listeners"]
     for listener in found:
         is_everywhere = listener["interface"] in ("::", "0.0.0.0")
         host = address or (ctl.address.host if is_everywhere else listener["interface"])
@@ -125,13 +130,21 @@ def _alarms_of_running(ctl: Session) -> list[Row]:
         raise failure(str(error)) from error
 
 
+def _status_if_disk_answers(ctl: Session) -> Row:
+    status: Row = ctl.call("status")
+    # Release 0.1.0 does not say.
+    if status.get("disk_hung"):
+        raise failure(f"The disk of node {ctl.name} does not answer")
+    return status
+
+
 def _listeners(ctl: Session) -> list[Row]:
     return list(ctl.call("status")["listeners"])
 
 
 def _check_listener(ctl: Session, column: str, wanted: object) -> None:
     ctl.announce(f"Asking node {ctl.name} if there's an active listener for {column} {wanted} ...")
-    found = [listener[column] for listener in _listeners(ctl)]
+    found = [listener[column] for listener in _status_if_disk_answers(ctl)["listeners"]]
     if wanted not in found:
         raise failure(
             f"No listener for {column} {wanted} is active on node {ctl.name}. "

@@ -15,6 +15,7 @@ from queue import SimpleQueue
 from warrenmq.log.log_records import StorageError
 
 DAMAGED_FOLDER = "damaged"
+PROBE_FILE = "probe"
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class Files:
         # Of the write-ahead log, since the start.
         self.fsyncs = 0
         self.fsync_seconds = 0.0
+        self._probed_at_fsyncs = 0
         self._wal_name = ""
         self._wal = -1
         self._finished: deque[_Action] = deque()
@@ -138,6 +140,16 @@ class Files:
 
         self._in_background(self._checkpoint_thread, name, write, done)
 
+    def probe(self, done: _Action) -> None:
+        self._in_background(self._wal_thread, PROBE_FILE, self._probe, done)
+
+    def answers_within(self, seconds: float) -> bool:
+        """A probe for a thread other than the loop's, which waits for it."""
+        answered = threading.Event()
+        self._wal_thread.submit(self._probe)
+        self._wal_thread.submit(answered.set)
+        return answered.wait(seconds)
+
     def cut_and_sync(self, name: str, size: int) -> None:
         try:
             os.truncate(self._folder / name, size)
@@ -172,12 +184,27 @@ class Files:
             self._call_finished()
 
     def close(self) -> None:
-        self._wal_thread.stop()
         self._checkpoint_thread.stop()
         self._body_thread.stop()
+        # Last, since it answers the probes that watch over the others.
+        self._wal_thread.stop()
         self._failed = True
         self._finished.clear()
         self._close_wal()
+
+    def _probe(self) -> None:
+        """The write-ahead log's own fsyncs do as well, so a busy node pays nothing."""
+        if self._probed_at_fsyncs != self.fsyncs:
+            self._probed_at_fsyncs = self.fsyncs
+            return
+        # An error is an answer too. Only that of a write that matters stops the node.
+        with contextlib.suppress(OSError):
+            descriptor = _private(self._folder / PROBE_FILE, os.O_WRONLY | os.O_CREAT)
+            try:
+                os.write(descriptor, b"\n")
+                _sync_data(descriptor)
+            finally:
+                os.close(descriptor)
 
     def _in_background(self, thread: "_Worker", name: str, work: _Action, done: _Action) -> None:
         def job() -> None:

@@ -51,7 +51,7 @@ class QueueService:
         to_leader = Outbox(runtime, peers, Topic.TO_LEADER, TO_LEADER, self._to_served)
         self._origin = Origin(runtime, peers, catalog, self._janitor, to_leader)
         self._post = Post(runtime.clock, catalog, changes, router, self.handle)
-        self._replicas = Replicas(
+        self.replicas = Replicas(
             runtime, peers, catalog, changes, self.placer, storage, self._leader_changed
         )
         catalog.watch(self._catalog_changed)
@@ -59,16 +59,16 @@ class QueueService:
 
     def start(self) -> None:
         """Call once the catalog is current."""
-        self._replicas.start()
+        self.replicas.start()
         self._janitor.start()
 
     def hand_over(self, done: Callable[[], None]) -> None:
         """Before a clean stop: let mirrors take over the queues that this node leads."""
-        self._replicas.hand_over(done)
+        self.replicas.hand_over(done)
 
     def stop(self) -> None:
         self._janitor.stop()
-        self._replicas.stop()
+        self.replicas.stop()
 
     def handle(self, queue: Queue) -> QueueHandle:
         if not queue.partitions:
@@ -100,7 +100,7 @@ class QueueService:
         return None if served is None else served.status()
 
     def failovers(self) -> int:
-        return self._replicas.failovers()
+        return self.replicas.failovers()
 
     def is_abandoned(self, queue: Queue) -> bool:
         """Whether the queue went with its nodes, and only awaits deletion."""
@@ -108,7 +108,9 @@ class QueueService:
 
     def _leader_changed(self, queue: Queue, leader: Leader | None) -> None:
         if leader is None:
-            self._served.pop(queue.id).close()
+            # It is missing if a fault kept it from being made.
+            if queue.id in self._served:
+                self._served.pop(queue.id).close()
             return
         settings = self._catalog.settings_of(queue)
         served = self._served[queue.id] = ServedQueue(

@@ -32,6 +32,9 @@ class Folder(Protocol):
     ) -> None:
         """In the background, fsync `sync_first`, then replace `name` atomically."""
 
+    def probe(self, done: Callable[[], None]) -> None:
+        """Call `done` once the disk has shown that it finishes an fsync."""
+
     def cut_and_sync(self, name: str, size: int) -> None:
         """Truncate and fsync now. For recovery."""
 

@@ -1,5 +1,6 @@
 """All of a node's queue logs: recovery, the memory budget and checkpoints."""
 
+from collections.abc import Callable
 from typing import Final, final
 
 from warrenmq.log.folder import Folder
@@ -67,6 +68,11 @@ class Storage:
     def delete(self, queue_id: int) -> None:
         if self._forget(queue_id):
             self._wal.append(WalEntry(queue_id, None))
+
+    def probe_disk(self, done: Callable[[], None]) -> None:
+        """Call `done` once the disk has shown that it finishes an fsync."""
+        if not self._closed:
+            self._folder.probe(done)
 
     def keep_only(self, queue_ids: set[int]) -> None:
         """Call once, with a current catalog, after opening every log that belongs here."""

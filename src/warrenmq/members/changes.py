@@ -26,6 +26,8 @@ class ClusterChanges:
     def __init__(self, runtime: Runtime, peers: Peers, catalog: Catalog) -> None:
         self._peers = peers
         self._catalog = catalog
+        self._store: Store | None = None
+        self._abstaining = False
         self.ledger = Ledger(catalog, self._on_advance)
         self._submitter = Submitter(runtime, peers, self)
         self._follower = Follower(runtime, peers, self.ledger, self._submitter.review)
@@ -52,7 +54,12 @@ class ClusterChanges:
 
     def use_store(self, store: Store | None) -> None:
         """A disc voter coordinates through `store`. Every other node has none."""
-        self._coordinator.use(store)
+        self._store = store
+        self._coordinator.use(None if self._abstaining and len(self._voters()) > 1 else store)
+
+    def abstain(self, abstaining: bool) -> None:
+        self._abstaining = abstaining
+        self.use_store(self._store)
 
     def coordinator(self, taking_steps: bool = False) -> str | None:
         """The first voter that can commit, as far as this node knows."""

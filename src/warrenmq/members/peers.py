@@ -34,6 +34,7 @@ class Topic(IntEnum):
     REPLIES = 7
     ALARMS = 8
     CONNECTIONS = 9
+    DISKS = 10
 
 
 class _Report(Struct):

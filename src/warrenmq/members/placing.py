@@ -30,6 +30,8 @@ class Placer:
         self._catalog = catalog
         self._peers = peers
         self._random = random
+        # The nodes that are up but whose disks do not answer, each with for how many ms.
+        self.hung: dict[str, int] = {}
         self._leading: Counter[str] = Counter()
         self._holding: Counter[str] = Counter()
         self._count([(None, placement) for placement in catalog.placements.values()])
@@ -71,7 +73,7 @@ class Placer:
         named = self._catalog.settings_of(queue).ha_nodes
         up = [node for node in self._members(queue) if self._peers.is_up(node)] or [me]
         candidates = [node for node in up if node in named] or up
-        return self.willing(candidates) or candidates
+        return self.willing(candidates) or self.working(candidates) or candidates
 
     def wanted(self, queue: Queue, placement: Placement) -> list[str]:
         """The nodes that should hold the queue. The leader is missing only if it must move."""
@@ -91,16 +93,20 @@ class Placer:
         return in_sync_floor(queue, self._catalog.settings_of(queue), replicas)
 
     def willing(self, nodes: list[str]) -> list[str]:
-        """Those that are not drained."""
+        """Those that are working and not drained."""
         members = self._catalog.members
-        return [node for node in nodes if node in members and not members[node].drained]
+        return [n for n in self.working(nodes) if n in members and not members[n].drained]
+
+    def working(self, nodes: list[str]) -> list[str]:
+        """Those whose disks are not known to be hung."""
+        return [node for node in nodes if node not in self.hung]
 
     def _place(self, queue: Queue, leader: str, preferred: tuple[str, ...]) -> Placement:
         peers = self._peers
         alone = Placement(queue.id, 1, 1, leader, {}, preferred)
         replicas = sorted({leader, *self.wanted(queue, alone)})
-        up = [node for node in replicas if peers.is_up(node)]
-        down = [node for node in replicas if not peers.is_up(node)]
+        up = [node for node in replicas if node == leader or self._can_hold(node)]
+        down = [node for node in replicas if node not in up]
         members = up + down[: max(0, self.floor(queue, len(replicas)) - len(up))]
         return replace(
             alone,
@@ -126,11 +132,17 @@ class Placer:
         holds = node in placement.mirrors
         if node == placement.leader:
             return 0, 0
-        if holds and self._peers.down_for_ms(node) < REPLACE_AFTER_MS:
+        if holds and self._away_for_ms(node) < REPLACE_AFTER_MS:
             return (1 if node in placement.in_sync else 2), 0
-        if self._peers.is_up(node):
+        if self._can_hold(node):
             return 3, self._holding[node]
         return (4 if holds else 5), 0
+
+    def _can_hold(self, node: str) -> bool:
+        return self._peers.is_up(node) and node not in self.hung
+
+    def _away_for_ms(self, node: str) -> int:
+        return self.hung.get(node, 0) + self._peers.down_for_ms(node)
 
     def _count(self, changes: list[Change]) -> None:
         for change in changes:

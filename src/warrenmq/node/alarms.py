@@ -22,12 +22,14 @@ class Alarms:
         peers: Peers,
         resources: Resources,
         set_blocked: Callable[[str | None], None],
+        set_disk_low: Callable[[bool], None],
     ) -> None:
         self.by_node: dict[str, tuple[str, ...]] = {}
         self._clock = clock
         self._peers = peers
         self._resources = resources
         self._set_blocked = set_blocked
+        self._set_disk_low = set_disk_low
         self._linked: set[str] = set()
         peers.listen(Topic.ALARMS, self._received)
         peers.watch(self._reach_changed)
@@ -42,9 +44,12 @@ class Alarms:
         # Out of file descriptors, say. The alarms stay as they are until the next look.
         with suppress(OSError):
             self._check()
+            self._resources.reserve.take_if_due()
 
     def _check(self) -> None:
-        if self._note(self._peers.name, self._resources.shortages()):
+        shortages = self._resources.shortages()
+        if self._note(self._peers.name, shortages):
+            self._set_disk_low("disk" in shortages)
             for node in self._linked:
                 self._tell(node)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import threading
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from random import SystemRandom
@@ -24,6 +25,7 @@ from warrenmq.node.membership import Membership
 from warrenmq.node.membership_site import Site
 from warrenmq.node.ports import opening
 from warrenmq.node.resources import Resources
+from warrenmq.node.stop_limit import limit_stop
 from warrenmq.node.supervisor import NodeSupervisor
 from warrenmq.routing.router import Router
 from warrenmq.runtime import Runtime
@@ -87,9 +89,11 @@ class Broker:
         self._on_failure = on_failure
         self._listeners: list[Listener] = []
         self._undo = AsyncExitStack()
+        self._stopped = threading.Event()
 
     async def start(self, prepare: Preparation) -> None:
         """Returns once clients are served, which may take until other nodes are back."""
+        self._resources.reserve.release_if_needed()
         # The store's undoing comes last: until the links end, peers may still cause writes.
         storage_undo = await self._undo.enter_async_context(AsyncExitStack())
         presence = ClusterPresence(self._site, self._on_failure)
@@ -100,6 +104,7 @@ class Broker:
         self.runtime, self.peers, self.catalog = presence.runtime, presence.peers, presence.catalog
         self.membership, self.changes = presence.membership, presence.membership.changes
         self._build_services(self._open_storage(storage_undo))
+        self._undo.callback(lambda: limit_stop(self.files, self._stopped, self.is_disk_hung))
 
         await self.membership.start()
         self.queues.start()
@@ -112,6 +117,10 @@ class Broker:
     @property
     def is_listening(self) -> bool:
         return bool(self._listeners)
+
+    @property
+    def is_disk_hung(self) -> bool:
+        return self.peers.name in self.queues.placer.hung
 
     def suspend_listeners(self) -> None:
         """Take no new clients, and keep those that are connected."""
@@ -132,7 +141,10 @@ class Broker:
             raise
 
     async def stop(self) -> None:
-        await self._undo.aclose()
+        try:
+            await self._undo.aclose()
+        finally:
+            self._stopped.set()
 
     def _open_storage(self, undo: AsyncExitStack) -> Storage:
         try:
@@ -155,7 +167,11 @@ class Broker:
         self._undo.push_async_callback(self._stop_queues)
         self.clients = ClientService(*shared, self.queues, self._config.clients)
         self.alarms = Alarms(
-            self.runtime.clock, self.peers, self._resources, self.clients.set_blocked
+            self.runtime.clock,
+            self.peers,
+            self._resources,
+            self.clients.set_blocked,
+            self.queues.replicas.set_disk_low,
         )
         self._undo.callback(self.alarms.close)
 

@@ -3,13 +3,14 @@
 import gc
 import os
 import resource
-import shutil
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Final, NamedTuple
+
+from warrenmq.disk.reserve import Reserve
 
 _CGROUP_LIMITS: Final = (
     Path("/sys/fs/cgroup/memory.max"),
@@ -35,7 +36,7 @@ class Resources:
         self.memory_total = limits.memory_total or _machine_memory()
         self.memory_limit = self._in_bytes(limits.memory)
         self.disk_free_limit = self._in_bytes(limits.disk_free)
-        self._folder = folder
+        self.reserve = Reserve(folder)
         self._next_release = 0.0
 
     def set_memory_limit(self, limit: float | int) -> None:
@@ -53,7 +54,7 @@ class Resources:
         return 0
 
     def disk_free(self) -> int:
-        return shutil.disk_usage(self._folder).free
+        return self.reserve.free_bytes()
 
     def shortages(self) -> tuple[str, ...]:
         if self.memory_used() >= self.memory_limit and time.monotonic() >= self._next_release:

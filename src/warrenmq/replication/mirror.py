@@ -32,6 +32,10 @@ class Mirror:
         # Reports, each with the ticket that must be synced before it is true.
         self._reports: deque[tuple[int, Held]] = deque()
         self._ticket = 0
+        self._pauses_refills = False
+        # How many refills the leader may be told of, and how many have come.
+        self._refills_told = self._refills = 0
+        self._position = 0
         self.ask()
 
     def ask(self) -> None:
@@ -66,8 +70,17 @@ class Mirror:
         if is_awaited:
             self._ticket = log.ticket
             log.wal.when_synced(log.ticket, self._synced)
-        self._reports.append((self._ticket, Held(append.position, append.refills)))
-        self._report()
+        self._position, self._refills = append.position, append.refills
+        if append.whole or not self._pauses_refills:
+            self._refills_told = append.refills
+        self._report_when_synced()
+
+    def pause_refills(self, is_paused: bool) -> None:
+        """A leader sends few refills ahead of those that it has been told of."""
+        self._pauses_refills = is_paused
+        if not is_paused and self._refills_told != self._refills:
+            self._refills_told = self._refills
+            self._report_when_synced()
 
     def leave(self) -> None:
         if self._session:
@@ -77,6 +90,7 @@ class Mirror:
     def close(self) -> None:
         self._session = 0
         self._reports.clear()
+        self._refills_told = self._refills = 0
         if self._retry is not None:
             self._retry.cancel()
             self._retry = None
@@ -97,6 +111,10 @@ class Mirror:
         for node in batch.marks:
             self._log.marks.pop(node, None)
         self._log.messages.remove_ranges(batch.added)
+
+    def _report_when_synced(self) -> None:
+        self._reports.append((self._ticket, Held(self._position, self._refills_told)))
+        self._report()
 
     def _synced(self) -> None:
         try:

@@ -46,7 +46,7 @@ class Proposals:
         heir = self.heir(placement)
         if heir is not None:
             handed = led_by(placement, heir, placement.in_sync, placement.epoch + 1)
-            return self._without_me(handed) if self._node.stopping else handed
+            return self._without_me(handed) if self._is_withdrawing() else handed
         if self._log.last_id % (1 << EPOCH_SHIFT) > _IDS_PER_EPOCH:
             return led_by(placement, me, placement.in_sync, placement.epoch + 1)
         wanted = self._node.placer.wanted(self._queue, placement)
@@ -92,9 +92,11 @@ class Proposals:
         if destination and kept_running(self._peers, placement, destination):
             return destination
         wanted = placer.wanted(self._queue, placement)
-        able = [n for n in wanted if n != me and kept_running(self._peers, placement, n)]
+        others = [node for node in placer.working(wanted) if node != me]
+        able = [node for node in others if kept_running(self._peers, placement, node)]
         heirs: list[str] = []
-        if me not in wanted or (self._node.stopping and not self.has_handed_over):
+        must_go = me in placer.hung or (self._node.stopping and not self.has_handed_over)
+        if must_go or me not in wanted:
             heirs = placer.willing(able) or able
         elif not placer.willing([me]):
             heirs = placer.willing(able)
@@ -121,6 +123,8 @@ class Proposals:
     def why_leader_goes(self, placement: Placement) -> str:
         if placement.in_sync.get(placement.leader) == DAMAGED:
             return "has a damaged copy"
+        if placement.leader in self._node.placer.hung:
+            return "has a hung disk"
         if kept_running(self._peers, placement, placement.leader):
             return "is stopping" if self._node.stopping else "is drained or no longer wanted"
         if self._peers.is_up(placement.leader):
@@ -129,18 +133,21 @@ class Proposals:
         return "has stopped" if dead else "does not answer"
 
     def _is_withdrawing(self) -> bool:
-        return self._node.stopping or self._is_suspended
+        return self._node.stopping or self._is_suspended or self._me in self._node.placer.hung
 
     def _destination(self, placement: Placement) -> str:
         """A move is called off when its node is no longer fit for it."""
         node = placement.moving_to
-        return node if node and node in self._node.placer.leaders_for(self._queue) else ""
+        placer = self._node.placer
+        return node if node and node in placer.working(placer.leaders_for(self._queue)) else ""
 
     def _candidacy(self, placement: Placement) -> Placement | None:
         peers, me = self._peers, self._me
         candidates = successors(peers, self._queue, placement)
         if not candidates and self._node.catalog.settings_of(self._queue).promote_stale:
             candidates = stale_successors(peers, placement)
+        # As the only one, a node with a hung disk can still refill another and hand over to it.
+        candidates = self._node.placer.working(candidates) or candidates
         if me not in candidates:
             return None
         now_ms = self._node.runtime.clock.now_ms()
@@ -156,6 +163,7 @@ class Proposals:
             self.salvage_epoch = epoch
         proposal = led_by(placement, me, in_sync, epoch)
         down = [node for node in in_sync if is_down(peers, node)]
+        down += [node for node in in_sync if node != me and node in self._node.placer.hung]
         return replace(proposal, in_sync=shrunk(in_sync, down, self._floor(proposal)))
 
     def _without_me(self, placement: Placement) -> Placement:

@@ -195,6 +195,8 @@ class Replica:
         elif self._mirror is None:
             outbox = self._node.outbox
             self._mirror = Mirror(self._runtime, self._peers, outbox, self._log, placement)
+        if self._mirror is not None:
+            self._mirror.pause_refills(self._node.is_disk_low)
 
     def _may_start_leading(self) -> bool:
         """The epoch must have been given to this very boot, and never used."""
@@ -242,8 +244,9 @@ class Replica:
         peers, placement = self._peers, self.placement
         if self.leader is None:
             return self._mirror is None or not kept_running(peers, placement, placement.leader)
+        hung = self._node.placer.hung
         return not all(
-            kept_running(peers, placement, node) or self._is_long_gone(node)
+            (kept_running(peers, placement, node) and node not in hung) or self._is_long_gone(node)
             for node in placement.mirrors
         )
 

@@ -11,6 +11,7 @@ from warrenmq.log.storage import Storage
 from warrenmq.members.peers import Peers, Topic
 from warrenmq.members.placing import Placer
 from warrenmq.replication.control import ENVELOPES, Append, Dismiss, Follow, Held
+from warrenmq.replication.disk_watch import DiskWatch
 from warrenmq.replication.hand_over import HandOver
 from warrenmq.replication.leader import Leader
 from warrenmq.replication.outbox import Outbox
@@ -53,6 +54,7 @@ class Replicas:
         self._is_reviewing_all = False
         self._must_review_all = False
         self._running = False
+        DiskWatch(runtime, peers, placer, storage, self._disk_changed)
         catalog.watch(self._catalog_changed)
         peers.watch(self._reach_changed)
 
@@ -77,6 +79,12 @@ class Replicas:
     def failovers(self) -> int:
         """How many queues this node has taken over without being handed them."""
         return self._node.failovers
+
+    def set_disk_low(self, is_low: bool) -> None:
+        """While it is, no mirror here is refilled: that would take the last of the space."""
+        if is_low != self._node.is_disk_low:
+            self._node.is_disk_low = is_low
+            self._review_all()
 
     def suspensions(self) -> dict[int, str]:
         """By queue id, why this node's copy is suspended."""
@@ -176,6 +184,11 @@ class Replicas:
                 return
             replica.follow_reach()
             yield
+
+    def _disk_changed(self, node: str) -> None:
+        if node == self._peers.name:
+            self._node.changes.abstain(node in self._node.placer.hung)
+        self._review_all()
 
     def _review_all(self) -> None:
         self._must_review_all = True

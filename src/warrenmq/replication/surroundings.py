@@ -39,6 +39,7 @@ class Surroundings:
         self.on_leader = on_leader
         # The node is about to stop, so it passes on what it leads.
         self.stopping = False
+        self.is_disk_low = False
         self.failovers = 0
         self.work = WorkQueue(runtime)
         self.routine_proposals = Allowance(runtime, ROUTINE_PROPOSALS_MAX)

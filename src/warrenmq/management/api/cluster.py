@@ -130,6 +130,7 @@ def node_row(call: Call, snapshot: Snapshot, name: str) -> Row:
         "disk_free": status["disk_free"],
         "disk_free_limit": status["disk_free_limit"],
         "disk_free_alarm": "disk" in alarms,
+        "disk_hung": status.get("disk_hung", False),
         "fd_used": status["fd_used"],
         "fd_total": status["fd_total"],
         "sockets_used": len(figures.connections),

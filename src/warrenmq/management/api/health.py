@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
+from functools import wraps
 from typing import Final
 
 from aiohttp import web
@@ -32,8 +34,23 @@ _PROTOCOL_ALIASES: Final = {
     "prometheus": "http/prometheus",
 }
 
+_Check = Callable[[Call], Awaitable[object]]
+
+
+def _needs_disk(check: _Check) -> _Check:
+    """Whichever check a load balancer uses, it must send no clients to a node with a hung disk."""
+
+    @wraps(check)
+    async def checked(call: Call) -> object:
+        if call.broker.is_disk_hung:
+            return _failed("The node's disk does not answer")
+        return await check(call)
+
+    return checked
+
 
 @routes(MANAGEMENT, "GET", "aliveness-test/{vhost}")
+@_needs_disk
 async def aliveness(call: Call) -> object:
     """Sends one message through a queue."""
     actor, key = call.actor, _ALIVENESS_QUEUE.encode()
@@ -52,21 +69,29 @@ async def aliveness(call: Call) -> object:
 
 
 @routes(MANAGEMENT, "GET", "health/checks/alarms")
+@_needs_disk
 async def no_alarms(call: Call) -> object:
     alarms = _alarms(call)
     return _failed("There are alarms in effect in the cluster", alarms=alarms) if alarms else _OK
 
 
 @routes(MANAGEMENT, "GET", "health/checks/local-alarms", "healthchecks/node")
+@_needs_disk
 async def no_local_alarms(call: Call) -> object:
     alarms = [alarm for alarm in _alarms(call) if alarm["node"] == call.node.name]
     return _failed("There are alarms in effect on the node", alarms=alarms) if alarms else _OK
 
 
 @routes(MANAGEMENT, "GET", "health/checks/virtual-hosts")
+@_needs_disk
 async def vhosts_are_running(call: Call) -> object:
-    """They run whenever the broker does, and a stopped broker answers 503 to everything."""
-    return _OK
+    """The only check that a suspended queue fails, or one message could take every node out."""
+    queues = map(call.catalog.queues_by_id.get, call.broker.queues.replicas.suspensions())
+    troubled = {queue.vhost for queue in queues if queue is not None}
+    if not troubled:
+        return _OK
+    visible = sorted(troubled.intersection(call.vhosts()))
+    return _failed("Some queues are suspended on this node", **{"virtual-hosts": visible})
 
 
 @routes(MANAGEMENT, "GET", "health/checks/node-is-quorum-critical")
@@ -80,6 +105,7 @@ async def not_mirror_sync_critical(call: Call) -> object:
 
 
 @routes(MANAGEMENT, "GET", "health/checks/port-listener/{port}")
+@_needs_disk
 async def port_is_open(call: Call) -> object:
     try:
         wanted = int(call.path["port"])
@@ -92,6 +118,7 @@ async def port_is_open(call: Call) -> object:
 
 
 @routes(MANAGEMENT, "GET", "health/checks/protocol-listener/{name}")
+@_needs_disk
 async def protocol_is_served(call: Call) -> object:
     wanted = _PROTOCOL_ALIASES.get(call.name.lower(), call.name.lower())
     protocols = [protocol for protocol, _, _ in call.node.listeners]
