@@ -1,5 +1,7 @@
 """Totals follow what clients do, and outlive their channels and connections."""
 
+from collections import Counter
+
 from pika.spec import Basic, Channel, Confirm, Connection, Queue
 
 from tests.conformance.wire import publish_frames
@@ -32,21 +34,21 @@ def test_every_kind_of_traffic_is_counted_where_it_belongs():
     assert nonzero(channel_rows(client.connection)[0]["message_stats"]) == everything
     by_queue = {
         bench.catalog.queues_by_id[queue_id].name: nonzero(totals)
-        for queue_id, totals in statistics.by_queue().items()
+        for queue_id, totals in statistics.by_queue()
     }
     assert by_queue == {"busy": {"publish": 4} | consumed, "idle": {"publish": 4}}
-    assert statistics.by_exchange() == {
+    assert dict(statistics.by_exchange()) == {
         ("/", "amq.fanout"): {"publish_in": 4, "publish_out": 8},
         ("/", ""): {"publish_in": 2, "publish_out": 0},
     }
 
     client.call(Queue.Delete(queue="idle"))
-    assert len(statistics.by_queue()) == 1
+    assert len(dict(statistics.by_queue())) == 1
     client.call(Channel.Close(200, "", 0, 0))
     assert nonzero(connection_row(client.connection)["message_stats"]) == everything
-    assert nonzero(statistics.by_vhost()["/"]) == everything
+    assert sum((Counter(each) for _, each in statistics.by_vhost()), Counter()) == everything
     client.call(Connection.Close(200, "", 0, 0), 0)
-    assert nonzero(statistics.by_vhost()["/"]) == everything
+    assert sum((Counter(each) for _, each in statistics.by_vhost()), Counter()) == everything
     assert statistics.churn() == {
         "connection_created": 1,
         "connection_closed": 1,

@@ -109,3 +109,17 @@ def test_only_the_payload_may_be_large(api, vhost, change, status):
     message = {"routing_key": "q", "payload": "x", "payload_encoding": "string"}
     reply = api.send("POST", f"exchanges/{vhost}/amq.default/publish", message | change)
     assert reply.status_code == status, reply.text
+
+
+def test_dead_letters_that_their_target_refuses_are_counted(api, vhost):
+    full = {"x-max-length": 0, "x-overflow": "reject-publish"}
+    api.put(f"queues/{vhost}/dead", arguments=full)
+    patient = {"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"}
+    arguments = DIES | patient | {"x-queue-type": "quorum"}
+    api.put(f"queues/{vhost}/q", durable=True, arguments=arguments)
+    api.publish(vhost, "q", "doomed")
+    api.take(vhost, "q", "reject_requeue_false")
+    eventually(lambda: api.get(f"queues/{vhost}/q")["messages_dlx"] == 1)
+    (_, row) = api.get(f"queues/{vhost}")
+    assert (row["messages"], row["messages_ready"]) == (1, 0)
+    assert api.get(f"vhosts/{vhost}")["messages"] == 1

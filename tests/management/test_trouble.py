@@ -37,10 +37,15 @@ def test_a_frozen_node_is_marked_and_its_failover_shows(start_cluster, metrics_p
     assert api.get("cluster-map")["health"] == {"down": 0, "degraded": 0}
 
     victim.freeze()
-    eventually(lambda: api.get("overview")["unreachable_nodes"] == [victim.name])
+
+    def has_moved():
+        (_, row) = api.get("queues?columns=node,state,messages")
+        assert row["messages"] == 1 and api.get("overview")["queue_totals"]["messages"] >= 1
+        return (row["node"], row["state"]) == (watcher.name, "running")
+
+    eventually(has_moved)
+    assert api.get("overview")["unreachable_nodes"] == [victim.name]
     eventually(lambda: api.get("cluster-map")["health"] == {"down": 1, "degraded": 1})
-    # A listing is kept for a second, and may date from before the new leader's first commit.
-    eventually(lambda: api.get("queues?columns=messages")[1].get("messages"))
     reply = api.send("GET", "queues?columns=name,node,state,messages")
     assert reply.headers["X-Unreachable-Nodes"] == victim.name
     assert reply.json() == [

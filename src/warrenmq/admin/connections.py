@@ -3,10 +3,12 @@
 A listing is `{"rows": [...], "down": [the nodes that could not be asked]}`.
 """
 
+from collections.abc import Iterator
 from typing import Any, Final, Literal
 
 from warrenmq.admin.queues import statuses_of
 from warrenmq.admin.reach import Action, Row, on_every_node, running
+from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import pid, readable, typed_table
 from warrenmq.amqp.tables import encode_text
 from warrenmq.catalog.checks import require_vhost
@@ -44,17 +46,21 @@ async def close_connections(node: Node, column: str, value: str, reason: str) ->
 
 async def local_rows(node: Node, kind: _Kind) -> list[Row]:
     broker = running(node)
-    connections = broker.clients.connections.values()
+    connections = list(broker.clients.connections.values())
     if kind == "connections":
-        return [_connection_row(broker, connection) for connection in connections]
+        return [_connection_row(broker, each) async for each in in_slices(connections)]
     rows_of = _channel_rows if kind == "channels" else _consumer_rows
-    return [row for connection in connections for row in rows_of(broker, connection)]
+    return [
+        row
+        async for each in in_slices(connections)
+        async for row in in_slices(rows_of(broker, each))
+    ]
 
 
 async def close_local(node: Node, column: str, value: str, reason: str) -> list[Row]:
     broker = running(node)
     closed = []
-    for connection in list(broker.clients.connections.values()):
+    async for connection in in_slices(list(broker.clients.connections.values())):
         row = _connection_row(broker, connection)
         if row.get(column) == value:
             connection.force_close(reason)
@@ -68,11 +74,13 @@ async def _add_activity(node: Node, consumers: list[Row]) -> None:
     queues = [catalog.queues.get((row["vhost"], row["queue_name"])) for row in consumers]
     single = {
         queue.id: queue
-        for queue in queues
-        if queue is not None and catalog.settings_of(queue).single_active_consumer
+        async for queue in in_slices(queues)
+        if queue is not None
+        and queue.id in catalog.queues_by_id
+        and catalog.settings_of(queue).single_active_consumer
     }
     statuses = await statuses_of(node, list(single.values())) if single else {}
-    for row, queue in zip(consumers, queues, strict=True):
+    async for row, queue in in_slices(zip(consumers, queues, strict=True)):
         status = statuses.get(queue.id) if queue else None
         if queue is not None and queue.id not in single:
             activity = "up"
@@ -96,20 +104,21 @@ def _connection_row(broker: Broker, connection: Connection) -> Row:
     }
 
 
-def _channel_rows(broker: Broker, connection: Connection) -> list[Row]:
-    rows = [_plain(broker, row) for row in listings.channel_rows(connection)]
-    for row in rows:
+def _channel_rows(broker: Broker, connection: Connection) -> Iterator[Row]:
+    for listed in listings.channel_rows(connection):
+        row = _plain(broker, listed)
         row["pid"] = _pid(broker, connection, row["number"])
         row["connection"] = _pid(broker, connection, 0)
-    return rows
+        yield row
 
 
-def _consumer_rows(broker: Broker, connection: Connection) -> list[Row]:
-    pids = {channel["name"]: channel["pid"] for channel in _channel_rows(broker, connection)}
-    rows = [_plain(broker, row) for row in listings.consumer_rows(connection)]
-    for row in rows:
-        row["channel_pid"] = pids[row["channel"]]
-    return rows
+def _consumer_rows(broker: Broker, connection: Connection) -> Iterator[Row]:
+    consumers = listings.consumer_rows(connection)
+    channels: list[Row] = listings.channel_rows(connection)
+    numbers = {channel["name"]: channel["number"] for channel in channels}
+    for listed in consumers:
+        row = _plain(broker, listed)
+        yield row | {"channel_pid": _pid(broker, connection, numbers[listed["channel"]])}
 
 
 def _pid(broker: Broker, connection: Connection, channel: int) -> str:

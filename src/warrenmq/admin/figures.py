@@ -5,7 +5,7 @@ import resource
 import time
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
 from warrenmq.admin.nodes import status
 from warrenmq.admin.reach import Action, Row, running
@@ -46,11 +46,11 @@ async def local_figures(node: Node) -> Figures:
     figures = Figures(broker.peers.boot, time.monotonic(), await status(node) | _machine())
     totals, statistics = figures.totals, broker.clients.statistics
     totals["node", node.name] = statistics.churn()
-    for vhost, counts in statistics.by_vhost().items():
-        totals["vhost", vhost] = counts
-    for queue_id, counts in statistics.by_queue().items():
+    async for vhost, counts in in_slices(statistics.by_vhost()):
+        add_counts(totals.setdefault(("vhost", vhost), {}), counts)
+    async for queue_id, counts in in_slices(statistics.by_queue()):
         totals["queue", queue_id] = counts
-    for (vhost, name), counts in statistics.by_exchange().items():
+    async for (vhost, name), counts in in_slices(statistics.by_exchange()):
         totals["exchange", vhost, name] = counts
     async for connection in in_slices(list(broker.clients.connections.values())):
         _add_connection(figures, connection)
@@ -58,6 +58,24 @@ async def local_figures(node: Node) -> Figures:
         if (queue := broker.queues.status_of(queue_id)) is not None:
             figures.queues[queue_id] = queue
     return figures
+
+
+async def figures_from(answer: Figures | Row) -> Figures:
+    """Another node's answer arrives as plain data."""
+    if isinstance(answer, Figures):
+        return answer
+    figures = convert(answer | {"queues": {}, "connections": [], "totals": {}}, Figures)
+    async for queue_id, queue in in_slices(answer["queues"].items()):
+        figures.queues[queue_id] = convert(queue, QueueStatus)
+    async for connection in in_slices(answer["connections"]):
+        figures.connections.append(convert(connection, Presence))
+    figures.totals = answer["totals"]
+    return figures
+
+
+def add_counts(total: Counts, counts: Counts) -> None:
+    for name, count in counts.items():
+        total[name] = total.get(name, 0) + count
 
 
 def _add_connection(figures: Figures, connection: Connection) -> None:

@@ -3,6 +3,7 @@
 from typing import Final
 
 from warrenmq.admin.reach import Action, Row, change, running
+from warrenmq.admin.slices import in_slices
 from warrenmq.catalog.queue_settings import in_sync_floor
 from warrenmq.catalog.records import Placement, Queue
 from warrenmq.catalog.topology import SetDrained
@@ -16,16 +17,20 @@ async def drain(node: Node) -> None:
     broker = running(node)
     await change(node, SetDrained(node.name, True))
     broker.suspend_listeners()
-    for connection in list(broker.clients.connections.values()):
+    async for connection in in_slices(list(broker.clients.connections.values())):
         connection.force_close("Node was put into maintenance mode")
 
 
 async def drain_progress(node: Node) -> Row:
     """How many queues this node has yet to hand over, and how many no other node can take."""
     broker = running(node)
-    led = [each for each in broker.catalog.placements.values() if each.leader == node.name]
-    moving = sum(bool(heirs_of(broker, placement)) for placement in led)
-    return {"moving": moving, "staying": len(led) - moving}
+    placements = broker.catalog.placements
+    progress = {"moving": 0, "staying": 0}
+    async for queue_id in in_slices(list(placements)):
+        placement = placements.get(queue_id)
+        if placement is not None and placement.leader == node.name:
+            progress["moving" if heirs_of(broker, placement) else "staying"] += 1
+    return progress
 
 
 async def revive(node: Node) -> None:
@@ -46,15 +51,15 @@ async def critical_queues(node: Node, quorum: bool) -> list[Row]:
     broker = running(node)
     critical = {
         (part.vhost, part.name)
-        for part in broker.catalog.queues_by_id.values()
+        async for part in in_slices(list(broker.catalog.queues_by_id.values()))
         if part.quorum == quorum and _depends_on_this_node(broker, part)
     }
     return [{"vhost": vhost, "name": name} for vhost, name in sorted(critical)]
 
 
 def _depends_on_this_node(broker: Broker, queue: Queue) -> bool:
-    placement, peers = broker.catalog.placements[queue.id], broker.peers
-    if not placement.mirrors or peers.name not in placement.in_sync:
+    placement, peers = broker.catalog.placements.get(queue.id), broker.peers
+    if placement is None or not placement.mirrors or peers.name not in placement.in_sync:
         return False
     others = [name for name in placement.in_sync if name != peers.name and peers.is_up(name)]
     others = broker.queues.placer.working(others)

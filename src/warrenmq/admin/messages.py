@@ -7,6 +7,7 @@ from typing import Final
 
 from warrenmq.admin.actor import Actor
 from warrenmq.admin.declaring import check_routing_key
+from warrenmq.admin.slices import in_slices
 from warrenmq.amqp.arguments import short_string
 from warrenmq.amqp.errors import FrameError
 from warrenmq.amqp.message import Message
@@ -16,6 +17,7 @@ from warrenmq.catalog.wording import exchange_name
 from warrenmq.errors import (
     AccessRefusedError,
     BrokerError,
+    OutcomeUnknownError,
     PreconditionFailedError,
     UnavailableError,
 )
@@ -30,6 +32,8 @@ FETCH_MAX_BYTES: Final = 32 * 1024 * 1024
 FETCH_MAX_MESSAGES: Final = 10_000
 # What a content header's frame takes besides the properties.
 _HEADER_FRAME_BYTES: Final = 20
+# A publish goes to this many queues in a turn.
+_QUEUES_AT_ONCE: Final = 128
 
 
 class Confirmation(Publisher):
@@ -37,9 +41,13 @@ class Confirmation(Publisher):
 
     def __init__(self, handle: QueueHandle, message: Message) -> None:
         self.accepted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._handle = handle
+        # Whether a refusal came from losing the queue's nodes, which may have stored the message.
+        self.is_in_doubt = False
         handle.publish(message, self, 1)
 
     def confirm(self, tag: int, accepted: bool) -> None:
+        self.is_in_doubt = not accepted and self._handle.is_unavailable()
         if not self.accepted.cancelled():
             self.accepted.set_result(accepted)
 
@@ -122,8 +130,15 @@ async def publish(actor: Actor, exchange: str, key: bytes, properties: bytes, bo
     if not queues and not broker.changes.is_current():
         raise UnavailableError("this node is cut off, and may not know of every binding")
     broker.clients.statistics.count_publish(actor.vhost, exchange, queues)
-    confirmations = [Confirmation(broker.queues.handle(queue), message) for queue in queues]
-    if not all(await asyncio.gather(*(each.accepted for each in confirmations))):
+    confirmations = []
+    for queue in queues:
+        confirmations.append(Confirmation(broker.queues.handle(queue), message))
+        if len(confirmations) % _QUEUES_AT_ONCE == 0:
+            await asyncio.sleep(0)
+    refusals = [each async for each in in_slices(confirmations) if not await each.accepted]
+    if any(each.is_in_doubt for each in refusals):
+        raise OutcomeUnknownError("a queue's nodes are down: it may or may not have the message")
+    if refusals:
         raise PreconditionFailedError("Unable to publish message. Check queue limits.")
     return bool(queues)
 

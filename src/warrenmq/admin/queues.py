@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Final
 
+from msgspec import convert
 from msgspec.structs import asdict
 
 from warrenmq.admin.reach import (
@@ -18,6 +19,7 @@ from warrenmq.admin.reach import (
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import pid, typed_table
 from warrenmq.catalog.checks import require_queue, require_vhost
+from warrenmq.catalog.levels import LEVEL_0_2
 from warrenmq.catalog.parts import parts_of
 from warrenmq.catalog.records import Placement, Queue
 from warrenmq.catalog.topology import DeleteQueue
@@ -28,13 +30,17 @@ from warrenmq.node.broker import Broker
 from warrenmq.node.node import Node
 from warrenmq.queues.control import QueueStatus, check_deletable, combined
 
+# Queues whose leaders have only just started are asked this many at a time.
+_INSPECTIONS_AT_ONCE: Final = 128
+
 
 async def list_queues(node: Node, vhost: str) -> list[Row]:
     """A queue whose leader does not answer has the state "down", and no counts."""
     broker = running(node)
     catalog = broker.catalog
     require_vhost(catalog, vhost)
-    queues = [queue for _, queue in sorted(catalog.queues_in(vhost).items())]
+    by_name = catalog.queues_in(vhost)
+    queues = [by_name[name] for name in sorted(by_name)]
     statuses = await statuses_of(node, queues)
     return [
         _definition_of(broker, queue) | replicas_of(broker, queue) | counts_of(statuses[queue.id])
@@ -52,9 +58,12 @@ async def describe_queue(node: Node, vhost: str, name: str) -> Row:
 
 async def statuses_of(node: Node, queues: list[Queue]) -> dict[int, QueueStatus | None]:
     """By queue id, with one call to each node however many queues there are."""
-    parts = {queue.id: parts_of(queue) for queue in queues}
+    parts = {queue.id: parts_of(queue) async for queue in in_slices(queues)}
     statuses = await _part_statuses(node, [part for each in parts.values() for part in each])
-    return {key: combined([statuses[part.id] for part in each]) for key, each in parts.items()}
+    return {
+        key: combined([statuses[part.id] for part in each])
+        async for key, each in in_slices(parts.items())
+    }
 
 
 async def _part_statuses(node: Node, queues: list[Queue]) -> dict[int, QueueStatus | None]:
@@ -62,21 +71,35 @@ async def _part_statuses(node: Node, queues: list[Queue]) -> dict[int, QueueStat
     broker = running(node)
     statuses: dict[int, QueueStatus | None] = {queue.id: None for queue in queues}
     starting: list[Queue] = []
-    for queue in queues:
+
+    async def inspect(queue: Queue) -> None:
+        statuses[queue.id] = await _part_status(broker, queue)
+
+    async for queue in in_slices(queues):
         placement = broker.catalog.placements.get(queue.id)
         # Only the present leader's word counts: a deposed one may not have noticed yet.
         answer = answers.get(placement.leader) if placement else None
         if answer is not None and queue.id in answer:
-            statuses[queue.id] = QueueStatus(**answer[queue.id])
+            statuses[queue.id] = convert(answer[queue.id], QueueStatus)
         elif answer is not None:
             starting.append(queue)
-    late = await asyncio.gather(*(_part_status(broker, queue) for queue in starting))
-    return statuses | {queue.id: status for queue, status in zip(starting, late, strict=True)}
+    with suppress(TimeoutError):
+        async with asyncio.timeout(ANSWER_SECONDS):
+            for at in range(0, len(starting), _INSPECTIONS_AT_ONCE):
+                await asyncio.gather(*map(inspect, starting[at : at + _INSPECTIONS_AT_ONCE]))
+    return statuses
 
 
 async def local_statuses(node: Node, ids: list[int]) -> dict[int, Row]:
-    status_here = running(node).queues.status_of
-    return {each: asdict(status) for each in ids if (status := status_here(each))}
+    broker = running(node)
+    rows: dict[int, Row] = {}
+    async for each in in_slices(ids):
+        if (status := broker.queues.status_of(each)) is not None:
+            rows[each] = asdict(status)
+            if broker.catalog.level < LEVEL_0_2:
+                # Release 0.1.0 fails on a field of this answer that it does not know.
+                del rows[each]["dead_letters"]
+    return rows
 
 
 async def purge_queue(node: Node, vhost: str, name: str) -> int:
@@ -187,9 +210,10 @@ def counts_of(status: QueueStatus | None) -> Row:
         return {"state": "down"}
     return {
         "state": "partial" if status.partitions_down else "running",
-        "messages": status.ready + status.unacked,
+        "messages": status.ready + status.unacked + status.dead_letters,
         "messages_ready": status.ready,
         "messages_unacknowledged": status.unacked,
+        "messages_dlx": status.dead_letters,
         "message_bytes": status.body_bytes,
         "message_bytes_ready": status.ready_bytes,
         "message_bytes_unacknowledged": status.body_bytes - status.ready_bytes,

@@ -8,6 +8,7 @@ from typing import Any, Final, TypeVar
 from msgspec import msgpack
 
 from warrenmq.admin.errors import BrokerStateError
+from warrenmq.admin.slices import decode_in_slices
 from warrenmq.catalog.draft import Changes, Command
 from warrenmq.catalog.records import Member
 from warrenmq.errors import BrokerError
@@ -82,4 +83,4 @@ async def _call(node: Node, member: Member, action: Action, arguments: dict[str,
         reply = await call(node.credentials, address, verb_of(action), payload, ANSWER_SECONDS)
     except BrokerError:
         return None
-    return msgpack.decode(reply)
+    return await decode_in_slices(reply)

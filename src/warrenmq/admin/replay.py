@@ -96,6 +96,9 @@ class _Mover:
             if await confirmation.accepted and queue.id in self._broker.catalog.queues_by_id:
                 self._borrowed.settle(receipt, ACK)
                 self.report.moved += 1
+            elif confirmation.is_in_doubt:
+                subject = queue_name(queue.vhost, queue.name)
+                self._skip(f"{subject} is down, and may or may not have a copy of the message")
             else:
                 self._skip(f"{queue_name(queue.vhost, queue.name)} refused the message")
         return self.report.skipped == skipped_before

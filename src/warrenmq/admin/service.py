@@ -20,6 +20,7 @@ from warrenmq.admin import (
     topology,
 )
 from warrenmq.admin.reach import Action, verb_of
+from warrenmq.admin.slices import encode_in_slices
 from warrenmq.errors import PreconditionFailedError
 from warrenmq.node.node import Node
 
@@ -43,7 +44,7 @@ def attach(node: Node) -> None:
 
 
 async def _serve(node: Node, action: Action, payload: bytes) -> bytes:
-    return msgpack.encode(await action(node, **_arguments_for(action, payload)))
+    return await encode_in_slices(await action(node, **_arguments_for(action, payload)))
 
 
 def _arguments_for(action: Action, payload: bytes) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from warrenmq.cli.ctl_session import CtlError, Session, chosen_columns, integer,
 _QUEUE_COLUMNS: Final = """
     type state durable auto_delete exclusive owner_pid arguments
     policy operator_policy effective_policy_definition
-    messages_ready messages_unacknowledged consumers
+    messages_ready messages_unacknowledged messages_dlx consumers
     message_bytes message_bytes_ready message_bytes_unacknowledged
     leader partition_leaders mirrors synchronised_mirrors catching_up members online
     pid slave_pids synchronised_slave_pids mirror_pids synchronised_mirror_pids

@@ -4,6 +4,7 @@ A message adds to its channel and its queue or exchange only. Wider totals are s
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Final, final
 
 from mypy_extensions import i64
@@ -112,23 +113,25 @@ class Statistics:
         self._churn = dict.fromkeys(CHURN, 0)
         catalog.watch(self._catalog_changed)
 
-    def by_vhost(self) -> dict[str, dict[str, int]]:
-        totals = {vhost: Counter(Traffic().totals()) for vhost in self._catalog.vhosts}
-        for vhost, past in self._past.items():
-            totals[vhost].update(past)
-        for connection in self._connections:
-            if connection.vhost in totals:
-                totals[connection.vhost].update(connection.totals())
-        return {vhost: dict(counts) for vhost, counts in totals.items()}
+    # Each of these may be read slowly, while clients come and go.
 
-    def by_queue(self) -> dict[int, dict[str, int]]:
-        return {queue_id: traffic.totals() for queue_id, traffic in self._queues.items()}
+    def by_vhost(self) -> Iterator[tuple[str, dict[str, int]]]:
+        """Several entries for each vhost, which add up to its totals."""
+        past = {vhost: dict(counts) for vhost, counts in self._past.items()}
+        connections = list(self._connections)
+        for vhost in list(self._catalog.vhosts):
+            yield vhost, Traffic().totals() | past.get(vhost, {})
+        for connection in connections:
+            if connection.vhost in self._catalog.vhosts:
+                yield connection.vhost, connection.totals()
 
-    def by_exchange(self) -> dict[tuple[str, str], dict[str, int]]:
-        return {
-            key: {"publish_in": traffic.publish_in, "publish_out": traffic.publish_out}
-            for key, traffic in self._exchanges.items()
-        }
+    def by_queue(self) -> Iterator[tuple[int, dict[str, int]]]:
+        for queue_id, traffic in self._queues.copy().items():
+            yield queue_id, traffic.totals()
+
+    def by_exchange(self) -> Iterator[tuple[tuple[str, str], dict[str, int]]]:
+        for key, traffic in self._exchanges.copy().items():
+            yield key, {"publish_in": traffic.publish_in, "publish_out": traffic.publish_out}
 
     def churn(self) -> dict[str, int]:
         return dict(self._churn)

@@ -95,9 +95,10 @@ FAMILIES: Final = (
     *_group(
         "queue",
         "queue_coarse_metrics",
-        ("rabbitmq_queue_messages", "messages", "Ready and unacknowledged messages"),
+        ("rabbitmq_queue_messages", "messages", "All that the queue holds"),
         ("rabbitmq_queue_messages_ready", "messages_ready", "Messages that await a consumer"),
         ("rabbitmq_queue_messages_unacked", "messages_unacknowledged", "Messages with consumers"),
+        ("warrenmq_queue_messages_dlx", "messages_dlx", "Dead letters that await their target"),
     ),
     *_group(
         "queue",

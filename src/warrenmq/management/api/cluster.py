@@ -11,7 +11,7 @@ from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
 from warrenmq.catalog.checks import EXCHANGE_KINDS
 from warrenmq.clients.statistics import CHURN
-from warrenmq.management.api.figures import add_samples, placements_in
+from warrenmq.management.api.figures import add_samples
 from warrenmq.management.call import Call, existing
 from warrenmq.management.listing import listing, with_columns
 from warrenmq.management.routes import Routes
@@ -32,7 +32,7 @@ class _Name(Struct):
 async def overview(call: Call) -> Row:
     """Totals are over the virtual hosts that the user sees."""
     snapshot, vhosts = await call.snapshot(), call.vhosts()
-    lengths = snapshot.lengths(placements_in(call.catalog, vhosts))
+    lengths = snapshot.lengths_in(vhosts)
     stats = snapshot.traffic(*(("vhost", vhost) for vhost in vhosts))
     add_samples(call, ("overview", *vhosts), lengths, stats)
     row: Row = {
@@ -159,15 +159,12 @@ def _object_totals(call: Call, snapshot: Snapshot, vhosts: set[str]) -> Row:
         for connection in node.connections
         if sees_all or connection.user == call.user.name
     ]
-    catalog = call.catalog
-    queues = [catalog.placements_of(q) for name in vhosts for q in catalog.queues_in(name).values()]
-    statuses = filter(None, map(snapshot.status_of_whole, queues))
     return {
         "connections": len(connections),
         "channels": sum(connection.channels for connection in connections),
-        "consumers": sum(status.consumers for status in statuses),
+        "consumers": snapshot.consumers_in(vhosts),
         "exchanges": sum(vhost in vhosts for vhost, _ in call.catalog.exchanges),
-        "queues": len(queues),
+        "queues": sum(len(call.catalog.queues_in(name)) for name in vhosts),
     }
 
 

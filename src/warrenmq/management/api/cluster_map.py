@@ -28,7 +28,7 @@ _FOR_MONITORS: Final = ("mem_used", "mem_limit", "disk_free", "disk_free_limit",
 
 @routes(MANAGEMENT, "GET", "cluster-map")
 async def cluster_map(call: Call) -> Row:
-    parts = _visible_parts(call)
+    parts = await _visible_parts(call)
     snapshot, wanted = await call.snapshot(), call.query.get("name", "").lower()
     leaders: Counter[str] = Counter()
     mirrors: Counter[str] = Counter()
@@ -67,12 +67,12 @@ async def cluster_map(call: Call) -> Row:
     }
 
 
-def _visible_parts(call: Call) -> list[tuple[Queue, Placement]]:
+async def _visible_parts(call: Call) -> list[tuple[Queue, Placement]]:
     catalog, vhosts = call.catalog, set(call.vhosts())
     return [
         (catalog.queues_by_id[whole_id(part)], catalog.placements[part.id])
-        for part in catalog.queues_by_id.values()
-        if part.vhost in vhosts
+        async for part in in_slices(list(catalog.queues_by_id.values()))
+        if part.vhost in vhosts and part.id in catalog.placements
     ]
 
 

@@ -5,6 +5,7 @@ from typing import Final
 from warrenmq.admin import connections
 from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
+from warrenmq.admin.slices import in_slices
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call
 from warrenmq.management.errors import not_found, not_permitted
@@ -99,7 +100,7 @@ async def list_consumers(call: Call) -> object:
 async def consumer_rows(call: Call) -> list[Row]:
     vhosts = set(call.vhosts())
     rows = _rows_of(call, await connections.list_consumers(call.node, call.path.get("vhost")))
-    return [_consumer(row) for row in rows if row["vhost"] in vhosts]
+    return [_consumer(row) async for row in in_slices(rows) if row["vhost"] in vhosts]
 
 
 def _connection(snapshot: Snapshot, row: Row) -> Row:

@@ -1,12 +1,10 @@
 """Totals, rates and samples, in the shape that every kind of object shares."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 
 from warrenmq.admin.figures import Subject
 from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
-from warrenmq.catalog.records import Placement
-from warrenmq.catalog.state import Catalog
 from warrenmq.management.call import Call
 
 
@@ -14,11 +12,6 @@ def message_stats(snapshot: Snapshot, *subjects: Subject) -> Row:
     """As in RabbitMQ, something that has had no traffic has no such field."""
     traffic = snapshot.traffic(*subjects)
     return {"message_stats": traffic} if traffic else {}
-
-
-def placements_in(catalog: Catalog, vhosts: Iterable[str]) -> list[Placement]:
-    queues = (queue for vhost in vhosts for queue in catalog.queues_in(vhost).values())
-    return [placement for queue in queues for placement in catalog.placements_of(queue)]
 
 
 def add_samples(call: Call, subject: Hashable, lengths: Row, stats: Row | None) -> None:

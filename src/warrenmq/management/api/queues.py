@@ -8,6 +8,7 @@ from msgspec import Struct
 from warrenmq.admin import declaring, queues
 from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
+from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import plain_table
 from warrenmq.catalog.records import Placement, Queue
 from warrenmq.management.api.connections import consumer_rows
@@ -37,7 +38,7 @@ class _Action(Struct):
 @routes(MANAGEMENT, "GET", "queues", "queues/{vhost}")
 async def list_queues(call: Call) -> object:
     # Listed first, so that the figures are no older than any queue and its leader.
-    listed = visible_queues(call)
+    listed = await visible_queues(call)
     snapshot = await call.snapshot()
     return await lazy_listing(
         call, listed, lambda each: each[0].name, lambda each: queue_row(call, snapshot, *each)
@@ -97,17 +98,21 @@ async def act_on_queue(call: Call) -> None:
         raise bad_request("mirrors catch up while the queue runs, and that cannot be cancelled")
 
 
-def visible_queues(call: Call) -> list[tuple[Queue, list[Placement]]]:
+async def visible_queues(call: Call) -> list[tuple[Queue, list[Placement]]]:
     catalog = call.catalog
     return [
-        (by_name[name], catalog.placements_of(by_name[name]))
+        (queue, catalog.placements_of(queue))
         for by_name in map(catalog.queues_in, call.vhosts())
-        for name in sorted(by_name)
+        async for name in in_slices(sorted(by_name))
+        if (queue := by_name.get(name)) is not None and queue.id in catalog.queues_by_id
     ]
 
 
 def queue_row(call: Call, snapshot: Snapshot, queue: Queue, placements: list[Placement]) -> Row:
-    """A queue whose leader does not answer has the state "down", and no counts."""
+    """A queue whose leader does not answer has the state "down", and no counts.
+
+    While it fails over, it keeps the lengths that were last seen.
+    """
     policy, status = call.catalog.policy_of(queue), snapshot.status_of_whole(placements)
     arguments = plain_table(queue.arguments)
     if queue.quorum:
@@ -127,8 +132,9 @@ def queue_row(call: Call, snapshot: Snapshot, queue: Queue, placements: list[Pla
         **queues.counts_of(status),
         **message_stats(snapshot, ("queue", queue.id)),
     }
-    if status is not None:
+    if snapshot.knows_lengths(placements):
         row |= snapshot.lengths(placements)
+    if status is not None:
         row["memory"] = status.ram_bytes
         row["single_active_consumer_tag"] = queues.active_consumer_of(status)
         row["catching_up"] = status.catching_up

@@ -10,7 +10,7 @@ from warrenmq.admin.definitions_format import Tags, tags_of
 from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
 from warrenmq.catalog.records import Vhost
-from warrenmq.management.api.figures import add_samples, message_stats, placements_in
+from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call, existing, stored
 from warrenmq.management.errors import bad_request
 from warrenmq.management.listing import lazy_listing, with_columns
@@ -80,6 +80,6 @@ def _row(call: Call, snapshot: Snapshot, vhost: Vhost) -> Row:
             name: "running" if name in snapshot.nodes else "nodedown"
             for name in sorted(call.catalog.members)
         },
-        **snapshot.lengths(placements_in(call.catalog, [vhost.name])),
+        **snapshot.lengths_in([vhost.name]),
         **message_stats(snapshot, ("vhost", vhost.name)),
     }
