@@ -65,8 +65,7 @@ class AmqpChannel:
         # For each method that awaits its answer, the classes of that, and what to do with it.
         self._calls = deque()
         self._getter = self._method = self._header = None
-        self._sources = set()
-        self._has_used_no_ack = False
+        self._has_missed = False
         self._fragments = []
         self._published = self._delivered = 0
         self._consumer_numbers = count(1)
@@ -81,9 +80,9 @@ class AmqpChannel:
         return self.is_open and not self._calls and self.connection.is_ready
 
     @property
-    def would_lose_unseen(self):
-        """Whether, if the socket were killed now, no-ack deliveries might go where nobody sees."""
-        return bool(self._calls) and self._has_used_no_ack
+    def misses_deliveries(self):
+        """Whether the node may have sent it some that it has not seen, so far or for good."""
+        return self._has_missed or self.socket.is_behind
 
     @property
     def awaits_answers(self):
@@ -134,8 +133,7 @@ class AmqpChannel:
         use = self._checker.uses.asked_to_consume(self.node, queue)
         tag = f"consumer-{next(self._consumer_numbers)}"
         consumer = AmqpConsumer(self, queue, no_ack, use, tag, self._prefetch)
-        self._sources.add(queue)
-        self._has_used_no_ack |= no_ack
+        self._checker.repeats.watch(consumer)
         self.subscriptions += 1 if use is None else use.queue.partitions or 1
 
         def started(_):
@@ -153,7 +151,7 @@ class AmqpChannel:
     def get(self, queue, no_ack=False):
         use = self._checker.uses.asked(self.node, queue)
         self._getter = AmqpConsumer(self, queue, no_ack, use)
-        self._sources.add(queue)
+        self._checker.repeats.watch(self._getter)
 
         def answered(_):
             self._getter = None
@@ -216,9 +214,8 @@ class AmqpChannel:
         self.is_open = False
         for consumer in self.consumers.values():
             self._checker.uses.ended(consumer.use)
-        if self._calls:
-            # The node finishes the method first, and goes on delivering meanwhile.
-            self._checker.repeats.unobserved |= self._sources
+        # The node may finish a method first, and go on delivering meanwhile.
+        self._has_missed = bool(self._calls) or self.socket.is_behind
         self._take_back()
         self._requeue_all()
 
@@ -290,8 +287,9 @@ class AmqpChannel:
     def _answered(self, copies, accepted):
         for sent in copies:
             sent.accepted = accepted
-            # A nack does not say which queue refused.
-            self._checker.answered(sent, len(copies) > 1 or sent.handle.is_unavailable())
+            # A nack does not say which queue refused, or why.
+            is_unclear = len(copies) > 1 or self.socket.is_behind
+            self._checker.answered(sent, is_unclear or sent.handle.is_unavailable())
 
     def _report_settled(self):
         settling, self._settling = self._settling, {}

@@ -49,7 +49,9 @@ class AmqpConnection:
             channel.end()
 
     def _socket_closed(self):
-        assert self._is_closing, f"{self.node.name} closed a client's socket without a word"
+        is_expected = self._is_closing or self.socket.is_behind
+        assert is_expected, f"{self.node.name} closed a client's socket without a word"
+        self._end_channels()
 
     def _take(self, received):
         if isinstance(received, frame.Heartbeat):

@@ -122,7 +122,9 @@ class AmqpLoad:
         """Often at a consumer that takes all that it is sent, and reads none of it."""
         if channel.is_idle and self._random.random() < 0.5:
             channel.consume(queue, no_ack=True)
-            channel.socket.stop_reading()
+            self._world.run(50)
+            if channel.is_idle:
+                channel.socket.stop_reading()
         for _ in range(FLOOD_BYTES // LARGE_BYTES):
             message = {**self._traffic.message_for(queue), "padding": LARGE_BYTES}
             self._publish_to(channel, queue, message)
@@ -181,11 +183,8 @@ class AmqpLoad:
             channel.connection.close()
 
     def _kill(self, channel):
-        connection = channel.connection
-        if connection.is_open and not any(
-            c.would_lose_unseen for c in connection.channels.values()
-        ):
-            connection.kill()
+        if channel.connection.is_open:
+            channel.connection.kill()
 
     def _stop_reading(self, channel):
         channel.socket.stop_reading()

@@ -11,7 +11,7 @@ _ENDPOINTS = Endpoints("127.0.0.1", 5672, "client", 40000, loopback=True)
 class ClientSocket:
     """It has no latency, so that the checker knows exactly what the node has sent and taken.
 
-    A client that has stopped reading does not act on what is written, but the checker hears of it.
+    Until it stalls: the node then keeps its output, and the client `is_behind`.
     """
 
     def __init__(self, node, buffer_bytes, on_frame, on_closed):
@@ -23,6 +23,7 @@ class ClientSocket:
         self.node_reads = True
         self.client_reads = True
         self.unread_bytes = 0
+        self.is_behind = False
         self._is_stalled = self._is_taking = False
         self._incoming = b""
         self._unsent = []
@@ -55,6 +56,7 @@ class ClientSocket:
         if self._is_stalled and self.is_open:
             self._is_stalled = False
             self.connection.set_stalled(False)
+            self._node.call_later(1, self._caught_up)
 
     def kill(self):
         self.is_open = False
@@ -76,7 +78,7 @@ class ClientSocket:
         if not self.client_reads:
             self.unread_bytes += len(data)
             if self.unread_bytes > self.buffer_bytes and not self._is_stalled:
-                self._is_stalled = True
+                self._is_stalled = self.is_behind = True
                 self.connection.set_stalled(True)
 
     def pause_reading(self):
@@ -94,6 +96,10 @@ class ClientSocket:
             self._node.call_soon(lambda: self.connection.lost("closed"))
 
     abort = close
+
+    def _caught_up(self):
+        if self.is_open:
+            self.is_behind = self._is_stalled
 
     def _send_unsent(self):
         while self._unsent and self.is_open and self.node_reads:

@@ -67,7 +67,7 @@ class Checker:
         home = sent.home
         if sent.due_ms or queue != sent.queue:
             home = self._world.placement(queue).queue_id
-        if queue in self.ordered and is_first and queue not in self.repeats.unobserved:
+        if queue in self.ordered and is_first and self.repeats.is_all_seen(queue):
             # A key must always find the same partition, so it counts in place of that.
             key = (queue, sent.publisher, sent.key or home)
             overtaken = sent.number < self._highest_seen[key] and sent not in self._forgettable
@@ -95,7 +95,11 @@ class Checker:
         """Meaningful once the queues are drained."""
         owed = [sent for messages in self.owed.values() for sent in messages]
         missing = [*owed, *(self._rejected - self._acked)]
-        return sorted(sent.label for sent in missing if sent not in self._forgettable)
+        return sorted(sent.label for sent in missing if not self._may_be_lost(sent))
+
+    def _may_be_lost(self, sent):
+        queues = (sent.queue, self._target_of(sent.queue))
+        return sent in self._forgettable or any(map(self.repeats.may_lose_unseen, queues))
 
     def _sent_with(self, queue, body):
         copies = self.sent.get(body[: body.find(b">") + 1])
@@ -156,6 +160,8 @@ class Checker:
         if part.delays:
             messages = [sent for sent in messages if sent.due_ms > self._world.time.now]
         if not part.durable or self._may_die_unseen(part.name):
+            return
+        if self.repeats.may_lose_unseen(part.name):
             return
         for name in members:
             if name not in self.harmed:

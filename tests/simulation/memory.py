@@ -38,8 +38,10 @@ def _check_connection(connection):
             if len(copies) == 1:
                 unconfirmed[copies[0].home] += len(copies[0].body)
     most = max(unconfirmed.values(), default=0)
-    assert most <= _UNCONFIRMED_MAX_BYTES, f"{name} took {most} bytes that it has not confirmed"
-    if socket.unread_bytes > socket.buffer_bytes:
+    if not socket.is_behind:
+        assert most <= _UNCONFIRMED_MAX_BYTES, f"{name} took {most} unconfirmed bytes"
+    else:
+        unread = socket.unread_bytes + socket.connection.outbox.unsent.size
         windows = sum(channel.subscriptions for channel in connection.channels.values())
         most = socket.buffer_bytes + MESSAGE_MAX_BYTES + windows * _IN_FLIGHT_MAX_BYTES
-        assert socket.unread_bytes <= most, f"{name} holds {socket.unread_bytes} unread bytes"
+        assert unread <= most, f"{name} holds {unread} unread bytes"

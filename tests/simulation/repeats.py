@@ -22,15 +22,26 @@ class Repeats:
     def __init__(self, world):
         self._world = world
         self._histories = defaultdict(History)
-        # Queues that may have delivered to a socket that was gone, where nobody could see it.
-        self.unobserved = set()
+        # By queue, the AMQP consumers and gets that it has ever had.
+        self._takers = defaultdict(list)
+
+    def watch(self, taker):
+        self._takers[taker.queue].append(taker)
+
+    def is_all_seen(self, queue):
+        return not self._missing_deliveries(queue)
+
+    def may_lose_unseen(self, queue):
+        return any(taker.no_ack for taker in self._missing_deliveries(queue))
 
     def was_seen(self, queue, sent):
         return self._histories[queue, sent].seen
 
     def is_exact(self, queue):
         """Whether clients know all that has become of the queue's messages."""
-        return self._world.checker.is_exact and queue not in self.unobserved
+        return self._world.checker.is_exact and all(
+            taker.channel.is_open for taker in self._missing_deliveries(queue)
+        )
 
     def catch_up(self, queue, sent, consumer):
         """The holder's node may have closed its channel in this turn, and not yet told it."""
@@ -45,7 +56,7 @@ class Repeats:
         may_repeat = self._may_have_been_sent_on_twice(queue, sent)
         if not redelivered:
             assert not history.seen_unmarked, f"{name} came twice unmarked"
-            if history.seen and consumer is not None and not may_repeat:
+            if history.seen and consumer and not may_repeat and self.is_all_seen(queue):
                 assert not self._is_in_touch(consumer.node, sent), f"{name} came again, unmarked"
             history.seen_unmarked = True
         if self.is_exact(queue) and not may_repeat:
@@ -72,6 +83,9 @@ class Repeats:
         catalog = self._world.catalog
         queue = catalog.queues.get(("/", queue_name))
         return catalog.settings_of(queue).delivery_limit if queue and queue.quorum else None
+
+    def _missing_deliveries(self, queue):
+        return [taker for taker in self._takers[queue] if taker.channel.misses_deliveries]
 
     def _check_count(self, name, queue, history, redelivered, delivery_count):
         assert redelivered or not delivery_count, f"{name} has a delivery count, and no mark"
