@@ -14,7 +14,7 @@ SOURCES := $(shell find src/warrenmq -name __pycache__ -prune -o -print)
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help run demo test lint conformance simulate mutations chaos fuzz bench bench-failover bench-limits upgrade-test build etcd clean
+.PHONY: help run demo test lint conformance simulate mutations chaos failovers fuzz bench bench-failover bench-limits upgrade-test build etcd clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -49,6 +49,9 @@ mutations: build $(VENV)/.has-test ## Break each replication rule, and expect th
 
 chaos: etcd build $(VENV)/.has-test ## Kill, freeze and partition real nodes: ARGS="--minutes 30"
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+failovers: etcd build $(VENV)/.has-test ## Kill and drain leaders, and expect clients only to pause
+	$(BIN)/python -m tests.chaos.failovers $(ARGS)
 
 fuzz: build $(VENV)/.has-test ## Feed the parsers random input, for longer than the tests do
 	$(BIN)/python -m tests.fuzz $(ARGS)

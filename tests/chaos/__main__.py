@@ -1,6 +1,7 @@
-"""Kill, freeze and partition a real cluster under load, then check what its clients saw.
+"""Kill, freeze, partition and slow a real cluster under load, then check what its clients saw.
 
-It needs Linux, iproute2 and etcd, but not root. Its network is its own, with no way out.
+It needs Linux, iproute2, a C compiler and etcd, but not root. Its network is its own, with no way
+out. The fault `delay` also needs VDE (Debian's vde-switch and vde-wirefilter) and /dev/net/tun.
 """
 
 import argparse
@@ -18,8 +19,8 @@ from tests.chaos.hosts import HOSTNAMES, SANDBOX
 
 TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
 IN_SANDBOX = "WARRENMQ_CHAOS_SANDBOX"
-# From too short to be noticed, to well past the time that it takes to suspect a node.
-FAULT_S = (0.3, 1.5, 2.5, 4, 6, 9)
+# From too short to be noticed, to well past the time that it takes to suspect a node or a disk.
+FAULT_S = (0.3, 1.5, 2.5, 4, 6, 9, 12)
 
 
 def parse_arguments():
@@ -39,10 +40,13 @@ def parse_arguments():
     return arguments
 
 
-def enter_sandbox():
+def enter_sandbox(faults):
     os.environ["PATH"] = os.pathsep.join([os.environ["PATH"], str(TOOLS), "/usr/sbin", "/sbin"])
-    if missing := [tool for tool in ("unshare", "ip", "ps", "etcd") if not shutil.which(tool)]:
-        sys.exit(f"The drill needs {', '.join(missing)} on PATH.")
+    tools = ["unshare", "ip", "ps", "cc", "etcd"]
+    if "delay" in faults:
+        tools += ["vde_switch", "wirefilter"]
+    if missing := [tool for tool in tools if not shutil.which(tool)]:
+        sys.exit(f"The drill needs {', '.join(missing)} on PATH: see --help.")
     probe = subprocess.run([*SANDBOX, "true"], capture_output=True, text=True)
     if probe.returncode:
         sys.exit(f"The drill needs user namespaces, or root: {probe.stderr.strip()}")
@@ -55,7 +59,7 @@ def enter_sandbox():
 def main():
     arguments = parse_arguments()
     if IN_SANDBOX not in os.environ:
-        enter_sandbox()
+        enter_sandbox(arguments.faults)
     folder = Path(tempfile.mkdtemp(prefix="warrenmq-chaos-"))
     print(f"Seed {arguments.seed}. Logs, data and the clients' history: {folder}", flush=True)
     drill = Drill(folder, arguments.nodes, arguments.seed, arguments.rate)

@@ -14,6 +14,8 @@ from tests.support.messaging import eventually
 from tests.support.metadata import await_changes, channel_on, has_exchange, mirrors_in_sync, names
 
 HEAL_S = 60
+# A mirrored queue must confirm again within this time of its leader's disk hanging.
+HUNG_DISK_PAUSE_MAX_S = 10
 
 POLICIES = {
     "everywhere": '{"ha-mode": "all"}',
@@ -97,6 +99,8 @@ class Drill:
             self.pauses[name].append(pause)
             outcome = f"confirms paused {pause:.2f} s, {outcome}"
         print(outcome, flush=True)
+        if name == "hang_disk":
+            assert pause <= HUNG_DISK_PAUSE_MAX_S, f"a hung disk held up confirms for {pause:.1f} s"
 
     def _await_health(self):
         await_ready(self.hosts)

@@ -4,8 +4,10 @@
 """
 
 import signal
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import permutations
 
+from tests.chaos.hosts import CLUSTER_PORT, ETCD_PORT
 from tests.support.messaging import eventually
 from tests.support.metadata import etcd_pids
 
@@ -99,6 +101,63 @@ def mute(hosts, random):
 
 
 @contextmanager
+def deafen(hosts, random):
+    """The others hear the victim, but it does not hear them."""
+    victim, *others = hosts
+    with _blocked([(other, victim) for other in others]):
+        yield others
+
+
+@contextmanager
+def cut_one_way(hosts, random):
+    with _blocked([(hosts[0], hosts[1])]):
+        yield hosts[2:]
+
+
+@contextmanager
+def cut_brokers(hosts, random):
+    """The victim's broker is cut off, but its etcd is not, so it can still commit changes."""
+    with _port_blocked(hosts, CLUSTER_PORT):
+        yield hosts[1:]
+
+
+@contextmanager
+def cut_etcd(hosts, random):
+    with _port_blocked(hosts, ETCD_PORT):
+        yield hosts
+
+
+@contextmanager
+def delay(hosts, random):
+    # Each way: from another continent, to a round trip longer than etcd's election timeout.
+    delay_ms = random.choice([50, 100, 250])
+    with hosts[0].delayed(delay_ms, jitter_ms=delay_ms // 2):
+        yield hosts[1:]
+
+
+@contextmanager
+def hang_disk(hosts, random):
+    victim, *others = hosts
+    # Its etcd has the same disk, or another. It cannot be made to hang in fsync, so it is frozen.
+    with_etcd = random.random() < 0.5
+    victim.disk.hang()
+    victim.signal(signal.SIGSTOP, broker=False, etcd=with_etcd)
+    yield others
+    victim.signal(signal.SIGCONT, broker=False, etcd=with_etcd)
+    victim.disk.resume()
+
+
+@contextmanager
+def _port_blocked(hosts, port):
+    """Between the first host and each of the others."""
+    with ExitStack() as blocks:
+        for other in hosts[1:]:
+            for source, target in permutations((hosts[0], other)):
+                blocks.enter_context(source.losing_port(target, port))
+        yield
+
+
+@contextmanager
 def _blocked(directions):
     for source, target in directions:
         source.stop_reaching(target)
@@ -119,5 +178,11 @@ FAULTS = {
         isolate,
         cut_one_link,
         mute,
+        deafen,
+        cut_one_way,
+        cut_brokers,
+        cut_etcd,
+        delay,
+        hang_disk,
     )
 }

@@ -68,11 +68,34 @@ def violations(events):
     ]
 
 
-def longest_pause(events, queue, nodes, start, end):
-    """The longest time in which a publisher on one of `nodes` got no confirm from `queue`."""
+def disturbances(events, single_active):
+    """What clients on nodes that never failed must not have seen, each as a line."""
+    found = defaultdict(list)
+    seen, active = set(), {}
+    for event in events:
+        if event.kind in ("disconnected", "refused", "redelivered"):
+            found[event.kind].append(event)
+        if event.kind in ("delivered", "redelivered"):
+            if (event.queue, event.message) in seen:
+                found["delivered twice"].append(event)
+            seen.add((event.queue, event.message))
+            if event.queue in single_active and active.get(event.queue) not in (
+                None,
+                event.session,
+            ):
+                found["given to another active consumer"].append(event)
+            active[event.queue] = event.session
+    return [
+        f"{len(each)} {what}, such as {each[0].message or each[0].session} in {each[0].queue}"
+        for what, each in found.items()
+    ]
+
+
+def longest_pause(events, queue, nodes, start, end, kind="confirmed"):
+    """The longest time in which a client on one of `nodes` had no such event from `queue`."""
     times = {node: [start] for node in nodes}
     for event in events:
-        if (event.kind, event.queue) == ("confirmed", queue) and start <= event.time <= end:
+        if (event.kind, event.queue) == (kind, queue) and start <= event.time <= end:
             times.get(event.node, []).append(event.time)
     return max(b - a for moments in times.values() for a, b in pairwise([*moments, end]))
 

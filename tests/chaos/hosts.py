@@ -5,12 +5,16 @@ All of it lives inside the drill's own namespaces, so it touches nothing else an
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+import time
+from contextlib import contextmanager, suppress
 
+from tests.support.hung_disk import HangableDisk
+from tests.support.messaging import eventually
 from tests.support.metadata import etcd_pids
 from warrenmq.links.cookie import COOKIE_VARIABLE
 from warrenmq.links.registry import FOLDER_VARIABLE
@@ -25,7 +29,12 @@ HOSTNAMES = ["alpha", "beta", "gamma", "delta", "epsilon"]
 SUBNET = "192.0.2"
 # Frames for a hardware address that nobody has vanish silently, as in a real partition.
 NOBODY = "02:00:00:00:ff:ff"
+# A route through this gateway loses its packets in the same way.
+NOWHERE = f"{SUBNET}.253"
+NOWHERE_TABLE = 9
 AMQP_PORT = 5672
+CLUSTER_PORT = 25672
+ETCD_PORT = 25772
 
 
 def run(command):
@@ -63,6 +72,7 @@ class Host:
         self._config = folder / f"{self.hostname}.conf"
         self._environment = {k: v for k, v in os.environ.items() if not k.startswith("RABBITMQ_")}
         self._environment[COOKIE_VARIABLE] = cookie
+        self.disk = HangableDisk(folder, self.hostname)
         self._process = None
         self._unreachable = []
 
@@ -78,6 +88,8 @@ class Host:
         run(f"ip -n {name} address add {self.ip}/24 dev eth0")
         run(f"ip -n {name} link set eth0 up")
         run(f"ip -n {name} link set lo up")
+        run(f"ip -n {name} neigh add {NOWHERE} lladdr {NOBODY} dev eth0 nud permanent")
+        run(f"ip -n {name} route add default via {NOWHERE} table {NOWHERE_TABLE}")
 
     def configure(self, kind, hosts):
         lines = ["loopback_users = none", f"cluster_formation.node_type = {kind}"]
@@ -89,13 +101,14 @@ class Host:
         enter = ["ip", "netns", "exec", self.hostname, "unshare", "--uts", "sh", "-c"]
         named = ['hostname "$0" && exec "$@"', self.hostname]
         server = [sys.executable, "-m", "warrenmq", "server"]
+        names = {FOLDER_VARIABLE: f"{self.data_dir}-names"}
         with self.log_file.open("ab") as log:
             self._process = subprocess.Popen(
                 [*enter, *named, *server, "--data-dir", self.data_dir, "--config", self._config],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=self._environment | {FOLDER_VARIABLE: f"{self.data_dir}-names"},
+                env=self._environment | self.disk.environment | names,
                 start_new_session=True,
             )
 
@@ -122,6 +135,58 @@ class Host:
     def reconnect(self):
         while self._unreachable:
             run(f"ip -n {self.hostname} neigh delete {self._unreachable.pop().ip} dev eth0")
+
+    @contextmanager
+    def losing_port(self, other, port):
+        """Loses what it sends to `other` on connections to that port, whichever of them dialled."""
+        rules = [
+            f"to {other.ip} ipproto tcp {end} {port} table {NOWHERE_TABLE}"
+            for end in ("sport", "dport")
+        ]
+        for rule in rules:
+            run(f"ip -n {self.hostname} rule add {rule}")
+        yield
+        for rule in rules:
+            run(f"ip -n {self.hostname} rule delete {rule}")
+
+    @contextmanager
+    def delayed(self, delay_ms, jitter_ms):
+        """Its link goes through VDE's wirefilter, both ways, since not every kernel has netem."""
+        run("ip link add slow type bridge")
+        run("ip link set slow up")
+        for tap, bridge in (("near", "slow"), ("far", "bridge0")):
+            run(f"ip tuntap add dev {tap} mode tap")
+            run(f"ip link set dev {tap} master {bridge} up")
+        hub_folder = self._folder / "hub"
+        with self._program("vde_switch", "--hub", "--tap", "near", "--sock", hub_folder):
+            eventually((hub_folder / "ctl").exists, "vde_switch to start")
+            ends = f"{hub_folder}:tap://far"
+            with self._program("wirefilter", "-v", ends, "-d", f"{delay_ms}+{jitter_ms}"):
+                run(f"ip link set dev to-{self.hostname} master slow")
+                assert self._handshake_ms() >= delay_ms - jitter_ms, "the link is not delayed"
+                yield
+                run(f"ip link set dev to-{self.hostname} master bridge0")
+        shutil.rmtree(hub_folder, ignore_errors=True)
+        for device in ("near", "far", "slow"):
+            run(f"ip link delete {device}")
+
+    @contextmanager
+    def _program(self, *command):
+        """VDE's programs run for as long as their standard input is open."""
+        with (
+            (self._folder / "vde.log").open("ab") as log,
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log) as process,
+        ):
+            try:
+                yield
+            finally:
+                process.kill()
+
+    def _handshake_ms(self):
+        eventually(self.is_ready, f"{self.name} to answer")
+        started = time.monotonic()
+        socket.create_connection((self.ip, AMQP_PORT), timeout=10).close()
+        return 1000 * (time.monotonic() - started)
 
     def ctl(self, *arguments):
         command = [sys.executable, "-m", "warrenmq.cli.ctl", "-n", self.name, *arguments]
