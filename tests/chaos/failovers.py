@@ -5,7 +5,6 @@ Three real nodes run on loopback. The first is struck each time, and has no clie
 
 import argparse
 import statistics
-import sys
 import time
 from collections import defaultdict
 from contextlib import contextmanager
@@ -86,14 +85,15 @@ class Failovers:
             due = set(self.workload.confirmed)
             eventually(lambda: due <= self.workload.settled, "deliveries", HEAL_S + HOLD_S)
             events, ended = self.workload.events[first_event:], time.monotonic()
-        # One name for all nodes, since a single active consumer is on only one of them.
+        nodes = [node.name for node in self.survivors]
+        confirms = max(history.longest_pause(events, q, nodes, started, ended) for q in led)
+        # All nodes count as one, since a single active consumer is on only one of them.
         events = [event._replace(node="") for event in events]
-        for kind in ("confirmed", "delivered"):
-            pauses = [history.longest_pause(events, q, [""], started, ended, kind) for q in led]
-            self.pauses[fault.__name__, kind].append(max(pauses))
-        confirms, deliveries = (
-            self.pauses[fault.__name__, k][-1] for k in ("confirmed", "delivered")
+        deliveries = max(
+            history.longest_pause(events, q, [""], started, ended, "delivered") for q in led
         )
+        self.pauses[fault.__name__, "confirms"].append(confirms)
+        self.pauses[fault.__name__, "deliveries"].append(deliveries)
         outcome = f"confirms paused {confirms:.2f} s, deliveries {deliveries:.2f} s"
         print(f"{time.strftime('%T')} {fault.__name__}: {outcome}", flush=True)
 
@@ -119,7 +119,7 @@ class Failovers:
         return self.survivors[0].ctl_json("list_queues", "name", "leader", "synchronised_mirrors")
 
     def _report(self, events):
-        print(f"\n{'fault':<6} {'until':<10} {'times':>5} {'median':>8} {'longest':>8}")
+        print(f"\n{'fault':<6} {'pause in':<10} {'times':>5} {'median':>8} {'longest':>8}")
         for (fault, kind), pauses in self.pauses.items():
             figures = f"{statistics.median(pauses):6.2f} s {max(pauses):6.2f} s"
             print(f"{fault:<6} {kind:<10} {len(pauses):>5} {figures}")
@@ -145,4 +145,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.chaos.history import Event, longest_pause, violations
+from tests.chaos.history import Event, disturbances, longest_pause, violations
 
 
 def history(text):
@@ -53,3 +53,24 @@ def test_a_broken_promise_is_named(text, broken):
 def test_a_pause_lasts_until_the_next_confirm_or_the_end():
     events = history("confirmed:1 sent:2 sent:3 confirmed:2")
     assert [longest_pause(events, "queue", ["node"], 0, end) for end in (4, 9)] == [3, 6]
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("sent:1 delivered:1 confirmed:1 settled:1", []),
+        ("sent:1 redelivered:1", ["redelivered"]),
+        ("sent:1 delivered:1 delivered:1", ["delivered twice"]),
+        ("sent:1 refused:1 disconnected", ["refused", "disconnected"]),
+    ],
+)
+def test_a_client_on_a_node_that_never_failed_may_see_less(text, found):
+    lines = disturbances(history(text), {"queue"})
+    assert [line.partition(",")[0] for line in lines] == [f"1 {what}" for what in found]
+
+
+def test_only_a_single_active_consumer_must_get_every_message():
+    first, second = history("delivered:1 delivered:2")
+    events = [first, second._replace(session="another")]
+    assert not disturbances(events, set())
+    assert "another active consumer" in disturbances(events, {"queue"})[0]
