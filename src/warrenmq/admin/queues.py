@@ -42,8 +42,11 @@ async def list_queues(node: Node, vhost: str) -> list[Row]:
     by_name = catalog.queues_in(vhost)
     queues = [by_name[name] for name in sorted(by_name)]
     statuses = await statuses_of(node, queues)
+    suspended = await _suspended_ids(node) if None in statuses.values() else set()
     return [
-        _definition_of(broker, queue) | replicas_of(broker, queue) | counts_of(statuses[queue.id])
+        _definition_of(broker, queue)
+        | replicas_of(broker, queue)
+        | counts_of(statuses[queue.id], queue.id in suspended)
         async for queue in in_slices(queues)
         if queue.id in catalog.queues_by_id
     ]
@@ -51,9 +54,20 @@ async def list_queues(node: Node, vhost: str) -> list[Row]:
 
 async def describe_queue(node: Node, vhost: str, name: str) -> Row:
     broker = running(node)
-    counts = counts_of(await status_of(broker, _find(broker, vhost, name)))
+    status = await status_of(broker, _find(broker, vhost, name))
+    suspended = await _suspended_ids(node) if status is None else set()
     queue = _find(broker, vhost, name)
+    counts = counts_of(status, queue.id in suspended)
     return _definition_of(broker, queue) | replicas_of(broker, queue) | counts
+
+
+async def _suspended_ids(node: Node) -> set[int]:
+    answers = await on_every_node(node, local_suspensions)
+    return {queue_id for ids in answers.values() for queue_id in ids or ()}
+
+
+async def local_suspensions(node: Node) -> list[int]:
+    return list(running(node).queues.replicas.suspensions())
 
 
 async def statuses_of(node: Node, queues: list[Queue]) -> dict[int, QueueStatus | None]:
@@ -205,9 +219,9 @@ def active_consumer_of(status: QueueStatus | None) -> str | None:
     return status.active_consumers[0] if status and status.active_consumers else None
 
 
-def counts_of(status: QueueStatus | None) -> Row:
+def counts_of(status: QueueStatus | None, is_suspended: bool = False) -> Row:
     if status is None:
-        return {"state": "down"}
+        return {"state": "suspended" if is_suspended else "down"}
     return {
         "state": "partial" if status.partitions_down else "running",
         "messages": status.ready + status.unacked + status.dead_letters,
@@ -226,6 +240,7 @@ ACTIONS: Final[tuple[Action, ...]] = (
     list_queues,
     describe_queue,
     local_statuses,
+    local_suspensions,
     purge_queue,
     delete_queue,
 )

@@ -31,7 +31,7 @@ def status(ctl: Session) -> None:
         ],
         "Data directory": [f"Node data directory: {facts['data_directory']}"],
         "Config files": [f" * {path}" for path in facts["config_files"]],
-        "Alarms": alarm_lines(facts["alarms"]),
+        "Alarms": alarm_lines(facts["alarms"]) + _trouble_lines(facts),
         "Memory": [
             f"Total memory used: {_gigabytes(facts['memory']['total']['rss'])}",
             f"Memory high watermark setting: {_gigabytes(facts['vm_memory_high_watermark_limit'])}",
@@ -246,6 +246,12 @@ def _is_alive(pid: int) -> bool:
     except (ProcessLookupError, OverflowError):
         return False
     return True
+
+
+def _trouble_lines(facts: Row) -> list[str]:
+    """Release 0.1.0 reports neither kind."""
+    hung = ["The disk does not answer"] if facts.get("disk_hung") else []
+    return [*hung, *facts.get("suspended_queues", {}).get("reasons", ())]
 
 
 def alarm_lines(alarms: list[Row]) -> list[str]:

@@ -4,7 +4,7 @@ import { href } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { count, rate, rateOf } from "../lib/format.js";
 import { badge, facts, link, status } from "../parts/blocks.js";
-import { copyMark, holdersOf } from "../parts/copies.js";
+import { copyMark, holdersOf, isOutOfService } from "../parts/copies.js";
 import { keyOf } from "./events.js";
 import { nodeCard } from "./node.js";
 
@@ -63,7 +63,7 @@ function line(queue, nodes, formerLeader) {
     queue.partition !== undefined && `partition ${queue.partition}`,
   ].filter(Boolean);
   // Rates are counted for a whole queue.
-  const isUnknown = queue.state === "down" || "delays" in queue;
+  const isUnknown = isOutOfService(queue) || "delays" in queue;
   return h(
     "tr",
     { "data-key": keyOf(queue) },

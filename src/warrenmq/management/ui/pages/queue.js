@@ -5,7 +5,7 @@ import { count, plural, rate, rateOf, size } from "../lib/format.js";
 import { bindingsInto } from "../parts/bindings.js";
 import { button, card, empty, facts, none, notice, pageHead, pairs } from "../parts/blocks.js";
 import { chart } from "../parts/chart.js";
-import { copiesCard, queueStatus } from "../parts/copies.js";
+import { copiesCard, isOutOfService, queueStatus } from "../parts/copies.js";
 import { ask } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
 import { live } from "../parts/live.js";
@@ -25,12 +25,16 @@ export async function queuePage({ signal, names: [vhost, name] }) {
   const depths = chart("Queued messages", ["Ready", "Unacknowledged"], count);
 
   function draw(queue) {
-    const isDown = queue.state === "down";
+    const isDown = isOutOfService(queue);
     rates.add(
       ["publish", "deliver_get"].map((counter) => (isDown ? undefined : rateOf(queue, counter))),
     );
     depths.add([queue.messages_ready, queue.messages_unacknowledged]);
-    show(warning, isDown && notice(`This queue's leader, ${queue.node}, does not answer.`, "bad"));
+    const trouble =
+      queue.state === "suspended"
+        ? `This queue is suspended after repeated internal errors. See the log of ${queue.node}.`
+        : `This queue's leader, ${queue.node}, does not answer.`;
+    show(warning, isDown && notice(trouble, "bad"));
     if (queue.partitions) show(details, settingsCard(queue), partitionsCard(queue));
     else show(details, h("div.columns", settingsCard(queue), copiesCard("Copies", queue)));
     show(consumers, consumersCard(queue.consumer_details ?? []));

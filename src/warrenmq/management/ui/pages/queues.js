@@ -3,7 +3,7 @@ import { path, put, vhostNames } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, rate, rateOf } from "../lib/format.js";
 import { badge, badges, button, link, none, pageHead } from "../parts/blocks.js";
-import { queueStatus } from "../parts/copies.js";
+import { isOutOfService, queueStatus } from "../parts/copies.js";
 import { ask } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
 import { listing, pagedByBroker } from "../parts/listing.js";
@@ -14,7 +14,7 @@ export async function queuesPage({ signal }) {
   const rateColumn = (title, counter) =>
     numberColumn(
       title,
-      (queue) => none(rate(queue.state === "down" ? undefined : rateOf(queue, counter))),
+      (queue) => none(rate(isOutOfService(queue) ? undefined : rateOf(queue, counter))),
       `message_stats.${counter}_details.rate`,
     );
   const countColumn = (title, name) => numberColumn(title, (queue) => count(queue[name]), name);

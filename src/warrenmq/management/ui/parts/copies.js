@@ -10,7 +10,13 @@ export function holdersOf(queue) {
   return [queue.node, ...queue.mirrors].filter(Boolean);
 }
 
+/** Whether the queue has no leader that answers, and so no counts. */
+export function isOutOfService(queue) {
+  return queue.state === "down" || queue.state === "suspended";
+}
+
 export function queueStatus(queue) {
+  if (queue.state === "suspended") return status("Suspended", "bad");
   if (queue.state === "down") return status("Down", "bad");
   if (queue.state === "partial") return status("Partly down", "bad");
   if (Object.keys(queue.catching_up ?? {}).length > 0) return status("Catching up", "warn");
@@ -42,7 +48,7 @@ export function copiesCard(title, queue) {
 /** The mark for the copy of `queue` on `node`. `formerLeader` is set just after a failover. */
 export function copyMark(queue, node, { isUp = true, formerLeader } = {}) {
   if (node === queue.node) {
-    if (!isUp || queue.state === "down") return h("span.copy.lost", "Leader down");
+    if (!isUp || isOutOfService(queue)) return h("span.copy.lost", "Leader down");
     if (formerLeader)
       return h(
         "span.copy.leader.promoted",
