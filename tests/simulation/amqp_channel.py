@@ -80,9 +80,13 @@ class AmqpChannel:
         return self.is_open and not self._calls and self.connection.is_ready
 
     @property
+    def is_behind(self):
+        return self.socket.is_behind
+
+    @property
     def misses_deliveries(self):
         """Whether the node may have sent it some that it has not seen, so far or for good."""
-        return self._has_missed or self.socket.is_behind
+        return self._has_missed or self.is_behind
 
     @property
     def awaits_answers(self):
@@ -215,7 +219,7 @@ class AmqpChannel:
         for consumer in self.consumers.values():
             self._checker.uses.ended(consumer.use)
         # The node may finish a method first, and go on delivering meanwhile.
-        self._has_missed = bool(self._calls) or self.socket.is_behind
+        self._has_missed = bool(self._calls) or self.is_behind
         self._take_back()
         self._requeue_all()
 
@@ -288,7 +292,7 @@ class AmqpChannel:
         for sent in copies:
             sent.accepted = accepted
             # A nack does not say which queue refused, or why.
-            is_unclear = len(copies) > 1 or self.socket.is_behind
+            is_unclear = len(copies) > 1 or self.is_behind
             self._checker.answered(sent, is_unclear or sent.handle.is_unavailable())
 
     def _report_settled(self):

@@ -43,6 +43,9 @@ class Sent:
 
 
 class Publisher(publishing.Publisher):
+    # It has no socket whose output could wait.
+    is_behind = False
+
     def __init__(self, world, node, serial):
         self.world = world
         self.node = node

@@ -5,6 +5,9 @@ from tests.simulation.world import RaiseSimulatedLevel
 from warrenmq.catalog.levels import TOP_LEVEL
 from warrenmq.catalog.topology import SetDrained
 
+# A hung disk may hold up confirms for this long.
+HUNG_DISK_PAUSE_MS = 10_000
+
 
 class GentleFaults:
     """They strike one node at a time, and one without clients. Any link may be reset, at any time,
@@ -23,6 +26,7 @@ class GentleFaults:
         kinds = [self._crash, self._cut_power, self._restart_at_once, self._stop]
         kinds += [self._freeze, self._isolate, self._hang_disk, self._drain]
         self._kinds = random.sample(kinds, random.randint(1, 4))
+        self._awaits_hand_over = random.random() < 0.5
         self._reset_share = random.choice([0, 0.2, 0.6])
         self._raises_level = world.catalog.level < TOP_LEVEL and random.random() < 0.6
 
@@ -51,6 +55,8 @@ class GentleFaults:
         # A leader that comes back after it has given up on the clients' nodes has requeued.
         if world.network.blocked and self._leads(self._struck):
             return False
+        if self._awaits_hand_over and self._struck and world[self._struck].disk.is_hung:
+            world.run_until(self._is_all_confirmed, "confirms past a hung disk", HUNG_DISK_PAUSE_MS)
         world.recover()
         for name, member in world.catalog.members.items():
             if member.drained and world[name].serving:
@@ -65,6 +71,9 @@ class GentleFaults:
             and all(n in world.serving() and not n.disk.is_hung for n in world.nodes.values())
             and all(map(world.has_every_copy, world.catalog.placements.values()))
         )
+
+    def _is_all_confirmed(self):
+        return all(sent.publisher.is_behind for sent in self.world.checker.unanswered())
 
     def _leaders(self):
         return sorted(placement.leader for placement in self.world.catalog.placements.values())
