@@ -4,7 +4,7 @@ import json
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,14 +85,16 @@ def _admits(port: int) -> bool:
 
 
 @contextmanager
-def our_cluster(nodes: int, python: str | None = None) -> Iterator[LocalCluster]:
+def our_cluster(
+    nodes: int, python: str | None = None, environments: Sequence[Mapping[str, str]] = ()
+) -> Iterator[LocalCluster]:
     """With `python`, the nodes are of the build that is installed there."""
     with tempfile.TemporaryDirectory(prefix="warrenmq-") as folder:
         cluster = LocalCluster(Path(folder), 0)
         with cluster:
             try:
-                for _ in range(nodes):
-                    node = cluster.add_node(start=False)
+                for environment in environments or [{}] * nodes:
+                    node = cluster.add_node(start=False, environment=environment)
                     if python is not None:
                         node.python = python
                         node.environment.pop("PYTHONPATH", None)

@@ -5,7 +5,7 @@ import json
 import re
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from enum import Flag, auto
 from itertools import count
@@ -15,6 +15,7 @@ import psutil
 
 from benchmarks.brokers import Deployment, is_whole
 from benchmarks.client import BenchmarkError, call_all, connect, depth_of, publish_frames, wait_for
+from benchmarks.hung_disk import HangableDisk
 from benchmarks.load import DURABLE, ENDLESS_COUNT, Load
 from benchmarks.probes import PERSISTENT, Sender, check_nothing_lost, probing
 from warrenmq.amqp.arguments import flag, short
@@ -81,6 +82,17 @@ class Drills:
                 time.sleep(_AFTERMATH_SECONDS)
             check_nothing_lost(survivor.port, probe.confirmed)
         call_all(survivor.port, [delete_queue(queue)])
+        return probe.longest_gap
+
+    def hang_leaders_disk(self, disks: Sequence[HangableDisk], role: Role) -> float:
+        victim, survivor = self._cast(role)
+        (queue,) = self._mirrored_queues(victim, 1)
+        with probing(survivor.port, queue) as probe:
+            disks[self._cluster.nodes.index(victim)].hang()
+            probe.await_confirms()
+            time.sleep(_AFTERMATH_SECONDS)
+        # With the disk still hung, so that what is read is on the other nodes.
+        check_nothing_lost(survivor.port, probe.confirmed)
         return probe.longest_gap
 
     def lose_leader_of_many(self) -> float:

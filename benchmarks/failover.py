@@ -5,7 +5,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Final, NoReturn
 
 import click
@@ -15,6 +17,7 @@ from benchmarks.against import ROUNDS, Build, Pairs, against_option, report_agai
 from benchmarks.brokers import our_cluster
 from benchmarks.command import Attempts, paragraphs, scale_option, subset_option, write_option
 from benchmarks.drills import Drills, Fault, Role, freeze, kill, terminate
+from benchmarks.hung_disk import HangableDisk
 from benchmarks.load import Load
 from warrenmq.links.mesh import SUSPECT_AFTER_MS
 
@@ -35,11 +38,23 @@ class Row:
     measure: Callable[[Drills], float]
     # The others take too long.
     is_repeated: bool = False
+    # It starts a cluster of its own, always of this build.
+    is_apart: bool = False
 
 
 def _leader_row(key: str, target: float, fault: Fault, role: Role) -> Row:
     title = f"{_FAULTS[fault]} of a queue's leader{_ROLES[role]}"
     return Row(key, title, target, lambda on: on.lose_leader(fault, role), fault is not freeze)
+
+
+def _hung_disk_row(key: str, role: Role) -> Row:
+    def measure(_: Drills) -> float:
+        with TemporaryDirectory(prefix="warrenmq-") as folder:
+            disks = [HangableDisk(Path(folder), str(number)) for number in range(3)]
+            with our_cluster(3, environments=[disk.environment for disk in disks]) as cluster:
+                return Drills(cluster, Load()).hang_leaders_disk(disks, role)
+
+    return Row(key, f"Hung disk of a queue's leader{_ROLES[role]}", 10, measure, is_apart=True)
 
 
 def _pause_row(key: str, what: str, measure: Callable[[Drills], float]) -> Row:
@@ -57,6 +72,8 @@ ROWS: Final = (
     _leader_row("term-etcd", 1, terminate, _BOTH),
     _leader_row("freeze", 5, freeze, Role.NONE),
     _leader_row("freeze-etcd", 5, freeze, _BOTH),
+    _hung_disk_row("hung-disk", Role.NONE),
+    _hung_disk_row("hung-disk-coordinator", Role.COORDINATES),
     Row("many-queues", "kill -9 of the leader of 1,000 queues", 5, Drills.lose_leader_of_many),
     Row("add-mirror", "Adding a mirror to 500,000 messages of 1 KiB", 0.5, Drills.add_mirror),
     _pause_row("purge", "are purged", Drills.purge),
@@ -116,7 +133,9 @@ def main(
     if against:
         if soak:
             raise click.UsageError("--soak cannot be used with --against")
-        _run_against(against, rows, Load(scale=scale), repeats or ROUNDS)
+        _run_against(
+            against, [row for row in rows if not row.is_apart], Load(scale=scale), repeats or ROUNDS
+        )
     writes = not no_write and scale == 1
     with closing(_Ground(Load(scale=scale))) as cluster:
         if rows:

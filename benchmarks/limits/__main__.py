@@ -53,7 +53,9 @@ def _run(case: Case, scale: float, attempts: Attempts) -> Outcome:
     with attempts.attempt(case.key, lambda: None), our_cluster(case.nodes) as cluster:
         try:
             with _time_limit(cluster, case.limit_seconds):
-                case.run(Trial(cluster, scale, outcome))
+                trial = Trial(cluster, scale, outcome)
+                trial.await_start()
+                case.run(trial)
         finally:
             logs = {node.name: node.log() for node in cluster}
         if bug := _BUG.search("".join(logs.values())):

@@ -82,8 +82,16 @@ class Trial:
     def report(self, figure: Figure) -> None:
         self._outcome.figure = figure
 
-    def http(self, method: str, path: str, body: object = None) -> Any:
-        connection = HTTPConnection(LOOPBACK, self.node.management_port, timeout=PATIENCE_SECONDS)
+    def await_start(self) -> None:
+        """A node loads its HTTP API after it has let clients in, which is no case's doing."""
+        for node in self.cluster:
+            self.http("GET", "whoami", node=node)
+
+    def http(
+        self, method: str, path: str, body: object = None, node: LocalNode | None = None
+    ) -> Any:
+        port = (node or self.node).management_port
+        connection = HTTPConnection(LOOPBACK, port, timeout=PATIENCE_SECONDS)
         with closing(connection):
             content = None if body is None else json.dumps(body)
             headers = {**_LOGIN, "Content-Type": "application/json"}

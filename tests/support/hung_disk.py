@@ -1,49 +1,11 @@
-"""A disk that hangs on request, for real processes: a preloaded library holds up their fsyncs."""
+"""The benchmarks' disk that hangs on request, and the mark for tests that use it."""
 
-import subprocess
 import sys
 
 import pytest
 
-_SOURCE = r"""
-#define _GNU_SOURCE
-#include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+from benchmarks.hung_disk import HangableDisk
 
-static void wait_while_hung(void) {
-    const char *flag = getenv("HUNG_DISK_FLAG");
-    while (flag && access(flag, F_OK) == 0)
-        usleep(20000);
-}
-
-int fsync(int descriptor) {
-    wait_while_hung();
-    return syscall(SYS_fsync, descriptor);
-}
-
-int fdatasync(int descriptor) {
-    wait_while_hung();
-    return syscall(SYS_fdatasync, descriptor);
-}
-"""
+__all__ = ["HangableDisk", "needs_linux"]
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs LD_PRELOAD")
-
-
-class HangableDisk:
-    """For a process started with `environment`. etcd makes its own system calls, and goes on."""
-
-    def __init__(self, folder, name="disk"):
-        library = folder / "hung_disk.so"
-        if not library.exists():
-            command = ["cc", "-shared", "-fPIC", "-o", library, "-x", "c", "-"]
-            subprocess.run(command, input=_SOURCE, text=True, check=True)
-        self._flag = folder / f"{name}.hung"
-        self.environment = {"LD_PRELOAD": str(library), "HUNG_DISK_FLAG": str(self._flag)}
-
-    def hang(self):
-        self._flag.touch()
-
-    def resume(self):
-        self._flag.unlink(missing_ok=True)
