@@ -51,6 +51,8 @@ class Replica:
         self._led_epoch = 0
         self._proposals = Proposals(node, queue, log, is_suspended)
         self._proposing = False
+        # The last proposal, with what it would replace and why, until it is known to have won.
+        self._unreported: tuple[Placement, Placement, str] | None = None
         self._awaits_room = False
         self._reach_changes = node.reach_changes
         # When the next review is due. 0 if none is.
@@ -121,6 +123,8 @@ class Replica:
         if placement.leader == self._peers.name and (self._log.damaged or not was_whole):
             # Others may have delivered what this copy never heard of.
             self._log.deliveries.clear()
+        if self._unreported is not None and self._unreported[1] == placement:
+            self._report_change()
         self.placement = placement
         self._review_ms = REVIEW_FIRST_MS
         self._take_role()
@@ -298,12 +302,12 @@ class Replica:
 
     def _propose(self, proposal: Placement, is_routine: bool) -> None:
         node, before = self._node, self.placement
-        cause = self._proposals.why_leader_goes(before)
+        self._unreported = (before, proposal, self._proposals.why_leader_goes(before))
 
         def answered(error: BrokerError | None) -> None:
             if is_routine:
                 node.routine_proposals.release(1)
-            node.work.add(lambda: self._concluded(before, proposal, cause, error is None))
+            node.work.add(lambda: self._concluded(before, error is None))
 
         self._proposing = True
         if self.leader is not None:
@@ -312,17 +316,23 @@ class Replica:
         if is_routine:
             node.routine_proposals.used += 1
 
-    def _concluded(self, before: Placement, proposal: Placement, cause: str, won: bool) -> None:
+    def _concluded(self, before: Placement, won: bool) -> None:
         """One that has not won may yet commit, until the placement's version has moved."""
         self._proposing = False
         if won:
-            if proposal.leader == self._peers.name != before.leader:
-                self._node.failovers += 1
-            _log_change(self.queue, before, proposal, cause)
+            self._report_change()
         if self.placement is before:
             self._review_later()
         else:
             self.review()
+
+    def _report_change(self) -> None:
+        unreported, self._unreported = self._unreported, None
+        if unreported is not None:
+            before, after, cause = unreported
+            if after.leader == self._peers.name != before.leader:
+                self._node.failovers += 1
+            _log_change(self.queue, before, after, cause)
 
 
 def _log_change(queue: Queue, before: Placement, after: Placement, cause: str) -> None:
