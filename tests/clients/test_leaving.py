@@ -6,7 +6,7 @@ from pika.spec import Basic, BasicProperties, Channel, Connection, Queue, Tx
 from tests.conformance.wire import HEARTBEAT, frame, publish_frames
 from tests.support.client_bench import Bench
 from warrenmq.clients.channel import CLOSE_PATIENCE_MS
-from warrenmq.clients.connection import CLOSE_OK_WAIT_MS
+from warrenmq.clients.lifecycle import CLOSE_OK_WAIT_MS
 
 BEAT = frame(HEARTBEAT, 0, b"")
 CLOSE = Connection.Close(200, "bye", 0, 0)

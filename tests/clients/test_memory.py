@@ -119,12 +119,15 @@ def test_those_who_never_read_make_way_for_one_who_does(bench, client, how, capl
     assert "it read nothing for 5 s" in caplog.text
 
 
-def test_a_known_reader_does_not_wait_for_those_who_never_read(bench, client):
+@pytest.mark.parametrize("acks", [False, True])
+def test_a_known_reader_does_not_wait_for_those_who_never_read(bench, client, acks):
     client.call(Queue.Declare(queue="mine"))
     reader = bench.connect()
-    reader.call(Basic.Consume(queue="mine", consumer_tag="", no_ack=True))
-    client.offer(publishing("mine", bytes(READER_AFTER_BYTES + 1)))
+    reader.call(Basic.Consume(queue="mine", consumer_tag="", no_ack=not acks))
+    client.offer(publishing("mine", bytes(MIB if acks else READER_AFTER_BYTES + 1)))
     assert len(reader.frames()) > 2
+    if acks:
+        reader.send(Basic.Ack(1))
     hung_consumers(bench, 1)
     client.offer(publishing("work", bytes(BUDGET_BYTES)))
     client.offer(publishing("mine", bytes(3 * MIB)))

@@ -115,6 +115,20 @@ def test_an_exclusive_queue_is_deleted_once_changes_are_possible_again(bench, cl
     assert ("/", "own") not in bench.catalog.queues
 
 
+@pytest.mark.parametrize(
+    "declare", [Queue.Declare(queue="own", exclusive=True), Queue.Declare(queue="")]
+)
+def test_a_declaration_that_commits_after_its_timeout_leaves_no_orphan(bench, client, declare):
+    bench.store.slow = True
+    client.send(declare)
+    bench.store.time_out()
+    assert [m.reply_code for m in client.methods()] == [406]
+    client.close()
+    bench.clock.run(0)
+    bench.store.catch_up()
+    assert list(bench.catalog.queues) == [("/", "inbox")]
+
+
 def test_a_node_that_is_cut_off_serves_what_it_knows_and_nacks_the_rest(bench, client):
     client.call(Queue.Bind(queue="inbox", exchange="amq.direct", routing_key="known"))
     client.call(Confirm.Select())

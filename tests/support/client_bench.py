@@ -14,7 +14,7 @@ from warrenmq.catalog.records import Member
 from warrenmq.clients.service import ClientService
 from warrenmq.clients.settings import ClientSettings
 from warrenmq.clients.sockets import Endpoints
-from warrenmq.errors import BrokerError, UnavailableError
+from warrenmq.errors import BrokerError, OutcomeUnknownError, UnavailableError
 from warrenmq.forwarding.service import QueueService
 from warrenmq.log.storage import Storage
 from warrenmq.members.peers import Peers
@@ -62,6 +62,15 @@ class Store:
         self._waiting.append((command, done))
         if not self.slow:
             self._clock.call_soon(self.catch_up)
+
+    def time_out(self):
+        """Answer that the outcome is unknown. The commands commit all the same, at `catch_up`."""
+        waiting, self._waiting = (
+            self._waiting,
+            [(each, lambda _: None) for each, _ in self._waiting],
+        )
+        for _, done in waiting:
+            done(OutcomeUnknownError("the change may or may not take effect"))
 
     def catch_up(self):
         self.slow = False

@@ -43,6 +43,7 @@ class Channel:
         session.broker.quotas.add_channel(session.user)
         self._host = host
         self.session = session
+        self._unsent = session.outbox.unsent
         self.number = number
         self.used = UsedQueues(session.broker)
         self.traffic = session.broker.statistics.open_channel(session.traffic)
@@ -77,6 +78,7 @@ class Channel:
 
     def settle(self, tag: i64, multiple: bool, outcome: i64) -> None:
         """basic.ack, basic.nack and basic.reject."""
+        self._unsent.is_reader = True
         unacked = self.consumers.unacked
         transaction = self.publishing.transaction
         if transaction is not None:

@@ -5,7 +5,8 @@ Tables are given as their raw content, so that each front end can show them in i
 
 from warrenmq.amqp.tables import decode_text
 from warrenmq.clients.channel import Channel
-from warrenmq.clients.connection import Connection, State
+from warrenmq.clients.connection import Connection
+from warrenmq.clients.lifecycle import State
 from warrenmq.clients.throttle import BLOCKED, TURN_SPENT
 
 Row = dict[str, object]

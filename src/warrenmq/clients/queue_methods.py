@@ -22,11 +22,12 @@ from warrenmq.errors import (
     PreconditionFailedError,
     ResourceLockedError,
 )
+from warrenmq.members.commands import Barrier
 from warrenmq.queues.control import QueueStatus, check_deletable
 
 # How often a declaration looks whether the node of an exclusive queue has proved to be gone.
 _OWNER_POLL_MS: Final = 100
-_NO_QUEUE_ID: Final = -1
+_GENERATED_PREFIX: Final = "amq.gen-"
 
 
 def declare(channel: Channel, arguments: Arguments) -> None:
@@ -47,7 +48,7 @@ def declare(channel: Channel, arguments: Arguments) -> None:
     else:
         wanted = Queue(
             session.vhost,
-            name or session.unique_name("amq.gen-"),
+            name or session.unique_name(_GENERATED_PREFIX),
             session.broker.queues.placer.new_id(),
             # An exclusive queue cannot outlive its connection, so it is never durable.
             durable=durable and not exclusive,
@@ -127,6 +128,9 @@ class _Declaration:
     def _not_created(self, error: BrokerError) -> None:
         if not isinstance(error, OutcomeUnknownError):
             self._session.exclusive_queues.discard(self._wanted.id)
+        elif self._wanted.name.startswith(_GENERATED_PREFIX):
+            # It may yet be made, under a name that nobody has been told.
+            self._session.exclusive_queues.delete_now(self._wanted.id)
         raise error
 
     def _inspect(self, queue: Queue) -> None:
@@ -220,7 +224,7 @@ def _delete(channel: Channel, name: str, if_unused: bool, if_empty: bool, nowait
 
 def _after_pending_changes(channel: Channel, then: Callable[[], None]) -> None:
     """Send a change that does nothing: by its answer, the earlier ones have been applied here."""
-    channel.session.broker.changes.submit(DeleteQueue(_NO_QUEUE_ID), channel.wait(lambda _: then()))
+    channel.session.broker.changes.submit(Barrier(), channel.wait(lambda _: then()))
 
 
 def _exists(channel: Channel, queue: Queue) -> bool:

@@ -7,7 +7,8 @@ from warrenmq.catalog.draft import Changes
 from warrenmq.catalog.records import Permission, Placement, Queue, User, Vhost
 from warrenmq.catalog.state import Catalog, Change
 from warrenmq.clients.broker import Broker
-from warrenmq.clients.connection import Connection, State
+from warrenmq.clients.connection import Connection
+from warrenmq.clients.lifecycle import State
 from warrenmq.clients.settings import ClientSettings
 from warrenmq.clients.sockets import Endpoints, Socket
 from warrenmq.forwarding.service import QueueService

@@ -61,6 +61,7 @@ class Unsent(Holder):
         # The write that the socket has stalled on, and keeps.
         self._stalled_bytes: i64 = 0
         self._stalled_budget = budgets.of(False, 0)
+        # Once it has taken READER_AFTER_BYTES, or settled a delivery.
         self.is_reader = False
 
     def budget_for(self, size: i64) -> Budget:
