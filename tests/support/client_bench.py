@@ -58,6 +58,9 @@ class Store:
     def is_current(self):
         return self.reachable
 
+    def abstain(self, abstains):
+        pass
+
     def submit(self, command, done):
         self._waiting.append((command, done))
         if not self.slow:
