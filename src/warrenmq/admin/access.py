@@ -8,6 +8,7 @@ from typing import Final
 from msgspec.structs import asdict
 
 from warrenmq.admin.reach import Action, Row, change, running
+from warrenmq.admin.slices import in_slices, sorted_in_slices
 from warrenmq.catalog import users
 from warrenmq.catalog.checks import require_vhost
 from warrenmq.catalog.passwords import DEFAULT_ALGORITHM, hash_password, password_matches
@@ -73,7 +74,7 @@ async def list_permissions(
     node: Node, vhost: str | None = None, user: str | None = None
 ) -> list[Row]:
     catalog = running(node).catalog
-    return _grant_rows(catalog, catalog.permissions.values(), vhost, user)
+    return await _grant_rows(catalog, catalog.permissions.values(), vhost, user)
 
 
 async def set_topic_permissions(
@@ -92,7 +93,7 @@ async def list_topic_permissions(
     node: Node, vhost: str | None = None, user: str | None = None
 ) -> list[Row]:
     catalog = running(node).catalog
-    return _grant_rows(catalog, catalog.topic_permissions.values(), vhost, user)
+    return await _grant_rows(catalog, catalog.topic_permissions.values(), vhost, user)
 
 
 async def add_vhost(
@@ -127,7 +128,7 @@ def hash_of(password: str) -> str:
     return hash_password(password.encode(), SystemRandom()) if password else ""
 
 
-def _grant_rows(
+async def _grant_rows(
     catalog: Catalog,
     grants: Iterable[Permission | TopicPermission],
     vhost: str | None,
@@ -137,11 +138,8 @@ def _grant_rows(
         require_vhost(catalog, vhost)
     if user is not None:
         users.require_user(catalog, user)
-    return [
-        asdict(grant)
-        for grant in sorted(grants, key=identity_of)
-        if vhost in (None, grant.vhost) and user in (None, grant.user)
-    ]
+    chosen = [each for each in grants if vhost in (None, each.vhost) and user in (None, each.user)]
+    return [asdict(each) async for each in in_slices(await sorted_in_slices(chosen, identity_of))]
 
 
 ACTIONS: Final[tuple[Action, ...]] = (

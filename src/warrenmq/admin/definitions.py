@@ -1,25 +1,41 @@
 """Export and import of definitions: all metadata, in RabbitMQ's JSON."""
 
 import logging
+from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from itertools import accumulate, chain
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from warrenmq import __version__
-from warrenmq.admin import access, parameters, topology
+from warrenmq.admin import parameters, topology
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
-from warrenmq.admin.definitions_format import Definitions, parse_definitions
+from warrenmq.admin.definitions_format import (
+    Definitions,
+    parse_definitions,
+    parse_definitions_in_slices,
+)
 from warrenmq.admin.definitions_plan import Plan
 from warrenmq.admin.descriptions import describe_binding, describe_exchange, describe_user
 from warrenmq.admin.reach import Action, Row, outcome, running
-from warrenmq.admin.slices import in_slices
+from warrenmq.admin.slices import in_slices, sorted_in_slices
 from warrenmq.admin.values import plain_table
 from warrenmq.catalog.checks import require_vhost
 from warrenmq.catalog.draft import STEP_WEIGHT, Changes, Together
-from warrenmq.catalog.records import Exchange, Queue, Vhost
+from warrenmq.catalog.records import (
+    Binding,
+    Exchange,
+    Permission,
+    Policy,
+    Queue,
+    Record,
+    TopicPermission,
+    User,
+    Vhost,
+)
 from warrenmq.catalog.state import Catalog, identity_of
 from warrenmq.errors import BrokerError, PreconditionFailedError
 from warrenmq.node.broker import Broker
@@ -36,25 +52,24 @@ _PROBLEMS_SHOWN: Final = 10
 
 async def export_definitions(node: Node, vhost: str | None = None) -> Row:
     """The whole cluster's, or one vhost's in a form that can be imported into any other."""
-    catalog = running(node).catalog
+    # The catalog moves on between slices, and all must be read from one version of it.
+    catalog = await copy_catalog(running(node))
     vhosts = sorted(catalog.vhosts) if vhost is None else [require_vhost(catalog, vhost).name]
-    exchanges = [
-        each for _, each in sorted(catalog.exchanges.items()) if vhost in (None, each.vhost)
-    ]
-    queues = [each for name in vhosts for _, each in sorted(catalog.queues_in(name).items())]
-    bindings = [
-        each
-        for source in exchanges
-        for each in catalog.bindings_from(source.vhost, source.name)
-        if not each.to_queue or _is_shared(catalog.queues[each.vhost, each.destination])
-    ]
+    kinds: dict[type, list[Any]] = defaultdict(list)
+    async for record in in_slices(catalog.records()):
+        if _is_exported(catalog, record) and vhost in (None, getattr(record, "vhost", None)):
+            kinds[type(record)].append(record)
+
+    async def entries(kind: type, entry_of: Callable[[Any], Row]) -> list[Row]:
+        records = await sorted_in_slices(kinds[kind], astuple)
+        return [entry_of(record) async for record in in_slices(records)]
+
     sections: dict[str, list[Row]] = {
-        "parameters": await parameters.list_parameters(node, vhost),
-        "policies": [
-            row for name in vhosts for row in await topology.list_policies(node, name, False)
-        ],
-        "queues": [_queue_entry(catalog, queue) for queue in queues if _is_shared(queue)],
-        "exchanges": [describe_exchange(each) for each in exchanges if not _is_built_in(each)],
+        "parameters": parameters.parameter_rows(catalog, vhost),
+        "policies": await entries(Policy, topology.policy_row),
+        "queues": await entries(Queue, partial(_queue_entry, catalog)),
+        "exchanges": await entries(Exchange, describe_exchange),
+        "bindings": await entries(Binding, describe_binding),
     }
     header: Row = {
         "rabbit_version": RABBITMQ_VERSION,
@@ -64,24 +79,22 @@ async def export_definitions(node: Node, vhost: str | None = None) -> Row:
     }
     if vhost is None:
         header |= {
-            "users": [describe_user(user) for _, user in sorted(catalog.users.items())],
-            "vhosts": [_vhost_entry(catalog.vhosts[name]) for name in vhosts],
-            "permissions": await access.list_permissions(node),
-            "topic_permissions": await access.list_topic_permissions(node),
+            "users": await entries(User, describe_user),
+            "vhosts": [_vhost_entry(catalog.vhosts[name]) async for name in in_slices(vhosts)],
+            "permissions": await entries(Permission, asdict),
+            "topic_permissions": await entries(TopicPermission, asdict),
             "global_parameters": await parameters.list_global_parameters(node),
         }
-    # Only now may the catalog move on: all was read from one version of it.
-    bindings.sort(key=astuple)
-    sections["bindings"] = [describe_binding(each) async for each in in_slices(bindings)]
-    if vhost is not None:
-        for entry in chain(*sections.values()):
+    else:
+        async for entry in in_slices(chain(*sections.values())):
             del entry["vhost"]
     return header | sections
 
 
 async def import_definitions(node: Node, content: bytes, vhost: str | None = None) -> Row:
     """Adds and updates, and never deletes. Returns the number of changes, and any warnings."""
-    return await _import(running(node), parse_definitions(content), vhost)
+    definitions = await parse_definitions_in_slices(content)
+    return await _import(running(node), definitions, vhost)
 
 
 def read_definitions(path: Path) -> Definitions:
@@ -144,6 +157,22 @@ async def commit(changes: Changes, commands: list[bytes]) -> None:
             progress = f"{done} of {len(commands)} changes are known to be made"
             raise type(error)(f"{error}\n{progress}. It is safe to import again.") from error
         done += len(step)
+
+
+def _is_exported(catalog: Catalog, record: Record) -> bool:
+    match record:
+        case Binding():
+            return catalog.is_in_force(record) and (
+                not record.to_queue or _is_shared(catalog.queues[record.vhost, record.destination])
+            )
+        case Queue():
+            return _is_shared(record)
+        case Exchange():
+            return not _is_built_in(record)
+        case Policy():
+            # An operator policy is among the parameters.
+            return not record.operator
+    return True
 
 
 def _is_shared(queue: Queue) -> bool:

@@ -1,9 +1,11 @@
 """The definitions files of RabbitMQ 3.13 and 4.x. Fields that mean nothing here are passed over."""
 
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import Any, Final, Literal, get_args
 
-from msgspec import DecodeError, Raw, Struct, field, json
+from msgspec import DecodeError, Raw, Struct, ValidationError, defstruct, field, json, structs
 
+from warrenmq.admin.slices import in_slices
 from warrenmq.errors import PreconditionFailedError
 from warrenmq.links.text_files import decode_text
 
@@ -108,18 +110,57 @@ class Definitions(Struct):
     bindings: list[BindingEntry] = []
 
 
+# The same sections, with their entries still to be decoded.
+_Sections = defstruct(
+    "_Sections", [(name, list[Raw], []) for name in Definitions.__struct_fields__]
+)
+_ENTRY_DECODERS: Final = {
+    section.name: json.Decoder(get_args(section.type)[0], strict=False)
+    for section in structs.fields(Definitions)
+}
+
+
 def parse_definitions(content: bytes) -> Definitions:
+    definitions = Definitions()
+    for _ in _parse_into(definitions, content):
+        pass
+    return definitions
+
+
+async def parse_definitions_in_slices(content: bytes) -> Definitions:
+    """For a node that serves."""
+    definitions = Definitions()
+    async for _ in in_slices(_parse_into(definitions, content)):
+        pass
+    return definitions
+
+
+def _parse_into(definitions: Definitions, content: bytes) -> Iterator[None]:
     try:
         text = decode_text(content).encode()
-        sections = json.decode(text, type=dict[str, Raw]).keys()
-        definitions = json.decode(text, type=Definitions, strict=False)
+        yield
+        names = json.decode(text, type=dict[str, Raw]).keys()
+        yield
+        sections = json.decode(text, type=_Sections)
+        for name, decoder in _ENTRY_DECODERS.items():
+            entries = getattr(definitions, name)
+            for index, entry in enumerate(getattr(sections, name)):
+                entries.append(_decode_entry(decoder, entry, f"$.{name}[{index}]"))
+                yield
     except UnicodeError:
         raise PreconditionFailedError("the definitions are not UTF-8 or UTF-16 text") from None
     except (DecodeError, RecursionError) as error:
         raise PreconditionFailedError(f"the definitions cannot be read: {error}") from None
-    if sections and sections.isdisjoint(Definitions.__struct_fields__):
+    if names and names.isdisjoint(Definitions.__struct_fields__):
         raise PreconditionFailedError("this is JSON, but has no users, vhosts, queues or the like")
-    return definitions
+
+
+def _decode_entry(decoder: json.Decoder[Any], entry: Raw, path: str) -> Any:
+    try:
+        return decoder.decode(entry)
+    except ValidationError as error:
+        problem, _, inner_path = str(error).partition(" - at `$")
+        raise ValidationError(f"{problem} - at `{path}{inner_path or '`'}") from None
 
 
 def tags_of(tags: Tags) -> tuple[str, ...]:

@@ -40,7 +40,7 @@ _SUBJECTS: Final = {
 
 
 async def admit(broker: Broker, user: str, content: bytes, dry_run: bool) -> Admission:
-    definitions = file.parse_definitions(content)
+    definitions = await file.parse_definitions_in_slices(content)
     plan = _AddingPlan(await copy_catalog(broker), broker, user)
     await plan.take_in(definitions)
     if not dry_run:
@@ -54,7 +54,7 @@ class _AddingPlan(Plan):
         self.admission = Admission()
         self._asker = user
         self._access = Access(copy)
-        self._existing = {identity_of(record) for record in copy.records()}
+        self._existing = copy.identities()
         # As vhost, "queue" or "exchange", and name: those that exist here, but differently.
         self._conflicts: set[tuple[str | None, str, str]] = set()
         # Of the entry that is being taken.

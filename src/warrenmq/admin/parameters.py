@@ -83,7 +83,10 @@ async def clear_parameter(node: Node, vhost: str, component: str, name: str) -> 
 
 
 async def list_parameters(node: Node, vhost: str | None = None) -> list[Row]:
-    catalog = running(node).catalog
+    return parameter_rows(running(node).catalog, vhost)
+
+
+def parameter_rows(catalog: Catalog, vhost: str | None) -> list[Row]:
     rows: list[Row] = []
     for each in _vhosts(catalog, vhost):
         values: list[tuple[str, str, object]] = [

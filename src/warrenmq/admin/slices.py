@@ -1,8 +1,9 @@
 """Long loops that share the event loop with clients."""
 
 import asyncio
+import heapq
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, Final, TypeVar
 
 from msgspec import Raw, Struct, ValidationError, msgpack, structs
@@ -15,6 +16,8 @@ _SLICE_SECONDS: Final = 0.004
 _ITEMS_AT_ONCE: Final = 256
 _BYTES_AT_ONCE: Final = 64 * 1024
 
+_SORTED_AT_ONCE: Final = 2_000
+
 _OUTERMOST: Final = msgpack.Decoder(list[Raw] | dict[Any, Raw])
 
 
@@ -26,6 +29,12 @@ async def in_slices(items: Iterable[_Item]) -> AsyncIterator[_Item]:
             await asyncio.sleep(0)
             pause_at = time.monotonic() + _SLICE_SECONDS
         yield item
+
+
+async def sorted_in_slices(items: list[_Item], key: Callable[[_Item], Any]) -> list[_Item]:
+    starts = in_slices(range(0, len(items), _SORTED_AT_ONCE))
+    runs = [sorted(items[start : start + _SORTED_AT_ONCE], key=key) async for start in starts]
+    return [item async for item in in_slices(heapq.merge(*runs, key=key))]
 
 
 async def encode_in_slices(value: object) -> bytes:

@@ -5,7 +5,7 @@ from typing import Any, Final
 from msgspec.structs import astuple
 
 from warrenmq.admin.reach import Action, Row, change, running
-from warrenmq.admin.slices import in_slices
+from warrenmq.admin.slices import in_slices, sorted_in_slices
 from warrenmq.admin.values import readable, typed_table
 from warrenmq.catalog.checks import require_vhost
 from warrenmq.catalog.policies import ClearPolicy, SetPolicy
@@ -16,6 +16,7 @@ from warrenmq.node.node import Node
 async def list_exchanges(node: Node, vhost: str) -> list[Row]:
     catalog = running(node).catalog
     require_vhost(catalog, vhost)
+    exchanges = [each for each in catalog.exchanges.values() if each.vhost == vhost]
     return [
         {
             "name": exchange.name,
@@ -26,8 +27,7 @@ async def list_exchanges(node: Node, vhost: str) -> list[Row]:
             "arguments": typed_table(exchange.arguments),
             "policy": catalog.policy_of(exchange).policy,
         }
-        for _, exchange in sorted(catalog.exchanges.items())
-        if exchange.vhost == vhost
+        async for exchange in in_slices(await sorted_in_slices(exchanges, astuple))
     ]
 
 
@@ -35,10 +35,10 @@ async def list_bindings(node: Node, vhost: str) -> list[Row]:
     """Includes each queue's binding to the default exchange, which is not stored."""
     catalog = running(node).catalog
     require_vhost(catalog, vhost)
-    bindings = [Binding(vhost, "", name, True, name.encode()) for name in catalog.queues_in(vhost)]
-    for home, name in catalog.exchanges:
-        if home == vhost:
-            bindings += catalog.bindings_from(vhost, name)
+    names = in_slices(list(catalog.queues_in(vhost)))
+    bindings = [Binding(vhost, "", name, True, name.encode()) async for name in names]
+    async for source in in_slices(catalog.sources_in(vhost)):
+        bindings += catalog.bindings_from(vhost, source)
     return [
         {
             "source_name": binding.source,
@@ -48,7 +48,7 @@ async def list_bindings(node: Node, vhost: str) -> list[Row]:
             "routing_key": readable(binding.routing_key),
             "arguments": typed_table(binding.arguments),
         }
-        async for binding in in_slices(sorted(bindings, key=astuple))
+        async for binding in in_slices(await sorted_in_slices(bindings, astuple))
     ]
 
 
@@ -74,18 +74,19 @@ async def clear_policy(node: Node, vhost: str, name: str, operator: bool) -> Non
 async def list_policies(node: Node, vhost: str, operator: bool) -> list[Row]:
     catalog = running(node).catalog
     require_vhost(catalog, vhost)
-    return [
-        {
-            "vhost": vhost,
-            "name": policy.name,
-            "pattern": policy.pattern,
-            "apply-to": policy.apply_to,
-            "definition": policy.definition,
-            "priority": policy.priority,
-        }
-        for _, policy in sorted(catalog.policies.get(vhost, {}).items())
-        if policy.operator == operator
-    ]
+    policies = sorted(catalog.policies.get(vhost, {}).items())
+    return [policy_row(policy) for _, policy in policies if policy.operator == operator]
+
+
+def policy_row(policy: Policy) -> Row:
+    return {
+        "vhost": policy.vhost,
+        "name": policy.name,
+        "pattern": policy.pattern,
+        "apply-to": policy.apply_to,
+        "definition": policy.definition,
+        "priority": policy.priority,
+    }
 
 
 ACTIONS: Final[tuple[Action, ...]] = (

@@ -129,6 +129,9 @@ class Catalog:
     def records(self) -> Iterator[Record]:
         return iter(self._records.values())
 
+    def identities(self) -> set[Identity]:
+        return set(self._records)
+
     def find(self, identity: Identity) -> Record | None:
         return self._records.get(identity)
 

@@ -155,7 +155,7 @@ def update_vhost_metadata(
 def delete_vhost(ctl: Session, name: str) -> None:
     """Delete a virtual host and all that is in it."""
     ctl.announce(f'Deleting vhost "{name}" ...')
-    ctl.call("delete_vhost", name=name)
+    ctl.call_patiently("Deleting", "delete_vhost", name=name)
 
 
 def list_vhosts(ctl: Session, *columns: str) -> None:

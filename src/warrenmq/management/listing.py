@@ -7,7 +7,7 @@ from typing import Any, Final, TypeVar
 from msgspec import Raw, json
 
 from warrenmq.admin.reach import Row
-from warrenmq.admin.slices import in_slices
+from warrenmq.admin.slices import in_slices, sorted_in_slices
 from warrenmq.catalog.patterns import STEPS_MAX, Pattern, check_pattern
 from warrenmq.errors import PreconditionFailedError
 from warrenmq.management.call import Call
@@ -34,11 +34,12 @@ async def lazy_listing(
     chosen = await _named(call, items, name_of)
     sort = call.query.get("sort", "")
     if sort == "name":
-        chosen.sort(key=name_of)
+        chosen = await sorted_in_slices(chosen, name_of)
     elif sort:
         path = sort.split(".")
         keys = [_sort_key(row_of(item), path) async for item in in_slices(chosen)]
-        chosen = [chosen[index] for index in sorted(range(len(keys)), key=keys.__getitem__)]
+        order = await sorted_in_slices(list(range(len(keys))), keys.__getitem__)
+        chosen = [chosen[index] for index in order]
     if call.flag("sort_reverse"):
         chosen.reverse()
     page, page_size = call.number("page", 1), call.number("page_size", _PAGE_SIZE)
@@ -73,7 +74,7 @@ async def _named(
         return list(items)
     if not call.flag("use_regex"):
         wanted = wanted.lower()
-        return [item for item in items if wanted in name_of(item).lower()]
+        return [item async for item in in_slices(items) if wanted in name_of(item).lower()]
     # One at a time, or the slices of many requests would add up to a stall.
     async with call.matching_turn:
         await asyncio.sleep(0)

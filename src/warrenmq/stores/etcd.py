@@ -202,6 +202,10 @@ async def _answer(
         result = await work()
     except EtcdError as error:
         result = error
+    except Exception as error:
+        # Unanswered, the coordinator would wait for ever. As after any error, it reads what holds.
+        log.exception("a request to etcd failed unexpectedly")
+        result = EtcdError(f"internal error: {error!r}")
     done(result)
 
 
