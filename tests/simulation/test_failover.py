@@ -46,9 +46,8 @@ def test_clients_on_other_nodes_carry_on_when_the_leader_dies():
     world.run_until(lambda: in_flight.accepted)
     after = publisher.publish_confirmed("q", 1)
     world.run_until(lambda: after[0] in consumer.bodies)
-    assert consumer.bodies == [*before, *before, in_flight.body, *after]
-    assert consumer.flags[:6] == [False] * 3 + [True] * 3
-    assert not consumer.flags[-1]
+    assert consumer.bodies == [*before, in_flight.body, *after]
+    assert not any(consumer.flags)
 
 
 @pytest.mark.parametrize("crash_after_ms", range(12))

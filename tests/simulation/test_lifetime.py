@@ -1,5 +1,7 @@
 """Queues that delete themselves, and messages that expire or are dropped, amid faults."""
 
+import pytest
+
 from tests.simulation.world import World
 from warrenmq.errors import NotFoundError
 from warrenmq.queues.rules import DROPS_PER_TURN
@@ -69,3 +71,23 @@ def test_dead_letters_wait_for_a_target_that_is_down_while_the_limit_holds():
     world.run(5_000)
     assert world.ask("b", "dead", "inspect").ready == 48
     assert world.log_of("q", "a").messages.count == 2
+
+
+@pytest.mark.parametrize("arguments", [{"x-expires": 300}, None])
+def test_nobody_is_served_while_a_deletion_may_yet_commit(arguments):
+    world = World()
+    world.declare("q", auto_delete=arguments is None, arguments=arguments)
+    first = world.consumer("a", "q")
+    world.run(100)
+    world.stall_store()
+    first.close()
+    world.run(20_000)
+    consumer, publisher = world.consumer("b", "q"), world.publisher("b")
+    sent = [publisher.publish("q") for _ in range(20)]
+    world.run(20_000)
+    assert not consumer.bodies
+    assert not any(each.accepted for each in sent)
+    world.resume_store()
+    world.run_until(lambda: not consumer.active)
+    assert ("/", "q") not in world.catalog.queues
+    assert not consumer.bodies

@@ -7,10 +7,9 @@ from mypy_extensions import i64
 
 from warrenmq.catalog.records import Placement, Queue
 from warrenmq.catalog.state import Catalog
-from warrenmq.forwarding.control import Attach, Settle
-from warrenmq.log.ranges import RangeBuilder
+from warrenmq.forwarding.control import Attach, Consume
+from warrenmq.forwarding.holdings import Holdings
 from warrenmq.members.peers import Peers
-from warrenmq.queues.rules import ACK, REJECT, RELEASE, REQUEUE
 from warrenmq.replication.janitor import Janitor
 from warrenmq.replication.outbox import Outbox
 from warrenmq.replication.succession import is_gone
@@ -55,12 +54,16 @@ class Attachment:
     def __init__(
         self,
         origin: Origin,
+        runtime: Runtime,
         queue: Queue,
         on_flush: Callable[[], None],
         on_lost: Callable[[], None],
+        consumers: Callable[[], list[Consume]],
     ) -> None:
         self._origin = origin
+        self._runtime = runtime
         self._queue = queue
+        self._consumers = consumers
         self._on_flush = on_flush
         self._on_lost = on_lost
         # 0 while there is none, not even one that is being asked for.
@@ -69,8 +72,7 @@ class Attachment:
         self.leader = ""
         self.epoch = 0
         self.deferred = False
-        self._settled: list[RangeBuilder] = []
-        self._has_settled = False
+        self.holdings = Holdings(0)
         self._seeking_since_ms = -1
         self._retry: Timer | None = None
         self._retry_ms = RETRY_FIRST_MS
@@ -78,25 +80,29 @@ class Attachment:
     def defer(self) -> None:
         if not self.deferred:
             self.deferred = True
-            self._origin.runtime.defer(self._flush)
+            self._runtime.defer(self._flush)
 
     def send(self, item: object, weight: int = 0) -> None:
         self._origin.outbox.send(self.leader, self._queue.id, self.session, item, weight)
 
-    def settle(self, message_id: i64, outcome: i64) -> None:
-        if not self._has_settled:
-            self._has_settled = True
-            if not self._settled:
-                self._settled = [RangeBuilder() for _ in (ACK, REQUEUE, REJECT, RELEASE)]
-            self.defer()
-        self._settled[outcome].add(message_id)
-
     def send_settled(self) -> None:
-        if self._has_settled:
-            self._has_settled = False
-            for outcome, ids in enumerate(self._settled):
-                if not ids.is_empty():
-                    self.send(Settle(outcome, ids.take()))
+        if self.holdings.has_unsent:
+            for settlement in self.holdings.seal():
+                self.send(settlement)
+
+    def ask_leader(self) -> bool:
+        """Ask for a session, unless that has been done or cannot be. Returns whether it did."""
+        origin = self._origin
+        placement = origin.catalog.placements.get(self._queue.id)
+        if placement is None or self.session or self._retry is not None:
+            return False
+        if not origin.peers.is_up(placement.leader):
+            return False
+        self.leader, self.epoch = placement.leader, placement.epoch
+        self.session = origin.next_session()
+        reclaim = self.holdings.reclaim(self._consumers())
+        self.send(Attach(origin.peers.boot, placement.epoch, reclaim))
+        return True
 
     def seek(self) -> bool:
         """Work towards a session. Returns False if clients should not wait for one."""
@@ -107,12 +113,7 @@ class Attachment:
         now_ms = origin.runtime.clock.now_ms()
         if self._seeking_since_ms < 0:
             self._seeking_since_ms = now_ms
-        if not self.session and self._retry is None:
-            if origin.peers.is_up(placement.leader):
-                self.leader, self.epoch = placement.leader, placement.epoch
-                self.session = origin.next_session()
-                self.send(Attach(origin.peers.boot, placement.epoch))
-                return True
+        if not (self.ask_leader() or self.session) and self._retry is None:
             self._retry_later()
         return bool(self.session) or (
             now_ms - self._seeking_since_ms < LEADERLESS_MAX_MS and self._has_prospects(placement)
@@ -122,10 +123,19 @@ class Attachment:
         """Nobody is waiting for a session."""
         self._seeking_since_ms = -1
 
-    def accepted(self) -> None:
+    def accepted(self, tenure: int) -> bool:
+        """Returns whether the node's deliveries and consumers were reclaimed."""
+        is_resumed = tenure == self.holdings.tenure != 0
+        if not is_resumed:
+            self.holdings = Holdings(tenure)
         self.attached = True
         self._seeking_since_ms = -1
         self._retry_ms = RETRY_FIRST_MS
+        return is_resumed
+
+    def forfeit(self) -> None:
+        """What the node holds goes back to the queue, whenever that returns."""
+        self.holdings = Holdings(0)
 
     def refused(self) -> None:
         self.drop()
@@ -135,8 +145,7 @@ class Attachment:
         """End the session, and look for the leader again at once."""
         was_attached = self.attached
         self.session = 0
-        self.attached = self._has_settled = False
-        self._settled = []
+        self.attached = False
         if self._retry is not None:
             self._retry.cancel()
             self._retry = None
@@ -155,7 +164,7 @@ class Attachment:
         )
 
     def _retry_later(self) -> None:
-        self._retry = self._origin.runtime.clock.call_later(self._retry_ms, self.drop)
+        self._retry = self._runtime.call_later(self._retry_ms, self.drop)
         self._retry_ms = min(2 * self._retry_ms, RETRY_MAX_MS)
 
     def _flush(self) -> None:

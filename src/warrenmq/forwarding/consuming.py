@@ -26,13 +26,18 @@ WINDOW_BYTES: Final = 1024 * 1024
 class Receipt:
     def __init__(self, attachment: Attachment, message_id: i64) -> None:
         self._attachment = attachment
-        self._session = attachment.session
+        self._holdings = attachment.holdings
         self._message_id = message_id
 
+    def is_open(self) -> bool:
+        """Once its tenure is over the message has been requeued, and may be someone else's."""
+        return self._message_id != 0 and self._holdings is self._attachment.holdings
+
     def settle(self, outcome: i64) -> None:
-        """Once its session is over the message has been requeued, and may be someone else's."""
-        if self._session == self._attachment.session:
-            self._attachment.settle(self._message_id, outcome)
+        if self.is_open():
+            self._holdings.settle(self._message_id, outcome)
+            self._message_id = 0
+            self._attachment.defer()
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -113,6 +118,12 @@ class LeaderSubscription(Subscription):
         self._wanted = False
         self._lending = False
         self._paused = False
+        # 0 until a leader that gives ranks has accepted it.
+        self.rank = 0
+        self._served_id: i64 = 0
+        # Kept only for a consumer that a failover cancels, which expects its deliveries to return.
+        self._receipts: list[Receipt] | None = [] if options.cancel_on_failover else None
+        self._receipts_max = 0
         # The rest is about the current session.
         self._received: i64 = 0
         self._received_weight: i64 = 0
@@ -161,11 +172,20 @@ class LeaderSubscription(Subscription):
             self.end(None)
             self._attachment.defer()
 
-    def attach(self) -> None:
+    def description(self) -> Consume:
+        return Consume(self.id, self.options, self.rank, self._served_id)
+
+    def attach(self, is_reclaimed: bool) -> None:
         self._received = self._received_weight = self._weight_limit = 0
         self._revoking = self._loan_sent = False
-        self._attachment.send(Consume(self.id, self.options))
+        if not is_reclaimed:
+            self.rank = 0
+            self._attachment.send(Consume(self.id, self.options))
         self._note_change()
+
+    def requeue_held(self) -> None:
+        for receipt in self._receipts or []:
+            receipt.settle(REQUEUE)
 
     def session_lost(self) -> None:
         """A loan is of more use to the other queues that want it. The next leader asks anew."""
@@ -176,7 +196,8 @@ class LeaderSubscription(Subscription):
     def is_wanted(self) -> bool:
         return self._wanted
 
-    def started(self) -> None:
+    def started(self, rank: int) -> None:
+        self.rank = rank
         on_started, self._on_started = self._on_started, None
         if on_started is not None:
             on_started(None)
@@ -190,13 +211,17 @@ class LeaderSubscription(Subscription):
     def deliver(self, message: Message, message_id: i64, redelivered: bool) -> None:
         self._received += 1
         self._received_weight += message.weight
+        receipt = Receipt(self._attachment, message_id)
         if self._revoking or self.credit <= 0:
-            self._attachment.settle(message_id, rules.RELEASE)
+            receipt.settle(rules.RELEASE)
             return
         self.credit -= 1
+        self._served_id = message_id
+        if self._receipts is not None:
+            self._keep(self._receipts, receipt)
         if self._received_weight > self._renew_weight:
             self._note_change()
-        self._subscriber.deliver(message, Receipt(self._attachment, message_id), redelivered)
+        self._subscriber.deliver(message, receipt, redelivered)
 
     def wanted(self) -> None:
         if self._on_demand and not (self._wanted or self._lending or self.is_cancelling()):
@@ -242,6 +267,12 @@ class LeaderSubscription(Subscription):
             self._on_cancelled()
         elif on_started is None:
             self._subscriber.cancelled()
+
+    def _keep(self, receipts: list[Receipt], receipt: Receipt) -> None:
+        if len(receipts) > self._receipts_max:
+            receipts[:] = [kept for kept in receipts if kept.is_open()]
+            self._receipts_max = 2 * len(receipts) + 64
+        receipts.append(receipt)
 
     def _end_loan(self) -> None:
         self.credit = 0

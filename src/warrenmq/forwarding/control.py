@@ -1,7 +1,8 @@
 """What a node and a queue's leader say to each other. The node picks each session's number.
 
-A session ends with its link or its leader. The leader then requeues what the node held, and the
-node attaches again and repeats what was not answered.
+A session ends with its link or its leader. The node then attaches again, reclaims what it holds,
+and repeats what was not answered. Release 0.1.0 neither sends nor reads the fields with defaults
+in `Attach`, `Attached`, `Detached`, `Publish`, `Settle`, `Consume` and `Consuming`.
 """
 
 from msgspec import Struct
@@ -14,29 +15,49 @@ class _Item(Struct, array_like=True, tag=True):
     pass
 
 
-class Attach(_Item):
-    boot: int
-    epoch: int
-
-
 class Publish(_Item):
     """Shipments are numbered per boot and queue, and each is taken in as one step of the log."""
 
     shipment: int
     # The oldest one that the sender still waits for.
     oldest: int
+    # Whether any of it may have been in a queue before. The last two fields say which, and why.
     resent: bool
     parcel: Parcel
+    # The epoch of the leader that it was first sent to.
+    first_epoch: int = 0
+    # The positions of dead letters and delayed messages that may have been sent on before.
+    repeats: list[int] | None = None
 
 
 class Settle(_Item):
     outcome: int
     ids: list[int]
+    # From 1 in each tenure.
+    number: int = 0
 
 
 class Consume(_Item):
     consumer: int
     options: ConsumerOptions
+    # In a `Reclaim`: the rank that it was given, and the last id that it was delivered.
+    rank: int = 0
+    served_id: int = 0
+
+
+class Reclaim(Struct, array_like=True):
+    tenure: int
+    # The deliveries that the node has, and has not settled.
+    held: list[int]
+    # Those that it does not know to be committed.
+    settlements: list[Settle]
+    consumers: list[Consume]
+
+
+class Attach(_Item):
+    boot: int
+    epoch: int
+    reclaim: Reclaim | None = None
 
 
 class Credit(_Item):
@@ -77,11 +98,21 @@ class Sync(_Item):
 
 
 class Attached(_Item):
-    pass
+    # The one that was reclaimed, or else a new one, and what the node held is no longer its own.
+    tenure: int = 0
+
+
+class Settled(_Item):
+    """Settlements up to this number are committed. Only for a node that has a tenure."""
+
+    number: int
 
 
 class Detached(_Item):
     """The receiver does not lead the queue, or no longer."""
+
+    # Why the queue is suspended there, if it is.
+    suspension: str = ""
 
 
 class Confirm(_Item):
@@ -98,6 +129,7 @@ class Deliver(_Item):
 class Consuming(_Item):
     consumer: int
     accepted: bool
+    rank: int = 0
 
 
 class Wanted(_Item):
@@ -128,6 +160,6 @@ class Answer(_Item):
 Request = Inspect | Get | Purge | Sync
 ToLeader = Attach | Publish | Settle | Consume | Credit | Revoke | Cancel | Request
 ConsumerNews = Consuming | Wanted | LoanOver | Revoked | Cancelled
-FromLeader = Attached | Detached | Confirm | Deliver | Answer | ConsumerNews
+FromLeader = Attached | Detached | Settled | Confirm | Deliver | Answer | ConsumerNews
 TO_LEADER = list[tuple[int, int, ToLeader]]
 FROM_LEADER = list[tuple[int, int, FromLeader]]

@@ -1,43 +1,21 @@
 """Republishes a queue's dead letters. Each leaves its queue only once it is confirmed elsewhere."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final, final
 
 from mypy_extensions import i64
 
 from warrenmq.amqp.message import Message
-from warrenmq.catalog.draft import Changes
 from warrenmq.catalog.records import Queue
-from warrenmq.catalog.state import Catalog
 from warrenmq.forwarding.handle import QueueHandle
+from warrenmq.forwarding.post import Post
 from warrenmq.forwarding.publishing import Publisher
-from warrenmq.log.queue_log import QueueLog
-from warrenmq.queues.rules import QueueRules
+from warrenmq.queues.rules import STEP_MESSAGES, QueueRules
+from warrenmq.replication.leader import Leader
 from warrenmq.routing.dead_letters import Undertaker
-from warrenmq.routing.router import Router
-from warrenmq.runtime import Clock
 
 IN_FLIGHT_BYTES: Final = 2 * 1024 * 1024
 RETRY_MS: Final = 1_000
-
-
-@final
-class Post:
-    """How a queue's leader reaches other queues, as dead letters and delayed messages must."""
-
-    def __init__(
-        self,
-        clock: Clock,
-        catalog: Catalog,
-        changes: Changes,
-        router: Router,
-        handle: Callable[[Queue], QueueHandle],
-    ) -> None:
-        self.clock = clock
-        self.catalog = catalog
-        self.changes = changes
-        self.router = router
-        self.handle = handle
 
 
 @final
@@ -46,7 +24,7 @@ class DeadLetters:
         self,
         post: Post,
         queue: Queue,
-        log: QueueLog,
+        leader: Leader,
         rules: QueueRules,
         on_room: Callable[[], None],
     ) -> None:
@@ -58,21 +36,51 @@ class DeadLetters:
         self._queues: list[Queue] = []
         self._handles: list[QueueHandle] = []
         self._wall_ms = 0
-        self._log = log
+        self._runtime = leader.runtime
+        self._leader = leader
         self._on_room = on_room
-        self._in_flight: i64 = 0
+        self.in_flight: dict[int, Message] = {}
+        self._in_flight_bytes: i64 = 0
+        # How many deaths have been written to the log, and how many are committed.
+        self._written: i64 = 0
+        self._committed: i64 = 0
         self._retries: list[Callable[[], None]] = []
+        # Whether a letter has had to be tried again since all were last gone.
+        self._is_stuck = False
 
     def send_dying(self) -> None:
+        """A death is committed first, so the next leader knows which letters may have been sent."""
         self._wall_ms = self.post.clock.wall_ms()
         dying = self.rules.dying
-        while dying.count and self._in_flight < IN_FLIGHT_BYTES:
+        if self._written < dying.added:
+            self._await_commit(dying.added)
+        while dying.popped() < self._committed and self._in_flight_bytes < IN_FLIGHT_BYTES:
+            is_inherited = dying.popped() < dying.inherited
             message_id, reason = dying.pop()
-            message = self._log.messages.get(message_id)
+            message = self._leader.log.messages.get(message_id)
             # Without its message the log is damaged, and the next leader has the letter again.
             if message is not None:
-                self._in_flight += message.weight
-                _Letter(self, message_id, reason, message).route()
+                self.in_flight[message_id] = message
+                self._in_flight_bytes += message.weight
+                may_repeat = is_inherited or self.rules.precedes_gap(message_id)
+                _Letter(self, message_id, reason, message, may_repeat).route()
+
+    def stuck(self) -> int:
+        """How many letters wait behind a target that refuses them, is down or does not exist."""
+        return self.rules.dying.count + len(self.in_flight) if self._is_stuck else 0
+
+    def drop_all(self) -> Iterator[None]:
+        dying = self.rules.dying
+        self._retries = []
+        self._is_stuck = False
+        for message_id in list(self.in_flight):
+            self.finished(message_id)
+        while dying.count:
+            # They are not read, so each counts as average.
+            share = dying.body_bytes // dying.count
+            self.rules.bury(dying.pop()[0], share)
+            if dying.count % STEP_MESSAGES == 1:
+                yield
 
     def send_refused(self, message: Message) -> None:
         """For `reject-publish-dlx`. The publisher is told no, so nothing is promised for it."""
@@ -90,15 +98,26 @@ class DeadLetters:
             self._queues, self._handles = queues, [self.post.handle(queue) for queue in queues]
         return letter, self._handles
 
-    def finished(self, message_id: i64, original: Message) -> None:
-        self._in_flight -= original.weight
+    def finished(self, message_id: i64) -> None:
+        original = self.in_flight.pop(message_id)
+        self._in_flight_bytes -= original.weight
+        self._is_stuck = self._is_stuck and bool(self.in_flight)
         self.rules.bury(message_id, original.size)
         self._on_room()
 
     def retry_later(self, action: Callable[[], None]) -> None:
         if not self._retries:
-            self.post.clock.call_later(RETRY_MS, self._retry)
+            self._runtime.call_later(RETRY_MS, self._retry)
         self._retries.append(action)
+        self._is_stuck = True
+
+    def _await_commit(self, added: int) -> None:
+        def committed() -> None:
+            self._committed = added
+            self._on_room()
+
+        self._written = added
+        self._leader.after_commit(committed)
 
     def _retry(self) -> None:
         retries, self._retries = self._retries, []
@@ -109,7 +128,9 @@ class DeadLetters:
 
 @final
 class _Letter(Publisher):
-    def __init__(self, sender: DeadLetters, message_id: i64, reason: str, message: Message) -> None:
+    def __init__(
+        self, sender: DeadLetters, message_id: i64, reason: str, message: Message, may_repeat: bool
+    ) -> None:
         self._sender = sender
         self._id = message_id
         self._reason = reason
@@ -117,7 +138,7 @@ class _Letter(Publisher):
         self._targets: list[QueueHandle] = []
         self._unconfirmed = 0
         # An earlier leader may have sent it without living to settle it.
-        self._may_repeat = sender.rules.is_doubtful(message_id)
+        self._may_repeat = may_repeat
 
     def route(self) -> None:
         sender = self._sender
@@ -134,11 +155,11 @@ class _Letter(Publisher):
             # The missing binding may yet be made, or be one that this node has not heard of.
             sender.retry_later(self.route)
         else:
-            sender.finished(self._id, self._original)
+            sender.finished(self._id)
 
     def confirm(self, tag: i64, accepted: bool) -> None:
         sender = self._sender
-        if sender.closed:
+        if sender.closed or self._id not in sender.in_flight:
             return
         insists = sender.rules.settings.dead_letter_at_least_once
         if not accepted and (insists or self._targets[tag - 1].is_unavailable()):
@@ -147,7 +168,7 @@ class _Letter(Publisher):
             return
         self._unconfirmed -= 1
         if not self._unconfirmed:
-            sender.finished(self._id, self._original)
+            sender.finished(self._id)
 
     def _publish(self, tag: i64) -> None:
         target = self._targets[tag - 1]

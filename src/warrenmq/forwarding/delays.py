@@ -3,18 +3,20 @@
 from collections.abc import Callable
 from typing import Final, final
 
+from msgspec.structs import replace
 from mypy_extensions import i64
 
 from warrenmq.amqp.message import NO_TTL, Message
 from warrenmq.amqp.properties import headers_of
 from warrenmq.amqp.scan import PropertyScan
 from warrenmq.catalog.records import Queue
-from warrenmq.forwarding.dead_letters import IN_FLIGHT_BYTES, Post
+from warrenmq.forwarding.dead_letters import IN_FLIGHT_BYTES
 from warrenmq.forwarding.handle import QueueHandle
+from warrenmq.forwarding.post import Post
 from warrenmq.forwarding.publishing import Publisher
-from warrenmq.log.journal import Journal
 from warrenmq.queues.rules import QueueRules
 from warrenmq.queues.schedule import Schedule
+from warrenmq.replication.leader import Leader
 from warrenmq.routing.consistent_hash import scramble
 from warrenmq.routing.delays import Retry, delay_in, read_retry, with_delay_served
 from warrenmq.routing.trail import read_trail
@@ -26,6 +28,8 @@ RETRY_MAX_MS: Final = 16_000
 STALLED_AFTER_MS: Final = 500
 # What is due goes out this often, as one batch. Every batch costs each replica an fsync.
 TICK_MS: Final = 10
+# The log's mark of what may have been sent on runs this far ahead of the clock.
+MARK_AHEAD_MS: Final = 500
 # While this node is cut off, a binding may exist that it has not heard of.
 _CUT_OFF_MS: Final = 250
 
@@ -48,17 +52,23 @@ class Delays:
         self,
         post: Post,
         queue: Queue,
-        journal: Journal,
+        leader: Leader,
         rules: QueueRules,
         on_room: Callable[[], None],
     ) -> None:
         self.closed = False
         self._post = post
         self._queue = queue
-        self._journal = journal
+        self._leader = leader
+        self._journal = leader.journal
         self._rules = rules
         self._on_room = on_room
-        self._schedule = Schedule(journal.log.messages)
+        self._schedule = Schedule(leader.log.messages)
+        # Earlier leaders may have sent on what they had that was due by then.
+        self._inherited_id: i64 = leader.log.last_id
+        self._inherited_mark_ms: i64 = leader.log.deliveries.marks.fired_through_ms
+        self._written_mark_ms: i64 = self._inherited_mark_ms
+        self._mark_ms: i64 = self._inherited_mark_ms
         self._scan = PropertyScan()
         # Oldest first, and without the overdue ones.
         self._flying: dict[_Firing, None] = {}
@@ -78,6 +88,10 @@ class Delays:
                 return wall_ms
             if message is None:
                 return (schedule.next_ms() + TICK_MS - 1) // TICK_MS * TICK_MS
+            if message.expires_at_ms > self._written_mark_ms - MARK_AHEAD_MS // 2:
+                self._write_mark(wall_ms + MARK_AHEAD_MS)
+            if message.expires_at_ms > self._mark_ms:
+                return 0
             message_id = schedule.due_id()
             if not self._send(message_id, message, wall_ms):
                 return wall_ms + _CUT_OFF_MS
@@ -96,7 +110,7 @@ class Delays:
             # A crowd that came back together would each time find room for only a few.
             wait_ms -= scramble(firing.id & 0xFFFFFFFF) % (RETRY_MAX_MS // 2)
         wall_ms = self._post.clock.wall_ms()
-        self._rules.admit([_waiting(stored, retry.encode(), wall_ms + wait_ms)], False, wall_ms)
+        self._rules.admit([_waiting(stored, retry.encode(), wall_ms + wait_ms)], None, wall_ms)
 
     def finished(self, firing: "_Firing") -> None:
         if not firing.is_overdue:
@@ -104,6 +118,17 @@ class Delays:
         self._journal.settle(firing.id, firing.stored.size)
         self._schedule.settled(firing.id)
         self._on_room()
+
+    def _write_mark(self, through_ms: int) -> None:
+        def committed() -> None:
+            self._mark_ms = through_ms
+            self._on_room()
+
+        if through_ms > self._written_mark_ms:
+            self._written_mark_ms = through_ms
+            marks = self._leader.log.deliveries.marks
+            self._journal.set_marks(replace(marks, fired_through_ms=through_ms))
+            self._leader.after_commit(committed)
 
     def _land(self, firing: "_Firing") -> None:
         del self._flying[firing]
@@ -124,7 +149,9 @@ class Delays:
         properties = with_delay_served(stored.properties)
         scan.read(properties)
         # An earlier leader may have sent it without living to settle it.
-        may_repeat = self._rules.is_doubtful(message_id)
+        may_repeat = self._rules.precedes_gap(message_id) or (
+            message_id <= self._inherited_id and stored.expires_at_ms <= self._inherited_mark_ms
+        )
         retry = read_retry(stored.trail)
         if retry is None:
             trail = stored.trail

@@ -6,6 +6,7 @@ from typing import final
 from mypy_extensions import i64
 
 from warrenmq.amqp.message import Message
+from warrenmq.catalog.parts import title_of
 from warrenmq.catalog.records import Placement, Queue
 from warrenmq.catalog.wording import queue_name
 from warrenmq.errors import AccessRefusedError, BrokerError, NotFoundError
@@ -14,8 +15,10 @@ from warrenmq.forwarding.consuming import LeaderSubscription, Receipt, Subscribe
 from warrenmq.forwarding.control import (
     Answer,
     Attached,
+    Cancel,
     Cancelled,
     Confirm,
+    Consume,
     Consuming,
     Deliver,
     Detached,
@@ -24,11 +27,12 @@ from warrenmq.forwarding.control import (
     LoanOver,
     Purge,
     Revoked,
+    Settled,
     Sync,
     Wanted,
 )
 from warrenmq.forwarding.handle import Fetched, QueueHandle
-from warrenmq.forwarding.publishing import WINDOW_BYTES, Publisher, Unconfirmed
+from warrenmq.forwarding.publishing import WINDOW_BYTES, Publisher, Shipment, Unconfirmed
 from warrenmq.queues.control import ConsumerOptions, QueueStatus
 from warrenmq.queues.holder import RUN_FIELDS
 from warrenmq.replication.succession import kept_running
@@ -53,7 +57,14 @@ class LeaderHandle(QueueHandle):
         super().__init__(queue)
         self._is_unavailable = False
         self._origin = origin
-        self._attachment = Attachment(origin, queue, self._flush, self._session_lost)
+        self.runtime = origin.runtime.scope(f"the use of {title_of(queue)}", self._contain)
+        self._attachment = Attachment(
+            origin, self.runtime, queue, self._flush, self._session_lost, self._list_consumers
+        )
+        # Once it has, any new leader may be waiting to hear what this node holds.
+        self._has_taken = False
+        # The consumers that the last request for a session named.
+        self._reclaiming: list[int] = []
         self._unconfirmed = Unconfirmed()
         self._subscriptions: dict[int, LeaderSubscription] = {}
         self._changed: list[LeaderSubscription] = []
@@ -66,7 +77,7 @@ class LeaderHandle(QueueHandle):
         self._attachment.defer()
 
     def flag_as_repeat(self) -> None:
-        self._unconfirmed.open.sent = True
+        self._unconfirmed.open.flag_last_as_repeat()
 
     def is_unavailable(self) -> bool:
         return self._is_unavailable
@@ -103,9 +114,11 @@ class LeaderHandle(QueueHandle):
                 done(Fetched(None, Receipt(self._attachment, 0), False, 0))
             else:
                 _, redelivered, message_id, _ = got.runs
+                self._attachment.holdings.received(got.runs)
                 receipt = Receipt(self._attachment, message_id)
                 done(Fetched(got.parcel.messages[0], receipt, redelivered != 0, answer.count))
 
+        self._has_taken = True
         self._ask(_Question(Get(self._origin.next_number()), answered, done))
 
     def purge(self, done: Callable[[int | BrokerError], None]) -> None:
@@ -127,9 +140,10 @@ class LeaderHandle(QueueHandle):
             number, subscriber, options, attachment, self._changed, done
         )
         self._subscriptions[number] = subscription
+        self._has_taken = True
         if attachment.attached:
             self._send_pending()
-            subscription.attach()
+            subscription.attach(False)
         attachment.defer()
         return subscription
 
@@ -155,9 +169,13 @@ class LeaderHandle(QueueHandle):
         elif isinstance(item, Answer):
             self._questions.pop(item.request).answered(item)
         elif isinstance(item, Attached):
-            self._attached()
+            self._attached(item.tenure)
+        elif isinstance(item, Settled):
+            self._attachment.holdings.committed(item.number)
         elif isinstance(item, Detached):
             self._attachment.refused()
+            if item.suspension:
+                self._give_up(f"is suspended: {item.suspension}")
         elif isinstance(item, (Consuming, Wanted, LoanOver, Revoked, Cancelled)):
             subscription = self._subscriptions.get(item.consumer)
             if subscription is not None:
@@ -180,29 +198,44 @@ class LeaderHandle(QueueHandle):
         self._forget_ended()
         if not (self._unconfirmed.sealed or self._subscriptions or self._questions):
             attachment.rest()
+            if self._has_taken:
+                attachment.ask_leader()
         elif not attachment.seek():
             self._give_up()
 
     def _send_pending(self) -> None:
         shipment = self._unconfirmed.seal()
         if shipment is not None:
-            self._attachment.send(self._unconfirmed.publish_for(shipment), shipment.weight)
+            self._send_shipment(shipment)
         # Requeues go before the credit that they free, so that they are delivered first.
         self._attachment.send_settled()
         for subscription in self._changed:
             subscription.send_credit()
         self._changed.clear()
 
-    def _attached(self) -> None:
+    def _send_shipment(self, shipment: Shipment) -> None:
+        publish = self._unconfirmed.publish_for(shipment, self._attachment.epoch)
+        self._attachment.send(publish, shipment.weight)
+
+    def _list_consumers(self) -> list[Consume]:
+        self._reclaiming = [each.id for each in self._subscriptions.values() if each.rank]
+        return [self._subscriptions[number].description() for number in self._reclaiming]
+
+    def _attached(self, tenure: int) -> None:
         attachment = self._attachment
-        attachment.accepted()
+        reclaimed = self._reclaiming if attachment.accepted(tenure) else []
         self._is_unavailable = False
         self._unconfirmed.seal()
         for shipment in self._unconfirmed.sealed:
-            attachment.send(self._unconfirmed.publish_for(shipment), shipment.weight)
+            self._send_shipment(shipment)
         self._forget_ended()
+        attachment.send_settled()
+        for number in reclaimed:
+            if number not in self._subscriptions:
+                attachment.send(Cancel(number))
+        known = set(reclaimed)
         for subscription in self._subscriptions.values():
-            subscription.attach()
+            subscription.attach(subscription.id in known)
         self._send_pending()
         for question in self._questions.values():
             attachment.send(question.request)
@@ -210,6 +243,8 @@ class LeaderHandle(QueueHandle):
     def _session_lost(self) -> None:
         for subscription in list(self._subscriptions.values()):
             notifies = subscription.options.cancel_on_failover and subscription.is_started()
+            if notifies:
+                subscription.requeue_held()
             if notifies or subscription.is_cancelling():
                 subscription.end(None)
             else:
@@ -218,12 +253,18 @@ class LeaderHandle(QueueHandle):
     def _forget_ended(self) -> None:
         self._subscriptions = {n: s for n, s in self._subscriptions.items() if not s.is_over}
 
-    def _give_up(self) -> None:
+    def _contain(self, _error: Exception) -> None:
+        self._attachment.drop()
+        self._give_up("met an internal error on this node")
+
+    def _give_up(self, trouble: str = "") -> None:
         """Publishes to a deleted queue are confirmed, as if they had come just before."""
         placement = self._origin.catalog.placements.get(self.queue.id)
         name = queue_name(self.queue.vhost, self.queue.name)
         if placement is None or self._origin.janitor.is_abandoned(self.queue):
             error = NotFoundError(f"no {name}")
+        elif trouble:
+            error = NotFoundError(f"{name} {trouble}")
         else:
             kind = "durable " if self.queue.durable else ""
             if self.queue.partitions:
@@ -235,6 +276,7 @@ class LeaderHandle(QueueHandle):
         questions, self._questions = self._questions, {}
         subscriptions, self._subscriptions = self._subscriptions, {}
         self._changed.clear()
+        self._attachment.forfeit()
         self._unconfirmed.confirm_all(placement is None)
         self._check_congestion()
         for subscription in subscriptions.values():
@@ -249,6 +291,7 @@ class LeaderHandle(QueueHandle):
 
     def _deliver(self, item: Deliver) -> None:
         runs, messages = item.runs, item.parcel.messages
+        self._attachment.holdings.received(runs)
         position: i64 = 0
         for at in range(0, len(runs), RUN_FIELDS):
             subscription = self._subscriptions[runs[at]]
@@ -272,7 +315,7 @@ class LeaderHandle(QueueHandle):
         elif isinstance(news, Revoked):
             subscription.revoked()
         elif isinstance(news, Consuming) and news.accepted:
-            subscription.started()
+            subscription.started(news.rank)
         else:
             del self._subscriptions[subscription.id]
             name = queue_name(self.queue.vhost, self.queue.name)

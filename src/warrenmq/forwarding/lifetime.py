@@ -5,8 +5,9 @@ from typing import Final, final
 
 from warrenmq.catalog.records import Queue
 from warrenmq.catalog.topology import DeleteQueue
-from warrenmq.errors import BrokerError
-from warrenmq.forwarding.dead_letters import Post
+from warrenmq.errors import BrokerError, OutcomeUnknownError
+from warrenmq.forwarding.post import Post
+from warrenmq.members.commands import Barrier
 from warrenmq.members.peers import Peers
 from warrenmq.queues.control import QueueStatus
 from warrenmq.queues.rules import QueueRules
@@ -18,16 +19,24 @@ from warrenmq.runtime import Timer
 # and as long as their node's clients would wait if a node is silent.
 RETURN_WITHIN_MS: Final = 1_000
 SILENCE_MAX_MS: Final = 15_000
+_FENCE_AGAIN_MS: Final = 100
 _TIMER_MAX_MS: Final = 3_600_000
 
 
 @final
 class Lifetime:
     def __init__(
-        self, post: Post, peers: Peers, queue: Queue, leader: Leader, rules: QueueRules
+        self,
+        post: Post,
+        peers: Peers,
+        queue: Queue,
+        leader: Leader,
+        rules: QueueRules,
+        on_spared: Callable[[], None],
     ) -> None:
         self._post = post
         self._clock = post.clock
+        self._runtime = leader.runtime
         self._peers = peers
         self._queue = queue
         self._leader = leader
@@ -37,7 +46,7 @@ class Lifetime:
         self._awaited_nodes: list[str] = []
         self._timer: Timer | None = None
         self.is_deleting = False
-        self._if_spared: list[Callable[[], None]] = []
+        self._on_spared = on_spared
         self._closed = False
 
     def renew(self) -> None:
@@ -65,13 +74,9 @@ class Lifetime:
                 self._delete(done)
             return
         if wait_ms is not None:
-            self._timer = self._clock.call_later(min(wait_ms, _TIMER_MAX_MS), self.check)
+            self._timer = self._runtime.call_later(min(wait_ms, _TIMER_MAX_MS), self.check)
         if done is not None:
             done()
-
-    def if_spared(self, action: Callable[[], None]) -> None:
-        """Run `action` if the deletion in progress comes to nothing."""
-        self._if_spared.append(action)
 
     def close(self) -> None:
         self._closed = True
@@ -126,23 +131,38 @@ class Lifetime:
     def _check_again_soon(self) -> None:
         if not self._closed:
             self._cancel_timer()
-            self._timer = self._clock.call_later(RETURN_WITHIN_MS, self.check)
+            self._timer = self._runtime.call_later(RETURN_WITHIN_MS, self.check)
 
     def _delete(self, done: Callable[[], None] | None) -> None:
-        def answered(_error: BrokerError | None) -> None:
-            self.is_deleting = False
+        def answered(error: BrokerError | None) -> None:
             if done is not None:
                 done()
-            self._check_again_soon()
-            if not self._closed:
-                held, self._if_spared = self._if_spared, []
-                for action in held:
-                    action()
+            if isinstance(error, OutcomeUnknownError):
+                self._fence()
+            else:
+                self._deletion_over()
 
         self.is_deleting = True
         # A leader that has been replaced without knowing it sees no consumers either.
         deletion = DeleteQueue(self._queue.id, self._leader.placement.version)
         self._post.changes.submit(deletion, answered)
+
+    def _fence(self) -> None:
+        """The deletion may still commit until a later change has, so nobody is served till then."""
+
+        def answered(error: BrokerError | None) -> None:
+            if error is None:
+                self._deletion_over()
+            elif not self._closed:
+                self._runtime.call_later(_FENCE_AGAIN_MS, self._fence)
+
+        if not self._closed:
+            self._post.changes.submit(Barrier(), answered)
+
+    def _deletion_over(self) -> None:
+        self.is_deleting = False
+        self._check_again_soon()
+        self._on_spared()
 
     def _cancel_timer(self) -> None:
         if self._timer is not None:

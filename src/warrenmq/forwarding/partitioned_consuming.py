@@ -147,7 +147,7 @@ class PartitionedSubscription(Subscription):
         wants_to_know = self.options.cancel_on_failover and is_started and cause is None
         has_another = bool(self._unopened or self._subscriptions())
         if tap.part.is_unavailable() and has_another and not wants_to_know:
-            self._runtime.clock.call_later(RETRY_MS, tap.open)
+            self._runtime.call_later(RETRY_MS, tap.open)
             if self._subscriptions():
                 self.tap_started()
             else:
@@ -214,7 +214,7 @@ class PartitionedSubscription(Subscription):
 
     def _await_calm(self) -> None:
         self._recent_deliveries = 0
-        self._runtime.clock.call_later(CALM_AFTER_MS, self._check_calm)
+        self._runtime.call_later(CALM_AFTER_MS, self._check_calm)
 
     def _check_calm(self) -> None:
         is_wanted = bool(self._wanting_here or self._wanting_away)

@@ -108,7 +108,8 @@ class PartitionedHandle(QueueHandle):
         origin = self._origin
         seniority = (origin.runtime.clock.wall_ms(), origin.peers.name, origin.next_number())
         options = replace(options, seniority=seniority)
-        return PartitionedSubscription(origin.runtime, self._parts, subscriber, options, done)
+        runtime = self._parts[0].runtime
+        return PartitionedSubscription(runtime, self._parts, subscriber, options, done)
 
     def _next_preferred(self) -> LeaderHandle:
         if not self._preferred:

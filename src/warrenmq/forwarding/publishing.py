@@ -34,8 +34,10 @@ class Shipment:
         self.positions: list[int] = []
         self.publishers: list[Publisher] = []
         self.tags: list[int] = []
-        # Whether a queue may have had these messages before.
-        self.sent = False
+        # The epoch of the leader that it was first sent to.
+        self.first_epoch = 0
+        # The positions of messages that the queue may have had before, as ranges.
+        self.repeats: list[int] | None = None
 
     def add(self, message: Message, publisher: Publisher, tag: i64) -> None:
         if tag:
@@ -44,6 +46,11 @@ class Shipment:
             self.tags.append(tag)
         self.messages.append(message)
         self.weight += message.weight
+
+    def flag_last_as_repeat(self) -> None:
+        if self.repeats is None:
+            self.repeats = []
+        self.repeats += [len(self.messages) - 1, len(self.messages)]
 
     def confirm(self, accepted: bool, refused: list[int]) -> None:
         exceptions = set(ids_in(refused)) if refused else None
@@ -72,9 +79,13 @@ class Unconfirmed:
         self._sealed_weight += shipment.weight
         return shipment
 
-    def publish_for(self, shipment: Shipment) -> Publish:
-        resent, shipment.sent = shipment.sent, True
-        return Publish(shipment.number, self.sealed[0].number, resent, Parcel(shipment.messages))
+    def publish_for(self, shipment: Shipment, epoch: int) -> Publish:
+        resent = shipment.first_epoch != 0 or shipment.repeats is not None
+        shipment.first_epoch = shipment.first_epoch or epoch
+        oldest, parcel = self.sealed[0].number, Parcel(shipment.messages)
+        return Publish(
+            shipment.number, oldest, resent, parcel, shipment.first_epoch, shipment.repeats
+        )
 
     def confirm_oldest(self, accepted: bool, refused: list[int]) -> None:
         shipment = self.sealed.popleft()

@@ -1,6 +1,6 @@
 """A queue on its leader: serves every node's session, its own node's among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final, final
 
 from warrenmq.catalog.queue_settings import QueueSettings
@@ -8,7 +8,6 @@ from warrenmq.catalog.records import Queue
 from warrenmq.forwarding.control import (
     Answer,
     Attach,
-    Attached,
     Cancel,
     Cancelled,
     Confirm,
@@ -24,18 +23,21 @@ from warrenmq.forwarding.control import (
     Settle,
     Sync,
 )
-from warrenmq.forwarding.dead_letters import DeadLetters, Post
+from warrenmq.forwarding.dead_letters import DeadLetters
 from warrenmq.forwarding.delays import Delays, dated
 from warrenmq.forwarding.lifetime import Lifetime
+from warrenmq.forwarding.post import Post
 from warrenmq.forwarding.session import Session
+from warrenmq.forwarding.sessions import Sessions
 from warrenmq.log.log_records import Mark
+from warrenmq.log.queue_log import EPOCH_SHIFT
 from warrenmq.log.ranges import ids_in
 from warrenmq.members.peers import Peers
 from warrenmq.queues.control import QueueStatus
 from warrenmq.queues.rules import QueueRules
 from warrenmq.replication.leader import Leader
 from warrenmq.replication.outbox import Outbox
-from warrenmq.runtime import Runtime, Timer
+from warrenmq.runtime import Timer
 
 # A get or a count waits for earlier publishes to commit, but not on a queue that cannot commit.
 PATIENCE_MS: Final = 3_000
@@ -48,7 +50,6 @@ _TIMER_MAX_MS: Final = 60_000
 class ServedQueue:
     def __init__(
         self,
-        runtime: Runtime,
         peers: Peers,
         outbox: Outbox,
         post: Post,
@@ -56,25 +57,35 @@ class ServedQueue:
         settings: QueueSettings,
         leader: Leader,
     ) -> None:
-        self._runtime = runtime
-        self._clock = runtime.clock
+        self.runtime = leader.runtime
+        self._clock = leader.runtime.clock
         self._outbox = outbox
         self.queue = queue
         self._leader = leader
-        self._rules = QueueRules(leader.journal, settings, queue)
-        self._dead_letters = DeadLetters(post, queue, leader.log, self._rules, self._dispatch_soon)
+        rules = self._rules = QueueRules(leader.journal, settings, queue, self._after_mark)
+        self._dead_letters = DeadLetters(post, queue, leader, rules, self._dispatch_soon)
         self._delays: Delays | None = None
         if queue.delays:
-            self._delays = Delays(post, queue, leader.journal, self._rules, self._dispatch_soon)
-        self.lifetime = Lifetime(post, peers, queue, leader, self._rules)
-        self._sessions: dict[str, Session] = {}
+            self._delays = Delays(post, queue, leader, rules, self._dispatch_soon)
+        self.lifetime = Lifetime(post, peers, queue, leader, rules, self._carry_on)
+        self._sessions = Sessions(
+            peers, outbox, leader, rules, self._carry_on, self.lifetime.consumers_lost
+        )
+        # What has arrived and may not be served yet, with its node and session.
+        self._held: list[tuple[str, int, object]] = []
+        self._holds_publishes = False
+        self._last_rank = leader.placement.epoch << EPOCH_SHIFT
         self._deferred = False
         self._wake_timer: Timer | None = None
         self._wake_ms = 0
         self._offer_timer_set = False
         self._closed = False
         leader.on_progress = self._committed
-        self._dispatch_soon()
+
+    def start(self, nodes: list[str]) -> None:
+        """`nodes` may have had consumers with an earlier leader."""
+        self._sessions.take_over()
+        self.lifetime.consumers_lost(nodes)
 
     def configure(self, settings: QueueSettings) -> None:
         if settings != self._rules.settings:
@@ -85,31 +96,18 @@ class ServedQueue:
             self._dispatch_soon()
 
     def receive(self, node: str, number: int, item: object) -> None:
-        session = self._sessions.get(node)
-        if isinstance(item, Attach):
-            self._attach(node, number, item)
-        elif session is None or session.number != number:
-            return
-        elif self.lifetime.is_deleting:
-            # Nobody may be told that the queue is there for them while it is on its way out.
-            self._hold(node, number, item)
-        elif isinstance(item, Publish):
-            self._publish(session, item)
-        elif isinstance(item, Settle):
-            self._rules.settle(session.holder, item.ids, item.outcome)
-            self._dispatch_soon()
-        elif isinstance(item, Credit):
-            session.credit(item)
-            self._dispatch_soon()
+        if self._must_hold(item):
+            self._held.append((node, number, item))
+            self._holds_publishes |= isinstance(item, Publish)
         else:
-            self._serve(session, item)
+            self._take_in(node, number, item)
 
     def status(self) -> QueueStatus:
         backlog = self._rules.backlog
         feeds = self._leader.feeds.values()
         return QueueStatus(
             ready=backlog.ready(),
-            unacked=sum([other.holder.count() for other in self._sessions.values()]),
+            unacked=sum([other.holder.count() for other in self._sessions.by_node.values()]),
             consumers=self._rules.consumers.count(),
             ready_bytes=backlog.ready_bytes(),
             body_bytes=self._leader.log.body_bytes,
@@ -120,14 +118,9 @@ class ServedQueue:
             dead_letters=self._rules.dying.count + self._rules.dying.in_flight,
         )
 
-    def end_session(self, node: str) -> None:
-        session = self._sessions.pop(node, None)
-        if session is not None:
-            had_consumers = session.close()
-            self._rules.requeue_all(session.holder)
-            if had_consumers:
-                self.lifetime.consumers_lost([node])
-            self._dispatch_soon()
+    def link_changed(self, node: str) -> None:
+        self._forget_held(node)
+        self._sessions.link_changed(node)
 
     def close(self) -> None:
         self._closed = self._dead_letters.closed = True
@@ -136,23 +129,55 @@ class ServedQueue:
         self.lifetime.close()
         if self._wake_timer is not None:
             self._wake_timer.cancel()
-        for session in self._sessions.values():
-            session.send(Detached())
-            session.is_open = False
-        self._sessions = {}
+        self._sessions.close()
+        for node, number, item in self._held:
+            if isinstance(item, Attach):
+                self._outbox.send(node, self.queue.id, number, Detached())
+        self._held = []
 
-    def _hold(self, node: str, number: int, item: object) -> None:
-        self.lifetime.if_spared(lambda: self.receive(node, number, item))
+    def _must_hold(self, item: object) -> bool:
+        sessions = self._sessions
+        if not (
+            self._held or sessions.is_gathering or sessions.is_busy or self.lifetime.is_deleting
+        ):
+            return False
+        if isinstance(item, Attach):
+            return sessions.is_busy
+        if isinstance(item, Publish) and not self.lifetime.is_deleting:
+            # A limit cannot be judged before it is known what is held.
+            return self._holds_publishes or self._rules.settings.overflow != "drop-head"
+        return True
 
-    def _attach(self, node: str, number: int, attach: Attach) -> None:
-        if attach.epoch != self._leader.placement.epoch:
-            self._outbox.send(node, self.queue.id, number, Detached())
+    def _forget_held(self, node: str) -> None:
+        if self._held:
+            self._held = [held for held in self._held if held[0] != node]
+
+    def _serve_held(self) -> None:
+        held, self._held = self._held, []
+        self._holds_publishes = False
+        for node, number, item in held:
+            self.receive(node, number, item)
+
+    def _take_in(self, node: str, number: int, item: object) -> None:
+        session = self._sessions.by_node.get(node)
+        if isinstance(item, Attach):
+            if item.epoch == self._leader.placement.epoch:
+                self._forget_held(node)
+                self._sessions.attach(node, number, item)
+            else:
+                self._outbox.send(node, self.queue.id, number, Detached())
+        elif session is None or session.number != number or not session.is_open:
             return
-        self.end_session(node)
-        rotation = self._rules.consumers
-        session = Session(self._outbox, self.queue.id, rotation, node, attach.boot, number)
-        self._sessions[node] = session
-        session.send(Attached())
+        elif isinstance(item, Publish):
+            self._publish(session, item)
+        elif isinstance(item, Settle):
+            self._sessions.settle(session, item)
+            self._dispatch_soon()
+        elif isinstance(item, Credit):
+            session.credit(item)
+            self._dispatch_soon()
+        else:
+            self._serve(session, item)
 
     def _publish(self, session: Session, publish: Publish) -> None:
         leader = self._leader
@@ -165,7 +190,7 @@ class ServedQueue:
             messages, wall_ms = publish.parcel.messages, self._clock.wall_ms()
             if self._delays is not None:
                 messages = [dated(message, wall_ms) for message in messages]
-            refused = self._rules.admit(messages, publish.resent, wall_ms)
+            refused = self._rules.admit(messages, self._repeats_in(publish), wall_ms)
             outcomes = {n: ranges for n, ranges in mark.refused.items() if n >= publish.oldest}
             if refused:
                 outcomes[publish.shipment] = refused
@@ -176,71 +201,132 @@ class ServedQueue:
         confirm = Confirm(publish.shipment, refused)
         leader.after_commit(lambda: session.send(confirm))
 
+    def _repeats_in(self, publish: Publish) -> list[int] | None:
+        """A shipment that a whole log lacks was never committed, so nobody has seen it."""
+        if publish.resent and publish.first_epoch < self._leader.log.deliveries.marks.gap_epoch:
+            return [0, len(publish.parcel.messages)]
+        return publish.repeats
+
     def _serve(self, session: Session, item: object) -> None:
         if isinstance(item, Get):
-            self._when_current(session, lambda: self._get(session, item.request))
+            self.lifetime.renew()
+            self._when_current(session, lambda committed: self._get(session, item, committed))
         elif isinstance(item, Inspect):
             if item.renew:
                 self.lifetime.renew()
             self._when_current(
-                session, lambda: session.send(Answer(item.request, 0, self.status()))
+                session, lambda _: session.send(Answer(item.request, 0, self.status()))
             )
         elif isinstance(item, Purge):
-            self._when_current(session, lambda: self._purge(session, item.request))
+            self._when_current(session, lambda _: self._purge(session, item))
         elif isinstance(item, Sync):
             self._leader.after_commit(lambda: session.send(Answer(item.request)), True)
         elif isinstance(item, Consume):
-            accepted = session.add_consumer(item.consumer, item.options)
-            if accepted and self.queue.auto_delete:
-                self._leader.journal.note_consumer()
-            session.send(Consuming(item.consumer, accepted))
+            self._consume(session, item)
         elif isinstance(item, Revoke):
             session.revoke(item.consumer)
         elif isinstance(item, Cancel):
             session.remove_consumer(item.consumer)
+            self._sessions.release_if_idle(session)
             self.lifetime.consumer_cancelled(lambda: session.send(Cancelled(item.consumer)))
             self._dispatch_soon()
 
-    def _when_current(self, session: Session, action: Callable[[], None]) -> None:
-        """Run `action` on a queue that shows everything that reached the leader before."""
+    def _consume(self, session: Session, consume: Consume) -> None:
+        if not self._rules.consumers.admits(consume.options):
+            session.send(Consuming(consume.consumer, False))
+            return
+        self._sessions.enlist(session)
+        self._last_rank += 1
+        session.add_consumer(consume.consumer, consume.options, self._last_rank)
+        if self.queue.auto_delete:
+            self._leader.journal.note_consumer()
+        accepted = Consuming(consume.consumer, True, self._last_rank)
+        self._rules.mark_head(self._clock.wall_ms())
+        is_sole = consume.options.exclusive or self._rules.settings.single_active_consumer
+        if is_sole or self.queue.partitions:
+            # Once its node is a taker, its place outlasts a failover, and partitions start level.
+            self._when_current(session, lambda _: session.send(accepted))
+        else:
+            session.send(accepted)
+
+    def _when_current(self, session: Session, action: Callable[[bool], None]) -> None:
+        """Run `action` on a queue that shows everything that reached the leader before.
+
+        It is told False if that could not be committed in time.
+        """
         timers: list[Timer] = []
         waiting = [action]
 
-        def proceed() -> None:
+        def proceed(committed: bool) -> None:
             for timer in timers:
                 timer.cancel()
             if waiting and session.is_open:
                 self._dispatch()
-                waiting.pop()()
+                waiting.pop()(committed)
 
         if not self._leader.is_all_committed():
-            timers.append(self._clock.call_later(PATIENCE_MS, proceed))
-        self._leader.after_commit(proceed)
+            timers.append(self.runtime.call_later(PATIENCE_MS, lambda: proceed(False)))
+        self._leader.after_commit(lambda: proceed(True))
 
-    def _get(self, session: Session, request: int) -> None:
-        self.lifetime.renew()
-        answer = Answer(request)
-        if self._may_deliver() and self._rules.fetch(session.holder, self._clock.wall_ms()):
-            answer.delivery = session.take_deliveries()
-            answer.count = self._rules.backlog.ready()
-        elif self._leader.log.damaged:
+    def _get(self, session: Session, get: Get, is_committing: bool) -> None:
+        rules, sessions = self._rules, self._sessions
+        if self._leader.log.damaged:
             # This leader is about to step down, and the next will be asked.
             return
-        elif self._may_deliver() and self._rules.is_turn_spent():
-            self._get_next_turn(session, request)
-            return
+        answer = Answer(get.request)
+        if self._leader.may_deliver and rules.backlog.ready():
+            session.has_fetched = True
+            if not sessions.is_busy:
+                sessions.enlist(session)
+                rules.mark_head(self._clock.wall_ms())
+            if sessions.may_deliver() and rules.fetch(session.holder, self._clock.wall_ms()):
+                answer.delivery = session.take_deliveries()
+                answer.count = rules.backlog.ready()
+            elif not sessions.may_deliver() or rules.awaits_mark:
+                if is_committing:
+                    self._serve_again(session, get)
+                    return
+            elif rules.is_turn_spent():
+                self._serve_again(session, get)
+                return
+            if not sessions.is_busy:
+                sessions.release_if_idle(session)
         session.send(answer)
         self._dispatch_soon()
 
-    def _get_next_turn(self, session: Session, request: int) -> None:
-        self._runtime.defer(lambda: self._serve(session, Get(request)))
+    def _serve_again(self, session: Session, request: Get | Purge) -> None:
+        def serve() -> None:
+            if session.is_open:
+                self.receive(session.node, session.number, request)
 
-    def _purge(self, session: Session, request: int) -> None:
-        answer = Answer(request, self._rules.purge())
+        self.runtime.defer(serve)
+
+    def _purge(self, session: Session, purge: Purge) -> None:
+        if self._sessions.is_busy:
+            self._serve_again(session, purge)
+        else:
+            self._sessions.run(self._purge_steps(session, purge.request))
+
+    def _purge_steps(self, session: Session, request: int) -> Iterator[None]:
+        stuck = self._dead_letters.stuck()
+        answer = Answer(request, self._rules.backlog.ready() + stuck)
+        yield from self._rules.purge()
+        if stuck:
+            yield from self._dead_letters.drop_all()
         self._leader.after_commit(lambda: session.send(answer), True)
 
     def _may_deliver(self) -> bool:
-        return self._leader.may_deliver and not self._leader.log.damaged
+        leader = self._leader
+        return leader.may_deliver and not leader.log.damaged and self._sessions.may_deliver()
+
+    def _after_mark(self, action: Callable[[], None]) -> None:
+        self._leader.after_commit(action)
+        self._leader.after_commit(self._dispatch_soon)
+
+    def _carry_on(self) -> None:
+        if self._held:
+            self.runtime.defer(self._serve_held)
+        self._dispatch_soon()
 
     def _committed(self) -> None:
         self._rules.backlog.reveal_committed()
@@ -249,7 +335,7 @@ class ServedQueue:
     def _dispatch_soon(self) -> None:
         if not self._deferred:
             self._deferred = True
-            self._runtime.defer(self._dispatch_deferred)
+            self.runtime.defer(self._dispatch_deferred)
 
     def _dispatch_deferred(self) -> None:
         self._deferred = False
@@ -257,21 +343,23 @@ class ServedQueue:
 
     def _dispatch(self) -> None:
         if self._closed or not self._may_deliver():
+            for session in self._sessions.by_node.values():
+                session.after_dispatch(False)
             return
         rules = self._rules
         wall_ms = self._clock.wall_ms()
         if self._delays is not None:
             self._wake_at(self._delays.send_due(wall_ms), wall_ms)
             return
-        keeps_offering = rules.is_offering() and any(
-            s.has_demands() for s in self._sessions.values()
-        )
+        has_demands = self._sessions.has_demands()
+        keeps_offering = has_demands and rules.is_offering()
         if rules.dispatch(wall_ms, keeps_offering):
             self._dispatch_soon()
         if keeps_offering and not self._offer_timer_set:
             self._end_offer_later()
-        messages_wait = rules.backlog.ready() > 0
-        for session in self._sessions.values():
+        # Credit that is lent goes back at once, so it is asked for only when it can be used.
+        messages_wait = has_demands and rules.can_deliver(wall_ms)
+        for session in self._sessions.by_node.values():
             session.after_dispatch(messages_wait)
         self._wake_at(rules.next_expiry_ms(), wall_ms)
         if rules.dying.count:
@@ -283,7 +371,7 @@ class ServedQueue:
                 self._wake_timer.cancel()
             self._wake_ms = wake_ms
             delay_ms = min(max(1, wake_ms - wall_ms), _TIMER_MAX_MS)
-            self._wake_timer = self._clock.call_later(delay_ms, self._wake)
+            self._wake_timer = self.runtime.call_later(delay_ms, self._wake)
 
     def _end_offer_later(self) -> None:
         through_id: int = self._rules.backlog.visible_id
@@ -294,7 +382,7 @@ class ServedQueue:
             self._dispatch_soon()
 
         self._offer_timer_set = True
-        self._clock.call_later(OFFER_MS, end_offer)
+        self.runtime.call_later(OFFER_MS, end_offer)
 
     def _wake(self) -> None:
         self._wake_timer = None

@@ -1,6 +1,7 @@
 """A node's queues: a handle for each one its clients use, and the ones that it leads or mirrors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import final
 
 from warrenmq.catalog.draft import Changes
@@ -9,10 +10,10 @@ from warrenmq.catalog.records import Placement, Policy, Queue
 from warrenmq.catalog.state import Catalog, Change
 from warrenmq.forwarding.attachment import Origin
 from warrenmq.forwarding.control import FROM_LEADER, TO_LEADER, Attach, Detached
-from warrenmq.forwarding.dead_letters import Post
 from warrenmq.forwarding.handle import QueueHandle
 from warrenmq.forwarding.leader_handle import LeaderHandle
 from warrenmq.forwarding.partitioned_handle import PartitionedHandle
+from warrenmq.forwarding.post import Post
 from warrenmq.forwarding.served import ServedQueue
 from warrenmq.log.storage import Storage
 from warrenmq.members.peers import Peers, Topic
@@ -45,6 +46,8 @@ class QueueService:
         self._handles: dict[int, LeaderHandle] = {}
         self._partitioned: dict[int, PartitionedHandle] = {}
         self._served: dict[int, ServedQueue] = {}
+        # The ids of those that have yet to follow a change of the policies.
+        self._outdated: dict[int, None] = {}
         self.placer = Placer(catalog, peers, runtime.random)
         self._janitor = Janitor(runtime, peers, catalog, changes, self.placer)
         self._from_leader = Outbox(runtime, peers, Topic.FROM_LEADER, FROM_LEADER, self._to_handle)
@@ -114,10 +117,10 @@ class QueueService:
             return
         settings = self._catalog.settings_of(queue)
         served = self._served[queue.id] = ServedQueue(
-            self._runtime, self._peers, self._from_leader, self._post, queue, settings, leader
+            self._peers, self._from_leader, self._post, queue, settings, leader
         )
         inherited = leader.placement.epoch > 1
-        served.lifetime.consumers_lost(list(self._catalog.members) if inherited else [])
+        served.start(list(self._catalog.members) if inherited else [])
 
     def _catalog_changed(self, changes: list[Change]) -> None:
         policies_changed = False
@@ -133,25 +136,46 @@ class QueueService:
                 self._handles.pop(old.queue_id).placement_changed(None)
             policies_changed |= isinstance(old if new is None else new, Policy)
         if policies_changed:
-            for served in self._served.values():
-                served.configure(self._catalog.settings_of(served.queue))
+            if not self._outdated:
+                self._runtime.in_slices(self._follow_policies())
+            self._outdated = dict.fromkeys(self._served)
+
+    def _follow_policies(self) -> Iterator[None]:
+        while self._outdated:
+            self._configure(self._outdated.popitem()[0])
+            yield
+
+    def _configure(self, queue_id: int) -> None:
+        served = self._served.get(queue_id)
+        if served is not None:
+            served.runtime.run(lambda: served.configure(self._catalog.settings_of(served.queue)))
 
     def _reach_changed(self, node: str) -> None:
-        for served in self._served.values():
-            served.end_session(node)
+        for served in list(self._served.values()):
+            served.runtime.run(partial(served.link_changed, node))
         for handle in list(self._handles.values()):
             handle.reach_changed(node)
         for whole in self._partitioned.values():
             whole.leaders_changed()
 
     def _to_served(self, node: str, queue_id: int, session: int, item: object) -> None:
+        if self._outdated and queue_id in self._outdated:
+            del self._outdated[queue_id]
+            self._configure(queue_id)
         served = self._served.get(queue_id)
         if served is not None:
-            served.receive(node, session, item)
+            try:
+                served.receive(node, session, item)
+            except Exception as error:
+                served.runtime.fail(error)
         elif isinstance(item, Attach):
-            self._from_leader.send(node, queue_id, session, Detached())
+            suspension = self.replicas.suspension_of(queue_id) or ""
+            self._from_leader.send(node, queue_id, session, Detached(suspension))
 
     def _to_handle(self, _node: str, queue_id: int, session: int, item: object) -> None:
         handle = self._handles.get(queue_id)
         if handle is not None:
-            handle.receive(session, item)
+            try:
+                handle.receive(session, item)
+            except Exception as error:
+                handle.runtime.fail(error)

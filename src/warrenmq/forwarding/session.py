@@ -2,7 +2,7 @@
 
 from typing import final
 
-from warrenmq.forwarding.control import Credit, Deliver, LoanOver, Revoked, Wanted
+from warrenmq.forwarding.control import Consume, Credit, Deliver, LoanOver, Reclaim, Revoked, Wanted
 from warrenmq.log.parcel import Parcel
 from warrenmq.queues.consumers import Consumer, Consumers
 from warrenmq.queues.control import ConsumerOptions
@@ -22,7 +22,14 @@ class _Demand:
 @final
 class Session:
     def __init__(
-        self, outbox: Outbox, queue_id: int, rotation: Consumers, node: str, boot: int, number: int
+        self,
+        outbox: Outbox,
+        queue_id: int,
+        rotation: Consumers,
+        node: str,
+        boot: int,
+        number: int,
+        tenure: int,
     ) -> None:
         self._outbox = outbox
         self._queue_id = queue_id
@@ -31,7 +38,17 @@ class Session:
         self.boot = boot
         self.number = number
         self.holder = Holder()
+        # False once its link or its leader has ended. It may live on for its node to reclaim.
         self.is_open = True
+        self.absent_since_ms = 0
+        self.tenure = tenure
+        self.is_taker = False
+        # What the node has told a leader that still waits for other nodes.
+        self.reclaim: Reclaim | None = None
+        self.last_settlement = 0
+        self.reported_settlement = 0
+        self.has_fetched = False
+        self.awaits_idle_check = False
         self._consumers: dict[int, Consumer] = {}
         self._demands: dict[Consumer, _Demand] = {}
 
@@ -64,12 +81,46 @@ class Session:
     def has_demands(self) -> bool:
         return bool(self._demands)
 
-    def add_consumer(self, consumer_id: int, options: ConsumerOptions) -> bool:
-        if not self._rotation.admits(options):
-            return False
+    def is_idle(self) -> bool:
+        return (
+            not (self._consumers or self.awaits_idle_check or self.holder.count()) and self.is_taker
+        )
+
+    def add_consumer(self, consumer_id: int, options: ConsumerOptions, rank: int) -> Consumer:
         consumer = self._consumers[consumer_id] = Consumer(consumer_id, self.holder, options)
+        consumer.rank = rank
         self._rotation.add(consumer)
-        return True
+        return consumer
+
+    def suspend(self, now_ms: int) -> None:
+        """Its consumers get nothing more, and keep their places."""
+        self.is_open = False
+        self.absent_since_ms = now_ms
+        self._demands = {}
+        for consumer in self._consumers.values():
+            self._stop(consumer)
+
+    def may_resume(self, boot: int, tenure: int) -> bool:
+        return self.is_taker and self.boot == boot and self.tenure == tenure != 0
+
+    def succeed(self, before: "Session", consumers: list[Consume]) -> bool:
+        """Carry on from the node's last session. Returns whether it has fewer consumers now."""
+        before.suspend(0)
+        self.holder, self.is_taker = before.holder, True
+        self.last_settlement = before.last_settlement
+        for consume in consumers:
+            consumer = before._consumers.pop(consume.consumer, None)
+            if consumer is None:
+                consumer = self.add_consumer(consume.consumer, consume.options, consume.rank)
+            self._consumers[consume.consumer] = consumer
+            consumer.served_id = consume.served_id
+            consumer.sent = consumer.limit = consumer.sent_weight = consumer.weight_limit = 0
+        return before.close()
+
+    def take_reclaim(self) -> Reclaim:
+        reclaim, self.reclaim = self.reclaim, None
+        assert reclaim is not None
+        return reclaim
 
     def credit(self, credit: Credit) -> None:
         consumer = self._consumers.get(credit.consumer)

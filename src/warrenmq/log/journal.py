@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import final
 
+from msgspec.structs import replace
 from mypy_extensions import i64
 
 from warrenmq.amqp.message import Message
+from warrenmq.log.delivery_records import DeliveryChanges, DeliveryMarks
 from warrenmq.log.log_records import Batch, Mark
 from warrenmq.log.page import PERSISTENT
 from warrenmq.log.queue_log import EPOCH_SHIFT, QueueLog
@@ -16,6 +18,8 @@ from warrenmq.log.ranges import RangeBuilder
 class Journal:
     def __init__(self, log: QueueLog, epoch: int, on_opened: Callable[[], None]) -> None:
         self.log = log
+        log.deliveries.marks = _inherited_marks(log, epoch)
+        log.deliveries.is_recovered = False
         log.epoch = epoch
         log.last_id = epoch << EPOCH_SHIFT
         self.is_open = False
@@ -26,6 +30,9 @@ class Journal:
         self._settled = RangeBuilder()
         self._returns: dict[int, int] = {}
         self._marks: dict[str, Mark] = {}
+        self._deliveries: DeliveryChanges | None = DeliveryChanges(log.deliveries.marks, [], {})
+        self._redelivered = RangeBuilder()
+        self._dead: dict[str, RangeBuilder] = {}
 
     def add(self, message: Message) -> None:
         log = self.log
@@ -58,6 +65,22 @@ class Journal:
         self.log.marks[node] = self._marks[node] = mark
         self.open()
 
+    def set_marks(self, marks: DeliveryMarks) -> None:
+        self.log.deliveries.marks = self._delivery_changes().marks = marks
+
+    def note_redelivered(self, message_id: i64) -> None:
+        self._delivery_changes()
+        self.log.deliveries.redelivered.add(message_id, message_id + 1)
+        self._redelivered.add(message_id)
+
+    def note_dead(self, message_id: i64, reason: str) -> None:
+        """The log's own state has it from the next cut on."""
+        self._delivery_changes()
+        ids = self._dead.get(reason)
+        if ids is None:
+            ids = self._dead[reason] = RangeBuilder()
+        ids.add(message_id)
+
     def note_consumer(self) -> None:
         if not self.log.had_consumers:
             self.log.had_consumers = True
@@ -79,9 +102,34 @@ class Journal:
         batch.settled = self._settled.take()
         batch.returns = self._returns
         batch.marks = self._marks
+        changes = batch.deliveries = self._deliveries
+        if changes is not None:
+            changes.redelivered = self._redelivered.take()
+            changes.dead = {reason: ids.take() for reason, ids in self._dead.items()}
+            self._deliveries = None
+            self._dead = {}
+        log.deliveries.apply(changes, batch.settled)
         self._cut_at_id = log.last_id
         self._added = []
         self._returns = {}
         self._marks = {}
         self.is_open = self.removes_persistent = False
         return batch
+
+    def _delivery_changes(self) -> DeliveryChanges:
+        if self._deliveries is None:
+            self._deliveries = DeliveryChanges(None, [], {})
+        self.open()
+        return self._deliveries
+
+
+def _inherited_marks(log: QueueLog, epoch: int) -> DeliveryMarks:
+    """The marks for a new leader, saying what its copy of the log cannot vouch for."""
+    state, first_id = log.deliveries, epoch << EPOCH_SHIFT
+    marks = state.marks
+    if marks.epoch != log.epoch or not log.epoch:
+        return DeliveryMarks(epoch, unknown_through=first_id, gap_epoch=epoch)
+    if state.is_recovered:
+        unknown_through = first_id if marks.takers else marks.unknown_through
+        return replace(marks, epoch=epoch, unknown_through=unknown_through, gap_epoch=epoch)
+    return replace(marks, epoch=epoch)

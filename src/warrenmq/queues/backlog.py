@@ -6,6 +6,7 @@ from typing import final
 
 from mypy_extensions import i64
 
+from warrenmq.log.id_set import IdSet
 from warrenmq.log.messages import ANY_PRIORITY, NO_ID
 from warrenmq.log.queue_log import QueueLog
 
@@ -19,25 +20,38 @@ class Lane:
         self.highest = highest
         self.cursor: i64 = 1
         self.returned: list[int] = []
+        # Any id up to this one may have been delivered to a node that is gone.
+        self.doubtful_id: i64 = 0
+        # For `DeliveryWindow`: the committed mark, and where the next one is written.
+        self.mark_id: i64 = 0
+        self.renew_id: i64 = 0
+        self.window: i64 = 0
+        self.extended_ms: i64 = 0
+        self.has_waited = False
 
 
 @final
 class Backlog:
-    """A message in the log is hidden until it is committed, then ready until it is taken."""
+    """A message in the log is hidden until it is committed, then ready until it is taken.
+
+    What a leader inherits is ready from the start, so it must not deliver before its first commit.
+    """
 
     def __init__(self, log: QueueLog, max_priority: int) -> None:
         self._log = log
         self._messages = log.messages
         self.lanes = [Lane(max_priority, ANY_PRIORITY)]
         self.lanes += [Lane(priority, priority) for priority in range(max_priority - 1, -1, -1)]
-        self.visible_id: i64 = log.committed_id
+        self.visible_id: i64 = log.last_id
         self.taken: i64 = 0
         self.taken_bytes: i64 = 0
         self.hidden: i64 = 0
         self.hidden_bytes: i64 = 0
         # The last id, the count and the bytes of each run of hidden messages.
         self._hidden_runs: deque[tuple[int, int, int]] = deque()
-        self._hide_inherited()
+        # Inherited ids that were taken ahead of the cursors, and the last of them.
+        self._taken_out = IdSet()
+        self._last_taken_out: i64 = 0
 
     def ready(self) -> i64:
         return self._messages.count - self.taken - self.hidden
@@ -52,7 +66,8 @@ class Backlog:
         self._hidden_runs.append((self._log.last_id, count, body_bytes))
 
     def reveal_committed(self) -> None:
-        self.visible_id = self._log.committed_id
+        if self._log.committed_id > self.visible_id:
+            self.visible_id = self._log.committed_id
         while self._hidden_runs and self._hidden_runs[0][0] <= self.visible_id:
             _, count, body_bytes = self._hidden_runs.popleft()
             self.hidden -= count
@@ -65,6 +80,8 @@ class Backlog:
         if lane.cursor > self.visible_id:
             return NO_ID
         found = self._messages.find(lane.cursor, lane.lowest, lane.highest)
+        while NO_ID < found <= self._last_taken_out and self._taken_out.has(found):
+            found = self._messages.find(self._taken_out.end_of(found), lane.lowest, lane.highest)
         if found == NO_ID:
             lane.cursor = self._log.last_id + 1
             return NO_ID
@@ -85,6 +102,16 @@ class Backlog:
         self.taken += 1
         self.taken_bytes += body_bytes
 
+    def take_out(self, message_id: i64, body_bytes: i64) -> bool:
+        """Take an inherited message, before any `take`. False if it has been taken out already."""
+        if self._taken_out.has(message_id):
+            return False
+        self._taken_out.add(message_id, message_id + 1)
+        self._last_taken_out = max(self._last_taken_out, message_id)
+        self.taken += 1
+        self.taken_bytes += body_bytes
+        return True
+
     def let_go(self, body_bytes: i64) -> None:
         """A taken message is leaving the log."""
         self.taken -= 1
@@ -92,17 +119,7 @@ class Backlog:
 
     def put_back(self, message_id: i64, body_bytes: i64) -> None:
         self.let_go(body_bytes)
-        rank = max(0, len(self.lanes) - 1 - self._messages.priority(message_id))
-        heappush(self.lanes[rank].returned, message_id)
+        heappush(self.lane_of(self._messages.priority(message_id)).returned, message_id)
 
-    def _hide_inherited(self) -> None:
-        count: i64 = 0
-        body_bytes: i64 = 0
-        message_id = self._messages.find(self.visible_id + 1)
-        while message_id != NO_ID:
-            message = self._messages.get(message_id)
-            if message is not None:
-                count += 1
-                body_bytes += message.size
-            message_id = self._messages.find(message_id + 1)
-        self.hide(count, body_bytes)
+    def lane_of(self, priority: i64) -> Lane:
+        return self.lanes[max(0, len(self.lanes) - 1 - priority)]

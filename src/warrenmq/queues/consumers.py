@@ -21,6 +21,10 @@ class Consumer:
         self.priority = options.priority
         self.exclusive = options.exclusive
         self.seniority = options.seniority
+        # Its place in the order of arrival, which it keeps across failovers.
+        self.rank = 0
+        # The last id that an earlier leader delivered to it.
+        self.served_id = 0
         self.sent: i64 = 0
         self.limit: i64 = 0
         self.sent_weight: i64 = 0
@@ -71,6 +75,15 @@ class Consumers:
         del self._all[consumer]
         if consumer is self._active or consumer is self._outgoing:
             self._active = self._outgoing = None
+        self._elect()
+
+    def restore_order(self) -> None:
+        """Consumers come back to a new leader in any order. Put them as the last one had them."""
+        self._all = dict.fromkeys(sorted(self._all, key=lambda consumer: consumer.rank))
+        self._active = self._outgoing = None
+        served = [consumer for consumer in self._all if consumer.served_id]
+        if served and self._single_active and self._queue.partitions:
+            self._outgoing = max(served, key=lambda consumer: consumer.served_id)
         self._elect()
 
     def all_settled(self) -> None:

@@ -22,10 +22,18 @@ class Dying:
         self.count: i64 = 0
         # Popped, and not yet buried.
         self.in_flight: i64 = 0
+        # Of both kinds.
+        self.body_bytes: i64 = 0
+        # How many were ever added, and how many of the first of those came from an earlier leader.
+        self.added: i64 = 0
+        self.inherited: i64 = 0
         self._runs: deque[_Run] = deque()
         self._first = self._last = _Run(0, "")
 
-    def add(self, message_id: i64, reason: str) -> None:
+    def popped(self) -> i64:
+        return self.added - self.count
+
+    def add(self, message_id: i64, body_bytes: i64, reason: str) -> None:
         last = self._last
         if self.count and last.end_id == message_id and last.reason == reason:
             last.end_id += 1
@@ -36,6 +44,8 @@ class Dying:
             else:
                 self._first = self._last
         self.count += 1
+        self.added += 1
+        self.body_bytes += body_bytes
 
     def pop(self) -> tuple[i64, str]:
         """The oldest one's id, and why it died."""

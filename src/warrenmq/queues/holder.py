@@ -42,7 +42,10 @@ class Holder:
         self._end_id = message_id + 1
         self.messages.append(message)
         self.weight += message.weight
-        self._in_order = append(append(self._in_order, message_id), message.size)
+        self.hold(message_id, message.size)
+
+    def hold(self, message_id: i64, body_bytes: i64) -> None:
+        self._in_order = append(append(self._in_order, message_id), body_bytes)
 
     def take_runs(self) -> list[int]:
         """Describes `messages`, which then start afresh."""
@@ -68,11 +71,25 @@ class Holder:
             self._passed[first_id] = body_bytes
         return NOT_HELD
 
-    def release_all(self) -> dict[int, int]:
-        self.release(0)
+    def release_some(self, count: i64) -> dict[int, int]:
+        """The body sizes of up to `count` deliveries, by id."""
+        released: dict[int, int] = {}
+        held = self._in_order
+        while self._head < len(held) and len(released) < count:
+            released[held[self._head]] = held[self._head + 1]
+            self._head += 2
+        while self._passed and len(released) < count:
+            message_id, body_bytes = self._passed.popitem()
+            released[message_id] = body_bytes
         self.tidy()
-        released, self._passed = self._passed, {}
         return released
+
+    def take_all(self) -> "Holder":
+        """Move every unsettled delivery to another holder."""
+        other = Holder()
+        other._in_order, other._head, other._passed = self._in_order, self._head, self._passed
+        self._in_order, self._head, self._passed = vec[i64](), 0, {}
+        return other
 
     def tidy(self) -> None:
         """Call after a series of releases."""

@@ -1,7 +1,10 @@
 """One queue's rules: what it takes in, delivers, takes back, lets expire and drops."""
 
+from bisect import bisect
+from collections.abc import Iterator
 from typing import Final, final
 
+from msgspec.structs import replace
 from mypy_extensions import i64
 
 from warrenmq.amqp.message import NO_TTL, Message
@@ -10,9 +13,11 @@ from warrenmq.catalog.queue_settings import QueueSettings
 from warrenmq.catalog.records import Queue
 from warrenmq.log.journal import Journal
 from warrenmq.log.messages import NO_ID
-from warrenmq.log.ranges import RangeBuilder
+from warrenmq.log.queue_log import EPOCH_SHIFT
+from warrenmq.log.ranges import RangeBuilder, ids_in, subtract
 from warrenmq.queues.backlog import Backlog, Lane
 from warrenmq.queues.consumers import Consumers
+from warrenmq.queues.delivery_window import AfterCommit, DeliveryWindow
 from warrenmq.queues.dying import Dying
 from warrenmq.queues.holder import NOT_HELD, Holder
 
@@ -26,6 +31,8 @@ RELEASE: Final = 3
 # The most that one turn delivers, and expires or drops, so that the node stays responsive.
 DELIVERY_BYTES_PER_TURN: Final = 4 * 1024 * 1024
 DROPS_PER_TURN: Final = 2_000
+# How many one step of a sliced job handles.
+STEP_MESSAGES: Final = 4_000
 # Expiry that no consumer is waiting on pauses while this many dead letters are not sent on.
 DYING_MAX: Final = 10_000
 
@@ -34,7 +41,9 @@ _NO_LIMIT: Final = 1 << 60
 
 @final
 class QueueRules:
-    def __init__(self, journal: Journal, settings: QueueSettings, queue: Queue) -> None:
+    def __init__(
+        self, journal: Journal, settings: QueueSettings, queue: Queue, after_commit: AfterCommit
+    ) -> None:
         self._journal = journal
         self._log = journal.log
         self._quorum = queue.quorum
@@ -42,9 +51,9 @@ class QueueRules:
         self.consumers = Consumers(settings.single_active_consumer, queue)
         # Each stays in the log until `bury` is called for it.
         self.dying = Dying()
-        # An earlier leader may have delivered any message up to this one.
-        self._doubtful_id: i64 = journal.log.last_id
-        self._requeued: set[int] = set()
+        self._window = DeliveryWindow(journal, after_commit)
+        # Whether the last delivery or fetch stopped at a mark that has yet to be committed.
+        self.awaits_mark = False
         # Messages beyond this one are having their first chance, which even a TTL of 0 allows.
         self._offered_id: i64 = journal.log.last_id
         self._may_expire = journal.log.messages.count > 0
@@ -59,6 +68,7 @@ class QueueRules:
         self._drops_head = False
         self._refuses = False
         self.configure(settings)
+        self._follow_marks()
 
     def configure(self, settings: QueueSettings) -> None:
         self.settings = settings
@@ -69,11 +79,15 @@ class QueueRules:
         self._drops_head = limited and settings.overflow == "drop-head"
         self._refuses = limited and not self._drops_head
 
-    def admit(self, messages: list[Message], resent: bool, wall_ms: i64) -> list[int]:
-        """Add what fits. Returns the positions refused, as ranges."""
+    def admit(self, messages: list[Message], repeats: list[int] | None, wall_ms: i64) -> list[int]:
+        """Add what fits. Returns the positions refused.
+
+        Those at the positions `repeats` may have been delivered before. Both are ranges.
+        """
         refused: list[int] = []
         if self._refuses:
             messages, refused = self._fit(messages)
+        first_id = self._log.last_id + 1
         body_bytes: i64 = 0
         for message in messages:
             ttl_ms = message.ttl_ms
@@ -88,9 +102,14 @@ class QueueRules:
             body_bytes += message.size
         if messages:
             self.backlog.hide(len(messages), body_bytes)
-        if resent:
-            # A restart forgets transient messages, and with them that they were delivered.
-            self._doubtful_id = self._log.last_id
+            lane = self.backlog.lane_of(messages[0].priority)
+            if first_id > lane.renew_id and self.consumers.count() and not self.backlog.ready():
+                # In the same batch, so that they need not wait for a second commit.
+                self._window.extend(lane, first_id, len(messages), wall_ms)
+        if repeats:
+            left_out = ids_in(refused)
+            for position in ids_in(subtract(repeats, refused)):
+                self._journal.note_redelivered(first_id + position - bisect(left_out, position))
         return refused
 
     def dispatch(self, wall_ms: i64, keeps_offering: bool) -> bool:
@@ -99,6 +118,7 @@ class QueueRules:
         With `keeps_offering`, new messages keep their first chance until `end_offer`.
         """
         self._drops_left = DROPS_PER_TURN
+        self.awaits_mark = False
         consumers = self.consumers
         if self.backlog.taken == self.dying.count + self.dying.in_flight:
             consumers.all_settled()
@@ -107,6 +127,9 @@ class QueueRules:
             message = self._advance(wall_ms)
             if message is None:
                 break
+            if not self._is_under_the_mark(consumer.limit - consumer.sent, wall_ms):
+                # Nothing may expire or be dropped that a consumer is about to get.
+                return False
             self._hand_out(message, consumer.holder, consumer.id)
             consumers.served(consumer, message.weight)
             delivered += message.weight
@@ -121,6 +144,21 @@ class QueueRules:
             self._trim(wall_ms)
         return self.is_turn_spent()
 
+    def can_deliver(self, wall_ms: i64) -> bool:
+        """Whether a consumer with credit would get something now."""
+        if self.backlog.ready() <= 0:
+            return False
+        return self._advance(wall_ms) is None or self._is_under_the_mark(1, wall_ms)
+
+    def mark_head(self, wall_ms: i64) -> None:
+        """Write the mark that the next delivery needs, to share a commit that it waits for."""
+        for lane in self.backlog.lanes:
+            message_id = self.backlog.head(lane)
+            if message_id != NO_ID:
+                if message_id > lane.renew_id:
+                    self._window.extend(lane, message_id, 1, wall_ms)
+                return
+
     def is_turn_spent(self) -> bool:
         return self._drops_left <= 0
 
@@ -133,15 +171,17 @@ class QueueRules:
     def fetch(self, holder: Holder, wall_ms: i64) -> bool:
         """Give `holder` the next message, under no consumer. Returns whether there was one."""
         self._drops_left = DROPS_PER_TURN
+        self.awaits_mark = False
         message = self._advance(wall_ms)
-        if message is not None:
-            self._hand_out(message, holder, 0)
-        return message is not None
+        if message is None or not self._is_under_the_mark(1, wall_ms):
+            return False
+        self._hand_out(message, holder, 0)
+        return True
 
     def next_expiry_ms(self) -> i64:
         """When `dispatch` next has something to expire; 0 for no such time."""
         earliest: i64 = 0
-        if self._may_expire and self.dying.count < DYING_MAX:
+        if self._may_expire and self.dying.count < DYING_MAX and not self.awaits_mark:
             for lane in self.backlog.lanes:
                 message_id = self.backlog.head(lane)
                 message = self._log.messages.get(message_id)
@@ -156,33 +196,74 @@ class QueueRules:
             while message_id < end:
                 body_bytes = holder.release(message_id)
                 if body_bytes != NOT_HELD:
-                    self._settle(message_id, body_bytes, outcome)
+                    self.settle_taken(message_id, body_bytes, outcome)
                 message_id += 1
         holder.tidy()
 
-    def requeue_all(self, holder: Holder) -> None:
-        for message_id, body_bytes in holder.release_all().items():
-            self._settle(message_id, body_bytes, REQUEUE)
+    def settle_taken(self, message_id: i64, body_bytes: i64, outcome: i64) -> None:
+        if outcome == ACK:
+            self._remove(message_id, body_bytes)
+        elif outcome == REJECT:
+            self._kill(message_id, body_bytes, "rejected")
+        elif outcome == RELEASE:
+            self.backlog.put_back(message_id, body_bytes)
+        elif self._is_returned_too_often(message_id):
+            self._kill(message_id, body_bytes, "delivery_limit")
+        else:
+            self._journal.note_redelivered(message_id)
+            self.backlog.put_back(message_id, body_bytes)
 
-    def is_doubtful(self, message_id: i64) -> bool:
-        return message_id <= self._doubtful_id
+    def count_earlier_requeue(self, message_id: i64, body_bytes: i64) -> None:
+        """One that the last leader did not commit. The message is ready unless someone has it."""
+        self._journal.note_redelivered(message_id)
+        if self._is_returned_too_often(message_id) and self.backlog.take_out(
+            message_id, body_bytes
+        ):
+            self._kill(message_id, body_bytes, "delivery_limit")
+
+    def doubt_all_under_the_marks(self) -> None:
+        """A node that took deliveries from an earlier leader has not said which."""
+        marks = self._log.deliveries.marks
+        self._journal.set_marks(replace(marks, doubtful_through=marks.delivered_through))
+        self._follow_marks()
+
+    def precedes_gap(self, message_id: i64) -> bool:
+        """Whether the log may have lost word that the message was sent on to another queue."""
+        return message_id >> EPOCH_SHIFT < self._log.deliveries.marks.gap_epoch
 
     def bury(self, message_id: i64, body_bytes: i64) -> None:
         self.dying.in_flight -= 1
+        self.dying.body_bytes -= body_bytes
         self._remove(message_id, body_bytes)
 
-    def purge(self) -> int:
-        """Remove every ready message, without reading any from disk."""
+    def purge(self) -> Iterator[None]:
+        """Remove the messages that are ready now. None is read, so each counts as average."""
         backlog = self.backlog
-        purged = backlog.ready()
+        through_id, count, body_bytes = backlog.visible_id, backlog.ready(), backlog.ready_bytes()
         for lane in backlog.lanes:
-            while (message_id := backlog.head(lane)) != NO_ID:
-                backlog.take(lane, 0)
-                self._remove(message_id, 0)
+            while count and NO_ID < (message_id := backlog.head(lane)) <= through_id:
+                share = body_bytes // count
+                backlog.take(lane, share)
+                self._remove(message_id, share)
+                body_bytes -= share
+                count -= 1
+                if count and count % STEP_MESSAGES == 0:
+                    yield
         log = self._log
-        log.body_bytes = backlog.taken_bytes + backlog.hidden_bytes
-        log.persistent_body_bytes = min(log.persistent_body_bytes, log.body_bytes)
-        return purged
+        log.persistent_body_bytes = max(0, min(log.persistent_body_bytes, log.body_bytes))
+
+    def _follow_marks(self) -> None:
+        marks = self._log.deliveries.marks
+        for lane in self.backlog.lanes:
+            doubtful_id = marks.doubtful_through.get(lane.lowest, 0)
+            lane.doubtful_id = max(marks.unknown_through, doubtful_id)
+            lane.mark_id = marks.delivered_through.get(lane.lowest, 0)
+
+    def _is_under_the_mark(self, credit: i64, wall_ms: i64) -> bool:
+        lane, message_id = self._lane, self._head_id
+        if message_id > lane.renew_id or message_id > lane.mark_id:
+            self.awaits_mark = not self._window.admits(lane, message_id, credit, wall_ms)
+        return not self.awaits_mark
 
     def _fit(self, messages: list[Message]) -> tuple[list[Message], list[int]]:
         """What consumers have room for passes straight through, so it does not fill the queue."""
@@ -190,18 +271,20 @@ class QueueRules:
         room, room_weight = self.consumers.room()
         length = backlog.ready() + backlog.hidden
         body_bytes = backlog.ready_bytes() + backlog.hidden_bytes
+        max_length, max_bytes = self._max_length, self._max_bytes
+        if self.settings.dead_letter_at_least_once:
+            max_length -= self.dying.count + self.dying.in_flight
+            max_bytes -= self.dying.body_bytes
         fitting: list[Message] = []
         refused = RangeBuilder()
         for position, message in enumerate(messages):
             size: i64 = message.size
             if length < room and body_bytes < room_weight:
-                fits = self._max_length > 0 and size <= self._max_bytes
+                fits = max_length > 0 and size <= max_bytes
             else:
                 passing = min(length, room) if body_bytes < room_weight else 0
                 waiting_bytes = body_bytes - (body_bytes * passing // length if passing else 0)
-                fits = (
-                    length - passing < self._max_length and waiting_bytes + size <= self._max_bytes
-                )
+                fits = length - passing < max_length and waiting_bytes + size <= max_bytes
             if fits:
                 fitting.append(message)
                 length += 1
@@ -252,25 +335,11 @@ class QueueRules:
     def _hand_out(self, message: Message, holder: Holder, consumer_id: i64) -> None:
         message_id = self._head_id
         self.backlog.take(self._lane, message.size)
-        redelivered = self.is_doubtful(message_id) or (
-            len(self._requeued) != 0 and message_id in self._requeued
-        )
+        marked = self._log.deliveries.redelivered
+        redelivered = message_id <= self._lane.doubtful_id or marked.has(message_id)
         if redelivered and self._log.returns and message_id in self._log.returns:
             message = with_delivery_count(message, self._log.returns[message_id])
         holder.hand(message_id, message, consumer_id, redelivered)
-
-    def _settle(self, message_id: i64, body_bytes: i64, outcome: i64) -> None:
-        if outcome == ACK:
-            self._remove(message_id, body_bytes)
-        elif outcome == REJECT:
-            self._kill(message_id, body_bytes, "rejected")
-        elif outcome == RELEASE:
-            self.backlog.put_back(message_id, body_bytes)
-        elif self._is_returned_too_often(message_id):
-            self._kill(message_id, body_bytes, "delivery_limit")
-        else:
-            self._requeued.add(message_id)
-            self.backlog.put_back(message_id, body_bytes)
 
     def _is_returned_too_often(self, message_id: i64) -> bool:
         limit = self.settings.delivery_limit
@@ -283,13 +352,12 @@ class QueueRules:
         if self.settings.dead_letter_exchange is None:
             self._remove(message_id, body_bytes)
         else:
-            self.dying.add(message_id, reason)
+            self.dying.add(message_id, body_bytes, reason)
+            self._journal.note_dead(message_id, reason)
 
     def _remove(self, message_id: i64, body_bytes: i64) -> None:
         self.backlog.let_go(body_bytes)
         self._journal.settle(message_id, body_bytes)
-        if len(self._requeued) != 0:
-            self._requeued.discard(message_id)
 
 
 def _limit(setting: int | None, unset: i64) -> i64:

@@ -1,0 +1,59 @@
+"""What a node's channels hold of one queue, and have settled, as a new leader must be told."""
+
+from collections import deque
+from typing import final
+
+from mypy_extensions import i64
+
+from warrenmq.forwarding.control import Consume, Reclaim, Settle
+from warrenmq.log.id_set import IdSet
+from warrenmq.log.ranges import RangeBuilder
+from warrenmq.queues.holder import RUN_FIELDS
+from warrenmq.queues.rules import ACK, REJECT, RELEASE, REQUEUE
+
+
+@final
+class Holdings:
+    """It lasts for one tenure: as long as each leader in turn lets the node reclaim."""
+
+    def __init__(self, tenure: int) -> None:
+        # 0 before the first session, and with a leader of release 0.1.0.
+        self.tenure = tenure
+        self.has_unsent = False
+        self._held = IdSet()
+        self._unsent: list[RangeBuilder] = []
+        self._uncommitted: deque[Settle] = deque()
+        self._last_number = 0
+
+    def received(self, runs: list[int]) -> None:
+        for at in range(0, len(runs), RUN_FIELDS):
+            self._held.add(runs[at + 2], runs[at + 3])
+
+    def settle(self, message_id: i64, outcome: i64) -> None:
+        if not self._unsent:
+            self._unsent = [RangeBuilder() for _ in (ACK, REQUEUE, REJECT, RELEASE)]
+        self.has_unsent = True
+        self._unsent[outcome].add(message_id)
+
+    def seal(self) -> list[Settle]:
+        """Number what has been settled since the last call, and keep it until it is committed."""
+        sealed: list[Settle] = []
+        self.has_unsent = False
+        for outcome, ids in enumerate(self._unsent):
+            if not ids.is_empty():
+                ranges = ids.take()
+                self._held.discard_all(ranges)
+                self._last_number += 1
+                settlement = Settle(outcome, ranges, self._last_number)
+                sealed.append(settlement)
+                if self.tenure:
+                    self._uncommitted.append(settlement)
+        return sealed
+
+    def committed(self, number: int) -> None:
+        while self._uncommitted and self._uncommitted[0].number <= number:
+            self._uncommitted.popleft()
+
+    def reclaim(self, consumers: list[Consume]) -> Reclaim:
+        self.seal()
+        return Reclaim(self.tenure, list(self._held.ranges), list(self._uncommitted), consumers)
