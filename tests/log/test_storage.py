@@ -137,10 +137,10 @@ def test_files_of_a_later_format_are_refused_untouched():
     world.publisher("a").publish_confirmed("q")
     world.crash("a")
     wal = world["a"].disk.files[formats.wal_name(1)]
-    wal[11] = 2
+    wal[11] = 3
     wal[16:20] = crc32c(bytes(wal[:16])).to_bytes(4, "big")
     before = bytes(wal)
-    with pytest.raises(StorageError, match="format version 2"):
+    with pytest.raises(StorageError, match="format version 3"):
         world.start("a")
     assert world["a"].disk.files == {formats.wal_name(1): before}
 

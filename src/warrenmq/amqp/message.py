@@ -53,3 +53,16 @@ class Message:
         )
         copy.expires_at_ms = expires_at_ms
         return copy
+
+    def with_body(self, body: bytes) -> "Message":
+        copy = Message(
+            self.address,
+            self.properties,
+            body,
+            self.persistent,
+            self.priority,
+            self.ttl_ms,
+            self.trail,
+        )
+        copy.expires_at_ms = self.expires_at_ms
+        return copy

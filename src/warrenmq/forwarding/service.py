@@ -50,8 +50,10 @@ class QueueService:
         self._outdated: dict[int, None] = {}
         self.placer = Placer(catalog, peers, runtime.random)
         self._janitor = Janitor(runtime, peers, catalog, changes, self.placer)
-        self._from_leader = Outbox(runtime, peers, Topic.FROM_LEADER, FROM_LEADER, self._to_handle)
-        to_leader = Outbox(runtime, peers, Topic.TO_LEADER, TO_LEADER, self._to_served)
+        self._from_leader = Outbox(
+            runtime, peers, storage, Topic.FROM_LEADER, FROM_LEADER, self._to_handle
+        )
+        to_leader = Outbox(runtime, peers, storage, Topic.TO_LEADER, TO_LEADER, self._to_served)
         self._origin = Origin(runtime, peers, catalog, self._janitor, to_leader)
         self._post = Post(runtime.clock, catalog, changes, router, self.handle)
         self.replicas = Replicas(

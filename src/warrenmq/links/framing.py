@@ -6,6 +6,7 @@ that have the topic's top bit set on all but the last, so that urgent ones can p
 
 import struct
 from collections import deque
+from io import BytesIO
 from typing import Final
 
 from warrenmq.links.errors import ProtocolError
@@ -48,14 +49,14 @@ class Outbox:
 
 
 class Reassembler:
-    """Turns the stream back into payloads, however it was cut. Pieces are joined only once."""
+    """Turns the stream back into payloads, however it was cut. A long one grows in place."""
 
     def __init__(self, payload_max_bytes: int = PAYLOAD_MAX_BYTES) -> None:
         self._payload_max_bytes = payload_max_bytes
         self._partial_header = b""
         self._tag = 0
         self._missing = 0
-        self._pieces: dict[int, list[bytes]] = {}
+        self._pieces: dict[int, BytesIO] = {}
         self._sizes: dict[int, int] = {}
 
     def feed(self, data: bytes) -> list[tuple[int, bytes]]:
@@ -77,11 +78,14 @@ class Reassembler:
             self._missing -= len(piece)
             topic = self._tag & ~_MORE
             if self._missing or self._tag & _MORE:
-                self._pieces.setdefault(topic, []).append(piece)
+                if topic not in self._pieces:
+                    self._pieces[topic] = BytesIO()
+                self._pieces[topic].write(piece)
                 continue
             del self._sizes[topic]
             if topic in self._pieces:
-                piece = b"".join([*self._pieces.pop(topic), piece])
+                self._pieces[topic].write(piece)
+                piece = self._pieces.pop(topic).getvalue()
             payloads.append((topic, piece))
         return payloads
 

@@ -8,7 +8,12 @@ from crc32c import crc32c
 
 from warrenmq.log.log_records import StorageError
 
-FORMAT_VERSION: Final = 1
+FORMAT_0_1: Final = 1
+# Adds shared segments, and bodies that are stored apart from their messages.
+FORMAT_0_2: Final = 2
+FORMAT_VERSION: Final = FORMAT_0_2
+# In place of a queue's id, for the segments that all queues use.
+SHARED: Final = -1
 CHECKPOINT: Final = "checkpoint"
 
 _FILE_MAGIC: Final = b"WarrenMQ"
@@ -22,7 +27,7 @@ FILE_HEADER_BYTES: Final = 20
 FRAME_HEADER_BYTES: Final = 16
 
 _WAL_NAME: Final = re.compile(r"(\d+)\.wal")
-_SEGMENT_NAME: Final = re.compile(r"[0-9a-f]{16}-\d+\.segment")
+_SEGMENT_NAME: Final = re.compile(r"([0-9a-f]{16}|shared)-\d+\.segment")
 
 
 def wal_name(number: int) -> str:
@@ -35,7 +40,8 @@ def wal_number(name: str) -> int | None:
 
 
 def segment_name(queue_id: int, number: int) -> str:
-    return f"{queue_id:016x}-{number}.segment"
+    owner = "shared" if queue_id == SHARED else f"{queue_id:016x}"
+    return f"{owner}-{number}.segment"
 
 
 def is_segment(name: str) -> bool:
@@ -46,8 +52,8 @@ def _sealed(fields: bytes, salt: int) -> bytes:
     return fields + crc32c(fields, salt).to_bytes(4, "big")
 
 
-def file_header(salt: int) -> bytes:
-    return _sealed(_FILE_FIELDS.pack(_FILE_MAGIC, FORMAT_VERSION, salt), 0)
+def file_header(salt: int, version: int = FORMAT_0_1) -> bytes:
+    return _sealed(_FILE_FIELDS.pack(_FILE_MAGIC, version, salt), 0)
 
 
 def read_salt(name: str, data: bytes) -> int | None:
@@ -64,8 +70,17 @@ def read_salt(name: str, data: bytes) -> int | None:
     return int(salt)
 
 
+def version_of(data: bytes) -> int:
+    """The format version in a file's header, which must be intact."""
+    return int(_FILE_FIELDS.unpack_from(data)[1])
+
+
 def frame_header(payload: bytes, salt: int) -> bytes:
-    return _sealed(_FRAME_FIELDS.pack(_FRAME_MAGIC, len(payload), crc32c(payload)), salt)
+    return frame_header_for(len(payload), crc32c(payload), salt)
+
+
+def frame_header_for(length: int, checksum: int, salt: int) -> bytes:
+    return _sealed(_FRAME_FIELDS.pack(_FRAME_MAGIC, length, checksum), salt)
 
 
 def read_frame(data: bytes, at: int, salt: int) -> bytes | None:

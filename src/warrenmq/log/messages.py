@@ -1,52 +1,41 @@
-"""One queue's unsettled messages by id, in memory or in its segments."""
+"""One queue's unsettled messages by id, in memory or in segments."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final, final
 
 from mypy_extensions import i64
 
 from warrenmq.amqp.message import Message
+from warrenmq.log.blocks import Blocks
 from warrenmq.log.log_records import PageImage
-from warrenmq.log.page import LIVE, PAGE_BITS, PERSISTENT, SLOT_MASK, Page, page_from
-from warrenmq.log.ranges import RangeBuilder
-from warrenmq.log.segments import Segments
+from warrenmq.log.memory import MemoryBudget
+from warrenmq.log.page import Page
+from warrenmq.log.slots import (
+    LIVE,
+    PAGE_BITS,
+    PAGE_SLOTS,
+    PERSISTENT,
+    SLOT_MASK,
+    live_runs,
+    union_of,
+)
 
 NO_ID: Final = 0
 ANY_PRIORITY: Final = 255
 
-
-@final
-class MemoryBudget:
-    """The weight of the messages that all of a node's queues hold in memory."""
-
-    def __init__(self, limit: i64, on_exceeded: Callable[[], None]) -> None:
-        self.limit = limit
-        self.used: i64 = 0
-        # The largest single addition beyond the limit, since this was last reset.
-        self.largest: i64 = 0
-        self.exceeded = False
-        self._on_exceeded = on_exceeded
-
-    def charge(self, weight: i64) -> None:
-        self.used += weight
-        if self.used > self.limit:
-            self.largest = max(self.largest, weight)
-            if not self.exceeded:
-                self.exceeded = True
-                self._on_exceeded()
+# A search for a priority skips 64 pages at a time where none of them has it.
+_GROUP_BITS: Final = 6
+# What one call of `evict_some` writes, unless a single message is larger.
+_EVICTION_STEP_BYTES: Final = 1024 * 1024
 
 
 @final
 class Messages:
     def __init__(
-        self,
-        segments: Segments,
-        budget: MemoryBudget,
-        durable: bool,
-        on_loss: Callable[[int], None],
+        self, disk: Blocks, budget: MemoryBudget, durable: bool, on_loss: Callable[[int], None]
     ) -> None:
-        self.segments = segments
+        self.disk = disk
         self.count: i64 = 0
         self.weight: i64 = 0
         self._budget = budget
@@ -54,7 +43,9 @@ class Messages:
         self._on_loss = on_loss
         self._pages: dict[int, Page] = {}
         self._numbers: list[int] = []
-        self._nowhere = Page(-1)
+        # For the groups of pages that a search has been through, the priorities that may be left.
+        self._group_bits: dict[int, int] = {}
+        self._nowhere = Page(-1, disk)
         # The page last added to stays when it empties, or a quiet queue would make one a message.
         self._writing = self._nowhere
         self._reading = self._nowhere
@@ -85,14 +76,18 @@ class Messages:
         return state
 
     def remove_ranges(self, ranges: list[int]) -> i64:
-        """Returns the union of the states that the slots had."""
+        """Returns the union of the states that the slots had. Whole pages go at once."""
         states: i64 = 0
         for index in range(0, len(ranges), 2):
             message_id: i64 = ranges[index]
             end: i64 = ranges[index + 1]
             while message_id < end:
-                states |= self.remove(message_id)
-                message_id += 1
+                if message_id & SLOT_MASK or end - message_id < PAGE_SLOTS:
+                    states |= self.remove(message_id)
+                    message_id += 1
+                else:
+                    states |= self._remove_pages(message_id >> PAGE_BITS, end >> PAGE_BITS)
+                    message_id = end - (end & SLOT_MASK)
         return states
 
     def state(self, message_id: i64) -> i64:
@@ -108,78 +103,129 @@ class Messages:
         message = page.resident(slot)
         if message is None and page.state(slot):
             before = page.weight
-            lost = page.load(self.segments, slot)
+            lost = page.load(slot)
             self._charge(page.weight - before)
-            self._lose(page, lost)
+            self.lose(page, lost)
             return page.resident(slot)
         return message
+
+    def is_at_hand(self, message_id: i64) -> bool:
+        """Whether `get` would be quick. If not, a huge body is being read: ask again next turn."""
+        body = self._page_of(message_id).body(message_id & SLOT_MASK)
+        return body is None or self.disk.store.load_soon(body)
 
     def find(self, first: i64, lowest: i64 = 0, highest: i64 = ANY_PRIORITY) -> i64:
         """The first id from `first` on whose priority is in the range, or NO_ID."""
         page = self._page_of(first)
         slot = page.find(first & SLOT_MASK, lowest, highest)
-        if slot < 0:
-            index = bisect_left(self._numbers, (first >> PAGE_BITS) + 1)
-            while slot < 0:
-                if index == len(self._numbers):
-                    return NO_ID
-                page = self._pages[self._numbers[index]]
-                slot = page.find(0, lowest, highest)
-                index += 1
-        return (page.number << PAGE_BITS) + slot
+        if slot >= 0:
+            return (page.number << PAGE_BITS) + slot
+        index: i64 = bisect_left(self._numbers, (first >> PAGE_BITS) + 1)
+        if lowest or highest < ANY_PRIORITY:
+            index = self._next_page_with(index, lowest, highest)
+        while index < len(self._numbers):
+            page = self._pages[self._numbers[index]]
+            slot = page.find(0, lowest, highest)
+            if slot >= 0:
+                return (page.number << PAGE_BITS) + slot
+            index += 1
+        return NO_ID
 
     def held(self) -> list[int]:
         """Every id, as ascending ranges."""
-        ids = RangeBuilder()
+        ranges: list[int] = []
+        whole = [(0, PAGE_SLOTS)]
         for number in self._numbers:
             page = self._pages[number]
-            for slot in range(i64(len(page.slots))):
-                if page.slots[slot]:
-                    ids.add((page.number << PAGE_BITS) + slot)
-        return ids.take()
+            first = number << PAGE_BITS
+            runs = whole if page.count == PAGE_SLOTS else live_runs(page.slots.getvalue())
+            for start, end in runs:
+                if ranges and ranges[-1] == first + start:
+                    ranges[-1] = first + end
+                else:
+                    ranges += [first + start, first + end]
+        return ranges
 
-    def evict(self, weight: i64) -> None:
-        """Free at least `weight`, or all. The newest go first, as they are needed last."""
+    def pages(self) -> Iterator[Page]:
+        """Those that exist now, except for any that are dropped before their turn."""
+        for number in list(self._numbers):
+            page = self._pages.get(number)
+            if page is not None:
+                yield page
+
+    def has_page(self, page: Page) -> bool:
+        return self._pages.get(page.number) is page
+
+    def evict_some(self) -> bool:
+        """False if nothing could be freed. The newest go first, as they are needed last."""
         for number in reversed(self._numbers):
             page = self._pages[number]
             before = page.weight
             if before:
-                page.evict(self.segments)
+                evicted = page.evict(_EVICTION_STEP_BYTES)
                 self._charge(page.weight - before)
-                weight -= before
-                if weight <= 0:
-                    return
-
-    def images(self) -> list[PageImage]:
-        """Move the persistent messages on to segments, and describe every page."""
-        images: list[PageImage] = []
-        for number in self._numbers:
-            page = self._pages[number]
-            page.save(self.segments, PERSISTENT)
-            images.append(page.image())
-        return images
+                return evicted
+        return False
 
     def restore(self, images: list[PageImage], sizes: dict[str, int]) -> None:
         """`sizes` are the files that exist: blocks beyond them are lost."""
         for image in images:
-            page = page_from(image)
+            page = Page(image.number, self.disk)
+            lost = page.restore(image)
             if not page.count:
                 continue
             self._pages[page.number] = page
             self._numbers.append(page.number)
             self.count += page.count
+            self.lose(page, lost)
             for block in image.blocks:
-                self.segments.adopt(block.segment)
-                if sizes.get(self.segments.name(block.segment), 0) < block.offset + block.length:
-                    self._lose(page, page.forget(block))
+                file = self.disk.segments_of(block).adopt(block.segment, sizes)
+                if file.size < block.offset + block.length:
+                    self.lose(page, page.forget(block))
 
-    def release(self) -> None:
-        """Give back the memory of a queue that is gone."""
-        self._charge(-self.weight)
+    def lose(self, page: Page, slots: list[int]) -> None:
+        """These messages are damaged on disk."""
+        for slot in slots:
+            self.remove((page.number << PAGE_BITS) + slot)
+        if slots:
+            self._on_loss(len(slots))
+
+    def release(self) -> list[Page]:
+        """Empty a queue that is gone. The caller passes each page to `discard`, in its own time."""
+        pages = list(self._pages.values())
         self._pages = {}
         self._numbers = []
         self._writing = self._reading = self._nowhere
         self.count = 0
+        return pages
+
+    def discard(self, page: Page) -> None:
+        weight = page.weight
+        page.clear()
+        self._charge(-weight)
+
+    def _next_page_with(self, index: i64, lowest: int, highest: int) -> i64:
+        """From `index` on in `_numbers`, the first page with a priority in the range."""
+        numbers = self._numbers
+        if index == len(numbers):
+            return index
+        wanted = (2 << highest) - (1 << lowest)
+        while index < len(numbers):
+            group = numbers[index] >> _GROUP_BITS
+            end: i64 = bisect_left(numbers, (group + 1) << _GROUP_BITS, index)
+            if self._group_bits.get(group, wanted) & wanted:
+                is_whole = index == 0 or numbers[index - 1] >> _GROUP_BITS != group
+                found = 0
+                while index < end:
+                    bits = self._pages[numbers[index]].priority_bits()
+                    if bits & wanted:
+                        return index
+                    found |= bits
+                    index += 1
+                if is_whole and group != self._writing.number >> _GROUP_BITS:
+                    self._group_bits[group] = found
+            index = end
+        return index
 
     def _page_of(self, message_id: i64) -> Page:
         number = message_id >> PAGE_BITS
@@ -194,22 +240,33 @@ class Messages:
             self._drop(self._writing)
         page = self._pages.get(number)
         if page is None:
-            page = self._pages[number] = Page(number)
+            page = self._pages[number] = Page(number, self.disk)
             insort(self._numbers, number)
         self._writing = page
+        self._group_bits.pop(number >> _GROUP_BITS, None)
         return page
 
     def _drop(self, page: Page) -> None:
         del self._pages[page.number]
         del self._numbers[bisect_left(self._numbers, page.number)]
+        self._group_bits.pop(page.number >> _GROUP_BITS, None)
         self._reading = self._nowhere
+
+    def _remove_pages(self, first: i64, end: i64) -> i64:
+        low, high = bisect_left(self._numbers, first), bisect_left(self._numbers, end)
+        states: i64 = 0
+        for number in self._numbers[low:high]:
+            page = self._pages.pop(number)
+            states |= union_of(page.slots.getvalue())
+            self.count -= page.count
+            self.discard(page)
+            self._group_bits.pop(number >> _GROUP_BITS, None)
+            if page is self._writing:
+                self._writing = self._nowhere
+        del self._numbers[low:high]
+        self._reading = self._nowhere
+        return states
 
     def _charge(self, weight: i64) -> None:
         self.weight += weight
         self._budget.charge(weight)
-
-    def _lose(self, page: Page, slots: list[int]) -> None:
-        for slot in slots:
-            self.remove((page.number << PAGE_BITS) + slot)
-        if slots:
-            self._on_loss(len(slots))

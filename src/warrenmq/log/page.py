@@ -4,51 +4,49 @@ import zlib
 from typing import Final, final
 
 from librt.strings import BytesWriter
-from mypy_extensions import i64, u8
+from mypy_extensions import i64
 
 from warrenmq.amqp.message import Message
-from warrenmq.log.log_records import Block, BlockContent, PageImage
-from warrenmq.log.parcel import Parcel
+from warrenmq.log.blocks import Blocks
+from warrenmq.log.bodies import Body
+from warrenmq.log.log_records import Block, BlockContent, PageImage, encode
+from warrenmq.log.parcel import SHARED_ABOVE_BYTES, Parcel
 from warrenmq.log.ranges import RangeBuilder, ids_in
-from warrenmq.log.segments import Segments
+from warrenmq.log.slots import (
+    FULL_SLOTS,
+    IN_SEGMENT,
+    LIVE,
+    PAGE_BITS,
+    SLOT_MASK,
+    WITHOUT_TRANSIENT,
+    count_in_segment,
+    priority_bits,
+    put,
+)
+from warrenmq.log.slots import PERSISTENT as PERSISTENT
 
-PAGE_BITS: Final = 10
-SLOT_MASK: Final = (1 << PAGE_BITS) - 1
-
-# A slot is 0, or LIVE with any of the other two.
-LIVE: Final = 1
-PERSISTENT: Final = 2
-IN_SEGMENT: Final = 4
-
-# The unit of reading from a segment.
+# The unit of reading from a segment. A message this large has a block to itself.
 BLOCK_BYTES: Final = 256 * 1024
-
-_WITHOUT_TRANSIENT: Final = bytes([state if state & PERSISTENT else 0 for state in range(256)])
-
-
-def _full_of(state: int) -> BytesWriter:
-    slots = BytesWriter()
-    slots.write(bytes([state]) * (SLOT_MASK + 1))
-    return slots
-
-
-# Nearly all the pages of a deep queue are one of these, and share it until they change.
-_FULL_SLOTS: Final = [_full_of(LIVE | IN_SEGMENT), _full_of(LIVE | PERSISTENT | IN_SEGMENT)]
 
 
 @final
 class Page:
-    def __init__(self, number: i64) -> None:
+    def __init__(self, number: i64, disk: Blocks) -> None:
         self.number = number
+        self._disk = disk
         self.slots = BytesWriter()
         self._shares_slots = False
         # May be shorter than `slots`. None where a message is settled or only on disk.
         self.messages: list[Message | None] = []
         self.priorities: BytesWriter | None = None
         self.blocks: list[Block] = []
+        # By slot, the bodies of the messages that are in a block without them.
+        self.bodies: dict[int, Body] | None = None
         self.count: i64 = 0
         self.weight: i64 = 0
-        self._image: PageImage | None = None
+        # Both are worked out when needed, and kept until the page changes.
+        self._image: bytes | None = None
+        self._priority_bits = 0
 
     def state(self, slot: i64) -> i64:
         if slot < len(self.slots):
@@ -58,30 +56,49 @@ class Page:
     def resident(self, slot: i64) -> Message | None:
         return self.messages[slot] if slot < len(self.messages) else None
 
+    def body(self, slot: i64) -> Body | None:
+        return None if self.bodies is None else self.bodies.get(slot)
+
     def priority(self, slot: i64) -> i64:
         priorities = self.priorities
         if priorities is not None and slot < len(priorities):
             return i64(priorities[slot])
         return 0
 
+    def priority_bits(self) -> int:
+        if self.priorities is None:
+            return 1
+        if not self._priority_bits:
+            self._priority_bits = priority_bits(self.slots, self.priorities)
+        return self._priority_bits
+
     def add(self, slot: i64, message: Message, state: i64) -> None:
         self._set_state(slot, state)
         if message.priority:
             if self.priorities is None:
                 self.priorities = BytesWriter()
-            _put(self.priorities, slot, message.priority)
+            put(self.priorities, slot, message.priority)
         self._keep(slot, message)
         self.count += 1
-        self._image = None
+        self._priority_bits = 0
 
     def remove(self, slot: i64) -> None:
+        if self.state(slot) & IN_SEGMENT:
+            self._disk.note_garbage()
+            self._unrefer(slot)
         self._set_state(slot, 0)
         self.count -= 1
-        self._image = None
-        message = self.resident(slot)
-        if message is not None:
-            self.weight -= message.weight
-            self.messages[slot] = None
+        self._priority_bits = 0
+        self._let_go(slot)
+
+    def clear(self) -> None:
+        """Let go of all that a page which is being dropped holds or refers to."""
+        self.unload(0)
+        if self.blocks:
+            self._disk.note_garbage()
+        for slot in list(self.bodies or ()):
+            self._unrefer(slot)
+        self.count = 0
 
     def find(self, slot: i64, lowest: i64, highest: i64) -> i64:
         """The first live slot from `slot` on with a priority in the range, or -1."""
@@ -94,91 +111,155 @@ class Page:
             slot += 1
         return -1
 
-    def save(self, segments: Segments, having: i64) -> bool:
-        """Write the messages with the state bit `having` that are in no segment yet."""
+    def save(self, having: i64, slot: i64) -> i64:
+        """Write one block of the messages with the state bit `having` that are in none yet.
+
+        Returns the slot to go on from, 0 when all are written, or -1 if the disk failed.
+        """
         slots: list[int] = []
         messages: list[Message] = []
         weight: i64 = 0
-        for slot in range(i64(len(self.messages))):
+        while slot < len(self.messages) and weight < BLOCK_BYTES:
             message = self.messages[slot]
             if message is not None and self.state(slot) & (having | IN_SEGMENT) == having:
+                if slots and message.weight >= BLOCK_BYTES:
+                    break
                 slots.append(slot)
-                messages.append(message)
+                messages.append(self._without_stored_body(slot, message))
                 weight += message.weight
-                if weight >= BLOCK_BYTES:
-                    if not self._write_block(segments, slots, messages):
-                        return False
-                    slots, messages, weight = [], [], 0
-        return not slots or self._write_block(segments, slots, messages)
+            slot += 1
+        if slots and not self._write_block(slots, messages):
+            return -1
+        return slot if slot < len(self.messages) else 0
 
-    def evict(self, segments: Segments) -> None:
-        if self.save(segments, LIVE):
-            self.messages = []
-            self.weight = 0
-            self.share_slots()
+    def evict(self, weight: i64) -> bool:
+        """Free at least `weight` from the end, or all. False if the disk failed."""
+        start: i64 = len(self.messages)
+        while start > 0 and weight > 0:
+            start -= 1
+            message = self.messages[start]
+            if message is not None:
+                weight -= message.weight
+        self._disk.are_changed = True
+        slot = self.save(LIVE, start)
+        while slot > 0:
+            slot = self.save(LIVE, slot)
+        if slot == 0:
+            self.unload(start)
+            if not self.weight:
+                self.rest()
+        return slot == 0
 
-    def share_slots(self) -> None:
+    def unload(self, start: i64) -> None:
+        for slot in range(start, i64(len(self.messages))):
+            self._let_go(slot)
+        self.messages = self.messages[:start] if self.weight else []
+
+    def rest(self) -> None:
+        """Get ready for a long stay on disk, during which a search only has to skip the page."""
+        self.priority_bits()
         slots = self.slots.getvalue()
-        for full in _FULL_SLOTS:
+        for full in FULL_SLOTS:
             if slots == full.getvalue():
                 self.slots = full
                 self._shares_slots = True
 
-    def load(self, segments: Segments, slot: i64) -> list[int]:
+    def load(self, slot: i64) -> list[int]:
         """Bring a slot's message and its neighbours into memory. Returns slots lost to damage."""
         for block in self.blocks:
             if block.first_slot <= slot <= block.last_slot:
-                content = segments.read(block)
+                content = self._disk.read(block)
                 if content is None:
                     return self.forget(block)
-                for message_id, message in zip(
-                    ids_in(content.ids), content.parcel.messages, strict=True
-                ):
-                    if self._is_only_on_disk(message_id & SLOT_MASK):
-                        self._keep(message_id & SLOT_MASK, message)
+                slots, messages = self._live_part(content)
+                for other, message in zip(slots, messages, strict=True):
+                    if self.resident(other) is None:
+                        self._keep_loaded(other, message)
                 if self.resident(slot) is not None:
                     return []
         return [slot]
 
+    def rewrite(self, block: Block) -> list[int]:
+        """Move what is alive in a block to a new one. Returns slots lost to damage."""
+        content = self._disk.read(block)
+        if content is None:
+            return self.forget(block)
+        slots, messages = self._live_part(content)
+        if not slots or self._write_block(slots, messages):
+            self._drop_block(block)
+        return []
+
     def forget(self, block: Block) -> list[int]:
         """Give up an unreadable block. Returns the slots whose only copy it was."""
-        self.blocks = [other for other in self.blocks if other is not block]
-        self._image = None
+        self._drop_block(block)
+        self._disk.note_garbage()
+        return self.unsave(list(range(block.first_slot, block.last_slot + 1)))
+
+    def unsave(self, slots: list[int]) -> list[int]:
+        """What the disk has of these is useless. Returns those that are not in memory either."""
         lost: list[int] = []
-        for slot in range(block.first_slot, block.last_slot + 1):
-            if self._is_only_on_disk(slot):
-                lost.append(slot)
-            elif self.state(slot):
+        for slot in slots:
+            if self.resident(slot) is not None:
+                self._unrefer(slot)
                 self._set_state(slot, self.state(slot) & ~IN_SEGMENT)
+            elif self.state(slot):
+                lost.append(slot)
         return lost
 
-    def image(self) -> PageImage:
-        """For a checkpoint, after `save`. Drops the blocks that hold nothing live."""
+    def live_bytes(self, block: Block) -> int:
+        """An estimate, as if the block's messages were all of one size."""
+        if self._shares_slots:
+            return block.length
+        count = block.count or block.last_slot + 1 - block.first_slot
+        live = count_in_segment(self.slots.getvalue()[block.first_slot : block.last_slot + 1])
+        return block.length * min(live, count) // count
+
+    def image(self) -> bytes:
+        """An encoded `PageImage`, after `save`. Drops the blocks that hold nothing live."""
         if self._image is None:
-            slots = self.slots.getvalue()
-            self.blocks = [
-                block
-                for block in self.blocks
-                if slots[block.first_slot : block.last_slot + 1].strip(b"\0")
-            ]
+            self.blocks = [block for block in self.blocks if self.live_bytes(block)]
             priorities = self.priorities
-            self._image = PageImage(
-                self.number,
-                zlib.compress(slots.translate(_WITHOUT_TRANSIENT), 1),
-                None if priorities is None else zlib.compress(priorities.getvalue(), 1),
-                list(self.blocks),
+            references: list[int] = []
+            for slot, body in (self.bodies or {}).items():
+                if self.state(slot) & PERSISTENT:
+                    references += [slot, body.key]
+            self._image = encode(
+                PageImage(
+                    self.number,
+                    zlib.compress(self.slots.getvalue().translate(WITHOUT_TRANSIENT), 1),
+                    None if priorities is None else zlib.compress(priorities.getvalue(), 1),
+                    self.blocks,
+                    references,
+                )
             )
         return self._image
+
+    def restore(self, image: PageImage) -> list[int]:
+        """Returns the slots whose bodies are lost."""
+        slots = zlib.decompress(image.slots)
+        self.slots.write(slots)
+        self.count = len(slots) - slots.count(0)
+        if image.priorities is not None:
+            self.priorities = BytesWriter()
+            self.priorities.write(zlib.decompress(image.priorities))
+        self.blocks = list(image.blocks)
+        self.rest()
+        lost: list[int] = []
+        for index in range(0, len(image.bodies), 2):
+            body = self._disk.bodies.find(image.bodies[index + 1])
+            if body is None:
+                lost.append(image.bodies[index])
+            else:
+                self._refer(image.bodies[index], body)
+        return lost
 
     def _set_state(self, slot: i64, state: i64) -> None:
         if self._shares_slots:
             self._shares_slots = False
             shared, self.slots = self.slots, BytesWriter()
             self.slots.write(shared.getvalue())
-        _put(self.slots, slot, state)
-
-    def _is_only_on_disk(self, slot: i64) -> bool:
-        return self.state(slot) != 0 and self.resident(slot) is None
+        put(self.slots, slot, state)
+        self._image = None
 
     def _keep(self, slot: i64, message: Message) -> None:
         messages = self.messages
@@ -189,38 +270,77 @@ class Page:
         else:
             messages[slot] = message
         self.weight += message.weight
+        if message.size > SHARED_ABOVE_BYTES:
+            self._disk.bodies.hold(message.body)
 
-    def _write_block(self, segments: Segments, slots: list[int], messages: list[Message]) -> bool:
+    def _keep_loaded(self, slot: i64, message: Message) -> None:
+        body = self.body(slot)
+        if body is None:
+            self._keep(slot, message)
+            return
+        body.users += 1
+        data = self._disk.store.load(body)
+        if data is not None:
+            self._keep(slot, message.with_body(data))
+        self._disk.store.claim(body)
+        self._disk.bodies.release(body)
+
+    def _let_go(self, slot: i64) -> None:
+        message = self.resident(slot)
+        if message is not None:
+            self.weight -= message.weight
+            self.messages[slot] = None
+            if message.size > SHARED_ABOVE_BYTES:
+                self._disk.bodies.let_go(message.body)
+
+    def _refer(self, slot: i64, body: Body) -> None:
+        if self.bodies is None:
+            self.bodies = {}
+        if slot not in self.bodies:
+            self.bodies[slot] = body
+            body.references += 1
+
+    def _unrefer(self, slot: i64) -> None:
+        if self.bodies is not None and slot in self.bodies:
+            body = self.bodies.pop(slot)
+            body.references -= 1
+            self._disk.bodies.forget_if_unused(body)
+
+    def _without_stored_body(self, slot: i64, message: Message) -> Message:
+        if message.size > SHARED_ABOVE_BYTES:
+            body = self._disk.bodies.of(message.body)
+            if self._disk.store.store_if_worthwhile(body):
+                self._refer(slot, body)
+                return message.with_body(b"")
+        return message
+
+    def _live_part(self, content: BlockContent) -> tuple[list[int], list[Message]]:
+        """An id that was dropped and added again may have a useless copy in an older block."""
+        slots: list[int] = []
+        messages: list[Message] = []
+        bodiless = set(content.bodiless)
+        for message_id, message in zip(ids_in(content.ids), content.parcel.messages, strict=True):
+            slot: i64 = message_id & SLOT_MASK
+            if self.state(slot) & IN_SEGMENT and (
+                not bodiless or slot not in bodiless or self.body(slot) is not None
+            ):
+                slots.append(slot)
+                messages.append(message)
+        return slots, messages
+
+    def _write_block(self, slots: list[int], messages: list[Message]) -> bool:
         ids = RangeBuilder()
         for slot in slots:
             ids.add((self.number << PAGE_BITS) + slot)
-        block = segments.write(BlockContent(ids.take(), Parcel(messages)), slots[0], slots[-1])
+        bodiless = [slot for slot in slots if slot in self.bodies] if self.bodies else []
+        block = self._disk.write(BlockContent(ids.take(), Parcel(messages), bodiless))
         if block is None:
             return False
         self.blocks.append(block)
         for slot in slots:
             self._set_state(slot, self.state(slot) | IN_SEGMENT)
-        self._image = None
         return True
 
-
-def page_from(image: PageImage) -> Page:
-    page = Page(image.number)
-    slots = zlib.decompress(image.slots)
-    page.slots.write(slots)
-    page.share_slots()
-    page.count = len(slots) - slots.count(0)
-    if image.priorities is not None:
-        page.priorities = BytesWriter()
-        page.priorities.write(zlib.decompress(image.priorities))
-    page.blocks = list(image.blocks)
-    return page
-
-
-def _put(array: BytesWriter, index: i64, value: i64) -> None:
-    while len(array) < index:
-        array.append(0)
-    if index == len(array):
-        array.append(u8(value))
-    else:
-        array[index] = u8(value)
+    def _drop_block(self, block: Block) -> None:
+        self.blocks = [other for other in self.blocks if other is not block]
+        self._image = None

@@ -9,7 +9,10 @@ from typing import Final, final
 from librt.strings import BytesWriter, read_i64_be, read_u32_be, write_i64_be, write_u32_be
 from mypy_extensions import i64, u8, u32
 
-from warrenmq.amqp.message import NO_TTL, Message
+from warrenmq.amqp.message import NO_TTL, OVERHEAD_BYTES, Message
+
+# A larger body is held, sent and written once per node, however many queues it goes to.
+SHARED_ABOVE_BYTES: Final = 4096
 
 _PERSISTENT: Final = 1
 _ADDRESS: Final = 2
@@ -29,11 +32,39 @@ class Parcel:
     def __init__(self, messages: list[Message], encoded: bytes | None = None) -> None:
         self.messages = messages
         self._encoded = encoded
+        self._weight: i64 = -1
+        self._has_large = False
 
     def encoded(self) -> bytes:
         if self._encoded is None:
-            self._encoded = _encode(self.messages)
+            self._encoded = b"".join(encode_parts(self.messages, 0, len(self.messages)))
         return self._encoded
+
+    def weight(self) -> i64:
+        if self._weight < 0:
+            weight: i64 = 0
+            for message in self.messages:
+                weight += message.weight
+                if message.size > SHARED_ABOVE_BYTES:
+                    self._has_large = True
+            self._weight = weight
+        return self._weight
+
+    def size(self) -> i64:
+        """About how long the encoding is, without making it."""
+        return self.weight() - (OVERHEAD_BYTES - 5) * len(self.messages)
+
+    def has_large(self) -> bool:
+        return self.weight() > SHARED_ABOVE_BYTES and self._has_large
+
+    def large_positions(self) -> list[int]:
+        return [at for at, message in enumerate(self.messages) if message.size > SHARED_ABOVE_BYTES]
+
+    def without_bodies(self, positions: list[int]) -> "Parcel":
+        messages = list(self.messages)
+        for position in positions:
+            messages[position] = messages[position].with_body(b"")
+        return Parcel(messages)
 
 
 def decode_parcel(data: bytes) -> Parcel:
@@ -44,11 +75,15 @@ def decode_parcel(data: bytes) -> Parcel:
         raise ValueError("a message is cut short") from None
 
 
-def _encode(messages: list[Message]) -> bytes:
+def encode_parts(messages: list[Message], start: i64, end: i64) -> list[bytes]:
+    """A stretch of a parcel's encoding. A large body is a part of its own, and is not copied."""
     parts: list[bytes] = []
     out = BytesWriter()
     address = properties = b""
-    for message in messages:
+    if start:
+        address, properties = messages[start - 1].address, messages[start - 1].properties
+    for position in range(start, end):
+        message = messages[position]
         flags: i64 = _PERSISTENT if message.persistent else 0
         if message.address is not address and message.address != address:
             flags |= _ADDRESS
@@ -81,7 +116,7 @@ def _encode(messages: list[Message]) -> bytes:
             parts += [out.getvalue(), message.body]
             out.truncate(0)
     parts.append(out.getvalue())
-    return b"".join(parts)
+    return parts
 
 
 def _write_sized(out: BytesWriter, field: bytes) -> None:

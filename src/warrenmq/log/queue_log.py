@@ -7,14 +7,15 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.amqp.message import Message
+from warrenmq.log.blocks import Blocks
 from warrenmq.log.deliveries import DeliveryState
-from warrenmq.log.log_records import Batch, LogImage, Mark, WalEntry
-from warrenmq.log.messages import MemoryBudget, Messages
-from warrenmq.log.page import PERSISTENT
+from warrenmq.log.log_records import Batch, LogImage, Mark
+from warrenmq.log.memory import MemoryBudget
+from warrenmq.log.messages import Messages
 from warrenmq.log.parcel import Parcel
 from warrenmq.log.ranges import RangeBuilder, count_in, ids_in, subtract
-from warrenmq.log.segments import Segments
-from warrenmq.log.wal import WriteAheadLog
+from warrenmq.log.slots import PERSISTENT
+from warrenmq.log.wal import WalWriter
 
 # A message's id is its epoch above a counter. An epoch has one leader, so an id names the same
 # message on every replica, and two logs agree exactly where they hold the same ids.
@@ -29,8 +30,8 @@ class QueueLog:
         self,
         queue_id: int,
         durable: bool,
-        wal: WriteAheadLog,
-        segments: Segments,
+        wal: WalWriter,
+        disk: Blocks,
         budget: MemoryBudget,
     ) -> None:
         self.queue_id = queue_id
@@ -53,7 +54,9 @@ class QueueLog:
         self.on_damage: Callable[[], None] | None = None
         # The ticket of the last entry that this log gave to the write-ahead log.
         self.ticket = 0
-        self.messages = Messages(segments, budget, durable, self._lost)
+        # A batch has changed it since a checkpoint last described it.
+        self.is_changed = True
+        self.messages = Messages(disk, budget, durable, self.note_loss)
 
     def batch(self, added: list[int], messages: list[Message]) -> Batch:
         """A batch that adds `messages` and otherwise changes nothing."""
@@ -76,6 +79,7 @@ class QueueLog:
         """Follow a leader's batch. Returns whether it removed anything persistent."""
         messages = self.messages
         removed: i64 = 0
+        self.is_changed = True
         if batch.keep is not None:
             removed = messages.remove_ranges(subtract(messages.held(), batch.keep))
             self.marks = {}
@@ -112,12 +116,13 @@ class QueueLog:
 
         Returns whether the batch counts as held only once `ticket` is synced.
         """
+        self.is_changed = True
         if not self.durable:
             return False
         persistent = _without_transient(batch)
         awaited = forced or bool(persistent.added)
         if awaited or removes_persistent or batch.returns or batch.deliveries is not None:
-            self.ticket = self.wal.append(WalEntry(self.queue_id, persistent))
+            self.ticket = self.wal.append(persistent)
         return awaited
 
     def finish_recovery(self) -> None:
@@ -126,19 +131,20 @@ class QueueLog:
         self.deliveries.is_recovered = True
         self.returns = {key: n for key, n in self.returns.items() if self.messages.state(key)}
 
-    def image(self) -> LogImage:
+    def state(self) -> Batch:
+        """A batch that leads from an empty log to this one, except for its messages."""
         state = self.batch([], [])
         state.marks = dict(self.marks)
         state.returns = dict(self.returns)
         state.deliveries = self.deliveries.whole()
-        return LogImage(self.queue_id, self.messages.images(), state, self.damaged)
+        return state
 
     def restore(self, image: LogImage, sizes: dict[str, int]) -> None:
         self.damaged = image.damaged
         self.messages.restore(image.pages, sizes)
         self.apply(image.state)
 
-    def _lost(self, count: int) -> None:
+    def note_loss(self, count: int) -> None:
         logger.error(
             "%d messages of the queue with id %016x are damaged or missing on this node's disk",
             count,

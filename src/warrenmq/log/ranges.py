@@ -48,6 +48,17 @@ def count_in(ranges: list[int]) -> int:
     return sum([ranges[index + 1] - ranges[index] for index in range(0, len(ranges), 2)])
 
 
+def split_after(ranges: list[int], count: int) -> tuple[list[int], list[int]]:
+    """The first `count` ids, and the rest."""
+    for index in range(0, len(ranges), 2):
+        cut = ranges[index] + count
+        if cut < ranges[index + 1]:
+            head = [*ranges[: index + 1], cut] if count else ranges[:index]
+            return head, [cut, *ranges[index + 1 :]]
+        count -= ranges[index + 1] - ranges[index]
+    return ranges, []
+
+
 def subtract(ranges: list[int], removed: list[int]) -> list[int]:
     """The ids in `ranges` but not in `removed`. Both must be ascending."""
     result: list[int] = []

@@ -4,18 +4,25 @@ import logging
 from collections.abc import Iterator
 from typing import final
 
-from msgspec import ValidationError
-
 from warrenmq.log.folder import Folder
 from warrenmq.log.formats import (
     CHECKPOINT,
     FILE_HEADER_BYTES,
+    FORMAT_0_1,
     FrameScan,
     read_salt,
+    version_of,
     wal_name,
     wal_number,
 )
-from warrenmq.log.log_records import CHECKPOINT_HEADS, LOG_IMAGES, WAL_GROUPS, LogImage, WalEntry
+from warrenmq.log.log_records import (
+    WAL_GROUPS,
+    BodyPlace,
+    BodyTable,
+    LogImage,
+    WalEntry,
+    decode_checkpoint_frame,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +38,9 @@ class Recovery:
         self._wals = sorted([number for number in found if number is not None])
         self.first_wal = 1
         self.images: list[LogImage] = []
+        self.places: list[BodyPlace] = []
+        # The highest format version among the files read so far.
+        self.version = FORMAT_0_1
         if CHECKPOINT in self.sizes:
             self._read_checkpoint()
         self.oldest_wal = min([self.first_wal, *self._wals])
@@ -71,15 +81,17 @@ class Recovery:
         scan = self._scan(CHECKPOINT)
         if scan is None:
             return
-        expected = -1
+        expected, tables = -1, 0
         while (payload := scan.next_payload()) is not None:
-            # After damage, a frame's place does not say what it is.
-            try:
-                self.images.append(LOG_IMAGES.decode(payload))
-            except ValidationError:
-                head = CHECKPOINT_HEADS.decode(payload)
-                self.first_wal, expected = head.first_wal, head.images
-        if scan.skipped_damage or len(self.images) != expected:
+            frame = decode_checkpoint_frame(payload)
+            if isinstance(frame, LogImage):
+                self.images.append(frame)
+            elif isinstance(frame, BodyTable):
+                self.places += frame.places
+                tables += 1
+            else:
+                self.first_wal, expected = frame.first_wal, frame.images
+        if scan.skipped_damage or len(self.images) + tables != expected:
             self._taint(CHECKPOINT)
 
     def _scan(self, name: str) -> FrameScan | None:
@@ -88,6 +100,7 @@ class Recovery:
         if salt is None or len(data) < self.sizes[name]:
             self._taint(name)
             return None
+        self.version = max(self.version, version_of(data))
         return FrameScan(data, salt)
 
     def _never_got_a_header(self, name: str) -> bool:

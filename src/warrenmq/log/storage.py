@@ -1,28 +1,35 @@
-"""All of a node's queue logs: recovery, the memory budget and checkpoints."""
+"""All of a node's queue logs: opening, deleting and recovering them, and when to checkpoint."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final, final
 
+from warrenmq.catalog.levels import LEVEL_0_1, LEVEL_0_2
+from warrenmq.log.blocks import Blocks
+from warrenmq.log.bodies import Bodies, Body
+from warrenmq.log.body_store import BodyStore
+from warrenmq.log.checkpoints import Checkpoints
+from warrenmq.log.eviction import Evictor
 from warrenmq.log.folder import Folder
-from warrenmq.log.formats import CHECKPOINT, file_header, frame_header, is_segment, wal_name
-from warrenmq.log.log_records import CheckpointHead, WalEntry, encode
-from warrenmq.log.messages import MemoryBudget
+from warrenmq.log.formats import FORMAT_0_2, is_segment
+from warrenmq.log.log_records import WalEntry
+from warrenmq.log.messages import Messages
+from warrenmq.log.page import Page
 from warrenmq.log.queue_log import QueueLog
 from warrenmq.log.recovery import Recovery
+from warrenmq.log.replay import replay
+from warrenmq.log.scrubbing import Scrubber
 from warrenmq.log.segments import Segments
-from warrenmq.log.wal import WriteAheadLog
+from warrenmq.log.wal import WalWriter, WriteAheadLog
 from warrenmq.runtime import Runtime, Timer
 
 # Queued messages beyond this go to segments. It holds what busy queues have in flight.
 MEMORY_BYTES: Final = 32 * 1024 * 1024
-# A message this large may exceed the budget for a moment. With a consumer waiting it is then
-# gone before it has been written out for nothing.
-LARGE_BYTES: Final = 8 * 1024 * 1024
-LARGE_GRACE_MS: Final = 2_000
 # A checkpoint starts at this size, which bounds the replay at a restart.
 WAL_BYTES: Final = 64 * 1024 * 1024
 # How soon the disk space of settled messages comes back when little is being written.
 TIDY_EVERY_MS: Final = 5_000
+# A segment is compacted only to win at least this share of `WAL_BYTES`: 256 KiB.
+_WASTE_DIVISOR: Final = 256
 
 
 @final
@@ -38,36 +45,52 @@ class Storage:
         self._folder = folder
         self._wal_bytes = wal_bytes
         self.logs: dict[int, QueueLog] = {}
-        self._checkpointing = False
+        self.level = LEVEL_0_1
+        # Logs that `keep_only` has yet to delete.
+        self._unwanted: set[int] = set()
         self._checkpoint_wanted = False
         self._tidy_timer: Timer | None = None
-        self._grace_bytes = 0
-        self._grace_timer: Timer | None = None
-        self._closed = False
-        # Files to delete after the next checkpoint, and after the one being written.
-        self._retired: list[str] = []
-        self._retiring: list[str] = []
-        # The last id and message count of each log with segments, at the last checkpoint.
-        self._checkpointed_counts: dict[int, tuple[int, int]] = {}
-        recovery = Recovery(folder)
-        self._oldest_wal = recovery.oldest_wal
         self._tainted = False
-        self._budget = MemoryBudget(memory_bytes, self._defer_eviction)
-        self._wal = WriteAheadLog(runtime, folder, recovery.next_wal, self._checkpoint_if_due)
+        self._closed = False
+        recovery = Recovery(folder)
+        self._evictor = Evictor(runtime, self.logs, memory_bytes)
+        self.budget = self._evictor.budget
+        self.bodies = Bodies(runtime.random, self.budget)
+        self._store = BodyStore(runtime, folder, self.bodies, self._body_lost)
+        self._wal = WriteAheadLog(
+            runtime, folder, self._store, recovery.next_wal, self._checkpoint_if_due
+        )
+        self._checkpoints = Checkpoints(
+            runtime, folder, self.logs, self._wal, recovery.oldest_wal, wal_bytes // _WASTE_DIVISOR
+        )
+        self._scrubber = Scrubber(runtime, folder, self.logs, self._store)
         self._recover(recovery)
 
+    def use_level(self, level: int) -> None:
+        """Write what the cluster's feature level allows. The format never goes back."""
+        self.level = level
+        if level >= LEVEL_0_2:
+            self._raise_format()
+
     def open(self, queue_id: int, durable: bool) -> QueueLog:
+        if queue_id in self._unwanted:
+            self.delete(queue_id)
         log = self.logs.get(queue_id)
         if log is None:
-            segments = Segments(self._runtime, self._folder, queue_id)
-            log = QueueLog(queue_id, durable, self._wal, segments, self._budget)
+            disk = Blocks(Segments(self._runtime, self._folder, queue_id), self._store)
+            log = QueueLog(queue_id, durable, WalWriter(self._wal, queue_id), disk, self.budget)
             log.damaged = self._tainted and durable
             self.logs[queue_id] = log
         return log
 
     def delete(self, queue_id: int) -> None:
-        if self._forget(queue_id):
-            self._wal.append(WalEntry(queue_id, None))
+        self._unwanted.discard(queue_id)
+        log = self.logs.pop(queue_id, None)
+        if log is not None:
+            self._checkpoints.forget(log)
+            self._runtime.in_slices(_discard(log.messages, log.messages.release()))
+            if log.durable:
+                log.wal.delete()
 
     def probe_disk(self, done: Callable[[], None]) -> None:
         """Call `done` once the disk has shown that it finishes an fsync."""
@@ -76,139 +99,114 @@ class Storage:
 
     def keep_only(self, queue_ids: set[int]) -> None:
         """Call once, with a current catalog, after opening every log that belongs here."""
-        for queue_id in [known for known in self.logs if known not in queue_ids]:
-            self.delete(queue_id)
+        self._unwanted = set(self.logs) - queue_ids
+        self._runtime.in_slices(self._delete_unwanted())
         # The damage is found again at each start until a checkpoint has noted it on the logs.
         self._checkpoint_wanted = self._tainted
         self._tainted = False
         self._tidy()
+        self._scrubber.start()
 
     def close(self) -> None:
         """Put everything persistent on disk."""
-        self._closed = True
+        self._closed = self._evictor.is_closed = self._scrubber.is_closed = True
         if self._tidy_timer is not None:
             self._tidy_timer.cancel()
-        self._folder.finish()
-        self._wal.write()
-        self._folder.finish()
+        self._checkpoints.finish()
         # After a checkpoint, damage to the last write cannot be mistaken for a torn one.
-        self._checkpoint_wanted = self._wal.file_bytes > 0
-        self._checkpoint_if_due()
-        self._folder.finish()
+        if self._wal.file_bytes and self._may_checkpoint():
+            self._checkpoints.start()
+            self._checkpoints.finish()
 
     def _recover(self, recovery: Recovery) -> None:
+        store, sizes = self._store, recovery.sizes
+        bodies = [store.adopt(place, sizes) for place in recovery.places]
         for image in recovery.images:
-            self.open(image.queue_id, True).restore(image, recovery.sizes)
-        referenced = {n for log in self.logs.values() for n in log.messages.segments.names()}
+            self.open(image.queue_id, True).restore(image, sizes)
+        for body in bodies:
+            self.bodies.release(body)
+        referenced = {name for log in self.logs.values() for name in log.messages.disk.own.names()}
+        self._follow_format(recovery)
         for group in recovery.groups():
-            for entry in group:
-                if entry.batch is None:
-                    self._forget(entry.queue_id)
-                else:
-                    self.open(entry.queue_id, True).apply(entry.batch)
-            self._evict()
+            self._follow_format(recovery)
+            self._replay(group, sizes)
+            self._evictor.evict_now()
+        self._follow_format(recovery)
         self._tainted = recovery.tainted
         for log in self.logs.values():
             log.finish_recovery()
             log.damaged |= recovery.tainted
-        for name in sorted(recovery.sizes):
+        referenced.update(store.segments.names())
+        for name in sorted(sizes):
             if is_segment(name) and name not in referenced:
                 if recovery.tainted:
                     self._folder.set_aside(name)
                 self._folder.remove(name)
 
-    def _forget(self, queue_id: int) -> bool:
-        """Returns whether the disk may know of the log."""
-        log = self.logs.pop(queue_id, None)
-        if log is None:
-            return False
-        log.messages.release()
-        self._retired += log.messages.segments.names()
-        return log.durable
+    def _follow_format(self, recovery: Recovery) -> None:
+        if recovery.version >= FORMAT_0_2:
+            self._raise_format()
 
-    def _defer_eviction(self) -> None:
-        self._runtime.defer_write(self._evict_unless_passing)
+    def _raise_format(self) -> None:
+        self._store.is_enabled = True
+        self._wal.version = FORMAT_0_2
 
-    def _evict_unless_passing(self) -> None:
-        budget = self._budget
-        if budget.largest >= LARGE_BYTES:
-            self._end_grace()
-            self._grace_bytes = budget.largest
-            self._grace_timer = self._runtime.clock.call_later(LARGE_GRACE_MS, self._evict)
-        budget.largest = 0
-        budget.exceeded = False
-        if budget.used > budget.limit + self._grace_bytes:
-            self._evict()
+    def _replay(self, group: list[WalEntry], sizes: dict[str, int]) -> None:
+        used: list[Body] = []
+        for entry in group:
+            if entry.batch is not None:
+                log = self.open(entry.queue_id, True)
+                used += replay(log, entry.batch, entry.bodies, self._store, sizes)
+            elif entry.queue_id in self.logs:
+                log = self.logs.pop(entry.queue_id)
+                self._checkpoints.forget(log)
+                for page in log.messages.release():
+                    log.messages.discard(page)
+        for body in used:
+            self.bodies.release(body)
 
-    def _end_grace(self) -> None:
-        self._grace_bytes = 0
-        if self._grace_timer is not None:
-            self._grace_timer.cancel()
-            self._grace_timer = None
+    def _delete_unwanted(self) -> Iterator[None]:
+        for queue_id in sorted(self._unwanted):
+            if queue_id in self._unwanted and not self._closed:
+                self.delete(queue_id)
+                yield
 
-    def _evict(self) -> None:
-        budget = self._budget
-        self._end_grace()
-        if budget.used > budget.limit and not self._closed:
-            target = budget.limit * 3 // 4
-            holding = [log.messages for log in self.logs.values() if log.messages.weight]
-            for messages in sorted(holding, key=lambda messages: -messages.weight):
-                if budget.used > target:
-                    messages.evict(budget.used - target)
+    def _body_lost(self, body: Body) -> None:
+        self._runtime.in_slices(self._lose_references(body))
+
+    def _lose_references(self, body: Body) -> Iterator[None]:
+        """Unless a refill brings the body back first."""
+        for log in list(self.logs.values()):
+            for page in log.messages.pages():
+                if body.file is not None or not body.references:
+                    return
+                slots = [slot for slot, other in (page.bodies or {}).items() if other is body]
+                if slots:
+                    log.messages.disk.note_garbage()
+                    log.messages.lose(page, page.unsave(slots))
+                yield
 
     def _tidy(self) -> None:
-        self._tidy_timer = self._runtime.clock.call_later(TIDY_EVERY_MS, self._tidy)
-        if (
-            self._retired
-            or self._oldest_wal < self._wal.number
-            or self._wal.file_bytes > self._wal_bytes // 64
-            or self._segment_users() != self._checkpointed_counts
-        ):
+        self._tidy_timer = self._runtime.call_later(TIDY_EVERY_MS, self._tidy)
+        if self._checkpoints.may_free_space() or self._written_bytes() > self._wal_bytes // 64:
             self._checkpoint_wanted = True
         self._checkpoint_if_due()
 
-    def _segment_users(self) -> dict[int, tuple[int, int]]:
-        return {
-            log.queue_id: (log.last_id, log.messages.count)
-            for log in self.logs.values()
-            if log.messages.segments.exist()
-        }
+    def _written_bytes(self) -> int:
+        """Since the last checkpoint began: what a restart would read."""
+        return self._wal.file_bytes + self._store.new_bytes
+
+    def _may_checkpoint(self) -> bool:
+        return not (self._checkpoints.is_running or self._tainted or self._wal.is_writing())
 
     def _checkpoint_if_due(self) -> None:
-        due = self._checkpoint_wanted or self._wal.file_bytes >= self._wal_bytes
-        if due and not (self._checkpointing or self._tainted or self._wal.is_writing()):
-            self._checkpoint()
+        due = self._checkpoint_wanted or self._written_bytes() >= self._wal_bytes
+        if due and not self._closed and self._may_checkpoint():
+            self._checkpoint_wanted = False
+            self._checkpoints.start()
 
-    def _checkpoint(self) -> None:
-        """Entries not yet written are both in the images and replayed: replay is idempotent."""
-        self._checkpointing = True
-        self._checkpoint_wanted = False
-        self._wal.start_next_file()
-        payloads: list[bytes] = []
-        unsynced: list[str] = []
-        for log in self.logs.values():
-            segments = log.messages.segments
-            if log.durable or segments.exist():
-                image = log.image()
-                in_use = {block.segment for page in image.pages for block in page.blocks}
-                self._retired += segments.retire_all_but(in_use)
-                if log.durable:
-                    payloads.append(encode(image))
-                    unsynced += segments.take_unsynced()
-        salt = self._runtime.random.getrandbits(32)
-        parts = [file_header(salt)]
-        for payload in [encode(CheckpointHead(self._wal.number, len(payloads))), *payloads]:
-            parts += [frame_header(payload, salt), payload]
-        self._retiring = self._retired + [
-            wal_name(number) for number in range(self._oldest_wal, self._wal.number)
-        ]
-        self._retired = []
-        self._oldest_wal = self._wal.number
-        self._checkpointed_counts = self._segment_users()
-        self._folder.replace_durably(CHECKPOINT, parts, unsynced, self._checkpoint_written)
 
-    def _checkpoint_written(self) -> None:
-        self._checkpointing = False
-        for name in self._retiring:
-            self._folder.remove(name)
-        self._retiring = []
+def _discard(messages: Messages, pages: list[Page]) -> Iterator[None]:
+    while pages:
+        messages.discard(pages.pop())
+        yield

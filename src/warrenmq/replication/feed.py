@@ -76,7 +76,7 @@ class Feed:
 
     def append(self, batch: Batch, position: int, forced: bool, is_awaited: bool) -> bool:
         """Returns False, having sent nothing, if the mirror has fallen too far behind."""
-        size = len(batch.parcel.encoded()) + _BATCH_BYTES
+        size = batch.parcel.size() + _BATCH_BYTES
         if not is_awaited and not self._charge(size):
             return False
         self._position = position
@@ -151,7 +151,7 @@ class Feed:
         self._await_turn()
 
     def _send_refill(self, batch: Batch, forced: bool) -> None:
-        size = len(batch.parcel.encoded()) + _BATCH_BYTES
+        size = batch.parcel.size() + _BATCH_BYTES
         self._unheld_refills.append(size)
         self._link.refills.used += size
         self._refills_sent += 1
@@ -161,5 +161,5 @@ class Feed:
         # Reading may just have found damage. The leader is then about to step down, and the
         # mirror must not drop, or be thought whole without, what only this disk has lost.
         if self._link.is_open and not self._log.damaged:
-            size = len(append.batch.parcel.encoded())
+            size = append.batch.parcel.size()
             self._outbox.send(self.node, self._log.queue_id, self.session, append, size)

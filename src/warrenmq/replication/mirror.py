@@ -45,6 +45,12 @@ class Mirror:
             self._session = self._runtime.random.getrandbits(62) + 1
             self._send(Follow(self.placement.version, self._log.messages.held()))
 
+    def ask_again(self) -> None:
+        """Messages were lost, of which this session's leader knows nothing."""
+        if self._session:
+            self.close()
+            self._ask_later()
+
     def follow_placement(self, placement: Placement) -> None:
         self.placement = placement
         if not self._session:

@@ -59,7 +59,7 @@ class Replica:
         self._review_at_ms = 0
         self._review_ms = REVIEW_FIRST_MS
         self._deferred = False
-        log.on_damage = self.review_soon
+        log.on_damage = self._found_damage
 
     def follow_placement(self, placement: Placement) -> None:
         self._runtime.run(lambda: self._follow_placement(placement))
@@ -92,6 +92,11 @@ class Replica:
 
     def review(self) -> None:
         self._runtime.run(self._review)
+
+    def _found_damage(self) -> None:
+        if self._mirror is not None:
+            self._mirror.ask_again()
+        self.review_soon()
 
     def review_soon(self) -> None:
         if not self._deferred:

@@ -45,7 +45,8 @@ class Replicas:
         self._peers = peers
         self._catalog = catalog
         self._storage = storage
-        self._outbox = Outbox(runtime, peers, Topic.REPLICATION, ENVELOPES, self._receive)
+        storage.use_level(catalog.level)
+        self._outbox = Outbox(runtime, peers, storage, Topic.REPLICATION, ENVELOPES, self._receive)
         self._node = Surroundings(runtime, peers, catalog, changes, placer, self._outbox, on_leader)
         self._replicas: dict[int, Replica] = {}
         self._suspensions = Suspensions(runtime, peers.name, self._load_again)
@@ -107,6 +108,7 @@ class Replicas:
             self._storage.keep_only(set(self._replicas))
 
     def _catalog_changed(self, changes: list[Change]) -> None:
+        self._storage.use_level(self._catalog.level)
         if not self._running:
             return
         queue_ids: list[int] = []
