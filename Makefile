@@ -53,6 +53,9 @@ chaos: etcd build $(VENV)/.has-test ## Kill, freeze and partition real nodes: AR
 failovers: etcd build $(VENV)/.has-test ## Kill and drain leaders, and expect clients only to pause
 	$(BIN)/python -m tests.chaos.failovers $(ARGS)
 
+upgrade-test: etcd build $(VENV)/.has-test ## Upgrade a cluster of the last release under load
+	$(BIN)/python -m tests.upgrade $(ARGS)
+
 fuzz: build $(VENV)/.has-test ## Feed the parsers random input, for longer than the tests do
 	$(BIN)/python -m tests.fuzz $(ARGS)
 

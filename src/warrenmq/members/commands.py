@@ -91,6 +91,19 @@ class Arrive(Command, frozen=True):
         )
 
 
+class NoteBoot(Command, frozen=True):
+    """A running node puts its boot on record again, after a forced recovery has lost it."""
+
+    name: str
+    recorded: int
+    boot: int
+
+    def apply(self, draft: Draft) -> None:
+        member = _member(draft, self.name)
+        if member.boot == self.recorded:
+            draft.put(replace(member, boot=self.boot))
+
+
 class RaiseLevel(Command, frozen=True):
     level: int
     # For every member, the boot that was seen to support it. A later one may be an older release.

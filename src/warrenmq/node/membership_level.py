@@ -9,7 +9,7 @@ from warrenmq.catalog.state import Catalog
 from warrenmq.errors import PreconditionFailedError
 from warrenmq.links.mesh import Mesh
 from warrenmq.links.messages import Hello
-from warrenmq.members.commands import RaiseLevel
+from warrenmq.members.commands import NoteBoot, RaiseLevel
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,11 @@ class LevelRaiser:
         log.info("the cluster is now at feature level %d", level)
 
     async def raise_if_due(self) -> None:
-        """As far as all members support, unless one of them leaves that to the operator."""
+        """For a node that has arrived. Any member may have left the rise to the operator."""
+        peers = self._mesh.peers
+        me = self._catalog.members.get(peers.name)
+        if me is not None and me.boot != peers.boot:
+            await self._commit(NoteBoot(me.name, me.boot, peers.boot))
         greetings = self._greetings()
         level = min((greeting.level for greeting in greetings.values()), default=0)
         if (
