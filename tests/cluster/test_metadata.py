@@ -3,9 +3,11 @@
 import asyncio
 import os
 import signal
+from contextlib import suppress
 
 import aio_pika
 import pytest
+from pika.exceptions import AMQPError
 
 from tests.support.messaging import await_message, eventually, publish, queue_exists, unique
 from tests.support.metadata import (
@@ -142,6 +144,15 @@ def test_the_whole_cluster_is_killed_and_comes_back_in_any_order(nodes, order):
     third.start()
     assert [has_exchange(node, durable) for node in nodes] == [True] * 3
     assert [has_exchange(node, transient) for node in nodes] == [False] * 3
+
+
+def test_the_name_of_a_killed_nodes_exclusive_queue_is_free_at_the_first_try(nodes):
+    with suppress(AMQPError), channel_on(nodes[2]) as channel:
+        channel.queue_declare("mine", exclusive=True)
+        nodes[2].kill()
+    assert not nodes[2].running
+    with channel_on(nodes[1]) as channel:
+        assert channel.queue_declare("mine", exclusive=True).method.queue == "mine"
 
 
 def test_a_transient_exchange_outlives_each_node_in_turn(nodes):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from warrenmq.catalog.draft import Transaction
-from warrenmq.catalog.records import Vhost
+from warrenmq.catalog.records import FeatureLevel, Vhost
 from warrenmq.errors import UnavailableError
 from warrenmq.links.credentials import Credentials
 from warrenmq.members.store import Entry, History, Snapshot
@@ -89,6 +89,19 @@ def test_one_of_two_commits_of_a_version_wins_and_outlives_a_killed_etcd(tmp_pat
     asyncio.run(scenario())
 
 
+def test_the_format_rises_in_the_commit_that_raises_the_level(tmp_path):
+    async def scenario():
+        async with running_etcd(tmp_path) as (_, client):
+            store, formats = EtcdStore(client, lambda: SEED, lambda: True), []
+            await answer_of(store.read, 7)
+            for each in (entry(8), Entry(Transaction(9, [FeatureLevel(2)], []), []), entry(10)):
+                await answer_of(store.commit, each, True)
+                formats += pairs(await client.post("kv/range", {"key": field("format")})).values()
+            assert formats == [b"1", b"2", b"2"]
+
+    asyncio.run(scenario())
+
+
 def test_a_move_that_was_cut_short_counts_for_nothing_and_is_made_again(tmp_path):
     class CutShort:
         def __init__(self, client):
@@ -154,6 +167,12 @@ def test_flags_are_named_as_each_version_names_them(version, prefix):
     settings = EtcdSettings("one", "url", "url", {}, None, Path("a"), Path("b"), Path("c"))
     flags = [flag for flag in etcd_flags(settings, version) if "san-verification" in flag]
     assert flags == [f"{prefix}peer-skip-client-san-verification=true"]
+
+
+def test_heartbeats_follow_the_election_timeout():
+    settings = EtcdSettings("one", "url", "url", {}, None, Path("a"), Path("b"), Path("c"), 1_200)
+    flags = set(etcd_flags(settings, (3, 5)))
+    assert {"--election-timeout=1200", "--heartbeat-interval=200"} <= flags
 
 
 def test_an_upgrade_of_the_program_is_noticed(tmp_path, monkeypatch):
