@@ -181,3 +181,21 @@ def test_a_huge_body_crosses_a_link_while_other_queues_pass(reset_after_ms):
     consumer = world.consumer("b", "q0")
     world.run_until(lambda: len(consumer.bodies) == 2)
     assert consumer.bodies == [huge.body, behind.body]
+
+
+def test_huge_bodies_on_disk_are_read_only_to_be_delivered_or_to_fill_a_mirror():
+    world = World("ab", memory_bytes=MEBIBYTE)
+    world.declare("q", arguments={"x-max-priority": 3, "x-message-ttl": 600_000})
+    publisher = world.publisher("a")
+    bodies = [publisher.publish_confirmed("q", priority=n, padding=HUGE_BYTES)[0] for n in range(3)]
+    world.run(6_000)
+    assert world.ask("a", "q", "inspect").ready == 3
+    assert world["a"].storage.bodies.count() == 0
+    world.set_policy({"ha-mode": "all"})
+    world.run_until(lambda: world.placement("q").mirrors and world.is_whole("q"))
+    assert world.log_of("q", "b").messages.count == 3
+    world.run(6_000)
+    assert world.ask("b", "q", "get").message.body == bodies[2]
+    consumer = world.consumer("a", "q")
+    world.run_until(lambda: len(consumer.bodies) == 2)
+    assert consumer.bodies == [bodies[1], bodies[0]]

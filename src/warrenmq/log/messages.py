@@ -114,6 +114,23 @@ class Messages:
         body = self._page_of(message_id).body(message_id & SLOT_MASK)
         return body is None or self.disk.store.load_soon(body)
 
+    def get_if_at_hand(self, message_id: i64) -> Message | None:
+        message = self._page_of(message_id).resident(message_id & SLOT_MASK)
+        if message is None and self.is_at_hand(message_id):
+            return self.get(message_id)
+        return message
+
+    def expires_at_ms(self, message_id: i64) -> i64:
+        """0 for never, or if the id is not held. This reads no body that is stored apart."""
+        page = self._page_of(message_id)
+        slot = message_id & SLOT_MASK
+        message = page.resident(slot)
+        if message is None and page.body(slot) is not None:
+            message = page.peek(slot)
+        if message is None:
+            message = self.get(message_id)
+        return 0 if message is None else message.expires_at_ms
+
     def find(self, first: i64, lowest: i64 = 0, highest: i64 = ANY_PRIORITY) -> i64:
         """The first id from `first` on whose priority is in the range, or NO_ID."""
         page = self._page_of(first)

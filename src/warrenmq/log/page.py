@@ -179,6 +179,17 @@ class Page:
                     return []
         return [slot]
 
+    def peek(self, slot: i64) -> Message | None:
+        """A slot's message as its block has it, perhaps without its body. None if unreadable."""
+        for block in self.blocks:
+            if block.first_slot <= slot <= block.last_slot:
+                content = self._disk.read(block)
+                if content is not None:
+                    slots, messages = self._live_part(content)
+                    if slot in slots:
+                        return messages[slots.index(slot)]
+        return None
+
     def rewrite(self, block: Block) -> list[int]:
         """Move what is alive in a block to a new one. Returns slots lost to damage."""
         content = self._disk.read(block)

@@ -139,7 +139,8 @@ class QueueRules:
             self.end_offer(self.backlog.visible_id)
         if self._may_expire and self.dying.count < DYING_MAX:
             for lane in self.backlog.lanes:
-                self._live_head(lane, wall_ms)
+                if 0 < self._log.messages.expires_at_ms(self.backlog.head(lane)) <= wall_ms:
+                    self._live_head(lane, wall_ms)
         if self._drops_head:
             self._trim(wall_ms)
         return self.is_turn_spent()
@@ -184,9 +185,9 @@ class QueueRules:
         if self._may_expire and self.dying.count < DYING_MAX and not self.awaits_mark:
             for lane in self.backlog.lanes:
                 message_id = self.backlog.head(lane)
-                message = self._log.messages.get(message_id)
-                if message is not None and message.expires_at_ms and message_id <= self._offered_id:
-                    earliest = min(earliest or message.expires_at_ms, message.expires_at_ms)
+                expires_at_ms = self._log.messages.expires_at_ms(message_id)
+                if expires_at_ms and message_id <= self._offered_id:
+                    earliest = min(earliest or expires_at_ms, expires_at_ms)
         return earliest
 
     def settle(self, holder: Holder, ranges: list[int], outcome: i64) -> None:
@@ -306,9 +307,9 @@ class QueueRules:
             message_id = self.backlog.head(lane)
             if message_id == NO_ID:
                 break
-            message = self._log.messages.get(message_id)
+            message = self._log.messages.get_if_at_hand(message_id)
             if message is None:
-                # Damaged on this disk. Nothing may overtake it, as a mirror may have it intact.
+                # Being read, or damaged here and perhaps intact on a mirror. Nothing may pass it.
                 self._drops_left = 0
                 break
             self._lane = lane

@@ -137,6 +137,8 @@ class Feed:
         weight: i64 = 0
         while missing and weight < REFILL_BYTES:
             message_id: i64 = missing[-1]
+            if not self._log.messages.is_at_hand(message_id):
+                break
             message = self._log.messages.get(message_id)
             if message is None:
                 weight += _SETTLED_WEIGHT
@@ -147,7 +149,8 @@ class Feed:
             missing[-1] = message_id + 1
             if missing[-1] == missing[-2]:
                 del missing[-2:]
-        self._send_refill(self._log.batch(ids.take(), messages), False)
+        if weight:
+            self._send_refill(self._log.batch(ids.take(), messages), False)
         self._await_turn()
 
     def _send_refill(self, batch: Batch, forced: bool) -> None:
