@@ -8,6 +8,7 @@ from mypy_extensions import i64
 
 from warrenmq.amqp.message import Message
 from warrenmq.log.blocks import Blocks
+from warrenmq.log.body_store import HUGE_BYTES
 from warrenmq.log.log_records import PageImage
 from warrenmq.log.memory import MemoryBudget
 from warrenmq.log.page import Page
@@ -121,14 +122,15 @@ class Messages:
         return message
 
     def expires_at_ms(self, message_id: i64) -> i64:
-        """0 for never, or if the id is not held. This reads no body that is stored apart."""
+        """0 for never, or if the id is not held. This reads no huge body."""
         page = self._page_of(message_id)
         slot = message_id & SLOT_MASK
         message = page.resident(slot)
-        if message is None and page.body(slot) is not None:
-            message = page.peek(slot)
         if message is None:
-            message = self.get(message_id)
+            body = page.body(slot)
+            if body is not None and body.size >= HUGE_BYTES:
+                message = page.peek(slot)
+            message = message or self.get(message_id)
         return 0 if message is None else message.expires_at_ms
 
     def find(self, first: i64, lowest: i64 = 0, highest: i64 = ANY_PRIORITY) -> i64:
