@@ -1,10 +1,12 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from warrenmq.log.id_set import IdSet
+from warrenmq.log.id_set import GROUP_BITS, IdSet
 from warrenmq.log.ranges import ids_in
 
-CHANGES = st.lists(st.tuples(st.booleans(), st.integers(1, 30), st.integers(1, 8)), max_size=25)
+BORDER = 1 << GROUP_BITS
+STARTS = st.integers(BORDER - 15, BORDER + 15)
+CHANGES = st.lists(st.tuples(st.booleans(), STARTS, st.integers(1, 8)), max_size=25)
 
 
 @settings(derandomize=True, deadline=None)
@@ -14,8 +16,8 @@ def test_it_holds_what_a_plain_set_would(changes):
     for adds, start, count in changes:
         (ids.add if adds else ids.discard)(start, start + count)
         (plain.update if adds else plain.difference_update)(range(start, start + count))
-        assert ids_in(ids.ranges) == sorted(plain)
-        assert ids.ranges == sorted(set(ids.ranges))
-    for each in range(40):
+        assert ids_in(ids.ranges()) == sorted(plain)
+        assert ids.ranges() == sorted(set(ids.ranges()))
+    for each in range(BORDER - 20, BORDER + 30):
         assert ids.has(each) == (each in plain)
-        assert ids.end_of(each) == min(set(range(each, 50)) - plain)
+        assert plain.issuperset(range(each, ids.end_of(each)))

@@ -56,4 +56,4 @@ class Holdings:
 
     def reclaim(self, consumers: list[Consume]) -> Reclaim:
         self.seal()
-        return Reclaim(self.tenure, list(self._held.ranges), list(self._uncommitted), consumers)
+        return Reclaim(self.tenure, self._held.ranges(), list(self._uncommitted), consumers)

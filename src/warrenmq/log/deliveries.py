@@ -37,8 +37,8 @@ class DeliveryState:
 
     def whole(self) -> DeliveryChanges:
         """The changes that lead to this state from a cleared one."""
-        dead = {reason: list(ids.ranges) for reason, ids in self.dead.items()}
-        return DeliveryChanges(self.marks, list(self.redelivered.ranges), dead)
+        dead = {reason: ids.ranges() for reason, ids in self.dead.items()}
+        return DeliveryChanges(self.marks, self.redelivered.ranges(), dead)
 
     def clear(self) -> None:
         self.marks = _NO_MARKS

@@ -27,7 +27,7 @@ def requeue_all(rules: QueueRules, holder: Holder) -> Iterator[None]:
 def keep_only(rules: QueueRules, holder: Holder, held: list[int]) -> Iterator[None]:
     """What the node does not hold was lost on its way there, so no client has seen it."""
     kept = IdSet()
-    kept.ranges = held
+    kept.add_all(held)
     before = holder.take_all()
     while before.count():
         for message_id, body_bytes in before.release_some(STEP_MESSAGES).items():
@@ -41,7 +41,7 @@ def keep_only(rules: QueueRules, holder: Holder, held: list[int]) -> Iterator[No
 
 def inherit_dead_letters(rules: QueueRules, log: QueueLog) -> Iterator[None]:
     for reason, ids in sorted(log.deliveries.dead.items()):
-        for step in _steps(log, list(ids.ranges)):
+        for step in _steps(log, ids.ranges()):
             for message_id, body_bytes in step.items():
                 if rules.backlog.take_out(message_id, body_bytes):
                     rules.dying.add(message_id, body_bytes, reason)
