@@ -23,8 +23,8 @@ from warrenmq.forwarding.control import (
     Settle,
     Sync,
 )
-from warrenmq.forwarding.dead_letters import DeadLetters
-from warrenmq.forwarding.delays import Delays, dated
+from warrenmq.forwarding.delays import dated
+from warrenmq.forwarding.dispatcher import Dispatcher
 from warrenmq.forwarding.lifetime import Lifetime
 from warrenmq.forwarding.post import Post
 from warrenmq.forwarding.session import Session
@@ -41,9 +41,6 @@ from warrenmq.runtime import Timer
 
 # A get or a count waits for earlier publishes to commit, but not on a queue that cannot commit.
 PATIENCE_MS: Final = 3_000
-# How long a new message outlives its TTL for a consumer that must first be asked for credit.
-OFFER_MS: Final = 50
-_TIMER_MAX_MS: Final = 60_000
 
 
 @final
@@ -63,10 +60,6 @@ class ServedQueue:
         self.queue = queue
         self._leader = leader
         rules = self._rules = QueueRules(leader.journal, settings, queue, self._after_mark)
-        self._dead_letters = DeadLetters(post, queue, leader, rules, self._dispatch_soon)
-        self._delays: Delays | None = None
-        if queue.delays:
-            self._delays = Delays(post, queue, leader, rules, self._dispatch_soon)
         self.lifetime = Lifetime(post, peers, queue, leader, rules, self._carry_on)
         self._sessions = Sessions(
             peers, outbox, leader, rules, self._carry_on, self.lifetime.consumers_lost
@@ -75,11 +68,7 @@ class ServedQueue:
         self._held: list[tuple[str, int, object]] = []
         self._holds_publishes = False
         self._last_rank = leader.placement.epoch << EPOCH_SHIFT
-        self._deferred = False
-        self._wake_timer: Timer | None = None
-        self._wake_ms = 0
-        self._offer_timer_set = False
-        self._closed = False
+        self._dispatcher = Dispatcher(post, queue, leader, rules, self._sessions)
         leader.on_progress = self._committed
 
     def start(self, nodes: list[str]) -> None:
@@ -93,7 +82,7 @@ class ServedQueue:
                 self.lifetime.renew()
             self._rules.configure(settings)
             self.lifetime.check()
-            self._dispatch_soon()
+            self._dispatcher.soon()
 
     def receive(self, node: str, number: int, item: object) -> None:
         if self._must_hold(item):
@@ -123,12 +112,8 @@ class ServedQueue:
         self._sessions.link_changed(node)
 
     def close(self) -> None:
-        self._closed = self._dead_letters.closed = True
-        if self._delays is not None:
-            self._delays.closed = True
+        self._dispatcher.close()
         self.lifetime.close()
-        if self._wake_timer is not None:
-            self._wake_timer.cancel()
         self._sessions.close()
         for node, number, item in self._held:
             if isinstance(item, Attach):
@@ -172,10 +157,10 @@ class ServedQueue:
             self._publish(session, item)
         elif isinstance(item, Settle):
             self._sessions.settle(session, item)
-            self._dispatch_soon()
+            self._dispatcher.soon()
         elif isinstance(item, Credit):
             session.credit(item)
-            self._dispatch_soon()
+            self._dispatcher.soon()
         else:
             self._serve(session, item)
 
@@ -188,7 +173,7 @@ class ServedQueue:
             refused = mark.refused.get(publish.shipment, [])
         else:
             messages, wall_ms = publish.parcel.messages, self._clock.wall_ms()
-            if self._delays is not None:
+            if self.queue.delays:
                 messages = [dated(message, wall_ms) for message in messages]
             refused = self._rules.admit(messages, self._repeats_in(publish), wall_ms)
             outcomes = {n: ranges for n, ranges in mark.refused.items() if n >= publish.oldest}
@@ -196,7 +181,7 @@ class ServedQueue:
                 outcomes[publish.shipment] = refused
                 if self._rules.settings.overflow == "reject-publish-dlx":
                     for position in ids_in(refused):
-                        self._dead_letters.send_refused(messages[position])
+                        self._dispatcher.dead_letters.send_refused(messages[position])
             leader.journal.mark(session.node, Mark(session.boot, publish.shipment, outcomes))
         confirm = Confirm(publish.shipment, refused)
         leader.after_commit(lambda: session.send(confirm))
@@ -229,7 +214,7 @@ class ServedQueue:
             session.remove_consumer(item.consumer)
             self._sessions.release_if_idle(session)
             self.lifetime.consumer_cancelled(lambda: session.send(Cancelled(item.consumer)))
-            self._dispatch_soon()
+            self._dispatcher.soon()
 
     def _consume(self, session: Session, consume: Consume) -> None:
         if not self._rules.consumers.admits(consume.options):
@@ -261,7 +246,7 @@ class ServedQueue:
             for timer in timers:
                 timer.cancel()
             if waiting and session.is_open:
-                self._dispatch()
+                self._dispatcher.now()
                 waiting.pop()(committed)
 
         if not self._leader.is_all_committed():
@@ -292,7 +277,7 @@ class ServedQueue:
             if not sessions.is_busy:
                 sessions.release_if_idle(session)
         session.send(answer)
-        self._dispatch_soon()
+        self._dispatcher.soon()
 
     def _serve_again(self, session: Session, request: Get | Purge) -> None:
         def serve() -> None:
@@ -308,82 +293,22 @@ class ServedQueue:
             self._sessions.run(self._purge_steps(session, purge.request))
 
     def _purge_steps(self, session: Session, request: int) -> Iterator[None]:
-        stuck = self._dead_letters.stuck()
+        stuck = self._dispatcher.dead_letters.stuck()
         answer = Answer(request, self._rules.backlog.ready() + stuck)
         yield from self._rules.purge()
         if stuck:
-            yield from self._dead_letters.drop_all()
+            yield from self._dispatcher.dead_letters.drop_all()
         self._leader.after_commit(lambda: session.send(answer), True)
-
-    def _may_deliver(self) -> bool:
-        leader = self._leader
-        return leader.may_deliver and not leader.log.damaged and self._sessions.may_deliver()
 
     def _after_mark(self, action: Callable[[], None]) -> None:
         self._leader.after_commit(action)
-        self._leader.after_commit(self._dispatch_soon)
+        self._leader.after_commit(self._dispatcher.soon)
 
     def _carry_on(self) -> None:
         if self._held:
             self.runtime.defer(self._serve_held)
-        self._dispatch_soon()
+        self._dispatcher.soon()
 
     def _committed(self) -> None:
         self._rules.backlog.reveal_committed()
-        self._dispatch_soon()
-
-    def _dispatch_soon(self) -> None:
-        if not self._deferred:
-            self._deferred = True
-            self.runtime.defer(self._dispatch_deferred)
-
-    def _dispatch_deferred(self) -> None:
-        self._deferred = False
-        self._dispatch()
-
-    def _dispatch(self) -> None:
-        if self._closed or not self._may_deliver():
-            for session in self._sessions.by_node.values():
-                session.after_dispatch(False)
-            return
-        rules = self._rules
-        wall_ms = self._clock.wall_ms()
-        if self._delays is not None:
-            self._wake_at(self._delays.send_due(wall_ms), wall_ms)
-            return
-        has_demands = self._sessions.has_demands()
-        keeps_offering = has_demands and rules.is_offering()
-        if rules.dispatch(wall_ms, keeps_offering):
-            self._dispatch_soon()
-        if keeps_offering and not self._offer_timer_set:
-            self._end_offer_later()
-        # Credit that is lent goes back at once, so it is asked for only when it can be used.
-        messages_wait = has_demands and rules.can_deliver(wall_ms)
-        for session in self._sessions.by_node.values():
-            session.after_dispatch(messages_wait)
-        self._wake_at(rules.next_expiry_ms(), wall_ms)
-        if rules.dying.count:
-            self._dead_letters.send_dying()
-
-    def _wake_at(self, wake_ms: int, wall_ms: int) -> None:
-        if wake_ms and (self._wake_timer is None or wake_ms < self._wake_ms):
-            if self._wake_timer is not None:
-                self._wake_timer.cancel()
-            self._wake_ms = wake_ms
-            delay_ms = min(max(1, wake_ms - wall_ms), _TIMER_MAX_MS)
-            self._wake_timer = self.runtime.call_later(delay_ms, self._wake)
-
-    def _end_offer_later(self) -> None:
-        through_id: int = self._rules.backlog.visible_id
-
-        def end_offer() -> None:
-            self._offer_timer_set = False
-            self._rules.end_offer(through_id)
-            self._dispatch_soon()
-
-        self._offer_timer_set = True
-        self.runtime.call_later(OFFER_MS, end_offer)
-
-    def _wake(self) -> None:
-        self._wake_timer = None
-        self._dispatch_soon()
+        self._dispatcher.soon()
