@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from tests.support.control_plane import World
 from warrenmq.catalog.draft import Command
 from warrenmq.catalog.records import Exchange, Placement, Queue, Vhost
-from warrenmq.catalog.state import Transaction, finish
 from warrenmq.catalog.topology import DeclareExchange, DeclareQueue, DeleteExchange, DeleteQueue
+from warrenmq.catalog.transactions import Transaction, finish
 from warrenmq.errors import (
     BrokerError,
     OutcomeUnknownError,

@@ -232,13 +232,12 @@ def as_release_0_1(world, names):
     world.do("a", declare(2))
 
 
-def test_a_large_deletion_goes_to_an_upgraded_voter(monkeypatch):
-    monkeypatch.setattr(submitter, "UNBOUNDED_RECORDS_MAX", MANY // 2)
+def test_a_large_deletion_goes_to_an_upgraded_voter():
     world = world_with(LEVEL_0_1, bound())
     as_release_0_1(world, "ab")
     before = world["c"].store.durable_commits
     assert world.wait(world["x"].submit(DeleteVhost("v")), 1_000) is None
-    assert world["c"].store.durable_commits > before
+    assert world["c"].store.durable_commits >= before + MANY // 256
 
 
 def test_with_no_upgraded_voter_only_a_large_deletion_is_refused(monkeypatch):

@@ -19,8 +19,9 @@ from warrenmq.catalog.records import (
     Record,
     TopicPermission,
 )
-from warrenmq.catalog.state import Catalog, Identity, identity_of, size_of
-from warrenmq.catalog.state import Transaction as Transaction
+from warrenmq.catalog.state import Catalog
+from warrenmq.catalog.transactions import Identity, identity_of, size_of
+from warrenmq.catalog.transactions import Transaction as Transaction
 from warrenmq.errors import BrokerError, PreconditionFailedError, UnsupportedError
 
 _MIB: Final = 1024 * 1024
@@ -29,9 +30,10 @@ TRANSACTION_BYTES_MAX: Final = 8 * _MIB
 # etcd has room for 2 GiB, and at times holds a snapshot three times over.
 CATALOG_BYTES_MAX: Final = 256 * _MIB
 # Every node applies a transaction in one turn of its loop, so one should weigh no more than this.
-# A record weighs its size, but at least so much that 256 of them are a step.
+# A record weighs its size, but at least its share of `STEP_RECORDS`.
 STEP_WEIGHT: Final = 64 * 1024
-_RECORD_WEIGHT_MIN: Final = STEP_WEIGHT // 256
+STEP_RECORDS: Final = 256
+_RECORD_WEIGHT_MIN: Final = STEP_WEIGHT // STEP_RECORDS
 # A pattern has to be compiled.
 _PATTERN_WEIGHT_FACTOR: Final = 8
 # A full catalog must not stop a failover, a change of members or a deletion.

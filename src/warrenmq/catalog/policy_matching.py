@@ -82,6 +82,8 @@ class PolicyIndex:
     def __init__(self) -> None:
         self.revision = 0
         self._policies: dict[_Key, Policy] = {}
+        # Compiled as each policy comes, and not all at once for the first queue.
+        self._patterns: dict[_Key, Pattern] = {}
         self._changed: deque[_Key] = deque(maxlen=_CHANGES_KEPT)
         # By the kind of subject, and whether they are operator policies.
         self._ranked: dict[tuple[str, bool], list[tuple[Policy, Pattern]]] = {}
@@ -91,8 +93,10 @@ class PolicyIndex:
         # Commands refuse a policy with a problem. Were one stored, it must not stop every node.
         if present and problem_with(policy) is None:
             self._policies[key] = policy
+            self._patterns[key] = compile_pattern(policy.pattern)
         else:
             self._policies.pop(key, None)
+            self._patterns.pop(key, None)
         self.revision += 1
         self._changed.appendleft(key)
         self._ranked.clear()
@@ -125,7 +129,7 @@ class PolicyIndex:
                 policy is not None
                 and (chosen is None or _rank(policy) < _rank(chosen))
                 and _fits(policy, kind)
-                and search.finds(compile_pattern(policy.pattern))
+                and search.finds(self._patterns[name, operator])
             ):
                 best[operator] = policy
         # Past the allowance the order of matching counts, and all nodes must take the same one.
@@ -137,7 +141,7 @@ class PolicyIndex:
         ranking = self._ranked.get((kind, operator))
         if ranking is None:
             ranking = self._ranked[kind, operator] = [
-                (policy, compile_pattern(policy.pattern))
+                (policy, self._patterns[policy.name, operator])
                 for policy in sorted(self._policies.values(), key=_rank)
                 if policy.operator == operator and _fits(policy, kind)
             ]

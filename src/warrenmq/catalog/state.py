@@ -1,9 +1,7 @@
 """All of the cluster's metadata, as each node holds it in memory."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from typing import Any, Final, TypeVar
-
-from msgspec import Struct, msgpack
+from typing import Final, TypeVar
 
 from warrenmq.catalog.levels import LEVEL_0_1
 from warrenmq.catalog.parts import delay_queue_of, parts_of
@@ -26,66 +24,18 @@ from warrenmq.catalog.records import (
     User,
     Vhost,
 )
+from warrenmq.catalog.transactions import RECORDS_PER_SLICE, Identity, finish, folded, size_of
+from warrenmq.catalog.transactions import Transaction as Transaction
+from warrenmq.catalog.transactions import identity_of as identity_of
 
 # A record before and after. One that is new has no before, and one that was deleted no after.
 Change = tuple[Record | None, Record | None]
-Identity = tuple[Any, ...]
 
 _Key = TypeVar("_Key")
 _Group = TypeVar("_Group")
 _Value = TypeVar("_Value")
 
-# About a millisecond of comparing.
-_RECORDS_PER_STEP: Final = 1_000
 _NO_POLICIES: Final = Choice(None, None, revision=0, steps=0)
-
-
-class Transaction(Struct):
-    """What takes the catalog to `version`. No record is in both lists."""
-
-    version: int
-    puts: list[Record]
-    deletes: list[Record]
-
-
-def identity_of(record: Record) -> Identity:
-    """What two records share when one replaces the other."""
-    match record:
-        case Binding():
-            ends = (record.vhost, record.source, record.destination, record.to_queue)
-            return ("binding", *ends, record.routing_key, record.arguments)
-        case Placement():
-            return ("placement", record.queue_id)
-        case Queue():
-            # Not the name: a queue that is declared again is another queue.
-            return ("queue", record.id)
-        case Exchange():
-            return ("exchange", record.vhost, record.name)
-        case Policy():
-            return ("policy", record.vhost, record.name, record.operator)
-        case Permission():
-            return ("permission", record.vhost, record.user)
-        case TopicPermission():
-            return ("topic-permission", record.vhost, record.user, record.exchange)
-        case User():
-            return ("user", record.name)
-        case Vhost():
-            return ("vhost", record.name)
-        case GlobalParameter():
-            return ("global-parameter", record.name)
-        case Member():
-            return ("member", record.name)
-        case Cluster():
-            return ("cluster",)
-        case FeatureLevel():
-            return ("feature-level",)
-        case Deletion():
-            return ("deletion", record.kind, record.vhost, record.name)
-
-
-def size_of(record: Record | None) -> int:
-    """In bytes, as stored."""
-    return 0 if record is None else len(msgpack.encode(record))
 
 
 class Catalog:
@@ -228,7 +178,7 @@ class Catalog:
             for count, (identity, record) in enumerate(wanted.items(), 1):
                 if held.pop(identity, None) != record:
                     found.puts.append(record)
-                if count % _RECORDS_PER_STEP == 0:
+                if count % RECORDS_PER_SLICE == 0:
                     yield
             found.deletes += held.values()
             if self.version == compared:
@@ -324,33 +274,6 @@ class Catalog:
     def _index_part(self, part: Queue, present: bool) -> None:
         _set(self.queues_by_id, part.id, part, present)
         self._settings.pop(part.id, None)
-
-
-def folded(
-    records: Iterable[Record], later: Iterable[Transaction]
-) -> Generator[None, None, dict[Identity, Record]]:
-    """`records` as the `later` transactions leave them, worked out in steps."""
-    result: dict[Identity, Record] = {}
-    for count, record in enumerate(records, 1):
-        result[identity_of(record)] = record
-        if count % _RECORDS_PER_STEP == 0:
-            yield
-    for transaction in later:
-        for record in transaction.deletes:
-            result.pop(identity_of(record), None)
-        result.update((identity_of(record), record) for record in transaction.puts)
-        yield
-    return result
-
-
-def finish(steps: Generator[None, None, _Value]) -> _Value:
-    """Take all the steps now."""
-    try:
-        while True:
-            next(steps)
-    except StopIteration as end:
-        result: _Value = end.value
-        return result
 
 
 def _set(table: dict[_Key, _Value], key: _Key, value: _Value, present: bool) -> None:

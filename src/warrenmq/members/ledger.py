@@ -7,7 +7,8 @@ from typing import Final
 
 from msgspec import msgpack
 
-from warrenmq.catalog.state import Catalog, finish, folded
+from warrenmq.catalog.state import Catalog
+from warrenmq.catalog.transactions import finish, folded
 from warrenmq.members.store import Copy, Entry, History, Outcome, Snapshot
 
 # Enough for a peer that missed a large import or deletion. One further behind gets a snapshot.

@@ -10,7 +10,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Final, NamedTuple, Protocol
 
-from warrenmq.catalog.draft import STEP_WEIGHT, TRANSACTION_BYTES_MAX, Command, encode_command
+from warrenmq.catalog.draft import (
+    STEP_RECORDS,
+    STEP_WEIGHT,
+    TRANSACTION_BYTES_MAX,
+    Command,
+    encode_command,
+)
 from warrenmq.catalog.errors import PostponedError, UnfinishedError
 from warrenmq.errors import (
     BrokerError,
@@ -68,7 +74,7 @@ class _Flight:
     number: int
     requests: list[_Request]
     deadline: Timer
-    needs_steps: bool
+    dependents: int
     # The coordinator that holds it now.
     holder: str | None = None
     was_sent: bool = False
@@ -150,10 +156,10 @@ class Submitter:
             dependents += more
         self._number += 1
         deadline = self._runtime.call_later(CHANGE_TIMEOUT_MS, partial(self._expire, self._number))
-        return _Flight(self._number, requests, deadline, dependents > UNBOUNDED_RECORDS_MAX)
+        return _Flight(self._number, requests, deadline, dependents)
 
     def _dispatch(self, flight: _Flight) -> None:
-        flight.holder = self._route.coordinator(flight.needs_steps)
+        flight.holder = self._coordinator_for(flight)
         if flight.holder is not None:
             commands = [request.encoded for request in flight.requests]
             fence = self._must_fence or flight.was_sent
@@ -165,6 +171,13 @@ class Submitter:
             self._give_up(flight, "this one is too large for its voters until one is upgraded")
         elif (obstacle := self._route.obstacle()) is not None:
             self._give_up(flight, obstacle)
+
+    def _coordinator_for(self, flight: _Flight) -> str | None:
+        if flight.dependents > STEP_RECORDS:
+            upgraded = self._route.coordinator(taking_steps=True)
+            if upgraded is not None or flight.dependents > UNBOUNDED_RECORDS_MAX:
+                return upgraded
+        return self._route.coordinator()
 
     def _expire(self, number: int) -> None:
         if self._flight is not None and self._flight.number == number:
