@@ -219,9 +219,6 @@ def single_active_consumer(scene):
     eventually(lambda: status(scene.channel, queue).consumer_count == 2, "both consumers")
     scene.store(queue, *numbered(4))
     await_depth(scene.channel, queue, 0)
-    # Whichever reached the new leader first is active now, and it alone.
-    eventually(lambda: active.poll() + standby.poll() == 4, "four deliveries")
-    standby, active = sorted([active, standby], key=Consumer.poll)
     assert bodies(active.take(4)) == numbered(4)
     active.cancel()
     scene.store(queue, b"handed over")
@@ -250,9 +247,13 @@ def consumer_priorities(scene):
 def cancel_on_failover(scene):
     queue = scene.queue()
     leaving = Consumer(scene.new_channel(), queue, arguments={"x-cancel-on-ha-failover": True})
+    scene.store(queue, b"0")
+    leaving.next()
     staying = Consumer(scene.new_channel(), queue)
     yield
     leaving.await_cancel()
+    # It was told, so it may drop what it held.
+    assert staying.next().method.redelivered
     scene.store(queue, b"1", b"2")
     assert bodies(staying.take(2)) == [b"1", b"2"]
     assert not staying.cancelled
@@ -276,14 +277,25 @@ def global_qos(scene):
     consumer = Consumer(channel, queue)
     held = consumer.take(2)
     yield
-    # These were delivered by the old leader, so their acks come too late to count.
     channel.basic_ack(held[-1].tag, multiple=True)
     received = []
-    while len(received) < 6:
+    while len(received) < 4:
         received += consumer.take_exactly(2)
         channel.basic_ack(received[-1].tag, multiple=True)
-    assert bodies(received) == numbered(6)
-    assert all(message.method.redelivered for message in received[:2])
+    assert bodies(held + received) == numbered(6)
+    assert not any(message.method.redelivered for message in received)
+
+
+def fetched_messages_stay_held(scene):
+    queue, channel = scene.queue(), scene.new_channel()
+    scene.store(queue, *numbered(3))
+    acked, requeued = (get(channel, queue, auto_ack=False) for _ in range(2))
+    yield
+    assert depth(channel, queue) == 1
+    channel.basic_ack(acked.tag)
+    channel.basic_nack(requeued.tag)
+    rest = Consumer(channel, queue).take_exactly(2)
+    assert [(each.body, each.method.redelivered) for each in rest] == [(b"1", True), (b"2", False)]
 
 
 def direct_reply_to(scene):
@@ -372,6 +384,7 @@ AFTER_FAILOVER = [
     cancel_on_failover,
     transient_and_server_named_queues,
     global_qos,
+    fetched_messages_stay_held,
     direct_reply_to,
     exclusive_queue_goes_with_its_node,
     a_fanout_is_nacked_for_a_queue_that_lost_its_node,
