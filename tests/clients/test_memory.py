@@ -3,7 +3,7 @@
 import tracemalloc
 
 import pytest
-from pika.spec import Basic, Channel, Confirm, Queue, Tx
+from pika.spec import Basic, BasicProperties, Channel, Confirm, Queue, Tx
 
 from tests.conformance.wire import BODY, frame, header_frame, method_frame, publish_frames
 from tests.support.client_bench import Bench
@@ -13,6 +13,7 @@ from warrenmq.clients.intake import LARGE_BUDGET_BYTES, MEDIUM_BUDGET_BYTES
 from warrenmq.clients.listings import consumer_rows
 from warrenmq.clients.unsent import BUDGET_BYTES, READER_AFTER_BYTES
 from warrenmq.clients.windows import WINDOWS_BYTES
+from warrenmq.forwarding.publishing import NODE_WINDOW_BYTES
 
 KIB, MIB = 2**10, 2**20
 FRAME = 128 * KIB
@@ -244,6 +245,24 @@ def test_an_idle_transaction_makes_way_for_one_that_goes_on(bench, client):
     bench.clock.run(EVICTION_MS)
     assert [m.reply_code for m in idle.methods()] == [506]
     assert busy.names() == ["Tx.CommitOk"] and ready(client) == 4
+
+
+def test_publishes_that_many_queues_cannot_confirm_share_one_budget(bench, client):
+    queues = [f"slow{number}" for number in range(100)]
+    for queue in queues:
+        client.call(Queue.Declare(queue=queue, durable=True))
+    bench.clock.run(100)
+    bench.disk.hang()
+    persistent = BasicProperties(delivery_mode=2)
+    client.offer(b"".join(publish_frames(q, bytes(100 * KIB), persistent) for q in queues) * 8)
+    assert NODE_WINDOW_BYTES // 2 < client.connection.bytes_received < NODE_WINDOW_BYTES + MIB
+    other = bench.connect()
+    other.call(Confirm.Select())
+    other.offer(publish_frames("work") * 2)
+    assert other.methods()[-1].delivery_tag == 2 and other.is_read
+    bench.disk.resume()
+    bench.clock.run(2_000)
+    assert client.has_sent_all()
 
 
 def test_frames_held_behind_slow_methods_share_one_budget(bench, client):

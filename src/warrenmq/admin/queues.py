@@ -25,6 +25,7 @@ from warrenmq.catalog.records import Placement, Queue
 from warrenmq.catalog.topology import DeleteQueue
 from warrenmq.catalog.wording import queue_name
 from warrenmq.errors import BrokerError, UnavailableError
+from warrenmq.forwarding.deletion import ConditionalDeletion, leader_can_delete
 from warrenmq.members.peers import Peers
 from warrenmq.node.broker import Broker
 from warrenmq.node.node import Node
@@ -132,6 +133,13 @@ async def delete_queue(
     subject = queue_name(vhost, name)
     if status is None and (if_empty or if_unused):
         raise UnavailableError(f"{subject} is down, so it cannot be told if it is empty or unused")
+    if (if_empty or if_unused) and leader_can_delete(broker.catalog, queue):
+        leader = broker.queues.handle_of_part(queue)
+        deletion = ConditionalDeletion(
+            broker.runtime, broker.catalog, broker.changes, leader, if_empty, if_unused
+        )
+        ready: int = await outcome(deletion.start)
+        return ready
     if status is not None:
         check_deletable(queue, status, if_empty, if_unused)
     await change(node, DeleteQueue(queue.id))

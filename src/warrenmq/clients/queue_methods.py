@@ -22,6 +22,7 @@ from warrenmq.errors import (
     PreconditionFailedError,
     ResourceLockedError,
 )
+from warrenmq.forwarding.deletion import ConditionalDeletion, leader_can_delete
 from warrenmq.members.commands import Barrier
 from warrenmq.queues.control import QueueStatus, check_deletable
 
@@ -204,11 +205,11 @@ def _delete(channel: Channel, name: str, if_unused: bool, if_empty: bool, nowait
     queue = found
     check_queue_access(queue, session.owner)
 
+    def deleted(messages: int) -> None:
+        channel.reply(methods.QUEUE_DELETE_OK, long(messages), nowait)
+
     def submit(messages: int) -> None:
-        done = channel.wait(
-            lambda _: channel.reply(methods.QUEUE_DELETE_OK, long(messages), nowait)
-        )
-        broker.changes.submit(DeleteQueue(queue.id), done)
+        broker.changes.submit(DeleteQueue(queue.id), channel.wait(lambda _: deleted(messages)))
 
     def inspected(status: QueueStatus) -> None:
         check_deletable(queue, status, if_empty, if_unused)
@@ -219,7 +220,14 @@ def _delete(channel: Channel, name: str, if_unused: bool, if_empty: bool, nowait
             raise error
         submit(0)
 
-    broker.queues.handle(queue).inspect(channel.wait(inspected, failed))
+    if (if_empty or if_unused) and leader_can_delete(broker.catalog, queue):
+        leader = broker.queues.handle_of_part(queue)
+        deletion = ConditionalDeletion(
+            session.runtime, broker.catalog, broker.changes, leader, if_empty, if_unused
+        )
+        deletion.start(channel.wait(deleted, failed))
+    else:
+        broker.queues.handle(queue).inspect(channel.wait(inspected, failed))
 
 
 def _after_pending_changes(channel: Channel, then: Callable[[], None]) -> None:

@@ -9,6 +9,7 @@ from warrenmq.catalog.records import Placement, Queue
 from warrenmq.catalog.state import Catalog
 from warrenmq.forwarding.control import Attach, Consume
 from warrenmq.forwarding.holdings import Holdings
+from warrenmq.forwarding.publishing import UnconfirmedTotal
 from warrenmq.members.peers import Peers
 from warrenmq.replication.janitor import Janitor
 from warrenmq.replication.outbox import Outbox
@@ -36,6 +37,7 @@ class Origin:
         self.catalog = catalog
         self.janitor = janitor
         self.outbox = outbox
+        self.unconfirmed = UnconfirmedTotal()
         # From a random start, so that an answer to an earlier boot is never taken for ours.
         self._sessions = runtime.random.getrandbits(60)
         self._counter = 0

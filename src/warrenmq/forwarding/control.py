@@ -83,6 +83,9 @@ class Cancel(_Item):
 class Inspect(_Item):
     request: int
     renew: bool
+    # With either, the leader goes on to delete the queue if its answer shows that to be so.
+    delete_if_empty: bool = False
+    delete_if_unused: bool = False
 
 
 class Get(_Item):

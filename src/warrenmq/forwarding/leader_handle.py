@@ -65,14 +65,14 @@ class LeaderHandle(QueueHandle):
         self._has_taken = False
         # The consumers that the last request for a session named.
         self._reclaiming: list[int] = []
-        self._unconfirmed = Unconfirmed()
+        self._unconfirmed = Unconfirmed(origin.unconfirmed)
         self._subscriptions: dict[int, LeaderSubscription] = {}
         self._changed: list[LeaderSubscription] = []
         self._questions: dict[int, _Question] = {}
 
     def publish(self, message: Message, publisher: Publisher, tag: i64) -> None:
         self._unconfirmed.open.add(message, publisher, tag)
-        if self._unconfirmed.weight() > WINDOW_BYTES:
+        if self._unconfirmed.is_full():
             self.congested = True
         self._attachment.defer()
 
@@ -101,11 +101,13 @@ class LeaderHandle(QueueHandle):
     def inspect(
         self, done: Callable[[QueueStatus | BrokerError], None], renew: bool = False
     ) -> None:
-        def answered(answer: Answer) -> None:
-            assert answer.status is not None
-            done(answer.status)
+        self._inspect(Inspect(self._origin.next_number(), renew), done)
 
-        self._ask(_Question(Inspect(self._origin.next_number(), renew), answered, done))
+    def delete_if(
+        self, empty: bool, unused: bool, done: Callable[[QueueStatus | BrokerError], None]
+    ) -> None:
+        """`done` gets the status that the leader went by. See `ConditionalDeletion`."""
+        self._inspect(Inspect(self._origin.next_number(), False, empty, unused), done)
 
     def get(self, done: Callable[[Fetched | BrokerError], None]) -> None:
         def answered(answer: Answer) -> None:
@@ -180,6 +182,13 @@ class LeaderHandle(QueueHandle):
             subscription = self._subscriptions.get(item.consumer)
             if subscription is not None:
                 self._tell(subscription, item)
+
+    def _inspect(self, inspect: Inspect, done: Callable[[QueueStatus | BrokerError], None]) -> None:
+        def answered(answer: Answer) -> None:
+            assert answer.status is not None
+            done(answer.status)
+
+        self._ask(_Question(inspect, answered, done))
 
     def _ask(self, question: _Question) -> None:
         self._questions[question.request.request] = question

@@ -78,6 +78,10 @@ class Lifetime:
         if done is not None:
             done()
 
+    def delete_now(self) -> None:
+        if not (self._closed or self.is_deleting):
+            self._delete(None)
+
     def close(self) -> None:
         self._closed = True
         self._cancel_timer()

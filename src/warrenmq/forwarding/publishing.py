@@ -13,6 +13,8 @@ from warrenmq.log.ranges import ids_in
 
 # Publishers wait above this much, until half has been confirmed. It covers several fsyncs.
 WINDOW_BYTES: Final = 4 * 1024 * 1024
+# While a node has this much unconfirmed over all queues, publishers wait after every batch.
+NODE_WINDOW_BYTES: Final = 64 * 1024 * 1024
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -60,8 +62,17 @@ class Shipment:
 
 
 @final
-class Unconfirmed:
+class UnconfirmedTotal:
+    """The weight of all of a node's sealed shipments."""
+
     def __init__(self) -> None:
+        self.weight: i64 = 0
+
+
+@final
+class Unconfirmed:
+    def __init__(self, total: UnconfirmedTotal) -> None:
+        self._total = total
         self.open = Shipment(1)
         self.sealed: deque[Shipment] = deque()
         self._sealed_weight: i64 = 0
@@ -70,6 +81,9 @@ class Unconfirmed:
     def weight(self) -> i64:
         return self._sealed_weight + self.open.weight
 
+    def is_full(self) -> bool:
+        return self.weight() > WINDOW_BYTES or self._total.weight > NODE_WINDOW_BYTES
+
     def seal(self) -> Shipment | None:
         shipment = self.open
         if not shipment.messages:
@@ -77,6 +91,7 @@ class Unconfirmed:
         self.open = Shipment(shipment.number + 1)
         self.sealed.append(shipment)
         self._sealed_weight += shipment.weight
+        self._total.weight += shipment.weight
         return shipment
 
     def publish_for(self, shipment: Shipment, epoch: int) -> Publish:
@@ -90,6 +105,7 @@ class Unconfirmed:
     def confirm_oldest(self, accepted: bool, refused: list[int]) -> None:
         shipment = self.sealed.popleft()
         self._sealed_weight -= shipment.weight
+        self._total.weight -= shipment.weight
         shipment.confirm(accepted, refused)
 
     def confirm_all(self, accepted: bool) -> None:

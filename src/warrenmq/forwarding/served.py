@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Final, final
 
+from msgspec.structs import replace
+
 from warrenmq.catalog.queue_settings import QueueSettings
 from warrenmq.catalog.records import Queue
 from warrenmq.forwarding.control import (
@@ -199,9 +201,7 @@ class ServedQueue:
         elif isinstance(item, Inspect):
             if item.renew:
                 self.lifetime.renew()
-            self._when_current(
-                session, lambda _: session.send(Answer(item.request, 0, self.status()))
-            )
+            self._when_current(session, lambda _: self._inspect(session, item))
         elif isinstance(item, Purge):
             self._when_current(session, lambda _: self._purge(session, item))
         elif isinstance(item, Sync):
@@ -215,6 +215,18 @@ class ServedQueue:
             self._sessions.release_if_idle(session)
             self.lifetime.consumer_cancelled(lambda: session.send(Cancelled(item.consumer)))
             self._dispatcher.soon()
+
+    def _inspect(self, session: Session, inspect: Inspect) -> None:
+        status = self.status()
+        if_empty, if_unused = inspect.delete_if_empty, inspect.delete_if_unused
+        if if_empty and not self._leader.is_all_committed():
+            # Those that are yet to be confirmed count too.
+            held = self._leader.log.messages.count - status.unacked - status.dead_letters
+            status = replace(status, ready=max(status.ready, held))
+        session.send(Answer(inspect.request, 0, status))
+        is_needed = (if_empty and status.ready != 0) or (if_unused and status.consumers != 0)
+        if (if_empty or if_unused) and not is_needed:
+            self.lifetime.delete_now()
 
     def _consume(self, session: Session, consume: Consume) -> None:
         if not self._rules.consumers.admits(consume.options):
