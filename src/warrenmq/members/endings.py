@@ -36,6 +36,9 @@ class Endings:
     def has_ended(self, node: str) -> bool:
         return node in self._ended
 
+    def is_counting_down(self, node: str) -> bool:
+        return node in self._countdowns
+
     def last_witnessed_ms(self, node: str) -> int | None:
         return self._clock.now_ms() if self._has_witness(node) else self._witnessed_ms.get(node)
 

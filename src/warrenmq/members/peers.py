@@ -6,11 +6,11 @@ from typing import Final, Protocol
 
 from msgspec import Struct, msgpack
 
-from warrenmq.members.endings import REFUSED_FOR_MS, Endings
+from warrenmq.members.endings import Endings
 from warrenmq.runtime import Clock
 
-# Leaves the other members a second to report that they have lost the node too.
-_EVIDENCE_WITHIN_MS: Final = REFUSED_FOR_MS + 1_000
+# By then a node that was killed has refused a connection, and the others have reported its loss.
+_FIRST_DIAL_MS: Final = 1_000
 
 
 class Reach(Enum):
@@ -97,8 +97,9 @@ class Peers:
 
     def may_end_soon(self, node: str) -> bool:
         """Whether it was lost so recently that, if it was killed, that is yet to be established."""
-        is_lost = node not in self._boots and not self.has_ended(node)
-        return is_lost and self.down_for_ms(node) < _EVIDENCE_WITHIN_MS
+        if node in self._boots or self.has_ended(node):
+            return False
+        return self._endings.is_counting_down(node) or self.down_for_ms(node) < _FIRST_DIAL_MS
 
     def unheard_for_ms(self, node: str) -> int:
         """How long neither this node nor any that it reaches has had a link to it."""
