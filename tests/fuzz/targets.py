@@ -81,9 +81,14 @@ def log(random):
     world = World("a", memory_bytes=2_000, wal_bytes=4_000)
     world.checker.harmed.add("a")
     world.declare("q")
+    world.declare("other")
+    world.fan_out_to("q", "other")
     publisher, published = world.publisher("a"), []
     for _ in range(random.randint(1, 6)):
         published += publisher.publish_confirmed("q", 10, padding=50)
+        if random.random() < 0.5:
+            published.append(publisher.fan_out(padding=5_000)[0].body)
+            world.run(50)
     disk = world["a"].disk
     world.cut_power("a")
     name = random.choice(sorted(disk.files))

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from warrenmq.amqp.message import Message
 from warrenmq.log.formats import FILE_HEADER_BYTES, FrameScan, file_header, frame_header
-from warrenmq.log.parcel import Parcel, decode_parcel
-from warrenmq.log.ranges import RangeBuilder, count_in, ids_in, subtract
+from warrenmq.log.parcel import Parcel, decode_parcel, encode_parts
+from warrenmq.log.ranges import RangeBuilder, count_in, ids_in, split_after, subtract
 
 FIELDS = ("address", "properties", "body", "persistent", "priority", "ttl_ms", "trail")
 SHORT = st.sampled_from([b"", b"a", b"bc"]) | st.binary(max_size=20)
@@ -33,6 +33,19 @@ def ranges_of(ids):
 @given(st.lists(MESSAGES, max_size=6))
 def test_a_parcel_comes_back_as_it_went(messages):
     assert fields_of(decode_parcel(Parcel(messages).encoded()).messages) == fields_of(messages)
+
+
+@given(st.lists(MESSAGES, max_size=4), st.integers(0, 4))
+def test_a_parcel_encoded_in_stretches_is_the_same(messages, cut):
+    cut = min(cut, len(messages))
+    parts = encode_parts(messages, 0, cut) + encode_parts(messages, cut, len(messages))
+    assert b"".join(parts) == Parcel(messages).encoded()
+
+
+@given(IDS, st.integers(0, 61))
+def test_ranges_split_after_a_number_of_ids(ids, count):
+    head, rest = split_after(ranges_of(sorted(ids)), count)
+    assert (head, rest) == (ranges_of(sorted(ids)[:count]), ranges_of(sorted(ids)[count:]))
 
 
 @given(MESSAGES, st.data())
