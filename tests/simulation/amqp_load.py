@@ -20,8 +20,6 @@ class AmqpLoad:
         habits = [self._get, self._cancel, self._set_prefetch, self._recover, self._declare]
         habits += [self._close_channel, self._close, self._kill, self._stop_reading]
         self._habits = random.sample(habits, random.randint(2, 6))
-        if SHORT_LIVED.intersection(traffic.queues):
-            self._habits += [self._cancel, self._cancel, self._close_channel, self._declare]
 
     def publish(self):
         random, traffic = self._random, self._traffic
@@ -59,6 +57,18 @@ class AmqpLoad:
             if self._has(channel, queue):
                 channel.consume(queue, no_ack=random.random() < 0.2)
                 self._maybe_kill_waiting(channel)
+
+    def come_or_go(self, queue):
+        """The queue's consumers leave, or if it has none, one comes."""
+        consumers = [
+            c for ch in self._channels() for c in ch.consumers.values() if c.queue == queue
+        ]
+        for consumer in consumers:
+            if consumer.channel.is_idle:
+                consumer.channel.cancel(consumer)
+        channel = None if consumers else self._channel()
+        if channel is not None and channel.is_idle and self._has(channel, queue):
+            channel.consume(queue)
 
     def drain(self):
         """Have every client acknowledge at once. Returns whether none waits for an answer."""

@@ -34,13 +34,21 @@ class DirectLoad:
                 self._subscribe(node, queue, random.choice([1, 5, 100]))
             return
         consumer = random.choice(consumers)
-        if roll > (0.5 if consumer.queue in SHORT_LIVED else 0.93):
+        if roll > 0.93:
             consumer.close()
         elif roll > 0.8:
             consumer.limit(random.choice([1, 2, 50]), on_demand=random.random() < 0.5)
         else:
             outcome = self._traffic.outcome_for(consumer.queue)
             consumer.settle(random.choice([1, 3, 100]), outcome)
+
+    def come_or_go(self, queue):
+        """The queue's consumers leave, or if it has none, one comes."""
+        consumers = [c for c in self._live_consumers() if c.queue == queue and c.active]
+        for consumer in consumers:
+            consumer.close()
+        if not consumers and (node := self._traffic.node()) and self._has(node, queue):
+            self._subscribe(node, queue, 5)
 
     def drain(self):
         """Keep a consumer that acknowledges at once on every queue, while this is called."""

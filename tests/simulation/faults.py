@@ -1,8 +1,10 @@
 """The faults of an ordinary seed, which strike any node, and any number at once."""
 
+from tests.simulation.queue_kinds import SHORT_LIVED
 from tests.simulation.world import RaiseSimulatedLevel, policy_command
 from warrenmq.catalog.levels import TOP_LEVEL
 from warrenmq.catalog.topology import SetDrained
+from warrenmq.members.submitter import CHANGE_TIMEOUT_MS
 
 EVERYWHERE = {"ha-mode": "all"}
 
@@ -35,6 +37,9 @@ class Faults:
         return EVERYWHERE if self.keeps_policy else self.random_policy()
 
     def next_fault(self):
+        has_short_lived = any(name in SHORT_LIVED for _, name in self.world.catalog.queues)
+        if has_short_lived and self.random.random() < 0.2:
+            return self._stall_store
         return self.random.choice(self.kinds)
 
     def all_recovered(self):
@@ -100,6 +105,9 @@ class Faults:
         return self.world.store_flakiness
 
     def _stall_store(self):
+        if self.world.store_backlog is not None:
+            # Whatever change is waiting now times out.
+            self.world.run(CHANGE_TIMEOUT_MS)
         self.world.stall_store()
         return "until it is repaired"
 

@@ -7,7 +7,7 @@ from tests.simulation.direct_load import DirectLoad
 from tests.simulation.faults import Faults
 from tests.simulation.gentle_faults import GentleFaults
 from tests.simulation.memory import check_memory
-from tests.simulation.queue_kinds import ORDERED, declare_options
+from tests.simulation.queue_kinds import ORDERED, SHORT_LIVED, declare_options
 from tests.simulation.traffic import Traffic
 from tests.simulation.world import World
 from warrenmq.catalog.levels import LEVEL_0_1, TOP_LEVEL
@@ -74,6 +74,9 @@ class RandomRun:
             load.consume()
         else:
             load.publish()
+        for queue in self._traffic.targets:
+            if queue in SHORT_LIVED and random.random() < 0.15:
+                load.come_or_go(queue)
         self.world.run(random.choice([0, 0, 1, 1, 2, 3, 5, 8, 15, 40, 150, 700, 2500]))
         check_memory(self.world, self._amqp.connections)
 
