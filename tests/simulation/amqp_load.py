@@ -33,7 +33,7 @@ class AmqpLoad:
             if channel.is_idle:
                 channel.publish(None, key=random.choice("klmn"), **traffic.shared_message())
         else:
-            for _ in range(random.choice([1, 1, 3])):
+            for _ in range(traffic.batch_size()):
                 self._publish_to(channel, queue, traffic.message_for(queue))
         self._maybe_end_transaction(channel)
 

@@ -21,7 +21,7 @@ class DirectLoad:
         if traffic.fans_out():
             self._publishers[node].fan_out(**traffic.shared_message())
             return
-        for _ in range(random.choice([1, 1, 3])):
+        for _ in range(traffic.batch_size()):
             self._publishers[node].publish(queue, **traffic.message_for(queue))
 
     def consume(self):

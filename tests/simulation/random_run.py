@@ -15,7 +15,7 @@ from warrenmq.catalog.parts import title_of
 from warrenmq.catalog.records import Placement, Queue
 
 STEPS = 120
-# One seed in this many has gentle faults.
+# One seed in this many has gentle faults, and checks promise 6 in full.
 GENTLE_EVERY = 4
 
 
@@ -51,6 +51,7 @@ class RandomRun:
         world, checker, traffic = self.world, self.world.checker, self._traffic
         checker.ordered = ORDERED
         checker.floor = 2 if self._faults.keeps_policy else 1
+        checker.is_exact = self._is_gentle
         checker.uses.judges_deletions = True
         clients = "".join(self._faults.client_nodes or world.nodes)
         self._tell(f"level {world.catalog.level}, queues {traffic.queues}, clients on {clients}")
@@ -67,6 +68,8 @@ class RandomRun:
         roll = random.random()
         load = self._amqp if random.random() < self._amqp_share else self._direct
         if roll < 0.13:
+            if random.random() < 0.4:
+                self._stir(load)
             self._do(self._faults.next_fault())
         elif roll < 0.25:
             self._do(self._faults.repair)
@@ -79,6 +82,13 @@ class RandomRun:
                 load.come_or_go(queue)
         self.world.run(random.choice([0, 0, 1, 1, 2, 3, 5, 8, 15, 40, 150, 700, 2500]))
         check_memory(self.world, self._amqp.connections)
+
+    def _stir(self, load):
+        """So that the next fault finds publishes, deliveries and settlements on their way."""
+        random = self.random
+        for action in random.choices([load.publish, load.consume, load.consume], k=3):
+            action()
+            self.world.run(random.randint(0, self.world.network.slowness_ms))
 
     def _do(self, action):
         subject = action()

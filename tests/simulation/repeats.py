@@ -91,6 +91,7 @@ class Repeats:
         assert redelivered or not delivery_count, f"{name} has a delivery count, and no mark"
         limit = self.limit_of(queue)
         if limit is not None:
+            assert delivery_count <= limit, f"{name} came beyond its delivery limit"
             assert delivery_count == history.requeues or not self.is_exact(queue), (
                 f"{name} has x-delivery-count {delivery_count} after {history.requeues} requeues"
             )

@@ -16,6 +16,7 @@ class Traffic:
         self._client_nodes = client_nodes
         self._transient_share = random.choice([0, 0.3, 0.9])
         self._large_share = random.choice([0] * 9 + [0.1])
+        self._burst_share = random.choice([0] * 5 + [0.04])
         self.fanout_share = random.choice([0, 0, 0, 0.25])
         count = random.choice([2, 2, 3] if self.fanout_share else [1, 1, 2])
         # Those that are published to, and with them those that only get dead letters.
@@ -28,6 +29,12 @@ class Traffic:
         names = self._client_nodes or self._world.nodes
         serving = [node for node in self._world.serving() if node.name in names]
         return self._random.choice(serving) if serving else None
+
+    def batch_size(self):
+        """A burst takes delivery past the mark that the log has for it."""
+        if self._random.random() < self._burst_share and not self._large_share:
+            return 70
+        return self._random.choice([1, 1, 3])
 
     def fans_out(self):
         return self._random.random() < self.fanout_share
