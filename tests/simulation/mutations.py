@@ -1,4 +1,4 @@
-"""Breaks each replication rule on purpose, in a copy of the source, to show that seeds notice."""
+"""Breaks each rule on purpose, in a copy of the source, to show that seeds notice."""
 
 import os
 import shutil
@@ -86,6 +86,66 @@ MUTATIONS = {
         "forwarding/served.py",
         "if publish.shipment <= mark.shipment:",
         "if False:",
+    ),
+    "deletion: an unknown outcome is treated as failure": (
+        "forwarding/lifetime.py",
+        "if isinstance(error, OutcomeUnknownError):",
+        "if False:",
+    ),
+    "reclaiming: a new leader ignores what nodes hold": (
+        "forwarding/sessions.py",
+        "yield from reclaiming.inherit_held(rules, log, session.holder, reclaim.held)",
+        "pass",
+    ),
+    "reclaiming: settlements are not repeated": (
+        "forwarding/holdings.py",
+        "self._uncommitted.append(settlement)",
+        "pass",
+    ),
+    "reclaiming: a repeated requeue counts again": (
+        "forwarding/sessions.py",
+        "session.last_settlement = taker.requeued_through",
+        "pass",
+    ),
+    "reclaiming: consumers keep the order in which they come back": (
+        "forwarding/sessions.py",
+        "self._rules.consumers.restore_order()",
+        "pass",
+    ),
+    "reclaiming: what a lost node held is not marked": (
+        "forwarding/sessions.py",
+        "self._rules.doubt_all_under_the_marks()",
+        "pass",
+    ),
+    "reclaiming: what a broken link dropped counts as seen": (
+        "queues/reclaiming.py",
+        "rules.settle_taken(message_id, body_bytes, RELEASE)",
+        "rules.settle_taken(message_id, body_bytes, REQUEUE)",
+    ),
+    "disk: a hung leader stays": (
+        "replication/disk_watch.py",
+        "self._announce(True)",
+        "pass",
+    ),
+    "clients: a closed channel acknowledges what it holds": (
+        "clients/channel.py",
+        "unacked.take_through(0), REQUEUE)",
+        "unacked.take_through(0), 0)",
+    ),
+    "memory: a publisher is read however much is unconfirmed": (
+        "clients/session.py",
+        "self.throttle.hold(CONGESTED)",
+        "pass",
+    ),
+    "memory: a client is sent more however much is unread": (
+        "clients/connection.py",
+        "self.outbox.set_stalled(stalled)",
+        "pass",
+    ),
+    "memory: messages are never moved out of memory": (
+        "log/eviction.py",
+        "while self._excess() > 0 and messages.evict_some():",
+        "while False:",
     ),
 }
 
