@@ -1,6 +1,7 @@
 """Runs many seeds, or replays one and tells its story."""
 
 import argparse
+import gc
 import logging
 import os
 import sys
@@ -13,6 +14,8 @@ from tests.simulation.random_run import RandomRun
 def try_seed(seed):
     """What went wrong, if anything, and how much happened."""
     logging.disable()
+    # A world is garbage only once its seed is over, so collecting more often finds little.
+    gc.set_threshold(100_000)
     try:
         checker = RandomRun(seed).run()
     except Exception as error:

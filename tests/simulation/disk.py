@@ -15,6 +15,7 @@ class Disk:
         # Called instead of the next write, which fails.
         self.on_full = None
         self.is_hung = False
+        self._last_found = {}
         self._failed = False
         self._clock = None
         self._threads = {"wal": deque(), "checkpoints": deque(), "bodies": deque()}
@@ -24,7 +25,15 @@ class Disk:
         self._failed = False
 
     def holds_durably(self, needle):
-        return any(data.find(needle, 0, self.synced[n]) >= 0 for n, data in self.files.items())
+        name, at = self._last_found.get(needle, ("", 0))
+        if name in self.files and self.files[name].startswith(needle, at, self.synced[name]):
+            return True
+        # What is looked for has mostly just been written.
+        for name in reversed(self.files):
+            if (at := self.files[name].rfind(needle, 0, self.synced[name])) >= 0:
+                self._last_found[needle] = name, at
+                return True
+        return False
 
     def hang(self):
         """No background work, and so no fsync, finishes until `resume`."""

@@ -37,13 +37,13 @@ class Timeline:
         heapq.heappush(self._events, (self.now + delay_ms, next(self._order), event))
         return event
 
-    def run(self, duration_ms, until=lambda: False):
-        end = self.now + duration_ms
-        while not until() and self._events and self._events[0][0] <= end:
-            self.now, _, event = heapq.heappop(self._events)
+    def run(self, duration_ms, until=None):
+        end, events = self.now + duration_ms, self._events
+        while not (until and until()) and events and events[0][0] <= end:
+            self.now, _, event = heapq.heappop(events)
             if event.action is not None:
                 event.action()
-        if not until():
+        if not (until and until()):
             self.now = end
 
 
