@@ -44,7 +44,7 @@ conformance: build $(VENV)/.has-test ## Run the conformance suite against real R
 simulate: build $(VENV)/.has-test ## Run the core under simulated faults
 	$(BIN)/python -m tests.simulation $(ARGS)
 
-mutations: build $(VENV)/.has-test ## Break each replication rule, and expect the simulator to notice
+mutations: build $(VENV)/.has-test ## Break each rule on purpose, and expect the simulator to notice
 	$(BIN)/python -m tests.simulation.mutations $(ARGS)
 
 chaos: etcd build $(VENV)/.has-test ## Kill, freeze and partition real nodes: ARGS="--minutes 30"
