@@ -124,3 +124,8 @@ class Bodies:
             body.key = self._last_key
             self._by_key[body.key] = body
         return body.key
+
+
+def buffer_for(body: Body) -> BytesIO:
+    """It takes memory only as it is written, and gives up its bytes without a copy."""
+    return BytesIO(bytes(body.size))

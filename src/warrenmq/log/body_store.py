@@ -1,12 +1,11 @@
 """Bodies that are stored apart from their messages: the shared ones, and the huge."""
 
 from collections.abc import Callable, Iterator
-from io import BytesIO
 from typing import Final, final
 
 from mypy_extensions import i64
 
-from warrenmq.log.bodies import Bodies, Body
+from warrenmq.log.bodies import Bodies, Body, buffer_for
 from warrenmq.log.folder import Folder
 from warrenmq.log.formats import FILE_HEADER_BYTES, FRAME_HEADER_BYTES, SHARED
 from warrenmq.log.log_records import BodyPlace
@@ -180,8 +179,7 @@ class BodyStore:
         file = body.file
         if file is None or body.data is not None:
             return
-        # It grows in place, and gives up its bytes without a copy.
-        whole = BytesIO()
+        whole = buffer_for(body)
         for offset, length in frames_of(body):
             if body.data is not None or body.file is not file:
                 return

@@ -1,10 +1,9 @@
 """The two ends of one topic of one link, over which each large body passes once."""
 
 from collections import deque
-from io import BytesIO
 from typing import Final, final
 
-from warrenmq.log.bodies import Bodies, Body
+from warrenmq.log.bodies import Bodies, Body, buffer_for
 from warrenmq.replication.body_records import Got, Lend, Note, Piece, Recall
 
 # From this size on, the receiver is first asked whether it has the body from elsewhere.
@@ -136,8 +135,7 @@ class Borrower:
     def _add_piece(self, body: Body, piece: Piece) -> None:
         """Another link may have brought this piece, or the whole body, first."""
         if body.data is None:
-            # It grows in place, and gives up its bytes without a copy.
-            arriving = body.arriving = body.arriving or BytesIO()
+            arriving = body.arriving = body.arriving or buffer_for(body)
             if piece.offset <= arriving.tell():
                 arriving.write(piece.data[arriving.tell() - piece.offset :])
                 if arriving.tell() == body.size:
