@@ -21,8 +21,15 @@ POLICIES = {
     "everywhere": '{"ha-mode": "all"}',
     "pair": '{"ha-mode": "exactly", "ha-params": 2}',
 }
+SINGLE_ACTIVE = {"x-single-active-consumer": True}
 # "everywhere-hoard" is consumed only at the end, so its messages go through every later fault.
-QUEUES = ["everywhere", "everywhere-hoard", "pair", "quorum", "unmirrored"]
+QUEUES = {
+    "everywhere": {},
+    "everywhere-hoard": {},
+    "pair": SINGLE_ACTIVE,
+    "quorum": SINGLE_ACTIVE | {"x-queue-type": "quorum"},
+    "unmirrored": SINGLE_ACTIVE,
+}
 
 
 class Drill:
@@ -55,7 +62,7 @@ class Drill:
             events = self.workload.finish(HEAL_S)
         history.save(events, self.folder / "history.jsonl")
         self._report(events)
-        return problems + history.violations(events) + self._tracebacks()
+        return problems + history.violations(events, shared={"everywhere"}) + self._tracebacks()
 
     def _set_up(self):
         for host in self.random.sample(self.hosts, len(self.hosts)):
@@ -65,8 +72,7 @@ class Drill:
         assert running == names(self.hosts), f"only {running} formed a cluster"
         for name, definition in POLICIES.items():
             self.hosts[0].ctl("set_policy", name, f"^{name}", definition)
-        for queue in QUEUES:
-            arguments = {"x-queue-type": "quorum"} if queue == "quorum" else None
+        for queue, arguments in QUEUES.items():
             with channel_on(self.random.choice(self.hosts)) as channel:
                 channel.queue_declare(queue, durable=True, arguments=arguments)
 

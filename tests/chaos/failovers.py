@@ -61,7 +61,8 @@ class Failovers:
             events = self.workload.finish(HEAL_S)
         self._report(events)
         single_active = {queue for queue, arguments in QUEUES.items() if arguments}
-        problems += history.violations(events) + history.disturbances(events, single_active)
+        problems += history.violations(events, shared=QUEUES.keys() - single_active)
+        problems += history.disturbances(events, single_active)
         nodes = [self.victim, *self.survivors]
         return problems + [f"{n.name} logged a traceback" for n in nodes if "Traceback" in n.log()]
 

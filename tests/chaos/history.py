@@ -18,8 +18,12 @@ class Event(NamedTuple):
     message: str = ""
 
 
-def violations(events):
-    """Each broken promise, as a line. The history must end with every queue drained."""
+def violations(events, shared=()):
+    """Each broken promise, as a line. The history must end with every queue drained.
+
+    Order is not checked in the `shared` queues, whose consumers compete during faults: a delivery
+    that was lost on its way to one is fresh, and may go to another that has had a later message.
+    """
     found = defaultdict(list)
     sent, confirmed, unmarked, settled = set(), [], set(), set()
     connected_at, first_seen_at = {}, {}
@@ -55,7 +59,8 @@ def violations(events):
                     found["repeated without the redelivered mark"].append(key)
                 unmarked.add(key)
                 publisher, _, number = event.message.rpartition("/")
-                if int(number) < latest.get((event.session, publisher), 0):
+                is_late = int(number) < latest.get((event.session, publisher), 0)
+                if is_late and event.queue not in shared:
                     found["out of its publisher's order"].append(key)
                 latest[event.session, publisher] = int(number)
     # A delivery is not enough: until it is acknowledged, the broker must keep the message.

@@ -15,15 +15,25 @@ def has_namespaces():
     return subprocess.run([*SANDBOX, *bridge], capture_output=True).returncode == 0
 
 
-def test_a_cluster_of_named_hosts_goes_on_without_a_node_that_is_cut_off():
-    if not has_namespaces():
-        pytest.skip("needs Linux's user and network namespaces, and iproute2")
-    options = ["--minutes", "0", "--faults", "isolate", "--lasting", "3", "--seed", "1"]
+def run_drill(module, *options):
     drill = subprocess.run(
-        [sys.executable, "-m", "tests.chaos", *options],
+        [sys.executable, "-m", module, *options],
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
     )
     assert drill.returncode == 0, drill.stdout + drill.stderr
-    assert "for 3 s: confirms paused" in drill.stdout
+    return drill.stdout
+
+
+def test_a_cluster_of_named_hosts_goes_on_without_a_node_that_is_cut_off():
+    if not has_namespaces():
+        pytest.skip("needs Linux's user and network namespaces, and iproute2")
+    options = ["--minutes", "0", "--faults", "isolate", "--lasting", "3", "--seed", "1"]
+    assert "for 3 s: confirms paused" in run_drill("tests.chaos", *options)
+
+
+def test_a_kill_and_a_drain_cost_clients_on_other_nodes_only_a_pause(etcd_installed):
+    drill = run_drill("tests.chaos.failovers", "--kills", "1", "--drains", "1", "--rate", "10")
+    assert "kill: confirms paused" in drill
+    assert "drain: confirms paused" in drill

@@ -6,6 +6,8 @@ from tests.simulation import node as node_module
 from tests.simulation.test_failover import EVERYWHERE, await_new_leader, drain, mirrored
 from tests.simulation.world import World
 from warrenmq.amqp.message import Message
+from warrenmq.catalog.topology import DeleteQueue
+from warrenmq.forwarding.publishing import Publisher
 from warrenmq.log.log_records import encode
 from warrenmq.members.peers import Topic
 from warrenmq.members.placing import Placer
@@ -26,6 +28,11 @@ class Containing(Supervisor):
 
     def fault(self, owner, error):
         self._faults.append(owner)
+
+
+class Unconcerned(Publisher):
+    def confirm(self, tag, accepted):
+        pass
 
 
 @pytest.fixture(autouse=True)
@@ -162,3 +169,24 @@ def test_a_poison_policy_stops_no_node_and_no_other_queue(poisonous_policy, faul
     world.set_policy({**mirroring, "max-length": 100}, "^q")
     world.run_until(lambda: world.is_whole("q"), "the queue to return at once", 5_000)
     assert drain(world, "c") == bodies
+
+
+@pytest.mark.parametrize("mirroring", [{}, EVERYWHERE])
+def test_a_poison_message_stops_no_node_and_no_other_queue(faults, mirroring):
+    world = World()
+    world.set_policy({**mirroring, "dead-letter-exchange": "amq.fanout"}, "^q")
+    world.declare("q")
+    world.declare("other")
+    # Its properties claim headers that are not there, which shows when it is dead-lettered.
+    poison = Message(b"\0\1q", b"\x20\0", b"poison", True, 0, 100)
+    world["b"].handle("q").publish(poison, Unconcerned(), 1)
+    world.run(600_000)
+    replicas = [world[name].queues.replicas for name in world.placement("q").in_sync]
+    assert any(each.suspensions() for each in replicas)
+    if not mirroring:
+        assert "is suspended" in str(world.ask("c", "q", "inspect"))
+    assert set(faults) == {"queue 'q' in vhost '/'"}
+    assert len(faults) < 20 * len(world.nodes)
+    world.publisher("b").publish_confirmed("other")
+    world.change(DeleteQueue(world.placement("q").queue_id))
+    assert not any(node.queues.replicas.suspensions() for node in world.serving())

@@ -47,9 +47,12 @@ class Snapshot:
         self._moving: dict[int, tuple[float, QueueStatus]] = {}
         self._by_vhost: dict[str, _Lengths] = {}
         self._taken_at = time.monotonic()
-        # The ids of the queues that are suspended on any node. Release 0.1.0 names none.
-        reports = [node.status.get("suspended_queues", {}) for node in nodes.values()]
-        self.suspended = {queue_id for report in reports for queue_id in report.get("ids", ())}
+        # Each node and queue id whose copy is suspended. Release 0.1.0 names none.
+        self.suspensions = {
+            (name, queue_id)
+            for name, node in nodes.items()
+            for queue_id in node.status.get("suspended_queues", {}).get("ids", ())
+        }
         self.unreachable = sorted(name for name in members if name not in nodes)
         # Each node is compared with itself, so one that stops or restarts upsets no rate.
         self._pairs = [

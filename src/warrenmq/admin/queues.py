@@ -43,11 +43,12 @@ async def list_queues(node: Node, vhost: str) -> list[Row]:
     by_name = catalog.queues_in(vhost)
     queues = [by_name[name] for name in sorted(by_name)]
     statuses = await statuses_of(node, queues)
-    suspended = await _suspended_ids(node) if None in statuses.values() else set()
+    suspensions = await _suspensions(node)
     return [
         _definition_of(broker, queue)
         | replicas_of(broker, queue)
-        | counts_of(statuses[queue.id], queue.id in suspended)
+        | counts_of(statuses[queue.id])
+        | suspension_of(catalog.placements_of(queue), suspensions)
         async for queue in in_slices(queues)
         if queue.id in catalog.queues_by_id
     ]
@@ -56,15 +57,21 @@ async def list_queues(node: Node, vhost: str) -> list[Row]:
 async def describe_queue(node: Node, vhost: str, name: str) -> Row:
     broker = running(node)
     status = await status_of(broker, _find(broker, vhost, name))
-    suspended = await _suspended_ids(node) if status is None else set()
+    suspensions = await _suspensions(node)
     queue = _find(broker, vhost, name)
-    counts = counts_of(status, queue.id in suspended)
+    counts = counts_of(status) | suspension_of(broker.catalog.placements_of(queue), suspensions)
     return _definition_of(broker, queue) | replicas_of(broker, queue) | counts
 
 
-async def _suspended_ids(node: Node) -> set[int]:
+def suspension_of(placements: list[Placement], suspensions: set[tuple[str, int]]) -> Row:
+    """A suspended copy leaves the in-sync set if it can. While it is there, nothing commits."""
+    members = ((name, each.queue_id) for each in placements for name in each.in_sync)
+    return {"state": "suspended"} if suspensions and not suspensions.isdisjoint(members) else {}
+
+
+async def _suspensions(node: Node) -> set[tuple[str, int]]:
     answers = await on_every_node(node, local_suspensions)
-    return {queue_id for ids in answers.values() for queue_id in ids or ()}
+    return {(name, queue_id) for name, ids in answers.items() for queue_id in ids or ()}
 
 
 async def local_suspensions(node: Node) -> list[int]:
@@ -227,9 +234,9 @@ def active_consumer_of(status: QueueStatus | None) -> str | None:
     return status.active_consumers[0] if status and status.active_consumers else None
 
 
-def counts_of(status: QueueStatus | None, is_suspended: bool = False) -> Row:
+def counts_of(status: QueueStatus | None) -> Row:
     if status is None:
-        return {"state": "suspended" if is_suspended else "down"}
+        return {"state": "down"}
     return {
         "state": "partial" if status.partitions_down else "running",
         "messages": status.ready + status.unacked + status.dead_letters,

@@ -55,7 +55,7 @@ async def get_queue(call: Call) -> Row:
     if any(placement.leader in snapshot.nodes for placement in placements):
         # Autoscalers and scripts act on these counts, so they are the leader's of this moment.
         status = await queues.status_of(call.broker, queue)
-        row |= queues.counts_of(status, queue.id in snapshot.suspended)
+        row |= queues.counts_of(status) | queues.suspension_of(placements, snapshot.suspensions)
         if status is not None and status.consumers:
             consumers = await consumer_rows(call)
     add_samples(call, queue.id, row, row.get("message_stats"))
@@ -129,7 +129,8 @@ def queue_row(call: Call, snapshot: Snapshot, queue: Queue, placements: list[Pla
         "operator_policy": policy.operator_policy or None,
         "effective_policy_definition": policy.definition,
         **copies_row(call, snapshot, queue, placements),
-        **queues.counts_of(status, queue.id in snapshot.suspended),
+        **queues.counts_of(status),
+        **queues.suspension_of(placements, snapshot.suspensions),
         **message_stats(snapshot, ("queue", queue.id)),
     }
     if snapshot.knows_lengths(placements):

@@ -32,7 +32,7 @@ export async function queuePage({ signal, names: [vhost, name] }) {
     depths.add([queue.messages_ready, queue.messages_unacknowledged]);
     const trouble =
       queue.state === "suspended"
-        ? `This queue is suspended after repeated internal errors. See the log of ${queue.node}.`
+        ? "This queue is suspended after repeated internal errors. See the logs of its nodes."
         : `This queue's leader, ${queue.node}, does not answer.`;
     show(warning, isDown && notice(trouble, "bad"));
     if (queue.partitions) show(details, settingsCard(queue), partitionsCard(queue));

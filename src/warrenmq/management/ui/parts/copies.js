@@ -10,7 +10,7 @@ export function holdersOf(queue) {
   return [queue.node, ...queue.mirrors].filter(Boolean);
 }
 
-/** Whether the queue has no leader that answers, and so no counts. */
+/** Whether the queue is down or suspended. */
 export function isOutOfService(queue) {
   return queue.state === "down" || queue.state === "suspended";
 }
