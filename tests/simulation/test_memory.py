@@ -58,3 +58,19 @@ def test_a_mirror_that_nothing_waits_for_does_not_fill_its_link():
     assert world.network.unsent_bytes(world["a"])["b"] > 16 * MIB
     world.heal()
     world.run_until(lambda: world.is_whole("q"))
+
+
+def test_delivery_counts_do_not_leave_the_window_of_a_stalled_consumer_open():
+    world = World()
+    world.declare("q", on="a", arguments={"x-queue-type": "quorum"})
+    publisher, reader = world.channel("a"), world.channel("b")
+    world.publisher("a").publish_confirmed("q")
+    reader.get("q")
+    world.run_until(lambda: reader.unsettled)
+    reader.recover()
+    reader.consume("q", no_ack=True)
+    world.run_until(lambda: len(reader.bodies) == 2)
+    reader.socket.stop_reading()
+    taken = flood(world, publisher, 6 * MIB, [reader])
+    world.run(100)
+    assert world.ask("a", "q", "inspect").ready > taken // 2

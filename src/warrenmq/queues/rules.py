@@ -130,9 +130,9 @@ class QueueRules:
             if not self._is_under_the_mark(consumer.limit - consumer.sent, wall_ms):
                 # Nothing may expire or be dropped that a consumer is about to get.
                 return False
-            self._hand_out(message, consumer.holder, consumer.id)
-            consumers.served(consumer, message.weight)
-            delivered += message.weight
+            weight = self._hand_out(message, consumer.holder, consumer.id)
+            consumers.served(consumer, weight)
+            delivered += weight
             if delivered >= DELIVERY_BYTES_PER_TURN:
                 return True
         if not keeps_offering:
@@ -333,7 +333,8 @@ class QueueRules:
         self.backlog.take(self._lane, message.size)
         self._kill(self._head_id, message.size, reason)
 
-    def _hand_out(self, message: Message, holder: Holder, consumer_id: i64) -> None:
+    def _hand_out(self, message: Message, holder: Holder, consumer_id: i64) -> i64:
+        """Returns the weight as sent, which the consumer's node counts towards its window."""
         message_id = self._head_id
         self.backlog.take(self._lane, message.size)
         marked = self._log.deliveries.redelivered
@@ -341,6 +342,7 @@ class QueueRules:
         if redelivered and self._log.returns and message_id in self._log.returns:
             message = with_delivery_count(message, self._log.returns[message_id])
         holder.hand(message_id, message, consumer_id, redelivered)
+        return message.weight
 
     def _is_returned_too_often(self, message_id: i64) -> bool:
         limit = self.settings.delivery_limit
