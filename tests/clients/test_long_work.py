@@ -76,6 +76,18 @@ def test_very_many_consumers_and_exclusive_queues_end_with_their_connection(benc
     assert client.drain("work") == [b"for the living"]
 
 
+def test_consumers_keep_their_turns_while_others_come_and_go(client):
+    for tag in "abcde":
+        client.call(Basic.Consume(queue="work", consumer_tag=tag, no_ack=True))
+    for tag in "bd":
+        client.call(Basic.Cancel(tag))
+    for _ in range(20):
+        client.call(Basic.Consume(queue="work", consumer_tag="brief", no_ack=True))
+        client.call(Basic.Cancel("brief"))
+    client.feed(publish_frames("work") * 7)
+    assert "".join(delivery.consumer_tag for delivery in client.methods()) == "aceacea"
+
+
 def test_a_read_full_of_methods_takes_several_turns(client):
     client.connection.received(method_frame(Basic.Qos()) * 2_000)
     assert not client.is_read

@@ -30,6 +30,8 @@ class Consumer:
         self.sent_weight: i64 = 0
         self.weight_limit: i64 = 0
         self.in_rotation = False
+        # It keeps its entry there until that comes to the front, as finding it would be slow.
+        self.has_entry = False
 
     def has_room(self) -> bool:
         return self.sent < self.limit and self.sent_weight < self.weight_limit
@@ -101,14 +103,17 @@ class Consumers:
         rotation = self._rotations.get(consumer.priority)
         if rotation is None:
             rotation = self._rotations[consumer.priority] = deque()
-        if belongs:
+        self._in_rotation += 1 if belongs else -1
+        if belongs and not consumer.has_entry:
+            consumer.has_entry = True
             rotation.append(consumer)
-            self._in_rotation += 1
-        else:
-            rotation.remove(consumer)
-            self._in_rotation -= 1
-            if not rotation:
-                del self._rotations[consumer.priority]
+        _drop_stale_front(rotation)
+        if len(rotation) > 2 * len(self._all):
+            for each in rotation:
+                each.has_entry = each.in_rotation
+            self._rotations[consumer.priority] = deque([c for c in rotation if c.in_rotation])
+        if not rotation:
+            del self._rotations[consumer.priority]
         self.next = self._rotations[max(self._rotations)][0] if self._rotations else None
 
     def served(self, consumer: Consumer, weight: i64) -> None:
@@ -120,7 +125,11 @@ class Consumers:
         elif self._in_rotation > 1:
             rotation = self._rotations[consumer.priority]
             rotation.rotate(-1)
-            self.next = rotation[0]
+            following = rotation[0]
+            if not following.in_rotation:
+                _drop_stale_front(rotation)
+                following = rotation[0]
+            self.next = following
 
     def room(self) -> tuple[i64, i64]:
         """How many messages, and what weight, could be delivered at once."""
@@ -128,6 +137,8 @@ class Consumers:
         weight: i64 = 0
         for rotation in self._rotations.values():
             for consumer in rotation:
+                if not consumer.in_rotation:
+                    continue
                 room = consumer.weight_limit - consumer.sent_weight
                 count += min(consumer.limit - consumer.sent, room)
                 weight += room
@@ -151,3 +162,8 @@ class Consumers:
 
     def _first(self) -> Consumer:
         return next(iter(self._all))
+
+
+def _drop_stale_front(rotation: deque[Consumer]) -> None:
+    while rotation and not rotation[0].in_rotation:
+        rotation.popleft().has_entry = False
