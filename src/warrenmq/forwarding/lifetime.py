@@ -46,8 +46,15 @@ class Lifetime:
         self._awaited_nodes: list[str] = []
         self._timer: Timer | None = None
         self.is_deleting = False
+        # Until a new leader serves requests, it cannot tell whether the queue is in use.
+        self._has_started = False
         self._on_spared = on_spared
         self._closed = False
+
+    def start(self) -> None:
+        if not self._has_started:
+            self._has_started = True
+            self.check()
 
     def renew(self) -> None:
         self._used_at_ms = self._clock.now_ms()
@@ -88,7 +95,9 @@ class Lifetime:
 
     def _time_left_ms(self) -> int | None:
         """None while the queue is not on its way to deletion."""
-        if self._closed or self.is_deleting or self._rules.consumers.count():
+        if not self._has_started or self._closed or self.is_deleting:
+            return None
+        if self._rules.consumers.count():
             return None
         # The first partition is told of every consumer, declare and get, and decides for all.
         if self._queue.partition:

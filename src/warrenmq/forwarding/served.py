@@ -43,6 +43,9 @@ from warrenmq.runtime import Timer
 
 # A get or a count waits for earlier publishes to commit, but not on a queue that cannot commit.
 PATIENCE_MS: Final = 3_000
+# A get that has found a message waits this much longer for the commit that lets it out, which
+# outlasts the removal of a stalled mirror. Only then is it told that there is none.
+GET_PATIENCE_MS: Final = 10_000
 
 
 @final
@@ -75,8 +78,8 @@ class ServedQueue:
 
     def start(self, nodes: list[str]) -> None:
         """`nodes` may have had consumers with an earlier leader."""
-        self._sessions.take_over()
         self.lifetime.consumers_lost(nodes)
+        self._sessions.take_over()
 
     def configure(self, settings: QueueSettings) -> None:
         if settings != self._rules.settings:
@@ -144,6 +147,8 @@ class ServedQueue:
         self._holds_publishes = False
         for node, number, item in held:
             self.receive(node, number, item)
+        if not (self._held or self._sessions.is_gathering):
+            self.lifetime.start()
 
     def _take_in(self, node: str, number: int, item: object) -> None:
         session = self._sessions.by_node.get(node)
@@ -217,6 +222,9 @@ class ServedQueue:
             self._dispatcher.soon()
 
     def _inspect(self, session: Session, inspect: Inspect) -> None:
+        if self.lifetime.is_deleting:
+            self._serve_again(session, inspect)
+            return
         status = self.status()
         if_empty, if_unused = inspect.delete_if_empty, inspect.delete_if_unused
         if if_empty and not self._leader.is_all_committed():
@@ -246,7 +254,9 @@ class ServedQueue:
         else:
             session.send(accepted)
 
-    def _when_current(self, session: Session, action: Callable[[bool], None]) -> None:
+    def _when_current(
+        self, session: Session, action: Callable[[bool], None], patience_ms: int = PATIENCE_MS
+    ) -> None:
         """Run `action` on a queue that shows everything that reached the leader before.
 
         It is told False if that could not be committed in time.
@@ -262,17 +272,20 @@ class ServedQueue:
                 waiting.pop()(committed)
 
         if not self._leader.is_all_committed():
-            timers.append(self.runtime.call_later(PATIENCE_MS, lambda: proceed(False)))
+            timers.append(self.runtime.call_later(patience_ms, lambda: proceed(False)))
         self._leader.after_commit(lambda: proceed(True))
 
-    def _get(self, session: Session, get: Get, is_committing: bool) -> None:
+    def _get(self, session: Session, get: Get, is_committing: bool, may_wait: bool = True) -> None:
         rules, sessions = self._rules, self._sessions
         if self._leader.log.damaged:
             # This leader is about to step down, and the next will be asked.
             return
+        if self.lifetime.is_deleting:
+            self._serve_again(session, get)
+            return
         answer = Answer(get.request)
         if self._leader.may_deliver and rules.backlog.ready():
-            session.has_fetched = True
+            session.lingers = True
             if not sessions.is_busy:
                 sessions.enlist(session)
                 rules.mark_head(self._clock.wall_ms())
@@ -283,6 +296,11 @@ class ServedQueue:
                 if is_committing:
                     self._serve_again(session, get)
                     return
+                if may_wait:
+                    self._when_current(
+                        session, lambda done: self._get(session, get, done, False), GET_PATIENCE_MS
+                    )
+                    return
             elif rules.is_turn_spent():
                 self._serve_again(session, get)
                 return
@@ -291,7 +309,7 @@ class ServedQueue:
         session.send(answer)
         self._dispatcher.soon()
 
-    def _serve_again(self, session: Session, request: Get | Purge) -> None:
+    def _serve_again(self, session: Session, request: Get | Inspect | Purge) -> None:
         def serve() -> None:
             if session.is_open:
                 self.receive(session.node, session.number, request)
@@ -317,8 +335,13 @@ class ServedQueue:
         self._leader.after_commit(self._dispatcher.soon)
 
     def _carry_on(self) -> None:
+        if self.queue.auto_delete and self._rules.consumers.count():
+            # They may have been reclaimed from a leader that restarted, and so forgot them.
+            self._leader.journal.note_consumer()
         if self._held:
             self.runtime.defer(self._serve_held)
+        elif not self._sessions.is_gathering:
+            self.lifetime.start()
         self._dispatcher.soon()
 
     def _committed(self) -> None:

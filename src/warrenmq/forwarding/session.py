@@ -47,7 +47,9 @@ class Session:
         self.reclaim: Reclaim | None = None
         self.last_settlement = 0
         self.reported_settlement = 0
-        self.has_fetched = False
+        # Whether it is likely to want deliveries again soon after it has become idle.
+        self.lingers = False
+        self.released_ms: int | None = None
         self.awaits_idle_check = False
         self._consumers: dict[int, Consumer] = {}
         self._demands: dict[Consumer, _Demand] = {}

@@ -26,8 +26,9 @@ RECLAIM_WITHIN_MS: Final = 3_000
 _ABSENCE_CHECK_MS: Final = 50
 # A node keeps about this many settlements beyond those that are in flight.
 REPORT_EVERY_SETTLEMENTS: Final = 64
-# A node that only gets stays a taker this long, or each get would cost two commits.
-GETTER_IDLE_MS: Final = 1_000
+# A node that gets, or whose consumers come and go, stays a taker this long. Each return would
+# otherwise hold up all deliveries for a commit.
+LINGER_MS: Final = 1_000
 
 
 @final
@@ -108,6 +109,8 @@ class Sessions:
         """Make the node a taker. Deliveries wait until that is committed."""
         if not session.is_taker:
             session.is_taker = True
+            if session.released_ms is not None:
+                session.lingers |= self._runtime.clock.now_ms() - session.released_ms < LINGER_MS
             is_first = not self._log.deliveries.marks.takers
             self._write_taker(session)
             # After a restart, a log with no taker must prove that nothing was out.
@@ -125,13 +128,14 @@ class Sessions:
         """A node with no consumer and no delivery stops being a taker, and can go unmissed."""
         if not session.is_idle():
             return
-        if not session.has_fetched:
+        if not session.lingers:
             session.is_taker = False
+            session.released_ms = self._runtime.clock.now_ms()
             self._write_taker(session)
         elif not session.awaits_idle_check:
             session.awaits_idle_check = True
-            session.has_fetched = False
-            self._runtime.call_later(GETTER_IDLE_MS, lambda: self._check_idle(session))
+            session.lingers = False
+            self._runtime.call_later(LINGER_MS, lambda: self._check_idle(session))
 
     def close(self) -> None:
         self._closed = True

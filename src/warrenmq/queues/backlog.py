@@ -119,7 +119,11 @@ class Backlog:
 
     def put_back(self, message_id: i64, body_bytes: i64) -> None:
         self.let_go(body_bytes)
-        heappush(self.lane_of(self._messages.priority(message_id)).returned, message_id)
+        lane = self.lane_of(self._messages.priority(message_id))
+        if message_id < lane.cursor:
+            heappush(lane.returned, message_id)
+        else:
+            self._taken_out.discard(message_id, message_id + 1)
 
     def lane_of(self, priority: i64) -> Lane:
         return self.lanes[max(0, len(self.lanes) - 1 - priority)]

@@ -66,12 +66,13 @@ def inherit_settled(
     requeued message to someone else, who holds or has settled it.
     """
     for step in _steps(log, ids):
+        # Not afterwards: a requeue must share a batch with the record that it has been counted.
+        yield
         for message_id, body_bytes in step.items():
             if outcome == REQUEUE:
                 rules.count_earlier_requeue(message_id, body_bytes)
             elif rules.backlog.take_out(message_id, body_bytes):
                 rules.settle_taken(message_id, body_bytes, outcome)
-        yield
 
 
 def _steps(log: QueueLog, ranges: list[int]) -> Iterator[dict[int, int]]:
