@@ -224,6 +224,14 @@ def test_connections_that_each_interleave_bodies_do_not_wait_for_each_other(benc
     assert ready(client) == 2
 
 
+def test_with_the_limits_lifted_nobody_waits_or_is_closed():
+    bench = Bench(client_memory_limits=False)
+    bench.connect().call(Queue.Declare(queue="work"))
+    senders = stalled_senders(bench, 100, MIB)
+    bench.clock.run(EVICTION_MS)
+    assert all(sender.is_read and sender.names() == [] for sender in senders)
+
+
 def test_one_connection_s_partial_bodies_are_limited(bench, client):
     part = bytes(30 * MIB)
     for channel in range(2, 8):

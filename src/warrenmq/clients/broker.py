@@ -45,8 +45,10 @@ class Broker:
         self.routes = RouteCache()
         self.replies = DirectReplies(runtime, peers, catalog)
         self.scan = PropertyScan()
-        self.intake = IntakeBudgets(runtime, settings.max_message_size)
-        self.unsent = UnsentBudgets(runtime)
+        self.intake = IntakeBudgets(
+            runtime, settings.max_message_size, settings.client_memory_limits
+        )
+        self.unsent = UnsentBudgets(runtime, settings.client_memory_limits)
         self.windows = Windows(runtime)
         # Why publishers are blocked, while they are.
         self.alarm: str | None = None

@@ -10,6 +10,8 @@ from warrenmq.runtime import Runtime
 # A holder that gets nowhere for this long may be evicted. Ticks are counted rather than time, so
 # that a pause of our own is not blamed on the client.
 PATIENCE_MS: Final = 5_000
+# In place of a limit that the operator has lifted.
+NO_LIMIT: Final = 1 << 60
 _TICK_MS: Final = 500
 # Each of these wakes or closes a connection.
 _GRANTS_PER_TURN: Final = 64

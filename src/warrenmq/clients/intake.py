@@ -10,7 +10,7 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.amqp.errors import ResourceError
-from warrenmq.clients.budget import PATIENCE_MS, Budget, Holder, Request
+from warrenmq.clients.budget import NO_LIMIT, PATIENCE_MS, Budget, Holder, Request
 from warrenmq.clients.throttle import BLOCKED, CONGESTED, NO_ROOM, Throttle
 from warrenmq.errors import BrokerError, PreconditionFailedError
 from warrenmq.runtime import Runtime
@@ -37,10 +37,11 @@ _STEP_BYTES: Final = 64 * 1024
 
 @final
 class IntakeBudgets:
-    def __init__(self, runtime: Runtime, message_max: int) -> None:
-        self.medium = Budget(runtime, MEDIUM_BUDGET_BYTES)
-        self.large = Budget(runtime, LARGE_BUDGET_BYTES)
-        self.partial_max: i64 = max(message_max, LARGE_BUDGET_BYTES) + INTERLEAVED_MAX_BYTES
+    def __init__(self, runtime: Runtime, message_max: int, is_limited: bool) -> None:
+        self.medium = Budget(runtime, MEDIUM_BUDGET_BYTES if is_limited else NO_LIMIT)
+        self.large = Budget(runtime, LARGE_BUDGET_BYTES if is_limited else NO_LIMIT)
+        self.partial_max: i64 = max(message_max, self.large.limit) + INTERLEAVED_MAX_BYTES
+        self.transaction_max: i64 = TRANSACTION_MAX_BYTES if is_limited else NO_LIMIT
         # Frames that wait behind slow methods, over all connections.
         self.held_frame_bytes: i64 = 0
 
@@ -95,7 +96,7 @@ class Intake(Holder):
         self._balance()
 
     def add_uncommitted(self, weight: i64) -> None:
-        if self._uncommitted > TRANSACTION_MAX_BYTES:
+        if self._uncommitted > self._budgets.transaction_max:
             raise PreconditionFailedError(
                 f"transaction is larger than the limit of {TRANSACTION_MAX_BYTES} bytes"
             )

@@ -17,6 +17,8 @@ class ClientSettings:
     channel_max: int = 2047
     # Bytes of body: RabbitMQ 3.13's default. A header that announces more closes the channel.
     max_message_size: int = 128 * 1024 * 1024
+    # False lifts the budgets for unread output, unfinished bodies and open transactions.
+    client_memory_limits: bool = True
     # Milliseconds that a delivery may stay unacknowledged before its channel is closed.
     consumer_timeout: int | None = None
     # Milliseconds from accepting a socket to connection.open; the socket is then dropped.

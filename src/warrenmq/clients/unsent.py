@@ -8,7 +8,7 @@ from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from warrenmq.amqp.frames import BODY, FRAME_END, begin_frame
-from warrenmq.clients.budget import Budget, Holder
+from warrenmq.clients.budget import NO_LIMIT, Budget, Holder
 from warrenmq.runtime import Runtime
 
 # Bodies over this size have budgets of their own, so that the others never wait behind them.
@@ -28,8 +28,8 @@ _FRAMED: Final = -1
 class UnsentBudgets:
     """Known readers have their own, which clients that never read cannot use up."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._all = [Budget(runtime, BUDGET_BYTES) for _ in range(4)]
+    def __init__(self, runtime: Runtime, is_limited: bool) -> None:
+        self._all = [Budget(runtime, BUDGET_BYTES if is_limited else NO_LIMIT) for _ in range(4)]
 
     def of(self, is_reader: bool, size: i64) -> Budget:
         return self._all[2 * int(is_reader) + int(size > MEDIUM_MAX_BYTES)]

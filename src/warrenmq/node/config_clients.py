@@ -21,6 +21,9 @@ def client_settings(file: ConfigFile) -> ClientSettings:
         max_message_size=file.take(
             "max_message_size", values.integer(1, _MESSAGE_SIZE_MAX_BYTES), usual.max_message_size
         ),
+        client_memory_limits=file.take(
+            "client_memory_limits", values.boolean, usual.client_memory_limits
+        ),
         consumer_timeout=file.take("consumer_timeout", long, usual.consumer_timeout),
         handshake_timeout=file.take("handshake_timeout", long, usual.handshake_timeout),
         loopback_users=_loopback_users(file, usual.loopback_users),
