@@ -3,6 +3,7 @@
 from tests.simulation.test_reclaiming import holding, lose_leader, mirrored, take_the_rest
 from tests.simulation.world import World
 from warrenmq.errors import NotFoundError
+from warrenmq.log.body_store import HUGE_BYTES
 
 
 def test_a_consumer_that_outlasts_its_leaders_restart_still_auto_deletes_the_queue():
@@ -91,3 +92,18 @@ def test_a_get_is_answered_by_a_queue_that_cannot_commit():
     world.publisher("b").publish_confirmed("q")
     world.crash("c")
     assert world.ask("b", "q", "get").message is None
+
+
+def test_a_new_leader_does_not_read_the_huge_bodies_that_are_reclaimed():
+    world = mirrored()
+    bodies = world.publisher("b").publish_confirmed("q", 2, padding=HUGE_BYTES)
+    holding(world, "a", 2)
+    world.run(6_000)
+    lose_leader(world, "drain")
+    leader = world[world.placement("q").leader]
+    read = []
+    world.time.run(1_000, until=lambda: read.append(leader.storage.bodies.count()))
+    assert not any(read)
+    status = world.ask("a", "q", "inspect")
+    assert (status.unacked, status.ready_bytes) == (2, 0)
+    assert status.body_bytes == sum(map(len, bodies))

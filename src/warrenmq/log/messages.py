@@ -121,6 +121,11 @@ class Messages:
             return self.get(message_id)
         return message
 
+    def huge_size(self, message_id: i64) -> i64:
+        """The size of the message's body if that is huge, and otherwise 0. This reads nothing."""
+        body = self._page_of(message_id).body(message_id & SLOT_MASK)
+        return 0 if body is None or body.size < HUGE_BYTES else body.size
+
     def expires_at_ms(self, message_id: i64) -> i64:
         """0 for never, or if the id is not held. This reads no huge body."""
         page = self._page_of(message_id)

@@ -82,8 +82,10 @@ def _steps(log: QueueLog, ranges: list[int]) -> Iterator[dict[int, int]]:
     for index in range(0, len(ranges), 2):
         message_id = log.messages.find(ranges[index])
         while message_id != NO_ID and message_id < ranges[index + 1]:
-            message = log.messages.get(message_id)
-            if message is not None:
+            if huge_size := log.messages.huge_size(message_id):
+                sizes[message_id] = huge_size
+                weight += huge_size
+            elif (message := log.messages.get(message_id)) is not None:
                 sizes[message_id] = message.size
                 weight += message.weight
             if weight >= _STEP_BYTES:
