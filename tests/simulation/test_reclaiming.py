@@ -4,6 +4,7 @@ import pytest
 
 from tests.simulation.world import World
 from warrenmq.forwarding.consuming import ACK, REJECT, REQUEUE
+from warrenmq.forwarding.sessions import UNCOMMITTED_SETTLEMENTS_MAX
 from warrenmq.queues.delivery_window import WINDOW_MIN
 from warrenmq.queues.rules import STEP_MESSAGES
 
@@ -278,3 +279,18 @@ def test_a_deep_queue_is_purged_of_what_it_had_and_no_more():
     (body,) = publisher.publish_confirmed("q", persistent=False)
     status = world.ask("c", "q", "inspect")
     assert (status.ready, status.ready_bytes, status.body_bytes) == (1, len(body), len(body))
+
+
+def test_requeues_do_not_pile_up_while_a_queue_cannot_commit():
+    world = World("a")
+    world.declare("q")
+    world.publisher("a").publish_confirmed("q")
+    consumer = holding(world, "a", 1)
+    world.hang_disk("a")
+    world.publisher("a").publish("q")
+    while consumer.unsettled:
+        assert len(consumer.bodies) <= UNCOMMITTED_SETTLEMENTS_MAX
+        consumer.settle(1, REQUEUE)
+        world.run(1)
+    world.recover()
+    world.run_until(lambda: consumer.unsettled)

@@ -71,6 +71,8 @@ class ServedQueue:
         )
         # What has arrived and may not be served yet, with its node and session.
         self._held: list[tuple[str, int, object]] = []
+        # Those being served now, which a fault may leave unanswered.
+        self._replaying: list[tuple[str, int, object]] = []
         self._holds_publishes = False
         self._last_rank = leader.placement.epoch << EPOCH_SHIFT
         self._dispatcher = Dispatcher(post, queue, leader, rules, self._sessions)
@@ -120,7 +122,7 @@ class ServedQueue:
         self._dispatcher.close()
         self.lifetime.close()
         self._sessions.close()
-        for node, number, item in self._held:
+        for node, number, item in self._replaying + self._held:
             if isinstance(item, Attach):
                 self._outbox.send(node, self.queue.id, number, Detached())
         self._held = []
@@ -143,10 +145,11 @@ class ServedQueue:
             self._held = [held for held in self._held if held[0] != node]
 
     def _serve_held(self) -> None:
-        held, self._held = self._held, []
+        self._replaying, self._held = self._held, []
         self._holds_publishes = False
-        for node, number, item in held:
+        for node, number, item in self._replaying:
             self.receive(node, number, item)
+        self._replaying = []
         if not (self._held or self._sessions.is_gathering):
             self.lifetime.start()
 

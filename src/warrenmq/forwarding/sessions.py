@@ -18,14 +18,15 @@ from warrenmq.queues import reclaiming
 from warrenmq.queues.rules import ACK, REJECT, REQUEUE, QueueRules
 from warrenmq.replication.leader import Leader
 from warrenmq.replication.outbox import Outbox
-from warrenmq.replication.succession import is_down
+from warrenmq.replication.succession import LINK_GRACE_MS, is_down
 from warrenmq.runtime import Timer
 
 # A node that is up has this long to reclaim. It needs only to hear of the new placement.
 RECLAIM_WITHIN_MS: Final = 3_000
-_ABSENCE_CHECK_MS: Final = 50
 # A node keeps about this many settlements beyond those that are in flight.
 REPORT_EVERY_SETTLEMENTS: Final = 64
+# Requeues would let a queue that cannot commit deliver for ever. This many stop it.
+UNCOMMITTED_SETTLEMENTS_MAX: Final = 4_096
 # A node that gets, or whose consumers come and go, stays a taker this long. Each return would
 # otherwise hold up all deliveries for a commit.
 LINGER_MS: Final = 1_000
@@ -56,6 +57,7 @@ class Sessions:
         # While a job changes who holds what.
         self.is_busy = False
         self._commits_awaited = 0
+        self._reports_awaited = 0
         self._absence_timer: Timer | None = None
         self._closed = False
 
@@ -121,7 +123,7 @@ class Sessions:
         number = settlement.number
         if number >= session.reported_settlement + REPORT_EVERY_SETTLEMENTS and session.tenure:
             session.reported_settlement = number
-            self._leader.after_commit(lambda: session.send(Settled(number)))
+            self._report_once_committed(session, number)
         self.release_if_idle(session)
 
     def release_if_idle(self, session: Session) -> None:
@@ -149,6 +151,16 @@ class Sessions:
     def _new_session(self, node: str, boot: int, number: int, tenure: int) -> Session:
         consumers = self._rules.consumers
         return Session(self._outbox, self._log.queue_id, consumers, node, boot, number, tenure)
+
+    def _report_once_committed(self, session: Session, number: int) -> None:
+        def committed() -> None:
+            self._reports_awaited -= 1
+            session.send(Settled(number))
+
+        self._reports_awaited += 1
+        self._leader.after_commit(committed)
+        if self._reports_awaited * REPORT_EVERY_SETTLEMENTS >= UNCOMMITTED_SETTLEMENTS_MAX:
+            self._await_commit(synced=False)
 
     def _check_idle(self, session: Session) -> None:
         session.awaits_idle_check = False
@@ -195,7 +207,8 @@ class Sessions:
                 self.run(self._end(session))
                 return
         if absent:
-            self._absence_timer = self._runtime.call_later(_ABSENCE_CHECK_MS, self._review_absences)
+            wait_ms = min([self._time_left_ms(session) for session in absent])
+            self._absence_timer = self._runtime.call_later(max(1, wait_ms), self._review_absences)
         takers = [session for session in self.by_node.values() if session.is_taker]
         if self.is_gathering and all(session.reclaim is not None for session in takers):
             self.run(self._inherit(takers))
@@ -206,8 +219,15 @@ class Sessions:
             not (session.is_taker and session.tenure)
             or is_down(peers, node)
             or peers.boot_of(node) not in (0, session.boot)
-            or self._runtime.clock.now_ms() - session.absent_since_ms >= RECLAIM_WITHIN_MS
+            or self._time_left_ms(session) <= 0
         )
+
+    def _time_left_ms(self, session: Session) -> int:
+        waited_ms = self._runtime.clock.now_ms() - session.absent_since_ms
+        if self._peers.is_up(session.node):
+            return RECLAIM_WITHIN_MS - waited_ms
+        grace_ms = LINK_GRACE_MS - self._peers.down_for_ms(session.node)
+        return min(RECLAIM_WITHIN_MS - waited_ms, grace_ms)
 
     def _end(self, session: Session) -> Iterator[None]:
         had_consumers = session.close()
