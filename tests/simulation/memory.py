@@ -8,6 +8,8 @@ MESSAGE_MAX_BYTES = 320_000
 # The figures are those of docs/limits.md. A queue's window, and frames held behind a method:
 _UNCONFIRMED_MAX_BYTES = 4 * MIB + MIB + 2 * MESSAGE_MAX_BYTES
 _IN_FLIGHT_MAX_BYTES = MIB + MESSAGE_MAX_BYTES
+# What a turn may gather for a socket before it has tried to write any of it.
+_TURN_MAX_BYTES = 2 * MIB + MESSAGE_MAX_BYTES
 _LAG_MAX_BYTES = 32 * MIB
 
 
@@ -43,5 +45,5 @@ def _check_connection(connection):
     else:
         unread = socket.unread_bytes + socket.connection.outbox.unsent.size
         windows = sum(channel.subscriptions for channel in connection.channels.values())
-        most = socket.buffer_bytes + MESSAGE_MAX_BYTES + windows * _IN_FLIGHT_MAX_BYTES
+        most = socket.buffer_bytes + _TURN_MAX_BYTES + windows * _IN_FLIGHT_MAX_BYTES
         assert unread <= most, f"{name} holds {unread} unread bytes"
