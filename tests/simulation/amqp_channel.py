@@ -34,9 +34,6 @@ class AmqpConsumer:
     def node(self):
         return self.channel.node
 
-    def catch_up(self):
-        self.channel.socket.catch_up()
-
 
 class AmqpChannel:
     """Its verbs are for when it `is_idle`: the node then carries each out at once, and the

@@ -59,7 +59,7 @@ class Checker:
         assert sent not in self._refused, f"{sent.label} was refused and delivered"
         assert self._world.time.now >= sent.due_ms, f"{sent.label} came early"
         if queue != sent.queue:
-            self._dead_lettered(sent, consumer)
+            self._dead_lettered(sent)
         is_first = not self.repeats.was_seen(queue, sent)
         self.repeats.delivered(queue, sent, consumer, redelivered, delivery_count)
         if self.is_exact and consumer is not None and self._has_one_active_consumer(queue):
@@ -130,8 +130,9 @@ class Checker:
         repeats = self.repeats
         return repeats.limit_of(queue_name) is not None and not repeats.is_exact(queue_name)
 
-    def _dead_lettered(self, sent, consumer):
-        self.repeats.catch_up(sent.queue, sent, consumer)
+    def _dead_lettered(self, sent):
+        if sent not in self._rejected:
+            self.repeats.catch_up(sent.queue)
         if sent not in self._rejected:
             assert self._may_die_unseen(sent.queue), f"{sent.label} is in the wrong queue"
             self._release(sent.queue, sent, self._rejected)

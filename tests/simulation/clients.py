@@ -169,9 +169,6 @@ class Consumer(consuming.Subscriber):
         self.active = False
         self.world.checker.cancelled(self)
 
-    def catch_up(self):
-        """It has no socket, so the checker has heard of all that happened to it."""
-
     def credit_wanted(self):
         self._wanted = True
         self._grant()

@@ -43,15 +43,16 @@ class Repeats:
             taker.channel.is_open for taker in self._missing_deliveries(queue)
         )
 
-    def catch_up(self, queue, sent, consumer):
-        """The holder's node may have closed its channel in this turn, and not yet told it."""
-        holder = self._histories[queue, sent].holder
-        if holder not in (None, consumer):
-            holder.catch_up()
+    def catch_up(self, queue):
+        """A node may have delivered to a channel and closed it, and not yet have written that."""
+        for taker in self._takers[queue]:
+            if taker.channel.is_open:
+                taker.channel.socket.catch_up()
 
     def delivered(self, queue, sent, consumer, redelivered, delivery_count):
-        self.catch_up(queue, sent, consumer)
         history = self._histories[queue, sent]
+        if redelivered:
+            self.catch_up(queue)
         name = f"{sent.label} of {queue}"
         may_repeat = self._may_have_been_sent_on_twice(queue, sent)
         if not redelivered:
