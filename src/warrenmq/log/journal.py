@@ -9,9 +9,9 @@ from mypy_extensions import i64
 from warrenmq.amqp.message import Message
 from warrenmq.log.delivery_records import DeliveryChanges, DeliveryMarks
 from warrenmq.log.log_records import Batch, Mark
-from warrenmq.log.page import PERSISTENT
 from warrenmq.log.queue_log import EPOCH_SHIFT, QueueLog
 from warrenmq.log.ranges import RangeBuilder
+from warrenmq.log.slots import PERSISTENT
 
 
 @final

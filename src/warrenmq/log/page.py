@@ -17,13 +17,13 @@ from warrenmq.log.slots import (
     IN_SEGMENT,
     LIVE,
     PAGE_BITS,
+    PERSISTENT,
     SLOT_MASK,
     WITHOUT_TRANSIENT,
     count_in_segment,
     priority_bits,
     put,
 )
-from warrenmq.log.slots import PERSISTENT as PERSISTENT
 
 # The unit of reading from a segment. A message this large has a block to itself.
 BLOCK_BYTES: Final = 256 * 1024
@@ -218,12 +218,12 @@ class Page:
         return lost
 
     def live_bytes(self, block: Block) -> int:
-        """An estimate, as if the block's messages were all of one size."""
+        """An estimate, as if the block's messages were all of one size. 0 only if none is live."""
         if self._shares_slots:
             return block.length
         count = block.count or block.last_slot + 1 - block.first_slot
         live = count_in_segment(self.slots.getvalue()[block.first_slot : block.last_slot + 1])
-        return block.length * min(live, count) // count
+        return (block.length * min(live, count) + count - 1) // count
 
     def image(self) -> bytes:
         """An encoded `PageImage`, after `save`. Drops the blocks that hold nothing live."""
@@ -258,7 +258,7 @@ class Page:
         lost: list[int] = []
         for index in range(0, len(image.bodies), 2):
             body = self._disk.bodies.find(image.bodies[index + 1])
-            if body is None:
+            if body is None or body.file is None:
                 lost.append(image.bodies[index])
             else:
                 self._refer(image.bodies[index], body)
