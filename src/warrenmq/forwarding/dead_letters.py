@@ -55,6 +55,9 @@ class DeadLetters:
         if self._written < dying.added:
             self._await_commit(dying.added)
         while dying.popped() < self._committed and self._in_flight_bytes < IN_FLIGHT_BYTES:
+            if not self._leader.log.messages.is_at_hand(dying.oldest_id()):
+                self._on_room()
+                return
             is_inherited = dying.popped() < dying.inherited
             message_id, reason = dying.pop()
             message = self._leader.log.messages.get(message_id)

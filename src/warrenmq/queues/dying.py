@@ -47,6 +47,9 @@ class Dying:
         self.added += 1
         self.body_bytes += body_bytes
 
+    def oldest_id(self) -> i64:
+        return self._first.first_id
+
     def pop(self) -> tuple[i64, str]:
         """The oldest one's id, and why it died."""
         run = self._first

@@ -32,6 +32,8 @@ class _Stretch:
         self.first_id = first_id
         self.end_id = first_id
         self.weight: i64 = 0
+        # Only its last message can have a huge body, as that fills a stretch.
+        self.last_id: i64 = NO_ID
         # The earliest time among the messages that are not held.
         self.next_ms: i64 = _NEVER
         # The last message held by the last read. When that is handed out, it is read again.
@@ -78,8 +80,11 @@ class Schedule:
                 return self._held[0][2]
             if not self._unread or self._unread[0][0] > wall_ms + self._read_ahead_ms():
                 break
-            listed_ms, _, _, stretch = heappop(self._unread)
-            if listed_ms == stretch.listed_ms:
+            listed_ms, _, _, stretch = self._unread[0]
+            if listed_ms != stretch.listed_ms:
+                heappop(self._unread)
+            elif stretch.last_id in self._taken or self._is_at_hand(stretch.last_id):
+                heappop(self._unread)
                 self._read(stretch, wall_ms)
         return None
 
@@ -105,6 +110,13 @@ class Schedule:
         """Each read holds at least one message, so large ones could otherwise fill the memory."""
         return READ_AHEAD_MS if self.held_bytes < 2 * HELD_BYTES else 0
 
+    def _is_at_hand(self, message_id: i64) -> bool:
+        """If not, a huge body is being read, and the turn ends."""
+        if self._messages.is_at_hand(message_id):
+            return True
+        self._budget = 0
+        return False
+
     def _is_unread_earlier(self) -> bool:
         if not self._unread:
             return False
@@ -118,10 +130,13 @@ class Schedule:
             if message_id == NO_ID or message_id > self._committed_id:
                 self._last.end_id = self._committed_id + 1
                 return
+            if not self._is_at_hand(message_id):
+                return
             message = self._messages.get(message_id)
             if self._last.weight >= STRETCH_BYTES:
                 self._start_stretch(message_id)
             stretch = self._last
+            stretch.last_id = message_id
             stretch.end_id = message_id + 1
             # Without its message the log is damaged, and the next leader has it again.
             if message is not None:
