@@ -78,6 +78,7 @@ def _fanout(trial: Trial) -> None:
 def _bodies_written(trial: Trial, body: bytes) -> float:
     """By the node that writes most, up to and with a checkpoint."""
     last = trial.cluster[-1]
+    checkpointed_at = usage.checkpointed_at(last)
     before = {
         node: (usage.bytes_written(node), usage.bytes_on_disk(node)) for node in trial.cluster
     }
@@ -91,10 +92,11 @@ def _bodies_written(trial: Trial, body: bytes) -> float:
     publish(trial.port, [message("", body, exchange="amq.fanout")])
     time.sleep(_TIDIED_WITHIN_SECONDS)
     written = most_written(trial.cluster.nodes)
-    # Stopping writes a checkpoint, if none has been due.
-    last.ctl("stop_app")
-    written = max(written, most_written([last]))
-    last.ctl("start_app")
+    if usage.checkpointed_at(last) == checkpointed_at:
+        # Stopping writes one. In a cluster it also hands over, which is not the message's doing.
+        last.ctl("stop_app")
+        written = max(written, most_written([last]))
+        last.ctl("start_app")
     return written / len(body)
 
 
