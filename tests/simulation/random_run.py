@@ -14,7 +14,7 @@ from warrenmq.catalog.levels import LEVEL_0_1, TOP_LEVEL
 from warrenmq.catalog.parts import title_of
 from warrenmq.catalog.records import Placement, Queue
 
-STEPS = 100
+STEPS = 120
 # One seed in this many has gentle faults, and checks promise 6 in full.
 GENTLE_EVERY = 4
 
