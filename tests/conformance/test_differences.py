@@ -5,7 +5,6 @@ No other test may ask which broker it is talking to. docs/compatibility.md gives
 
 import struct
 from contextlib import suppress
-from subprocess import CalledProcessError
 
 import amqp
 import pytest
@@ -37,7 +36,6 @@ from tests.support.messaging import (
     unique,
 )
 from warrenmq import __version__
-from warrenmq.testing.nodes import CtlError
 
 QUORUM = {"x-queue-type": "quorum"}
 ACCEPTED = "accepted"
@@ -208,17 +206,6 @@ def test_tuning_outside_the_offer_is_explained(either, dial):
     wire.tune(frame_max=4095)
     code = outcome(wire, method_frame(Connection.Open(VHOST), 0))
     assert code == either(rabbitmq=DROPPED, warrenmq=530)
-
-
-def test_policy_patterns_are_pythons(either, broker):
-    name = unique("policy")
-    try:
-        broker.set_policy(name, f"^{name}[[:digit:]]", {"max-length": 1})
-    except (CalledProcessError, CtlError):
-        refused = True
-    else:
-        refused = False
-    assert refused == either(rabbitmq=False, warrenmq=True)
 
 
 def test_a_quorum_queue_takes_global_qos(either, wire, new_queue):

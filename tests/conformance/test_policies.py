@@ -166,3 +166,9 @@ def test_a_queue_in_use_carries_on_while_its_mirroring_changes(broker, channel, 
         channel.basic_ack(received[-1].tag, multiple=True)
         received += consumer.take(2)
     assert [(m.body, m.method.redelivered) for m in received] == [(n, False) for n in numbered(6)]
+
+
+def test_a_pattern_may_have_a_posix_class(broker, channel, new_queue, prefix):
+    broker.set_policy(prefix, f"^{prefix}[[:digit:]]", {"max-length": 1})
+    assert capacity(channel, new_queue(name=f"{prefix}7")) == 1
+    assert capacity(channel, new_queue(name=f"{prefix}d")) == 10

@@ -331,9 +331,13 @@ def test_a_refusal_may_quote_bytes_that_are_not_text():
 
 @pytest.mark.parametrize("name", "ax")
 @pytest.mark.parametrize("is_away", [False, True])
-def test_a_fault_in_applying_a_change_is_fatal(name, is_away, monkeypatch):
-    world, faults = World(followers="x"), []
-    monkeypatch.setattr(Supervisor, "fatal", lambda _, error: faults.append(error))
+def test_a_fault_in_applying_a_change_is_fatal(name, is_away):
+    class Recording(Supervisor):
+        def fatal(self, error):
+            faults.append(error)
+
+    faults = []
+    world = World(followers="x", supervisor=Recording())
     world[name].catalog.watch(lambda _: 1 / 0)
     if is_away:
         world.isolate(name)

@@ -4,6 +4,7 @@ from tests.simulation.test_reclaiming import holding, lose_leader, mirrored, tak
 from tests.simulation.world import World
 from warrenmq.errors import NotFoundError
 from warrenmq.log.body_store import HUGE_BYTES
+from warrenmq.members.peers import Topic
 
 
 def test_a_consumer_that_outlasts_its_leaders_restart_still_auto_deletes_the_queue():
@@ -50,7 +51,12 @@ def test_a_queue_does_not_expire_while_its_users_wait_for_a_slow_taker(monkeypat
     world = mirrored({"x-expires": 1_500}, "abcd")
     world.publisher("b").publish_confirmed("q")
     holding(world, "d", 1)
-    monkeypatch.setattr(world["d"].handle("q")._attachment, "ask_leader", lambda: False)
+    send = world["d"].send
+    monkeypatch.setattr(
+        world["d"],
+        "send",
+        lambda to, topic, data: topic == Topic.TO_LEADER or send(to, topic, data),
+    )
     lose_leader(world, "drain")
     consumer = world.consumer("b", "q")
     world.run(10_000)

@@ -113,7 +113,9 @@ class Node:
         self.alive = True
         self.peers = Peers(name, boot, self, self)
         self.catalog = Catalog()
-        self.changes = ClusterChanges(Runtime(self, world.random), self.peers, self.catalog)
+        self.changes = ClusterChanges(
+            Runtime(self, world.random, world.supervisor), self.peers, self.catalog
+        )
         self.store = StoreAccess(self, world.store)
         if name in world.voters:
             self.changes.use_store(self.store)
@@ -152,7 +154,8 @@ class Answer:
 
 
 class World:
-    def __init__(self, voters="abc", followers="", seed=0):
+    def __init__(self, voters="abc", followers="", seed=0, supervisor=None):
+        self.supervisor = supervisor
         self.random = Random(seed)
         self.time = Timeline()
         self.voters = tuple(voters)
