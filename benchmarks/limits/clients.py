@@ -5,6 +5,7 @@ import os
 import resource
 import select
 import socket
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from itertools import repeat
@@ -28,6 +29,7 @@ from warrenmq.perf.requests import Request, declare_queue, table, text
 _TRANSIENT: Final = short(0)
 _NO_ACK: Final = b"\x02"
 _HEARTBEAT_SECONDS: Final = 2
+_HEARTBEAT_FRAME: Final = bytes([frames.HEARTBEAT, *bytes(6), frames.FRAME_END])
 # Two intervals, and as much again for noticing.
 _TIMED_OUT_WITHIN_SECONDS: Final = 4 * _HEARTBEAT_SECONDS
 # Well before the commit would give up by itself.
@@ -190,7 +192,9 @@ def _killed_in_commit(trial: Trial) -> None:
         with trial.watched(awake):
             client.send(Request(methods.TX_COMMIT, b""))
             client.flush()
-            if select.select([client.descriptor], [], [], 1.0)[0]:
+            time.sleep(1.0)
+            is_readable = select.select([client.descriptor], [], [], 0)[0]
+            if is_readable and os.read(client.descriptor, MIB).replace(_HEARTBEAT_FRAME, b""):
                 raise BenchmarkError("the commit did not wait")
             client.abort()
             _await_release(

@@ -48,7 +48,9 @@ def test_a_get_does_not_find_a_queue_empty_because_a_mirror_hangs():
 
 
 def test_a_queue_does_not_expire_while_its_users_wait_for_a_slow_taker(monkeypatch):
-    world = mirrored({"x-expires": 1_500}, "abcd")
+    world = World("abcd")
+    world.set_policy({"ha-mode": "nodes", "ha-params": ["a", "b", "c"]})
+    world.declare("q", arguments={"x-expires": 1_500})
     world.publisher("b").publish_confirmed("q")
     holding(world, "d", 1)
     send = world["d"].send

@@ -36,6 +36,9 @@ log = logging.getLogger(__name__)
 
 # Tried in turn where the hard limit on open files is "unlimited", which cannot be asked for.
 _FILE_LIMITS: Final = (1_048_576, 65_536, 10_240)
+# A thread asks for the GIL only after it has seen no release for this long. So with a slice of
+# work shorter than this, a busy loop would keep it from the write-ahead log's thread for good.
+_THREAD_SWITCH_SECONDS: Final = 0.0005
 # HTTP lets AMQP go first, but a node that waits for others must still answer its probes.
 _AMQP_HEAD_START_SECONDS: Final = 1.0
 
@@ -56,6 +59,7 @@ def run_server(options: Options, launch: Launch) -> None:
     except CookieError as error:
         raise NodeError(str(error)) from error
     _raise_file_limit()
+    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     with closing(DataFolder(config)) as folder:
         start_logging(config.logs)
         node = Node(config, folder, Credentials(cookie.secret), partial(apply_config, config))

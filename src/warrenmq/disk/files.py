@@ -10,8 +10,9 @@ import time
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
-from queue import SimpleQueue
 
+from warrenmq.disk.worker import Worker
+from warrenmq.disk.write_behind import WriteBehind
 from warrenmq.log.log_records import StorageError
 
 DAMAGED_FOLDER = "damaged"
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 _Action = Callable[[], object]
 # IOV_MAX, on Linux and macOS.
 _PARTS_PER_WRITE = 1024
+_FREED_AT_ONCE_BYTES = 8 * 1024 * 1024
 # macOS has no fdatasync.
 _sync_data: Callable[[int], None] = getattr(os, "fdatasync", os.fsync)
 
@@ -51,10 +53,13 @@ class Files:
             _sync_path(folder.parent)
         except OSError as error:
             raise StorageError(f"cannot use {folder}: {error.strerror}") from None
-        self._wal_thread = _Worker("write-ahead log")
-        self._checkpoint_thread = _Worker("checkpoints")
-        self._body_thread = _Worker("bodies")
+        self._wal_thread = Worker("write-ahead log")
+        self._checkpoint_thread = Worker("checkpoints")
+        self._body_thread = Worker("bodies")
         self._extended_name = ""
+        self._write_behind = WriteBehind(self._sync_segment)
+        self._syncing_segment = threading.Lock()
+        self._freed_bytes = 0
 
     def sizes(self) -> dict[str, int]:
         with os.scandir(self._folder) as entries:
@@ -94,6 +99,7 @@ class Files:
             with open(self._folder / name, "ab", buffering=0, opener=_private) as file:
                 _write_all(file.fileno(), parts)
 
+        self._write_behind.wrote(name, sum(map(len, parts)))
         return self._attempt(name, write)
 
     def append_durably(self, name: str, parts: list[bytes], done: _Action) -> None:
@@ -115,7 +121,9 @@ class Files:
         def write() -> None:
             with open(self._folder / name, "ab", buffering=0, opener=_private) as file:
                 _write_all(file.fileno(), parts)
-                _sync_data(file.fileno())
+                self._write_behind.forget(name)
+                with self._syncing_segment:
+                    _sync_data(file.fileno())
             if name != self._extended_name:
                 self._extended_name = name
                 _sync_path(self._folder)
@@ -127,9 +135,9 @@ class Files:
     ) -> None:
         def write() -> None:
             for other in sync_first:
-                # A segment that has gone missing is reported when it is read.
-                with contextlib.suppress(FileNotFoundError):
-                    _sync_path(self._folder / other)
+                self._write_behind.forget(other)
+                if not self._sync_segment(other):
+                    return
             draft = self._folder / f"{name}.new"
             with open(draft, "wb", buffering=0, opener=_private) as file:
                 _write_all(file.fileno(), parts)
@@ -159,11 +167,8 @@ class Files:
             raise StorageError(f"cannot write {self._folder / name}: {error.strerror}") from None
 
     def remove(self, name: str) -> None:
-        def unlink() -> None:
-            (self._folder / name).unlink(missing_ok=True)
-
-        # Freeing a large file's blocks can take long.
-        self._checkpoint_thread.submit(lambda: self._attempt(name, unlink))
+        self._write_behind.forget(name)
+        self._checkpoint_thread.submit(lambda: self._attempt(name, lambda: self._unlink(name)))
 
     def set_aside(self, name: str) -> None:
         copy = self._folder / DAMAGED_FOLDER / name
@@ -184,6 +189,7 @@ class Files:
             self._call_finished()
 
     def close(self) -> None:
+        self._write_behind.stop()
         self._checkpoint_thread.stop()
         self._body_thread.stop()
         # Last, since it answers the probes that watch over the others.
@@ -191,6 +197,32 @@ class Files:
         self._failed = True
         self._finished.clear()
         self._close_wal()
+
+    def _sync_segment(self, name: str) -> bool:
+        """Linux reports a failed write to one fsync only, so no other may pass it and succeed."""
+
+        def sync() -> None:
+            # A segment that has gone missing is reported when it is read.
+            with contextlib.suppress(FileNotFoundError):
+                _sync_path(self._folder / name)
+
+        with self._syncing_segment:
+            return self._attempt(name, sync)
+
+    def _unlink(self, name: str) -> None:
+        """The next fsync of any file waits for all the blocks that were freed before it."""
+        path = self._folder / name
+        with contextlib.suppress(FileNotFoundError):
+            size = path.stat().st_size
+            while size > _FREED_AT_ONCE_BYTES * 3:
+                size -= _FREED_AT_ONCE_BYTES
+                os.truncate(path, size)
+                _sync_path(path)
+            path.unlink()
+            self._freed_bytes += size
+        if self._freed_bytes >= _FREED_AT_ONCE_BYTES:
+            self._freed_bytes = 0
+            _sync_path(self._folder)
 
     def _probe(self) -> None:
         """The write-ahead log's own fsyncs do as well, so a busy node pays nothing."""
@@ -206,9 +238,9 @@ class Files:
             finally:
                 os.close(descriptor)
 
-    def _in_background(self, thread: "_Worker", name: str, work: _Action, done: _Action) -> None:
+    def _in_background(self, thread: Worker, name: str, work: _Action, done: _Action) -> None:
         def job() -> None:
-            if self._attempt(name, work):
+            if self._attempt(name, work) and not self._failed:
                 self._finished.append(done)
                 self._loop.call_soon_threadsafe(self._call_finished)
 
@@ -242,34 +274,6 @@ class Files:
         if self._wal >= 0:
             os.close(self._wal)
             self._wal, self._wal_name = -1, ""
-
-
-class _Worker:
-    """A thread that runs jobs in order. An executor's futures would add to every confirm's wait."""
-
-    def __init__(self, name: str) -> None:
-        self._jobs: SimpleQueue[_Action | None] = SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
-        self._thread.start()
-
-    def submit(self, job: _Action) -> None:
-        self._jobs.put(job)
-
-    def wait(self) -> None:
-        if self._thread.is_alive():
-            idle = threading.Event()
-            self._jobs.put(idle.set)
-            idle.wait()
-
-    def stop(self) -> None:
-        self._jobs.put(None)
-        self._thread.join()
-
-    def _run(self) -> None:
-        while (job := self._jobs.get()) is not None:
-            job()
-            # The job holds the data that it wrote.
-            del job
 
 
 def _private(path: str | Path, flags: int) -> int:

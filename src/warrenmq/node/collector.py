@@ -20,7 +20,7 @@ from warrenmq.runtime import Clock, Timer
 log = logging.getLogger(__name__)
 
 # More than a busy node has in flight, so that traffic alone sets off no collection.
-_YOUNG_OBJECTS: Final = 100_000
+_YOUNG_OBJECTS: Final = 40_000
 _NEVER: Final = 2**31 - 1
 # Python counts new objects less freed ones, so it overlooks any number that replace old ones.
 TICK_MS: Final = 500
