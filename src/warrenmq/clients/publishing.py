@@ -34,6 +34,8 @@ FANOUT_COST_MAX: Final = 256 * 1024
 FANOUT_MAX_BYTES: Final = 1024 * 1024
 
 _NO_ROUTE_ARGUMENTS: Final = short(NO_ROUTE.code) + short_string(NO_ROUTE.name.encode())
+# One read may address thousands of queues, and each costs far more than a message.
+BATCHES_PER_TURN: Final = 256
 
 
 @final
@@ -57,6 +59,7 @@ class Publishing:
         self._fanout: Fanout | None = None
         self._fanout_cost: i64 = 0
         self._fanout_weight: i64 = 0
+        self._batches: i64 = 0
         # At most one of these is set.
         self.confirms: Confirms | None = None
         self.transaction: Transaction | None = None
@@ -144,6 +147,10 @@ class Publishing:
         self, handle: QueueHandle, message: Message, publisher: Publisher, tag: i64
     ) -> None:
         self._used.note(handle).publish += 1
+        if handle.is_idle():
+            self._batches += 1
+            if self._batches % BATCHES_PER_TURN == 0:
+                self._session.throttle.skip_turn()
         handle.publish(message, publisher, tag)
         if handle.congested:
             self._session.wait_for(handle)

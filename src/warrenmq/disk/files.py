@@ -214,7 +214,9 @@ class Files:
         path = self._folder / name
         with contextlib.suppress(FileNotFoundError):
             size = path.stat().st_size
-            while size > _FREED_AT_ONCE_BYTES * 3:
+            # A segment may never have been written out, and is not worth the fsync.
+            is_large = size > 3 * _FREED_AT_ONCE_BYTES
+            while is_large and size > _FREED_AT_ONCE_BYTES:
                 size -= _FREED_AT_ONCE_BYTES
                 os.truncate(path, size)
                 _sync_path(path)

@@ -38,6 +38,10 @@ class QueueHandle:
         """With a tag of 0 the publisher is told nothing."""
         raise NotImplementedError
 
+    def is_idle(self) -> bool:
+        """Whether a publish now would start a batch, and not join one."""
+        return False
+
     def flag_as_repeat(self) -> None:
         """Have what was just published delivered as `redelivered`."""
         raise NotImplementedError

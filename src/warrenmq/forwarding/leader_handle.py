@@ -76,6 +76,9 @@ class LeaderHandle(QueueHandle):
             self.congested = True
         self._attachment.defer()
 
+    def is_idle(self) -> bool:
+        return not self._attachment.deferred
+
     def flag_as_repeat(self) -> None:
         self._unconfirmed.open.flag_last_as_repeat()
 
