@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from random import Random
 from typing import Final, Protocol, final
 
-from mypy_extensions import mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 
 # Deferred work beyond this waits for the next turn, so that sockets and timers are served.
 WORK_PER_TURN_MS: Final = 20.0
@@ -149,10 +149,21 @@ class _Actions:
     def __init__(self) -> None:
         self.scopes: list[Runtime] = []
         self.actions: list[Callable[[], None]] = []
+        # Those before this position have run.
+        self.head: i64 = 0
 
     def add(self, scope: Runtime, action: Callable[[], None]) -> None:
         self.scopes.append(scope)
         self.actions.append(action)
+
+    def forget_done(self) -> None:
+        if self.head == len(self.actions):
+            self.scopes.clear()
+            self.actions.clear()
+        else:
+            del self.scopes[: self.head]
+            del self.actions[: self.head]
+        self.head = 0
 
 
 @final
@@ -194,30 +205,26 @@ class _Turns:
                 self._run_jobs(self._now_ms + SLICES_PER_TURN_MS)
             deadline_ms = self._now_ms + WORK_PER_TURN_MS
             for _ in range(_ROUNDS_PER_TURN):
-                if not self.work.actions or self._now_ms >= deadline_ms:
+                if self.work.head == len(self.work.actions) or self._now_ms >= deadline_ms:
                     break
                 self._run(self.work, deadline_ms)
             if self.writes.actions:
                 self._run(self.writes, self._now_ms + WORK_PER_TURN_MS)
         finally:
+            self.work.forget_done()
+            self.writes.forget_done()
             self._scheduled = False
             if self.work.actions or self.writes.actions or self.jobs:
                 self.schedule()
 
     def _run(self, queue: _Actions, deadline_ms: float) -> None:
-        scopes, actions = queue.scopes, queue.actions
-        queue.scopes, queue.actions = [], []
-        started = 0
-        try:
-            while started < len(actions) and self._now_ms < deadline_ms:
-                scope, action = scopes[started], actions[started]
-                started += 1
-                scope.run(action)
-                self._note_time(scope, action)
-        finally:
-            if started < len(actions):
-                queue.scopes = scopes[started:] + queue.scopes
-                queue.actions = actions[started:] + queue.actions
+        """One round: what these actions defer is left for the next."""
+        end: i64 = len(queue.actions)
+        while queue.head < end and self._now_ms < deadline_ms:
+            scope, action = queue.scopes[queue.head], queue.actions[queue.head]
+            queue.head += 1
+            scope.run(action)
+            self._note_time(scope, action)
 
     def _run_jobs(self, deadline_ms: float) -> None:
         while self.jobs and self._now_ms < deadline_ms:

@@ -294,3 +294,15 @@ def test_requeues_do_not_pile_up_while_a_queue_cannot_commit():
         world.run(1)
     world.recover()
     world.run_until(lambda: consumer.unsettled)
+
+
+def test_transient_traffic_writes_nothing_for_its_marks():
+    world = World("a")
+    world.declare("q")
+    world.consumer("a", "q").ack_from_now_on()
+    world.run(100)
+    sizes = world["a"].disk.sizes()
+    for _ in range(10):
+        world.publisher("a").publish_confirmed("q", WINDOW_MIN, persistent=False)
+        world.run(20)
+    assert world["a"].disk.sizes() == sizes

@@ -127,7 +127,7 @@ class Delays:
         if through_ms > self._written_mark_ms:
             self._written_mark_ms = through_ms
             marks = self._leader.log.deliveries.marks
-            self._journal.set_marks(replace(marks, fired_through_ms=through_ms))
+            self._journal.advance_marks(replace(marks, fired_through_ms=through_ms))
             self._leader.after_commit(committed)
 
     def _land(self, firing: "_Firing") -> None:

@@ -21,7 +21,9 @@ class Holdings:
         self.tenure = tenure
         self.has_unsent = False
         self._held = IdSet()
-        self._unsent: list[RangeBuilder] = []
+        # What has been settled and not yet sealed: acknowledged, or by its other outcome.
+        self._acked = RangeBuilder()
+        self._others: dict[int, RangeBuilder] = {}
         self._uncommitted: deque[Settle] = deque()
         self._last_number = 0
 
@@ -30,24 +32,22 @@ class Holdings:
             self._held.add(runs[at + 2], runs[at + 3])
 
     def settle(self, message_id: i64, outcome: i64) -> None:
-        if not self._unsent:
-            self._unsent = [RangeBuilder() for _ in (ACK, REQUEUE, REJECT, RELEASE)]
         self.has_unsent = True
-        self._unsent[outcome].add(message_id)
+        if outcome == ACK:
+            self._acked.add(message_id)
+            return
+        if not self._others:
+            self._others = {each: RangeBuilder() for each in (REQUEUE, REJECT, RELEASE)}
+        self._others[outcome].add(message_id)
 
     def seal(self) -> list[Settle]:
         """Number what has been settled since the last call, and keep it until it is committed."""
         sealed: list[Settle] = []
         self.has_unsent = False
-        for outcome, ids in enumerate(self._unsent):
-            if not ids.is_empty():
-                ranges = ids.take()
-                self._held.discard_all(ranges)
-                self._last_number += 1
-                settlement = Settle(outcome, ranges, self._last_number)
-                sealed.append(settlement)
-                if self.tenure:
-                    self._uncommitted.append(settlement)
+        self._seal(ACK, self._acked, sealed)
+        if self._others:
+            for outcome, ids in self._others.items():
+                self._seal(outcome, ids, sealed)
         return sealed
 
     def committed(self, number: int) -> None:
@@ -57,3 +57,13 @@ class Holdings:
     def reclaim(self, consumers: list[Consume]) -> Reclaim:
         self.seal()
         return Reclaim(self.tenure, self._held.ranges(), list(self._uncommitted), consumers)
+
+    def _seal(self, outcome: int, ids: RangeBuilder, sealed: list[Settle]) -> None:
+        if not ids.is_empty():
+            ranges = ids.take()
+            self._held.discard_all(ranges)
+            self._last_number += 1
+            settlement = Settle(outcome, ranges, self._last_number)
+            sealed.append(settlement)
+            if self.tenure:
+                self._uncommitted.append(settlement)

@@ -40,3 +40,5 @@ class DeliveryChanges(Struct, array_like=True):
     redelivered: list[int]
     # By reason, the ids that became dead letters. They stay in the log until they are sent on.
     dead: dict[str, list[int]]
+    # False if marks have only moved ahead, which is of no use after a restart.
+    is_lasting: bool = True

@@ -68,6 +68,13 @@ class Journal:
     def set_marks(self, marks: DeliveryMarks) -> None:
         self.log.deliveries.marks = self._delivery_changes().marks = marks
 
+    def advance_marks(self, marks: DeliveryMarks) -> None:
+        """Like `set_marks`, for a change that needs no write to disk."""
+        if self._deliveries is None:
+            self._deliveries = DeliveryChanges(None, [], {}, False)
+        self.log.deliveries.marks = self._deliveries.marks = marks
+        self.open()
+
     def note_redelivered(self, message_id: i64) -> None:
         self._delivery_changes()
         self.log.deliveries.redelivered.add(message_id, message_id + 1)
@@ -119,6 +126,8 @@ class Journal:
     def _delivery_changes(self) -> DeliveryChanges:
         if self._deliveries is None:
             self._deliveries = DeliveryChanges(None, [], {})
+        elif not self._deliveries.is_lasting:
+            self._deliveries.is_lasting = True
         self.open()
         return self._deliveries
 

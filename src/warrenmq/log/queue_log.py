@@ -121,7 +121,9 @@ class QueueLog:
             return False
         persistent = _without_transient(batch)
         awaited = forced or bool(persistent.added)
-        if awaited or removes_persistent or batch.returns or batch.deliveries is not None:
+        deliveries = batch.deliveries
+        is_lasting = deliveries is not None and deliveries.is_lasting
+        if awaited or removes_persistent or batch.returns or is_lasting:
             self.ticket = self.wal.append(persistent)
         return awaited
 

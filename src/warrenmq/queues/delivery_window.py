@@ -48,7 +48,7 @@ class DeliveryWindow:
         marks = self._journal.log.deliveries.marks
         through: int = max(message_id + size, marks.delivered_through.get(lane.lowest, 0))
         lanes = {**marks.delivered_through, lane.lowest: through}
-        self._journal.set_marks(replace(marks, delivered_through=lanes))
+        self._journal.advance_marks(replace(marks, delivered_through=lanes))
 
         def committed() -> None:
             lane.mark_id = through
