@@ -1,5 +1,6 @@
 """The node's budgets for what clients have not read, or have not finished sending."""
 
+import itertools
 import tracemalloc
 
 import pytest
@@ -133,6 +134,18 @@ def test_a_known_reader_does_not_wait_for_those_who_never_read(bench, client, ac
     client.offer(publishing("work", bytes(BUDGET_BYTES)))
     client.offer(publishing("mine", bytes(3 * MIB)))
     assert reader.names() == ["Basic.Deliver"]
+
+
+def test_a_slow_reader_is_not_taken_for_one_who_never_reads(bench, client):
+    readers = [bench.dial(kernel_bytes=itertools.count().__next__).open() for _ in range(4)]
+    for reader in readers:
+        reader.call(Basic.Consume(queue="work", consumer_tag="", no_ack=True))
+        reader.hang()
+    for number in range(4):
+        client.offer(publishing("work", bytes([number]) * 14 * MIB))
+    bench.clock.run(3 * EVICTION_MS)
+    assert ready(client) == 1
+    assert all(reader.connection.has_socket() for reader in readers)
 
 
 def test_a_body_that_goes_to_many_consumers_counts_once(bench, client):

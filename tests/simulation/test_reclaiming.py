@@ -3,6 +3,7 @@
 import pytest
 
 from tests.simulation.world import World
+from warrenmq.catalog.topology import DeleteQueue
 from warrenmq.forwarding.consuming import ACK, REJECT, REQUEUE
 from warrenmq.forwarding.sessions import UNCOMMITTED_SETTLEMENTS_MAX
 from warrenmq.queues.delivery_window import WINDOW_MIN
@@ -306,3 +307,29 @@ def test_transient_traffic_writes_nothing_for_its_marks():
         world.publisher("a").publish_confirmed("q", WINDOW_MIN, persistent=False)
         world.run(20)
     assert world["a"].disk.sizes() == sizes
+
+
+def with_refused_dead_letters(count):
+    world = World()
+    world.declare("dead", arguments={"x-max-length": 0, "x-overflow": "reject-publish"})
+    quorum = {"x-queue-type": "quorum", "x-dead-letter-strategy": "at-least-once"}
+    world.declare("q", "b", arguments={"x-overflow": "reject-publish", **quorum, **TO_DEAD})
+    bodies = world.publisher("c").publish_confirmed("q", count)
+    holding(world, "c", count).settle(count, REJECT)
+    world.run(2_000)
+    return world, bodies
+
+
+@pytest.mark.parametrize("absent_ms", [0, 5_000])
+def test_refused_dead_letters_reach_a_target_that_is_declared_again(absent_ms):
+    world, bodies = with_refused_dead_letters(3)
+    world.change(DeleteQueue(world.placement("dead").queue_id))
+    world.run(absent_ms)
+    world.declare("dead")
+    assert take_the_rest(world, "c", "dead").bodies == bodies
+
+
+def test_a_new_leader_purges_the_dead_letters_that_it_inherits():
+    world, _ = with_refused_dead_letters(3)
+    world.crash("b")
+    assert world.ask("c", "q", "purge") == 3

@@ -106,8 +106,8 @@ class Bench:
         queues.start()
         self.service = ClientService(*core, queues, ClientSettings(**settings))
 
-    def dial(self, loopback=True):
-        self.clients.append(Client(self, loopback))
+    def dial(self, loopback=True, kernel_bytes=int):
+        self.clients.append(Client(self, loopback, kernel_bytes))
         return self.clients[-1]
 
     def connect(self, **options):
@@ -117,7 +117,7 @@ class Bench:
 class Client:
     """Also the socket, as the broker sees it."""
 
-    def __init__(self, bench, loopback):
+    def __init__(self, bench, loopback, kernel_bytes=int):
         self._clock = bench.clock
         self._incoming = bytearray()
         self._room = None
@@ -126,7 +126,7 @@ class Client:
         self.is_read = True
         self.is_closed = False
         endpoints = Endpoints("127.0.0.1", 5672, "client", 40000, loopback)
-        self.connection = bench.service.accept(self, endpoints)
+        self.connection = bench.service.accept(self, endpoints, kernel_bytes)
 
     def write(self, data):
         if not self.is_closed:

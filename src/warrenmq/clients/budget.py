@@ -13,6 +13,7 @@ PATIENCE_MS: Final = 5_000
 # In place of a limit that the operator has lifted.
 NO_LIMIT: Final = 1 << 60
 _TICK_MS: Final = 500
+_LOOK_EVERY_TICKS: Final = 3
 # Each of these wakes or closes a connection.
 _GRANTS_PER_TURN: Final = 64
 _EVICTIONS_PER_TICK: Final = 64
@@ -23,6 +24,10 @@ class Holder:
     def is_held_up(self) -> bool:
         """Whether it is the node that keeps it from getting on."""
         raise NotImplementedError
+
+    def has_crept(self, is_first_look: bool) -> bool:
+        """Whether it has got anywhere since the last look, by less than it reports itself."""
+        return False
 
     def evict(self) -> None:
         """Give everything back."""
@@ -169,11 +174,18 @@ class Budget:
     def _tick(self) -> None:
         self._is_ticking = False
         self._ticks += 1
+        self._look_for_creeping()
         if self._line or self._is_overdrawn():
             self._evict_laggards()
             self._serve_soon()
         if self._held:
             self._keep_ticking()
+
+    def _look_for_creeping(self) -> None:
+        for holder, tick in list(self._progress.items()):
+            idle_ticks = self._ticks - tick
+            if idle_ticks % _LOOK_EVERY_TICKS == 1 and holder.has_crept(idle_ticks == 1):
+                self._progress[holder] = self._ticks
 
     def _is_overdrawn(self) -> bool:
         """By what could not be made to wait."""

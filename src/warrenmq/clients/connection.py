@@ -49,6 +49,7 @@ class Connection(FrameSink):
         number: int,
         socket: Socket,
         endpoints: Endpoints,
+        kernel_bytes: Callable[[], int],
         on_change: Callable[["Connection"], None],
     ) -> None:
         """`on_change` is called when the connection has opened, when it is over, and when its
@@ -63,7 +64,7 @@ class Connection(FrameSink):
         self.bytes_received: i64 = 0
         self.throttle = Throttle(runtime, socket)
         self._work = WorkQueue(runtime)
-        unsent = Unsent(broker.unsent, lambda: runtime.run(self._stopped_reading))
+        unsent = Unsent(broker.unsent, lambda: runtime.run(self._stopped_reading), kernel_bytes)
         self.outbox = Outbox(runtime, socket, self.throttle, unsent, self._work)
         self.session: Session | None = None
         self.channels: Channels | None = None

@@ -1,6 +1,6 @@
 """All the client connections of one node."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import final
 
 from warrenmq.catalog.draft import Changes
@@ -42,7 +42,10 @@ class ClientService:
         self._is_closed = False
         catalog.watch(self._catalog_changed)
 
-    def accept(self, socket: Socket, endpoints: Endpoints) -> Connection | None:
+    def accept(
+        self, socket: Socket, endpoints: Endpoints, kernel_bytes: Callable[[], int] = int
+    ) -> Connection | None:
+        """`kernel_bytes` tells how much the socket has taken that the client has not received."""
         if self._is_closed:
             socket.abort()
             return None
@@ -50,7 +53,9 @@ class ClientService:
             oldest = self._starting.pop(next(iter(self._starting)))
             oldest.drop(f"the oldest of {self.settings.handshakes_max} unfinished handshakes")
         self._last_number += 1
-        connection = Connection(self._broker, self._last_number, socket, endpoints, self._changed)
+        connection = Connection(
+            self._broker, self._last_number, socket, endpoints, kernel_bytes, self._changed
+        )
         self.connections[connection.number] = connection
         self._starting[connection.number] = connection
         return connection

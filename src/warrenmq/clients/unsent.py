@@ -52,7 +52,11 @@ class _Part:
 class Unsent(Holder):
     """A long body is not copied: its frames are cut as the socket takes them."""
 
-    def __init__(self, budgets: UnsentBudgets, evict: Callable[[], None]) -> None:
+    def __init__(
+        self, budgets: UnsentBudgets, evict: Callable[[], None], kernel_bytes: Callable[[], int]
+    ) -> None:
+        self._kernel_bytes = kernel_bytes
+        self._kernel_bytes_seen = 0
         self._budgets = budgets
         self._evict = evict
         # Made when first needed, as most connections never fall behind.
@@ -116,6 +120,11 @@ class Unsent(Holder):
 
     def is_held_up(self) -> bool:
         return False
+
+    def has_crept(self, is_first_look: bool) -> bool:
+        """A socket takes more only once megabytes of its buffer are free."""
+        before, self._kernel_bytes_seen = self._kernel_bytes_seen, self._kernel_bytes()
+        return not is_first_look and self._kernel_bytes_seen != before
 
     def evict(self) -> None:
         self._evict()

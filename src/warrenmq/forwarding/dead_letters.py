@@ -70,7 +70,10 @@ class DeadLetters:
 
     def stuck(self) -> int:
         """How many letters wait behind a target that refuses them, is down or does not exist."""
-        return self.rules.dying.count + len(self.in_flight) if self._is_stuck else 0
+        dying = self.rules.dying
+        waiting = dying.count + len(self.in_flight)
+        has_inherited = dying.added - waiting < dying.inherited
+        return waiting if self._is_stuck or has_inherited else 0
 
     def drop_all(self) -> Iterator[None]:
         dying = self.rules.dying
@@ -137,21 +140,31 @@ class _Letter(Publisher):
         self._sender = sender
         self._id = message_id
         self._reason = reason
-        self._original = self._message = message
+        self._original = message
         self._targets: list[QueueHandle] = []
         self._unconfirmed = 0
+        self._must_retry = False
+        # The ids of the queues that need not be tried again.
+        self._reached: list[int] | None = None
         # An earlier leader may have sent it without living to settle it.
         self._may_repeat = may_repeat
 
     def route(self) -> None:
         sender = self._sender
-        letter, self._targets = sender.address(self._original, self._reason)
+        letter, targets = sender.address(self._original, self._reason)
+        if self._reached:
+            targets = [target for target in targets if target.queue.id not in self._reached]
+        self._targets = targets
+        self._must_retry = False
         settings = sender.rules.settings
-        if self._targets:
-            self._message = letter
-            self._unconfirmed = len(self._targets)
-            for index in range(len(self._targets)):
-                self._publish(index + 1)
+        if targets:
+            self._unconfirmed = len(targets)
+            for index, target in enumerate(targets):
+                target.publish(letter, self, index + 1)
+                if self._may_repeat:
+                    target.flag_as_repeat()
+        elif self._reached:
+            sender.finished(self._id)
         elif settings.dead_letter_exchange is not None and (
             settings.dead_letter_at_least_once or not sender.post.changes.is_current()
         ):
@@ -165,19 +178,22 @@ class _Letter(Publisher):
         if sender.closed or self._id not in sender.in_flight:
             return
         insists = sender.rules.settings.dead_letter_at_least_once
-        if not accepted and (insists or self._targets[tag - 1].is_unavailable()):
-            self._may_repeat |= self._targets[tag - 1].is_unavailable()
-            sender.retry_later(lambda: self._publish(tag))
-            return
-        self._unconfirmed -= 1
-        if not self._unconfirmed:
-            sender.finished(self._id)
-
-    def _publish(self, tag: i64) -> None:
         target = self._targets[tag - 1]
-        target.publish(self._message, self, tag)
-        if self._may_repeat:
-            target.flag_as_repeat()
+        # A queue that has been deleted confirms whatever it is sent.
+        is_gone = insists and target.queue.id not in sender.post.catalog.placements
+        if is_gone or (not accepted and (insists or target.is_unavailable())):
+            self._may_repeat |= target.is_unavailable()
+            self._must_retry = True
+        elif self._unconfirmed > 1 or self._must_retry:
+            self._reached = [*(self._reached or []), target.queue.id]
+        self._unconfirmed -= 1
+        if self._unconfirmed:
+            return
+        if self._must_retry:
+            # Its bindings, or the queue's policy, may be different by then.
+            sender.retry_later(self.route)
+        else:
+            sender.finished(self._id)
 
 
 @final

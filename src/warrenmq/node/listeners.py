@@ -1,13 +1,17 @@
 """The AMQP ports: each socket's events are handed to a connection of the client service."""
 
 import asyncio
+import fcntl
 import ipaddress
 import logging
 import os
 import resource
 import socket
 import ssl
-from contextlib import ExitStack
+import sys
+import termios
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Final, cast
 
 from cryptography import x509
@@ -160,7 +164,7 @@ class _ClientProtocol(asyncio.Protocol):
         # What the kernel does not take stays with the connection, which counts it. With a limit
         # of 0, TLS would report a stall even while it has nothing.
         stream.set_write_buffer_limits(high=1, low=0)
-        self._connection = self._service.accept(stream, endpoints)
+        self._connection = self._service.accept(stream, endpoints, partial(_kernel_bytes, stream))
 
     def data_received(self, data: bytes) -> None:
         if self._connection is not None:
@@ -178,6 +182,16 @@ class _ClientProtocol(asyncio.Protocol):
         connection, self._connection = self._connection, None
         if connection is not None:
             connection.lost(str(exc or "") or "client unexpectedly closed TCP connection")
+
+
+def _kernel_bytes(transport: asyncio.Transport) -> int:
+    """The bytes in the socket's send queue. 0 if it has gone, or the system does not say."""
+    socket = transport.get_extra_info("socket")
+    if socket is not None:
+        with suppress(OSError, ValueError):
+            answer = fcntl.ioctl(socket.fileno(), termios.TIOCOUTQ, bytes(4))
+            return int.from_bytes(answer, sys.byteorder)
+    return 0
 
 
 def _endpoints_of(transport: asyncio.Transport) -> Endpoints:
