@@ -206,9 +206,10 @@ def test_senders_that_stop_in_a_body_make_way_for_one_that_does_not(bench, clien
     assert close.reply_code == 506 and "made no progress for 5 s" in close.reply_text
 
 
-def test_a_medium_body_does_not_wait_behind_large_ones(bench, client):
+@pytest.mark.parametrize("size", [MIB, 3 * MIB, 16 * MIB])
+def test_a_medium_body_does_not_wait_behind_large_ones(bench, client, size):
     stalled_senders(bench, 3, LARGE_BUDGET_BYTES)
-    client.offer(publishing("work", bytes(MIB)))
+    client.offer(publishing("work", bytes(size)))
     assert ready(client) == 1
 
 
@@ -216,7 +217,7 @@ def test_a_sender_may_pause_while_nobody_waits_and_be_slow_while_others_do(bench
     (slow,) = stalled_senders(bench, 1, LARGE_BUDGET_BYTES)
     bench.clock.run(60_000)
     slow.offer(body_frames(bytes(FRAME)))
-    (waiting,) = stalled_senders(bench, 1, 3 * MIB)
+    (waiting,) = stalled_senders(bench, 1, 17 * MIB)
     for _ in range(10):
         bench.clock.run(PATIENCE_MS - 1_000)
         slow.offer(body_frames(bytes(FRAME)))

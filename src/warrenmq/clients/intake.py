@@ -20,6 +20,9 @@ FREE_BYTES: Final = 128 * 1024
 # Connections that hold up to this much have their own budget, and never wait behind large bodies.
 MEDIUM_MAX_BYTES: Final = 2 * 1024 * 1024
 MEDIUM_BUDGET_BYTES: Final = 32 * 1024 * 1024
+# Likewise, so that a few slow uploads of the largest sizes do not hold up an ordinary file.
+BIG_MAX_BYTES: Final = 16 * 1024 * 1024
+BIG_BUDGET_BYTES: Final = 32 * 1024 * 1024
 # One message of the largest default size.
 LARGE_BUDGET_BYTES: Final = 128 * 1024 * 1024
 # A sender gets somewhere if it sends this much within the budget's patience.
@@ -39,11 +42,17 @@ _STEP_BYTES: Final = 64 * 1024
 class IntakeBudgets:
     def __init__(self, runtime: Runtime, message_max: int, is_limited: bool) -> None:
         self.medium = Budget(runtime, MEDIUM_BUDGET_BYTES if is_limited else NO_LIMIT)
+        self.big = Budget(runtime, BIG_BUDGET_BYTES if is_limited else NO_LIMIT)
         self.large = Budget(runtime, LARGE_BUDGET_BYTES if is_limited else NO_LIMIT)
         self.partial_max: i64 = max(message_max, self.large.limit) + INTERLEAVED_MAX_BYTES
         self.transaction_max: i64 = TRANSACTION_MAX_BYTES if is_limited else NO_LIMIT
         # Frames that wait behind slow methods, over all connections.
         self.held_frame_bytes: i64 = 0
+
+    def of(self, size: i64) -> Budget:
+        if size <= MEDIUM_MAX_BYTES:
+            return self.medium
+        return self.big if size <= BIG_MAX_BYTES else self.large
 
 
 @final
@@ -156,7 +165,7 @@ class Intake(Holder):
             # It is not being read, and would only keep the room from others.
             self._throttle.hold(NO_ROOM)
             return
-        budget = self._budgets.large if wanted > MEDIUM_MAX_BYTES else self._budgets.medium
+        budget = self._budgets.of(wanted)
         more = wanted - self._reserved if budget is self._budget else wanted
         if budget.has_room(more):
             self._reserve(budget)
