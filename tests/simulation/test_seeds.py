@@ -17,6 +17,17 @@ def test_the_promises_hold_under_random_faults(first):
     assert sum(checker.promotions for checker in checkers) > 20
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(3891, id="a new leader has yet to link to a taker"),
+        pytest.param(4607, id="a queue is handed over before its first batch"),
+    ],
+)
+def test_a_seed_that_found_a_fault_passes(seed):
+    assert RandomRun(seed).run().is_exact
+
+
 def test_a_seed_replays_exactly():
     def story(seed):
         lines = []

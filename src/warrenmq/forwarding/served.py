@@ -198,7 +198,9 @@ class ServedQueue:
 
     def _repeats_in(self, publish: Publish) -> list[int] | None:
         """A shipment that a whole log lacks was never committed, so nobody has seen it."""
-        if publish.resent and publish.first_epoch < self._leader.log.deliveries.marks.gap_epoch:
+        gap_epoch = self._leader.log.deliveries.marks.gap_epoch
+        # Release 0.1.0 gives no epoch, and does not tell a resent shipment from a repeated letter.
+        if publish.resent and publish.first_epoch < max(1, gap_epoch):
             return [0, len(publish.parcel.messages)]
         return publish.repeats
 

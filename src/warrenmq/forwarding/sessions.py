@@ -23,6 +23,8 @@ from warrenmq.runtime import Timer
 
 # A node that is up has this long to reclaim. It needs only to hear of the new placement.
 RECLAIM_WITHIN_MS: Final = 3_000
+# The other nodes lose their links to a killed one within about this time of our losing ours.
+_LOOK_AGAIN_MS: Final = 5
 # A node keeps about this many settlements beyond those that are in flight.
 REPORT_EVERY_SETTLEMENTS: Final = 64
 # Requeues would let a queue that cannot commit deliver for ever. This many stop it.
@@ -96,6 +98,10 @@ class Sessions:
                 return
         session = self._new_session(node, attach.boot, number, 0 if reclaim is None else number)
         self.by_node[node] = session
+        if reclaim is not None and reclaim.tenure and not (reclaim.held or reclaim.consumers):
+            # That it is no taker may not be committed yet, so it must keep its settlements.
+            session.tenure = reclaim.tenure
+            session.last_settlement = max([0, *[each.number for each in reclaim.settlements]])
         session.send(Attached(session.tenure))
         if before is not None:
             self.run(self._end(before))
@@ -207,8 +213,8 @@ class Sessions:
                 self.run(self._end(session))
                 return
         if absent:
-            wait_ms = min([self._time_left_ms(session) for session in absent])
-            self._absence_timer = self._runtime.call_later(max(1, wait_ms), self._review_absences)
+            wait_ms = min([self._next_look_ms(session) for session in absent])
+            self._absence_timer = self._runtime.call_later(wait_ms, self._review_absences)
         takers = [session for session in self.by_node.values() if session.is_taker]
         if self.is_gathering and all(session.reclaim is not None for session in takers):
             self.run(self._inherit(takers))
@@ -217,17 +223,21 @@ class Sessions:
         peers, node = self._peers, session.node
         return (
             not (session.is_taker and session.tenure)
-            or is_down(peers, node)
+            # While others have a link to it, ours may be about to come up.
+            or (is_down(peers, node) and peers.unheard_for_ms(node) > 0)
             or peers.boot_of(node) not in (0, session.boot)
-            or self._time_left_ms(session) <= 0
+            or self._runtime.clock.now_ms() - session.absent_since_ms >= RECLAIM_WITHIN_MS
         )
 
-    def _time_left_ms(self, session: Session) -> int:
+    def _next_look_ms(self, session: Session) -> int:
+        peers, node = self._peers, session.node
         waited_ms = self._runtime.clock.now_ms() - session.absent_since_ms
-        if self._peers.is_up(session.node):
-            return RECLAIM_WITHIN_MS - waited_ms
-        grace_ms = LINK_GRACE_MS - self._peers.down_for_ms(session.node)
-        return min(RECLAIM_WITHIN_MS - waited_ms, grace_ms)
+        left_ms = RECLAIM_WITHIN_MS - waited_ms
+        if peers.is_up(node):
+            return left_ms
+        if is_down(peers, node):
+            return min(left_ms, max(_LOOK_AGAIN_MS, waited_ms // 2))
+        return min(left_ms, LINK_GRACE_MS - peers.down_for_ms(node))
 
     def _end(self, session: Session) -> Iterator[None]:
         had_consumers = session.close()

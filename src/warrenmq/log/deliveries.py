@@ -16,6 +16,8 @@ class DeliveryState:
         self.dead: dict[str, IdSet] = {}
         # It was read from disk, where only the arrival of a taker is sure to have been synced.
         self.is_recovered = False
+        # The replica was in sync at the declaration, so while it has no batch, none is committed.
+        self.is_original = False
 
     def apply(self, changes: DeliveryChanges | None, settled: list[int]) -> None:
         if changes is not None:
@@ -44,4 +46,4 @@ class DeliveryState:
         self.marks = _NO_MARKS
         self.redelivered = IdSet()
         self.dead = {}
-        self.is_recovered = False
+        self.is_recovered = self.is_original = False

@@ -136,7 +136,7 @@ def _inherited_marks(log: QueueLog, epoch: int) -> DeliveryMarks:
     """The marks for a new leader, saying what its copy of the log cannot vouch for."""
     state, first_id = log.deliveries, epoch << EPOCH_SHIFT
     marks = state.marks
-    if marks.epoch != log.epoch or not log.epoch:
+    if marks.epoch != log.epoch or not (log.epoch or state.is_original):
         return DeliveryMarks(epoch, unknown_through=first_id, gap_epoch=epoch)
     if state.is_recovered:
         unknown_through = first_id if marks.takers else marks.unknown_through

@@ -125,6 +125,8 @@ class Replica:
     def _follow_placement(self, placement: Placement) -> None:
         self._follow_reach()
         was_whole = self.placement.in_sync.get(self._peers.name, UNKNOWN_BOOT) > UNKNOWN_BOOT
+        if placement.version == 1 and kept_running(self._peers, placement, self._peers.name):
+            self._log.deliveries.is_original = True
         is_promoted = self.leader is None and placement.leader == self._peers.name
         if is_promoted and (self._log.damaged or not was_whole):
             # Others may have delivered what this copy never heard of.
