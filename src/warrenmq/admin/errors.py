@@ -5,3 +5,5 @@ from warrenmq.errors import UnavailableError
 
 class BrokerStateError(UnavailableError):
     """The action needs the broker running and it is stopped, or the other way round."""
+
+    kind = "BrokerStateError"

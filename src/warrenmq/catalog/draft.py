@@ -147,7 +147,7 @@ class Command(Struct, frozen=True, tag=True):
         return 0
 
 
-class Together(Command, frozen=True):
+class Together(Command, frozen=True, tag="Together"):
     """Encoded commands, of which all take effect or none."""
 
     commands: list[bytes]

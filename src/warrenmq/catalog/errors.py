@@ -4,20 +4,24 @@ from warrenmq.errors import NotFoundError, UnavailableError
 
 
 class NoSuchVhostError(NotFoundError):
-    pass
+    kind = "NoSuchVhostError"
 
 
 class NoSuchUserError(NotFoundError):
-    pass
+    kind = "NoSuchUserError"
 
 
 class NoSuchQueueError(NotFoundError):
-    pass
+    kind = "NoSuchQueueError"
 
 
 class UnfinishedError(UnavailableError):
     """The command keeps what it has done so far, and must be run again in the next transaction."""
 
+    kind = "UnfinishedError"
+
 
 class PostponedError(UnavailableError):
     """The transaction was full, so the command was not run."""
+
+    kind = "PostponedError"

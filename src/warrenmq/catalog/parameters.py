@@ -23,7 +23,7 @@ def limits_of(subject: Vhost | User) -> dict[str, int]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-class SetVhostLimits(Command, frozen=True):
+class SetVhostLimits(Command, frozen=True, tag="SetVhostLimits"):
     """Limits that are not named stay as they are."""
 
     vhost: str
@@ -34,7 +34,7 @@ class SetVhostLimits(Command, frozen=True):
         draft.put(replace(vhost, **_fields(self.limits, VHOST_LIMITS)))
 
 
-class SetUserLimits(Command, frozen=True):
+class SetUserLimits(Command, frozen=True, tag="SetUserLimits"):
     """Limits that are not named stay as they are."""
 
     user: str
@@ -45,7 +45,7 @@ class SetUserLimits(Command, frozen=True):
         draft.put(replace(user, **_fields(self.limits, USER_LIMITS)))
 
 
-class SetGlobalParameter(Command, frozen=True):
+class SetGlobalParameter(Command, frozen=True, tag="SetGlobalParameter"):
     parameter: GlobalParameter
 
     def apply(self, draft: Draft) -> None:
@@ -54,7 +54,7 @@ class SetGlobalParameter(Command, frozen=True):
         draft.put(self.parameter)
 
 
-class ClearGlobalParameter(Command, frozen=True):
+class ClearGlobalParameter(Command, frozen=True, tag="ClearGlobalParameter"):
     name: str
 
     def apply(self, draft: Draft) -> None:
@@ -64,7 +64,7 @@ class ClearGlobalParameter(Command, frozen=True):
         draft.delete(parameter)
 
 
-class SetClusterName(Command, frozen=True):
+class SetClusterName(Command, frozen=True, tag="SetClusterName"):
     name: str
 
     def apply(self, draft: Draft) -> None:

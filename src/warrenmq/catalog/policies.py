@@ -8,7 +8,7 @@ from warrenmq.catalog.records import Policy
 from warrenmq.errors import NotFoundError, PreconditionFailedError
 
 
-class SetPolicy(Command, frozen=True):
+class SetPolicy(Command, frozen=True, tag="SetPolicy"):
     policy: Policy
 
     def apply(self, draft: Draft) -> None:
@@ -19,7 +19,7 @@ class SetPolicy(Command, frozen=True):
         draft.put(self.policy)
 
 
-class ClearPolicy(Command, frozen=True):
+class ClearPolicy(Command, frozen=True, tag="ClearPolicy"):
     vhost: str
     name: str
     operator: bool = False

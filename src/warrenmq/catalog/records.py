@@ -25,7 +25,7 @@ class Seat(Struct, frozen=True, gc=False):
     leaving: bool = False
 
 
-class Cluster(_Record, frozen=True):
+class Cluster(_Record, frozen=True, tag="Cluster"):
     """The one record about the cluster as a whole."""
 
     id: str
@@ -36,13 +36,13 @@ class Cluster(_Record, frozen=True):
     seats: tuple[Seat, ...] = ()
 
 
-class FeatureLevel(_Record, frozen=True):
+class FeatureLevel(_Record, frozen=True, tag="FeatureLevel"):
     """The cluster's level, once it has risen. Release 0.1.0 cannot read this record."""
 
     level: int
 
 
-class Member(_Record, frozen=True):
+class Member(_Record, frozen=True, tag="Member"):
     name: str
     node_id: str
     host: str
@@ -60,7 +60,7 @@ class Member(_Record, frozen=True):
     etcd_version: tuple[int, int] | None = None
 
 
-class Vhost(_Record, frozen=True):
+class Vhost(_Record, frozen=True, tag="Vhost"):
     name: str
     description: str = ""
     tags: tuple[str, ...] = ()
@@ -69,7 +69,7 @@ class Vhost(_Record, frozen=True):
     max_queues: int | None = None
 
 
-class User(_Record, frozen=True):
+class User(_Record, frozen=True, tag="User"):
     name: str
     password_hash: str
     hashing_algorithm: str = "rabbit_password_hashing_sha256"
@@ -78,7 +78,7 @@ class User(_Record, frozen=True):
     max_channels: int | None = None
 
 
-class Permission(_Record, frozen=True):
+class Permission(_Record, frozen=True, tag="Permission"):
     vhost: str
     user: str
     configure: str
@@ -86,7 +86,7 @@ class Permission(_Record, frozen=True):
     read: str
 
 
-class TopicPermission(_Record, frozen=True):
+class TopicPermission(_Record, frozen=True, tag="TopicPermission"):
     vhost: str
     user: str
     exchange: str
@@ -94,7 +94,7 @@ class TopicPermission(_Record, frozen=True):
     read: str
 
 
-class Policy(_Record, frozen=True):
+class Policy(_Record, frozen=True, tag="Policy"):
     vhost: str
     name: str
     pattern: str
@@ -104,14 +104,14 @@ class Policy(_Record, frozen=True):
     operator: bool = False
 
 
-class GlobalParameter(_Record, frozen=True):
+class GlobalParameter(_Record, frozen=True, tag="GlobalParameter"):
     """A value that operators keep with the cluster. The broker does not act on it."""
 
     name: str
     json: bytes
 
 
-class Exchange(_Record, frozen=True):
+class Exchange(_Record, frozen=True, tag="Exchange"):
     vhost: str
     name: str
     kind: str
@@ -131,7 +131,7 @@ class Owner(Struct, frozen=True, gc=False):
     connection: int
 
 
-class Queue(_Record, frozen=True):
+class Queue(_Record, frozen=True, tag="Queue"):
     vhost: str
     name: str
     # Random, below 2**62, and new for each declaration: late clean-up never hits a successor.
@@ -148,7 +148,7 @@ class Queue(_Record, frozen=True):
     delays: bool = False
 
 
-class Binding(_Record, frozen=True):
+class Binding(_Record, frozen=True, tag="Binding"):
     vhost: str
     source: str
     destination: str
@@ -157,7 +157,7 @@ class Binding(_Record, frozen=True):
     arguments: bytes = b""
 
 
-class Placement(_Record, frozen=True):
+class Placement(_Record, frozen=True, tag="Placement"):
     """Where a queue lives. Every change compares and raises `version`."""
 
     queue_id: int
@@ -174,7 +174,7 @@ class Placement(_Record, frozen=True):
     moving_to: str = ""
 
 
-class Deletion(_Record, frozen=True):
+class Deletion(_Record, frozen=True, tag="Deletion"):
     """Says that something is deleted, while what depended on it is removed in steps.
 
     Release 0.1.0 cannot read this record.

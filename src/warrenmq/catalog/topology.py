@@ -23,7 +23,7 @@ from warrenmq.catalog.state import Catalog
 from warrenmq.errors import NotFoundError, PreconditionFailedError
 
 
-class DeclareExchange(Command, frozen=True):
+class DeclareExchange(Command, frozen=True, tag="DeclareExchange"):
     exchange: Exchange
     # Of its delayed messages.
     placement: Placement | None = None
@@ -36,7 +36,7 @@ class DeclareExchange(Command, frozen=True):
                 draft.put(self.placement)
 
 
-class DeleteExchange(Command, frozen=True):
+class DeleteExchange(Command, frozen=True, tag="DeleteExchange"):
     vhost: str
     name: str
     if_unused: bool = False
@@ -52,7 +52,7 @@ class DeleteExchange(Command, frozen=True):
         return len(catalog.bindings_of(Deletion("exchange", self.vhost, self.name)))
 
 
-class DeclareQueue(Command, frozen=True):
+class DeclareQueue(Command, frozen=True, tag="DeclareQueue"):
     """If an equivalent queue has that name, it stays: look the queue up again afterwards."""
 
     queue: Queue
@@ -67,7 +67,7 @@ class DeclareQueue(Command, frozen=True):
                 draft.put(placement)
 
 
-class DeleteQueue(Command, frozen=True):
+class DeleteQueue(Command, frozen=True, tag="DeleteQueue"):
     queue_id: int
     # For a node that concluded by itself that the queue is due: what it knew must still be so.
     if_placement_version: int | None = None
@@ -91,7 +91,7 @@ def deletion_as_placed(catalog: Catalog, queue: Queue) -> DeleteQueue:
     return DeleteQueue(queue.id, catalog.placements[queue.id].version)
 
 
-class Bind(Command, frozen=True):
+class Bind(Command, frozen=True, tag="Bind"):
     binding: Binding
 
     def apply(self, draft: Draft) -> None:
@@ -99,7 +99,7 @@ class Bind(Command, frozen=True):
             draft.put(normal_binding(self.binding))
 
 
-class Unbind(Command, frozen=True):
+class Unbind(Command, frozen=True, tag="Unbind"):
     binding: Binding
 
     def apply(self, draft: Draft) -> None:
@@ -107,7 +107,7 @@ class Unbind(Command, frozen=True):
             remove_binding(draft, normal_binding(self.binding))
 
 
-class MovePlacement(Command, frozen=True):
+class MovePlacement(Command, frozen=True, tag="MovePlacement"):
     """Compare and swap: it succeeds only against the version just before its own."""
 
     placement: Placement
@@ -124,7 +124,7 @@ class MovePlacement(Command, frozen=True):
         draft.put(self.placement)
 
 
-class SetDrained(Command, frozen=True):
+class SetDrained(Command, frozen=True, tag="SetDrained"):
     node: str
     drained: bool
 

@@ -19,7 +19,7 @@ def require_user(catalog: Catalog, name: str) -> User:
     return user
 
 
-class AddUser(Command, frozen=True):
+class AddUser(Command, frozen=True, tag="AddUser"):
     user: User
 
     def apply(self, draft: Draft) -> None:
@@ -33,7 +33,7 @@ class AddUser(Command, frozen=True):
         draft.put(self.user)
 
 
-class PutUser(Command, frozen=True):
+class PutUser(Command, frozen=True, tag="PutUser"):
     """Add a user, or update one. Without a hash, the password stays as it is."""
 
     name: str
@@ -49,7 +49,7 @@ class PutUser(Command, frozen=True):
             ChangePassword(self.name, self.password_hash, self.hashing_algorithm).apply(draft)
 
 
-class DeleteUser(Command, frozen=True):
+class DeleteUser(Command, frozen=True, tag="DeleteUser"):
     name: str
 
     def apply(self, draft: Draft) -> None:
@@ -68,7 +68,7 @@ class DeleteUser(Command, frozen=True):
         return [grant for grants in tables for grant in grants if grant.user == self.name]
 
 
-class ChangePassword(Command, frozen=True):
+class ChangePassword(Command, frozen=True, tag="ChangePassword"):
     """An empty hash leaves the user without a password."""
 
     name: str
@@ -85,7 +85,7 @@ class ChangePassword(Command, frozen=True):
         )
 
 
-class SetUserTags(Command, frozen=True):
+class SetUserTags(Command, frozen=True, tag="SetUserTags"):
     name: str
     tags: tuple[str, ...]
 
@@ -93,7 +93,7 @@ class SetUserTags(Command, frozen=True):
         draft.put(replace(require_user(draft.catalog, self.name), tags=self.tags))
 
 
-class SetPermission(Command, frozen=True):
+class SetPermission(Command, frozen=True, tag="SetPermission"):
     permission: Permission
 
     def apply(self, draft: Draft) -> None:
@@ -104,7 +104,7 @@ class SetPermission(Command, frozen=True):
         draft.put(permission)
 
 
-class ClearPermission(Command, frozen=True):
+class ClearPermission(Command, frozen=True, tag="ClearPermission"):
     vhost: str
     user: str
 
@@ -114,7 +114,7 @@ class ClearPermission(Command, frozen=True):
             draft.delete(permission)
 
 
-class SetTopicPermission(Command, frozen=True):
+class SetTopicPermission(Command, frozen=True, tag="SetTopicPermission"):
     permission: TopicPermission
 
     def apply(self, draft: Draft) -> None:
@@ -124,7 +124,7 @@ class SetTopicPermission(Command, frozen=True):
         draft.put(self.permission)
 
 
-class ClearTopicPermissions(Command, frozen=True):
+class ClearTopicPermissions(Command, frozen=True, tag="ClearTopicPermissions"):
     vhost: str
     user: str
     # None for every exchange.

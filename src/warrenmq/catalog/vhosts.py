@@ -34,7 +34,7 @@ def seed_records(user: str, password: str, vhost: str, random: Random) -> list[R
     ]
 
 
-class AddVhost(Command, frozen=True):
+class AddVhost(Command, frozen=True, tag="AddVhost"):
     """If it exists, it takes the description, tags and queue type that are given."""
 
     vhost: Vhost
@@ -60,7 +60,7 @@ class AddVhost(Command, frozen=True):
             draft.put(record)
 
 
-class DeleteVhost(Command, frozen=True):
+class DeleteVhost(Command, frozen=True, tag="DeleteVhost"):
     name: str
 
     def apply(self, draft: Draft) -> None:

@@ -3,7 +3,7 @@
 from msgspec import Struct, msgpack
 
 
-class Reply(Struct, tag=True, array_like=True):
+class Reply(Struct, tag="Reply", array_like=True):
     vhost: str
     name: bytes
     address: bytes
@@ -11,7 +11,7 @@ class Reply(Struct, tag=True, array_like=True):
     body: bytes
 
 
-class Question(Struct, tag=True, array_like=True):
+class Question(Struct, tag="Question", array_like=True):
     """Is anyone waiting for replies under this name?"""
 
     number: int
@@ -19,7 +19,7 @@ class Question(Struct, tag=True, array_like=True):
     name: bytes
 
 
-class Answer(Struct, tag=True, array_like=True):
+class Answer(Struct, tag="Answer", array_like=True):
     number: int
     exists: bool
 

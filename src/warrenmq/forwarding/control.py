@@ -15,7 +15,7 @@ class _Item(Struct, array_like=True, tag=True):
     pass
 
 
-class Publish(_Item):
+class Publish(_Item, tag="Publish"):
     """Shipments are numbered per boot and queue, and each is taken in as one step of the log."""
 
     shipment: int
@@ -30,14 +30,14 @@ class Publish(_Item):
     repeats: list[int] | None = None
 
 
-class Settle(_Item):
+class Settle(_Item, tag="Settle"):
     outcome: int
     ids: list[int]
     # From 1 in each tenure.
     number: int = 0
 
 
-class Consume(_Item):
+class Consume(_Item, tag="Consume"):
     consumer: int
     options: ConsumerOptions
     # In a `Reclaim`: the rank that it was given, and the last id that it was delivered.
@@ -54,13 +54,13 @@ class Reclaim(Struct, array_like=True):
     consumers: list[Consume]
 
 
-class Attach(_Item):
+class Attach(_Item, tag="Attach"):
     boot: int
     epoch: int
     reclaim: Reclaim | None = None
 
 
-class Credit(_Item):
+class Credit(_Item, tag="Credit"):
     """Totals since the consumer was attached."""
 
     consumer: int
@@ -72,15 +72,15 @@ class Credit(_Item):
     loan: bool
 
 
-class Revoke(_Item):
+class Revoke(_Item, tag="Revoke"):
     consumer: int
 
 
-class Cancel(_Item):
+class Cancel(_Item, tag="Cancel"):
     consumer: int
 
 
-class Inspect(_Item):
+class Inspect(_Item, tag="Inspect"):
     request: int
     renew: bool
     # With either, the leader goes on to delete the queue if its answer shows that to be so.
@@ -88,72 +88,72 @@ class Inspect(_Item):
     delete_if_unused: bool = False
 
 
-class Get(_Item):
+class Get(_Item, tag="Get"):
     request: int
 
 
-class Purge(_Item):
+class Purge(_Item, tag="Purge"):
     request: int
 
 
-class Sync(_Item):
+class Sync(_Item, tag="Sync"):
     request: int
 
 
-class Attached(_Item):
+class Attached(_Item, tag="Attached"):
     # The one that was reclaimed, or else a new one, and what the node held is no longer its own.
     tenure: int = 0
 
 
-class Settled(_Item):
+class Settled(_Item, tag="Settled"):
     """Settlements up to this number are committed. Only for a node that has a tenure."""
 
     number: int
 
 
-class Detached(_Item):
+class Detached(_Item, tag="Detached"):
     """The receiver does not lead the queue, or no longer."""
 
     # Why the queue is suspended there, if it is.
     suspension: str = ""
 
 
-class Confirm(_Item):
+class Confirm(_Item, tag="Confirm"):
     shipment: int
     refused: list[int]
 
 
-class Deliver(_Item):
+class Deliver(_Item, tag="Deliver"):
     # See `queues.holder`.
     runs: list[int]
     parcel: Parcel
 
 
-class Consuming(_Item):
+class Consuming(_Item, tag="Consuming"):
     consumer: int
     accepted: bool
     rank: int = 0
 
 
-class Wanted(_Item):
+class Wanted(_Item, tag="Wanted"):
     consumer: int
 
 
-class LoanOver(_Item):
+class LoanOver(_Item, tag="LoanOver"):
     consumer: int
 
 
-class Revoked(_Item):
+class Revoked(_Item, tag="Revoked"):
     """No delivery on the revoked credit follows."""
 
     consumer: int
 
 
-class Cancelled(_Item):
+class Cancelled(_Item, tag="Cancelled"):
     consumer: int
 
 
-class Answer(_Item):
+class Answer(_Item, tag="Answer"):
     request: int
     count: int = 0
     status: QueueStatus | None = None

@@ -10,6 +10,8 @@ class UnreachableError(UnavailableError):
     of the process that does.
     """
 
+    kind = "UnreachableError"
+
     def __init__(self, text: str, refused: bool = False, gone: bool = False) -> None:
         super().__init__(text)
         self.refused = refused or gone
@@ -18,6 +20,8 @@ class UnreachableError(UnavailableError):
 
 class WrongCookieError(UnreachableError):
     """The other side's certificate comes from another cookie."""
+
+    kind = "WrongCookieError"
 
 
 class ProtocolError(Exception):

@@ -20,18 +20,18 @@ PROTOCOL_VERSION: Final = 1
 OWN_TOPIC: Final = 0
 
 
-class Request(Struct, tag=True):
+class Request(Struct, tag="Request"):
     protocol: int
     node: str
     verb: str
     payload: bytes
 
 
-class Reply(Struct, tag=True):
+class Reply(Struct, tag="Reply"):
     payload: bytes
 
 
-class Failure(Struct, tag=True):
+class Failure(Struct, tag="Failure"):
     kind: str
     text: str
 
@@ -42,7 +42,7 @@ class Identity(Struct, frozen=True):
     node_id: str
 
 
-class Hello(Struct, tag=True):
+class Hello(Struct, tag="Hello"):
     protocol: int
     sender: Identity
     boot: int
@@ -53,11 +53,11 @@ class Hello(Struct, tag=True):
     holds_level: bool = False
 
 
-class Accept(Struct, tag=True):
+class Accept(Struct, tag="Accept"):
     pass
 
 
-class Refusal(Struct, tag=True):
+class Refusal(Struct, tag="Refusal"):
     reason: str
     # The broker that was asked for does not run at this address.
     gone: bool = False

@@ -117,10 +117,10 @@ class LinkServer:
                 )
             return Reply(await handler(request.payload))
         except BrokerError as error:
-            return Failure(type(error).__name__, str(error))
+            return Failure(error.kind, str(error))
         except Exception as error:
             log.exception("serving %r failed", request.verb)
-            return Failure(BrokerError.__name__, f"internal error on {self._name}: {error!r}")
+            return Failure(BrokerError.kind, f"internal error on {self._name}: {error!r}")
 
 
 def _report(host: str, error: Exception) -> None:

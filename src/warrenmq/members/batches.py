@@ -17,7 +17,7 @@ _REFUSAL_LENGTH_MAX: Final = 1_000
 log = logging.getLogger(__name__)
 
 
-class ContinueDeletions(Command, frozen=True):
+class ContinueDeletions(Command, frozen=True, tag="ContinueDeletions"):
     """One step of what `Deletion` records have left to do."""
 
     def apply(self, draft: Draft) -> None:
@@ -66,7 +66,7 @@ def _run(draft: Draft, batch: Batch) -> Outcome:
         if error is not None:
             # It may quote bytes that are not UTF-8, which MessagePack would not take.
             text = str(error).encode(errors="replace")[:_REFUSAL_LENGTH_MAX].decode(errors="ignore")
-            failures.append(Failure(index, type(error).__name__, text))
+            failures.append(Failure(index, error.kind, text))
         # The sender knows that this stands for all that follow, too.
         if batch.in_steps and isinstance(error, PostponedError | UnfinishedError):
             break

@@ -30,14 +30,14 @@ INSTALL_ETCD: Final = (
 )
 
 
-class Barrier(Command, frozen=True):
+class Barrier(Command, frozen=True, tag="Barrier"):
     """Changes nothing. Its answer shows that the catalog was current after it was submitted."""
 
     def apply(self, draft: Draft) -> None:
         pass
 
 
-class AddMember(Command, frozen=True):
+class AddMember(Command, frozen=True, tag="AddMember"):
     member: Member
     # The highest feature level that it supports.
     level: int = LEVEL_0_1
@@ -57,7 +57,7 @@ class AddMember(Command, frozen=True):
         _put_member(draft, replace(new, boot=known.boot) if known else new)
 
 
-class Arrive(Command, frozen=True):
+class Arrive(Command, frozen=True, tag="Arrive"):
     """A node is about to open for clients."""
 
     name: str
@@ -91,7 +91,7 @@ class Arrive(Command, frozen=True):
         )
 
 
-class NoteBoot(Command, frozen=True):
+class NoteBoot(Command, frozen=True, tag="NoteBoot"):
     """A running node puts its boot on record again, after a forced recovery has lost it."""
 
     name: str
@@ -104,7 +104,7 @@ class NoteBoot(Command, frozen=True):
             draft.put(replace(member, boot=self.boot))
 
 
-class RaiseLevel(Command, frozen=True):
+class RaiseLevel(Command, frozen=True, tag="RaiseLevel"):
     level: int
     # For every member, the boot that was seen to support it. A later one may be an older release.
     boots: dict[str, int]
@@ -117,7 +117,7 @@ class RaiseLevel(Command, frozen=True):
         draft.put(FeatureLevel(self.level))
 
 
-class NoteEtcd(Command, frozen=True):
+class NoteEtcd(Command, frozen=True, tag="NoteEtcd"):
     """The etcd program has been installed or replaced on a running node."""
 
     name: str
@@ -128,7 +128,7 @@ class NoteEtcd(Command, frozen=True):
         draft.put(replace(member, has_etcd=True, etcd_version=_kept(draft, self.version)))
 
 
-class Retire(Command, frozen=True):
+class Retire(Command, frozen=True, tag="Retire"):
     """Asks for a node's vote to be handed to others."""
 
     name: str
@@ -139,7 +139,7 @@ class Retire(Command, frozen=True):
         draft.put(replace(member, retiring=True))
 
 
-class SetNodeType(Command, frozen=True):
+class SetNodeType(Command, frozen=True, tag="SetNodeType"):
     name: str
     disc: bool
 
@@ -151,7 +151,7 @@ class SetNodeType(Command, frozen=True):
         _put_member(draft, replace(member, disc=self.disc, retiring=False))
 
 
-class RemoveMember(Command, frozen=True):
+class RemoveMember(Command, frozen=True, tag="RemoveMember"):
     name: str
     node_id: str
 
@@ -170,7 +170,7 @@ class RemoveMember(Command, frozen=True):
         return sum(self.name == each.leader or self.name in each.mirrors for each in placements)
 
 
-class Reseat(Command, frozen=True):
+class Reseat(Command, frozen=True, tag="Reseat"):
     """One step in changing the voters, taken only if nobody else took one first."""
 
     seen: Cluster

@@ -10,7 +10,7 @@ class _Message(Struct, frozen=True, tag=True):
     pass
 
 
-class Progress(_Message, frozen=True):
+class Progress(_Message, frozen=True, tag="Progress"):
     """Sent to every peer when a field changes."""
 
     version: int
@@ -19,22 +19,22 @@ class Progress(_Message, frozen=True):
     takes_steps: bool = False
 
 
-class Committed(_Message, frozen=True):
+class Committed(_Message, frozen=True, tag="Committed"):
     entry: Entry
 
 
-class Fetch(_Message, frozen=True):
+class Fetch(_Message, frozen=True, tag="Fetch"):
     after: int
 
 
-class HistoryChunk(_Message, frozen=True):
+class HistoryChunk(_Message, frozen=True, tag="HistoryChunk"):
     """A piece of the encoded `History` that answers a `Fetch`."""
 
     content: bytes
     last: bool
 
 
-class Batch(_Message, frozen=True):
+class Batch(_Message, frozen=True, tag="Batch"):
     """One node's commands, in order. It sends the next batch only once this one is over."""
 
     node: str
@@ -49,7 +49,7 @@ class Batch(_Message, frozen=True):
     in_steps: bool = False
 
 
-class Answer(_Message, frozen=True):
+class Answer(_Message, frozen=True, tag="Answer"):
     outcome: Outcome
     # The catalog that the outcome holds for.
     version: int

@@ -37,7 +37,7 @@ BATCH_BYTES_MAX: Final = STEP_WEIGHT
 # What a coordinator of release 0.1.0 is trusted to put in one transaction: some 3 MiB.
 UNBOUNDED_RECORDS_MAX: Final = 20_000
 
-_SENT_AGAIN: Final = (UnfinishedError.__name__, PostponedError.__name__)
+_SENT_AGAIN: Final = (UnfinishedError.kind, PostponedError.kind)
 
 Done = Callable[[BrokerError | None], None]
 
@@ -126,7 +126,7 @@ class Submitter:
             return
         if outcome.failures and (last := outcome.failures[-1]).kind in _SENT_AGAIN:
             flight.requests, rest = flight.requests[: last.index], flight.requests[last.index :]
-            if last.kind == UnfinishedError.__name__:
+            if last.kind == UnfinishedError.kind:
                 rest[0] = rest[0]._replace(is_begun=True)
             self._waiting.extendleft(reversed(rest))
         flight.answer = answer

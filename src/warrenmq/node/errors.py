@@ -5,3 +5,5 @@ from warrenmq.errors import BrokerError
 
 class NodeError(BrokerError):
     """Something that the operator has to put right, said in one line."""
+
+    kind = "NodeError"

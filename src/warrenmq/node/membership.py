@@ -55,6 +55,8 @@ log = logging.getLogger(__name__)
 class ForgottenError(PreconditionFailedError):
     """The cluster no longer counts this node as a member."""
 
+    kind = "ForgottenError"
+
 
 class Membership:
     """Loads `catalog` from this node's copy, if it keeps one. Refusals are `BrokerError`s."""

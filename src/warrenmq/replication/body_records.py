@@ -15,25 +15,25 @@ class _Note(Struct, array_like=True, tag=True):
     loan: int
 
 
-class Lend(_Note):
+class Lend(_Note, tag="Lend"):
     key: int
     size: int
     # None: the receiver says how much it has, and the rest follows in pieces.
     data: bytes | None
 
 
-class Piece(_Note):
+class Piece(_Note, tag="Piece"):
     offset: int
     data: bytes
 
 
-class Got(_Note):
+class Got(_Note, tag="Got"):
     """The receiver has this many of the body's bytes, from whichever node."""
 
     size: int
 
 
-class Recall(_Note):
+class Recall(_Note, tag="Recall"):
     """No further item refers to the body."""
 
 

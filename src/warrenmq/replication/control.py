@@ -9,18 +9,18 @@ class _Item(Struct, array_like=True, tag=True):
     pass
 
 
-class Follow(_Item):
+class Follow(_Item, tag="Follow"):
     """A mirror asks to be fed. It changes nothing in its log until it is answered."""
 
     placement_version: int
     held: list[int]
 
 
-class Dismiss(_Item):
+class Dismiss(_Item, tag="Dismiss"):
     """From either side: the session is refused or over. The mirror may ask again."""
 
 
-class Append(_Item):
+class Append(_Item, tag="Append"):
     batch: Batch
     # How many batches the leader has written in this epoch.
     position: int
@@ -32,7 +32,7 @@ class Append(_Item):
     forced: bool
 
 
-class Held(_Item):
+class Held(_Item, tag="Held"):
     """The mirror has everything up to an Append, fsynced where it must be."""
 
     position: int
