@@ -17,30 +17,21 @@ from setuptools import setup
 from setuptools.command.build_ext import build_ext
 
 SOURCE = Path("src/warrenmq")
-COMPILED_PACKAGES = (
-    "amqp",
-    "routing",
-    "log",
-    "queues",
-    "replication",
-    "forwarding",
-    "clients",
-    "perf",
-)
+COMPILED_FOLDERS = ("core", "protocols", "perf")
+# A line that starts so keeps its module interpreted, or in an `__init__.py` its whole package.
+INTERPRETED_MARK = "\n# Interpreted: "
 # pip runs this file for these too, and translating to C each time would double the wait.
 COMMANDS_THAT_NEED_NO_C = {"egg_info", "dist_info", "sdist", "editable_wheel"}
 
 
-def compiled_modules():
-    """Modules named `control` or `*_records` hold msgspec Structs, which cannot be native."""
-    modules = [SOURCE / "runtime.py"]
-    for package in COMPILED_PACKAGES:
-        modules += sorted((SOURCE / package).glob("*.py"))
-    return [
-        str(path)
-        for path in modules
-        if path.stem not in ("__init__", "control") and not path.stem.endswith("_records")
-    ]
+def compiled_modules(folder):
+    if INTERPRETED_MARK in (folder / "__init__.py").read_text("utf-8"):
+        return
+    for path in sorted(folder.glob("*.py")):
+        if path.stem != "__init__" and INTERPRETED_MARK not in path.read_text("utf-8"):
+            yield str(path)
+    for path in sorted(folder.glob("*/__init__.py")):
+        yield from compiled_modules(path.parent)
 
 
 def can_compile(scratch, *options):
@@ -64,8 +55,9 @@ def extensions(scratch):
     from mypyc.build import mypycify
 
     mypy_options = ["--config-file=", "--follow-imports=silent", f"--cache-dir={scratch}/mypy"]
+    sources = [path for name in COMPILED_FOLDERS for path in compiled_modules(SOURCE / name)]
     modules = mypycify(
-        [*mypy_options, *compiled_modules()],
+        [*mypy_options, *sources],
         multi_file=True,
         opt_level="2",
         debug_level="0",

@@ -17,10 +17,6 @@ ROUNDS: Final = 5
 # Repeated readings of one process agree far better than two processes of the same build do.
 _SAME_WITHIN: Final = 0.03
 _ROUNDS_TO_JUDGE: Final = 3
-_DESCRIBE: Final = (
-    "from warrenmq import __version__; from warrenmq.node.build import build_kind; "
-    "print(f'WarrenMQ {__version__} ({build_kind()})')"
-)
 
 
 @dataclass(frozen=True)
@@ -34,8 +30,9 @@ def _find_build(context: click.Context, option: click.Parameter, path: Path | No
         return None
     # Not resolved, since a virtual environment's python is a link that leads out of it.
     python = str((path / "bin" / "python" if path.is_dir() else path).absolute())
+    command = [python, "-I", "-m", "warrenmq", "--version"]
     try:
-        answer = subprocess.run([python, "-I", "-c", _DESCRIBE], capture_output=True, check=True)
+        answer = subprocess.run(command, capture_output=True, check=True)
     except (OSError, subprocess.CalledProcessError):
         raise click.BadParameter(f"{python} is not a Python with WarrenMQ installed") from None
     return Build(python, answer.stdout.decode().strip())

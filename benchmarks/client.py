@@ -7,12 +7,12 @@ from typing import Final
 
 from librt.strings import BytesWriter
 
-from warrenmq.amqp import frames
-from warrenmq.amqp.arguments import short
-from warrenmq.amqp.methods import BASIC_PUBLISH
 from warrenmq.perf.address import Address
 from warrenmq.perf.connection import CHANNEL, Connection, open_connection
 from warrenmq.perf.requests import Request, text
+from warrenmq.protocols.amqp091.codec import frames
+from warrenmq.protocols.amqp091.codec.arguments import short
+from warrenmq.protocols.amqp091.codec.methods import BASIC_PUBLISH
 
 # RabbitMQ needs most of a minute to recover a deep queue on a small machine.
 PATIENCE_SECONDS: Final = 120.0

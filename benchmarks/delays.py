@@ -14,12 +14,12 @@ from benchmarks.client import BenchmarkError, call_all, connect, publish_frames
 from benchmarks.load import MIB, Load
 from benchmarks.probes import PERSISTENT
 from benchmarks.series import Rule, Series
-from warrenmq.amqp import frames, methods
-from warrenmq.amqp.properties import with_headers
-from warrenmq.amqp.tables import long_field
+from warrenmq.core.message.properties import with_headers
+from warrenmq.core.message.tables import long_field
 from warrenmq.perf import requests
 from warrenmq.perf.connection import Connection
 from warrenmq.perf.errors import PerfError
+from warrenmq.protocols.amqp091.codec import frames, methods
 
 _NAME: Final = "delayed"
 # A body starts with the message's number, and the time at which it is due.

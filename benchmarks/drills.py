@@ -18,13 +18,13 @@ from benchmarks.client import BenchmarkError, call_all, connect, depth_of, publi
 from benchmarks.hung_disk import HangableDisk
 from benchmarks.load import DURABLE, ENDLESS_COUNT, Load
 from benchmarks.probes import PERSISTENT, Sender, check_nothing_lost, probing
-from warrenmq.amqp.arguments import flag, short
-from warrenmq.amqp.methods import BASIC_GET
-from warrenmq.amqp.properties import DELIVERY_MODE, EXPIRATION
+from warrenmq.core.message.properties import DELIVERY_MODE, EXPIRATION
 from warrenmq.perf.requests import Request, declare_queue, delete_queue, purge_queue, text
-from warrenmq.stores.errors import EtcdError
-from warrenmq.stores.etcd_client import EtcdClient
-from warrenmq.stores.etcd_process import SOCKET_NAME
+from warrenmq.protocols.amqp091.codec.arguments import flag, short
+from warrenmq.protocols.amqp091.codec.methods import BASIC_GET
+from warrenmq.server.stores.errors import EtcdError
+from warrenmq.server.stores.etcd.client import EtcdClient
+from warrenmq.server.stores.etcd.process import SOCKET_NAME
 from warrenmq.testing.nodes import LocalCluster, LocalNode
 
 _MIRRORED: Final = "mirrored-"

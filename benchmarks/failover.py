@@ -19,7 +19,7 @@ from benchmarks.command import Attempts, paragraphs, scale_option, subset_option
 from benchmarks.drills import Drills, Fault, Role, freeze, kill, terminate
 from benchmarks.hung_disk import HangableDisk
 from benchmarks.load import Load
-from warrenmq.links.mesh import SUSPECT_AFTER_MS
+from warrenmq.server.links.mesh import SUSPECT_AFTER_MS
 
 _BOTH: Final = Role.COORDINATES | Role.LEADS_ETCD
 _FAULTS: Final[dict[Fault, str]] = {kill: "kill -9", terminate: "SIGTERM", freeze: "Freeze"}

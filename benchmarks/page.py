@@ -12,8 +12,8 @@ import psutil
 
 from benchmarks.client import BenchmarkError
 from warrenmq import __version__
-from warrenmq.node.build import build_kind
-from warrenmq.node.logs import printable
+from warrenmq.server.build import build_kind
+from warrenmq.server.logs import printable
 
 PAGE: Final = Path(__file__).resolve().parent.parent / "docs" / "performance.md"
 _CPU_AT_START: Final = psutil.cpu_times()

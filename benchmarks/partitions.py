@@ -12,11 +12,11 @@ from benchmarks.client import PATIENCE_SECONDS, BenchmarkError, call_all, connec
 from benchmarks.load import Load
 from benchmarks.probes import PERSISTENT
 from benchmarks.series import Rule, Series
-from warrenmq.amqp import frames, methods
-from warrenmq.amqp.arguments import flag, long_long, short
 from warrenmq.perf import requests
 from warrenmq.perf.connection import NO_FRAME, Connection
 from warrenmq.perf.requests import Request
+from warrenmq.protocols.amqp091.codec import frames, methods
+from warrenmq.protocols.amqp091.codec.arguments import flag, long_long, short
 
 _NODES: Final = 3
 _BODY: Final = bytes(256)

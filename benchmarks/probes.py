@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from typing import Final
 
 from benchmarks.client import BenchmarkError, connect, publish_frames, wait_for
-from warrenmq.amqp import frames, methods, properties
-from warrenmq.amqp.arguments import long_long, short
+from warrenmq.core.message import properties
 from warrenmq.perf import requests
 from warrenmq.perf.connection import Connection
+from warrenmq.protocols.amqp091.codec import frames, methods
+from warrenmq.protocols.amqp091.codec.arguments import long_long, short
 
 PERSISTENT: Final = short(properties.DELIVERY_MODE) + b"\x02"
 # The probe's own share of any gap that it reports.

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pika
 
-from warrenmq.errors import BrokerError
+from warrenmq.core.errors import BrokerError
 from warrenmq.testing.nodes import LocalCluster
 
 QUEUE = "orders"

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from hypothesis import HealthCheck, settings
 
-from warrenmq.node.process import stop_all
-from warrenmq.stores.etcd_program import find_etcd
+from warrenmq.server.process import stop_all
+from warrenmq.server.stores.etcd.program import find_etcd
 from warrenmq.testing.disposable import disposable_cluster
 from warrenmq.testing.logs import SHOWN_CHARACTERS, log_tails
 

@@ -18,13 +18,13 @@ from benchmarks.client import BenchmarkError, call_all, connect, depth_of, wait_
 from benchmarks.limits.traffic import comes_true, consumers_of, deliveries, get, message, publish
 from benchmarks.limits.trial import Case, Figure, Trial, expect
 from benchmarks.load import MIB
-from warrenmq.amqp import frames, methods
-from warrenmq.amqp.arguments import long, long_string, short
-from warrenmq.node.process import LOOPBACK
 from warrenmq.perf import requests
 from warrenmq.perf.connection import CHANNEL
 from warrenmq.perf.errors import PerfError
 from warrenmq.perf.requests import Request, declare_queue, table, text
+from warrenmq.protocols.amqp091.codec import frames, methods
+from warrenmq.protocols.amqp091.codec.arguments import long, long_string, short
+from warrenmq.server.process import LOOPBACK
 
 _TRANSIENT: Final = short(0)
 _NO_ACK: Final = b"\x02"

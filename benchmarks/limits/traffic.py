@@ -9,11 +9,11 @@ from librt.strings import BytesWriter
 from benchmarks.client import BenchmarkError, connect
 from benchmarks.load import MIB
 from benchmarks.probes import PERSISTENT
-from warrenmq.amqp import frames, methods
-from warrenmq.amqp.arguments import flag, long_long, short
 from warrenmq.perf import requests
 from warrenmq.perf.connection import CHANNEL, Connection
 from warrenmq.perf.requests import Request, text
+from warrenmq.protocols.amqp091.codec import frames, methods
+from warrenmq.protocols.amqp091.codec.arguments import flag, long_long, short
 
 BODY_FRAME_BYTES: Final = 128 * 1024 - frames.OVERHEAD
 # What a well-behaved publisher has unconfirmed.

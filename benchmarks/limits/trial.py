@@ -14,7 +14,7 @@ from benchmarks.client import PATIENCE_SECONDS, BenchmarkError
 from benchmarks.limits import usage
 from benchmarks.limits.bystander import bystanders
 from benchmarks.load import MIB, Load
-from warrenmq.node.process import LOOPBACK
+from warrenmq.server.process import LOOPBACK
 from warrenmq.testing.nodes import LocalCluster, LocalNode
 
 WAIT_MAX_SECONDS: Final = 0.1

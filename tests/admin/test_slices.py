@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from msgspec import msgpack
 
-from warrenmq.admin.figures import Figures, Presence, figures_from
 from warrenmq.admin.slices import decode_in_slices, encode_in_slices
-from warrenmq.queues.control import QueueStatus
+from warrenmq.admin.statistics.figures import Figures, Presence, figures_from
+from warrenmq.core.queues.control import QueueStatus
 
 MANY = range(2_000)
 FIGURES = Figures(

@@ -16,8 +16,8 @@ from contextlib import contextmanager, suppress
 from tests.support.hung_disk import HangableDisk
 from tests.support.messaging import eventually
 from tests.support.metadata import etcd_pids
-from warrenmq.links.cookie import COOKIE_VARIABLE
-from warrenmq.links.registry import FOLDER_VARIABLE
+from warrenmq.server.links.cookie import COOKIE_VARIABLE
+from warrenmq.server.links.registry import FOLDER_VARIABLE
 
 # The first process of a new PID namespace takes every other along when it ends.
 SANDBOX = [

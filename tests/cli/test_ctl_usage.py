@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from warrenmq.catalog.passwords import password_matches
-from warrenmq.catalog.records import User
-from warrenmq.cli.ctl import run
-from warrenmq.cli.ctl_output import csv_lines, json_lines, table_lines
+from warrenmq.cli.ctl.main import run
+from warrenmq.cli.ctl.output import csv_lines, json_lines, table_lines
+from warrenmq.core.catalog.passwords import password_matches
+from warrenmq.core.catalog.records import User
 
 
 @pytest.mark.parametrize(
@@ -63,6 +63,8 @@ def test_a_password_is_hashed_without_a_node(capsys):
 
 
 def test_the_broker_is_not_imported():
-    code = "import sys, warrenmq.cli.ctl, warrenmq.links.blocking; print(*sys.modules)"
+    code = "import sys, warrenmq.cli.ctl.main, warrenmq.server.links.blocking; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"asyncio", "rich", "warrenmq.node", "warrenmq.catalog.records"} & set(modules)
+    assert not {"asyncio", "rich", "warrenmq.server.node", "warrenmq.core.catalog.records"} & set(
+        modules
+    )

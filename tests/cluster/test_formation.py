@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.support.metadata import assert_shared, await_log, layout, names, status
-from warrenmq.node.errors import NodeError
+from warrenmq.server.errors import NodeError
 
 
 @pytest.fixture

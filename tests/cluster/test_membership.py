@@ -22,7 +22,7 @@ from tests.support.metadata import (
     status,
     while_stopped,
 )
-from warrenmq.node.errors import NodeError
+from warrenmq.server.errors import NodeError
 from warrenmq.testing.nodes import CtlError
 
 

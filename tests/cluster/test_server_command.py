@@ -14,8 +14,8 @@ import pika
 import pytest
 
 from tests.support.messaging import connection_error, eventually, get, listen, publish
-from warrenmq.links.names import short_hostname
-from warrenmq.node.build import build_kind
+from warrenmq.server.build import build_kind
+from warrenmq.server.links.names import short_hostname
 from warrenmq.testing.ports import free_port
 
 READY = "is ready for clients"

@@ -13,7 +13,7 @@ from warrenmq.testing.disposable import disposable_cluster
 
 # Python imports this at its start. It plants a bug in the work of any queue under the policy.
 BUG = """
-from warrenmq.members.placing import Placer
+from warrenmq.core.members.placing import Placer
 
 wanted = Placer.wanted
 

@@ -378,7 +378,7 @@ def test_new_mirrors_can_be_awaited_and_make_a_node_dispensable(trio, vhost, con
 def test_under_another_name_and_on_a_terminal(trio, vhost, connect, tmp_path):
     declare(connect(trio[0], vhost).channel(), "[bold]q\x1b", 1)
     script = tmp_path / "warrenctl"
-    script.write_text(f"#!{sys.executable}\nfrom warrenmq.cli.ctl import main\nmain()\n")
+    script.write_text(f"#!{sys.executable}\nfrom warrenmq.cli.ctl.main import main\nmain()\n")
     script.chmod(0o755)
     link = tmp_path / "rabbitmqctl"
     link.symlink_to(script)

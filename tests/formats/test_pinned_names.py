@@ -14,8 +14,8 @@ from types import SimpleNamespace
 import pytest
 
 from warrenmq.admin.service import attach
-from warrenmq.errors import error_named
-from warrenmq.members.peers import Topic
+from warrenmq.core.errors import error_named
+from warrenmq.core.members.peers import Topic
 
 PINNED = json.loads(Path(__file__).with_name("pinned_names.json").read_text())
 

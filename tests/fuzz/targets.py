@@ -11,16 +11,16 @@ import pika
 from tests.fuzz.amqp import HEADERS, amqp
 from tests.fuzz.damage import damaged, in_pieces
 from tests.simulation.world import World
-from warrenmq.amqp.errors import FrameError
-from warrenmq.amqp.message import Message
-from warrenmq.amqp.scan import PropertyScan
-from warrenmq.amqp.tables import decode_table, join_table, split_table
-from warrenmq.links import messages
-from warrenmq.links.errors import ProtocolError
-from warrenmq.links.framing import Outbox, Reassembler
-from warrenmq.log.parcel import Parcel, decode_parcel
-from warrenmq.node.config import Options, load_config
-from warrenmq.node.errors import NodeError
+from warrenmq.core.log.message_batch import Parcel, decode_parcel
+from warrenmq.core.message.message import Message
+from warrenmq.core.message.scan import PropertyScan
+from warrenmq.core.message.tables import decode_table, join_table, split_table
+from warrenmq.protocols.amqp091.codec.errors import FrameError
+from warrenmq.server.config.settings import Options, load_config
+from warrenmq.server.errors import NodeError
+from warrenmq.server.links import messages
+from warrenmq.server.links.errors import ProtocolError
+from warrenmq.server.links.framing import Outbox, Reassembler
 
 CONFIG = """\
 # A comment.

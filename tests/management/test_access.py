@@ -9,8 +9,8 @@ import requests
 from aiohttp.test_utils import make_mocked_request
 
 from tests.support.http_api import Api, quoted
-from warrenmq.catalog.records import User
-from warrenmq.clients.settings import ClientSettings
+from warrenmq.core.broker.settings import ClientSettings
+from warrenmq.core.catalog.records import User
 from warrenmq.management import login
 from warrenmq.management.application import ROUTES, management_application
 from warrenmq.management.errors import HttpError

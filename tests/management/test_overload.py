@@ -9,8 +9,9 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 from aiohttp import web
 
-from warrenmq.management import listing, metrics, server
+from warrenmq.management import listing, server
 from warrenmq.management.errors import HttpError
+from warrenmq.management.metrics import endpoint
 
 
 def test_the_node_runs_between_two_slow_patterns():
@@ -56,7 +57,7 @@ def test_the_oldest_connection_makes_room(monkeypatch):
 
 
 def test_nothing_is_read_for_a_scraper_that_has_left(monkeypatch):
-    monkeypatch.setattr(metrics, "read_node", AsyncMock())
+    monkeypatch.setattr(endpoint, "read_node", AsyncMock())
     with pytest.raises(web.HTTPRequestTimeout):
-        asyncio.run(metrics._serve(Mock(), asyncio.Lock(), Mock(), Mock(transport=None)))
-    metrics.read_node.assert_not_called()
+        asyncio.run(endpoint._serve(Mock(), asyncio.Lock(), Mock(), Mock(transport=None)))
+    endpoint.read_node.assert_not_called()

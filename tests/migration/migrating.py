@@ -10,7 +10,7 @@ import requests
 from msgspec import msgpack
 
 from tests.support.messaging import PATIENCE_S, Consumer, depth, eventually, publish
-from warrenmq.admin.migration_format import Batch
+from warrenmq.admin.migration.format import Batch
 
 COMMAND = (sys.executable, "-m", "warrenmq", "migrate")
 INCOMPLETE = 3

@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support.http_api import Api
-from warrenmq.cli.migrate import migrate
+from warrenmq.cli.migrate.command import migrate
 from warrenmq.testing.ports import free_port
 
 PASSWORD = "hunter2"

@@ -8,9 +8,9 @@ from pika import frame
 from pika.spec import Basic, BasicProperties, Channel, Confirm, Queue, Tx
 
 from tests.simulation.clients import DELAYING, FANOUT, Sent, delivery_count_in
-from warrenmq.amqp.frames import OVERHEAD
-from warrenmq.forwarding.consuming import ACK, REQUEUE
-from warrenmq.routing.partition_keys import partition_for
+from warrenmq.core.forwarding.proxy.consuming import ACK, REQUEUE
+from warrenmq.core.routing.partition_keys import partition_for
+from warrenmq.protocols.amqp091.codec.frames import OVERHEAD
 
 FRAME_MAX_BYTES = 131_072
 _NOT_FOUND = 404

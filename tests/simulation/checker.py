@@ -4,10 +4,10 @@ from collections import defaultdict
 
 from tests.simulation.repeats import Repeats
 from tests.simulation.uses import Uses
-from warrenmq.catalog.parts import title_of
-from warrenmq.catalog.records import Placement, Queue
-from warrenmq.forwarding.consuming import ACK
-from warrenmq.replication.succession import RUNNING_GRACE_MS
+from warrenmq.core.catalog.parts import title_of
+from warrenmq.core.catalog.records import Placement, Queue
+from warrenmq.core.forwarding.proxy.consuming import ACK
+from warrenmq.core.replication.succession import RUNNING_GRACE_MS
 
 
 class Checker:

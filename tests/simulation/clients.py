@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from pika.spec import BasicProperties
 
-from warrenmq.amqp.arguments import short_string
-from warrenmq.amqp.message import NO_TTL, Message
-from warrenmq.amqp.properties import DELIVERY_MODE, with_headers, with_property
-from warrenmq.amqp.tables import to_field
-from warrenmq.forwarding import consuming, publishing
-from warrenmq.forwarding.consuming import ACK, REQUEUE
-from warrenmq.queues.control import ConsumerOptions
+from warrenmq.core.forwarding.proxy import consuming, publishing
+from warrenmq.core.forwarding.proxy.consuming import ACK, REQUEUE
+from warrenmq.core.message.message import NO_TTL, Message
+from warrenmq.core.message.properties import DELIVERY_MODE, with_headers, with_property
+from warrenmq.core.message.tables import to_field
+from warrenmq.core.queues.control import ConsumerOptions
+from warrenmq.protocols.amqp091.codec.arguments import short_string
 
 NO_PROPERTIES = b"\0\0"
 # The exchange that delayed messages go through.

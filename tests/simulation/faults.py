@@ -2,9 +2,9 @@
 
 from tests.simulation.queue_kinds import SHORT_LIVED
 from tests.simulation.world import RaiseSimulatedLevel, policy_command
-from warrenmq.catalog.levels import TOP_LEVEL
-from warrenmq.catalog.topology import SetDrained
-from warrenmq.members.submitter import CHANGE_TIMEOUT_MS
+from warrenmq.core.catalog.commands.topology import SetDrained
+from warrenmq.core.catalog.levels import TOP_LEVEL
+from warrenmq.core.members.submitter import CHANGE_TIMEOUT_MS
 
 EVERYWHERE = {"ha-mode": "all"}
 

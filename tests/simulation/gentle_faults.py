@@ -2,8 +2,8 @@
 
 from tests.simulation.faults import EVERYWHERE
 from tests.simulation.world import RaiseSimulatedLevel
-from warrenmq.catalog.levels import TOP_LEVEL
-from warrenmq.catalog.topology import SetDrained
+from warrenmq.core.catalog.commands.topology import SetDrained
+from warrenmq.core.catalog.levels import TOP_LEVEL
 
 # A hung disk may hold up confirms for this long.
 HUNG_DISK_PAUSE_MS = 10_000

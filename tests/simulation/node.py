@@ -1,16 +1,16 @@
 """One boot of a simulated node: the same parts as in the server, on simulated surroundings."""
 
-from warrenmq.catalog.state import Catalog
-from warrenmq.clients.service import ClientService
-from warrenmq.clients.settings import ClientSettings
-from warrenmq.errors import UnavailableError
-from warrenmq.forwarding.service import QueueService
-from warrenmq.log.storage import Storage
-from warrenmq.members.changes import ClusterChanges
-from warrenmq.members.commands import Barrier
-from warrenmq.members.peers import Peers
-from warrenmq.routing.router import Router
-from warrenmq.runtime import Runtime
+from warrenmq.core.broker.settings import ClientSettings
+from warrenmq.core.catalog.state import Catalog
+from warrenmq.core.errors import UnavailableError
+from warrenmq.core.forwarding.service import QueueService
+from warrenmq.core.log.storage import Storage
+from warrenmq.core.members.changes import ClusterChanges
+from warrenmq.core.members.commands import Barrier
+from warrenmq.core.members.peers import Peers
+from warrenmq.core.routing.router import Router
+from warrenmq.core.runtime import Runtime
+from warrenmq.protocols.amqp091.service import ClientService
 
 STORE_TIMEOUT_MS = 500
 WALL_CLOCK_START_MS = 1_800_000_000_000

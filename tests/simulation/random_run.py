@@ -10,9 +10,9 @@ from tests.simulation.memory import check_memory
 from tests.simulation.queue_kinds import ORDERED, SHORT_LIVED, declare_options
 from tests.simulation.traffic import Traffic
 from tests.simulation.world import World
-from warrenmq.catalog.levels import LEVEL_0_1, TOP_LEVEL
-from warrenmq.catalog.parts import title_of
-from warrenmq.catalog.records import Placement, Queue
+from warrenmq.core.catalog.levels import LEVEL_0_1, TOP_LEVEL
+from warrenmq.core.catalog.parts import title_of
+from warrenmq.core.catalog.records import Placement, Queue
 
 STEPS = 120
 # One seed in this many has gentle faults, and checks promise 6 in full.

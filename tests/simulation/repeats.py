@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from warrenmq.forwarding.consuming import REQUEUE
+from warrenmq.core.forwarding.proxy.consuming import REQUEUE
 
 
 @dataclass(slots=True)

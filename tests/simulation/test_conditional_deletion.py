@@ -3,8 +3,8 @@
 import pytest
 
 from tests.simulation.world import World
-from warrenmq.errors import OutcomeUnknownError, PreconditionFailedError
-from warrenmq.forwarding.deletion import ConditionalDeletion
+from warrenmq.core.errors import OutcomeUnknownError, PreconditionFailedError
+from warrenmq.core.forwarding.proxy.deletion import ConditionalDeletion
 
 
 def delete(world, on, if_empty=False, if_unused=False):

@@ -5,15 +5,15 @@ import pytest
 from tests.simulation import node as node_module
 from tests.simulation.test_failover import EVERYWHERE, await_new_leader, drain, mirrored
 from tests.simulation.world import World
-from warrenmq.amqp.message import Message
-from warrenmq.catalog.topology import DeleteQueue
-from warrenmq.forwarding.publishing import Publisher
-from warrenmq.log.log_records import encode
-from warrenmq.members.peers import Topic
-from warrenmq.members.placing import Placer
-from warrenmq.replication.control import Append
-from warrenmq.replication.suspensions import FAULTS_MAX, SUSPEND_FIRST_MS
-from warrenmq.runtime import Runtime, Supervisor
+from warrenmq.core.catalog.commands.topology import DeleteQueue
+from warrenmq.core.forwarding.proxy.publishing import Publisher
+from warrenmq.core.log.records import encode
+from warrenmq.core.members.peers import Topic
+from warrenmq.core.members.placing import Placer
+from warrenmq.core.message.message import Message
+from warrenmq.core.replication.control import Append
+from warrenmq.core.replication.suspensions import FAULTS_MAX, SUSPEND_FIRST_MS
+from warrenmq.core.runtime import Runtime, Supervisor
 
 # No queue has this limit for any other reason.
 POISON = {"max-length": 666_666}

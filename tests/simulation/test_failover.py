@@ -3,9 +3,9 @@
 import pytest
 
 from tests.simulation.world import World
-from warrenmq.errors import NotFoundError
-from warrenmq.forwarding.attachment import RETRY_MAX_MS
-from warrenmq.members.endings import REFUSED_FOR_MS
+from warrenmq.core.errors import NotFoundError
+from warrenmq.core.forwarding.proxy.attachment import RETRY_MAX_MS
+from warrenmq.core.members.endings import REFUSED_FOR_MS
 
 EVERYWHERE = {"ha-mode": "all"}
 # Both copies are on nodes that do not vote, so the store outlives whatever happens to them.

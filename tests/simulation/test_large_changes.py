@@ -1,9 +1,9 @@
 """Changes that take many transactions, under running replicas."""
 
 from tests.simulation.world import World
-from warrenmq.catalog import draft
-from warrenmq.catalog.records import Deletion
-from warrenmq.members import batches
+from warrenmq.core.catalog import draft
+from warrenmq.core.catalog.records import Deletion
+from warrenmq.core.members import batches
 
 
 def test_mirrors_take_over_while_a_node_is_forgotten_in_steps(monkeypatch):

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.simulation.world import World
-from warrenmq.errors import NotFoundError
-from warrenmq.queues.rules import DROPS_PER_TURN
+from warrenmq.core.errors import NotFoundError
+from warrenmq.core.queues.rules import DROPS_PER_TURN
 
 
 def test_a_replaced_leader_does_not_expire_a_queue_that_is_in_use():

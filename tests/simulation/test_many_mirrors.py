@@ -2,10 +2,10 @@
 
 from tests.simulation.test_failover import EVERYWHERE, await_members, drain
 from tests.simulation.world import World
-from warrenmq.catalog.records import Queue
-from warrenmq.replication.feed import REFILL_BYTES
-from warrenmq.replication.mirror_link import LAG_BYTES_MAX, REFILL_BYTES_MAX
-from warrenmq.replication.pacing import ACTIONS_AT_ONCE
+from warrenmq.core.catalog.records import Queue
+from warrenmq.core.replication.mirror_link import LAG_BYTES_MAX, REFILL_BYTES_MAX
+from warrenmq.core.replication.mirror_sender import REFILL_BYTES
+from warrenmq.core.replication.pacing import ACTIONS_AT_ONCE
 
 KIB = 1024
 

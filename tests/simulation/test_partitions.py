@@ -6,9 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.simulation.world import World
-from warrenmq.catalog.topology import MovePlacement
-from warrenmq.errors import NotFoundError
-from warrenmq.forwarding.partitioned_consuming import LOCAL_PER_REMOTE
+from warrenmq.core.catalog.commands.topology import MovePlacement
+from warrenmq.core.errors import NotFoundError
+from warrenmq.core.forwarding.partitioned.consuming import LOCAL_PER_REMOTE
 
 KEYS = [f"key-{number}" for number in range(24)]
 SINGLE_ACTIVE = {"x-single-active-consumer": True}

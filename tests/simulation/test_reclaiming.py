@@ -3,11 +3,11 @@
 import pytest
 
 from tests.simulation.world import World
-from warrenmq.catalog.topology import DeleteQueue
-from warrenmq.forwarding.consuming import ACK, REJECT, REQUEUE
-from warrenmq.forwarding.sessions import UNCOMMITTED_SETTLEMENTS_MAX
-from warrenmq.queues.delivery_window import WINDOW_MIN
-from warrenmq.queues.rules import STEP_MESSAGES
+from warrenmq.core.catalog.commands.topology import DeleteQueue
+from warrenmq.core.forwarding.leader.sessions import UNCOMMITTED_SETTLEMENTS_MAX
+from warrenmq.core.forwarding.proxy.consuming import ACK, REJECT, REQUEUE
+from warrenmq.core.queues.delivery_window import WINDOW_MIN
+from warrenmq.core.queues.rules import STEP_MESSAGES
 
 TO_DEAD = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
 SINGLE_ACTIVE = {"x-single-active-consumer": True}

@@ -1,10 +1,10 @@
 """A refused connection starts a failover, but nothing is given up without more evidence."""
 
 from tests.simulation.world import World
-from warrenmq.catalog.records import Owner, Queue
-from warrenmq.members.endings import REFUSED_FOR_MS
-from warrenmq.members.peers import Reach
-from warrenmq.replication.succession import ABANDON_AFTER_MS
+from warrenmq.core.catalog.records import Owner, Queue
+from warrenmq.core.members.endings import REFUSED_FOR_MS
+from warrenmq.core.members.peers import Reach
+from warrenmq.core.replication.succession import ABANDON_AFTER_MS
 
 SHORT_LIVED = {("/", "transient"), ("/", "exclusive")}
 

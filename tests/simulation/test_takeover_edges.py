@@ -2,9 +2,9 @@
 
 from tests.simulation.test_reclaiming import holding, lose_leader, mirrored, take_the_rest
 from tests.simulation.world import World
-from warrenmq.errors import NotFoundError
-from warrenmq.log.body_store import HUGE_BYTES
-from warrenmq.members.peers import Topic
+from warrenmq.core.errors import NotFoundError
+from warrenmq.core.log.bodies.store import HUGE_BYTES
+from warrenmq.core.members.peers import Topic
 
 
 def test_a_consumer_that_outlasts_its_leaders_restart_still_auto_deletes_the_queue():

@@ -1,7 +1,7 @@
 """What one seed's clients publish, and where they may do it."""
 
 from tests.simulation.queue_kinds import ARGUMENTS, DEAD_LETTER_TARGETS
-from warrenmq.forwarding.consuming import ACK, REJECT, REQUEUE
+from warrenmq.core.forwarding.proxy.consuming import ACK, REJECT, REQUEUE
 
 # Large enough to be stored and sent once for all the queues that it goes to.
 SHARED_BYTES = 10 * 1024

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import count
 
-from warrenmq.catalog.records import Placement, Queue
+from warrenmq.core.catalog.records import Placement, Queue
 
 
 @dataclass(eq=False)

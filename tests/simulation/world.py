@@ -10,19 +10,27 @@ from tests.simulation.disk import Disk
 from tests.simulation.network import Network
 from tests.simulation.node import Node
 from tests.support.control_plane import MemoryStore, Timeline
-from warrenmq.amqp.tables import encode_table
-from warrenmq.catalog.checks import with_queue_type
-from warrenmq.catalog.draft import Command
-from warrenmq.catalog.levels import LEVEL_0_1, TOP_LEVEL
-from warrenmq.catalog.parts import DELAYED
-from warrenmq.catalog.policies import SetPolicy
-from warrenmq.catalog.records import Binding, Cluster, Exchange, FeatureLevel, Member, Policy, Queue
-from warrenmq.catalog.state import Catalog
-from warrenmq.catalog.topology import Bind, DeclareExchange, SetDrained
-from warrenmq.catalog.vhosts import seed_records
-from warrenmq.errors import UnavailableError
-from warrenmq.members.commands import AddMember, RemoveMember, Reseat
-from warrenmq.members.store import Snapshot
+from warrenmq.core.catalog.checks import with_queue_type
+from warrenmq.core.catalog.commands.policies import SetPolicy
+from warrenmq.core.catalog.commands.topology import Bind, DeclareExchange, SetDrained
+from warrenmq.core.catalog.commands.vhosts import seed_records
+from warrenmq.core.catalog.draft import Command
+from warrenmq.core.catalog.levels import LEVEL_0_1, TOP_LEVEL
+from warrenmq.core.catalog.parts import DELAYED
+from warrenmq.core.catalog.records import (
+    Binding,
+    Cluster,
+    Exchange,
+    FeatureLevel,
+    Member,
+    Policy,
+    Queue,
+)
+from warrenmq.core.catalog.state import Catalog
+from warrenmq.core.errors import UnavailableError
+from warrenmq.core.members.commands import AddMember, RemoveMember, Reseat
+from warrenmq.core.members.store import Snapshot
+from warrenmq.core.message.tables import encode_table
 
 PATIENCE_MS = 120_000
 

@@ -3,16 +3,16 @@
 from itertools import count
 from random import Random
 
-from warrenmq.amqp.properties import HEADERS, with_property
-from warrenmq.amqp.tables import encode_table
-from warrenmq.catalog.checks import with_queue_type
-from warrenmq.catalog.draft import Draft, decode_command, encode_command
-from warrenmq.catalog.policies import SetPolicy
-from warrenmq.catalog.records import Binding, Exchange, Placement, Policy, Queue
-from warrenmq.catalog.state import Catalog
-from warrenmq.catalog.topology import Bind, DeclareExchange, DeclareQueue
-from warrenmq.catalog.vhosts import seed_records
-from warrenmq.routing.router import Router
+from warrenmq.core.catalog.checks import with_queue_type
+from warrenmq.core.catalog.commands.policies import SetPolicy
+from warrenmq.core.catalog.commands.topology import Bind, DeclareExchange, DeclareQueue
+from warrenmq.core.catalog.commands.vhosts import seed_records
+from warrenmq.core.catalog.draft import Draft, decode_command, encode_command
+from warrenmq.core.catalog.records import Binding, Exchange, Placement, Policy, Queue
+from warrenmq.core.catalog.state import Catalog
+from warrenmq.core.message.properties import HEADERS, with_property
+from warrenmq.core.message.tables import encode_table
+from warrenmq.core.routing.router import Router
 
 NO_PROPERTIES = b"\x00\x00"
 

@@ -10,15 +10,15 @@ from tests.conformance.wire import CAPABILITIES, PROTOCOL_HEADER, method_frame
 from tests.simulation.disk import Disk
 from tests.support.catalogs import Workbench
 from tests.support.control_plane import Timeline
-from warrenmq.catalog.records import Member
-from warrenmq.clients.service import ClientService
-from warrenmq.clients.settings import ClientSettings
-from warrenmq.clients.sockets import Endpoints
-from warrenmq.errors import BrokerError, OutcomeUnknownError, UnavailableError
-from warrenmq.forwarding.service import QueueService
-from warrenmq.log.storage import Storage
-from warrenmq.members.peers import Peers
-from warrenmq.runtime import Runtime, Supervisor
+from warrenmq.core.broker.settings import ClientSettings
+from warrenmq.core.catalog.records import Member
+from warrenmq.core.errors import BrokerError, OutcomeUnknownError, UnavailableError
+from warrenmq.core.forwarding.service import QueueService
+from warrenmq.core.log.storage import Storage
+from warrenmq.core.members.peers import Peers
+from warrenmq.core.runtime import Runtime, Supervisor
+from warrenmq.protocols.amqp091.connection.sockets import Endpoints
+from warrenmq.protocols.amqp091.service import ClientService
 
 NODE = "rabbit@bench"
 

@@ -6,13 +6,13 @@ from functools import partial
 from itertools import combinations, count
 from random import Random
 
-from warrenmq.catalog.records import Cluster, Member, Vhost
-from warrenmq.catalog.state import Catalog
-from warrenmq.errors import UnavailableError
-from warrenmq.members.changes import ClusterChanges
-from warrenmq.members.peers import Peers
-from warrenmq.members.store import History, Snapshot
-from warrenmq.runtime import Runtime
+from warrenmq.core.catalog.records import Cluster, Member, Vhost
+from warrenmq.core.catalog.state import Catalog
+from warrenmq.core.errors import UnavailableError
+from warrenmq.core.members.changes import ClusterChanges
+from warrenmq.core.members.peers import Peers
+from warrenmq.core.members.store import History, Snapshot
+from warrenmq.core.runtime import Runtime
 
 STORE_TIMEOUT_MS = 3_000
 PENDING = object()

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import amqp
 
-from warrenmq.cli.ctl import run
+from warrenmq.cli.ctl.main import run
 
 
 def run_ctl_in_process(node, *arguments):

@@ -41,7 +41,7 @@ import sys
 
 def test_at_first():
     assert {name for name in sys.modules if name.startswith("warrenmq.")} == {
-        "warrenmq.errors", "warrenmq.node", "warrenmq.node.errors",
+        "warrenmq.core", "warrenmq.core.errors", "warrenmq.server", "warrenmq.server.errors",
         "warrenmq.testing", "warrenmq.testing.interface", "warrenmq.testing.plugin",
     }
 

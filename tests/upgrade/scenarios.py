@@ -12,7 +12,7 @@ from tests.support.stored_data import assert_lone_folder_is_whole, folder_format
 from tests.upgrade import checks
 from tests.upgrade.load import Load
 from tests.upgrade.releases import THIS
-from warrenmq.node.errors import NodeError
+from warrenmq.server.errors import NodeError
 from warrenmq.testing.disposable import disposable_cluster
 
 HOLD = "feature_flags.auto_enable = false"

@@ -9,13 +9,13 @@ from msgspec.structs import asdict
 
 from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices, sorted_in_slices
-from warrenmq.catalog import users
-from warrenmq.catalog.checks import require_vhost
-from warrenmq.catalog.passwords import DEFAULT_ALGORITHM, hash_password, password_matches
-from warrenmq.catalog.records import Permission, TopicPermission, User, Vhost
-from warrenmq.catalog.state import Catalog, identity_of
-from warrenmq.catalog.vhosts import AddVhost, DeleteVhost
-from warrenmq.node.node import Node
+from warrenmq.core.catalog.checks import require_vhost
+from warrenmq.core.catalog.commands import users
+from warrenmq.core.catalog.commands.vhosts import AddVhost, DeleteVhost
+from warrenmq.core.catalog.passwords import DEFAULT_ALGORITHM, hash_password, password_matches
+from warrenmq.core.catalog.records import Permission, TopicPermission, User, Vhost
+from warrenmq.core.catalog.state import Catalog, identity_of
+from warrenmq.server.node import Node
 
 _DELETION_CHECK_SECONDS: Final = 0.05
 

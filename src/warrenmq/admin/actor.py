@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from warrenmq.admin.reach import running
-from warrenmq.catalog.access import Access, Right
-from warrenmq.catalog.checks import check_queue_access, require_queue
-from warrenmq.catalog.records import Queue
-from warrenmq.node.broker import Broker
-from warrenmq.node.node import Node
+from warrenmq.core.catalog.access import Access, Right
+from warrenmq.core.catalog.checks import check_queue_access, require_queue
+from warrenmq.core.catalog.records import Queue
+from warrenmq.server.broker import Broker
+from warrenmq.server.node import Node
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from warrenmq.admin.queues import statuses_of
 from warrenmq.admin.reach import Action, Row, on_every_node, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import pid, readable, typed_table
-from warrenmq.amqp.tables import encode_text
-from warrenmq.catalog.checks import require_vhost
-from warrenmq.clients import listings
-from warrenmq.clients.connection import Connection
-from warrenmq.node.broker import Broker
-from warrenmq.node.node import Node
+from warrenmq.core.catalog.checks import require_vhost
+from warrenmq.core.message.tables import encode_text
+from warrenmq.protocols.amqp091 import listings
+from warrenmq.protocols.amqp091.connection.connection import Connection
+from warrenmq.server.broker import Broker
+from warrenmq.server.node import Node
 
 _Kind = Literal["connections", "channels", "consumers"]
 

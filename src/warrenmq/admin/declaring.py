@@ -4,16 +4,16 @@ from typing import Final
 
 from warrenmq.admin.actor import Actor
 from warrenmq.admin.reach import change
-from warrenmq.amqp.tables import find_field
-from warrenmq.catalog import checks
-from warrenmq.catalog.records import Binding, Exchange, Queue
-from warrenmq.catalog.topology import (
+from warrenmq.core.catalog import checks
+from warrenmq.core.catalog.commands.topology import (
     Bind,
     DeleteExchange,
     Unbind,
     deletion_as_placed,
 )
-from warrenmq.errors import AccessRefusedError, PreconditionFailedError
+from warrenmq.core.catalog.records import Binding, Exchange, Queue
+from warrenmq.core.errors import AccessRefusedError, PreconditionFailedError
+from warrenmq.core.message.tables import find_field
 
 # What a short string holds. No client could name anything longer.
 _NAME_MAX_BYTES: Final = 255

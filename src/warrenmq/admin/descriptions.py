@@ -2,8 +2,8 @@
 
 from warrenmq.admin.reach import Row
 from warrenmq.admin.values import plain_table, readable
-from warrenmq.catalog.parameters import limits_of
-from warrenmq.catalog.records import Binding, Exchange, User
+from warrenmq.core.catalog.commands.parameters import limits_of
+from warrenmq.core.catalog.records import Binding, Exchange, User
 
 
 def describe_user(user: User) -> Row:

@@ -1,6 +1,6 @@
 """Refusals that only an operator's action can meet."""
 
-from warrenmq.errors import UnavailableError
+from warrenmq.core.errors import UnavailableError
 
 
 class BrokerStateError(UnavailableError):

@@ -3,9 +3,9 @@
 from typing import Final
 
 from warrenmq.admin.reach import Action, Row, running
-from warrenmq.catalog.levels import LEVEL_0_1, RELEASES, TOP_LEVEL
-from warrenmq.errors import PreconditionFailedError
-from warrenmq.node.node import Node
+from warrenmq.core.catalog.levels import LEVEL_0_1, RELEASES, TOP_LEVEL
+from warrenmq.core.errors import PreconditionFailedError
+from warrenmq.server.node import Node
 
 _LEVELS: Final = {
     f"warrenmq_{release}": level for level, release in RELEASES.items() if level > LEVEL_0_1

@@ -4,12 +4,12 @@ from typing import Final
 
 from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices
-from warrenmq.catalog.queue_settings import in_sync_floor
-from warrenmq.catalog.records import Placement, Queue
-from warrenmq.catalog.topology import SetDrained
-from warrenmq.node.broker import Broker
-from warrenmq.node.node import Node
-from warrenmq.replication.succession import kept_running
+from warrenmq.core.catalog.commands.topology import SetDrained
+from warrenmq.core.catalog.queue_settings import in_sync_floor
+from warrenmq.core.catalog.records import Placement, Queue
+from warrenmq.core.replication.succession import kept_running
+from warrenmq.server.broker import Broker
+from warrenmq.server.node import Node
 
 
 async def drain(node: Node) -> None:

@@ -8,24 +8,24 @@ from typing import Final
 from warrenmq.admin.actor import Actor
 from warrenmq.admin.declaring import check_routing_key
 from warrenmq.admin.slices import in_slices
-from warrenmq.amqp.arguments import short_string
-from warrenmq.amqp.errors import FrameError
-from warrenmq.amqp.message import Message
-from warrenmq.amqp.scan import PropertyScan, copy_keys, string_at, without_bcc
-from warrenmq.catalog.checks import require_exchange
-from warrenmq.catalog.wording import exchange_name
-from warrenmq.errors import (
+from warrenmq.core.catalog.checks import require_exchange
+from warrenmq.core.catalog.wording import exchange_name
+from warrenmq.core.errors import (
     AccessRefusedError,
     BrokerError,
     OutcomeUnknownError,
     PreconditionFailedError,
     UnavailableError,
 )
-from warrenmq.forwarding.consuming import REQUEUE, Receipt
-from warrenmq.forwarding.handle import Fetched, QueueHandle
-from warrenmq.forwarding.publishing import Publisher
-from warrenmq.node.broker import Broker
-from warrenmq.routing.trail import blind_copy_trail
+from warrenmq.core.forwarding.proxy.consuming import REQUEUE, Receipt
+from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
+from warrenmq.core.forwarding.proxy.publishing import Publisher
+from warrenmq.core.message.message import Message
+from warrenmq.core.message.scan import PropertyScan, copy_keys, string_at, without_bcc
+from warrenmq.core.routing.trail import blind_copy_trail
+from warrenmq.protocols.amqp091.codec.arguments import short_string
+from warrenmq.protocols.amqp091.codec.errors import FrameError
+from warrenmq.server.broker import Broker
 
 # The messages of one fetch are all in memory at once, so it ends early at either of these.
 FETCH_MAX_BYTES: Final = 32 * 1024 * 1024

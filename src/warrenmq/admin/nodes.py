@@ -12,10 +12,10 @@ from warrenmq import __version__
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
 from warrenmq.admin.errors import BrokerStateError
 from warrenmq.admin.reach import Action, Row, on_every_node, running
-from warrenmq.errors import PreconditionFailedError
-from warrenmq.node.build import is_compiled
-from warrenmq.node.config_values import size
-from warrenmq.node.node import Node
+from warrenmq.core.errors import PreconditionFailedError
+from warrenmq.server.build import is_compiled
+from warrenmq.server.config.values import size
+from warrenmq.server.node import Node
 
 _REASONS_MAX: Final = 10
 

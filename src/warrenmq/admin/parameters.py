@@ -9,9 +9,8 @@ from typing import Any, Final
 from msgspec import Struct, ValidationError, convert, field, json
 
 from warrenmq.admin.reach import Action, Row, change, running
-from warrenmq.catalog.checks import require_vhost
-from warrenmq.catalog.draft import Command
-from warrenmq.catalog.parameters import (
+from warrenmq.core.catalog.checks import require_vhost
+from warrenmq.core.catalog.commands.parameters import (
     NO_LIMIT,
     USER_LIMITS,
     VHOST_LIMITS,
@@ -22,12 +21,13 @@ from warrenmq.catalog.parameters import (
     SetVhostLimits,
     limits_of,
 )
-from warrenmq.catalog.policies import ClearPolicy, SetPolicy
-from warrenmq.catalog.records import GlobalParameter, Policy, Vhost
-from warrenmq.catalog.state import Catalog
-from warrenmq.catalog.users import require_user
-from warrenmq.errors import PreconditionFailedError, UnsupportedError
-from warrenmq.node.node import Node
+from warrenmq.core.catalog.commands.policies import ClearPolicy, SetPolicy
+from warrenmq.core.catalog.commands.users import require_user
+from warrenmq.core.catalog.draft import Command
+from warrenmq.core.catalog.records import GlobalParameter, Policy, Vhost
+from warrenmq.core.catalog.state import Catalog
+from warrenmq.core.errors import PreconditionFailedError, UnsupportedError
+from warrenmq.server.node import Node
 
 
 class PolicyTerms(Struct):

@@ -18,18 +18,18 @@ from warrenmq.admin.reach import (
 )
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import pid, typed_table
-from warrenmq.catalog.checks import require_queue, require_vhost
-from warrenmq.catalog.levels import LEVEL_0_2
-from warrenmq.catalog.parts import parts_of
-from warrenmq.catalog.records import Placement, Queue
-from warrenmq.catalog.topology import DeleteQueue
-from warrenmq.catalog.wording import queue_name
-from warrenmq.errors import BrokerError, UnavailableError
-from warrenmq.forwarding.deletion import ConditionalDeletion, leader_can_delete
-from warrenmq.members.peers import Peers
-from warrenmq.node.broker import Broker
-from warrenmq.node.node import Node
-from warrenmq.queues.control import QueueStatus, check_deletable, combined
+from warrenmq.core.catalog.checks import require_queue, require_vhost
+from warrenmq.core.catalog.commands.topology import DeleteQueue
+from warrenmq.core.catalog.levels import LEVEL_0_2
+from warrenmq.core.catalog.parts import parts_of
+from warrenmq.core.catalog.records import Placement, Queue
+from warrenmq.core.catalog.wording import queue_name
+from warrenmq.core.errors import BrokerError, UnavailableError
+from warrenmq.core.forwarding.proxy.deletion import ConditionalDeletion, leader_can_delete
+from warrenmq.core.members.peers import Peers
+from warrenmq.core.queues.control import QueueStatus, check_deletable, combined
+from warrenmq.server.broker import Broker
+from warrenmq.server.node import Node
 
 # Queues whose leaders have only just started are asked this many at a time.
 _INSPECTIONS_AT_ONCE: Final = 128

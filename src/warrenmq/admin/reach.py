@@ -9,14 +9,14 @@ from msgspec import msgpack
 
 from warrenmq.admin.errors import BrokerStateError
 from warrenmq.admin.slices import decode_in_slices
-from warrenmq.catalog.draft import Changes, Command
-from warrenmq.catalog.records import Member
-from warrenmq.errors import BrokerError
-from warrenmq.links.calls import call
-from warrenmq.links.names import Address
-from warrenmq.links.registry import registered
-from warrenmq.node.broker import Broker
-from warrenmq.node.node import Node
+from warrenmq.core.catalog.draft import Changes, Command
+from warrenmq.core.catalog.records import Member
+from warrenmq.core.errors import BrokerError
+from warrenmq.server.broker import Broker
+from warrenmq.server.links.calls import call
+from warrenmq.server.links.names import Address
+from warrenmq.server.links.registry import registered
+from warrenmq.server.node import Node
 
 Row = dict[str, Any]
 # Takes the node and then keyword arguments. Those and its result are plain data.

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from warrenmq.admin.maintenance import heirs_of
 from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices
-from warrenmq.catalog.patterns import check_pattern
-from warrenmq.catalog.records import Placement, Queue
-from warrenmq.catalog.topology import MovePlacement
-from warrenmq.errors import PreconditionFailedError
-from warrenmq.node.broker import Broker
-from warrenmq.node.node import Node
-from warrenmq.replication.succession import kept_running, led_by
+from warrenmq.core.catalog.commands.topology import MovePlacement
+from warrenmq.core.catalog.patterns import check_pattern
+from warrenmq.core.catalog.records import Placement, Queue
+from warrenmq.core.errors import PreconditionFailedError
+from warrenmq.core.replication.succession import kept_running, led_by
+from warrenmq.server.broker import Broker
+from warrenmq.server.node import Node
 
 # Each move pauses its queue for a moment, so only this many are under way at once.
 _MOVES_AT_ONCE: Final = 100

@@ -12,16 +12,16 @@ from msgspec import Struct
 from warrenmq.admin.actor import Actor
 from warrenmq.admin.messages import Borrowed, Confirmation, borrowing, check_no_alarm
 from warrenmq.admin.reach import outcome
-from warrenmq.amqp.arguments import short_string
-from warrenmq.amqp.message import NO_TTL, Message
-from warrenmq.amqp.properties import headers_of, without_header
-from warrenmq.amqp.tables import Field, decode_fields, find_field, split_array
-from warrenmq.catalog.checks import require_queue
-from warrenmq.catalog.records import Queue
-from warrenmq.catalog.wording import queue_name
-from warrenmq.errors import NotFoundError
-from warrenmq.forwarding.consuming import ACK, Receipt
-from warrenmq.queues.control import QueueStatus
+from warrenmq.core.catalog.checks import require_queue
+from warrenmq.core.catalog.records import Queue
+from warrenmq.core.catalog.wording import queue_name
+from warrenmq.core.errors import NotFoundError
+from warrenmq.core.forwarding.proxy.consuming import ACK, Receipt
+from warrenmq.core.message.message import NO_TTL, Message
+from warrenmq.core.message.properties import headers_of, without_header
+from warrenmq.core.message.tables import Field, decode_fields, find_field, split_array
+from warrenmq.core.queues.control import QueueStatus
+from warrenmq.protocols.amqp091.codec.arguments import short_string
 
 # This much is sent before its confirms are awaited.
 _BATCH_MESSAGES: Final = 200

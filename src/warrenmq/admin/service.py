@@ -9,9 +9,7 @@ from msgspec import DecodeError, convert, msgpack
 from warrenmq.admin import (
     access,
     connections,
-    definitions,
     feature_flags,
-    figures,
     maintenance,
     nodes,
     parameters,
@@ -19,17 +17,19 @@ from warrenmq.admin import (
     rebalancing,
     topology,
 )
+from warrenmq.admin.definitions import transfer
 from warrenmq.admin.reach import Action, verb_of
 from warrenmq.admin.slices import encode_in_slices
-from warrenmq.errors import PreconditionFailedError
-from warrenmq.node.node import Node
+from warrenmq.admin.statistics import figures
+from warrenmq.core.errors import PreconditionFailedError
+from warrenmq.server.node import Node
 
 
 def attach(node: Node) -> None:
     for module in (
         access,
         connections,
-        definitions,
+        transfer,
         feature_flags,
         figures,
         maintenance,

@@ -5,13 +5,13 @@ import logging
 from functools import partial
 from typing import Final
 
-from warrenmq.admin.definitions import apply_definitions, read_definitions
+from warrenmq.admin.definitions.transfer import apply_definitions, read_definitions
 from warrenmq.admin.reach import outcome
-from warrenmq.catalog.parameters import SetClusterName
-from warrenmq.catalog.topology import SetDrained
-from warrenmq.errors import BrokerError, UnavailableError
-from warrenmq.node.broker import Broker
-from warrenmq.node.config import Config
+from warrenmq.core.catalog.commands.parameters import SetClusterName
+from warrenmq.core.catalog.commands.topology import SetDrained
+from warrenmq.core.errors import BrokerError, UnavailableError
+from warrenmq.server.broker import Broker
+from warrenmq.server.config.settings import Config
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from msgspec.structs import astuple
 from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices, sorted_in_slices
 from warrenmq.admin.values import readable, typed_table
-from warrenmq.catalog.checks import require_vhost
-from warrenmq.catalog.policies import ClearPolicy, SetPolicy
-from warrenmq.catalog.records import Binding, Policy
-from warrenmq.node.node import Node
+from warrenmq.core.catalog.checks import require_vhost
+from warrenmq.core.catalog.commands.policies import ClearPolicy, SetPolicy
+from warrenmq.core.catalog.records import Binding, Policy
+from warrenmq.server.node import Node
 
 
 async def list_exchanges(node: Node, vhost: str) -> list[Row]:

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from warrenmq.amqp.tables import (
+from warrenmq.core.message.tables import (
     TYPE_NAMES,
     Field,
     decode_table,

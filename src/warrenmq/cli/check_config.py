@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from warrenmq.admin.definitions import read_definitions
-from warrenmq.node.config import Options, load_config
-from warrenmq.node.errors import NodeError
-from warrenmq.node.logs import printable
-from warrenmq.node.ports import listener_text
+from warrenmq.admin.definitions.transfer import read_definitions
+from warrenmq.server.config.settings import Options, load_config
+from warrenmq.server.errors import NodeError
+from warrenmq.server.logs import printable
+from warrenmq.server.ports import listener_text
 
 
 def check_config(path: Path | None, strict: bool) -> None:

@@ -10,12 +10,12 @@ from typing import Final
 
 import click
 
-from warrenmq.node.build import build_kind
-from warrenmq.node.config import data_base
-from warrenmq.node.data_folder import IDENTITY_FILE
-from warrenmq.node.errors import NodeError
-from warrenmq.node.port_offsets import cluster_port_for
-from warrenmq.node.process import NodeProcess, stop_all
+from warrenmq.server.build import build_kind
+from warrenmq.server.config.port_offsets import cluster_port_for
+from warrenmq.server.config.settings import data_base
+from warrenmq.server.data_folder import IDENTITY_FILE
+from warrenmq.server.errors import NodeError
+from warrenmq.server.process import NodeProcess, stop_all
 
 _PORT_FILE: Final = "first-port"
 _WATCH_EVERY_SECONDS: Final = 0.2

@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 
 from warrenmq import __version__
-from warrenmq.cli.migrate import migrate
+from warrenmq.cli.migrate.command import migrate
 from warrenmq.cli.perf import perf
-from warrenmq.errors import BrokerError
-from warrenmq.node.build import build_kind
-from warrenmq.node.logs import printable
+from warrenmq.core.errors import BrokerError
+from warrenmq.server.build import build_kind
+from warrenmq.server.logs import printable
 
 _PATH = click.Path(path_type=Path, readable=False)
 _PORT = click.IntRange(1, 65535)
@@ -59,7 +59,7 @@ def server(
     # Imports make many objects and no garbage. The server turns collection on again.
     gc.disable()
     from warrenmq.cli.server import Launch, run_server
-    from warrenmq.node.config import Options
+    from warrenmq.server.config.settings import Options
 
     with _plain_errors():
         run_server(

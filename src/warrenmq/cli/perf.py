@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Final
 
 import click
 
-from warrenmq.node.build import is_compiled
-from warrenmq.node.logs import printable
+from warrenmq.server.build import is_compiled
+from warrenmq.server.logs import printable
 
 if TYPE_CHECKING:
     from warrenmq.perf.run import Result

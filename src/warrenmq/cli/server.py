@@ -19,18 +19,18 @@ import uvloop
 from warrenmq import __version__
 from warrenmq.admin.service import attach
 from warrenmq.admin.start_up import apply_config
-from warrenmq.links.cookie import Cookie, CookieError, find_cookie
-from warrenmq.links.credentials import Credentials
-from warrenmq.node.build import is_compiled
-from warrenmq.node.clock import LoopClock
-from warrenmq.node.collector import Collector
-from warrenmq.node.config import Options, load_config
-from warrenmq.node.config_ports import Listener
-from warrenmq.node.data_folder import DataFolder
-from warrenmq.node.errors import NodeError
-from warrenmq.node.logs import printable, start_logging
-from warrenmq.node.node import Node
-from warrenmq.node.ports import listener_text, listening
+from warrenmq.server.build import is_compiled
+from warrenmq.server.config.ports import Listener
+from warrenmq.server.config.settings import Options, load_config
+from warrenmq.server.data_folder import DataFolder
+from warrenmq.server.errors import NodeError
+from warrenmq.server.links.cookie import Cookie, CookieError, find_cookie
+from warrenmq.server.links.credentials import Credentials
+from warrenmq.server.logs import printable, start_logging
+from warrenmq.server.loop.clock import LoopClock
+from warrenmq.server.loop.collector import Collector
+from warrenmq.server.node import Node
+from warrenmq.server.ports import listener_text, listening
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from aiohttp.http import HttpProcessingError
 from msgspec import Struct
 
 from warrenmq.admin.reach import running
-from warrenmq.errors import BrokerError
+from warrenmq.core.errors import BrokerError
 from warrenmq.management import login
 from warrenmq.management.api import (
     bindings,
@@ -36,7 +36,7 @@ from warrenmq.management.errors import HttpError, bad_request, http_error_for, n
 from warrenmq.management.routes import Route
 from warrenmq.management.rules import MANAGEMENT
 from warrenmq.management.static import add_ui
-from warrenmq.node.node import Node
+from warrenmq.server.node import Node
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from aiohttp import web
 from msgspec import DecodeError, ValidationError, convert, json
 
 from warrenmq.admin.actor import Actor
-from warrenmq.admin.observer import Observer, Snapshot
-from warrenmq.catalog.access import Access
-from warrenmq.catalog.records import User
+from warrenmq.admin.statistics.observer import Observer, Snapshot
+from warrenmq.core.catalog.access import Access
+from warrenmq.core.catalog.records import User
 from warrenmq.management.errors import bad_request, not_found
 from warrenmq.management.history import History
-from warrenmq.node.broker import Broker
-from warrenmq.node.node import Node
+from warrenmq.server.broker import Broker
+from warrenmq.server.node import Node
 
 if TYPE_CHECKING:
     from warrenmq.management.routes import Route

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from warrenmq import errors
+from warrenmq.core import errors
 
 
 class HttpError(Exception):

@@ -8,8 +8,8 @@ from msgspec import Raw, json
 
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices, sorted_in_slices
-from warrenmq.catalog.patterns import STEPS_MAX, Pattern, check_pattern
-from warrenmq.errors import PreconditionFailedError
+from warrenmq.core.catalog.patterns import STEPS_MAX, Pattern, check_pattern
+from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.management.call import Call
 from warrenmq.management.errors import HttpError, bad_request
 

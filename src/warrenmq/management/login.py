@@ -8,7 +8,7 @@ from typing import Final
 
 from aiohttp import hdrs, web
 
-from warrenmq.catalog.records import User
+from warrenmq.core.catalog.records import User
 from warrenmq.management.call import Context
 from warrenmq.management.errors import HttpError, not_logged_in
 

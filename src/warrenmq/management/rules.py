@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Final
 
-from warrenmq.catalog.records import User
-from warrenmq.catalog.state import Catalog
+from warrenmq.core.catalog.records import User
+from warrenmq.core.catalog.state import Catalog
 from warrenmq.management.errors import not_permitted
 
 

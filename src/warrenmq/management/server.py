@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from warrenmq.management.application import management_application
-from warrenmq.node.node import Node
+from warrenmq.server.node import Node
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ async def serving(
         await _listen(undo, management_application(node), api)
         if metrics:
             # Most nodes have no such port, and are spared the memory that its library takes.
-            from warrenmq.management.metrics import metrics_application
+            from warrenmq.management.metrics.endpoint import metrics_application
 
             await _listen(undo, metrics_application(node), metrics)
         yield

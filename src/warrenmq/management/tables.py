@@ -4,8 +4,8 @@ from typing import Final
 
 from warrenmq.admin.reach import Row
 from warrenmq.admin.values import plain_table, readable
-from warrenmq.amqp import properties
-from warrenmq.amqp.tables import decode_table, encode_table
+from warrenmq.core.message import properties
+from warrenmq.core.message.tables import decode_table, encode_table
 from warrenmq.management.errors import bad_request
 
 _FLAGS: Final = {

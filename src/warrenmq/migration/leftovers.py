@@ -4,7 +4,7 @@ import asyncio
 import time
 from typing import Final
 
-from warrenmq.admin.migration_format import Remark
+from warrenmq.admin.migration.format import Remark
 from warrenmq.migration.errors import RefusedError
 from warrenmq.migration.plan import delayed_messages, ready_in, unacknowledged_in
 from warrenmq.migration.source import Source

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Final
 
-from warrenmq.admin.migration_format import BATCH_MAX_BYTES, BATCH_MAX_MESSAGES, Batch
+from warrenmq.admin.migration.format import BATCH_MAX_BYTES, BATCH_MAX_MESSAGES, Batch
 from warrenmq.migration.errors import MigrationError, RefusedError
 from warrenmq.migration.source import Source, SourceQueue
 from warrenmq.migration.target import Target

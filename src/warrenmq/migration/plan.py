@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from warrenmq.admin.definitions_format import Definitions, parse_definitions
-from warrenmq.admin.migration_format import Admission, Remark
-from warrenmq.catalog.patterns import STEPS_MAX, compile_pattern
-from warrenmq.catalog.wording import exchange_name, queue_name
+from warrenmq.admin.definitions.format import Definitions, parse_definitions
+from warrenmq.admin.migration.format import Admission, Remark
+from warrenmq.core.catalog.patterns import STEPS_MAX, compile_pattern
+from warrenmq.core.catalog.wording import exchange_name, queue_name
 from warrenmq.migration.errors import RefusedError
 from warrenmq.migration.source import Depth, Source, SourceQueue
 from warrenmq.migration.target import Target

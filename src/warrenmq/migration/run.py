@@ -9,7 +9,7 @@ from typing import Final, Protocol
 
 import aiohttp
 
-from warrenmq.admin.migration_format import Remark
+from warrenmq.admin.migration.format import Remark
 from warrenmq.migration.api import Api, Overview
 from warrenmq.migration.endpoints import Endpoints
 from warrenmq.migration.errors import MigrationError, RefusedError, UnreachableError

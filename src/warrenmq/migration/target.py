@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 from msgspec import json, msgpack
 
-from warrenmq.admin.definitions_format import Definitions
-from warrenmq.admin.migration_format import Admission, Batch, Intake
+from warrenmq.admin.definitions.format import Definitions
+from warrenmq.admin.migration.format import Admission, Batch, Intake
 from warrenmq.migration.api import Api, Overview
 from warrenmq.migration.errors import MigrationError, UnreachableError
 

@@ -7,12 +7,12 @@ source, where a return may count against a delivery limit.
 from collections.abc import AsyncIterator
 from typing import Final
 
-from warrenmq.admin.migration_format import Carried
-from warrenmq.amqp import methods
-from warrenmq.amqp.arguments import Arguments, flag, long_long, short
-from warrenmq.amqp.properties import HEADERS, headers_of, with_property, without_header
+from warrenmq.admin.migration.format import Carried
+from warrenmq.core.message.properties import HEADERS, headers_of, with_property, without_header
 from warrenmq.migration.connection import Connection
 from warrenmq.perf.requests import Request, cancel, consume, limit_prefetch, text
+from warrenmq.protocols.amqp091.codec import methods
+from warrenmq.protocols.amqp091.codec.arguments import Arguments, flag, long_long, short
 
 # A message with its delivery tag.
 Taken = tuple[int, Carried]

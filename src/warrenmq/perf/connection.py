@@ -10,13 +10,19 @@ from typing import Final, final
 from librt.strings import BytesWriter, read_u32_be
 from mypy_extensions import i64
 
-from warrenmq.amqp import frames, methods
-from warrenmq.amqp.arguments import Arguments, long, long_string, short
-from warrenmq.amqp.frames import FRAME_END, METHOD, OVERHEAD, PAYLOAD_AT, write_method
-from warrenmq.errors import BrokerError
+from warrenmq.core.errors import BrokerError
 from warrenmq.perf.address import Address
 from warrenmq.perf.errors import PerfError
 from warrenmq.perf.requests import Request, inspect_queue, table, text
+from warrenmq.protocols.amqp091.codec import frames, methods
+from warrenmq.protocols.amqp091.codec.arguments import Arguments, long, long_string, short
+from warrenmq.protocols.amqp091.codec.frames import (
+    FRAME_END,
+    METHOD,
+    OVERHEAD,
+    PAYLOAD_AT,
+    write_method,
+)
 
 CHANNEL: Final = 1
 NO_FRAME: Final = 0

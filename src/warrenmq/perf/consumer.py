@@ -6,12 +6,19 @@ from typing import Final, final
 from librt.strings import read_i64_be, write_i64_be, write_u32_be
 from mypy_extensions import i64
 
-from warrenmq.amqp.frames import BODY, BODY_SIZE_AT, FRAME_END, HEADER, METHOD, begin_frame
-from warrenmq.amqp.methods import BASIC_ACK, BASIC_DELIVER
 from warrenmq.perf.connection import CHANNEL, NO_FRAME, Connection
 from warrenmq.perf.errors import PerfError
 from warrenmq.perf.latency import Latencies
 from warrenmq.perf.scenario import STAMP_BYTES, Scenario
+from warrenmq.protocols.amqp091.codec.frames import (
+    BODY,
+    BODY_SIZE_AT,
+    FRAME_END,
+    HEADER,
+    METHOD,
+    begin_frame,
+)
+from warrenmq.protocols.amqp091.codec.methods import BASIC_ACK, BASIC_DELIVER
 
 # At full speed, one message in this many is timed. It is a prime, to keep out of step with batches.
 _TIME_EVERY: Final = 61

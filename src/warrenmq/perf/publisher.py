@@ -6,11 +6,11 @@ from typing import Final, final
 from librt.strings import read_i64_be
 from mypy_extensions import i64
 
-from warrenmq.amqp.frames import METHOD
-from warrenmq.amqp.methods import BASIC_ACK, BASIC_NACK
 from warrenmq.perf.connection import NO_FRAME, Connection
 from warrenmq.perf.errors import PerfError
 from warrenmq.perf.template import Template
+from warrenmq.protocols.amqp091.codec.frames import METHOD
+from warrenmq.protocols.amqp091.codec.methods import BASIC_ACK, BASIC_NACK
 
 # Enough for a system call to cost little per message, and little enough to keep stamps honest.
 _BATCH_BYTES: Final = 64 * 1024

@@ -2,9 +2,9 @@
 
 from typing import Final, NamedTuple
 
-from warrenmq.amqp import methods
-from warrenmq.amqp.arguments import flag, long, long_string, short, short_string
-from warrenmq.amqp.tables import encode_table
+from warrenmq.core.message.tables import encode_table
+from warrenmq.protocols.amqp091.codec import methods
+from warrenmq.protocols.amqp091.codec.arguments import flag, long, long_string, short, short_string
 
 _PASSIVE: Final = 1
 _DURABLE: Final = 2

@@ -6,9 +6,12 @@ from typing import Final, final
 from librt.strings import BytesWriter, write_i64_be
 from mypy_extensions import i64
 
-from warrenmq.amqp import properties
-from warrenmq.amqp.arguments import short
-from warrenmq.amqp.frames import (
+from warrenmq.core.message import properties
+from warrenmq.perf.connection import CHANNEL
+from warrenmq.perf.requests import table, text
+from warrenmq.perf.scenario import STAMP_BYTES, Scenario
+from warrenmq.protocols.amqp091.codec.arguments import short
+from warrenmq.protocols.amqp091.codec.frames import (
     BODY,
     FRAME_END,
     OVERHEAD,
@@ -17,10 +20,7 @@ from warrenmq.amqp.frames import (
     write_frame,
     write_method,
 )
-from warrenmq.amqp.methods import BASIC_PUBLISH
-from warrenmq.perf.connection import CHANNEL
-from warrenmq.perf.requests import table, text
-from warrenmq.perf.scenario import STAMP_BYTES, Scenario
+from warrenmq.protocols.amqp091.codec.methods import BASIC_PUBLISH
 
 # Holds the place of a number in hexadecimal. No name on a command line can contain it.
 _BLANK: Final = "\0number\0"

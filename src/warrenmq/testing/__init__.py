@@ -6,7 +6,7 @@ Every pytest run imports this by way of the plugin, so the rest is imported only
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from warrenmq.node.errors import NodeError
+from warrenmq.server.errors import NodeError
 from warrenmq.testing.interface import Node, NoEtcdWarning
 
 __all__ = ["NoEtcdWarning", "Node", "NodeError", "temporary_cluster", "temporary_node"]

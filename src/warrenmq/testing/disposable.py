@@ -39,11 +39,11 @@ def kinds_for(size: int) -> list[str]:
     if size < _SIZE_THAT_NEEDS_ETCD:
         return ["disc"] * size
     # These take longer to import than all else here, and a lone node does without them.
-    from warrenmq.stores.etcd_program import find_etcd
+    from warrenmq.server.stores.etcd.program import find_etcd
 
     if find_etcd():
         return ["disc"] * size
-    from warrenmq.members.commands import INSTALL_ETCD
+    from warrenmq.core.members.commands import INSTALL_ETCD
 
     warnings.warn(
         f"etcd was not found, so this WarrenMQ cluster is one disc node (the first) and {size - 1} "

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Final
 
-from warrenmq.node.process import NodeProcess
+from warrenmq.server.process import NodeProcess
 
 # About a hundred lines: a node's start and a failover, without burying the failure itself.
 SHOWN_CHARACTERS: Final = 8000

@@ -10,11 +10,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Final, Self
 
-from warrenmq.links.cookie import COOKIE_VARIABLE
-from warrenmq.links.registry import FOLDER_VARIABLE
-from warrenmq.node.errors import NodeError
-from warrenmq.node.port_offsets import ETCD_PORT_OFFSET, cluster_port_for
-from warrenmq.node.process import NodeProcess, port_answers, stop_all
+from warrenmq.server.config.port_offsets import ETCD_PORT_OFFSET, cluster_port_for
+from warrenmq.server.errors import NodeError
+from warrenmq.server.links.cookie import COOKIE_VARIABLE
+from warrenmq.server.links.registry import FOLDER_VARIABLE
+from warrenmq.server.process import NodeProcess, port_answers, stop_all
 from warrenmq.testing.ports import reserve_port
 
 _CTL_SECONDS: Final = 100.0

@@ -5,9 +5,13 @@ import socket
 from contextlib import ExitStack
 from typing import Final
 
-from warrenmq.node.errors import NodeError
-from warrenmq.node.port_offsets import ETCD_PORT_OFFSET, cluster_port_for, management_port_for
-from warrenmq.node.process import LOOPBACK
+from warrenmq.server.config.port_offsets import (
+    ETCD_PORT_OFFSET,
+    cluster_port_for,
+    management_port_for,
+)
+from warrenmq.server.errors import NodeError
+from warrenmq.server.process import LOOPBACK
 
 # A node's ports all stay below those of outgoing connections, which could take a stopped node's.
 # Every other hundred is left out, so that one node's etcd port is not another's cluster port.

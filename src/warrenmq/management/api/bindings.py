@@ -13,9 +13,9 @@ from warrenmq.admin.descriptions import describe_binding
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import readable
-from warrenmq.catalog.checks import normal_binding
-from warrenmq.catalog.records import Binding
-from warrenmq.catalog.state import identity_of
+from warrenmq.core.catalog.checks import normal_binding
+from warrenmq.core.catalog.records import Binding
+from warrenmq.core.catalog.state import identity_of
 from warrenmq.management.call import Call, existing
 from warrenmq.management.listing import lazy_listing, with_columns
 from warrenmq.management.routes import Routes

@@ -7,10 +7,10 @@ from msgspec import Struct
 from warrenmq import __version__
 from warrenmq.admin import parameters, rebalancing
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
-from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
-from warrenmq.catalog.checks import EXCHANGE_KINDS
-from warrenmq.clients.statistics import CHURN
+from warrenmq.admin.statistics.observer import Snapshot
+from warrenmq.core.broker.statistics import CHURN
+from warrenmq.core.catalog.checks import EXCHANGE_KINDS
 from warrenmq.management.api.figures import add_samples
 from warrenmq.management.call import Call, existing
 from warrenmq.management.listing import listing, with_columns

@@ -4,11 +4,11 @@ import heapq
 from collections import Counter
 from typing import Final
 
-from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
-from warrenmq.catalog.parts import whole_id
-from warrenmq.catalog.records import Placement, Queue
+from warrenmq.admin.statistics.observer import Snapshot
+from warrenmq.core.catalog.parts import whole_id
+from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.management.api.cluster import node_row
 from warrenmq.management.api.copies import part_row
 from warrenmq.management.api.queues import queue_row

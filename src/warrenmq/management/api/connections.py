@@ -3,9 +3,9 @@
 from typing import Final
 
 from warrenmq.admin import connections
-from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
+from warrenmq.admin.statistics.observer import Snapshot
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call
 from warrenmq.management.errors import not_found, not_permitted

@@ -1,9 +1,9 @@
 """Where a queue, a partition or an exchange's delayed messages are held, and in what state."""
 
 from warrenmq.admin import queues
-from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
-from warrenmq.catalog.records import Placement, Queue
+from warrenmq.admin.statistics.observer import Snapshot
+from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.management.call import Call
 
 

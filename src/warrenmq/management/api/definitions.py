@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from aiohttp import hdrs, web
 
-from warrenmq.admin import definitions
+from warrenmq.admin.definitions import transfer
 from warrenmq.management.call import Call, json_response
 from warrenmq.management.routes import LARGE_BODY_MAX_BYTES, Routes
 from warrenmq.management.rules import ADMINISTRATOR
@@ -20,7 +20,7 @@ _PATHS: Final = ("definitions", "definitions/{vhost}", "all-configuration")
 
 @routes(ADMINISTRATOR, "GET", *_PATHS)
 async def export_definitions(call: Call) -> web.Response:
-    reply = json_response(await definitions.export_definitions(call.node, call.path.get("vhost")))
+    reply = json_response(await transfer.export_definitions(call.node, call.path.get("vhost")))
     if name := quote(call.query.get("download", ""), safe="@"):
         reply.headers[hdrs.CONTENT_DISPOSITION] = f'attachment; filename="{name}"'
     return reply
@@ -28,6 +28,6 @@ async def export_definitions(call: Call) -> web.Response:
 
 @routes(ADMINISTRATOR, "POST", *_PATHS, body_max_bytes=LARGE_BODY_MAX_BYTES)
 async def import_definitions(call: Call) -> None:
-    result = await definitions.import_definitions(call.node, call.content, call.path.get("vhost"))
+    result = await transfer.import_definitions(call.node, call.content, call.path.get("vhost"))
     for warning in result["warnings"]:
         log.warning("definitions imported by %s: %s", call.user.name, warning)

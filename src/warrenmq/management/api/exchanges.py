@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from warrenmq.admin import declaring
 from warrenmq.admin.descriptions import describe_exchange
-from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
-from warrenmq.catalog.parts import delay_queue_of
-from warrenmq.catalog.records import Exchange
+from warrenmq.admin.statistics.observer import Snapshot
+from warrenmq.core.catalog.parts import delay_queue_of
+from warrenmq.core.catalog.records import Exchange
 from warrenmq.management.api.copies import part_row
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call, existing, stored

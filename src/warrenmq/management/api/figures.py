@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable
 
-from warrenmq.admin.figures import Subject
-from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
+from warrenmq.admin.statistics.figures import Subject
+from warrenmq.admin.statistics.observer import Snapshot
 from warrenmq.management.call import Call
 
 

@@ -10,9 +10,9 @@ from aiohttp import web
 
 from warrenmq.admin import declaring, maintenance, messages
 from warrenmq.admin.reach import Row
-from warrenmq.catalog.wording import queue_name
-from warrenmq.errors import AccessRefusedError, BrokerError
-from warrenmq.forwarding.consuming import ACK
+from warrenmq.core.catalog.wording import queue_name
+from warrenmq.core.errors import AccessRefusedError, BrokerError
+from warrenmq.core.forwarding.proxy.consuming import ACK
 from warrenmq.management.call import Call, json_response
 from warrenmq.management.errors import bad_request
 from warrenmq.management.routes import Routes

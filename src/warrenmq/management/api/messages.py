@@ -9,8 +9,8 @@ from msgspec import DecodeError, Meta, Raw, Struct, json
 from warrenmq.admin import messages, replay
 from warrenmq.admin.reach import Row
 from warrenmq.admin.values import readable
-from warrenmq.forwarding.consuming import ACK, REJECT, REQUEUE
-from warrenmq.forwarding.handle import Fetched
+from warrenmq.core.forwarding.proxy.consuming import ACK, REJECT, REQUEUE
+from warrenmq.core.forwarding.proxy.handle import Fetched
 from warrenmq.management.call import Call
 from warrenmq.management.errors import HttpError, bad_request
 from warrenmq.management.routes import BODY_MAX_BYTES, LARGE_BODY_MAX_BYTES, Routes

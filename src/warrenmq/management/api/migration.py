@@ -4,8 +4,8 @@ from typing import Final
 
 from msgspec import DecodeError, msgpack
 
-from warrenmq.admin import migration_definitions, migration_messages
-from warrenmq.admin.migration_format import BATCH_MAX_BYTES, Admission, Batch, Intake
+from warrenmq.admin.migration import definitions, messages
+from warrenmq.admin.migration.format import BATCH_MAX_BYTES, Admission, Batch, Intake
 from warrenmq.management.call import Call
 from warrenmq.management.errors import bad_request
 from warrenmq.management.routes import BODY_MAX_BYTES, LARGE_BODY_MAX_BYTES, Routes
@@ -16,9 +16,7 @@ routes: Final = Routes()
 
 @routes(ADMINISTRATOR, "POST", "migration/definitions", body_max_bytes=LARGE_BODY_MAX_BYTES)
 async def admit_definitions(call: Call) -> Admission:
-    return await migration_definitions.admit(
-        call.broker, call.user.name, call.content, call.flag("dry_run")
-    )
+    return await definitions.admit(call.broker, call.user.name, call.content, call.flag("dry_run"))
 
 
 # Only for administrators, since a message's `user_id` and exchange are taken at their word.
@@ -34,4 +32,4 @@ async def take_in_messages(call: Call) -> Intake:
         batch = msgpack.decode(call.content, type=Batch)
     except (DecodeError, RecursionError, UnicodeError) as error:
         raise bad_request(f"not a batch of messages in MessagePack: {error}") from None
-    return await migration_messages.take_in(call.actor, batch)
+    return await messages.take_in(call.actor, batch)

@@ -6,11 +6,11 @@ from aiohttp import web
 from msgspec import Struct
 
 from warrenmq.admin import declaring, queues
-from warrenmq.admin.observer import Snapshot
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
+from warrenmq.admin.statistics.observer import Snapshot
 from warrenmq.admin.values import plain_table
-from warrenmq.catalog.records import Placement, Queue
+from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.management.api.connections import consumer_rows
 from warrenmq.management.api.copies import copies_row, part_row
 from warrenmq.management.api.figures import add_samples, message_stats

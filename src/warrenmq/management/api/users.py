@@ -6,10 +6,10 @@ from aiohttp import web
 from msgspec import Struct
 
 from warrenmq.admin import access
-from warrenmq.admin.definitions_format import tags_of
+from warrenmq.admin.definitions.format import tags_of
 from warrenmq.admin.descriptions import describe_user
 from warrenmq.admin.reach import Row
-from warrenmq.catalog.passwords import DEFAULT_ALGORITHM
+from warrenmq.core.catalog.passwords import DEFAULT_ALGORITHM
 from warrenmq.management.call import Call, existing, first_of, stored
 from warrenmq.management.errors import bad_request
 from warrenmq.management.listing import listing, with_columns

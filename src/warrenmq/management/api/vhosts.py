@@ -6,10 +6,10 @@ from aiohttp import web
 from msgspec import Struct
 
 from warrenmq.admin import access
-from warrenmq.admin.definitions_format import Tags, tags_of
-from warrenmq.admin.observer import Snapshot
+from warrenmq.admin.definitions.format import Tags, tags_of
 from warrenmq.admin.reach import Row
-from warrenmq.catalog.records import Vhost
+from warrenmq.admin.statistics.observer import Snapshot
+from warrenmq.core.catalog.records import Vhost
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call, existing, stored
 from warrenmq.management.errors import bad_request

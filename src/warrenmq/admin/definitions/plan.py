@@ -1,0 +1,217 @@
+"""Tries a whole definitions file on a copy of the catalog, and keeps the commands that it takes."""
+
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import Any, Final
+
+from warrenmq.admin.access import hash_of
+from warrenmq.admin.definitions import format as file
+from warrenmq.admin.parameters import global_parameter_command, parameter_command
+from warrenmq.admin.slices import in_slices
+from warrenmq.core.catalog.checks import (
+    check_exchange_declare,
+    check_queue_declare,
+    with_queue_type,
+)
+from warrenmq.core.catalog.commands.parameters import SetUserLimits
+from warrenmq.core.catalog.commands.policies import SetPolicy
+from warrenmq.core.catalog.commands.topology import Bind
+from warrenmq.core.catalog.commands.users import PutUser, SetPermission, SetTopicPermission
+from warrenmq.core.catalog.commands.vhosts import AddVhost
+from warrenmq.core.catalog.draft import Command, Draft, encode_command
+from warrenmq.core.catalog.passwords import DEFAULT_ALGORITHM
+from warrenmq.core.catalog.records import (
+    Binding,
+    Exchange,
+    Permission,
+    Policy,
+    Queue,
+    TopicPermission,
+    Vhost,
+)
+from warrenmq.core.catalog.state import Catalog, Transaction
+from warrenmq.core.errors import BrokerError, PreconditionFailedError
+from warrenmq.core.members.peers import Peers
+from warrenmq.core.members.placing import Placer
+from warrenmq.core.message.tables import encode_table
+
+# What RabbitMQ writes where a value is not set.
+_UNSET: Final = "undefined"
+
+
+class Plan:
+    """With `vhost`, everything goes into that one, and what is not in a vhost is left out."""
+
+    def __init__(self, copy: Catalog, peers: Peers, random: Random, vhost: str | None) -> None:
+        # Only those that change something, so that a second import has nothing to do.
+        self.commands: list[bytes] = []
+        self.problems: list[str] = []
+        self.warnings: list[str] = []
+        self._catalog = copy
+        self._placer = Placer(copy, peers, random)
+        self._only_vhost = vhost
+
+    async def take_in(self, definitions: file.Definitions) -> None:
+        """Policies come first, as they decide where queues go."""
+        sections: dict[str, Callable[[Any], None]] = {
+            "parameters": self._parameter,
+            "policies": self._policy,
+            "exchanges": self._exchange,
+            "queues": self._queue,
+            "bindings": self._binding,
+        }
+        if self._only_vhost is None:
+            sections = {
+                "users": self._user,
+                "vhosts": self._vhost,
+                "permissions": self._permission,
+                "topic_permissions": self._topic_permission,
+                "global_parameters": self._global_parameter,
+                **sections,
+            }
+        for section, take in sections.items():
+            entries: Sequence[object] = getattr(definitions, section)
+            async for index in in_slices(range(len(entries))):
+                if problem := self._take_entry(section, take, entries[index]):
+                    self.problems.append(f"{section}[{index}]: {problem}")
+
+    def _take_entry(self, section: str, take: Callable[[Any], None], entry: Any) -> str:
+        """Returns what is wrong with the entry, if anything."""
+        try:
+            take(entry)
+        except (BrokerError, ValueError, OverflowError, RecursionError) as error:
+            return ": ".join(filter(None, str(error).splitlines())) or type(error).__name__
+        return ""
+
+    def _run(self, command: Command) -> None:
+        encoded = encode_command(command)
+        draft = Draft(self._catalog)
+        if error := draft.run(command):
+            raise error
+        if (transaction := draft.finish()) and self._wants(transaction):
+            self._catalog.apply(transaction)
+            self.commands.append(encoded)
+
+    def _wants(self, transaction: Transaction) -> bool:
+        return True
+
+    def _vhost_of(self, entry: file.InVhost) -> str:
+        vhost = self._only_vhost or entry.vhost
+        if vhost is None:
+            raise PreconditionFailedError("no vhost is named, so import the file into one")
+        return vhost
+
+    def _user(self, entry: file.UserEntry) -> None:
+        password_hash, algorithm = entry.password_hash, entry.hashing_algorithm or DEFAULT_ALGORITHM
+        if entry.password is not None:
+            password_hash, algorithm = hash_of(entry.password), DEFAULT_ALGORITHM
+        self._run(PutUser(entry.name, file.tags_of(entry.tags), password_hash, algorithm))
+        if entry.limits:
+            self._run(SetUserLimits(entry.name, entry.limits))
+
+    def _vhost(self, entry: file.VhostEntry) -> None:
+        details = entry.metadata or entry
+        kinds = [entry.default_queue_type, details.default_queue_type]
+        kind = next((kind for kind in kinds if kind and kind != _UNSET), "")
+        description = entry.description or details.description or ""
+        tags = file.tags_of(entry.tags or details.tags)
+        self._run(AddVhost(Vhost(entry.name, description, tags, kind)))
+
+    def _permission(self, entry: file.PermissionEntry) -> None:
+        patterns = (entry.configure, entry.write, entry.read)
+        self._run(SetPermission(Permission(self._vhost_of(entry), entry.user, *patterns)))
+
+    def _topic_permission(self, entry: file.TopicPermissionEntry) -> None:
+        grant = TopicPermission(
+            self._vhost_of(entry), entry.user, entry.exchange, entry.write, entry.read
+        )
+        self._run(SetTopicPermission(grant))
+
+    def _global_parameter(self, entry: file.GlobalParameterEntry) -> None:
+        # These two describe the cluster that wrote the file.
+        if entry.name not in ("internal_cluster_id", "imported_definition_hash_value"):
+            self._run(global_parameter_command(entry.name, entry.value))
+
+    def _parameter(self, entry: file.ParameterEntry) -> None:
+        self._run(
+            parameter_command(self._vhost_of(entry), entry.component, entry.name, entry.value)
+        )
+
+    def _policy(self, entry: file.PolicyEntry) -> None:
+        rule = (entry.pattern, entry.definition, entry.apply_to, entry.priority)
+        self._run(SetPolicy(Policy(self._vhost_of(entry), entry.name, *rule)))
+
+    def _exchange(self, entry: file.ExchangeEntry) -> None:
+        flags = (entry.durable, entry.auto_delete, entry.internal)
+        arguments = encode_table(entry.arguments or {})
+        exchange = Exchange(
+            self._vhost_of(entry), _short(entry.name), entry.type, *flags, arguments
+        )
+        if not exchange.name:
+            return
+        if (exchange.vhost, exchange.name) in self._catalog.exchanges:
+            self._keep(lambda: check_exchange_declare(self._catalog, exchange))
+        elif exchange.name.startswith("amq."):
+            self.warnings.append(f"left out exchange '{exchange.name}', as its name is reserved")
+        else:
+            self._run(self._placer.declare_exchange(exchange))
+
+    def _queue(self, entry: file.QueueEntry) -> None:
+        if not entry.name:
+            raise PreconditionFailedError("a queue needs a name")
+        arguments = dict(entry.arguments or {})
+        if arguments.get("x-queue-type") == _UNSET:
+            del arguments["x-queue-type"]
+        if entry.type in ("quorum", "stream"):
+            arguments.setdefault("x-queue-type", entry.type)
+        declared = Queue(
+            self._vhost_of(entry),
+            _short(entry.name),
+            self._placer.new_id(),
+            entry.durable,
+            entry.auto_delete,
+            arguments=encode_table(arguments),
+        )
+        queue = with_queue_type(self._catalog, declared)
+        if (queue.vhost, queue.name) in self._catalog.queues:
+            self._keep(lambda: check_queue_declare(self._catalog, queue))
+        elif queue.name.startswith("amq."):
+            self.warnings.append(f"left out queue '{queue.name}', as its name is reserved")
+        else:
+            # Placing reads the arguments, so they are checked first.
+            check_queue_declare(self._catalog, queue)
+            self._run(self._placer.declare_queue(queue))
+
+    def _binding(self, entry: file.BindingEntry) -> None:
+        vhost, to_queue = self._vhost_of(entry), entry.destination_type == "queue"
+        destinations = self._catalog.queues if to_queue else self._catalog.exchanges
+        ends = [(entry.source, self._catalog.exchanges), (entry.destination, destinations)]
+        was_left_out = any(
+            name.startswith("amq.") and (vhost, name) not in known for name, known in ends
+        )
+        if was_left_out:
+            self.warnings.append(
+                f"left out the binding from '{entry.source}' to '{entry.destination}'"
+            )
+        # The default exchange's bindings are implied.
+        elif entry.source:
+            key, arguments = _short(entry.routing_key).encode(), encode_table(entry.arguments or {})
+            self._run(
+                Bind(Binding(vhost, entry.source, entry.destination, to_queue, key, arguments))
+            )
+
+    def _keep(self, compare: Callable[[], object]) -> None:
+        """As in RabbitMQ, what exists is never changed. Here a difference is at least reported."""
+        try:
+            compare()
+        except BrokerError as difference:
+            self._differs(difference)
+
+    def _differs(self, difference: Exception) -> None:
+        self.warnings.append(f"kept what exists: {difference}")
+
+
+def _short(text: str) -> str:
+    if len(text.encode()) > 255:
+        raise PreconditionFailedError(f"'{text[:40]}...' is longer than 255 bytes")
+    return text

@@ -1,0 +1,208 @@
+"""Export and import of definitions: all metadata, in RabbitMQ's JSON."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate, chain
+from pathlib import Path
+from typing import Any, Final
+
+from msgspec.structs import asdict, astuple
+
+from warrenmq import __version__
+from warrenmq.admin import parameters, topology
+from warrenmq.admin.compatibility import RABBITMQ_VERSION
+from warrenmq.admin.definitions.format import (
+    Definitions,
+    parse_definitions,
+    parse_definitions_in_slices,
+)
+from warrenmq.admin.definitions.plan import Plan
+from warrenmq.admin.descriptions import describe_binding, describe_exchange, describe_user
+from warrenmq.admin.reach import Action, Row, outcome, running
+from warrenmq.admin.slices import in_slices, sorted_in_slices
+from warrenmq.admin.values import plain_table
+from warrenmq.core.catalog.checks import require_vhost
+from warrenmq.core.catalog.draft import STEP_WEIGHT, Changes, Together
+from warrenmq.core.catalog.records import (
+    Binding,
+    Exchange,
+    Permission,
+    Policy,
+    Queue,
+    Record,
+    TopicPermission,
+    User,
+    Vhost,
+)
+from warrenmq.core.catalog.state import Catalog, identity_of
+from warrenmq.core.errors import BrokerError, PreconditionFailedError
+from warrenmq.server.broker import Broker
+from warrenmq.server.errors import NodeError
+from warrenmq.server.node import Node
+
+log = logging.getLogger(__name__)
+
+# An import of up to this many changes is one transaction, unless they are large. A longer one is
+# cut up, as every node applies a transaction in one turn of its loop.
+_STEP: Final = 200
+_PROBLEMS_SHOWN: Final = 10
+
+
+async def export_definitions(node: Node, vhost: str | None = None) -> Row:
+    """The whole cluster's, or one vhost's in a form that can be imported into any other."""
+    # The catalog moves on between slices, and all must be read from one version of it.
+    catalog = await copy_catalog(running(node))
+    vhosts = sorted(catalog.vhosts) if vhost is None else [require_vhost(catalog, vhost).name]
+    kinds: dict[type, list[Any]] = defaultdict(list)
+    async for record in in_slices(catalog.records()):
+        if _is_exported(catalog, record) and vhost in (None, getattr(record, "vhost", None)):
+            kinds[type(record)].append(record)
+
+    async def entries(kind: type, entry_of: Callable[[Any], Row]) -> list[Row]:
+        records = await sorted_in_slices(kinds[kind], astuple)
+        return [entry_of(record) async for record in in_slices(records)]
+
+    sections: dict[str, list[Row]] = {
+        "parameters": parameters.parameter_rows(catalog, vhost),
+        "policies": await entries(Policy, topology.policy_row),
+        "queues": await entries(Queue, partial(_queue_entry, catalog)),
+        "exchanges": await entries(Exchange, describe_exchange),
+        "bindings": await entries(Binding, describe_binding),
+    }
+    header: Row = {
+        "rabbit_version": RABBITMQ_VERSION,
+        "rabbitmq_version": RABBITMQ_VERSION,
+        "product_name": "WarrenMQ",
+        "product_version": __version__,
+    }
+    if vhost is None:
+        header |= {
+            "users": await entries(User, describe_user),
+            "vhosts": [_vhost_entry(catalog.vhosts[name]) async for name in in_slices(vhosts)],
+            "permissions": await entries(Permission, asdict),
+            "topic_permissions": await entries(TopicPermission, asdict),
+            "global_parameters": await parameters.list_global_parameters(node),
+        }
+    else:
+        async for entry in in_slices(chain(*sections.values())):
+            del entry["vhost"]
+    return header | sections
+
+
+async def import_definitions(node: Node, content: bytes, vhost: str | None = None) -> Row:
+    """Adds and updates, and never deletes. Returns the number of changes, and any warnings."""
+    definitions = await parse_definitions_in_slices(content)
+    return await _import(running(node), definitions, vhost)
+
+
+def read_definitions(path: Path) -> Definitions:
+    """A file, or all the `.json` files of a folder as one."""
+    merged = Definitions()
+    for each in sorted(path.glob("*.json")) if path.is_dir() else [path]:
+        try:
+            definitions = parse_definitions(each.read_bytes())
+        except OSError as error:
+            raise NodeError(f"cannot read the definitions in {each}: {error.strerror}") from error
+        except BrokerError as error:
+            raise NodeError(f"{each}: {error}") from error
+        for section in Definitions.__struct_fields__:
+            getattr(merged, section).extend(getattr(definitions, section))
+    return merged
+
+
+async def apply_definitions(broker: Broker, definitions: Definitions) -> None:
+    """The import at start-up, which reports to the log."""
+    try:
+        result = await _import(broker, definitions, None)
+    except BrokerError as error:
+        raise NodeError(f"load_definitions: {' '.join(str(error).splitlines())}") from error
+    for warning in result["warnings"]:
+        log.warning("load_definitions: %s", warning)
+    log.info("load_definitions made %d changes", result["changes"])
+
+
+async def _import(broker: Broker, definitions: Definitions, vhost: str | None) -> Row:
+    if vhost is not None:
+        require_vhost(broker.catalog, vhost)
+    plan = Plan(await copy_catalog(broker), broker.peers, broker.runtime.random, vhost)
+    await plan.take_in(definitions)
+    if plan.problems:
+        shown, rest = plan.problems[:_PROBLEMS_SHOWN], len(plan.problems) - _PROBLEMS_SHOWN
+        lines = ["Nothing was imported.", *shown, *([f"and {rest} more"] if rest > 0 else [])]
+        raise PreconditionFailedError("\n".join(lines))
+    await commit(broker.changes, plan.commands)
+    return {"changes": len(plan.commands), "warnings": plan.warnings}
+
+
+async def copy_catalog(broker: Broker) -> Catalog:
+    copy = Catalog()
+    copy.default_locator = broker.catalog.default_locator
+    copy.default_queue_type = broker.catalog.default_queue_type
+    async for record in in_slices(list(broker.catalog.records())):
+        copy.write(identity_of(record), record)
+    return copy
+
+
+async def commit(changes: Changes, commands: list[bytes]) -> None:
+    done = 0
+    while done < len(commands):
+        step = commands[done : done + _STEP]
+        starts = accumulate(map(len, step[:-1]), initial=0)
+        step = step[: sum(start < STEP_WEIGHT for start in starts)]
+        try:
+            await outcome(partial(changes.submit, Together(step)))
+        except BrokerError as error:
+            progress = f"{done} of {len(commands)} changes are known to be made"
+            raise type(error)(f"{error}\n{progress}. It is safe to import again.") from error
+        done += len(step)
+
+
+def _is_exported(catalog: Catalog, record: Record) -> bool:
+    match record:
+        case Binding():
+            return catalog.is_in_force(record) and (
+                not record.to_queue or _is_shared(catalog.queues[record.vhost, record.destination])
+            )
+        case Queue():
+            return _is_shared(record)
+        case Exchange():
+            return not _is_built_in(record)
+        case Policy():
+            # An operator policy is among the parameters.
+            return not record.operator
+    return True
+
+
+def _is_shared(queue: Queue) -> bool:
+    """Exclusive and server-named queues belong to a client, and could not be imported."""
+    return queue.owner is None and not queue.name.startswith("amq.")
+
+
+def _is_built_in(exchange: Exchange) -> bool:
+    return not exchange.name or exchange.name.startswith("amq.")
+
+
+def _vhost_entry(vhost: Vhost) -> Row:
+    details: Row = {"description": vhost.description, "tags": vhost.tags}
+    if vhost.default_queue_type:
+        details["default_queue_type"] = vhost.default_queue_type
+    return {"name": vhost.name, **details, "metadata": details}
+
+
+def _queue_entry(catalog: Catalog, queue: Queue) -> Row:
+    arguments = plain_table(queue.arguments)
+    # The type must not be left to a default that differs where, or when, the file is imported.
+    if queue.quorum or catalog.queue_type_in(queue.vhost) == "quorum":
+        arguments["x-queue-type"] = "quorum" if queue.quorum else "classic"
+    return {
+        "name": queue.name,
+        "vhost": queue.vhost,
+        "durable": queue.durable,
+        "auto_delete": queue.auto_delete,
+        "arguments": arguments,
+    }
+
+
+ACTIONS: Final[tuple[Action, ...]] = (export_definitions, import_definitions)

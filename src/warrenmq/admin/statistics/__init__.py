@@ -1,0 +1,1 @@
+"""Each node's live numbers, and the cluster's totals and rates."""

@@ -1,1 +1,0 @@
-"""The cluster's metadata, and the rules for changing it."""

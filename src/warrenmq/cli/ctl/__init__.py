@@ -1,0 +1,1 @@
+"""`warrenctl`, with one module for each group of verbs."""

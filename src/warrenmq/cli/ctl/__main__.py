@@ -1,0 +1,3 @@
+from warrenmq.cli.ctl.main import main
+
+main()

@@ -1,0 +1,83 @@
+"""`warrenctl`'s verbs for the clients of the whole cluster."""
+
+from typing import Final
+
+from warrenmq.cli.ctl.output import Row
+from warrenmq.cli.ctl.session import Session, chosen_columns, failure
+
+_CONNECTION_COLUMNS: Final = """
+    pid name node vhost host port channels protocol auth_mechanism timeout frame_max channel_max
+    ssl ssl_protocol ssl_cipher peer_cert_subject peer_cert_issuer
+    client_properties user_provided_name connected_at recv_oct send_oct
+"""
+_CHANNEL_COLUMNS: Final = """
+    name node connection number vhost transactional confirm prefetch_count global_prefetch_count
+    messages_unconfirmed messages_uncommitted acks_uncommitted
+"""
+
+
+def list_connections(ctl: Session, *columns: str) -> None:
+    """List the connections to every node."""
+    chosen = chosen_columns(columns, "user peer_host peer_port state", _CONNECTION_COLUMNS)
+    ctl.announce("Listing connections ...")
+    ctl.show_rows(_rows(ctl, ctl.call("list_connections")), chosen)
+
+
+def list_channels(ctl: Session, *columns: str) -> None:
+    """List the channels on every node."""
+    default = "pid user consumer_count messages_unacknowledged"
+    chosen = chosen_columns(columns, default, _CHANNEL_COLUMNS)
+    ctl.announce("Listing channels ...")
+    ctl.show_rows(_rows(ctl, ctl.call("list_channels")), chosen)
+
+
+def list_consumers(ctl: Session, *columns: str) -> None:
+    """List a vhost's consumers on every node."""
+    default = "queue_name channel_pid consumer_tag ack_required prefetch_count active arguments"
+    chosen = chosen_columns(
+        columns, default, "activity_status node exclusive messages_unacknowledged"
+    )
+    ctl.announce(f"Listing consumers in vhost {ctl.vhost} ...")
+    ctl.show_rows(_rows(ctl, ctl.call("list_consumers", vhost=ctl.vhost)), chosen)
+
+
+def close_connection(ctl: Session, pid: str, reason: str) -> None:
+    """Close the connection with that pid, as list_connections gives it."""
+    ctl.announce(f"Closing connection {pid}, reason: {reason}...")
+    if not _close(ctl, "pid", pid, reason):
+        raise failure(f"no connection has the pid {pid}")
+
+
+def close_all_connections(ctl: Session, reason: str, *, global_: bool = False) -> None:
+    """Close this node's connections to a vhost, or with --global to any."""
+    where = f"to node {ctl.name} (across all vhosts)" if global_ else f"in vhost {ctl.vhost}"
+    ctl.announce(f"Closing all connections {where}, reason: {reason}...")
+    column, value = ("node", ctl.name) if global_ else ("vhost", ctl.vhost)
+    closed = ctl.call("close_local", column=column, value=value, reason=reason)
+    ctl.announce(f"Closed {len(closed)} connections")
+
+
+def close_all_user_connections(ctl: Session, user: str, reason: str) -> None:
+    """Close a user's connections to every node."""
+    ctl.announce(f"Closing connections of user {user}, reason: {reason}...")
+    ctl.announce(f"Closed {_close(ctl, 'user', user, reason)} connections")
+
+
+def _close(ctl: Session, column: str, value: str, reason: str) -> int:
+    return len(_rows(ctl, ctl.call("close_connections", column=column, value=value, reason=reason)))
+
+
+def _rows(ctl: Session, listing: Row) -> list[Row]:
+    if listing["down"]:
+        ctl.warn(f"left out, as they cannot be reached: {', '.join(listing['down'])}")
+    return list(listing["rows"])
+
+
+VERBS: Final = (
+    list_connections,
+    list_channels,
+    list_consumers,
+    close_connection,
+    close_all_connections,
+    close_all_user_connections,
+)

@@ -1,0 +1,229 @@
+"""`warrenctl`: the verbs, options and exit codes of rabbitmqctl and its sister tools.
+
+A verb is a function. Its parameters after the session are its arguments, its keyword-only ones
+are its options, and its docstring is its help.
+"""
+
+import gc
+import os
+import sys
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from difflib import get_close_matches
+from inspect import Parameter, signature
+from pathlib import Path
+from typing import Any, Final, NoReturn
+
+from warrenmq.admin.errors import BrokerStateError
+from warrenmq.cli.ctl import (
+    access,
+    checks,
+    connections,
+    feature_flags,
+    maintenance,
+    nodes,
+    parameters,
+    topology,
+)
+from warrenmq.cli.ctl.output import printable
+from warrenmq.cli.ctl.session import CtlError, Session, usage_error
+from warrenmq.core.catalog.errors import NoSuchUserError, NoSuchVhostError
+from warrenmq.core.errors import AlreadyExistsError, BrokerError, OutcomeUnknownError
+from warrenmq.server.links.cookie import CookieError
+
+_GROUPS: Final[dict[str, Sequence[Callable[..., None]]]] = {
+    "Nodes and the cluster": nodes.VERBS,
+    "Users, permissions and virtual hosts": access.VERBS,
+    "Queues, exchanges and policies": topology.VERBS,
+    "Limits, parameters and definitions": parameters.VERBS,
+    "Connections": connections.VERBS,
+    "Health checks": checks.VERBS,
+    "Replicas and maintenance": maintenance.VERBS,
+    "Upgrades": feature_flags.VERBS,
+}
+_VERBS: Final = {verb.__name__: verb for group in _GROUPS.values() for verb in group}
+
+# Verbs of RabbitMQ's tools that scripts may try, and why there are no such verbs here.
+_ABSENT: Final = {
+    ("eval", "eval_file", "remote_shell", "observer"): "WarrenMQ does not run on Erlang",
+    ("add_member", "delete_member", "grow", "shrink"): (
+        "replicas are added and replaced automatically"
+    ),
+    ("cancel_sync_queue",): "catching up never blocks a queue, so it always runs",
+    ("trace_on", "trace_off"): "WarrenMQ does not trace messages",
+}
+
+# Any other refusal is EX_UNAVAILABLE.
+_EXIT_CODES: Final[dict[type[Exception], int]] = {
+    BrokerStateError: os.EX_USAGE,
+    NoSuchVhostError: os.EX_DATAERR,
+    NoSuchUserError: os.EX_NOUSER,
+    AlreadyExistsError: os.EX_SOFTWARE,
+    OutcomeUnknownError: os.EX_TEMPFAIL,
+    CookieError: os.EX_CONFIG,
+}
+_INTERRUPTED: Final = 130
+# Stands in for "infinity", which sockets do not take.
+_TIMEOUT_MAX_SECONDS: Final = 1e6
+
+_COMMON_OPTIONS: Final = """\
+  -n, --node NODE        prefix@host, or prefix@host:port (default: RABBITMQ_NODENAME, or rabbit)
+  -p, --vhost VHOST      the virtual host (default: /)
+  -q, --quiet            leave out the banner
+  -s, --silent           leave out the banner and the table header
+  -t, --timeout SECONDS  how long to wait for the node
+  --no-table-headers     leave out the table header
+  --formatter FORMAT     table, json, csv, or pretty_table (the default on a terminal)
+  --cookie-file FILE     the cluster's cookie (default: where the server looks for it)"""
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise usage_error(message)
+
+
+def main() -> None:
+    # The process is short-lived, and most of its work is importing.
+    gc.disable()
+    try:
+        status = run(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    except BrokenPipeError:
+        # The reader has seen enough. Without this, Python complains again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = os.EX_OK
+    gc.freeze()
+    sys.exit(status)
+
+
+def run(command_line: list[str]) -> int:
+    try:
+        _run_verb(*_parse(command_line))
+    except CtlError as error:
+        return _fail(error, error.status)
+    except (BrokerError, CookieError) as error:
+        return _fail(error, _EXIT_CODES.get(type(error), os.EX_UNAVAILABLE))
+    return os.EX_OK
+
+
+def _fail(error: Exception, status: int) -> int:
+    print("Error:", *map(printable, str(error).split("\n")), sep="\n", file=sys.stderr)
+    return status
+
+
+def _parse(command_line: list[str]) -> tuple[list[str], dict[str, Any]]:
+    """The verb with its arguments, and the options, which may come anywhere before a `--`."""
+    if any("\ud800" <= character <= "\udfff" for character in "".join(command_line)):
+        raise usage_error("the command line is not valid UTF-8")
+    parser = _Parser(add_help=False, allow_abbrev=False, argument_default=SUPPRESS)
+    add = parser.add_argument
+    add("words", nargs="*")
+    add("-h", "-?", "--help", action="store_true")
+    add("-n", "--node", default=os.environ.get("RABBITMQ_NODENAME", "").strip() or "rabbit")
+    add("-p", "--vhost", dest="chosen_vhost")
+    add("-q", "--quiet", action="store_true")
+    add("-s", "--silent", action="store_true")
+    add("-t", "--timeout", type=_seconds)
+    add("-l", "--longnames", action="store_true")
+    add("--table-headers", action=BooleanOptionalAction)
+    add("--formatter", choices=("table", "json", "csv", "pretty_table"))
+    add("--cookie-file", type=Path)
+    add("--erlang-cookie")
+    of_verbs = {name: flag for verb in _VERBS.values() for name, flag in _options(verb).items()}
+    for name, is_flag in of_verbs.items():
+        add(_spelled(name), dest=name, action="store_true" if is_flag else "store")
+    end = command_line.index("--") if "--" in command_line else len(command_line)
+    options = vars(parser.parse_intermixed_args(command_line[:end]))
+    # A node's name may have dots in it with or without this.
+    options.pop("longnames", None)
+    return options.pop("words", []) + command_line[end + 1 :], options
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = 0
+    if not seconds > 0:
+        raise ArgumentTypeError(f"'{text}' is not a number of seconds above 0")
+    return min(seconds, _TIMEOUT_MAX_SECONDS)
+
+
+def _run_verb(words: list[str], options: dict[str, Any]) -> None:
+    if options.pop("help", False) or words[:1] == ["help"]:
+        topics = [word for word in words if word != "help"]
+        print(_help_of(_find(topics[0])) if topics else _overview())
+        return
+    if not words:
+        raise usage_error(_overview())
+    verb, arguments = _find(words[0]), words[1:]
+    common = {
+        field.name: options.pop(field.name) for field in fields(Session) if field.name in options
+    }
+    session = Session(**common)
+    if strays := [_spelled(name) for name in options if name not in _options(verb)]:
+        raise usage_error(f"{words[0]} does not take {', '.join(strays)}\n\n{_help_of(verb)}")
+    try:
+        signature(verb).bind(session, *arguments)
+    except TypeError as error:
+        problem = "too many" if "too many" in str(error) else "not enough"
+        raise usage_error(f"{problem} arguments\n\n{_help_of(verb)}") from None
+    verb(session, *arguments, **options)
+    if not session.answered:
+        session.show({"node": session.name, "result": "ok"}, [])
+
+
+def _find(name: str) -> Callable[..., None]:
+    if name in _VERBS:
+        return _VERBS[name]
+    for names, reason in _ABSENT.items():
+        if name in names:
+            raise usage_error(f"Command '{name}' is not supported: {reason}.")
+    similar = get_close_matches(name, _VERBS, n=1)
+    hint = f"Did you mean '{similar[0]}'?" if similar else "'warrenctl help' lists them all."
+    raise usage_error(f"Command '{name}' not found. {hint}")
+
+
+def _program() -> str:
+    """Every verb works under any name, so a symlink can stand in for each of RabbitMQ's tools."""
+    name = Path(sys.argv[0]).name
+    return name if name.startswith("rabbitmq") else "warrenctl"
+
+
+def _parameters(verb: Callable[..., None]) -> list[Parameter]:
+    return list(signature(verb).parameters.values())[1:]
+
+
+def _options(verb: Callable[..., None]) -> dict[str, bool]:
+    """Each option, and whether it is a flag rather than one that takes a value."""
+    return {p.name: p.default is False for p in _parameters(verb) if p.kind is p.KEYWORD_ONLY}
+
+
+def _spelled(option: str) -> str:
+    return f"--{option.strip('_').replace('_', '-')}"
+
+
+def _usage_of(parameter: Parameter) -> str:
+    name = parameter.name.strip("_").upper()
+    if parameter.kind is parameter.KEYWORD_ONLY:
+        return f"[{_spelled(parameter.name)}{'' if parameter.default is False else f' {name}'}]"
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        return f"[{name}...]"
+    return name if parameter.default is parameter.empty else f"[{name}]"
+
+
+def _help_of(verb: Callable[..., None]) -> str:
+    usage = " ".join([verb.__name__, *map(_usage_of, _parameters(verb))])
+    return f"Usage: {_program()} {usage}\n\n{verb.__doc__}"
+
+
+def _overview() -> str:
+    parts = [f"Usage: {_program()} [OPTIONS] VERB [ARGUMENTS]", f"Options:\n{_COMMON_OPTIONS}"]
+    for title, verbs in _GROUPS.items():
+        width = 1 + max(len(verb.__name__) for verb in verbs)
+        lines = [f"  {verb.__name__:<{width}} {verb.__doc__}" for verb in verbs]
+        parts.append("\n".join([f"{title}:", *lines]))
+    return "\n\n".join([*parts, "'warrenctl help VERB' shows a verb's arguments."])

@@ -1,0 +1,186 @@
+"""`warrenctl`'s verbs for queues, exchanges, bindings and policies."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Final
+
+from warrenmq.cli.ctl.output import json_text
+from warrenmq.cli.ctl.session import CtlError, Session, chosen_columns, integer, parse_json
+from warrenmq.core.catalog.errors import NoSuchQueueError
+
+_QUEUE_COLUMNS: Final = """
+    type state durable auto_delete exclusive owner_pid arguments
+    policy operator_policy effective_policy_definition
+    messages_ready messages_unacknowledged messages_dlx consumers
+    message_bytes message_bytes_ready message_bytes_unacknowledged
+    leader partition_leaders mirrors synchronised_mirrors catching_up members online
+    pid slave_pids synchronised_slave_pids mirror_pids synchronised_mirror_pids
+"""
+_BINDING_COLUMNS: Final = (
+    "source_name source_kind destination_name destination_kind routing_key arguments"
+)
+
+
+def list_queues(
+    ctl: Session, *columns: str, online: bool = False, offline: bool = False, local: bool = False
+) -> None:
+    """List a vhost's queues: all, or those up, down, or led by this node."""
+    chosen = chosen_columns(columns, "name messages", _QUEUE_COLUMNS)
+    ctl.announce(f"Timeout: {ctl.timeout or 60.0} seconds ...")
+    ctl.announce(f"Listing queues for vhost {ctl.vhost} ...")
+    rows = ctl.call("list_queues", vhost=ctl.vhost)
+    if online != offline:
+        rows = [row for row in rows if (row["state"] == "running") == online]
+    if local:
+        name = ctl.name
+        rows = [row for row in rows if row["leader"] == name]
+    for row in rows:
+        row["effective_policy_definition"] = sorted(row["effective_policy_definition"].items())
+        row["mirror_pids"] = row["slave_pids"]
+        row["synchronised_mirror_pids"] = row["synchronised_slave_pids"]
+    ctl.show_rows(rows, chosen)
+    if not offline and (down := sum(row["state"] != "running" for row in rows)):
+        ctl.warn(f"{down} of these queues cannot be reached: --offline lists them")
+
+
+def list_unresponsive_queues(ctl: Session, *columns: str) -> None:
+    """List a vhost's queues whose leader does not answer."""
+    list_queues(ctl, *(columns or ["name"]), offline=True)
+
+
+def purge_queue(ctl: Session, queue: str) -> None:
+    """Drop a queue's ready messages."""
+    ctl.announce(f"Purging queue '{queue}' in vhost '{ctl.vhost}' ...")
+    with _missing_queue_exits(os.EX_DATAERR):
+        ctl.call("purge_queue", vhost=ctl.vhost, name=queue)
+
+
+def delete_queue(
+    ctl: Session, queue: str, *, if_empty: bool = False, if_unused: bool = False
+) -> None:
+    """Delete a queue, even one whose node is down."""
+    ctl.announce(f"Deleting queue '{queue}' on vhost '{ctl.vhost}' ...")
+    with _missing_queue_exits(os.EX_USAGE):
+        ready = ctl.call(
+            "delete_queue", vhost=ctl.vhost, name=queue, if_empty=if_empty, if_unused=if_unused
+        )
+    count = "an unknown number of" if ready is None else ready
+    ctl.announce(f"Queue was successfully deleted with {count} ready messages")
+
+
+def list_exchanges(ctl: Session, *columns: str) -> None:
+    """List a vhost's exchanges."""
+    chosen = chosen_columns(columns, "name type", "durable auto_delete internal arguments policy")
+    ctl.announce(f"Listing exchanges for vhost {ctl.vhost} ...")
+    ctl.show_rows(ctl.call("list_exchanges", vhost=ctl.vhost), chosen)
+
+
+def list_bindings(ctl: Session, *columns: str) -> None:
+    """List a vhost's bindings."""
+    chosen = chosen_columns(columns, _BINDING_COLUMNS)
+    ctl.announce(f"Listing bindings for vhost {ctl.vhost}...")
+    ctl.show_rows(ctl.call("list_bindings", vhost=ctl.vhost), chosen)
+
+
+def set_policy(
+    ctl: Session,
+    name: str,
+    pattern: str,
+    definition: str,
+    *,
+    priority: str = "0",
+    apply_to: str = "all",
+) -> None:
+    """Apply a JSON definition to the queues and exchanges that match."""
+    _set_policy(ctl, name, pattern, definition, priority, apply_to, operator=False)
+
+
+def clear_policy(ctl: Session, name: str) -> None:
+    """Remove a policy."""
+    ctl.announce(f'Clearing policy "{name}" on vhost "{ctl.vhost}" ...')
+    ctl.call("clear_policy", vhost=ctl.vhost, name=name, operator=False)
+
+
+def list_policies(ctl: Session) -> None:
+    """List a vhost's policies."""
+    ctl.announce(f'Listing policies for vhost "{ctl.vhost}" ...')
+    _list_policies(ctl, operator=False)
+
+
+def set_operator_policy(
+    ctl: Session,
+    name: str,
+    pattern: str,
+    definition: str,
+    *,
+    priority: str = "0",
+    apply_to: str = "all",
+) -> None:
+    """Set limits that no policy or argument can raise."""
+    _set_policy(ctl, name, pattern, definition, priority, apply_to, operator=True)
+
+
+def clear_operator_policy(ctl: Session, name: str) -> None:
+    """Remove an operator policy."""
+    ctl.announce(f'Clearing operator policy "{name}" on vhost "{ctl.vhost}" ...')
+    ctl.call("clear_policy", vhost=ctl.vhost, name=name, operator=True)
+
+
+def list_operator_policies(ctl: Session) -> None:
+    """List a vhost's operator policies."""
+    ctl.announce(f'Listing operator policy overrides for vhost "{ctl.vhost}" ...')
+    _list_policies(ctl, operator=True)
+
+
+def _set_policy(
+    ctl: Session, name: str, pattern: str, text: str, priority: str, apply_to: str, operator: bool
+) -> None:
+    rank = integer(priority, "the priority")
+    ctl.announce(
+        f'Setting {"operator policy override" if operator else "policy"} "{name}" for pattern '
+        f'"{pattern}" to "{text}" with priority "{priority}" for vhost "{ctl.vhost}" ...'
+    )
+    ctl.call(
+        "set_policy",
+        vhost=ctl.vhost,
+        name=name,
+        pattern=pattern,
+        definition=parse_json(text),
+        priority=rank,
+        apply_to=apply_to,
+        operator=operator,
+    )
+
+
+def _list_policies(ctl: Session, operator: bool) -> None:
+    rows = ctl.call("list_policies", vhost=ctl.vhost, operator=operator)
+    for row in rows:
+        # A string even in JSON output, as tools that read rabbitmqctl's expect.
+        row["definition"] = json_text(dict(sorted(row["definition"].items())))
+    ctl.show_rows(rows, ["vhost", "name", "pattern", "apply-to", "definition", "priority"])
+
+
+@contextmanager
+def _missing_queue_exits(status: int) -> Iterator[None]:
+    """rabbitmqctl's exit code for a missing queue depends on the verb."""
+    try:
+        yield
+    except NoSuchQueueError as error:
+        raise CtlError(status, f"Queue not found: {error}") from error
+
+
+VERBS: Final = (
+    list_queues,
+    list_unresponsive_queues,
+    purge_queue,
+    delete_queue,
+    list_exchanges,
+    list_bindings,
+    set_policy,
+    clear_policy,
+    list_policies,
+    set_operator_policy,
+    clear_operator_policy,
+    list_operator_policies,
+)

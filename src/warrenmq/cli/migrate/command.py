@@ -1,0 +1,87 @@
+"""`warrenmq migrate`: its options and its exit status."""
+
+from pathlib import Path
+from typing import Final
+
+import click
+
+from warrenmq.server.logs import printable
+
+_INCOMPLETE: Final = 3
+# What a shell reports for a command that Ctrl-C ended.
+_INTERRUPTED: Final = 130
+
+
+# click would quote a stray argument, which is likely a URL with its password.
+@click.command(context_settings={"allow_extra_args": True})
+@click.option(
+    "--from",
+    "source",
+    required=True,
+    envvar="WARRENMQ_MIGRATE_FROM",
+    show_envvar=True,
+    metavar="URL",
+    help="RabbitMQ, as amqp[s]://USER:PASSWORD@HOST:PORT.",
+)
+@click.option(
+    "--from-management",
+    "source_api",
+    metavar="URL",
+    help="Its management API, as http[s]://HOST:PORT.  [default: its port + 10000]",
+)
+@click.option(
+    "--to",
+    "targets",
+    required=True,
+    multiple=True,
+    envvar="WARRENMQ_MIGRATE_TO",
+    show_envvar=True,
+    metavar="URL",
+    help="A WarrenMQ node's management API, or its AMQP URL if the API is on its port + 10000. "
+    "Repeat it to name nodes to fall back on.",
+)
+@click.option(
+    "--ca-file",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="Certificates to trust for amqps and https, besides the system's.",
+)
+@click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
+@click.pass_context
+def migrate(
+    context: click.Context,
+    source: str,
+    source_api: str | None,
+    targets: tuple[str, ...],
+    ca_file: Path | None,
+    dry_run: bool,
+) -> None:
+    """Move in from a running RabbitMQ.
+
+    It copies the definitions, and then moves the messages. Each leaves RabbitMQ only once WarrenMQ
+    has confirmed it, so it is safe to interrupt and to run again. Both users must be
+    administrators.
+
+    The exit status is 0 if everything was moved, 3 if something is left, and 1 after an error.
+    """
+    if context.args:
+        raise click.UsageError("give the brokers with --from and --to")
+    import asyncio
+
+    from warrenmq.cli.migrate.report import Report
+    from warrenmq.core.errors import BrokerError
+    from warrenmq.migration.endpoints import parse_endpoints
+    from warrenmq.migration.errors import MigrationError
+    from warrenmq.migration.run import Outcome, run
+
+    report = Report(dry_run)
+    try:
+        endpoints = parse_endpoints(source, source_api, list(targets), ca_file)
+        outcome = asyncio.run(run(endpoints, dry_run, report))
+    except (MigrationError, BrokerError) as error:
+        report.failed()
+        raise click.ClickException(printable(str(error))) from error
+    except KeyboardInterrupt:
+        outcome = Outcome([], is_interrupted=True)
+    report.ended(outcome)
+    context.exit(_INTERRUPTED if outcome.is_interrupted else _INCOMPLETE if outcome.left else 0)

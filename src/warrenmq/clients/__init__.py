@@ -1,1 +1,0 @@
-"""Connection and channel state."""

@@ -1,0 +1,1 @@
+"""What a logged-in user can do in a vhost, for every protocol and for the HTTP API."""

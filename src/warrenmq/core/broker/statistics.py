@@ -1,0 +1,215 @@
+"""Running totals of what this node's clients have done, under the names of RabbitMQ's statistics.
+
+A message adds to its channel and its queue or exchange only. Wider totals are summed on request.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from warrenmq.core.catalog.records import Exchange, Placement, Queue, Vhost
+from warrenmq.core.catalog.state import Catalog, Change
+
+CHURN: Final = (
+    "connection_created",
+    "connection_closed",
+    "channel_created",
+    "channel_closed",
+    "queue_declared",
+    "queue_created",
+    "queue_deleted",
+)
+
+
+@final
+class Traffic:
+    """Of a channel or a queue."""
+
+    def __init__(self) -> None:
+        self.publish: i64 = 0
+        self.confirm: i64 = 0
+        self.return_unroutable: i64 = 0
+        self.drop_unroutable: i64 = 0
+        self.deliver: i64 = 0
+        self.deliver_no_ack: i64 = 0
+        self.get: i64 = 0
+        self.get_no_ack: i64 = 0
+        self.get_empty: i64 = 0
+        self.redeliver: i64 = 0
+        self.ack: i64 = 0
+
+    def count_delivery(self, no_ack: bool, redelivered: bool) -> None:
+        if no_ack:
+            self.deliver_no_ack += 1
+        else:
+            self.deliver += 1
+        if redelivered:
+            self.redeliver += 1
+
+    def count_get(self, fetched: i64, no_ack: bool, redelivered: bool) -> None:
+        if fetched == 0:
+            self.get_empty += 1
+        elif no_ack:
+            self.get_no_ack += fetched
+        else:
+            self.get += fetched
+        if redelivered:
+            self.redeliver += 1
+
+    def totals(self) -> dict[str, int]:
+        return {
+            "publish": self.publish,
+            "confirm": self.confirm,
+            "return_unroutable": self.return_unroutable,
+            "drop_unroutable": self.drop_unroutable,
+            "deliver": self.deliver,
+            "deliver_no_ack": self.deliver_no_ack,
+            "get": self.get,
+            "get_no_ack": self.get_no_ack,
+            "get_empty": self.get_empty,
+            "deliver_get": self.deliver + self.deliver_no_ack + self.get + self.get_no_ack,
+            "redeliver": self.redeliver,
+            "ack": self.ack,
+        }
+
+
+@final
+class ExchangeTraffic:
+    def __init__(self) -> None:
+        self.publish_in: i64 = 0
+        # Once for each queue that a message reached.
+        self.publish_out: i64 = 0
+
+
+@final
+class ConnectionTraffic:
+    def __init__(self, vhost: str) -> None:
+        self.vhost = vhost
+        self.channels: set[Traffic] = set()
+        self.closed_channels: Counter[str] = Counter()
+
+    def totals(self) -> dict[str, int]:
+        totals = Counter(Traffic().totals())
+        totals.update(self.closed_channels)
+        for channel in self.channels:
+            totals.update(channel.totals())
+        return dict(totals)
+
+
+@final
+class Statistics:
+    """The totals of a queue, an exchange or a vhost last as long as it does."""
+
+    def __init__(self, catalog: Catalog, node: str) -> None:
+        self._node = node
+        self._catalog = catalog
+        self._queues: dict[int, Traffic] = {}
+        self._exchanges: dict[tuple[str, str], ExchangeTraffic] = {}
+        self._connections: set[ConnectionTraffic] = set()
+        # By vhost: what closed connections did, and what was done without a connection.
+        self._past: dict[str, Counter[str]] = {}
+        self._churn = dict.fromkeys(CHURN, 0)
+        catalog.watch(self._catalog_changed)
+
+    # Each of these may be read slowly, while clients come and go.
+
+    def by_vhost(self) -> Iterator[tuple[str, dict[str, int]]]:
+        """Several entries for each vhost, which add up to its totals."""
+        past = {vhost: dict(counts) for vhost, counts in self._past.items()}
+        connections = list(self._connections)
+        for vhost in list(self._catalog.vhosts):
+            yield vhost, Traffic().totals() | past.get(vhost, {})
+        for connection in connections:
+            if connection.vhost in self._catalog.vhosts:
+                yield connection.vhost, connection.totals()
+
+    def by_queue(self) -> Iterator[tuple[int, dict[str, int]]]:
+        for queue_id, traffic in self._queues.copy().items():
+            yield queue_id, traffic.totals()
+
+    def by_exchange(self) -> Iterator[tuple[tuple[str, str], dict[str, int]]]:
+        for key, traffic in self._exchanges.copy().items():
+            yield key, {"publish_in": traffic.publish_in, "publish_out": traffic.publish_out}
+
+    def churn(self) -> dict[str, int]:
+        return dict(self._churn)
+
+    def count_declare(self) -> None:
+        self._churn["queue_declared"] += 1
+
+    def count_publish(self, vhost: str, exchange: str, queues: list[Queue]) -> None:
+        """For a publish that came by another way than a channel."""
+        through = self.of_exchange(vhost, exchange)
+        through.publish_in += 1
+        through.publish_out += len(queues)
+        for queue in queues:
+            self.of_queue(queue).publish += 1
+        self._add_past(vhost, {"publish": 1, "return_unroutable": 0 if queues else 1})
+
+    def count_get(self, queue: Queue, fetched: int, acknowledged: bool) -> None:
+        """For messages that were fetched by another way than a channel."""
+        alone = Traffic()
+        for traffic in (alone, self.of_queue(queue)):
+            traffic.count_get(fetched, not acknowledged, False)
+        self._add_past(queue.vhost, alone.totals())
+
+    def of_queue(self, queue: Queue) -> Traffic:
+        traffic = self._queues.get(queue.id)
+        if traffic is None:
+            traffic = Traffic()
+            if queue.id in self._catalog.queues_by_id:
+                self._queues[queue.id] = traffic
+        return traffic
+
+    def of_exchange(self, vhost: str, name: str) -> ExchangeTraffic:
+        """The exchange must exist."""
+        traffic = self._exchanges.get((vhost, name))
+        if traffic is None:
+            traffic = self._exchanges[vhost, name] = ExchangeTraffic()
+        return traffic
+
+    def open_connection(self, vhost: str) -> ConnectionTraffic:
+        connection = ConnectionTraffic(vhost)
+        self._connections.add(connection)
+        self._churn["connection_created"] += 1
+        return connection
+
+    def close_connection(self, connection: ConnectionTraffic) -> None:
+        self._connections.remove(connection)
+        self._add_past(connection.vhost, connection.totals())
+        self._churn["connection_closed"] += 1
+
+    def open_channel(self, connection: ConnectionTraffic) -> Traffic:
+        channel = Traffic()
+        connection.channels.add(channel)
+        self._churn["channel_created"] += 1
+        return channel
+
+    def close_channel(self, connection: ConnectionTraffic, channel: Traffic) -> None:
+        connection.channels.remove(channel)
+        connection.closed_channels.update(channel.totals())
+        self._churn["channel_closed"] += 1
+
+    def _add_past(self, vhost: str, totals: dict[str, int]) -> None:
+        if vhost in self._catalog.vhosts:
+            self._past.setdefault(vhost, Counter()).update(totals)
+
+    def _catalog_changed(self, changes: list[Change]) -> None:
+        for old, new in changes:
+            # Only the leader counts, so that the nodes' totals add up. Recovery counts as creating.
+            if old is None and isinstance(new, Placement) and new.leader == self._node:
+                self._churn["queue_created"] += 1
+            if new is not None:
+                continue
+            if isinstance(old, Placement) and old.leader == self._node:
+                self._churn["queue_deleted"] += 1
+            elif isinstance(old, Queue):
+                self._queues.pop(old.id, None)
+            elif isinstance(old, Exchange):
+                self._exchanges.pop((old.vhost, old.name), None)
+                self._queues.pop(old.delay_id, None)
+            elif isinstance(old, Vhost):
+                self._exchanges.pop((old.name, ""), None)
+                self._past.pop(old.name, None)

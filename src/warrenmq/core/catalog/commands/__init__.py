@@ -1,0 +1,1 @@
+"""The commands that change the catalog, one module for each kind of record."""

@@ -1,0 +1,27 @@
+"""Refusals that `warrenctl` has exit codes of their own for, and those that are not final."""
+
+from warrenmq.core.errors import NotFoundError, UnavailableError
+
+
+class NoSuchVhostError(NotFoundError):
+    kind = "NoSuchVhostError"
+
+
+class NoSuchUserError(NotFoundError):
+    kind = "NoSuchUserError"
+
+
+class NoSuchQueueError(NotFoundError):
+    kind = "NoSuchQueueError"
+
+
+class UnfinishedError(UnavailableError):
+    """The command keeps what it has done so far, and must be run again in the next transaction."""
+
+    kind = "UnfinishedError"
+
+
+class PostponedError(UnavailableError):
+    """The transaction was full, so the command was not run."""
+
+    kind = "PostponedError"

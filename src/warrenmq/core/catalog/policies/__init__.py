@@ -1,0 +1,1 @@
+"""What a policy may hold, and which policies apply to what."""

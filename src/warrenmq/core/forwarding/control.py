@@ -1,0 +1,170 @@
+"""What a node and a queue's leader say to each other. The node picks each session's number.
+
+A session ends with its link or its leader. The node then attaches again, reclaims what it holds,
+and repeats what was not answered. Release 0.1.0 neither sends nor reads the fields with defaults
+in `Attach`, `Attached`, `Detached`, `Publish`, `Settle`, `Consume` and `Consuming`.
+"""
+
+# Interpreted: msgspec's structs cannot be native classes.
+
+from msgspec import Struct
+
+from warrenmq.core.log.message_batch import Parcel
+from warrenmq.core.queues.control import ConsumerOptions, QueueStatus
+
+
+class _Item(Struct, array_like=True, tag=True):
+    pass
+
+
+class Publish(_Item, tag="Publish"):
+    """Shipments are numbered per boot and queue, and each is taken in as one step of the log."""
+
+    shipment: int
+    # The oldest one that the sender still waits for.
+    oldest: int
+    # Whether any of it may have been in a queue before. The last two fields say which, and why.
+    resent: bool
+    parcel: Parcel
+    # The epoch of the leader that it was first sent to.
+    first_epoch: int = 0
+    # The positions of dead letters and delayed messages that may have been sent on before.
+    repeats: list[int] | None = None
+
+
+class Settle(_Item, tag="Settle"):
+    outcome: int
+    ids: list[int]
+    # From 1 in each tenure.
+    number: int = 0
+
+
+class Consume(_Item, tag="Consume"):
+    consumer: int
+    options: ConsumerOptions
+    # In a `Reclaim`: the rank that it was given, and the last id that it was delivered.
+    rank: int = 0
+    served_id: int = 0
+
+
+class Reclaim(Struct, array_like=True):
+    tenure: int
+    # The deliveries that the node has, and has not settled.
+    held: list[int]
+    # Those that it does not know to be committed.
+    settlements: list[Settle]
+    consumers: list[Consume]
+
+
+class Attach(_Item, tag="Attach"):
+    boot: int
+    epoch: int
+    reclaim: Reclaim | None = None
+
+
+class Credit(_Item, tag="Credit"):
+    """Totals since the consumer was attached."""
+
+    consumer: int
+    limit: int
+    weight_limit: int
+    # The leader says when it has messages for this consumer.
+    on_demand: bool
+    # What is not used at once goes back.
+    loan: bool
+
+
+class Revoke(_Item, tag="Revoke"):
+    consumer: int
+
+
+class Cancel(_Item, tag="Cancel"):
+    consumer: int
+
+
+class Inspect(_Item, tag="Inspect"):
+    request: int
+    renew: bool
+    # With either, the leader goes on to delete the queue if its answer shows that to be so.
+    delete_if_empty: bool = False
+    delete_if_unused: bool = False
+
+
+class Get(_Item, tag="Get"):
+    request: int
+
+
+class Purge(_Item, tag="Purge"):
+    request: int
+
+
+class Sync(_Item, tag="Sync"):
+    request: int
+
+
+class Attached(_Item, tag="Attached"):
+    # The one that was reclaimed, or else a new one, and what the node held is no longer its own.
+    tenure: int = 0
+
+
+class Settled(_Item, tag="Settled"):
+    """Settlements up to this number are committed. Only for a node that has a tenure."""
+
+    number: int
+
+
+class Detached(_Item, tag="Detached"):
+    """The receiver does not lead the queue, or no longer."""
+
+    # Why the queue is suspended there, if it is.
+    suspension: str = ""
+
+
+class Confirm(_Item, tag="Confirm"):
+    shipment: int
+    refused: list[int]
+
+
+class Deliver(_Item, tag="Deliver"):
+    # See `queues.holder`.
+    runs: list[int]
+    parcel: Parcel
+
+
+class Consuming(_Item, tag="Consuming"):
+    consumer: int
+    accepted: bool
+    rank: int = 0
+
+
+class Wanted(_Item, tag="Wanted"):
+    consumer: int
+
+
+class LoanOver(_Item, tag="LoanOver"):
+    consumer: int
+
+
+class Revoked(_Item, tag="Revoked"):
+    """No delivery on the revoked credit follows."""
+
+    consumer: int
+
+
+class Cancelled(_Item, tag="Cancelled"):
+    consumer: int
+
+
+class Answer(_Item, tag="Answer"):
+    request: int
+    count: int = 0
+    status: QueueStatus | None = None
+    delivery: Deliver | None = None
+
+
+Request = Inspect | Get | Purge | Sync
+ToLeader = Attach | Publish | Settle | Consume | Credit | Revoke | Cancel | Request
+ConsumerNews = Consuming | Wanted | LoanOver | Revoked | Cancelled
+FromLeader = Attached | Detached | Settled | Confirm | Deliver | Answer | ConsumerNews
+TO_LEADER = list[tuple[int, int, ToLeader]]
+FROM_LEADER = list[tuple[int, int, FromLeader]]

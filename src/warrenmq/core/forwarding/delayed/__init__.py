@@ -1,0 +1,1 @@
+"""The messages that wait in an `x-delayed-message` exchange."""

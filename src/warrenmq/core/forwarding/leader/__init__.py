@@ -1,0 +1,1 @@
+"""A queue on the node that leads it."""

@@ -1,0 +1,104 @@
+"""When a leader delivers, expires, and sends on its dead letters and delayed messages."""
+
+from typing import Final, final
+
+from warrenmq.core.catalog.records import Queue
+from warrenmq.core.forwarding.dead_letters import DeadLetters
+from warrenmq.core.forwarding.delayed.release import Delays
+from warrenmq.core.forwarding.leader.sessions import Sessions
+from warrenmq.core.forwarding.republisher import Post
+from warrenmq.core.queues.rules import QueueRules
+from warrenmq.core.replication.leader import Leader
+from warrenmq.core.runtime import Timer
+
+# How long a new message outlives its TTL for a consumer that must first be asked for credit.
+OFFER_MS: Final = 50
+_TIMER_MAX_MS: Final = 60_000
+
+
+@final
+class Dispatcher:
+    def __init__(
+        self, post: Post, queue: Queue, leader: Leader, rules: QueueRules, sessions: Sessions
+    ) -> None:
+        self._runtime = leader.runtime
+        self._clock = leader.runtime.clock
+        self._leader = leader
+        self._rules = rules
+        self._sessions = sessions
+        self._deferred = False
+        self._wake_timer: Timer | None = None
+        self._wake_ms = 0
+        self._offer_timer_set = False
+        self._closed = False
+        self.dead_letters = DeadLetters(post, queue, leader, rules, self.soon)
+        self._delays: Delays | None = None
+        if queue.delays:
+            self._delays = Delays(post, queue, leader, rules, self.soon)
+
+    def close(self) -> None:
+        self._closed = self.dead_letters.closed = True
+        if self._delays is not None:
+            self._delays.closed = True
+        if self._wake_timer is not None:
+            self._wake_timer.cancel()
+
+    def soon(self) -> None:
+        if not self._deferred:
+            self._deferred = True
+            self._runtime.defer(self._run_deferred)
+
+    def _run_deferred(self) -> None:
+        self._deferred = False
+        self.now()
+
+    def now(self) -> None:
+        if self._closed or not self._may_deliver():
+            for session in self._sessions.by_node.values():
+                session.after_dispatch(False)
+            return
+        rules = self._rules
+        wall_ms = self._clock.wall_ms()
+        if self._delays is not None:
+            self._wake_at(self._delays.send_due(wall_ms), wall_ms)
+            return
+        has_demands = self._sessions.has_demands()
+        keeps_offering = has_demands and rules.is_offering()
+        if rules.dispatch(wall_ms, keeps_offering):
+            self.soon()
+        if keeps_offering and not self._offer_timer_set:
+            self._end_offer_later()
+        # Credit that is lent goes back at once, so it is asked for only when it can be used.
+        messages_wait = has_demands and rules.can_deliver(wall_ms)
+        for session in self._sessions.by_node.values():
+            session.after_dispatch(messages_wait)
+        self._wake_at(rules.next_expiry_ms(), wall_ms)
+        if rules.dying.count:
+            self.dead_letters.send_dying()
+
+    def _wake_at(self, wake_ms: int, wall_ms: int) -> None:
+        if wake_ms and (self._wake_timer is None or wake_ms < self._wake_ms):
+            if self._wake_timer is not None:
+                self._wake_timer.cancel()
+            self._wake_ms = wake_ms
+            delay_ms = min(max(1, wake_ms - wall_ms), _TIMER_MAX_MS)
+            self._wake_timer = self._runtime.call_later(delay_ms, self._wake)
+
+    def _end_offer_later(self) -> None:
+        through_id: int = self._rules.backlog.visible_id
+
+        def end_offer() -> None:
+            self._offer_timer_set = False
+            self._rules.end_offer(through_id)
+            self.soon()
+
+        self._offer_timer_set = True
+        self._runtime.call_later(OFFER_MS, end_offer)
+
+    def _wake(self) -> None:
+        self._wake_timer = None
+        self.soon()
+
+    def _may_deliver(self) -> bool:
+        leader = self._leader
+        return leader.may_deliver and not leader.log.damaged and self._sessions.may_deliver()

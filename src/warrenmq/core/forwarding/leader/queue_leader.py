@@ -1,0 +1,354 @@
+"""A queue on its leader: serves every node's session, its own node's among them."""
+
+from collections.abc import Callable, Iterator
+from typing import Final, final
+
+from msgspec.structs import replace
+
+from warrenmq.core.catalog.queue_settings import QueueSettings
+from warrenmq.core.catalog.records import Queue
+from warrenmq.core.forwarding.control import (
+    Answer,
+    Attach,
+    Cancel,
+    Cancelled,
+    Confirm,
+    Consume,
+    Consuming,
+    Credit,
+    Detached,
+    Get,
+    Inspect,
+    Publish,
+    Purge,
+    Revoke,
+    Settle,
+    Sync,
+)
+from warrenmq.core.forwarding.delayed.release import dated
+from warrenmq.core.forwarding.leader.dispatcher import Dispatcher
+from warrenmq.core.forwarding.leader.lifetime import Lifetime
+from warrenmq.core.forwarding.leader.session import Session
+from warrenmq.core.forwarding.leader.sessions import Sessions
+from warrenmq.core.forwarding.republisher import Post
+from warrenmq.core.log.queue_log import EPOCH_SHIFT
+from warrenmq.core.log.ranges import ids_in
+from warrenmq.core.log.records import Mark
+from warrenmq.core.members.peers import Peers
+from warrenmq.core.queues.control import QueueStatus
+from warrenmq.core.queues.rules import QueueRules
+from warrenmq.core.replication.leader import Leader
+from warrenmq.core.replication.outbox import Outbox
+from warrenmq.core.runtime import Timer
+
+# A get or a count waits for earlier publishes to commit, but not on a queue that cannot commit.
+PATIENCE_MS: Final = 3_000
+# A get that has found a message waits this much longer for the commit that lets it out, which
+# outlasts the removal of a stalled mirror. Only then is it told that there is none.
+GET_PATIENCE_MS: Final = 10_000
+
+
+@final
+class ServedQueue:
+    def __init__(
+        self,
+        peers: Peers,
+        outbox: Outbox,
+        post: Post,
+        queue: Queue,
+        settings: QueueSettings,
+        leader: Leader,
+    ) -> None:
+        self.runtime = leader.runtime
+        self._clock = leader.runtime.clock
+        self._outbox = outbox
+        self.queue = queue
+        self._leader = leader
+        rules = self._rules = QueueRules(leader.journal, settings, queue, self._after_mark)
+        self.lifetime = Lifetime(post, peers, queue, leader, rules, self._carry_on)
+        self._sessions = Sessions(
+            peers, outbox, leader, rules, self._carry_on, self.lifetime.consumers_lost
+        )
+        # What has arrived and may not be served yet, with its node and session.
+        self._held: list[tuple[str, int, object]] = []
+        # Those being served now, which a fault may leave unanswered.
+        self._replaying: list[tuple[str, int, object]] = []
+        self._holds_publishes = False
+        self._last_rank = leader.placement.epoch << EPOCH_SHIFT
+        self._dispatcher = Dispatcher(post, queue, leader, rules, self._sessions)
+        leader.on_progress = self._committed
+
+    def start(self, nodes: list[str]) -> None:
+        """`nodes` may have had consumers with an earlier leader."""
+        self.lifetime.consumers_lost(nodes)
+        self._sessions.take_over()
+
+    def configure(self, settings: QueueSettings) -> None:
+        if settings != self._rules.settings:
+            if settings.expires_ms != self._rules.settings.expires_ms:
+                self.lifetime.renew()
+            self._rules.configure(settings)
+            self.lifetime.check()
+            self._dispatcher.soon()
+
+    def receive(self, node: str, number: int, item: object) -> None:
+        if self._must_hold(item):
+            self._held.append((node, number, item))
+            self._holds_publishes |= isinstance(item, Publish)
+        else:
+            self._take_in(node, number, item)
+
+    def status(self) -> QueueStatus:
+        backlog = self._rules.backlog
+        feeds = self._leader.feeds.values()
+        return QueueStatus(
+            ready=backlog.ready(),
+            unacked=sum([other.holder.count() for other in self._sessions.by_node.values()]),
+            consumers=self._rules.consumers.count(),
+            ready_bytes=backlog.ready_bytes(),
+            body_bytes=self._leader.log.body_bytes,
+            catching_up={feed.node: feed.lacking() for feed in feeds if not feed.is_whole()},
+            lag_bytes={feed.node: feed.lag_bytes for feed in feeds},
+            ram_bytes=self._leader.log.messages.weight,
+            active_consumers=self._rules.consumers.active_tags(),
+            dead_letters=self._rules.dying.count + self._rules.dying.in_flight,
+        )
+
+    def link_changed(self, node: str) -> None:
+        self._forget_held(node)
+        self._sessions.link_changed(node)
+
+    def close(self) -> None:
+        self._dispatcher.close()
+        self.lifetime.close()
+        self._sessions.close()
+        for node, number, item in self._replaying + self._held:
+            if isinstance(item, Attach):
+                self._outbox.send(node, self.queue.id, number, Detached())
+        self._held = []
+
+    def _must_hold(self, item: object) -> bool:
+        sessions = self._sessions
+        if not (
+            self._held or sessions.is_gathering or sessions.is_busy or self.lifetime.is_deleting
+        ):
+            return False
+        if isinstance(item, Attach):
+            return sessions.is_busy
+        if isinstance(item, Publish) and not self.lifetime.is_deleting:
+            # A limit cannot be judged before it is known what is held.
+            return self._holds_publishes or self._rules.settings.overflow != "drop-head"
+        return True
+
+    def _forget_held(self, node: str) -> None:
+        if self._held:
+            self._held = [held for held in self._held if held[0] != node]
+
+    def _serve_held(self) -> None:
+        self._replaying, self._held = self._held, []
+        self._holds_publishes = False
+        for node, number, item in self._replaying:
+            self.receive(node, number, item)
+        self._replaying = []
+        if not (self._held or self._sessions.is_gathering):
+            self.lifetime.start()
+
+    def _take_in(self, node: str, number: int, item: object) -> None:
+        session = self._sessions.by_node.get(node)
+        if isinstance(item, Attach):
+            if item.epoch == self._leader.placement.epoch:
+                self._forget_held(node)
+                self._sessions.attach(node, number, item)
+            else:
+                self._outbox.send(node, self.queue.id, number, Detached())
+        elif session is None or session.number != number or not session.is_open:
+            return
+        elif isinstance(item, Publish):
+            self._publish(session, item)
+        elif isinstance(item, Settle):
+            self._sessions.settle(session, item)
+            self._dispatcher.soon()
+        elif isinstance(item, Credit):
+            session.credit(item)
+            self._dispatcher.soon()
+        else:
+            self._serve(session, item)
+
+    def _publish(self, session: Session, publish: Publish) -> None:
+        leader = self._leader
+        mark = leader.log.marks.get(session.node)
+        if mark is None or mark.boot != session.boot:
+            mark = Mark(session.boot, 0, {})
+        if publish.shipment <= mark.shipment:
+            refused = mark.refused.get(publish.shipment, [])
+        else:
+            messages, wall_ms = publish.parcel.messages, self._clock.wall_ms()
+            if self.queue.delays:
+                messages = [dated(message, wall_ms) for message in messages]
+            refused = self._rules.admit(messages, self._repeats_in(publish), wall_ms)
+            outcomes = {n: ranges for n, ranges in mark.refused.items() if n >= publish.oldest}
+            if refused:
+                outcomes[publish.shipment] = refused
+                if self._rules.settings.overflow == "reject-publish-dlx":
+                    for position in ids_in(refused):
+                        self._dispatcher.dead_letters.send_refused(messages[position])
+            leader.journal.mark(session.node, Mark(session.boot, publish.shipment, outcomes))
+        confirm = Confirm(publish.shipment, refused)
+        leader.after_commit(lambda: session.send(confirm))
+
+    def _repeats_in(self, publish: Publish) -> list[int] | None:
+        """A shipment that a whole log lacks was never committed, so nobody has seen it."""
+        gap_epoch = self._leader.log.deliveries.marks.gap_epoch
+        # Release 0.1.0 gives no epoch, and does not tell a resent shipment from a repeated letter.
+        if publish.resent and publish.first_epoch < max(1, gap_epoch):
+            return [0, len(publish.parcel.messages)]
+        return publish.repeats
+
+    def _serve(self, session: Session, item: object) -> None:
+        if isinstance(item, Get):
+            self.lifetime.renew()
+            self._when_current(session, lambda committed: self._get(session, item, committed))
+        elif isinstance(item, Inspect):
+            if item.renew:
+                self.lifetime.renew()
+            self._when_current(session, lambda _: self._inspect(session, item))
+        elif isinstance(item, Purge):
+            self._when_current(session, lambda _: self._purge(session, item))
+        elif isinstance(item, Sync):
+            self._leader.after_commit(lambda: session.send(Answer(item.request)), True)
+        elif isinstance(item, Consume):
+            self._consume(session, item)
+        elif isinstance(item, Revoke):
+            session.revoke(item.consumer)
+        elif isinstance(item, Cancel):
+            session.remove_consumer(item.consumer)
+            self._sessions.release_if_idle(session)
+            self.lifetime.consumer_cancelled(lambda: session.send(Cancelled(item.consumer)))
+            self._dispatcher.soon()
+
+    def _inspect(self, session: Session, inspect: Inspect) -> None:
+        if self.lifetime.is_deleting:
+            self._serve_again(session, inspect)
+            return
+        status = self.status()
+        if_empty, if_unused = inspect.delete_if_empty, inspect.delete_if_unused
+        if if_empty and not self._leader.is_all_committed():
+            # Those that are yet to be confirmed count too.
+            held = self._leader.log.messages.count - status.unacked - status.dead_letters
+            status = replace(status, ready=max(status.ready, held))
+        session.send(Answer(inspect.request, 0, status))
+        is_needed = (if_empty and status.ready != 0) or (if_unused and status.consumers != 0)
+        if (if_empty or if_unused) and not is_needed:
+            self.lifetime.delete_now()
+
+    def _consume(self, session: Session, consume: Consume) -> None:
+        if not self._rules.consumers.admits(consume.options):
+            session.send(Consuming(consume.consumer, False))
+            return
+        self._sessions.enlist(session)
+        self._last_rank += 1
+        session.add_consumer(consume.consumer, consume.options, self._last_rank)
+        if self.queue.auto_delete:
+            self._leader.journal.note_consumer()
+        accepted = Consuming(consume.consumer, True, self._last_rank)
+        self._rules.mark_head(self._clock.wall_ms())
+        is_sole = consume.options.exclusive or self._rules.settings.single_active_consumer
+        if is_sole or self.queue.partitions:
+            # Once its node is a taker, its place outlasts a failover, and partitions start level.
+            self._when_current(session, lambda _: session.send(accepted))
+        else:
+            session.send(accepted)
+
+    def _when_current(
+        self, session: Session, action: Callable[[bool], None], patience_ms: int = PATIENCE_MS
+    ) -> None:
+        """Run `action` on a queue that shows everything that reached the leader before.
+
+        It is told False if that could not be committed in time.
+        """
+        timers: list[Timer] = []
+        waiting = [action]
+
+        def proceed(committed: bool) -> None:
+            for timer in timers:
+                timer.cancel()
+            if waiting and session.is_open:
+                self._dispatcher.now()
+                waiting.pop()(committed)
+
+        if not self._leader.is_all_committed():
+            timers.append(self.runtime.call_later(patience_ms, lambda: proceed(False)))
+        self._leader.after_commit(lambda: proceed(True))
+
+    def _get(self, session: Session, get: Get, is_committing: bool, may_wait: bool = True) -> None:
+        rules, sessions = self._rules, self._sessions
+        if self._leader.log.damaged:
+            # This leader is about to step down, and the next will be asked.
+            return
+        if self.lifetime.is_deleting:
+            self._serve_again(session, get)
+            return
+        answer = Answer(get.request)
+        if self._leader.may_deliver and rules.backlog.ready():
+            session.lingers = True
+            if not sessions.is_busy:
+                sessions.enlist(session)
+                rules.mark_head(self._clock.wall_ms())
+            if sessions.may_deliver() and rules.fetch(session.holder, self._clock.wall_ms()):
+                answer.delivery = session.take_deliveries()
+                answer.count = rules.backlog.ready()
+            elif not sessions.may_deliver() or rules.awaits_mark:
+                if is_committing:
+                    self._serve_again(session, get)
+                    return
+                if may_wait:
+                    self._when_current(
+                        session, lambda done: self._get(session, get, done, False), GET_PATIENCE_MS
+                    )
+                    return
+            elif rules.is_turn_spent():
+                self._serve_again(session, get)
+                return
+            if not sessions.is_busy:
+                sessions.release_if_idle(session)
+        session.send(answer)
+        self._dispatcher.soon()
+
+    def _serve_again(self, session: Session, request: Get | Inspect | Purge) -> None:
+        def serve() -> None:
+            if session.is_open:
+                self.receive(session.node, session.number, request)
+
+        self.runtime.defer(serve)
+
+    def _purge(self, session: Session, purge: Purge) -> None:
+        if self._sessions.is_busy:
+            self._serve_again(session, purge)
+        else:
+            self._sessions.run(self._purge_steps(session, purge.request))
+
+    def _purge_steps(self, session: Session, request: int) -> Iterator[None]:
+        stuck = self._dispatcher.dead_letters.stuck()
+        answer = Answer(request, self._rules.backlog.ready() + stuck)
+        yield from self._rules.purge()
+        if stuck:
+            yield from self._dispatcher.dead_letters.drop_all()
+        self._leader.after_commit(lambda: session.send(answer), True)
+
+    def _after_mark(self, action: Callable[[], None]) -> None:
+        self._leader.after_commit(action)
+        self._leader.after_commit(self._dispatcher.soon)
+
+    def _carry_on(self) -> None:
+        if self.queue.auto_delete and self._rules.consumers.count():
+            # They may have been reclaimed from a leader that restarted, and so forgot them.
+            self._leader.journal.note_consumer()
+        if self._held:
+            self.runtime.defer(self._serve_held)
+        elif not self._sessions.is_gathering:
+            self.lifetime.start()
+        self._dispatcher.soon()
+
+    def _committed(self) -> None:
+        self._rules.backlog.reveal_committed()
+        self._dispatcher.soon()

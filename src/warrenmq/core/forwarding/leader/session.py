@@ -1,0 +1,164 @@
+"""One node's session as the queue's leader sees it: its consumers, and what it is sent."""
+
+from typing import final
+
+from warrenmq.core.forwarding.control import (
+    Consume,
+    Credit,
+    Deliver,
+    LoanOver,
+    Reclaim,
+    Revoked,
+    Wanted,
+)
+from warrenmq.core.log.message_batch import Parcel
+from warrenmq.core.queues.consumers import Consumer, Consumers
+from warrenmq.core.queues.control import ConsumerOptions
+from warrenmq.core.queues.node_deliveries import Holder
+from warrenmq.core.replication.outbox import Outbox
+
+
+@final
+class _Demand:
+    """Where a consumer that gets its credit on demand stands."""
+
+    def __init__(self) -> None:
+        self.asked = False
+        self.on_loan = False
+
+
+@final
+class Session:
+    def __init__(
+        self,
+        outbox: Outbox,
+        queue_id: int,
+        rotation: Consumers,
+        node: str,
+        boot: int,
+        number: int,
+        tenure: int,
+    ) -> None:
+        self._outbox = outbox
+        self._queue_id = queue_id
+        self._rotation = rotation
+        self.node = node
+        self.boot = boot
+        self.number = number
+        self.holder = Holder()
+        # False once its link or its leader has ended. It may live on for its node to reclaim.
+        self.is_open = True
+        self.absent_since_ms = 0
+        self.tenure = tenure
+        self.is_taker = False
+        # What the node has told a leader that still waits for other nodes.
+        self.reclaim: Reclaim | None = None
+        self.last_settlement = 0
+        self.reported_settlement = 0
+        # Whether it is likely to want deliveries again soon after it has become idle.
+        self.lingers = False
+        self.released_ms: int | None = None
+        self.awaits_idle_check = False
+        self._consumers: dict[int, Consumer] = {}
+        self._demands: dict[Consumer, _Demand] = {}
+
+    def send(self, item: object, weight: int = 0) -> None:
+        if self.is_open:
+            self._outbox.send(self.node, self._queue_id, self.number, item, weight)
+
+    def take_deliveries(self) -> Deliver:
+        parcel = Parcel(self.holder.messages)
+        return Deliver(self.holder.take_runs(), parcel)
+
+    def after_dispatch(self, messages_wait: bool) -> None:
+        if self.holder.messages:
+            weight = self.holder.weight
+            self.send(self.take_deliveries(), weight)
+        for consumer, demand in self._demands.items():
+            if demand.on_loan:
+                demand.on_loan = demand.asked = False
+                self._stop(consumer)
+                self.send(LoanOver(consumer.id))
+            if (
+                messages_wait
+                and not demand.asked
+                and consumer.sent_weight < consumer.weight_limit
+                and self._rotation.is_active(consumer)
+            ):
+                demand.asked = True
+                self.send(Wanted(consumer.id))
+
+    def has_demands(self) -> bool:
+        return bool(self._demands)
+
+    def is_idle(self) -> bool:
+        return (
+            not (self._consumers or self.awaits_idle_check or self.holder.count()) and self.is_taker
+        )
+
+    def add_consumer(self, consumer_id: int, options: ConsumerOptions, rank: int) -> Consumer:
+        consumer = self._consumers[consumer_id] = Consumer(consumer_id, self.holder, options)
+        consumer.rank = rank
+        self._rotation.add(consumer)
+        return consumer
+
+    def suspend(self, now_ms: int) -> None:
+        """Its consumers get nothing more, and keep their places."""
+        self.is_open = False
+        self.absent_since_ms = now_ms
+        self._demands = {}
+        for consumer in self._consumers.values():
+            self._stop(consumer)
+
+    def may_resume(self, boot: int, tenure: int) -> bool:
+        return self.is_taker and self.boot == boot and self.tenure == tenure != 0
+
+    def succeed(self, before: "Session", consumers: list[Consume]) -> bool:
+        """Carry on from the node's last session. Returns whether it has fewer consumers now."""
+        before.suspend(0)
+        self.holder, self.is_taker = before.holder, True
+        self.last_settlement = before.last_settlement
+        for consume in consumers:
+            consumer = before._consumers.pop(consume.consumer, None)
+            if consumer is None:
+                consumer = self.add_consumer(consume.consumer, consume.options, consume.rank)
+            self._consumers[consume.consumer] = consumer
+            consumer.served_id = consume.served_id
+            consumer.sent = consumer.limit = consumer.sent_weight = consumer.weight_limit = 0
+        return before.close()
+
+    def take_reclaim(self) -> Reclaim:
+        reclaim, self.reclaim = self.reclaim, None
+        assert reclaim is not None
+        return reclaim
+
+    def credit(self, credit: Credit) -> None:
+        consumer = self._consumers.get(credit.consumer)
+        if consumer is None:
+            return
+        consumer.limit = credit.limit
+        consumer.weight_limit = credit.weight_limit
+        self._rotation.update(consumer)
+        if credit.on_demand:
+            self._demands.setdefault(consumer, _Demand()).on_loan |= credit.loan
+
+    def revoke(self, consumer_id: int) -> None:
+        consumer = self._consumers.get(consumer_id)
+        if consumer is not None:
+            self._demands.pop(consumer, None)
+            self._stop(consumer)
+            self.send(Revoked(consumer_id))
+
+    def remove_consumer(self, consumer_id: int) -> None:
+        self._rotation.remove(self._consumers.pop(consumer_id))
+
+    def close(self) -> bool:
+        """Returns whether it had consumers."""
+        self.is_open = False
+        for consumer in self._consumers.values():
+            self._rotation.remove(consumer)
+        return bool(self._consumers)
+
+    def _stop(self, consumer: Consumer) -> None:
+        consumer.limit = consumer.sent
+        self._rotation.update(consumer)

@@ -1,0 +1,1 @@
+"""Partitioned queues: many leaders behind one queue interface."""

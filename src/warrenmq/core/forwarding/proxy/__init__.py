@@ -1,0 +1,1 @@
+"""A queue as seen from a client's node."""

@@ -1,0 +1,174 @@
+"""A node's session with one queue's leader: finding it, losing it, and giving up on it."""
+
+from collections.abc import Callable
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from warrenmq.core.catalog.records import Placement, Queue
+from warrenmq.core.catalog.state import Catalog
+from warrenmq.core.forwarding.control import Attach, Consume
+from warrenmq.core.forwarding.proxy.holdings import Holdings
+from warrenmq.core.forwarding.proxy.publishing import UnconfirmedTotal
+from warrenmq.core.members.peers import Peers
+from warrenmq.core.replication.orphans import Janitor
+from warrenmq.core.replication.outbox import Outbox
+from warrenmq.core.replication.succession import is_gone
+from warrenmq.core.runtime import Runtime, Timer
+
+# A refusal mostly means that one of the two has yet to hear of a catalog change.
+RETRY_FIRST_MS: Final = 5
+RETRY_MAX_MS: Final = 500
+# Clients wait this long for a queue whose nodes are all silent, unless they prove to have ended.
+SILENCE_MAX_MS: Final = 10_000
+# And this long for a failover that members are alive for, but that the store does not commit.
+LEADERLESS_MAX_MS: Final = 30_000
+
+
+@final
+class Origin:
+    """What all of a node's attachments share."""
+
+    def __init__(
+        self, runtime: Runtime, peers: Peers, catalog: Catalog, janitor: Janitor, outbox: Outbox
+    ) -> None:
+        self.runtime = runtime
+        self.peers = peers
+        self.catalog = catalog
+        self.janitor = janitor
+        self.outbox = outbox
+        self.unconfirmed = UnconfirmedTotal()
+        # From a random start, so that an answer to an earlier boot is never taken for ours.
+        self._sessions = runtime.random.getrandbits(60)
+        self._counter = 0
+
+    def next_session(self) -> int:
+        self._sessions += 1
+        return self._sessions
+
+    def next_number(self) -> int:
+        self._counter += 1
+        return self._counter
+
+
+@final
+class Attachment:
+    def __init__(
+        self,
+        origin: Origin,
+        runtime: Runtime,
+        queue: Queue,
+        on_flush: Callable[[], None],
+        on_lost: Callable[[], None],
+        consumers: Callable[[], list[Consume]],
+    ) -> None:
+        self._origin = origin
+        self._runtime = runtime
+        self._queue = queue
+        self._consumers = consumers
+        self._on_flush = on_flush
+        self._on_lost = on_lost
+        # 0 while there is none, not even one that is being asked for.
+        self.session: i64 = 0
+        self.attached = False
+        self.leader = ""
+        self.epoch = 0
+        self.deferred = False
+        self.holdings = Holdings(0)
+        self._seeking_since_ms = -1
+        self._retry: Timer | None = None
+        self._retry_ms = RETRY_FIRST_MS
+
+    def defer(self) -> None:
+        if not self.deferred:
+            self.deferred = True
+            self._runtime.defer(self._flush)
+
+    def send(self, item: object, weight: int = 0) -> None:
+        self._origin.outbox.send(self.leader, self._queue.id, self.session, item, weight)
+
+    def send_settled(self) -> None:
+        if self.holdings.has_unsent:
+            for settlement in self.holdings.seal():
+                self.send(settlement)
+
+    def ask_leader(self) -> bool:
+        """Ask for a session, unless that has been done or cannot be. Returns whether it did."""
+        origin = self._origin
+        placement = origin.catalog.placements.get(self._queue.id)
+        if placement is None or self.session or self._retry is not None:
+            return False
+        if not origin.peers.is_up(placement.leader):
+            return False
+        self.leader, self.epoch = placement.leader, placement.epoch
+        self.session = origin.next_session()
+        reclaim = self.holdings.reclaim(self._consumers())
+        self.send(Attach(origin.peers.boot, placement.epoch, reclaim))
+        return True
+
+    def seek(self) -> bool:
+        """Work towards a session. Returns False if clients should not wait for one."""
+        origin = self._origin
+        placement = origin.catalog.placements.get(self._queue.id)
+        if placement is None:
+            return False
+        now_ms = origin.runtime.clock.now_ms()
+        if self._seeking_since_ms < 0:
+            self._seeking_since_ms = now_ms
+        if not (self.ask_leader() or self.session) and self._retry is None:
+            self._retry_later()
+        return bool(self.session) or (
+            now_ms - self._seeking_since_ms < LEADERLESS_MAX_MS and self._has_prospects(placement)
+        )
+
+    def rest(self) -> None:
+        """Nobody is waiting for a session."""
+        self._seeking_since_ms = -1
+
+    def accepted(self, tenure: int) -> bool:
+        """Returns whether the node's deliveries and consumers were reclaimed."""
+        is_resumed = tenure == self.holdings.tenure != 0
+        if not is_resumed:
+            self.holdings = Holdings(tenure)
+        self.attached = True
+        self._seeking_since_ms = -1
+        self._retry_ms = RETRY_FIRST_MS
+        return is_resumed
+
+    def forfeit(self) -> None:
+        """What the node holds goes back to the queue, whenever that returns."""
+        self.holdings = Holdings(0)
+
+    def refused(self) -> None:
+        self.drop()
+        self._retry_later()
+
+    def drop(self) -> None:
+        """End the session, and look for the leader again at once."""
+        was_attached = self.attached
+        self.session = 0
+        self.attached = False
+        if self._retry is not None:
+            self._retry.cancel()
+            self._retry = None
+        self.defer()
+        if was_attached:
+            self._on_lost()
+
+    def _has_prospects(self, placement: Placement) -> bool:
+        origin = self._origin
+        holders = list(placement.in_sync)
+        if origin.catalog.settings_of(self._queue).promote_stale:
+            holders += placement.mirrors
+        return not (
+            all(is_gone(origin.peers, node, SILENCE_MAX_MS) for node in holders)
+            or origin.janitor.is_abandoned(self._queue)
+        )
+
+    def _retry_later(self) -> None:
+        self._retry = self._runtime.call_later(self._retry_ms, self.drop)
+        self._retry_ms = min(2 * self._retry_ms, RETRY_MAX_MS)
+
+    def _flush(self) -> None:
+        self.deferred = False
+        self._on_flush()

@@ -1,0 +1,79 @@
+"""One queue as a channel sees it, wherever its leaders are and however often that changes."""
+
+from collections.abc import Callable
+from typing import final
+
+from mypy_extensions import i64
+
+from warrenmq.core.catalog.records import Queue
+from warrenmq.core.errors import BrokerError
+from warrenmq.core.forwarding.proxy.consuming import Receipt, Subscriber, Subscription
+from warrenmq.core.forwarding.proxy.publishing import Publisher
+from warrenmq.core.message.message import Message
+from warrenmq.core.queues.control import ConsumerOptions, QueueStatus
+
+
+@final
+class Fetched:
+    """The answer to a get. The receipt must be settled if there is a message."""
+
+    def __init__(
+        self, message: Message | None, receipt: Receipt, redelivered: bool, remaining: int
+    ) -> None:
+        self.message = message
+        self.receipt = receipt
+        self.redelivered = redelivered
+        self.remaining = remaining
+
+
+class QueueHandle:
+    """Calls keep their order, and each `done` is called exactly once."""
+
+    def __init__(self, queue: Queue) -> None:
+        self.queue = queue
+        # Too much is unconfirmed: publishers should wait for `when_clear`.
+        self.congested = False
+
+    def publish(self, message: Message, publisher: Publisher, tag: i64) -> None:
+        """With a tag of 0 the publisher is told nothing."""
+        raise NotImplementedError
+
+    def is_idle(self) -> bool:
+        """Whether a publish now would start a batch, and not join one."""
+        return False
+
+    def flag_as_repeat(self) -> None:
+        """Have what was just published delivered as `redelivered`."""
+        raise NotImplementedError
+
+    def is_unavailable(self) -> bool:
+        """Whether the last refusal came from losing the queue's nodes, not from the queue."""
+        raise NotImplementedError
+
+    def when_clear(self, action: Callable[[], None]) -> None:
+        raise NotImplementedError
+
+    def inspect(
+        self, done: Callable[[QueueStatus | BrokerError], None], renew: bool = False
+    ) -> None:
+        """With `renew`, this counts as a use for `x-expires`."""
+        raise NotImplementedError
+
+    def get(self, done: Callable[[Fetched | BrokerError], None]) -> None:
+        raise NotImplementedError
+
+    def purge(self, done: Callable[[int | BrokerError], None]) -> None:
+        raise NotImplementedError
+
+    def sync(self, done: Callable[[BrokerError | None], None]) -> None:
+        """Wait until every earlier publish and settlement is committed."""
+        raise NotImplementedError
+
+    def subscribe(
+        self,
+        subscriber: Subscriber,
+        options: ConsumerOptions,
+        done: Callable[[BrokerError | None], None],
+    ) -> Subscription:
+        """The subscription starts with no credit."""
+        raise NotImplementedError

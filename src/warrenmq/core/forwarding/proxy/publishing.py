@@ -1,0 +1,123 @@
+"""What a node has published to one queue and not yet had confirmed."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Final, final
+
+from mypy_extensions import i64, mypyc_attr
+
+from warrenmq.core.forwarding.control import Publish
+from warrenmq.core.log.message_batch import Parcel
+from warrenmq.core.log.ranges import ids_in
+from warrenmq.core.message.message import Message
+
+# Publishers wait above this much, until half has been confirmed. It covers several fsyncs.
+WINDOW_BYTES: Final = 4 * 1024 * 1024
+# While a node has this much unconfirmed over all queues, publishers wait after every batch.
+NODE_WINDOW_BYTES: Final = 64 * 1024 * 1024
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Publisher:
+    def confirm(self, tag: i64, accepted: bool) -> None:
+        """Called once for each publish that has a tag, never from within the publish."""
+        raise NotImplementedError
+
+
+@final
+class Shipment:
+    """The messages of one batch."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.messages: list[Message] = []
+        self.weight: i64 = 0
+        # For the messages that have a tag.
+        self.positions: list[int] = []
+        self.publishers: list[Publisher] = []
+        self.tags: list[int] = []
+        # The epoch of the leader that it was first sent to.
+        self.first_epoch = 0
+        # The positions of messages that the queue may have had before, as ranges.
+        self.repeats: list[int] | None = None
+
+    def add(self, message: Message, publisher: Publisher, tag: i64) -> None:
+        if tag:
+            self.positions.append(len(self.messages))
+            self.publishers.append(publisher)
+            self.tags.append(tag)
+        self.messages.append(message)
+        self.weight += message.weight
+
+    def flag_last_as_repeat(self) -> None:
+        if self.repeats is None:
+            self.repeats = []
+        self.repeats += [len(self.messages) - 1, len(self.messages)]
+
+    def confirm(self, accepted: bool, refused: list[int]) -> None:
+        exceptions = set(ids_in(refused)) if refused else None
+        for index in range(len(self.tags)):
+            excepted = exceptions is not None and self.positions[index] in exceptions
+            self.publishers[index].confirm(self.tags[index], accepted and not excepted)
+
+
+@final
+class UnconfirmedTotal:
+    """The weight of all of a node's sealed shipments."""
+
+    def __init__(self) -> None:
+        self.weight: i64 = 0
+
+
+@final
+class Unconfirmed:
+    def __init__(self, total: UnconfirmedTotal) -> None:
+        self._total = total
+        self.open = Shipment(1)
+        self.sealed: deque[Shipment] = deque()
+        self._sealed_weight: i64 = 0
+        self._waiters: list[Callable[[], None]] = []
+
+    def weight(self) -> i64:
+        return self._sealed_weight + self.open.weight
+
+    def is_full(self) -> bool:
+        return self.weight() > WINDOW_BYTES or self._total.weight > NODE_WINDOW_BYTES
+
+    def seal(self) -> Shipment | None:
+        shipment = self.open
+        if not shipment.messages:
+            return None
+        self.open = Shipment(shipment.number + 1)
+        self.sealed.append(shipment)
+        self._sealed_weight += shipment.weight
+        self._total.weight += shipment.weight
+        return shipment
+
+    def publish_for(self, shipment: Shipment, epoch: int) -> Publish:
+        resent = shipment.first_epoch != 0 or shipment.repeats is not None
+        shipment.first_epoch = shipment.first_epoch or epoch
+        oldest, parcel = self.sealed[0].number, Parcel(shipment.messages)
+        return Publish(
+            shipment.number, oldest, resent, parcel, shipment.first_epoch, shipment.repeats
+        )
+
+    def confirm_oldest(self, accepted: bool, refused: list[int]) -> None:
+        shipment = self.sealed.popleft()
+        self._sealed_weight -= shipment.weight
+        self._total.weight -= shipment.weight
+        shipment.confirm(accepted, refused)
+
+    def confirm_all(self, accepted: bool) -> None:
+        self.seal()
+        for _ in range(len(self.sealed)):
+            self.confirm_oldest(accepted, [])
+
+    def wait(self, action: Callable[[], None]) -> None:
+        self._waiters.append(action)
+
+    def wake(self) -> None:
+        if self._waiters:
+            waiters, self._waiters = self._waiters, []
+            for action in waiters:
+                action()

@@ -1,0 +1,335 @@
+"""The handle of an ordinary queue, or of one partition: what has one leader at a time."""
+
+from collections.abc import Callable
+from typing import final
+
+from mypy_extensions import i64
+
+from warrenmq.core.catalog.parts import title_of
+from warrenmq.core.catalog.records import Placement, Queue
+from warrenmq.core.catalog.wording import queue_name
+from warrenmq.core.errors import AccessRefusedError, BrokerError, NotFoundError
+from warrenmq.core.forwarding.control import (
+    Answer,
+    Attached,
+    Cancel,
+    Cancelled,
+    Confirm,
+    Consume,
+    Consuming,
+    Deliver,
+    Detached,
+    Get,
+    Inspect,
+    LoanOver,
+    Purge,
+    Revoked,
+    Settled,
+    Sync,
+    Wanted,
+)
+from warrenmq.core.forwarding.proxy.attachment import Attachment, Origin
+from warrenmq.core.forwarding.proxy.consuming import LeaderSubscription, Receipt, Subscriber
+from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
+from warrenmq.core.forwarding.proxy.publishing import WINDOW_BYTES, Publisher, Shipment, Unconfirmed
+from warrenmq.core.message.message import Message
+from warrenmq.core.queues.control import ConsumerOptions, QueueStatus
+from warrenmq.core.queues.node_deliveries import RUN_FIELDS
+from warrenmq.core.replication.succession import kept_running
+
+
+@final
+class _Question:
+    def __init__(
+        self,
+        request: Inspect | Get | Purge | Sync,
+        answered: Callable[[Answer], None],
+        failed: Callable[[BrokerError], None],
+    ) -> None:
+        self.request = request
+        self.answered = answered
+        self.failed = failed
+
+
+@final
+class LeaderHandle(QueueHandle):
+    def __init__(self, origin: Origin, queue: Queue) -> None:
+        super().__init__(queue)
+        self._is_unavailable = False
+        self._origin = origin
+        self.runtime = origin.runtime.scope(f"the use of {title_of(queue)}", self._contain)
+        self._attachment = Attachment(
+            origin, self.runtime, queue, self._flush, self._session_lost, self._list_consumers
+        )
+        # Once it has, any new leader may be waiting to hear what this node holds.
+        self._has_taken = False
+        # The consumers that the last request for a session named.
+        self._reclaiming: list[int] = []
+        self._unconfirmed = Unconfirmed(origin.unconfirmed)
+        self._subscriptions: dict[int, LeaderSubscription] = {}
+        self._changed: list[LeaderSubscription] = []
+        self._questions: dict[int, _Question] = {}
+
+    def publish(self, message: Message, publisher: Publisher, tag: i64) -> None:
+        self._unconfirmed.open.add(message, publisher, tag)
+        if self._unconfirmed.is_full():
+            self.congested = True
+        self._attachment.defer()
+
+    def is_idle(self) -> bool:
+        return not self._attachment.deferred
+
+    def flag_as_repeat(self) -> None:
+        self._unconfirmed.open.flag_last_as_repeat()
+
+    def is_unavailable(self) -> bool:
+        return self._is_unavailable
+
+    def has_leader(self) -> bool:
+        placement = self._origin.catalog.placements.get(self.queue.id)
+        return placement is not None and kept_running(
+            self._origin.peers, placement, placement.leader
+        )
+
+    def is_local(self) -> bool:
+        placement = self._origin.catalog.placements.get(self.queue.id)
+        return placement is not None and placement.leader == self._origin.peers.name
+
+    def when_clear(self, action: Callable[[], None]) -> None:
+        if self.congested:
+            self._unconfirmed.wait(action)
+        else:
+            self._origin.runtime.defer(action)
+
+    def inspect(
+        self, done: Callable[[QueueStatus | BrokerError], None], renew: bool = False
+    ) -> None:
+        self._inspect(Inspect(self._origin.next_number(), renew), done)
+
+    def delete_if(
+        self, empty: bool, unused: bool, done: Callable[[QueueStatus | BrokerError], None]
+    ) -> None:
+        """`done` gets the status that the leader went by. See `ConditionalDeletion`."""
+        self._inspect(Inspect(self._origin.next_number(), False, empty, unused), done)
+
+    def get(self, done: Callable[[Fetched | BrokerError], None]) -> None:
+        def answered(answer: Answer) -> None:
+            got = answer.delivery
+            if got is None:
+                done(Fetched(None, Receipt(self._attachment, 0), False, 0))
+            else:
+                _, redelivered, message_id, _ = got.runs
+                self._attachment.holdings.received(got.runs)
+                receipt = Receipt(self._attachment, message_id)
+                done(Fetched(got.parcel.messages[0], receipt, redelivered != 0, answer.count))
+
+        self._has_taken = True
+        self._ask(_Question(Get(self._origin.next_number()), answered, done))
+
+    def purge(self, done: Callable[[int | BrokerError], None]) -> None:
+        request = Purge(self._origin.next_number())
+        self._ask(_Question(request, lambda answer: done(answer.count), done))
+
+    def sync(self, done: Callable[[BrokerError | None], None]) -> None:
+        self._ask(_Question(Sync(self._origin.next_number()), lambda _: done(None), done))
+
+    def subscribe(
+        self,
+        subscriber: Subscriber,
+        options: ConsumerOptions,
+        done: Callable[[BrokerError | None], None],
+    ) -> LeaderSubscription:
+        attachment = self._attachment
+        number = self._origin.next_number()
+        subscription = LeaderSubscription(
+            number, subscriber, options, attachment, self._changed, done
+        )
+        self._subscriptions[number] = subscription
+        self._has_taken = True
+        if attachment.attached:
+            self._send_pending()
+            subscription.attach(False)
+        attachment.defer()
+        return subscription
+
+    def placement_changed(self, placement: Placement | None) -> None:
+        attachment = self._attachment
+        if placement is None or not attachment.session or placement.epoch != attachment.epoch:
+            attachment.drop()
+
+    def reach_changed(self, node: str) -> None:
+        if node == self._attachment.leader or not self._attachment.session:
+            self._attachment.drop()
+
+    def receive(self, session: int, item: object) -> None:
+        if session != self._attachment.session:
+            return
+        if isinstance(item, Deliver):
+            self._deliver(item)
+        elif isinstance(item, Confirm):
+            sealed = self._unconfirmed.sealed
+            if sealed and sealed[0].number == item.shipment:
+                self._unconfirmed.confirm_oldest(True, item.refused)
+                self._check_congestion()
+        elif isinstance(item, Answer):
+            self._questions.pop(item.request).answered(item)
+        elif isinstance(item, Attached):
+            self._attached(item.tenure)
+        elif isinstance(item, Settled):
+            self._attachment.holdings.committed(item.number)
+        elif isinstance(item, Detached):
+            self._attachment.refused()
+            if item.suspension:
+                self._give_up(f"is suspended: {item.suspension}")
+        elif isinstance(item, (Consuming, Wanted, LoanOver, Revoked, Cancelled)):
+            subscription = self._subscriptions.get(item.consumer)
+            if subscription is not None:
+                self._tell(subscription, item)
+
+    def _inspect(self, inspect: Inspect, done: Callable[[QueueStatus | BrokerError], None]) -> None:
+        def answered(answer: Answer) -> None:
+            assert answer.status is not None
+            done(answer.status)
+
+        self._ask(_Question(inspect, answered, done))
+
+    def _ask(self, question: _Question) -> None:
+        self._questions[question.request.request] = question
+        if self._attachment.attached:
+            self._send_pending()
+            self._attachment.send(question.request)
+        else:
+            self._attachment.defer()
+
+    def _flush(self) -> None:
+        attachment = self._attachment
+        if attachment.attached:
+            self._send_pending()
+            return
+        self._unconfirmed.seal()
+        self._forget_ended()
+        if not (self._unconfirmed.sealed or self._subscriptions or self._questions):
+            attachment.rest()
+            if self._has_taken:
+                attachment.ask_leader()
+        elif not attachment.seek():
+            self._give_up()
+
+    def _send_pending(self) -> None:
+        shipment = self._unconfirmed.seal()
+        if shipment is not None:
+            self._send_shipment(shipment)
+        # Requeues go before the credit that they free, so that they are delivered first.
+        self._attachment.send_settled()
+        for subscription in self._changed:
+            subscription.send_credit()
+        self._changed.clear()
+
+    def _send_shipment(self, shipment: Shipment) -> None:
+        publish = self._unconfirmed.publish_for(shipment, self._attachment.epoch)
+        self._attachment.send(publish, shipment.weight)
+
+    def _list_consumers(self) -> list[Consume]:
+        self._reclaiming = [each.id for each in self._subscriptions.values() if each.rank]
+        return [self._subscriptions[number].description() for number in self._reclaiming]
+
+    def _attached(self, tenure: int) -> None:
+        attachment = self._attachment
+        reclaimed = self._reclaiming if attachment.accepted(tenure) else []
+        self._is_unavailable = False
+        self._unconfirmed.seal()
+        for shipment in self._unconfirmed.sealed:
+            self._send_shipment(shipment)
+        self._forget_ended()
+        attachment.send_settled()
+        for number in reclaimed:
+            if number not in self._subscriptions:
+                attachment.send(Cancel(number))
+        known = set(reclaimed)
+        for subscription in self._subscriptions.values():
+            subscription.attach(subscription.id in known)
+        self._send_pending()
+        for question in self._questions.values():
+            attachment.send(question.request)
+
+    def _session_lost(self) -> None:
+        for subscription in list(self._subscriptions.values()):
+            notifies = subscription.options.cancel_on_failover and subscription.is_started()
+            if notifies:
+                subscription.requeue_held()
+            if notifies or subscription.is_cancelling():
+                subscription.end(None)
+            else:
+                subscription.session_lost()
+
+    def _forget_ended(self) -> None:
+        self._subscriptions = {n: s for n, s in self._subscriptions.items() if not s.is_over}
+
+    def _contain(self, _error: Exception) -> None:
+        self._attachment.drop()
+        self._give_up("met an internal error on this node")
+
+    def _give_up(self, trouble: str = "") -> None:
+        """Publishes to a deleted queue are confirmed, as if they had come just before."""
+        placement = self._origin.catalog.placements.get(self.queue.id)
+        name = queue_name(self.queue.vhost, self.queue.name)
+        if placement is None or self._origin.janitor.is_abandoned(self.queue):
+            error = NotFoundError(f"no {name}")
+        elif trouble:
+            error = NotFoundError(f"{name} {trouble}")
+        else:
+            kind = "durable " if self.queue.durable else ""
+            if self.queue.partitions:
+                kind = f"partition {self.queue.partition} of {kind}"
+            error = NotFoundError(
+                f"home node '{placement.leader}' of {kind}{name} is down or inaccessible"
+            )
+        self._is_unavailable = placement is not None
+        questions, self._questions = self._questions, {}
+        subscriptions, self._subscriptions = self._subscriptions, {}
+        self._changed.clear()
+        self._attachment.forfeit()
+        self._unconfirmed.confirm_all(placement is None)
+        self._check_congestion()
+        for subscription in subscriptions.values():
+            subscription.end(error)
+        for question in questions.values():
+            question.failed(error)
+
+    def _check_congestion(self) -> None:
+        if self.congested and self._unconfirmed.weight() <= WINDOW_BYTES // 2:
+            self.congested = False
+            self._unconfirmed.wake()
+
+    def _deliver(self, item: Deliver) -> None:
+        runs, messages = item.runs, item.parcel.messages
+        self._attachment.holdings.received(runs)
+        position: i64 = 0
+        for at in range(0, len(runs), RUN_FIELDS):
+            subscription = self._subscriptions[runs[at]]
+            redelivered = runs[at + 1] != 0
+            message_id: i64 = runs[at + 2]
+            end_id: i64 = runs[at + 3]
+            while message_id < end_id:
+                subscription.deliver(messages[position], message_id, redelivered)
+                message_id += 1
+                position += 1
+
+    def _tell(
+        self,
+        subscription: LeaderSubscription,
+        news: Consuming | Wanted | LoanOver | Revoked | Cancelled,
+    ) -> None:
+        if isinstance(news, Wanted):
+            subscription.wanted()
+        elif isinstance(news, LoanOver):
+            subscription.loan_over()
+        elif isinstance(news, Revoked):
+            subscription.revoked()
+        elif isinstance(news, Consuming) and news.accepted:
+            subscription.started(news.rank)
+        else:
+            del self._subscriptions[subscription.id]
+            name = queue_name(self.queue.vhost, self.queue.name)
+            refused = isinstance(news, Consuming)
+            subscription.end(AccessRefusedError(f"{name} in exclusive use") if refused else None)

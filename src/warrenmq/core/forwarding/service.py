@@ -1,0 +1,183 @@
+"""A node's queues: a handle for each one its clients use, and the ones that it leads or mirrors."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import final
+
+from warrenmq.core.catalog.draft import Changes
+from warrenmq.core.catalog.parts import parts_of, whole_id
+from warrenmq.core.catalog.records import Placement, Policy, Queue
+from warrenmq.core.catalog.state import Catalog, Change
+from warrenmq.core.forwarding.control import FROM_LEADER, TO_LEADER, Attach, Detached
+from warrenmq.core.forwarding.leader.queue_leader import ServedQueue
+from warrenmq.core.forwarding.partitioned.proxy import PartitionedHandle
+from warrenmq.core.forwarding.proxy.attachment import Origin
+from warrenmq.core.forwarding.proxy.handle import QueueHandle
+from warrenmq.core.forwarding.proxy.queue_proxy import LeaderHandle
+from warrenmq.core.forwarding.republisher import Post
+from warrenmq.core.log.storage import Storage
+from warrenmq.core.members.peers import Peers, Topic
+from warrenmq.core.members.placing import Placer
+from warrenmq.core.queues.control import QueueStatus
+from warrenmq.core.replication.leader import Leader
+from warrenmq.core.replication.orphans import Janitor
+from warrenmq.core.replication.outbox import Outbox
+from warrenmq.core.replication.replicas import Replicas
+from warrenmq.core.routing.router import Router
+from warrenmq.core.runtime import Runtime
+
+
+@final
+class QueueService:
+    """Make it before the links start, so that early requests are refused instead of lost."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        peers: Peers,
+        catalog: Catalog,
+        changes: Changes,
+        router: Router,
+        storage: Storage,
+    ) -> None:
+        self._runtime = runtime
+        self._peers = peers
+        self._catalog = catalog
+        self._handles: dict[int, LeaderHandle] = {}
+        self._partitioned: dict[int, PartitionedHandle] = {}
+        self._served: dict[int, ServedQueue] = {}
+        # The ids of those that have yet to follow a change of the policies.
+        self._outdated: dict[int, None] = {}
+        self.placer = Placer(catalog, peers, runtime.random)
+        self._janitor = Janitor(runtime, peers, catalog, changes, self.placer)
+        self._from_leader = Outbox(
+            runtime, peers, storage, Topic.FROM_LEADER, FROM_LEADER, self._to_handle
+        )
+        to_leader = Outbox(runtime, peers, storage, Topic.TO_LEADER, TO_LEADER, self._to_served)
+        self._origin = Origin(runtime, peers, catalog, self._janitor, to_leader)
+        self._post = Post(runtime.clock, catalog, changes, router, self.handle)
+        self.replicas = Replicas(
+            runtime, peers, catalog, changes, self.placer, storage, self._leader_changed
+        )
+        catalog.watch(self._catalog_changed)
+        peers.watch(self._reach_changed)
+
+    def start(self) -> None:
+        """Call once the catalog is current."""
+        self.replicas.start()
+        self._janitor.start()
+
+    def hand_over(self, done: Callable[[], None]) -> None:
+        """Before a clean stop: let mirrors take over the queues that this node leads."""
+        self.replicas.hand_over(done)
+
+    def stop(self) -> None:
+        self._janitor.stop()
+        self.replicas.stop()
+
+    def handle(self, queue: Queue) -> QueueHandle:
+        if not queue.partitions:
+            return self.handle_of_part(queue)
+        handle = self._partitioned.get(queue.id)
+        if handle is None:
+            parts = [self.handle_of_part(part) for part in parts_of(queue)]
+            handle = PartitionedHandle(self._origin, parts)
+            if queue.id in self._catalog.placements:
+                self._partitioned[queue.id] = handle
+        return handle
+
+    def handle_of_part(self, part: Queue) -> LeaderHandle:
+        """It lives as long as the queue, since its numbering is how repeats are recognised."""
+        handle = self._handles.get(part.id)
+        if handle is None:
+            handle = LeaderHandle(self._origin, part)
+            if part.id in self._catalog.placements:
+                self._handles[part.id] = handle
+        return handle
+
+    def led(self) -> list[int]:
+        """The ids of the queues that this node leads."""
+        return list(self._served)
+
+    def status_of(self, queue_id: int) -> QueueStatus | None:
+        """None unless this node leads the queue."""
+        served = self._served.get(queue_id)
+        return None if served is None else served.status()
+
+    def failovers(self) -> int:
+        return self.replicas.failovers()
+
+    def is_abandoned(self, queue: Queue) -> bool:
+        """Whether the queue went with its nodes, and only awaits deletion."""
+        return self._janitor.is_abandoned(queue)
+
+    def _leader_changed(self, queue: Queue, leader: Leader | None) -> None:
+        if leader is None:
+            # It is missing if a fault kept it from being made.
+            if queue.id in self._served:
+                self._served.pop(queue.id).close()
+            return
+        settings = self._catalog.settings_of(queue)
+        served = self._served[queue.id] = ServedQueue(
+            self._peers, self._from_leader, self._post, queue, settings, leader
+        )
+        inherited = leader.placement.epoch > 1
+        served.start(list(self._catalog.members) if inherited else [])
+
+    def _catalog_changed(self, changes: list[Change]) -> None:
+        policies_changed = False
+        for old, new in changes:
+            if isinstance(new, Placement):
+                handle = self._handles.get(new.queue_id)
+                if handle is not None:
+                    handle.placement_changed(new)
+                    if whole_id(handle.queue) in self._partitioned:
+                        self._partitioned[whole_id(handle.queue)].leaders_changed()
+            elif isinstance(old, Placement) and old.queue_id in self._handles:
+                self._partitioned.pop(old.queue_id, None)
+                self._handles.pop(old.queue_id).placement_changed(None)
+            policies_changed |= isinstance(old if new is None else new, Policy)
+        if policies_changed:
+            if not self._outdated:
+                self._runtime.in_slices(self._follow_policies())
+            self._outdated = dict.fromkeys(self._served)
+
+    def _follow_policies(self) -> Iterator[None]:
+        while self._outdated:
+            self._configure(self._outdated.popitem()[0])
+            yield
+
+    def _configure(self, queue_id: int) -> None:
+        served = self._served.get(queue_id)
+        if served is not None:
+            served.runtime.run(lambda: served.configure(self._catalog.settings_of(served.queue)))
+
+    def _reach_changed(self, node: str) -> None:
+        for served in list(self._served.values()):
+            served.runtime.run(partial(served.link_changed, node))
+        for handle in list(self._handles.values()):
+            handle.reach_changed(node)
+        for whole in self._partitioned.values():
+            whole.leaders_changed()
+
+    def _to_served(self, node: str, queue_id: int, session: int, item: object) -> None:
+        if self._outdated and queue_id in self._outdated:
+            del self._outdated[queue_id]
+            self._configure(queue_id)
+        served = self._served.get(queue_id)
+        if served is not None:
+            try:
+                served.receive(node, session, item)
+            except Exception as error:
+                served.runtime.fail(error)
+        elif isinstance(item, Attach):
+            suspension = self.replicas.suspension_of(queue_id) or ""
+            self._from_leader.send(node, queue_id, session, Detached(suspension))
+
+    def _to_handle(self, _node: str, queue_id: int, session: int, item: object) -> None:
+        handle = self._handles.get(queue_id)
+        if handle is not None:
+            try:
+                handle.receive(session, item)
+            except Exception as error:
+                handle.runtime.fail(error)

@@ -1,0 +1,1 @@
+"""What a queue's log says about deliveries."""

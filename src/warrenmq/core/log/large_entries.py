@@ -1,0 +1,68 @@
+"""Entries of the write-ahead log that are too large for one turn, or for one frame."""
+
+from collections.abc import Iterator
+from typing import Final, final
+
+from crc32c import crc32c
+from msgspec.structs import replace
+
+from warrenmq.core.log.formats import frame_header_for
+from warrenmq.core.log.message_batch import Parcel, encode_parts
+from warrenmq.core.log.ranges import split_after
+from warrenmq.core.log.records import Batch, WalEntry, encode_around_parcel
+from warrenmq.core.message.message import Message
+
+# A frame holds under 4 GiB, and a message up to 512 MiB. A heavier batch is written as several.
+ENTRY_MAX_BYTES: Final = 1024 * 1024 * 1024
+_STEP_BYTES: Final = 1024 * 1024
+_BINARY_32: Final = b"\xc6"
+
+
+@final
+class LargeFrame:
+    """The frame of a group of one entry, made in slices and without copying large bodies."""
+
+    def __init__(self) -> None:
+        self.parts: list[bytes] = []
+
+    def encode(self, entry: WalEntry, salt: int) -> Iterator[None]:
+        parts: list[bytes] = []
+        assert entry.batch is not None
+        messages = entry.batch.parcel.messages
+        start = size = 0
+        while start < len(messages):
+            end = _end_of_run(messages, start, _STEP_BYTES)
+            for part in encode_parts(messages, start, end):
+                parts.append(part)
+                size += len(part)
+            start = end
+            yield
+        before, after = encode_around_parcel([entry])
+        parts = [before + _BINARY_32 + size.to_bytes(4, "big"), *parts, after]
+        length = checksum = 0
+        for part in parts:
+            for at in range(0, len(part), _STEP_BYTES):
+                checksum = crc32c(part[at : at + _STEP_BYTES], checksum)
+                yield
+            length += len(part)
+        self.parts = [frame_header_for(length, checksum, salt), *parts]
+
+
+def split_batch(batch: Batch, weight: int = ENTRY_MAX_BYTES) -> list[Batch]:
+    """Batches that add up to this one. The marks come last, so none is without its messages."""
+    parts: list[Batch] = []
+    messages, added, keep = batch.parcel.messages, batch.added, batch.keep
+    start = 0
+    while (end := _end_of_run(messages, start, weight)) < len(messages):
+        ids, added = split_after(added, end - start)
+        part = replace(batch, keep=keep, added=ids, parcel=Parcel(messages[start:end]))
+        parts.append(replace(part, returns={}, settled=[], marks={}, deliveries=None))
+        start, keep = end, None
+    return [*parts, replace(batch, keep=keep, added=added, parcel=Parcel(messages[start:]))]
+
+
+def _end_of_run(messages: list[Message], start: int, weight: int) -> int:
+    while start < len(messages) and weight > 0:
+        weight -= messages[start].weight
+        start += 1
+    return start

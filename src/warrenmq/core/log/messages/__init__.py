@@ -1,0 +1,1 @@
+"""A queue's unsettled messages, in memory or in segments."""

@@ -1,0 +1,113 @@
+"""Reading a folder back: the checkpoint, then the write-ahead log after it."""
+
+import logging
+from collections.abc import Iterator
+from typing import final
+
+from warrenmq.core.log.folder import Folder
+from warrenmq.core.log.formats import (
+    CHECKPOINT,
+    FILE_HEADER_BYTES,
+    FORMAT_0_1,
+    FrameScan,
+    read_salt,
+    version_of,
+    wal_name,
+    wal_number,
+)
+from warrenmq.core.log.records import (
+    WAL_GROUPS,
+    BodyPlace,
+    BodyTable,
+    LogImage,
+    WalEntry,
+    decode_checkpoint_frame,
+)
+
+logger = logging.getLogger(__name__)
+
+
+@final
+class Recovery:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self.sizes = folder.sizes()
+        # Damage that cannot be pinned on one queue.
+        self.tainted = False
+        found = [wal_number(name) for name in self.sizes]
+        self._wals = sorted([number for number in found if number is not None])
+        self.first_wal = 1
+        self.images: list[LogImage] = []
+        self.places: list[BodyPlace] = []
+        # The highest format version among the files read so far.
+        self.version = FORMAT_0_1
+        if CHECKPOINT in self.sizes:
+            self._read_checkpoint()
+        self.oldest_wal = min([self.first_wal, *self._wals])
+        self.next_wal = max([self.first_wal, *[number + 1 for number in self._wals]])
+        if self._wals and self._never_got_a_header(wal_name(self._wals[-1])):
+            unborn = self._wals.pop()
+            folder.cut_and_sync(wal_name(unborn), 0)
+            self.next_wal = max(self.first_wal, unborn)
+
+    def groups(self) -> Iterator[list[WalEntry]]:
+        expected = self.first_wal
+        for number in self._wals:
+            if number < expected:
+                continue
+            if number > expected:
+                logger.error("%s is missing from the write-ahead log", wal_name(expected))
+                self.tainted = True
+            expected = number + 1
+            yield from self._groups_in(wal_name(number), number == self._wals[-1])
+
+    def _groups_in(self, name: str, is_last: bool) -> Iterator[list[WalEntry]]:
+        scan = self._scan(name)
+        if scan is None:
+            return
+        while (payload := scan.next_payload()) is not None:
+            yield WAL_GROUPS.decode(payload)
+        size = self.sizes[name]
+        if scan.skipped_damage or (scan.end < size and not (is_last and scan.ends_unfinished())):
+            self._taint(name)
+        elif scan.end < size:
+            logger.warning("cut off an unfinished write at byte %d of %s", scan.end, name)
+            size = scan.end
+        # What a killed process wrote may be only in the page cache, yet is about to be relied on.
+        self._folder.cut_and_sync(name, size)
+
+    def _read_checkpoint(self) -> None:
+        self.first_wal = self._wals[0] if self._wals else 1
+        scan = self._scan(CHECKPOINT)
+        if scan is None:
+            return
+        expected, tables = -1, 0
+        while (payload := scan.next_payload()) is not None:
+            frame = decode_checkpoint_frame(payload)
+            if isinstance(frame, LogImage):
+                self.images.append(frame)
+            elif isinstance(frame, BodyTable):
+                self.places += frame.places
+                tables += 1
+            else:
+                self.first_wal, expected = frame.first_wal, frame.images
+        if scan.skipped_damage or len(self.images) + tables != expected:
+            self._taint(CHECKPOINT)
+
+    def _scan(self, name: str) -> FrameScan | None:
+        data = self._folder.read(name, 0, self.sizes[name])
+        salt = read_salt(name, data)
+        if salt is None or len(data) < self.sizes[name]:
+            self._taint(name)
+            return None
+        self.version = max(self.version, version_of(data))
+        return FrameScan(data, salt)
+
+    def _never_got_a_header(self, name: str) -> bool:
+        header = self._folder.read(name, 0, FILE_HEADER_BYTES)
+        return self.sizes[name] < FILE_HEADER_BYTES or header == bytes(FILE_HEADER_BYTES)
+
+    def _taint(self, name: str) -> None:
+        logger.error("%s is damaged; a copy is set aside, and what is intact is used", name)
+        self._folder.set_aside(name)
+        self.tainted = True

@@ -1,0 +1,275 @@
+"""The write-ahead log: one per node, so that one fsync serves every queue."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Final, final
+
+from msgspec.structs import replace
+from mypy_extensions import i64
+
+from warrenmq.core.log.bodies.registry import Body
+from warrenmq.core.log.bodies.store import BodyStore
+from warrenmq.core.log.folder import Folder
+from warrenmq.core.log.formats import FORMAT_0_1, file_header, frame_header, wal_name
+from warrenmq.core.log.large_entries import ENTRY_MAX_BYTES, LargeFrame, split_batch
+from warrenmq.core.log.message_batch import Parcel
+from warrenmq.core.log.records import Batch, WalEntry, encode
+from warrenmq.core.runtime import Runtime
+
+# Settlements that nobody waits for share the next publish's fsync instead of delaying it with
+# their own. A crash within this time redelivers their messages.
+IDLE_WRITE_AFTER_MS: Final = 10
+# The weight of what one turn encodes. More waits for the next group; a single entry that is
+# larger is a group of its own, and is encoded in slices.
+GROUP_BYTES: Final = 8 * 1024 * 1024
+# What an entry weighs without messages. This bounds the commits that follow one fsync.
+_ENTRY_BYTES: Final = 4 * 1024
+
+
+@final
+class _Pending:
+    """An entry that is not on disk yet."""
+
+    def __init__(self, writer: "WalWriter", ticket: i64, entry: WalEntry) -> None:
+        self.writer = writer
+        self.ticket = ticket
+        self.entry = entry
+        self.weight: i64 = _ENTRY_BYTES
+        # The stored bodies that its messages go without, by the positions of those messages.
+        self.bodies: dict[int, Body] | None = None
+
+
+@final
+class WriteAheadLog:
+    """Group commit without a timer: all that piles up during one fsync is the next one's group.
+
+    A group is one frame, so only the last frame of the last file can be torn.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        folder: Folder,
+        store: BodyStore,
+        number: int,
+        on_written: Callable[[], None],
+    ) -> None:
+        self.runtime = runtime
+        self._folder = folder
+        self.store = store
+        self._on_written = on_written
+        self.number = number
+        self.file_bytes = 0
+        self.version = FORMAT_0_1
+        self._file_version = FORMAT_0_1
+        self._salt = 0
+        self._queued: deque[_Pending] = deque()
+        self._group: list[_Pending] = []
+        self._encoding: Iterator[None] | None = None
+        # How many of the queued entries, from the first on, someone may be waiting for.
+        self._awaited: i64 = 0
+        self._deferred = False
+        self._idle_timer_set = False
+        # Those with entries that are not on disk yet. A dictionary, to keep their order.
+        self.busy_writers: dict[WalWriter, None] = {}
+
+    def enqueue(self, pending: _Pending) -> None:
+        self._queued.append(pending)
+        if not self._idle_timer_set:
+            self._idle_timer_set = True
+            self.runtime.call_later(IDLE_WRITE_AFTER_MS, self._write_idle)
+
+    def hurry(self) -> None:
+        self._awaited = len(self._queued)
+        if not self._deferred:
+            self._deferred = True
+            self.runtime.defer_write(self._write)
+
+    def is_writing(self) -> bool:
+        return bool(self._group)
+
+    def start_next_file(self) -> None:
+        if self.file_bytes:
+            self.number += 1
+            self.file_bytes = 0
+
+    def flush(self) -> None:
+        """Write all there is, without the event loop. Returns early if the disk has failed."""
+        self._folder.finish()
+        while self._encoding is not None or (self._queued and not self._group):
+            self._awaited = len(self._queued)
+            self._write()
+            for _ in self._encoding or ():
+                pass
+            self._folder.finish()
+
+    def _write(self) -> None:
+        self._deferred = False
+        queued, group = self._queued, self._group
+        if group or not queued:
+            return
+        if self._file_version != self.version:
+            self._file_version = self.version
+            self.start_next_file()
+        if not self.file_bytes:
+            self._salt = self.runtime.random.getrandbits(32)
+        weight: i64 = 0
+        while queued and (not group or weight + queued[0].weight <= GROUP_BYTES):
+            pending = queued.popleft()
+            group.append(pending)
+            weight += pending.weight
+            if pending.bodies is not None:
+                self._keep_places(pending.entry)
+        self._awaited = max(0, self._awaited - len(group))
+        if weight > GROUP_BYTES:
+            job = self._encoding = self._write_large(group[0].entry)
+            self.runtime.in_slices(job)
+        else:
+            payload = encode([pending.entry for pending in group])
+            self._append([frame_header(payload, self._salt), payload])
+
+    def _keep_places(self, entry: WalEntry) -> None:
+        """A checkpoint that is under way does not replace this entry, so it may not free them."""
+        for _, place in entry.bodies:
+            file = self.store.segments.files.get(place.segment)
+            if file is not None:
+                file.is_touched = True
+
+    def _write_large(self, entry: WalEntry) -> Iterator[None]:
+        frame = LargeFrame()
+        yield from frame.encode(entry, self._salt)
+        self._encoding = None
+        self._append(frame.parts)
+
+    def _append(self, parts: list[bytes]) -> None:
+        if not self.file_bytes:
+            parts.insert(0, file_header(self._salt, self._file_version))
+        self.file_bytes += sum([len(part) for part in parts])
+        self._folder.append_durably(wal_name(self.number), parts, self._group_synced)
+
+    def _write_idle(self) -> None:
+        self._idle_timer_set = False
+        if self._queued:
+            self.hurry()
+
+    def _group_synced(self) -> None:
+        group, self._group = self._group, []
+        for pending in group:
+            pending.writer.note_synced(pending)
+        self._on_written()
+        if self._awaited:
+            self._write()
+        for pending in group:
+            pending.writer.wake()
+
+
+@final
+class WalWriter:
+    """One queue's way into the write-ahead log.
+
+    Its entries keep their order, but those of other queues pass while it waits for a body's fsync.
+    """
+
+    def __init__(self, wal: WriteAheadLog, queue_id: int) -> None:
+        self._wal = wal
+        self._queue_id = queue_id
+        # Tickets count entries: one is on disk once `synced` has reached its ticket.
+        self.issued: i64 = 0
+        self.synced: i64 = 0
+        # Lists, as an empty deque takes ten times the memory and a node has many idle queues.
+        self._held_back: list[_Pending] = []
+        self._waiters: list[tuple[int, Callable[[], None]]] = []
+
+    def append(self, batch: Batch) -> int:
+        """Returns the entry's ticket."""
+        if batch.parcel.weight() <= ENTRY_MAX_BYTES:
+            self._add(batch)
+        else:
+            for part in split_batch(batch):
+                self._add(part)
+        return self.issued
+
+    def delete(self) -> None:
+        """Write that the copy is gone. It passes what is held back, which no longer matters."""
+        for pending in self._held_back:
+            self._release(pending)
+        self._held_back = []
+        self._add(None)
+
+    def when_synced(self, ticket: int, action: Callable[[], None]) -> None:
+        """Hurry an entry that is not on disk yet, and call `action` once it is."""
+        if ticket <= self.synced:
+            self._wal.runtime.defer(action)
+        else:
+            self._waiters.append((ticket, action))
+            self._wal.hurry()
+
+    def note_synced(self, pending: _Pending) -> None:
+        self.synced = pending.ticket
+        self._release(pending)
+        if self.synced == self.issued:
+            del self._wal.busy_writers[self]
+
+    def wake(self) -> None:
+        if self._waiters:
+            waiters, self._waiters = self._waiters, []
+            due: list[Callable[[], None]] = []
+            for ticket, action in waiters:
+                if ticket <= self.synced:
+                    due.append(action)
+                else:
+                    self._waiters.append((ticket, action))
+            for action in due:
+                action()
+
+    def _add(self, batch: Batch | None) -> None:
+        self.issued += 1
+        self._wal.busy_writers[self] = None
+        pending = _Pending(self, self.issued, WalEntry(self._queue_id, batch))
+        if batch is not None:
+            parcel = batch.parcel
+            if parcel.has_large() and self._wal.store.is_enabled:
+                parcel = self._leave_out_bodies(pending, batch)
+            pending.weight += parcel.weight() + 4 * len(batch.settled)
+        if pending.bodies is None and not self._held_back:
+            self._wal.enqueue(pending)
+        else:
+            self._held_back.append(pending)
+            if len(self._held_back) == 1:
+                self._pass_on()
+
+    def _leave_out_bodies(self, pending: _Pending, batch: Batch) -> Parcel:
+        store = self._wal.store
+        bodies: dict[int, Body] = {}
+        for position in batch.parcel.large_positions():
+            body = store.bodies.use(batch.parcel.messages[position].body)
+            if store.store_if_worthwhile(body):
+                bodies[position] = body
+            else:
+                store.bodies.release(body)
+        if not bodies:
+            return batch.parcel
+        parcel = batch.parcel.without_bodies(list(bodies))
+        pending.bodies = bodies
+        pending.entry.batch = replace(batch, parcel=parcel)
+        return parcel
+
+    def _pass_on(self) -> None:
+        """An entry may not reach the disk before its bodies, or a crash would look like damage."""
+        store = self._wal.store
+        while self._held_back:
+            pending = self._held_back[0]
+            bodies = pending.bodies or {}
+            for body in bodies.values():
+                if not store.is_synced(body):
+                    if body.file is not None:
+                        store.sync(body.file, self._pass_on)
+                    return
+            pending.entry.bodies = [(at, store.place_of(body)) for at, body in bodies.items()]
+            self._wal.enqueue(self._held_back.pop(0))
+            self._wal.hurry()
+
+    def _release(self, pending: _Pending) -> None:
+        if pending.bodies is not None:
+            for body in pending.bodies.values():
+                self._wal.store.bodies.release(body)

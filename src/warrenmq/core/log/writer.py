@@ -1,0 +1,144 @@
+"""How a leader writes its log: each change applies at once and joins the open batch."""
+
+from collections.abc import Callable
+from typing import final
+
+from msgspec.structs import replace
+from mypy_extensions import i64
+
+from warrenmq.core.log.deliveries.records import DeliveryChanges, DeliveryMarks
+from warrenmq.core.log.messages.slots import PERSISTENT
+from warrenmq.core.log.queue_log import EPOCH_SHIFT, QueueLog
+from warrenmq.core.log.ranges import RangeBuilder
+from warrenmq.core.log.records import Batch, Mark
+from warrenmq.core.message.message import Message
+
+
+@final
+class Journal:
+    def __init__(self, log: QueueLog, epoch: int, on_opened: Callable[[], None]) -> None:
+        self.log = log
+        log.deliveries.marks = _inherited_marks(log, epoch)
+        log.deliveries.is_recovered = False
+        log.epoch = epoch
+        log.last_id = epoch << EPOCH_SHIFT
+        self.is_open = False
+        self.removes_persistent = False
+        self._on_opened = on_opened
+        self._cut_at_id: i64 = log.last_id
+        self._added: list[Message] = []
+        self._settled = RangeBuilder()
+        self._returns: dict[int, int] = {}
+        self._marks: dict[str, Mark] = {}
+        self._deliveries: DeliveryChanges | None = DeliveryChanges(log.deliveries.marks, [], {})
+        self._redelivered = RangeBuilder()
+        self._dead: dict[str, RangeBuilder] = {}
+
+    def add(self, message: Message) -> None:
+        log = self.log
+        log.last_id += 1
+        log.messages.add(log.last_id, message)
+        log.body_bytes += message.size
+        if message.persistent and log.durable:
+            log.persistent_body_bytes += message.size
+        self._added.append(message)
+        self.open()
+
+    def settle(self, message_id: i64, body_bytes: i64) -> None:
+        log = self.log
+        log.body_bytes -= body_bytes
+        if log.messages.remove(message_id) & PERSISTENT:
+            log.persistent_body_bytes -= body_bytes
+            self.removes_persistent = True
+        if log.returns:
+            log.returns.pop(message_id, None)
+        self._settled.add(message_id)
+        self.open()
+
+    def count_return(self, message_id: int) -> int:
+        count = self.log.returns.get(message_id, 0) + 1
+        self.log.returns[message_id] = self._returns[message_id] = count
+        self.open()
+        return count
+
+    def mark(self, node: str, mark: Mark) -> None:
+        self.log.marks[node] = self._marks[node] = mark
+        self.open()
+
+    def set_marks(self, marks: DeliveryMarks) -> None:
+        self.log.deliveries.marks = self._delivery_changes().marks = marks
+
+    def advance_marks(self, marks: DeliveryMarks) -> None:
+        """Like `set_marks`, for a change that needs no write to disk."""
+        if self._deliveries is None:
+            self._deliveries = DeliveryChanges(None, [], {}, False)
+        self.log.deliveries.marks = self._deliveries.marks = marks
+        self.open()
+
+    def note_redelivered(self, message_id: i64) -> None:
+        self._delivery_changes()
+        self.log.deliveries.redelivered.add(message_id, message_id + 1)
+        self._redelivered.add(message_id)
+
+    def note_dead(self, message_id: i64, reason: str) -> None:
+        """The log's own state has it from the next cut on."""
+        self._delivery_changes()
+        ids = self._dead.get(reason)
+        if ids is None:
+            ids = self._dead[reason] = RangeBuilder()
+        ids.add(message_id)
+
+    def note_consumer(self) -> None:
+        if not self.log.had_consumers:
+            self.log.had_consumers = True
+            self.open()
+
+    def open(self) -> None:
+        if not self.is_open:
+            self.is_open = True
+            self._on_opened()
+
+    def cut(self) -> Batch:
+        """Close the open batch."""
+        log = self.log
+        if not log.messages.count:
+            # The totals can drift when messages are lost to damage.
+            log.body_bytes = log.persistent_body_bytes = 0
+        added: list[int] = [self._cut_at_id + 1, log.last_id + 1] if self._added else []
+        batch = log.batch(added, self._added)
+        batch.settled = self._settled.take()
+        batch.returns = self._returns
+        batch.marks = self._marks
+        changes = batch.deliveries = self._deliveries
+        if changes is not None:
+            changes.redelivered = self._redelivered.take()
+            changes.dead = {reason: ids.take() for reason, ids in self._dead.items()}
+            self._deliveries = None
+            self._dead = {}
+        log.deliveries.apply(changes, batch.settled)
+        self._cut_at_id = log.last_id
+        self._added = []
+        self._returns = {}
+        self._marks = {}
+        self.is_open = self.removes_persistent = False
+        return batch
+
+    def _delivery_changes(self) -> DeliveryChanges:
+        if self._deliveries is None:
+            self._deliveries = DeliveryChanges(None, [], {})
+        elif not self._deliveries.is_lasting:
+            self._deliveries.is_lasting = True
+        self.open()
+        return self._deliveries
+
+
+def _inherited_marks(log: QueueLog, epoch: int) -> DeliveryMarks:
+    """The marks for a new leader, saying what its copy of the log cannot vouch for."""
+    state, first_id = log.deliveries, epoch << EPOCH_SHIFT
+    marks = state.marks
+    if marks.epoch != log.epoch or not (log.epoch or state.is_original):
+        return DeliveryMarks(epoch, unknown_through=first_id, gap_epoch=epoch)
+    if state.is_recovered:
+        unknown_through = first_id if marks.takers else marks.unknown_through
+        return replace(marks, epoch=epoch, unknown_through=unknown_through, gap_epoch=epoch)
+    return replace(marks, epoch=epoch)

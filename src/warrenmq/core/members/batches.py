@@ -1,0 +1,73 @@
+"""What goes into one transaction: commands until it is full, and a step of unfinished deletions."""
+
+import logging
+from typing import Final
+
+from warrenmq.core.catalog.commands.deletions import clear_bindings, remove_vhost
+from warrenmq.core.catalog.draft import STEP_WEIGHT, Command, Draft, decode_command
+from warrenmq.core.catalog.errors import PostponedError, UnfinishedError
+from warrenmq.core.errors import BrokerError
+from warrenmq.core.members.messages import Batch
+from warrenmq.core.members.placing import forget_node
+from warrenmq.core.members.store import Failure, Outcome
+
+# A refusal is committed too, and may quote whatever the user sent.
+_REFUSAL_LENGTH_MAX: Final = 1_000
+
+log = logging.getLogger(__name__)
+
+
+class ContinueDeletions(Command, frozen=True, tag="ContinueDeletions"):
+    """One step of what `Deletion` records have left to do."""
+
+    def apply(self, draft: Draft) -> None:
+        catalog = draft.catalog
+        # A vhost can take minutes, and declarations may be waiting for the others.
+        for deletion in sorted(catalog.deletions, key=lambda each: each.kind == "vhost"):
+            if not draft.has_room():
+                return
+            if deletion.kind == "vhost":
+                remove_vhost(draft, catalog.vhosts[deletion.vhost])
+            elif deletion.kind == "node":
+                forget_node(draft, deletion.name)
+            else:
+                clear_bindings(draft, [deletion])
+
+
+def run_batches(draft: Draft, waiting: list[Batch]) -> tuple[list[Batch], list[Outcome]]:
+    """The first of the batches, as many as there was room for, and what came of each."""
+    is_deleting = bool(draft.catalog.deletions)
+    outcomes: list[Outcome] = []
+    read = 0
+    for batch in waiting:
+        if draft.weight >= STEP_WEIGHT or read >= STEP_WEIGHT:
+            break
+        outcomes.append(_run(draft, batch))
+        read += sum(map(len, batch.commands))
+    if is_deleting and (error := draft.run(ContinueDeletions(), in_steps=True)):
+        log.warning("a deletion is put off: %s", error)
+    return waiting[: len(outcomes)], outcomes
+
+
+def _run(draft: Draft, batch: Batch) -> Outcome:
+    failures = []
+    for index, encoded in enumerate(batch.commands):
+        error: BrokerError | None
+        try:
+            if batch.in_steps and draft.weight >= STEP_WEIGHT:
+                raise PostponedError
+            error = draft.run(decode_command(encoded), batch.in_steps)
+        except BrokerError as not_run:
+            error = not_run
+        except Exception as cause:
+            # One command's bug must not hold up those that share its transaction.
+            log.exception("a change from %s failed unexpectedly", batch.node)
+            error = BrokerError(f"internal error: {cause!r}")
+        if error is not None:
+            # It may quote bytes that are not UTF-8, which MessagePack would not take.
+            text = str(error).encode(errors="replace")[:_REFUSAL_LENGTH_MAX].decode(errors="ignore")
+            failures.append(Failure(index, error.kind, text))
+        # The sender knows that this stands for all that follow, too.
+        if batch.in_steps and isinstance(error, PostponedError | UnfinishedError):
+            break
+    return Outcome(batch.node, batch.boot, batch.number, failures)

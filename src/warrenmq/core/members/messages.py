@@ -1,0 +1,71 @@
+"""What nodes tell each other about the catalog."""
+
+from msgspec import Struct, msgpack
+
+from warrenmq.core.members.peers import Peers, Topic
+from warrenmq.core.members.store import Entry, Outcome
+
+
+class _Message(Struct, frozen=True, tag=True):
+    pass
+
+
+class Progress(_Message, frozen=True, tag="Progress"):
+    """Sent to every peer when a field changes."""
+
+    version: int
+    can_commit: bool
+    # Whether its coordinator bounds a transaction, which release 0.1.0 does not.
+    takes_steps: bool = False
+
+
+class Committed(_Message, frozen=True, tag="Committed"):
+    entry: Entry
+
+
+class Fetch(_Message, frozen=True, tag="Fetch"):
+    after: int
+
+
+class HistoryChunk(_Message, frozen=True, tag="HistoryChunk"):
+    """A piece of the encoded `History` that answers a `Fetch`."""
+
+    content: bytes
+    last: bool
+
+
+class Batch(_Message, frozen=True, tag="Batch"):
+    """One node's commands, in order. It sends the next batch only once this one is over."""
+
+    node: str
+    boot: int
+    number: int
+    commands: list[bytes]
+    # Another coordinator may still hold this batch or an earlier one. Committing the outcome, even
+    # if nothing changes, keeps that one from running it late.
+    fence: bool
+    # Whether the sender, told that a command is unfinished or postponed, sends it and the rest
+    # again. Release 0.1.0 does not.
+    in_steps: bool = False
+
+
+class Answer(_Message, frozen=True, tag="Answer"):
+    outcome: Outcome
+    # The catalog that the outcome holds for.
+    version: int
+
+
+Message = Progress | Committed | Fetch | HistoryChunk | Batch | Answer
+
+_DECODER: msgpack.Decoder[Message] = msgpack.Decoder(Message)
+
+
+def decode(payload: bytes) -> Message:
+    return _DECODER.decode(payload)
+
+
+def send(peers: Peers, nodes: list[str], message: Message) -> None:
+    if nodes:
+        payload = msgpack.encode(message)
+        for node in nodes:
+            peers.send(node, Topic.CATALOG, payload)

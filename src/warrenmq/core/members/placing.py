@@ -1,0 +1,191 @@
+"""Which nodes a queue should live on."""
+
+from collections import Counter, deque
+from random import Random
+from typing import Final
+
+from msgspec.structs import replace
+
+from warrenmq.core.catalog.commands.deletions import must_leave_rest, remove_queue
+from warrenmq.core.catalog.commands.topology import DeclareExchange, DeclareQueue
+from warrenmq.core.catalog.draft import Draft
+from warrenmq.core.catalog.parts import DELAYED, delay_queue_of, parts_of
+from warrenmq.core.catalog.queue_settings import in_sync_floor
+from warrenmq.core.catalog.records import Deletion, Exchange, Placement, Queue
+from warrenmq.core.catalog.state import Catalog, Change
+from warrenmq.core.members.peers import Peers
+
+# With `ha-mode: exactly`, a mirror that is down this long gives its place to a spare node.
+# A restart is usually quicker, and then only what it missed is copied.
+REPLACE_AFTER_MS: Final = 10_000
+# In place of a boot in the in-sync set: the member holds every persistent message, at most.
+UNKNOWN_BOOT: Final = 0
+# Far more changes of leader than a disc node's copy of the catalog can have missed.
+_UNSEEN_EPOCHS: Final = 1_000
+_QUEUE_ID_BITS: Final = 62
+
+
+class Placer:
+    def __init__(self, catalog: Catalog, peers: Peers, random: Random) -> None:
+        self._catalog = catalog
+        self._peers = peers
+        self._random = random
+        # The nodes that are up but whose disks do not answer, each with for how many ms.
+        self.hung: dict[str, int] = {}
+        self._leading: Counter[str] = Counter()
+        self._holding: Counter[str] = Counter()
+        self._count([(None, placement) for placement in catalog.placements.values()])
+        catalog.watch(self._count)
+
+    def new_id(self) -> int:
+        return self._random.getrandbits(_QUEUE_ID_BITS)
+
+    def declare_queue(self, queue: Queue, leader: str = "") -> DeclareQueue:
+        """Partitions are dealt out to the nodes in turn, each mirrored on those that come next."""
+        candidates = self.leaders_for(queue)
+        first = leader or self._locate(queue, candidates)
+        others = sorted(set(candidates) - {first}, key=lambda node: (self._leading[node], node))
+        ring = deque([first, *others])
+        spread = self._catalog.settings_of(queue).ha_count if queue.partitions else 0
+        placements = []
+        for part in parts_of(queue):
+            placements.append(self._place(part, ring[0], tuple(ring)[1:spread]))
+            ring.rotate(-1)
+        return DeclareQueue(queue, tuple(placements))
+
+    def declare_exchange(self, exchange: Exchange) -> DeclareExchange:
+        if exchange.kind != DELAYED:
+            return DeclareExchange(exchange)
+        exchange = replace(exchange, delay_id=self.new_id())
+        return DeclareExchange(exchange, self.declare_queue(delay_queue_of(exchange)).placements[0])
+
+    def afresh(self, part: Queue, lost: Placement) -> Placement:
+        """An empty start for a partition whose messages went with its nodes."""
+        leader = min(self.leaders_for(part), key=lambda node: self._leading[node])
+        in_sync = {leader: self._peers.boot_of(leader)}
+        return Placement(part.id, lost.version + 1, lost.epoch + 1, leader, in_sync)
+
+    def leaders_for(self, queue: Queue) -> list[str]:
+        """The nodes that could lead a new copy of the queue."""
+        me = self._peers.name
+        if queue.owner is not None:
+            return [me]
+        named = self._catalog.settings_of(queue).ha_nodes
+        up = [node for node in self._members(queue) if self._peers.is_up(node)] or [me]
+        candidates = [node for node in up if node in named] or up
+        return self.willing(candidates) or self.working(candidates) or candidates
+
+    def wanted(self, queue: Queue, placement: Placement) -> list[str]:
+        """The nodes that should hold the queue. The leader is missing only if it must move."""
+        settings = self._catalog.settings_of(queue)
+        if settings.ha_mode == "all":
+            return sorted(self._catalog.members)
+        if settings.ha_mode == "exactly":
+            ranked = sorted(self._members(queue), key=lambda node: self._rank(node, placement))
+            return sorted(ranked[: settings.ha_count])
+        named = sorted({node for node in settings.ha_nodes if node in self._catalog.members})
+        if any(self._peers.is_up(node) for node in named):
+            return named
+        return sorted({placement.leader, *named})
+
+    def floor(self, queue: Queue, replicas: int) -> int:
+        """The size below which the in-sync set never shrinks."""
+        return in_sync_floor(queue, self._catalog.settings_of(queue), replicas)
+
+    def willing(self, nodes: list[str]) -> list[str]:
+        """Those that are working and not drained."""
+        members = self._catalog.members
+        return [n for n in self.working(nodes) if n in members and not members[n].drained]
+
+    def working(self, nodes: list[str]) -> list[str]:
+        """Those whose disks are not known to be hung."""
+        return [node for node in nodes if node not in self.hung]
+
+    def _place(self, queue: Queue, leader: str, preferred: tuple[str, ...]) -> Placement:
+        peers = self._peers
+        alone = Placement(queue.id, 1, 1, leader, {}, preferred)
+        replicas = sorted({leader, *self.wanted(queue, alone)})
+        up = [node for node in replicas if node == leader or self._can_hold(node)]
+        down = [node for node in replicas if node not in up]
+        members = up + down[: max(0, self.floor(queue, len(replicas)) - len(up))]
+        return replace(
+            alone,
+            in_sync={node: peers.boot_of(node) for node in members},
+            mirrors=tuple(node for node in replicas if node != leader),
+        )
+
+    def _locate(self, queue: Queue, candidates: list[str]) -> str:
+        me, locator = self._peers.name, self._catalog.settings_of(queue).locator
+        if locator == "random":
+            return self._random.choice(candidates)
+        if locator == "client-local" and me in candidates:
+            return me
+        return min(candidates, key=lambda node: self._leading[node])
+
+    def _members(self, queue: Queue) -> list[str]:
+        """In an order of the queue's own, so that ties spread evenly."""
+        members = sorted(self._catalog.members)
+        start = queue.id % len(members) if members else 0
+        return members[start:] + members[:start]
+
+    def _rank(self, node: str, placement: Placement) -> tuple[int, int]:
+        holds = node in placement.mirrors
+        if node == placement.leader:
+            return 0, 0
+        if holds and self._away_for_ms(node) < REPLACE_AFTER_MS:
+            return (1 if node in placement.in_sync else 2), 0
+        if self._can_hold(node):
+            return 3, self._holding[node]
+        return (4 if holds else 5), 0
+
+    def _can_hold(self, node: str) -> bool:
+        return self._peers.is_up(node) and node not in self.hung
+
+    def _away_for_ms(self, node: str) -> int:
+        return self.hung.get(node, 0) + self._peers.down_for_ms(node)
+
+    def _count(self, changes: list[Change]) -> None:
+        for change in changes:
+            for record, step in zip(change, (-1, 1), strict=True):
+                if isinstance(record, Placement):
+                    self._leading[record.leader] += step
+                    for node in (record.leader, *record.mirrors):
+                        self._holding[node] += step
+
+
+def past_unseen_epochs(placement: Placement) -> Placement:
+    """For a forced recovery. Replicas refuse older epochs, and an epoch must never be reused."""
+    return replace(placement, epoch=placement.epoch + _UNSEEN_EPOCHS)
+
+
+def forget_node(draft: Draft, node: str) -> None:
+    """Take a node that is gone for good out of every placement.
+
+    This is the operator's choice to go on without its data: where it was the last member of an
+    in-sync set the stale mirrors take its place, and a queue that lived only there is deleted.
+    A partition, or an exchange's queue of delayed messages, starts again on another node.
+    """
+    deletion = Deletion("node", "", node)
+    for placement in list(draft.catalog.placements.values()):
+        if node != placement.leader and node not in placement.mirrors:
+            continue
+        # It may have gone with a queue before it, as an auto-delete exchange's can.
+        if placement.queue_id not in draft.catalog.placements:
+            continue
+        if must_leave_rest(draft):
+            draft.put(deletion)
+            return
+        leader = "" if placement.leader == node else placement.leader
+        mirrors = tuple(mirror for mirror in placement.mirrors if mirror != node)
+        in_sync = {member: boot for member, boot in placement.in_sync.items() if member != node}
+        if not leader and not mirrors:
+            queue = draft.catalog.queues_by_id[placement.queue_id]
+            if not (queue.delays or queue.partitions):
+                remove_queue(draft, queue)
+                continue
+            others = sorted(set(draft.catalog.members) - {node})
+            mirrors = (others[queue.id % len(others)],)
+        in_sync = in_sync or dict.fromkeys(mirrors, UNKNOWN_BOOT)
+        version = placement.version + 1
+        draft.put(Placement(placement.queue_id, version, placement.epoch, leader, in_sync, mirrors))
+    draft.delete(deletion)

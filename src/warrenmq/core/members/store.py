@@ -1,0 +1,82 @@
+"""What a store holds, and the little that the core asks of one.
+
+The catalog's history is a numbered sequence of entries. A snapshot replaces all up to its version.
+"""
+
+from collections.abc import Callable
+from typing import Final, Protocol
+
+from msgspec import Struct
+
+from warrenmq.core.catalog.draft import Transaction
+from warrenmq.core.catalog.records import Record
+from warrenmq.core.errors import UnavailableError
+
+# A version's high bits are its generation. So to the nodes of an older one, a forced recovery looks
+# like a catalog that is far ahead: they load it, and nothing that they commit can follow it.
+GENERATION_SHIFT: Final = 40
+
+
+class Failure(Struct, frozen=True, array_like=True):
+    """The refusal of the command at `index` in its batch."""
+
+    index: int
+    kind: str
+    text: str
+
+
+class Outcome(Struct, frozen=True):
+    """What came of one node's batch. It commits with the changes, so a repeat can be known."""
+
+    node: str
+    boot: int
+    number: int
+    failures: list[Failure]
+
+
+class Entry(Struct, frozen=True):
+    transaction: Transaction
+    outcomes: list[Outcome]
+
+    @property
+    def version(self) -> int:
+        return self.transaction.version
+
+
+class Snapshot(Struct, frozen=True):
+    version: int
+    records: list[Record]
+    # Each node's latest.
+    outcomes: list[Outcome]
+
+
+class History(Struct, frozen=True):
+    """What brings a reader up to date: perhaps a snapshot, then the entries that follow."""
+
+    snapshot: Snapshot | None = None
+    entries: list[Entry] = []
+
+
+class Store(Protocol):
+    """Commits entries, one for each version. Both calls answer once, perhaps before returning."""
+
+    def commit(
+        self, entry: Entry, durable: bool, done: Callable[[bool | UnavailableError], None]
+    ) -> None:
+        """Add `entry` if the store is at the version before it; False if it was not.
+
+        After an error the entry may still commit. One that is not `durable` may be lost in a crash,
+        along with later ones of its kind.
+        """
+
+    def read(self, after: int, done: Callable[[History | UnavailableError], None]) -> None:
+        """Give everything past version `after` that was committed before this call."""
+
+
+class Copy(Protocol):
+    """A disc node's own copy of the catalog. It may be written a moment later."""
+
+    def append(self, entry: Entry) -> None:
+        """Called just before `entry` is applied, also if this very object committed it."""
+
+    def replace(self, snapshot: Snapshot) -> None: ...

@@ -1,0 +1,95 @@
+"""Who should vote, and whether enough of those who do are up."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from warrenmq.core.catalog.records import Cluster, Member
+
+IsUp = Callable[[str], bool]
+# Major and minor.
+EtcdVersion = tuple[int, int]
+
+
+def voter_count(members: Iterable[Member]) -> int:
+    """How many voters a cluster of these members should have."""
+    staying = [member for member in members if not member.retiring]
+    discs = sum(member.disc for member in staying)
+    if discs >= 5:
+        return 5
+    return 3 if discs >= 2 and len(staying) >= 3 else 1
+
+
+def voters_etcd(cluster: Cluster, members: Mapping[str, Member]) -> EtcdVersion | None:
+    """The version that the voters' etcd works at, if known: that of its oldest member."""
+    versions = [members[name].etcd_version for name in cluster.voters]
+    known = [version for version in versions if version is not None]
+    return min(known) if known and len(known) == len(versions) else None
+
+
+def has_suitable_etcd(member: Member, in_use: EtcdVersion | None) -> bool:
+    """etcd takes no member that is older than the rest, and supports one minor version more."""
+    version = member.etcd_version
+    if version is None or in_use is None:
+        return member.has_etcd
+    return in_use <= version <= (in_use[0], in_use[1] + 1)
+
+
+def etcd_mismatch(cluster: Cluster, members: Mapping[str, Member]) -> str | None:
+    """Which members cannot become voters because of their etcd's version, if any."""
+    in_use = voters_etcd(cluster, members)
+    unsuitable = [
+        f"{name} has {member.etcd_version[0]}.{member.etcd_version[1]}"
+        for name, member in sorted(members.items())
+        if member.etcd_version and name not in cluster.voters
+        if not has_suitable_etcd(member, in_use)
+    ]
+    if in_use is None or not unsuitable:
+        return None
+    major, minor = in_use
+    return (
+        f"a new voter needs etcd {major}.{minor} or {major}.{minor + 1}, to work with that of "
+        f"{', '.join(sorted(cluster.voters))}, but {' and '.join(unsuitable)}"
+    )
+
+
+def choose_voters(cluster: Cluster, members: Mapping[str, Member], is_up: IsUp) -> list[str]:
+    """The voters to work towards. One that is down keeps its vote; only one that is up gains it."""
+    count = voter_count(members.values())
+    sitting = [members[name] for name in cluster.voters if not members[name].retiring]
+    if not cluster.seats and any(not member.has_etcd for member in sitting):
+        count = 1
+    needs_etcd = count > 1 or bool(cluster.seats)
+    seated = [seat.node for seat in cluster.seats if not seat.leaving]
+    in_use = voters_etcd(cluster, members)
+    newcomers = [
+        member
+        for name, member in sorted(members.items())
+        if name not in cluster.voters and is_up(name) and not member.retiring
+        if has_suitable_etcd(member, in_use) or not needs_etcd
+    ]
+    # Of too many, those that are down go first. One that is half way in keeps its place.
+    sitting.sort(key=lambda member: not is_up(member.name))
+    newcomers.sort(key=lambda member: member.name not in seated)
+    candidates = sitting + newcomers
+    chosen = [member.name for member in candidates if member.disc][:count]
+    if len(chosen) == 2 and count > 1:
+        chosen += [member.name for member in candidates if not member.disc][:1]
+    if len(chosen) % 2 == 0:
+        chosen = chosen[:-1]
+    return chosen or list(cluster.voters)
+
+
+def has_majority(voters: Sequence[str], is_up: IsUp) -> bool:
+    return 2 * sum(is_up(name) for name in voters) > len(voters)
+
+
+def obstacle_to_changes(
+    voters: Sequence[str], members: Mapping[str, Member], is_up: IsUp
+) -> str | None:
+    """Why nothing can commit until another node is up, if that is so."""
+    discs = sorted(name for name, member in members.items() if member.disc)
+    if discs and not any(is_up(name) for name in discs):
+        return f"no disc node is running (waiting for {', '.join(discs)})"
+    if voters and not has_majority(voters, is_up):
+        missing = ", ".join(name for name in voters if not is_up(name))
+        return f"a majority of the voters is not running (waiting for {missing})"
+    return None

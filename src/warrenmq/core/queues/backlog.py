@@ -1,0 +1,129 @@
+"""The order in which a queue's messages go out."""
+
+from collections import deque
+from heapq import heappop, heappush
+from typing import final
+
+from mypy_extensions import i64
+
+from warrenmq.core.log.id_set import IdSet
+from warrenmq.core.log.messages.index import ANY_PRIORITY, NO_ID
+from warrenmq.core.log.queue_log import QueueLog
+
+
+@final
+class Lane:
+    """The ready messages of one priority: those put back, then those from `cursor` on."""
+
+    def __init__(self, lowest: i64, highest: i64) -> None:
+        self.lowest = lowest
+        self.highest = highest
+        self.cursor: i64 = 1
+        self.returned: list[int] = []
+        # Any id up to this one may have been delivered to a node that is gone.
+        self.doubtful_id: i64 = 0
+        # For `DeliveryWindow`: the committed mark, and where the next one is written.
+        self.mark_id: i64 = 0
+        self.renew_id: i64 = 0
+        self.window: i64 = 0
+        self.extended_ms: i64 = 0
+        self.has_waited = False
+
+
+@final
+class Backlog:
+    """A message in the log is hidden until it is committed, then ready until it is taken.
+
+    What a leader inherits is ready from the start, so it must not deliver before its first commit.
+    """
+
+    def __init__(self, log: QueueLog, max_priority: int) -> None:
+        self._log = log
+        self._messages = log.messages
+        self.lanes = [Lane(max_priority, ANY_PRIORITY)]
+        self.lanes += [Lane(priority, priority) for priority in range(max_priority - 1, -1, -1)]
+        self.visible_id: i64 = log.last_id
+        self.taken: i64 = 0
+        self.taken_bytes: i64 = 0
+        self.hidden: i64 = 0
+        self.hidden_bytes: i64 = 0
+        # The last id, the count and the bytes of each run of hidden messages.
+        self._hidden_runs: deque[tuple[int, int, int]] = deque()
+        # Inherited ids that were taken ahead of the cursors, and the last of them.
+        self._taken_out = IdSet()
+        self._last_taken_out: i64 = 0
+
+    def ready(self) -> i64:
+        return self._messages.count - self.taken - self.hidden
+
+    def ready_bytes(self) -> i64:
+        return max(0, self._log.body_bytes - self.taken_bytes - self.hidden_bytes)
+
+    def hide(self, count: i64, body_bytes: i64) -> None:
+        """Account for the messages just added to the log."""
+        self.hidden += count
+        self.hidden_bytes += body_bytes
+        self._hidden_runs.append((self._log.last_id, count, body_bytes))
+
+    def reveal_committed(self) -> None:
+        if self._log.committed_id > self.visible_id:
+            self.visible_id = self._log.committed_id
+        while self._hidden_runs and self._hidden_runs[0][0] <= self.visible_id:
+            _, count, body_bytes = self._hidden_runs.popleft()
+            self.hidden -= count
+            self.hidden_bytes -= body_bytes
+
+    def head(self, lane: Lane) -> i64:
+        """The lane's next id, or NO_ID."""
+        if lane.returned:
+            return lane.returned[0]
+        if lane.cursor > self.visible_id:
+            return NO_ID
+        found = self._messages.find(lane.cursor, lane.lowest, lane.highest)
+        while NO_ID < found <= self._last_taken_out and self._taken_out.has(found):
+            found = self._messages.find(self._taken_out.end_of(found), lane.lowest, lane.highest)
+        if found == NO_ID:
+            lane.cursor = self._log.last_id + 1
+            return NO_ID
+        lane.cursor = found
+        if found > self.visible_id:
+            return NO_ID
+        return found
+
+    def skip(self, lane: Lane) -> None:
+        """Move past the id that `head` gave."""
+        if lane.returned:
+            heappop(lane.returned)
+        else:
+            lane.cursor += 1
+
+    def take(self, lane: Lane, body_bytes: i64) -> None:
+        self.skip(lane)
+        self.taken += 1
+        self.taken_bytes += body_bytes
+
+    def take_out(self, message_id: i64, body_bytes: i64) -> bool:
+        """Take an inherited message, before any `take`. False if it has been taken out already."""
+        if self._taken_out.has(message_id):
+            return False
+        self._taken_out.add(message_id, message_id + 1)
+        self._last_taken_out = max(self._last_taken_out, message_id)
+        self.taken += 1
+        self.taken_bytes += body_bytes
+        return True
+
+    def let_go(self, body_bytes: i64) -> None:
+        """A taken message is leaving the log."""
+        self.taken -= 1
+        self.taken_bytes -= body_bytes
+
+    def put_back(self, message_id: i64, body_bytes: i64) -> None:
+        self.let_go(body_bytes)
+        lane = self.lane_of(self._messages.priority(message_id))
+        if message_id < lane.cursor:
+            heappush(lane.returned, message_id)
+        else:
+            self._taken_out.discard(message_id, message_id + 1)
+
+    def lane_of(self, priority: i64) -> Lane:
+        return self.lanes[max(0, len(self.lanes) - 1 - priority)]

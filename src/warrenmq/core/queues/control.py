@@ -1,0 +1,79 @@
+"""What a queue is told about a consumer, and what it tells about itself."""
+
+# Interpreted: msgspec's structs cannot be native classes.
+
+from collections import Counter
+
+from msgspec import Struct
+
+from warrenmq.core.catalog.records import Queue
+from warrenmq.core.catalog.wording import queue_name
+from warrenmq.core.errors import PreconditionFailedError
+
+
+class ConsumerOptions(Struct, frozen=True):
+    tag: str
+    exclusive: bool = False
+    priority: int = 0
+    cancel_on_failover: bool = False
+    no_ack: bool = False
+    # Puts the consumers of a partitioned queue in one order on all of its partitions.
+    seniority: tuple[int, str, int] = (0, "", 0)
+
+
+class QueueStatus(Struct, frozen=True):
+    ready: int
+    unacked: int
+    consumers: int
+    ready_bytes: int
+    body_bytes: int
+    # For each mirror that is being filled, how many messages it still lacks.
+    catching_up: dict[str, int] = {}
+    # For each connected mirror, what it has been sent and does not hold yet.
+    lag_bytes: dict[str, int] = {}
+    # What the queue's messages take in the leader's memory.
+    ram_bytes: int = 0
+    # The tag of the single active consumer, or that of each partition's.
+    active_consumers: list[str] = []
+    # Partitions that the other figures leave out.
+    partitions_down: int = 0
+    # Dead letters that are still in this queue, as their target has not confirmed them.
+    dead_letters: int = 0
+
+
+def check_deletable(queue: Queue, status: QueueStatus, if_empty: bool, if_unused: bool) -> None:
+    subject = queue_name(queue.vhost, queue.name)
+    if if_empty and status.ready:
+        raise PreconditionFailedError(f"{subject} not empty")
+    if if_empty and status.partitions_down:
+        raise PreconditionFailedError(f"{subject} has a partition down, which may not be empty")
+    if if_unused and status.consumers:
+        raise PreconditionFailedError(f"{subject} in use")
+
+
+def combined(partitions: list[QueueStatus | None]) -> QueueStatus | None:
+    """A whole queue's status. None stands for what is down."""
+    if len(partitions) == 1:
+        return partitions[0]
+    up = [status for status in partitions if status is not None]
+    if not up:
+        return None
+    catching_up: Counter[str] = Counter()
+    lag_bytes: Counter[str] = Counter()
+    for status in up:
+        catching_up.update(status.catching_up)
+        lag_bytes.update(status.lag_bytes)
+    return QueueStatus(
+        ready=sum(status.ready for status in up),
+        unacked=sum(status.unacked for status in up),
+        # Each consumer is on every partition.
+        consumers=max(status.consumers for status in up),
+        ready_bytes=sum(status.ready_bytes for status in up),
+        body_bytes=sum(status.body_bytes for status in up),
+        catching_up=dict(catching_up),
+        lag_bytes=dict(lag_bytes),
+        ram_bytes=sum(status.ram_bytes for status in up),
+        active_consumers=[tag for status in up for tag in status.active_consumers],
+        partitions_down=len(partitions) - len(up),
+        dead_letters=sum(status.dead_letters for status in up),
+    )

@@ -1,0 +1,367 @@
+"""One queue's rules: what it takes in, delivers, takes back, lets expire and drops."""
+
+from bisect import bisect
+from collections.abc import Iterator
+from typing import Final, final
+
+from msgspec.structs import replace
+from mypy_extensions import i64
+
+from warrenmq.core.catalog.queue_settings import QueueSettings
+from warrenmq.core.catalog.records import Queue
+from warrenmq.core.log.messages.index import NO_ID
+from warrenmq.core.log.queue_log import EPOCH_SHIFT
+from warrenmq.core.log.ranges import RangeBuilder, ids_in, subtract
+from warrenmq.core.log.writer import Journal
+from warrenmq.core.message.message import NO_TTL, Message
+from warrenmq.core.message.properties import with_delivery_count
+from warrenmq.core.queues.backlog import Backlog, Lane
+from warrenmq.core.queues.consumers import Consumers
+from warrenmq.core.queues.delivery_window import AfterCommit, DeliveryWindow
+from warrenmq.core.queues.node_deliveries import NOT_HELD, Holder
+from warrenmq.core.queues.pending_dead_letters import Dying
+
+# How a delivery is settled.
+ACK: Final = 0
+REQUEUE: Final = 1
+REJECT: Final = 2
+# Back in its place as if never sent, because no client saw it.
+RELEASE: Final = 3
+
+# The most that one turn delivers, and expires or drops, so that the node stays responsive.
+DELIVERY_BYTES_PER_TURN: Final = 4 * 1024 * 1024
+DROPS_PER_TURN: Final = 2_000
+# How many one step of a sliced job handles.
+STEP_MESSAGES: Final = 4_000
+# Expiry that no consumer is waiting on pauses while this many dead letters are not sent on.
+DYING_MAX: Final = 10_000
+
+_NO_LIMIT: Final = 1 << 60
+
+
+@final
+class QueueRules:
+    def __init__(
+        self, journal: Journal, settings: QueueSettings, queue: Queue, after_commit: AfterCommit
+    ) -> None:
+        self._journal = journal
+        self._log = journal.log
+        self._quorum = queue.quorum
+        self.backlog = Backlog(journal.log, settings.max_priority)
+        self.consumers = Consumers(settings.single_active_consumer, queue)
+        # Each stays in the log until `bury` is called for it.
+        self.dying = Dying()
+        self._window = DeliveryWindow(journal, after_commit)
+        # Whether the last delivery or fetch stopped at a mark that has yet to be committed.
+        self.awaits_mark = False
+        # Messages beyond this one are having their first chance, which even a TTL of 0 allows.
+        self._offered_id: i64 = journal.log.last_id
+        self._may_expire = journal.log.messages.count > 0
+        self._drops_left: i64 = 0
+        # What `_advance` found.
+        self._lane = self.backlog.lanes[0]
+        self._head_id: i64 = NO_ID
+        self.settings = settings
+        self._ttl_ms: i64 = NO_TTL
+        self._max_length: i64 = _NO_LIMIT
+        self._max_bytes: i64 = _NO_LIMIT
+        self._drops_head = False
+        self._refuses = False
+        self.configure(settings)
+        self._follow_marks()
+
+    def configure(self, settings: QueueSettings) -> None:
+        self.settings = settings
+        self._ttl_ms = _limit(settings.message_ttl_ms, NO_TTL)
+        self._max_length = _limit(settings.max_length, _NO_LIMIT)
+        self._max_bytes = _limit(settings.max_length_bytes, _NO_LIMIT)
+        limited = settings.max_length is not None or settings.max_length_bytes is not None
+        self._drops_head = limited and settings.overflow == "drop-head"
+        self._refuses = limited and not self._drops_head
+
+    def admit(self, messages: list[Message], repeats: list[int] | None, wall_ms: i64) -> list[int]:
+        """Add what fits. Returns the positions refused.
+
+        Those at the positions `repeats` may have been delivered before. Both are ranges.
+        """
+        refused: list[int] = []
+        if self._refuses:
+            messages, refused = self._fit(messages)
+        first_id = self._log.last_id + 1
+        body_bytes: i64 = 0
+        for message in messages:
+            ttl_ms = message.ttl_ms
+            if ttl_ms == NO_TTL or NO_TTL < self._ttl_ms < ttl_ms:
+                ttl_ms = self._ttl_ms
+            if ttl_ms != NO_TTL:
+                self._may_expire = True
+                message = message.stamped(message.persistent or self._quorum, wall_ms + ttl_ms)
+            elif self._quorum and not message.persistent:
+                message = message.stamped(True, 0)
+            self._journal.add(message)
+            body_bytes += message.size
+        if messages:
+            self.backlog.hide(len(messages), body_bytes)
+            lane = self.backlog.lane_of(messages[0].priority)
+            if first_id > lane.renew_id and self.consumers.count() and not self.backlog.ready():
+                # In the same batch, so that they need not wait for a second commit.
+                self._window.extend(lane, first_id, len(messages), wall_ms)
+        if repeats:
+            left_out = ids_in(refused)
+            for position in ids_in(subtract(repeats, refused)):
+                self._journal.note_redelivered(first_id + position - bisect(left_out, position))
+        return refused
+
+    def dispatch(self, wall_ms: i64, keeps_offering: bool) -> bool:
+        """Deliver, expire and trim. Returns whether there is more to do in another turn.
+
+        With `keeps_offering`, new messages keep their first chance until `end_offer`.
+        """
+        self._drops_left = DROPS_PER_TURN
+        self.awaits_mark = False
+        consumers = self.consumers
+        if self.backlog.taken == self.dying.count + self.dying.in_flight:
+            consumers.all_settled()
+        delivered: i64 = 0
+        while (consumer := consumers.next) is not None:
+            message = self._advance(wall_ms)
+            if message is None:
+                break
+            if not self._is_under_the_mark(consumer.limit - consumer.sent, wall_ms):
+                # Nothing may expire or be dropped that a consumer is about to get.
+                return False
+            weight = self._hand_out(message, consumer.holder, consumer.id)
+            consumers.served(consumer, weight)
+            delivered += weight
+            if delivered >= DELIVERY_BYTES_PER_TURN:
+                return True
+        if not keeps_offering:
+            self.end_offer(self.backlog.visible_id)
+        if self._may_expire and self.dying.count < DYING_MAX:
+            for lane in self.backlog.lanes:
+                if 0 < self._log.messages.expires_at_ms(self.backlog.head(lane)) <= wall_ms:
+                    self._live_head(lane, wall_ms)
+        if self._drops_head:
+            self._trim(wall_ms)
+        return self.is_turn_spent()
+
+    def can_deliver(self, wall_ms: i64) -> bool:
+        """Whether a consumer with credit would get something now."""
+        if self.backlog.ready() <= 0:
+            return False
+        return self._advance(wall_ms) is None or self._is_under_the_mark(1, wall_ms)
+
+    def mark_head(self, wall_ms: i64) -> None:
+        """Write the mark that the next delivery needs, to share a commit that it waits for."""
+        for lane in self.backlog.lanes:
+            message_id = self.backlog.head(lane)
+            if message_id != NO_ID:
+                if message_id > lane.renew_id:
+                    self._window.extend(lane, message_id, 1, wall_ms)
+                return
+
+    def is_turn_spent(self) -> bool:
+        return self._drops_left <= 0
+
+    def is_offering(self) -> bool:
+        return self._may_expire and self._offered_id < self.backlog.visible_id
+
+    def end_offer(self, through_id: i64) -> None:
+        self._offered_id = max(self._offered_id, through_id)
+
+    def fetch(self, holder: Holder, wall_ms: i64) -> bool:
+        """Give `holder` the next message, under no consumer. Returns whether there was one."""
+        self._drops_left = DROPS_PER_TURN
+        self.awaits_mark = False
+        message = self._advance(wall_ms)
+        if message is None or not self._is_under_the_mark(1, wall_ms):
+            return False
+        self._hand_out(message, holder, 0)
+        return True
+
+    def next_expiry_ms(self) -> i64:
+        """When `dispatch` next has something to expire; 0 for no such time."""
+        earliest: i64 = 0
+        if self._may_expire and self.dying.count < DYING_MAX and not self.awaits_mark:
+            for lane in self.backlog.lanes:
+                message_id = self.backlog.head(lane)
+                expires_at_ms = self._log.messages.expires_at_ms(message_id)
+                if expires_at_ms and message_id <= self._offered_id:
+                    earliest = min(earliest or expires_at_ms, expires_at_ms)
+        return earliest
+
+    def settle(self, holder: Holder, ranges: list[int], outcome: i64) -> None:
+        for index in range(0, len(ranges), 2):
+            message_id: i64 = ranges[index]
+            end: i64 = ranges[index + 1]
+            while message_id < end:
+                body_bytes = holder.release(message_id)
+                if body_bytes != NOT_HELD:
+                    self.settle_taken(message_id, body_bytes, outcome)
+                message_id += 1
+        holder.tidy()
+
+    def settle_taken(self, message_id: i64, body_bytes: i64, outcome: i64) -> None:
+        if outcome == ACK:
+            self._remove(message_id, body_bytes)
+        elif outcome == REJECT:
+            self._kill(message_id, body_bytes, "rejected")
+        elif outcome == RELEASE:
+            self.backlog.put_back(message_id, body_bytes)
+        elif self._is_returned_too_often(message_id):
+            self._kill(message_id, body_bytes, "delivery_limit")
+        else:
+            self._journal.note_redelivered(message_id)
+            self.backlog.put_back(message_id, body_bytes)
+
+    def count_earlier_requeue(self, message_id: i64, body_bytes: i64) -> None:
+        """One that the last leader did not commit. The message is ready unless someone has it."""
+        self._journal.note_redelivered(message_id)
+        if self._is_returned_too_often(message_id) and self.backlog.take_out(
+            message_id, body_bytes
+        ):
+            self._kill(message_id, body_bytes, "delivery_limit")
+
+    def doubt_all_under_the_marks(self) -> None:
+        """A node that took deliveries from an earlier leader has not said which."""
+        marks = self._log.deliveries.marks
+        self._journal.set_marks(replace(marks, doubtful_through=marks.delivered_through))
+        self._follow_marks()
+
+    def precedes_gap(self, message_id: i64) -> bool:
+        """Whether the log may have lost word that the message was sent on to another queue."""
+        return message_id >> EPOCH_SHIFT < self._log.deliveries.marks.gap_epoch
+
+    def bury(self, message_id: i64, body_bytes: i64) -> None:
+        self.dying.in_flight -= 1
+        self.dying.body_bytes -= body_bytes
+        self._remove(message_id, body_bytes)
+
+    def purge(self) -> Iterator[None]:
+        """Remove the messages that are ready now. None is read, so each counts as average."""
+        backlog = self.backlog
+        through_id, count, body_bytes = backlog.visible_id, backlog.ready(), backlog.ready_bytes()
+        for lane in backlog.lanes:
+            while count and NO_ID < (message_id := backlog.head(lane)) <= through_id:
+                share = body_bytes // count
+                backlog.take(lane, share)
+                self._remove(message_id, share)
+                body_bytes -= share
+                count -= 1
+                if count and count % STEP_MESSAGES == 0:
+                    yield
+        log = self._log
+        log.persistent_body_bytes = max(0, min(log.persistent_body_bytes, log.body_bytes))
+
+    def _follow_marks(self) -> None:
+        marks = self._log.deliveries.marks
+        for lane in self.backlog.lanes:
+            doubtful_id = marks.doubtful_through.get(lane.lowest, 0)
+            lane.doubtful_id = max(marks.unknown_through, doubtful_id)
+            lane.mark_id = marks.delivered_through.get(lane.lowest, 0)
+
+    def _is_under_the_mark(self, credit: i64, wall_ms: i64) -> bool:
+        lane, message_id = self._lane, self._head_id
+        if message_id > lane.renew_id or message_id > lane.mark_id:
+            self.awaits_mark = not self._window.admits(lane, message_id, credit, wall_ms)
+        return not self.awaits_mark
+
+    def _fit(self, messages: list[Message]) -> tuple[list[Message], list[int]]:
+        """What consumers have room for passes straight through, so it does not fill the queue."""
+        backlog = self.backlog
+        room, room_weight = self.consumers.room()
+        length = backlog.ready() + backlog.hidden
+        body_bytes = backlog.ready_bytes() + backlog.hidden_bytes
+        max_length, max_bytes = self._max_length, self._max_bytes
+        if self.settings.dead_letter_at_least_once:
+            max_length -= self.dying.count + self.dying.in_flight
+            max_bytes -= self.dying.body_bytes
+        fitting: list[Message] = []
+        refused = RangeBuilder()
+        for position, message in enumerate(messages):
+            size: i64 = message.size
+            if length < room and body_bytes < room_weight:
+                fits = max_length > 0 and size <= max_bytes
+            else:
+                passing = min(length, room) if body_bytes < room_weight else 0
+                waiting_bytes = body_bytes - (body_bytes * passing // length if passing else 0)
+                fits = length - passing < max_length and waiting_bytes + size <= max_bytes
+            if fits:
+                fitting.append(message)
+                length += 1
+                body_bytes += size
+            else:
+                refused.add(position)
+        return fitting, refused.take()
+
+    def _advance(self, wall_ms: i64) -> Message | None:
+        """The next message to go out."""
+        for lane in self.backlog.lanes:
+            message = self._live_head(lane, wall_ms)
+            if message is not None or self._drops_left <= 0:
+                return message
+        return None
+
+    def _live_head(self, lane: Lane, wall_ms: i64) -> Message | None:
+        while self._drops_left > 0:
+            message_id = self.backlog.head(lane)
+            if message_id == NO_ID:
+                break
+            message = self._log.messages.get_if_at_hand(message_id)
+            if message is None:
+                # Being read, or damaged here and perhaps intact on a mirror. Nothing may pass it.
+                self._drops_left = 0
+                break
+            self._lane = lane
+            self._head_id = message_id
+            if not 0 < message.expires_at_ms <= wall_ms or message_id > self._offered_id:
+                return message
+            self._drop_head(message, "expired")
+        return None
+
+    def _trim(self, wall_ms: i64) -> None:
+        backlog = self.backlog
+        while backlog.ready() > self._max_length or backlog.ready_bytes() > self._max_bytes:
+            message = self._advance(wall_ms)
+            if message is None:
+                return
+            if backlog.ready() > self._max_length or backlog.ready_bytes() > self._max_bytes:
+                self._drop_head(message, "maxlen")
+
+    def _drop_head(self, message: Message, reason: str) -> None:
+        self._drops_left -= 1
+        self.backlog.take(self._lane, message.size)
+        self._kill(self._head_id, message.size, reason)
+
+    def _hand_out(self, message: Message, holder: Holder, consumer_id: i64) -> i64:
+        """Returns the weight as sent, which the consumer's node counts towards its window."""
+        message_id = self._head_id
+        self.backlog.take(self._lane, message.size)
+        marked = self._log.deliveries.redelivered
+        redelivered = message_id <= self._lane.doubtful_id or marked.has(message_id)
+        if redelivered and self._log.returns and message_id in self._log.returns:
+            message = with_delivery_count(message, self._log.returns[message_id])
+        holder.hand(message_id, message, consumer_id, redelivered)
+        return message.weight
+
+    def _is_returned_too_often(self, message_id: i64) -> bool:
+        limit = self.settings.delivery_limit
+        if limit is None and not self._quorum:
+            return False
+        returns = self._journal.count_return(message_id)
+        return limit is not None and returns > limit
+
+    def _kill(self, message_id: i64, body_bytes: i64, reason: str) -> None:
+        if self.settings.dead_letter_exchange is None:
+            self._remove(message_id, body_bytes)
+        else:
+            self.dying.add(message_id, body_bytes, reason)
+            self._journal.note_dead(message_id, reason)
+
+    def _remove(self, message_id: i64, body_bytes: i64) -> None:
+        self.backlog.let_go(body_bytes)
+        self._journal.settle(message_id, body_bytes)
+
+
+def _limit(setting: int | None, unset: i64) -> i64:
+    return unset if setting is None else min(setting, _NO_LIMIT)

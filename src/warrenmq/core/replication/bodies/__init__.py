@@ -1,0 +1,1 @@
+"""Sending a large body to another node once, however many queues hold it."""

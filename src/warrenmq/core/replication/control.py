@@ -1,0 +1,45 @@
+"""What leaders and mirrors say to each other. A mirror picks the number of each session."""
+
+# Interpreted: msgspec's structs cannot be native classes.
+
+from msgspec import Struct
+
+from warrenmq.core.log.records import Batch
+
+
+class _Item(Struct, array_like=True, tag=True):
+    pass
+
+
+class Follow(_Item, tag="Follow"):
+    """A mirror asks to be fed. It changes nothing in its log until it is answered."""
+
+    placement_version: int
+    held: list[int]
+
+
+class Dismiss(_Item, tag="Dismiss"):
+    """From either side: the session is refused or over. The mirror may ask again."""
+
+
+class Append(_Item, tag="Append"):
+    batch: Batch
+    # How many batches the leader has written in this epoch.
+    position: int
+    # How many batches of this session were sent to fill in what the mirror lacked.
+    refills: int
+    # Whether that filling is now complete.
+    whole: bool
+    # Whether to fsync although the batch adds nothing persistent.
+    forced: bool
+
+
+class Held(_Item, tag="Held"):
+    """The mirror has everything up to an Append, fsynced where it must be."""
+
+    position: int
+    refills: int
+
+
+Item = Follow | Dismiss | Append | Held
+ENVELOPES = list[tuple[int, int, Item]]

@@ -1,0 +1,305 @@
+"""The leader of one queue in one epoch: it writes the log, and decides what is committed."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from warrenmq.core.catalog.records import Placement
+from warrenmq.core.log.message_batch import Parcel
+from warrenmq.core.log.queue_log import QueueLog
+from warrenmq.core.log.writer import Journal
+from warrenmq.core.replication.control import Held
+from warrenmq.core.replication.mirror_link import MirrorLink
+from warrenmq.core.replication.mirror_sender import Feed
+from warrenmq.core.replication.outbox import Outbox
+from warrenmq.core.runtime import Runtime
+
+# A newcomer this close is waited for, which then costs the publishers one short pause.
+NEARLY_LEVEL_BYTES: Final = 4 * 1024 * 1024
+# A member that holds up a commit for this many checks leaves the set. Checks are counted instead
+# of time, so that a stall of the leader itself is not held against its mirrors.
+STALL_CHECK_MS: Final = 1_000
+STALL_CHECKS_MAX: Final = 4
+
+_NOT_PROPOSED: Final = 0
+
+
+@final
+class _Step:
+    """A batch that is written but not committed."""
+
+    def __init__(
+        self, position: int, last_id: int, ticket: int, actions: list[Callable[[], None]]
+    ) -> None:
+        self.position = position
+        self.last_id = last_id
+        self.ticket = ticket
+        self.actions = actions
+
+
+@final
+class Leader:
+    def __init__(
+        self,
+        runtime: Runtime,
+        outbox: Outbox,
+        log: QueueLog,
+        placement: Placement,
+        on_mirror_news: Callable[[], None],
+    ) -> None:
+        # The scope of all the queue's work in this epoch. It closes with the leader, or at a fault.
+        self.runtime = runtime
+        self._outbox = outbox
+        self._on_mirror_news = on_mirror_news
+        self.log = log
+        self.placement = placement
+        self.journal = Journal(log, placement.epoch, self._defer_write)
+        # Called when more is committed, or `may_deliver` has changed.
+        self.on_progress: Callable[[], None] = _nothing
+        self.may_deliver = True
+        self.feeds: dict[str, Feed] = {}
+        # Mirrors that commits wait for although they are not in the set yet, each with the
+        # placement version on which it was proposed.
+        self._newcomers: dict[str, int] = {}
+        self._awaited: list[str] = []
+        self._position = 0
+        self._committed_position = 0
+        self._steps: deque[_Step] = deque()
+        self._actions: list[Callable[[], None]] = []
+        # The epoch's first batch is fsynced everywhere, and commits all that the leader inherited.
+        self._forced = True
+        self._has_unforced_writes = False
+        self._stall_checks = 0
+        self._stall_check_set = False
+        self._closed = False
+        self._has_failed = False
+        # How the log stood after the last batch that was written whole.
+        self._written_id: i64 = log.last_id
+        self._written_marks = dict(log.marks)
+        self._list_awaited()
+        self.journal.open()
+
+    def after_commit(self, action: Callable[[], None], settlements_too: bool = False) -> None:
+        """Call `action` once all written so far is committed. Actions keep their order.
+
+        A settlement normally counts as held before its fsync, as losing it only repeats a delivery.
+        """
+        if settlements_too and (self._has_unforced_writes or self.journal.removes_persistent):
+            self._forced = True
+            self.journal.open()
+        if self.journal.is_open:
+            self._actions.append(action)
+        elif self._steps:
+            self._steps[-1].actions.append(action)
+        else:
+            action()
+
+    def after_sync(self, action: Callable[[], None]) -> None:
+        """Call `action` once all written so far is committed, and fsynced at every member."""
+        self._forced = True
+        self.journal.open()
+        self._actions.append(action)
+
+    def is_all_committed(self) -> bool:
+        return not self._steps and not self.journal.is_open
+
+    def follow_placement(self, placement: Placement) -> None:
+        """A later version in the same epoch."""
+        self.placement = placement
+        # A proposal made on an older version has committed by now, or never will.
+        self._newcomers = {}
+        for node in [node for node in self.feeds if node not in placement.mirrors]:
+            self.feeds.pop(node).dismiss()
+        self._list_awaited()
+        for feed in self.feeds.values():
+            self._welcome(feed)
+        self._stall_checks = 0
+        self._commit()
+
+    def start_feed(self, link: MirrorLink, session: int, held: list[int]) -> None:
+        self._write()
+        self.end_feed(link.node)
+        feed = self.feeds[link.node] = Feed(self.runtime, self._outbox, self.log, link, session)
+        feed.begin(held, self._position)
+
+    def end_feed(self, node: str) -> None:
+        if node in self.feeds:
+            self.feeds.pop(node).close()
+        if self._newcomers.get(node) == _NOT_PROPOSED:
+            del self._newcomers[node]
+            self._list_awaited()
+            self._commit()
+
+    def mirror_left(self, node: str, session: int) -> None:
+        if node in self.feeds and self.feeds[node].session == session:
+            self.end_feed(node)
+
+    def held(self, node: str, session: int, report: Held) -> None:
+        feed = self.feeds.get(node)
+        if feed is None or feed.session != session:
+            return
+        self._write()
+        feed.held(report)
+        self._commit()
+        if self.placement.in_sync.get(node) != feed.boot and feed.is_whole():
+            self._welcome(feed)
+            self._on_mirror_news()
+
+    def level_mirrors(self) -> dict[str, int]:
+        """The mirrors that commits wait for and that hold all that is committed, with boots."""
+        return {
+            node: feed.boot
+            for node, feed in self.feeds.items()
+            if node in self._awaited
+            and feed.is_whole()
+            and feed.held_position >= self._committed_position
+        }
+
+    def note_proposal(self, proposal: Placement) -> None:
+        """It may commit at any later time, so its newcomers are waited for whatever happens."""
+        for node in proposal.in_sync:
+            if node in self._newcomers:
+                self._newcomers[node] = self.placement.version
+
+    def has_open_proposal(self) -> bool:
+        return self.placement.version in self._newcomers.values()
+
+    def laggards(self) -> list[str]:
+        if self._stall_checks < STALL_CHECKS_MAX or not self._steps:
+            return []
+        position = self._steps[0].position
+        return [node for node in self._awaited if self._held_by(node) < position]
+
+    def close(self) -> None:
+        """What the open batch holds has been applied, so it is written like any other."""
+        try:
+            if self._has_failed:
+                self._take_back_publishes()
+            else:
+                self._write()
+        finally:
+            self.runtime.close()
+            self._closed = True
+            self._steps.clear()
+            for feed in self.feeds.values():
+                feed.dismiss()
+            self.feeds = {}
+
+    def halt(self) -> None:
+        """After a fault: write, send and commit nothing more."""
+        self.runtime.close()
+        self._closed = self._has_failed = True
+        self.may_deliver = False
+        self._steps.clear()
+        # While it is open, nothing counts as committed.
+        self.journal.open()
+
+    def _take_back_publishes(self) -> None:
+        """The open batch may hold half a shipment. None of it was confirmed, so it comes again."""
+        log, journal = self.log, self.journal
+        log.marks = self._written_marks
+        for message_id in range(self._written_id + 1, log.last_id + 1):
+            message = log.messages.get(message_id)
+            if message is not None:
+                journal.settle(message_id, message.size)
+        removes_persistent = journal.removes_persistent
+        batch = journal.cut()
+        batch.added, batch.parcel, batch.marks = [], Parcel([]), {}
+        log.persist(batch, removes_persistent, False)
+
+    def _defer_write(self) -> None:
+        self.runtime.defer(self._write)
+
+    def _write(self) -> None:
+        journal = self.journal
+        if self._closed or not journal.is_open:
+            return
+        log = self.log
+        forced, self._forced = self._forced, False
+        removes_persistent = journal.removes_persistent
+        batch = journal.cut()
+        ticket = 0
+        if log.persist(batch, removes_persistent, forced):
+            ticket = log.ticket
+            log.wal.when_synced(ticket, self._synced)
+            self._has_unforced_writes = False
+        elif removes_persistent:
+            self._has_unforced_writes = True
+        self._written_id = log.last_id
+        if batch.marks:
+            self._written_marks.update(batch.marks)
+        self._position += 1
+        self._steps.append(_Step(self._position, log.last_id, ticket, self._actions))
+        self._actions = []
+        if self.feeds:
+            for feed in list(self.feeds.values()):
+                if not feed.append(batch, self._position, forced, feed.node in self._awaited):
+                    self.feeds.pop(feed.node).dismiss()
+        if self._awaited:
+            self._watch_for_stall()
+        self._commit()
+
+    def _synced(self) -> None:
+        if not self._closed:
+            try:
+                self._commit()
+            except Exception as error:
+                self.runtime.fail(error)
+
+    def _commit(self) -> None:
+        steps = self._steps
+        held_by_all = self._position
+        for node in self._awaited:
+            held_by_all = min(held_by_all, self._held_by(node))
+        while steps and steps[0].position <= held_by_all and steps[0].ticket <= self.log.wal.synced:
+            step = steps.popleft()
+            self._committed_position = step.position
+            self._stall_checks = 0
+            if self.log.committed_id != step.last_id:
+                self.log.committed_id = step.last_id
+                self.on_progress()
+            for action in step.actions:
+                action()
+
+    def _held_by(self, node: str) -> int:
+        feed = self.feeds.get(node)
+        return 0 if feed is None else feed.held_position
+
+    def _welcome(self, feed: Feed) -> None:
+        if (
+            feed.node not in self._awaited
+            and feed.is_whole()
+            and feed.lag_bytes <= NEARLY_LEVEL_BYTES
+        ):
+            self._newcomers[feed.node] = _NOT_PROPOSED
+            self._list_awaited()
+
+    def _list_awaited(self) -> None:
+        members = [node for node in self.placement.in_sync if node != self.placement.leader]
+        self._awaited = members + list(self._newcomers)
+
+    def _watch_for_stall(self) -> None:
+        if not self._stall_check_set:
+            self._stall_check_set = True
+            self.runtime.call_later(STALL_CHECK_MS, self._check_for_stall)
+
+    def _check_for_stall(self) -> None:
+        self._stall_check_set = False
+        if not self._steps:
+            return
+        self._watch_for_stall()
+        self._stall_checks += 1
+        laggards = self.laggards()
+        for node in laggards:
+            # It must be fed afresh before it is waited for again.
+            if node in self.feeds:
+                self.feeds[node].dismiss()
+            self.end_feed(node)
+        if laggards:
+            self._on_mirror_news()
+
+
+def _nothing() -> None:
+    pass

@@ -1,0 +1,139 @@
+"""A mirror of one queue in one epoch: it applies the leader's batches and says what it holds."""
+
+from collections import deque
+from typing import Final, final
+
+from warrenmq.core.catalog.records import Placement
+from warrenmq.core.log.queue_log import QueueLog
+from warrenmq.core.log.records import Batch
+from warrenmq.core.members.peers import Peers
+from warrenmq.core.replication.control import Append, Dismiss, Follow, Held
+from warrenmq.core.replication.outbox import Outbox
+from warrenmq.core.runtime import Runtime, Timer
+
+# A refusal mostly means that one of the two has yet to hear of a catalog change.
+RETRY_FIRST_MS: Final = 5
+RETRY_MAX_MS: Final = 1_000
+
+
+@final
+class Mirror:
+    def __init__(
+        self, runtime: Runtime, peers: Peers, outbox: Outbox, log: QueueLog, placement: Placement
+    ) -> None:
+        self._runtime = runtime
+        self._peers = peers
+        self._outbox = outbox
+        self._log = log
+        self.placement = placement
+        self._session = 0
+        self._retry: Timer | None = None
+        self._retry_ms = RETRY_FIRST_MS
+        # Reports, each with the ticket that must be synced before it is true.
+        self._reports: deque[tuple[int, Held]] = deque()
+        self._ticket = 0
+        self._pauses_refills = False
+        # How many refills the leader may be told of, and how many have come.
+        self._refills_told = self._refills = 0
+        self._position = 0
+        self.ask()
+
+    def ask(self) -> None:
+        """Start a new session, if the leader can be reached."""
+        self.close()
+        if self._peers.is_up(self.placement.leader):
+            self._session = self._runtime.random.getrandbits(62) + 1
+            self._send(Follow(self.placement.version, self._log.messages.held()))
+
+    def ask_again(self) -> None:
+        """Messages were lost, of which this session's leader knows nothing."""
+        if self._session:
+            self.close()
+            self._ask_later()
+
+    def follow_placement(self, placement: Placement) -> None:
+        self.placement = placement
+        if not self._session:
+            self.ask()
+
+    def dismissed(self, session: int) -> None:
+        if session == self._session:
+            self.close()
+            self._ask_later()
+
+    def append(self, session: int, append: Append) -> None:
+        log = self._log
+        if session != self._session or append.batch.epoch < log.epoch:
+            return
+        self._retry_ms = RETRY_FIRST_MS
+        try:
+            is_awaited = log.persist(append.batch, log.apply(append.batch), append.forced)
+        except Exception:
+            self._take_back(append.batch)
+            raise
+        if append.whole:
+            log.damaged = False
+        if is_awaited:
+            self._ticket = log.ticket
+            log.wal.when_synced(log.ticket, self._synced)
+        self._position, self._refills = append.position, append.refills
+        if append.whole or not self._pauses_refills:
+            self._refills_told = append.refills
+        self._report_when_synced()
+
+    def pause_refills(self, is_paused: bool) -> None:
+        """A leader sends few refills ahead of those that it has been told of."""
+        self._pauses_refills = is_paused
+        if not is_paused and self._refills_told != self._refills:
+            self._refills_told = self._refills
+            self._report_when_synced()
+
+    def leave(self) -> None:
+        if self._session:
+            self._send(Dismiss())
+        self.close()
+
+    def close(self) -> None:
+        self._session = 0
+        self._reports.clear()
+        self._refills_told = self._refills = 0
+        if self._retry is not None:
+            self._retry.cancel()
+            self._retry = None
+
+    def _ask_later(self) -> None:
+        self._retry = self._runtime.call_later(self._retry_ms, self._ask_unless_behind)
+        self._retry_ms = min(2 * self._retry_ms, RETRY_MAX_MS)
+
+    def _ask_unless_behind(self) -> None:
+        """If it was dismissed for a slow disk, more batches would only pile up in memory."""
+        if self._ticket > self._log.wal.synced and self._peers.name not in self.placement.in_sync:
+            self._ask_later()
+        else:
+            self.ask()
+
+    def _take_back(self, batch: Batch) -> None:
+        """What is in memory but was never written must not be claimed in the next session."""
+        for node in batch.marks:
+            self._log.marks.pop(node, None)
+        self._log.messages.remove_ranges(batch.added)
+
+    def _report_when_synced(self) -> None:
+        self._reports.append((self._ticket, Held(self._position, self._refills_told)))
+        self._report()
+
+    def _synced(self) -> None:
+        try:
+            self._report()
+        except Exception as error:
+            self._runtime.fail(error)
+
+    def _report(self) -> None:
+        latest: Held | None = None
+        while self._reports and self._reports[0][0] <= self._log.wal.synced:
+            latest = self._reports.popleft()[1]
+        if latest is not None:
+            self._send(latest)
+
+    def _send(self, item: Follow | Held | Dismiss) -> None:
+        self._outbox.send(self.placement.leader, self._log.queue_id, self._session, item)

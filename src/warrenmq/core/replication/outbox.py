@@ -1,0 +1,225 @@
+"""Sends what a batch of work has for each node as one payload."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Final, final
+
+from msgspec import Raw
+
+from warrenmq.core.catalog.levels import LEVEL_0_2
+from warrenmq.core.log.bodies.registry import Bodies
+from warrenmq.core.log.message_batch import Parcel, decode_parcel
+from warrenmq.core.log.records import encode
+from warrenmq.core.log.storage import Storage
+from warrenmq.core.members.peers import Peers, Topic
+from warrenmq.core.replication.bodies.records import (
+    NOTES,
+    Got,
+    Notes,
+    are_notes,
+    decoder_with,
+    encode_with,
+)
+from warrenmq.core.replication.bodies.transfer import Borrower, Lender, Loan
+from warrenmq.core.runtime import Runtime
+
+# Items that carry this many bytes of messages end a payload, which a link limits in size.
+PAYLOAD_BYTES: Final = 8 * 1024 * 1024
+# A body is kept for between one and two of these after the last item that referred to it.
+RECALL_EVERY_MS: Final = 100
+
+
+@final
+class _Link:
+    """What an outbox has for one node, for as long as the link to it lasts."""
+
+    def __init__(self, bodies: Bodies) -> None:
+        self.lender = Lender(bodies)
+        self.borrower = Borrower(bodies)
+        # By queue, the encoded items from the first on whose bodies have yet to arrive.
+        self.held_back: dict[int, deque[tuple[bytes, list[Loan]]]] = {}
+        self._loans: list[Loan] = []
+
+    def encode(self, value: object) -> tuple[bytes, list[Loan]]:
+        self._loans = []
+        return encode_with(value, self._flatten), self._loans
+
+    def _flatten(self, parcel: Parcel) -> object:
+        """Large bodies are left out, and named by their positions and keys."""
+        if not parcel.has_large():
+            return parcel.encoded()
+        positions = parcel.large_positions()
+        loans = [self.lender.lend(parcel.messages[position].body) for position in positions]
+        self._loans.extend(loans)
+        keys: list[int] = [loan.body.key for loan in loans]
+        return [parcel.without_bodies(positions).encoded(), positions, keys]
+
+
+@final
+class Outbox:
+    """Both ends of a topic. Each item is addressed to one session of one queue.
+
+    A queue's items keep their order. What a node sends to itself takes the same path, except that
+    it is not encoded.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        peers: Peers,
+        storage: Storage,
+        topic: Topic,
+        envelopes: Any,
+        receive: Callable[[str, int, int, Any], None],
+    ) -> None:
+        self._runtime = runtime
+        self._peers = peers
+        self._storage = storage
+        self._topic = topic
+        self._decoder = decoder_with(envelopes, self._unflatten)
+        self._receive = receive
+        self._local: list[tuple[int, int, object]] = []
+        self._remote: dict[str, list[tuple[int, int, object]]] = {}
+        self._remote_bytes = 0
+        self._links: dict[str, _Link] = {}
+        self._recall_timer_set = False
+        peers.listen(topic, self._received)
+        peers.watch(self._reach_changed)
+
+    def send(self, node: str, queue_id: int, session: int, item: object, weight: int = 0) -> None:
+        if node == self._peers.name:
+            if not self._local:
+                self._runtime.defer(self._flush_local)
+            self._local.append((queue_id, session, item))
+        else:
+            if not self._remote:
+                self._runtime.defer_write(self._flush_remote)
+            self._remote.setdefault(node, []).append((queue_id, session, item))
+            self._remote_bytes += weight
+            if self._remote_bytes >= PAYLOAD_BYTES:
+                self._flush_remote()
+
+    def _flush_local(self) -> None:
+        items, self._local = self._local, []
+        for queue_id, session, item in items:
+            self._receive(self._peers.name, queue_id, session, item)
+
+    def _flush_remote(self) -> None:
+        remote, self._remote = self._remote, {}
+        self._remote_bytes = 0
+        for node, items in remote.items():
+            if not self._peers.is_up(node):
+                continue
+            if self._storage.level < LEVEL_0_2:
+                self._peers.send(node, self._topic, encode(items))
+            else:
+                self._send_items(node, self._link_to(node), items)
+
+    def _link_to(self, node: str) -> _Link:
+        link = self._links.get(node)
+        if link is None:
+            link = self._links[node] = _Link(self._storage.bodies)
+        return link
+
+    def _reach_changed(self, node: str) -> None:
+        if node in self._links and not self._peers.is_up(node):
+            link = self._links.pop(node)
+            link.lender.close()
+            link.borrower.close()
+
+    def _send_items(self, node: str, link: _Link, items: list[tuple[int, int, object]]) -> None:
+        if not link.held_back:
+            payload, loans = link.encode(items)
+            if _have_arrived(loans):
+                if loans:
+                    self._send_loans(node, link)
+                    _stop_waiting(loans)
+                self._peers.send(node, self._topic, payload)
+                return
+            _stop_waiting(loans)
+        for item in items:
+            link.held_back.setdefault(item[0], deque()).append(link.encode(item))
+        self._send_loans(node, link)
+        self._send_held_back(node, link, [item[0] for item in items])
+
+    def _send_held_back(self, node: str, link: _Link, queue_ids: list[int]) -> None:
+        ready: list[Raw] = []
+        size = 0
+        for queue_id in queue_ids:
+            items = link.held_back.get(queue_id)
+            while items and _have_arrived(items[0][1]):
+                item, loans = items.popleft()
+                _stop_waiting(loans)
+                ready.append(Raw(item))
+                size += len(item)
+                if size >= PAYLOAD_BYTES:
+                    self._peers.send(node, self._topic, encode(ready))
+                    ready, size = [], 0
+            if not items:
+                link.held_back.pop(queue_id, None)
+        if ready:
+            self._peers.send(node, self._topic, encode(ready))
+
+    def _send_loans(self, node: str, link: _Link) -> None:
+        link.lender.trim()
+        self._send_notes(node, link)
+        if link.lender.has_loans():
+            self._recall_later()
+
+    def _send_notes(self, node: str, link: _Link) -> None:
+        if link.lender.notes:
+            notes, link.lender.notes = link.lender.notes, []
+            self._peers.send(node, self._topic, encode(Notes(notes)))
+
+    def _recall_later(self) -> None:
+        if not self._recall_timer_set:
+            self._recall_timer_set = True
+            self._runtime.call_later(RECALL_EVERY_MS, self._recall_idle)
+
+    def _recall_idle(self) -> None:
+        self._recall_timer_set = False
+        for node, link in self._links.items():
+            link.lender.recall_idle()
+            self._send_notes(node, link)
+            if link.lender.has_loans():
+                self._recall_later()
+
+    def _received(self, node: str, payload: bytes) -> None:
+        if are_notes(payload):
+            self._take_notes(node, self._link_to(node), NOTES.decode(payload))
+            return
+        for queue_id, session, item in self._decoder.decode(payload):
+            self._receive(node, queue_id, session, item)
+
+    def _take_notes(self, node: str, link: _Link, notes: Notes) -> None:
+        has_news = False
+        for note in notes.notes:
+            if isinstance(note, Got):
+                has_news |= link.lender.got(note)
+            elif (answer := link.borrower.take(note)) is not None:
+                link.lender.notes.append(answer)
+        self._send_notes(node, link)
+        if has_news:
+            self._send_held_back(node, link, list(link.held_back))
+
+    def _unflatten(self, _kind: Any, value: Any) -> Parcel:
+        if isinstance(value, bytes):
+            return decode_parcel(value)
+        encoded, positions, keys = value
+        messages = decode_parcel(encoded).messages
+        for position, key in zip(positions, keys, strict=True):
+            body = self._storage.bodies.find(key)
+            if body is None or body.data is None:
+                raise ValueError("a message came without its body")
+            body.arrivals += 1
+            messages[position] = messages[position].with_body(body.data)
+        return Parcel(messages)
+
+
+def _have_arrived(loans: list[Loan]) -> bool:
+    return all(loan.has_arrived for loan in loans)
+
+
+def _stop_waiting(loans: list[Loan]) -> None:
+    for loan in loans:
+        loan.waiting -= 1

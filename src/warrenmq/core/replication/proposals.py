@@ -1,0 +1,175 @@
+"""What one replica wants its queue's placement to become."""
+
+from typing import Final, final
+
+from msgspec.structs import replace
+
+from warrenmq.core.catalog.records import Placement, Queue
+from warrenmq.core.log.queue_log import EPOCH_SHIFT, QueueLog
+from warrenmq.core.members.peers import Reach
+from warrenmq.core.replication.context import Surroundings
+from warrenmq.core.replication.leader import Leader
+from warrenmq.core.replication.succession import (
+    DAMAGED,
+    is_down,
+    kept_running,
+    led_by,
+    needs_leader,
+    shrunk,
+    stale_successors,
+    successors,
+)
+
+# Each successor leaves this long to the one before it, which may be unable to reach the store.
+TURN_MS: Final = 1_000
+# A leader takes a new epoch long before its counter runs into the epoch's bits of an id.
+_IDS_PER_EPOCH: Final = 1 << (EPOCH_SHIFT - 1)
+
+
+@final
+class Proposals:
+    def __init__(self, node: Surroundings, queue: Queue, log: QueueLog, is_suspended: bool) -> None:
+        self._node = node
+        self._peers = node.peers
+        self._me = node.peers.name
+        self._queue = queue
+        self._log = log
+        self._is_suspended = is_suspended
+        # The epoch that this replica asked for as the last resort, in spite of damage.
+        self.salvage_epoch = 0
+        # Nodes that stop together would otherwise pass a queue round and round.
+        self.has_handed_over = False
+        self._leaderless_since_ms = -1
+
+    def as_leader(self, leader: Leader) -> Placement | None:
+        placement, me = leader.placement, self._me
+        heir = self.heir(placement)
+        if heir is not None:
+            handed = led_by(placement, heir, placement.in_sync, placement.epoch + 1)
+            return self._without_me(handed) if self._is_withdrawing() else handed
+        if self._log.last_id % (1 << EPOCH_SHIFT) > _IDS_PER_EPOCH:
+            return led_by(placement, me, placement.in_sync, placement.epoch + 1)
+        wanted = self._node.placer.wanted(self._queue, placement)
+        floor = self._node.placer.floor(self._queue, len(wanted))
+        moving_to = self._destination(placement)
+        if moving_to:
+            wanted = [*wanted, moving_to]
+        in_sync = dict(placement.in_sync)
+        # A proposed newcomer is waited for until the store answers, so the store must be there.
+        if self._node.changes.is_current():
+            in_sync.update({n: boot for n, boot in leader.level_mirrors().items() if n in wanted})
+        others = [node for node in in_sync if node != me]
+        leaving = [node for node in others if is_down(self._peers, node)] + leader.laggards()
+        leaving += [node for node in others if node not in wanted]
+        in_sync = shrunk(in_sync, leaving, floor)
+        mirrors = tuple(sorted({*wanted, *in_sync} - {me}))
+        proposal = replace(placement, in_sync=in_sync, mirrors=mirrors, moving_to=moving_to)
+        if proposal == placement and not leader.has_open_proposal():
+            return None
+        return replace(proposal, version=placement.version + 1)
+
+    def as_mirror(self, placement: Placement) -> Placement | None:
+        """Also for a replica that the placement names as leader, but that may not lead."""
+        me = self._me
+        if self._log.damaged and placement.in_sync.get(me, DAMAGED) != DAMAGED:
+            in_sync = {**placement.in_sync, me: DAMAGED}
+            return replace(placement, version=placement.version + 1, in_sync=in_sync)
+        if self.should_step_out(placement):
+            return self._without_me(replace(placement, version=placement.version + 1))
+        if not self._is_suspended and (
+            placement.leader == me or needs_leader(self._peers, placement)
+        ):
+            return self._candidacy(placement)
+        self._leaderless_since_ms = -1
+        return None
+
+    def heir(self, placement: Placement) -> str | None:
+        """The member that this node, as leader, should hand the queue to."""
+        placer, me = self._node.placer, self._me
+        if not placement.mirrors:
+            return None
+        destination = self._destination(placement)
+        if destination and kept_running(self._peers, placement, destination):
+            return destination
+        wanted = placer.wanted(self._queue, placement)
+        others = [node for node in placer.working(wanted) if node != me]
+        able = [node for node in others if kept_running(self._peers, placement, node)]
+        heirs: list[str] = []
+        must_go = me in placer.hung or (self._node.stopping and not self.has_handed_over)
+        if must_go or me not in wanted:
+            heirs = placer.willing(able) or able
+        elif not placer.willing([me]):
+            heirs = placer.willing(able)
+        return heirs[self._queue.id % len(heirs)] if heirs else None
+
+    def should_mirror(self, placement: Placement) -> bool:
+        if self._is_suspended or placement.leader == self._me:
+            return False
+        # Or the leader would find it level, and take it straight back in.
+        return not self._is_withdrawing() or (
+            self._me in placement.in_sync and not self.should_step_out(placement)
+        )
+
+    def should_step_out(self, placement: Placement) -> bool:
+        """Commits would wait for this member until the leader gave up on it."""
+        return (
+            self._is_withdrawing()
+            and self._me in placement.in_sync
+            and self._me != placement.leader
+            and kept_running(self._peers, placement, placement.leader)
+            and len(placement.in_sync) > self._floor(placement)
+        )
+
+    def why_leader_goes(self, placement: Placement) -> str:
+        if placement.in_sync.get(placement.leader) == DAMAGED:
+            return "has a damaged copy"
+        if placement.leader in self._node.placer.hung:
+            return "has a hung disk"
+        if kept_running(self._peers, placement, placement.leader):
+            return "is stopping" if self._node.stopping else "is drained or no longer wanted"
+        if self._peers.is_up(placement.leader):
+            return "has restarted"
+        dead = self._peers.reach(placement.leader) is Reach.DEAD
+        return "has stopped" if dead else "does not answer"
+
+    def _is_withdrawing(self) -> bool:
+        return self._node.stopping or self._is_suspended or self._me in self._node.placer.hung
+
+    def _destination(self, placement: Placement) -> str:
+        """A move is called off when its node is no longer fit for it."""
+        node = placement.moving_to
+        placer = self._node.placer
+        return node if node and node in placer.working(placer.leaders_for(self._queue)) else ""
+
+    def _candidacy(self, placement: Placement) -> Placement | None:
+        peers, me = self._peers, self._me
+        candidates = successors(peers, self._queue, placement)
+        if not candidates and self._node.catalog.settings_of(self._queue).promote_stale:
+            candidates = stale_successors(peers, placement)
+        # As the only one, a node with a hung disk can still refill another and hand over to it.
+        candidates = self._node.placer.working(candidates) or candidates
+        if me not in candidates:
+            return None
+        now_ms = self._node.runtime.clock.now_ms()
+        if self._leaderless_since_ms < 0:
+            self._leaderless_since_ms = now_ms
+        turn = (self._node.placer.willing(candidates) + candidates).index(me)
+        if now_ms - self._leaderless_since_ms < turn * TURN_MS:
+            return None
+        in_sync = dict(placement.in_sync) if me in placement.in_sync else {}
+        in_sync[me] = peers.boot
+        epoch = max(placement.epoch, self._log.epoch) + 1
+        if self._log.damaged:
+            self.salvage_epoch = epoch
+        proposal = led_by(placement, me, in_sync, epoch)
+        down = [node for node in in_sync if is_down(peers, node)]
+        down += [node for node in in_sync if node != me and node in self._node.placer.hung]
+        return replace(proposal, in_sync=shrunk(in_sync, down, self._floor(proposal)))
+
+    def _without_me(self, placement: Placement) -> Placement:
+        in_sync = shrunk(placement.in_sync, [self._me], self._floor(placement))
+        return replace(placement, in_sync=in_sync)
+
+    def _floor(self, placement: Placement) -> int:
+        placer = self._node.placer
+        return placer.floor(self._queue, len(placer.wanted(self._queue, placement)))

@@ -1,0 +1,216 @@
+"""Turns a message that a queue gave up on into the one that its dead letter exchange gets."""
+
+import logging
+from functools import lru_cache
+from typing import Final, final
+
+from warrenmq.core.catalog.queue_settings import QueueSettings
+from warrenmq.core.catalog.records import Queue
+from warrenmq.core.message.message import NO_TTL, Message
+from warrenmq.core.message.properties import (
+    EXPIRATION,
+    HEADERS,
+    find_property,
+    headers_of,
+    with_headers,
+    with_property,
+)
+from warrenmq.core.message.tables import (
+    Field,
+    decode_fields,
+    encode_text,
+    find_field,
+    split_array,
+    to_field,
+)
+from warrenmq.core.routing.router import Router
+from warrenmq.core.routing.trail import Trail, read_trail
+
+_log: Final = logging.getLogger(__name__)
+
+# Clients choose the routing keys, so the models are forgotten at this number.
+_MODELS_MAX: Final = 4_096
+
+
+@final
+class Undertaker:
+    """Does `dead_letter` for one queue, quickly for the many messages that die for the first time.
+
+    Within one second, those with the same address, expiration and reason get the same new headers.
+    """
+
+    def __init__(self, router: Router, queue: Queue) -> None:
+        self._router = router
+        self._queue = queue
+        self._settings: QueueSettings | None = None
+        self._generation = 0
+        self._second = 0
+        self._models: dict[tuple[bytes, bytes | None, str], _Model] = {}
+
+    def prepare(
+        self, settings: QueueSettings, message: Message, reason: str, wall_ms: int
+    ) -> tuple[Message, list[Queue]]:
+        properties = message.properties
+        headers = headers_of(properties)
+        model: _Model | None = None
+        if not (message.trail or b"-death" in headers or b"\2CC" in headers):
+            model = self._model_for(settings, message, reason, wall_ms)
+        if model is None or not model.holds_for_all:
+            return dead_letter(self._router, self._queue, settings, message, reason, wall_ms)
+        if properties != model.last_original:
+            model.last_original = properties
+            if message.ttl_ms != NO_TTL:
+                properties = with_property(properties, EXPIRATION, None)
+            model.last_rewritten = with_property(properties, HEADERS, headers + model.headers)
+        bare = model.letter
+        return _reissued(message, bare.address, model.last_rewritten, bare.trail), model.targets
+
+    def _model_for(
+        self, settings: QueueSettings, message: Message, reason: str, wall_ms: int
+    ) -> "_Model":
+        router = self._router
+        if (
+            settings is not self._settings
+            or router.generation != self._generation
+            or wall_ms // 1000 != self._second
+            or len(self._models) >= _MODELS_MAX
+        ):
+            self._settings, self._generation = settings, router.generation
+            self._second = wall_ms // 1000
+            self._models = {}
+        expiration = find_property(message.properties, EXPIRATION)
+        model = self._models.get((message.address, expiration, reason))
+        if model is None:
+            properties = with_property(b"\0\0", EXPIRATION, expiration)
+            bare = Message(message.address, properties, b"", False, 0, NO_TTL)
+            letter, targets = dead_letter(router, self._queue, settings, bare, reason, wall_ms)
+            model = _Model(letter, targets, router.by_key_alone)
+            self._models[message.address, expiration, reason] = model
+        return model
+
+
+@final
+class _Model:
+    """The dead letter of a message that had no headers."""
+
+    def __init__(self, letter: Message, targets: list[Queue], holds_for_all: bool) -> None:
+        self.letter = letter
+        self.headers = headers_of(letter.properties)
+        self.targets = targets
+        self.holds_for_all = holds_for_all
+        # Neighbours often have the same properties, and can then share the new ones.
+        self.last_original = b""
+        self.last_rewritten = b""
+
+
+def dead_letter(
+    router: Router,
+    queue: Queue,
+    settings: QueueSettings,
+    message: Message,
+    reason: str,
+    wall_ms: int,
+) -> tuple[Message, list[Queue]]:
+    """The message to publish, and where. `reason`: rejected, expired, maxlen or delivery_limit."""
+    exchange = settings.dead_letter_exchange
+    if exchange is None:
+        return message, []
+    key_at = 1 + message.address[0]
+    old_exchange, key = message.address[1:key_at], message.address[key_at + 1 :]
+    trail = read_trail(message.trail, headers_of(message.properties))
+    death = _death(message, queue, reason, wall_ms, old_exchange, [key, *trail.extra_keys])
+    properties = with_property(_with_death(message.properties, death), EXPIRATION, None)
+
+    # A rejection is a client's doing, so a loop that has one in it cannot spin by itself.
+    died_in = [] if reason == "rejected" else [*trail.queues, encode_text(queue.name)]
+    if settings.dead_letter_routing_key is None:
+        trail = Trail(trail.extra_keys, trail.blind_keys, died_in)
+    else:
+        key = settings.dead_letter_routing_key
+        trail = Trail([], [], died_in)
+
+    targets: list[Queue] = []
+    keys = [key, *trail.extra_keys, *trail.blind_keys]
+    for target in router.route(queue.vhost, exchange, keys, properties):
+        if encode_text(target.name) in died_in and not target.delays:
+            _warn_of_cycle(queue.vhost, queue.name, target.name)
+        else:
+            targets.append(target)
+    address = _short_string(encode_text(exchange)) + _short_string(key)
+    return _reissued(message, address, properties, trail.encode()), targets
+
+
+def _reissued(message: Message, address: bytes, properties: bytes, trail: bytes) -> Message:
+    return Message(
+        address, properties, message.body, message.persistent, message.priority, NO_TTL, trail
+    )
+
+
+def _death(
+    message: Message, queue: Queue, reason: str, wall_ms: int, exchange: bytes, keys: list[bytes]
+) -> dict[str, object]:
+    death: dict[str, object] = {
+        "count": 1,
+        "reason": reason,
+        "queue": queue.name,
+        "time": Field("T", (wall_ms // 1000).to_bytes(8, "big")),
+        "exchange": Field("S", exchange),
+        "routing-keys": [Field("S", key) for key in keys],
+    }
+    expiration = find_property(message.properties, EXPIRATION)
+    if expiration is not None:
+        death["original-expiration"] = Field("S", expiration)
+    return death
+
+
+def _with_death(properties: bytes, death: dict[str, object]) -> bytes:
+    """`x-death` has one entry for each queue and reason, the latest first."""
+    headers = headers_of(properties)
+    latest = death
+    others: list[dict[str, Field]] = []
+    for entry in _recorded_deaths(headers):
+        if entry["queue"].text() == death["queue"] and entry["reason"].text() == death["reason"]:
+            latest = dict(entry)
+            latest["count"] = _next_count(entry.get("count"))
+        else:
+            others.append(entry)
+    added = {b"x-death": to_field([latest, *others])}
+    for name in ("exchange", "queue", "reason"):
+        first = f"x-first-death-{name}".encode()
+        if find_field(headers, first) is None:
+            added[first] = to_field(death[name])
+        added[f"x-last-death-{name}".encode()] = to_field(death[name])
+    return with_headers(properties, added)
+
+
+def _recorded_deaths(headers: bytes) -> list[dict[str, Field]]:
+    """A client may have sent anything under that name. What is no death is left out."""
+    header = find_field(headers, b"x-death")
+    if header is None or header.tag != "A":
+        return []
+    try:
+        entries = [decode_fields(item.data) for item in split_array(header.data) if item.tag == "F"]
+    except ValueError:
+        return []
+    return [entry for entry in entries if "queue" in entry and "reason" in entry]
+
+
+def _next_count(count: Field | None) -> int:
+    before = count.integer() if count is not None and count.is_integer() else 1
+    return min(before + 1, 2**63 - 1)
+
+
+def _short_string(text: bytes) -> bytes:
+    return bytes([len(text)]) + text
+
+
+# The cache is what keeps it to one warning for each cycle, rather than one for each message.
+@lru_cache(maxsize=1024)
+def _warn_of_cycle(vhost: str, source: str, target: str) -> None:
+    _log.warning(
+        "Dropping dead letters from queue %r to queue %r in vhost %r: they already died there, "
+        "and no consumer has rejected them since",
+        source,
+        target,
+        vhost,
+    )

@@ -1,0 +1,152 @@
+"""Finds the queues that a message goes to."""
+
+from typing import final
+
+from warrenmq.core.catalog.parts import delay_queue_of, routing_kind
+from warrenmq.core.catalog.policies.matching import Choice
+from warrenmq.core.catalog.records import Binding, Exchange, Policy, Queue
+from warrenmq.core.catalog.state import Catalog, Change
+from warrenmq.core.message.tables import decode_text, find_field
+from warrenmq.core.routing.consistent_hash import ConsistentHashMatcher
+from warrenmq.core.routing.delays import delay_in
+from warrenmq.core.routing.headers import HeadersMatcher, HeadersReader
+from warrenmq.core.routing.matcher import DirectMatcher, FanoutMatcher, Matcher
+from warrenmq.core.routing.topic import TopicMatcher
+
+
+def _matcher_for(exchange: Exchange, headers: HeadersReader) -> Matcher:
+    kind = routing_kind(exchange)
+    if kind == "direct":
+        return DirectMatcher()
+    if kind == "fanout":
+        return FanoutMatcher()
+    if kind == "topic":
+        return TopicMatcher()
+    if kind == "headers":
+        return HeadersMatcher(headers)
+    if kind == "x-consistent-hash":
+        return ConsistentHashMatcher(exchange.arguments)
+    raise ValueError(f"the catalog holds an exchange of the unknown type {kind!r}")
+
+
+@final
+class _Junction:
+    """An exchange, ready to route."""
+
+    def __init__(self, catalog: Catalog, exchange: Exchange, headers: HeadersReader) -> None:
+        self.exchange = exchange
+        argument = find_field(exchange.arguments, b"alternate-exchange")
+        self._own_alternate = None if argument is None else argument.text()
+        self._policies: Choice | None = None
+        self.delay_queue = delay_queue_of(exchange) if exchange.delay_id else None
+        self.matcher = _matcher_for(exchange, headers)
+        for binding in catalog.stored_bindings_from(exchange.vhost, exchange.name):
+            self.matcher.add(binding)
+
+    def alternate(self, catalog: Catalog) -> str | None:
+        """Looked up on use, so that a change of policy costs nothing for each exchange."""
+        if self._own_alternate is not None:
+            return self._own_alternate
+        self._policies = catalog.choose_policies(self.exchange, self._policies)
+        policy = self._policies.user
+        return None if policy is None else policy.definition.get("alternate-exchange")
+
+
+@final
+class Router:
+    def __init__(self, catalog: Catalog) -> None:
+        # Raised whenever any route may have changed.
+        self.generation = 0
+        # Whether the last `route` ignored the properties, so that its keys always give its answer.
+        self.by_key_alone = True
+        self._catalog = catalog
+        self._headers = HeadersReader()
+        self._junctions: dict[tuple[str, str], _Junction] = {
+            key: _Junction(catalog, exchange, self._headers)
+            for key, exchange in catalog.exchanges.items()
+        }
+        catalog.watch(self._on_changes)
+
+    def route(self, vhost: str, exchange: str, keys: list[bytes], properties: bytes) -> list[Queue]:
+        """Each queue once. `keys` is the routing key, followed by those of CC and BCC.
+
+        A message that an exchange delays goes to that exchange's queue, and no further for now.
+        """
+        self.by_key_alone = True
+        queues: list[Queue] = []
+        if len(keys) > 1:
+            # A key that is repeated would find its bindings again each time.
+            keys = list(dict.fromkeys(keys))
+        if exchange:
+            names = self._follow_bindings(vhost, exchange, keys, properties, queues)
+        else:
+            names = {decode_text(key): None for key in keys}
+        for name in names:
+            queue = self._catalog.queues.get((vhost, name))
+            if queue is not None:
+                queues.append(queue)
+        return queues
+
+    def _follow_bindings(
+        self, vhost: str, first: str, keys: list[bytes], properties: bytes, delaying: list[Queue]
+    ) -> dict[str, None]:
+        queue_names: dict[str, None] = {}
+        pending = [first]
+        visited: set[str] = set()
+        while pending:
+            name = pending.pop()
+            junction = self._junctions.get((vhost, name))
+            if junction is None or name in visited:
+                continue
+            visited.add(name)
+            if junction.delay_queue is not None:
+                self.by_key_alone = False
+                if delay_in(properties) > 0:
+                    delaying.append(junction.delay_queue)
+                    continue
+            if junction.matcher.reads_properties():
+                self.by_key_alone = False
+            if self._catalog.deletions:
+                bindings = junction.matcher.match_among(self._catalog.is_in_force, keys, properties)
+            else:
+                bindings = junction.matcher.match(keys, properties)
+            for binding in bindings:
+                if binding.to_queue:
+                    queue_names[binding.destination] = None
+                else:
+                    pending.append(binding.destination)
+            # As in RabbitMQ, a binding to an exchange counts even if no queue lies behind it.
+            if not bindings:
+                alternate = junction.alternate(self._catalog)
+                if alternate is not None:
+                    pending.append(alternate)
+        return queue_names
+
+    def _on_changes(self, changes: list[Change]) -> None:
+        records = [(old if new is None else new, new is not None) for old, new in changes]
+        # Exchanges come first, and are built from the catalog with all of their bindings.
+        rebuilt: set[tuple[str, str]] = set()
+        for record, present in records:
+            if isinstance(record, Exchange):
+                rebuilt.add((record.vhost, record.name))
+                self._set_exchange(record, present)
+        for record, present in records:
+            if isinstance(record, Binding) and (record.vhost, record.source) not in rebuilt:
+                self._set_binding(record, present)
+        if any(isinstance(record, Exchange | Binding | Queue | Policy) for record, _ in records):
+            self.generation += 1
+
+    def _set_exchange(self, exchange: Exchange, present: bool) -> None:
+        if present:
+            junction = _Junction(self._catalog, exchange, self._headers)
+            self._junctions[exchange.vhost, exchange.name] = junction
+        else:
+            del self._junctions[exchange.vhost, exchange.name]
+
+    def _set_binding(self, binding: Binding, present: bool) -> None:
+        # A deleted exchange's bindings may be removed after it.
+        junction = self._junctions.get((binding.vhost, binding.source))
+        if junction is not None and present:
+            junction.matcher.add(binding)
+        elif junction is not None:
+            junction.matcher.remove(binding)

@@ -1,0 +1,43 @@
+"""What the broker remembers about a message's route, out of any client's sight and reach.
+
+It travels as `Message.trail`, a field table, and is empty for almost every message.
+"""
+
+from typing import final
+
+from warrenmq.core.message.tables import encode_table, find_field, split_array
+
+
+@final
+class Trail:
+    def __init__(
+        self, extra_keys: list[bytes], blind_keys: list[bytes], queues: list[bytes]
+    ) -> None:
+        # The keys that the message was last routed by, besides the one in its address.
+        self.extra_keys = extra_keys
+        # More such keys, from BCC, which no consumer may see.
+        self.blind_keys = blind_keys
+        # The queues that it died in since a client last published or rejected it.
+        self.queues = queues
+
+    def encode(self) -> bytes:
+        return encode_table({"cc": self.extra_keys, "bcc": self.blind_keys, "died": self.queues})
+
+
+def blind_copy_trail(keys: list[bytes]) -> bytes:
+    """The trail of a message just published with these BCC keys."""
+    return encode_table({"bcc": keys}) if keys else b""
+
+
+def read_trail(trail: bytes, headers: bytes) -> Trail:
+    # Until a message first dies, its CC header says what its other keys were.
+    has_died = find_field(trail, b"died") is not None
+    extra_keys = _strings(trail, b"cc") if has_died else _strings(headers, b"CC")
+    return Trail(extra_keys, _strings(trail, b"bcc"), _strings(trail, b"died"))
+
+
+def _strings(table: bytes, name: bytes) -> list[bytes]:
+    field = find_field(table, name)
+    if field is None or field.tag != "A":
+        return []
+    return [item.data for item in split_array(field.data) if item.tag in "Sx"]

@@ -1,1 +1,0 @@
-"""Who is in the cluster, who is reachable, who votes, and where queues are placed."""

@@ -1,1 +1,0 @@
-"""One running node: configuration, listeners, start and stop."""

@@ -1,9 +1,0 @@
-"""What keeps a node from starting, or from going on."""
-
-from warrenmq.errors import BrokerError
-
-
-class NodeError(BrokerError):
-    """Something that the operator has to put right, said in one line."""
-
-    kind = "NodeError"

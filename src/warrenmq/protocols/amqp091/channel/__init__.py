@@ -1,0 +1,1 @@
+"""A channel's state: publishes, confirms, consumers and transactions."""

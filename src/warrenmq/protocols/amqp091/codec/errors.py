@@ -1,0 +1,50 @@
+"""Errors that only the protocol has. Each of them closes the connection."""
+
+from mypy_extensions import mypyc_attr
+
+from warrenmq.core.errors import BrokerError
+
+
+@mypyc_attr(native_class=False)
+class ConnectionForcedError(BrokerError):
+    """An operator, or the node's shutdown, ended the connection."""
+
+
+@mypyc_attr(native_class=False)
+class LoginRefusedError(BrokerError):
+    """The credentials do not admit anyone."""
+
+
+@mypyc_attr(native_class=False)
+class FrameError(BrokerError):
+    """Bytes that cannot be decoded."""
+
+
+@mypyc_attr(native_class=False)
+class CommandInvalidError(BrokerError):
+    """A method that a client may not send, or not at this point."""
+
+
+@mypyc_attr(native_class=False)
+class ChannelError(BrokerError):
+    """A method on a channel that is not open, or on the wrong channel."""
+
+
+@mypyc_attr(native_class=False)
+class UnexpectedFrameError(BrokerError):
+    """A frame that is out of its place in a message."""
+
+
+@mypyc_attr(native_class=False)
+class NotAllowedError(BrokerError):
+    """A breach of what was negotiated, or a vhost that is closed to the user."""
+
+
+@mypyc_attr(native_class=False)
+class ResourceError(BrokerError):
+    """The client kept memory that others were waiting for."""
+
+
+@mypyc_attr(native_class=False)
+class InternalError(BrokerError):
+    """A bug of ours."""

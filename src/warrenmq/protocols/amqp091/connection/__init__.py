@@ -1,0 +1,1 @@
+"""A connection's state machine, from the handshake to the close."""

@@ -1,0 +1,257 @@
+"""One client connection, from its first byte to the end of its socket."""
+
+import logging
+from collections.abc import Callable
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from warrenmq.core.broker.broker import Broker
+from warrenmq.core.broker.budget import PATIENCE_MS
+from warrenmq.core.broker.work import WorkQueue
+from warrenmq.protocols.amqp091.channel.channel import Channel
+from warrenmq.protocols.amqp091.codec import methods
+from warrenmq.protocols.amqp091.codec.arguments import Arguments, long, short_string
+from warrenmq.protocols.amqp091.codec.errors import (
+    ChannelError,
+    ConnectionForcedError,
+    FrameError,
+    UnexpectedFrameError,
+)
+from warrenmq.protocols.amqp091.codec.frames import (
+    BODY,
+    HEADER,
+    HEARTBEAT,
+    METHOD,
+    OVERHEAD,
+    PROTOCOL_HEADER,
+)
+from warrenmq.protocols.amqp091.connection.channels import Channels
+from warrenmq.protocols.amqp091.connection.context import Session
+from warrenmq.protocols.amqp091.connection.handshake import Handshake, Terms
+from warrenmq.protocols.amqp091.connection.heartbeats import Heartbeats
+from warrenmq.protocols.amqp091.connection.intake import Intake
+from warrenmq.protocols.amqp091.connection.lifecycle import Lifecycle, State
+from warrenmq.protocols.amqp091.connection.log import Journal
+from warrenmq.protocols.amqp091.connection.outbox import Outbox
+from warrenmq.protocols.amqp091.connection.reader import FrameReader, FrameSink
+from warrenmq.protocols.amqp091.connection.sockets import Endpoints, Socket
+from warrenmq.protocols.amqp091.connection.throttle import BLOCKED, Throttle
+from warrenmq.protocols.amqp091.connection.unsent import Unsent
+
+# How much is read from a client that is being held, in order to hear its heartbeats.
+LISTEN_MAX_BYTES: Final = 64 * 1024
+
+# RabbitMQ also takes the header of AMQP 0-9, which some clients still send.
+_PROTOCOL_HEADERS: Final = (PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09")
+_UNLIMITED_FRAME_BYTES: Final = 0xFFFF_FFFF
+_CLOSE: Final = long(methods.CONNECTION_CLOSE)
+
+
+@final
+class Connection(FrameSink):
+    def __init__(
+        self,
+        broker: Broker,
+        number: int,
+        socket: Socket,
+        endpoints: Endpoints,
+        kernel_bytes: Callable[[], int],
+        on_change: Callable[["Connection"], None],
+    ) -> None:
+        """`on_change` is called when the connection has opened, when it is over, and when its
+        socket has gone.
+        """
+        runtime = broker.runtime.scope(f"connection {endpoints.describe()}", self._contain)
+        self.runtime = runtime
+        self.number = number
+        self.endpoints = endpoints
+        self.terms = Terms()
+        self.connected_at_ms = runtime.clock.wall_ms()
+        self.bytes_received: i64 = 0
+        self.throttle = Throttle(runtime, socket)
+        self._work = WorkQueue(runtime)
+        unsent = Unsent(broker.unsent, lambda: runtime.run(self._stopped_reading), kernel_bytes)
+        self.outbox = Outbox(runtime, socket, self.throttle, unsent, self._work)
+        self.session: Session | None = None
+        self.channels: Channels | None = None
+        self._broker = broker
+        self._journal = Journal(endpoints, self.terms)
+        self._handshake = Handshake(broker, endpoints, self.outbox, self.terms)
+        self._reader = FrameReader(self, broker, self.throttle)
+        self._heartbeats = Heartbeats(
+            runtime, self.outbox, self.throttle, self._went_silent, self._listen
+        )
+        self._life = Lifecycle(
+            runtime,
+            socket,
+            self.outbox,
+            self.throttle,
+            self._reader,
+            self._heartbeats,
+            self._handshake,
+            self.terms,
+            self._journal,
+            self._work,
+            lambda: on_change(self),
+        )
+        self.throttle.on_hold = self._heartbeats.probe_while_held
+        self.throttle.on_resume = self._read_on
+        self._life.set_timer(broker.settings.handshake_timeout, self._handshake_timed_out)
+
+    @property
+    def state(self) -> State:
+        return self._life.state
+
+    def has_socket(self) -> bool:
+        return self._life.has_socket()
+
+    # What happens to the socket.
+
+    def received(self, data: bytes) -> None:
+        self.bytes_received += len(data)
+        self._heartbeats.silent_ticks = 0
+        try:
+            self._reader.feed(data)
+        except Exception as error:
+            self._reader.stop()
+            if self._life.client_closes == 0:
+                self._life.fail(error, methods.NO_METHOD)
+        if self.throttle.is_listening and self._reader.unread_bytes() > LISTEN_MAX_BYTES:
+            self.throttle.set_listening(False)
+
+    def set_stalled(self, stalled: bool) -> None:
+        """The socket has not taken all that was written to it, or now has."""
+        self.outbox.set_stalled(stalled)
+
+    def lost(self, reason: str) -> None:
+        self._life.lost(reason, self.bytes_received != 0)
+
+    # What the service and operators do.
+
+    def drop(self, reason: str) -> None:
+        """Close the socket without a word."""
+        self._life.drop(reason, self.bytes_received != 0)
+
+    def force_close(self, reason: str) -> None:
+        self.runtime.run(lambda: self._life.refuse(ConnectionForcedError(reason)))
+
+    def shut_down(self, reason: str) -> None:
+        """Like `force_close`, but waits for neither the cluster nor the client."""
+        self.force_close(reason)
+        self._life.shut_down()
+
+    def unblock(self) -> None:
+        if self.throttle.reasons & BLOCKED:
+            if self.terms.hears_blocked:
+                self.outbox.method(0, methods.CONNECTION_UNBLOCKED)
+            self.throttle.release(BLOCKED)
+
+    # What the reader finds.
+
+    def greeted(self, header: bytes) -> None:
+        if header in _PROTOCOL_HEADERS:
+            self._handshake.start()
+        else:
+            self.outbox.raw(PROTOCOL_HEADER)
+            self._life.finish(
+                f"the client sent {header!r}, not AMQP 0-9-1's header", logging.WARNING
+            )
+
+    def take_frame(self, kind: i64, number: i64, payload: bytes) -> None:
+        is_for_channel = number != 0 and kind in (METHOD, HEADER, BODY)
+        if is_for_channel and self.channels is not None and self.state is State.RUNNING:
+            self.channels.take(kind, number, payload)
+            return
+        if self.state is State.FINISHING or self.state is State.CLOSED:
+            if kind == METHOD and number == 0 and payload.startswith(_CLOSE):
+                self._life.take_close("")
+            return
+        method: i64 = methods.NO_METHOD
+        try:
+            if kind == METHOD:
+                arguments = Arguments(payload)
+                method = arguments.method
+                self._take_method(number, arguments)
+            elif kind not in (HEADER, BODY, HEARTBEAT):
+                raise FrameError(f"type {kind}: unknown type of frame")
+            elif kind != HEARTBEAT or number != 0:
+                raise UnexpectedFrameError(f"type {kind}: not expected on channel {number}")
+        except Exception as error:
+            self._life.fail(error, method)
+
+    def refused(self, channel: Channel, error: Exception, method: i64) -> None:
+        assert self.channels is not None
+        self.channels.channel_failed(channel, error, method)
+
+    def block(self) -> None:
+        if self.state is not State.RUNNING:
+            return
+        if self.terms.hears_blocked:
+            reason = (self._broker.alarm or "").encode()[:255]
+            self.outbox.method(0, methods.CONNECTION_BLOCKED, short_string(reason))
+        self.throttle.hold(BLOCKED)
+
+    def _listen(self) -> None:
+        """A held client that hangs must not keep what others wait for, so its heartbeats count.
+
+        One that only publishes is left in peace, as in RabbitMQ: some send none while they wait.
+        """
+        session, channels = self.session, self.channels
+        if session is None or channels is None or self._reader.unread_bytes() > LISTEN_MAX_BYTES:
+            return
+        if not session.exclusive_queues.is_empty() or channels.is_consuming():
+            self.throttle.set_listening(True)
+
+    def _read_on(self) -> None:
+        self.received(b"")
+
+    def _take_method(self, number: i64, arguments: Arguments) -> None:
+        method = arguments.method
+        if self.state is State.CLOSING:
+            if number == 0 and method == methods.CONNECTION_CLOSE:
+                self._life.take_close("")
+            elif number == 0 and method == methods.CONNECTION_CLOSE_OK:
+                self._life.take_close_ok()
+        elif number != 0:
+            raise ChannelError("unexpected method on a channel before the connection is open")
+        elif method == methods.CONNECTION_CLOSE:
+            code, text = arguments.short(), arguments.short_string().decode("utf-8", "replace")
+            self._life.take_close(f"the client closed it ({code} {text})")
+        elif self.state is State.STARTING:
+            if self._handshake.step(arguments):
+                self._open()
+        elif method == methods.CONNECTION_UPDATE_SECRET:
+            # Passwords do not expire, so there is nothing to renew. RabbitMQ agrees likewise.
+            arguments.long_string()
+            arguments.short_string()
+            arguments.end()
+            self.outbox.method(0, methods.CONNECTION_UPDATE_SECRET_OK)
+        else:
+            raise ChannelError("unexpected method in connection state running")
+
+    def _open(self) -> None:
+        broker, runtime, throttle = self._broker, self.runtime, self.throttle
+        intake = Intake(runtime, broker.intake, throttle, self._life.refuse)
+        self.session = Session(
+            broker, runtime, self.number, self.terms, self.outbox, throttle, self._work, intake
+        )
+        self.channels = Channels(self.session, self._journal, self._life.fail)
+        frame_max = self.terms.frame_max or _UNLIMITED_FRAME_BYTES
+        self.outbox.payload_max = frame_max - OVERHEAD
+        self._reader.payload_max = frame_max
+        self._reader.channels = self.channels.by_number
+        self._heartbeats.start(self.terms.heartbeat)
+        self._life.open(self.session, self.channels)
+
+    def _contain(self, error: Exception) -> None:
+        self._life.contain(error)
+
+    def _handshake_timed_out(self) -> None:
+        self.drop(f"no handshake within {self._broker.settings.handshake_timeout} ms")
+
+    def _stopped_reading(self) -> None:
+        self.drop(f"it read nothing for {PATIENCE_MS // 1000} s, while others needed its memory")
+
+    def _went_silent(self) -> None:
+        self.drop(f"missed heartbeats from client, timeout: {self.terms.heartbeat}s")

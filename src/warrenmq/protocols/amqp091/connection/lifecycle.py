@@ -1,0 +1,276 @@
+"""A connection's state, and every way in which it ends."""
+
+import logging
+from collections.abc import Callable, Iterator
+from enum import Enum
+from typing import Final, final
+
+from warrenmq.core.broker.countdown import Countdown
+from warrenmq.core.broker.work import WorkQueue
+from warrenmq.core.errors import BrokerError
+from warrenmq.core.runtime import Runtime, Timer
+from warrenmq.protocols.amqp091.channel.channel import CLOSE_PATIENCE_MS
+from warrenmq.protocols.amqp091.codec import methods
+from warrenmq.protocols.amqp091.codec.errors import (
+    ConnectionForcedError,
+    InternalError,
+    LoginRefusedError,
+)
+from warrenmq.protocols.amqp091.codec.replies import reply_for
+from warrenmq.protocols.amqp091.connection.channels import Channels, close_arguments
+from warrenmq.protocols.amqp091.connection.context import Session
+from warrenmq.protocols.amqp091.connection.handshake import Handshake, Terms
+from warrenmq.protocols.amqp091.connection.heartbeats import Heartbeats
+from warrenmq.protocols.amqp091.connection.log import Journal
+from warrenmq.protocols.amqp091.connection.outbox import Outbox
+from warrenmq.protocols.amqp091.connection.reader import FrameReader
+from warrenmq.protocols.amqp091.connection.sockets import Socket
+from warrenmq.protocols.amqp091.connection.throttle import Throttle
+
+# How long the client has to answer our close, and then to read what is still unsent.
+CLOSE_OK_WAIT_MS: Final = 2_000
+LINGER_MS: Final = 30_000
+
+
+class State(Enum):
+    """A connection only ever moves down this list."""
+
+    STARTING = "starting"
+    RUNNING = "running"
+    # The client has closed, or gone. What it sent before that is still carried out.
+    FINISHING = "finishing"
+    # We have closed, because of an error.
+    CLOSING = "closing"
+    CLOSED = "closed"
+
+
+@final
+class Lifecycle:
+    def __init__(
+        self,
+        runtime: Runtime,
+        socket: Socket,
+        outbox: Outbox,
+        throttle: Throttle,
+        reader: FrameReader,
+        heartbeats: Heartbeats,
+        handshake: Handshake,
+        terms: Terms,
+        journal: Journal,
+        work: WorkQueue,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._runtime = runtime
+        self._socket: Socket | None = socket
+        self._outbox = outbox
+        self._throttle = throttle
+        self._reader = reader
+        self._heartbeats = heartbeats
+        self._handshake = handshake
+        self._terms = terms
+        self._journal = journal
+        self._work = work
+        self._on_change = on_change
+        self.state = State.STARTING
+        self._session: Session | None = None
+        self._channels: Channels | None = None
+        # Our connection.close, until it has been sent.
+        self._unsent_close = b""
+        # How many the client has sent, if it was the first to close.
+        self.client_closes = 0
+        self._is_faulty = False
+        self._timer: Timer | None = None
+
+    def open(self, session: Session, channels: Channels) -> None:
+        self.set_timer(0, None)
+        self.state = State.RUNNING
+        self._session = session
+        self._channels = channels
+        self._journal.opened()
+        self._on_change()
+
+    def lost(self, reason: str, has_spoken: bool) -> None:
+        if self._socket is not None:
+            self._socket = None
+            self._runtime.run(lambda: self._carry_on_alone(reason, has_spoken))
+
+    def has_socket(self) -> bool:
+        return self._socket is not None
+
+    def drop(self, reason: str, has_spoken: bool = True) -> None:
+        """Close the socket without a word."""
+        socket = self._socket
+        self.lost(reason, has_spoken)
+        if socket is not None:
+            socket.abort()
+
+    def shut_down(self) -> None:
+        """After `fail`: wait for neither the cluster nor the client."""
+        if self._unsent_close:
+            self._outbox.method(0, methods.CONNECTION_CLOSE, self._unsent_close)
+        self._close_socket()
+
+    def take_close(self, reason: str) -> None:
+        """The client's connection.close, which may not be its first."""
+        if self._is_live():
+            self.client_closes = 1
+            self.finish(reason, logging.INFO)
+        elif self.state is State.FINISHING:
+            self.client_closes = 2
+        else:
+            self._outbox.method(0, methods.CONNECTION_CLOSE_OK)
+
+    def take_close_ok(self) -> None:
+        if not self._unsent_close:
+            self._end()
+
+    # The two ways to end. Both free the exclusive queues before they tell the client, which may
+    # reconnect at once and declare them again.
+
+    def finish(self, reason: str, level: int) -> None:
+        if not self._is_live():
+            return
+        self.state = State.FINISHING
+        self._reader.channels = {}
+        self._journal.closed(reason, level)
+        if self._channels is None:
+            self._finished()
+        else:
+            self._throttle.lift()
+            self._channels.finish(lambda: self._free_exclusive_queues(self._finished))
+
+    def _carry_on_alone(self, reason: str, has_spoken: bool) -> None:
+        self._stop_listening()
+        self._outbox.discard()
+        self.set_timer(0, None)
+        if self.state is State.CLOSED:
+            self._on_change()
+            return
+        if self.state is State.STARTING and not has_spoken:
+            # A load balancer's probe.
+            self.finish(reason, logging.DEBUG)
+        else:
+            self.finish(reason, logging.WARNING)
+        if self.state is State.CLOSING and not self._unsent_close:
+            self._end()
+        elif self.state is State.FINISHING and self._channels is not None:
+            self.set_timer(CLOSE_PATIENCE_MS, self._give_up_on_channels)
+            self._channels.stop_waiting()
+
+    def _give_up_on_channels(self) -> None:
+        if (
+            self.state is State.FINISHING
+            and self._channels is not None
+            and self._channels.by_number
+        ):
+            self._channels.abort()
+            self._free_exclusive_queues(self._finished)
+
+    def _finished(self) -> None:
+        if self.state is not State.FINISHING:
+            return
+        if self.client_closes == 0 or not self._outbox.is_open:
+            self._end()
+            return
+        for _ in range(self.client_closes):
+            self._outbox.method(0, methods.CONNECTION_CLOSE_OK)
+        # A second close may be crossing our answer, and RabbitMQ answers that too.
+        self._heartbeats.stop()
+        self.set_timer(CLOSE_OK_WAIT_MS, self._close_socket)
+        self._leave_service()
+
+    def contain(self, _: Exception) -> None:
+        """A bug in this connection's work, perhaps called from a queue, which must go on first."""
+        self._outbox.drop_unfinished()
+        if not self._is_faulty:
+            self._is_faulty = True
+            self._runtime.defer(self._close_after_fault)
+
+    def _close_after_fault(self) -> None:
+        try:
+            self.refuse(InternalError("see the broker's log"))
+        finally:
+            # In case the fault has broken the closing itself, or is met in it again.
+            self._runtime.call_later(CLOSE_PATIENCE_MS + CLOSE_OK_WAIT_MS, self._give_up)
+
+    def _give_up(self) -> None:
+        self.drop("see the broker's log")
+        self._leave_service()
+
+    def refuse(self, error: BrokerError) -> None:
+        self.fail(error, methods.NO_METHOD)
+
+    def fail(self, error: Exception, method: int) -> None:
+        if self.state is State.CLOSING or self.state is State.CLOSED:
+            return
+        if not isinstance(error, BrokerError):
+            self._outbox.drop_unfinished()
+            self._runtime.supervisor.fault(self._runtime.owner, error)
+            error = InternalError("see the broker's log")
+        if self._is_live():
+            reason = self._handshake.refusal or reply_for(error).text(error).decode()
+            is_forced = isinstance(error, ConnectionForcedError)
+            self._journal.closed(reason, logging.INFO if is_forced else logging.WARNING)
+        self.state = State.CLOSING
+        if isinstance(error, LoginRefusedError) and self._terms.hears_login_refusal:
+            method = methods.NO_METHOD
+        elif not self._terms.user:
+            # As in RabbitMQ, a stranger is told nothing.
+            self._end()
+            return
+        self._unsent_close = close_arguments(error, method)
+        self._throttle.lift()
+        self._heartbeats.stop()
+        try:
+            if self._channels is not None:
+                self._channels.abort()
+        finally:
+            self._free_exclusive_queues(self._send_close)
+
+    def _send_close(self) -> None:
+        if self.state is State.CLOSED:
+            return
+        self._outbox.method(0, methods.CONNECTION_CLOSE, self._unsent_close)
+        self._unsent_close = b""
+        if self._outbox.is_open:
+            self.set_timer(CLOSE_OK_WAIT_MS, self._end)
+        else:
+            self._end()
+
+    def _free_exclusive_queues(self, done: Callable[[], None]) -> None:
+        self._work.run(self._delete_exclusive_queues(Countdown(lambda _: self._runtime.run(done))))
+
+    def _delete_exclusive_queues(self, countdown: Countdown) -> Iterator[int]:
+        if self._session is not None:
+            yield from self._session.exclusive_queues.delete_all(countdown)
+        countdown.start_with_patience(self._runtime, CLOSE_PATIENCE_MS)
+
+    def _end(self) -> None:
+        self._close_socket()
+        self._leave_service()
+
+    def _leave_service(self) -> None:
+        if self.state is not State.CLOSED:
+            self.state = State.CLOSED
+            self._on_change()
+            if self._session is not None:
+                self._session.end()
+
+    def _close_socket(self) -> None:
+        if self._socket is not None and self._outbox.is_open:
+            self._stop_listening()
+            self.set_timer(LINGER_MS, lambda: self.drop("it did not read the last of its data"))
+            self._outbox.close()
+
+    def _stop_listening(self) -> None:
+        self._reader.stop()
+        self._throttle.detach()
+        self._heartbeats.stop()
+
+    def _is_live(self) -> bool:
+        return self.state is State.STARTING or self.state is State.RUNNING
+
+    def set_timer(self, delay_ms: int, action: Callable[[], None] | None) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = None if action is None else self._runtime.call_later(delay_ms, action)

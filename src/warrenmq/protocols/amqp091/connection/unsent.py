@@ -1,0 +1,146 @@
+"""Output that a client's socket has not taken yet, and the node's budgets for it."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Final, final
+
+from librt.strings import BytesWriter
+from mypy_extensions import i64
+
+from warrenmq.core.broker.budget import NO_LIMIT, Budget, Holder
+from warrenmq.core.runtime import Runtime
+from warrenmq.protocols.amqp091.codec.frames import BODY, FRAME_END, begin_frame
+
+# Bodies over this size have budgets of their own, so that the others never wait behind them.
+MEDIUM_MAX_BYTES: Final = 2 * 1024 * 1024
+BUDGET_BYTES: Final = 48 * 1024 * 1024
+# A socket that has taken this much has a reader: it is more than the kernels on the way can hold.
+READER_AFTER_BYTES: Final = 16 * 1024 * 1024
+
+# About what the objects of a part take.
+_PART_OVERHEAD_BYTES: Final = 128
+_FRAME_END: Final = bytes([FRAME_END])
+# In place of a channel's number: the part is whole frames already.
+_FRAMED: Final = -1
+
+
+@final
+class UnsentBudgets:
+    """Known readers have their own, which clients that never read cannot use up."""
+
+    def __init__(self, runtime: Runtime, is_limited: bool) -> None:
+        self._all = [Budget(runtime, BUDGET_BYTES if is_limited else NO_LIMIT) for _ in range(4)]
+
+    def of(self, is_reader: bool, size: i64) -> Budget:
+        return self._all[2 * int(is_reader) + int(size > MEDIUM_MAX_BYTES)]
+
+    def note_progress(self, holder: Holder) -> None:
+        for budget in self._all:
+            budget.note_progress(holder)
+
+
+@final
+class _Part:
+    def __init__(self, data: bytes, channel: i64, budget: Budget) -> None:
+        self.data = data
+        self.channel = channel
+        self.budget = budget
+        self.at: i64 = 0
+
+
+@final
+class Unsent(Holder):
+    """A long body is not copied: its frames are cut as the socket takes them."""
+
+    def __init__(
+        self, budgets: UnsentBudgets, evict: Callable[[], None], kernel_bytes: Callable[[], int]
+    ) -> None:
+        self._kernel_bytes = kernel_bytes
+        self._kernel_bytes_seen = 0
+        self._budgets = budgets
+        self._evict = evict
+        # Made when first needed, as most connections never fall behind.
+        self._parts: deque[_Part] | None = None
+        self.size: i64 = 0
+        # The write that the socket has stalled on, and keeps.
+        self._stalled_bytes: i64 = 0
+        self._stalled_budget = budgets.of(False, 0)
+        # Once it has taken READER_AFTER_BYTES, or settled a delivery.
+        self.is_reader = False
+
+    def budget_for(self, size: i64) -> Budget:
+        return self._budgets.of(self.is_reader, size)
+
+    def add_frames(self, data: bytes) -> None:
+        self._add(_Part(data, _FRAMED, self.budget_for(0)))
+
+    def add_body(self, channel: i64, body: bytes) -> None:
+        self._add(_Part(body, channel, self.budget_for(len(body))))
+
+    def take(self, size: i64, payload_max: i64) -> bytes:
+        """Whole frames, of about `size` bytes in all."""
+        parts = self._parts
+        pieces: list[bytes | memoryview] = []
+        taken: i64 = 0
+        while parts and taken < size:
+            part = parts[0]
+            length: i64 = len(part.data) - part.at
+            if part.channel == _FRAMED:
+                pieces.append(part.data)
+            else:
+                length = min(length, min(size, payload_max))
+                start = BytesWriter()
+                begin_frame(start, BODY, part.channel, length)
+                pieces.append(start.getvalue())
+                pieces.append(memoryview(part.data)[part.at : part.at + length])
+                pieces.append(_FRAME_END)
+            part.at += length
+            taken += length
+            if part.at == len(part.data):
+                self._release(parts.popleft())
+        self.size -= taken
+        self._budgets.note_progress(self)
+        return b"".join(pieces)
+
+    def set_stalled_on(self, size: i64) -> None:
+        """0 once the socket has taken it."""
+        if self._stalled_bytes != 0:
+            self._stalled_budget.release(self, self._stalled_bytes)
+            self._budgets.note_progress(self)
+        self._stalled_bytes = size
+        if size != 0:
+            self._stalled_budget = self.budget_for(0)
+            self._stalled_budget.hold(self, size)
+
+    def clear(self) -> None:
+        self.set_stalled_on(0)
+        while self._parts:
+            self._release(self._parts.popleft())
+        self.size = 0
+
+    def is_held_up(self) -> bool:
+        return False
+
+    def has_crept(self, is_first_look: bool) -> bool:
+        """A socket takes more only once megabytes of its buffer are free."""
+        before, self._kernel_bytes_seen = self._kernel_bytes_seen, self._kernel_bytes()
+        return not is_first_look and self._kernel_bytes_seen != before
+
+    def evict(self) -> None:
+        self._evict()
+
+    def _add(self, part: _Part) -> None:
+        if self._parts is None:
+            self._parts = deque()
+        self._parts.append(part)
+        self.size += len(part.data)
+        if part.channel == _FRAMED:
+            part.budget.hold(self, len(part.data) + _PART_OVERHEAD_BYTES)
+        else:
+            part.budget.hold_body(self, part.data)
+
+    def _release(self, part: _Part) -> None:
+        if part.channel == _FRAMED:
+            part.budget.release(self, len(part.data) + _PART_OVERHEAD_BYTES)
+        else:
+            part.budget.release_body(self, part.data)

@@ -1,0 +1,109 @@
+"""Connections, channels and consumers as rows, under the names of rabbitmqctl's columns.
+
+Tables are given as their raw content, so that each front end can show them in its own way.
+"""
+
+from warrenmq.core.message.tables import decode_text
+from warrenmq.protocols.amqp091.channel.channel import Channel
+from warrenmq.protocols.amqp091.connection.connection import Connection
+from warrenmq.protocols.amqp091.connection.lifecycle import State
+from warrenmq.protocols.amqp091.connection.throttle import BLOCKED, TURN_SPENT
+
+Row = dict[str, object]
+
+
+def connection_row(connection: Connection) -> Row:
+    endpoints, terms = connection.endpoints, connection.terms
+    certificate = endpoints.certificate
+    return {
+        "name": endpoints.describe(),
+        "host": endpoints.host,
+        "port": endpoints.port,
+        "peer_host": endpoints.peer_host,
+        "peer_port": endpoints.peer_port,
+        "ssl": bool(endpoints.tls_version),
+        "ssl_protocol": endpoints.tls_version.lower(),
+        "ssl_cipher": endpoints.tls_cipher,
+        "peer_cert_subject": certificate.subject if certificate else "",
+        "peer_cert_issuer": certificate.issuer if certificate else "",
+        "state": _state_of(connection),
+        "channels": len(_channels_of(connection)),
+        "protocol": "AMQP 0-9-1",
+        "auth_mechanism": terms.mechanism,
+        "user": terms.user,
+        "vhost": terms.vhost,
+        "timeout": terms.heartbeat,
+        "frame_max": terms.frame_max,
+        "channel_max": terms.channel_max,
+        "client_properties": terms.client_properties,
+        "user_provided_name": terms.connection_name,
+        "connected_at": connection.connected_at_ms,
+        "recv_oct": connection.bytes_received,
+        "send_oct": connection.outbox.bytes_sent,
+        "message_stats": connection.session.traffic.totals() if connection.session else {},
+    }
+
+
+def channel_rows(connection: Connection) -> list[Row]:
+    return [_channel_row(connection, channel) for channel in _channels_of(connection)]
+
+
+def consumer_rows(connection: Connection) -> list[Row]:
+    return [
+        {
+            "vhost": connection.terms.vhost,
+            "user": connection.terms.user,
+            "queue_name": consumer.window.handle.queue.name,
+            "channel": _name_of(connection, channel),
+            "consumer_tag": decode_text(consumer.tag),
+            "ack_required": not consumer.no_ack,
+            "exclusive": consumer.exclusive,
+            "prefetch_count": consumer.window.limit,
+            "messages_unacknowledged": consumer.window.unacked,
+            "arguments": consumer.arguments,
+        }
+        for channel in _channels_of(connection)
+        for consumer in channel.consumers.by_tag.values()
+    ]
+
+
+def _channel_row(connection: Connection, channel: Channel) -> Row:
+    consumers, publishing = channel.consumers, channel.publishing
+    confirms, transaction = publishing.confirms, publishing.transaction
+    return {
+        "name": _name_of(connection, channel),
+        "connection": connection.endpoints.describe(),
+        "number": channel.number,
+        "user": connection.terms.user,
+        "vhost": connection.terms.vhost,
+        "transactional": transaction is not None,
+        "confirm": confirms is not None,
+        "consumer_count": len(consumers.by_tag),
+        "messages_unacknowledged": consumers.unacked.count,
+        "messages_unconfirmed": confirms.outstanding() if confirms else 0,
+        "messages_uncommitted": len(transaction.publishes) if transaction else 0,
+        "acks_uncommitted": len(transaction.settlements) if transaction else 0,
+        "prefetch_count": consumers.prefetch.consumer_limit,
+        "global_prefetch_count": consumers.prefetch.shared_limit,
+        "message_stats": channel.traffic.totals(),
+    }
+
+
+def _channels_of(connection: Connection) -> list[Channel]:
+    if connection.channels is None:
+        return []
+    return [channel for channel in connection.channels.by_number.values() if channel.is_open]
+
+
+def _name_of(connection: Connection, channel: Channel) -> str:
+    return f"{connection.endpoints.describe()} ({channel.number})"
+
+
+def _state_of(connection: Connection) -> str:
+    if connection.state is State.STARTING:
+        return "starting"
+    if connection.state is not State.RUNNING:
+        return "closing"
+    if connection.throttle.reasons & BLOCKED:
+        return "blocked"
+    return "flow" if connection.throttle.reasons & ~TURN_SPENT else "running"

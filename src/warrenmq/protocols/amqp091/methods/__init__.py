@@ -1,0 +1,1 @@
+"""What each method does, one module for each class of methods."""

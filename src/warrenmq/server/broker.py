@@ -1,0 +1,195 @@
+"""One run of the broker, from `start_app` to `stop_app`: all the parts, wired together."""
+
+import asyncio
+import secrets
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from random import SystemRandom
+from typing import Final
+
+from warrenmq.core.catalog.state import Catalog
+from warrenmq.core.forwarding.service import QueueService
+from warrenmq.core.log.records import StorageError
+from warrenmq.core.log.storage import Storage
+from warrenmq.core.routing.router import Router
+from warrenmq.core.runtime import Runtime
+from warrenmq.protocols.amqp091.service import ClientService
+from warrenmq.server.alarms import Alarms
+from warrenmq.server.config.settings import Config
+from warrenmq.server.data_folder import DataFolder
+from warrenmq.server.disk.files import Files
+from warrenmq.server.errors import NodeError
+from warrenmq.server.links.mesh import Mesh
+from warrenmq.server.listeners import Listener, listen
+from warrenmq.server.loop.clock import LoopClock
+from warrenmq.server.loop.stop_limit import limit_stop
+from warrenmq.server.loop.supervisor import NodeSupervisor
+from warrenmq.server.membership.local import Site
+from warrenmq.server.membership.service import Membership
+from warrenmq.server.ports import opening
+from warrenmq.server.resources import Resources
+
+# Runs at each start, once changes can be made and before any client gets in.
+Preparation = Callable[["Broker"], Awaitable[None]]
+
+# How long closed connections get to delete their exclusive queues. The other nodes do the rest.
+_GOODBYE_SECONDS: Final = 1.0
+_GOODBYE_POLL_SECONDS: Final = 0.005
+
+
+class ClusterPresence:
+    """The part that makes a node a member. It is enough for leaving, or for changing type."""
+
+    def __init__(self, site: Site, on_failure: Callable[[str], None]) -> None:
+        self._site = site
+        self.supervisor = NodeSupervisor(on_failure)
+        self._clock = LoopClock(asyncio.get_running_loop(), self.supervisor)
+        self.runtime = Runtime(self._clock, SystemRandom(), self.supervisor)
+        boot = 1 + secrets.randbelow(2**62)
+        self._mesh = Mesh(
+            self.runtime, site.credentials, site.name, site.node_id, boot, site.holds_level
+        )
+        self.peers = self._mesh.peers
+        self.catalog = Catalog()
+        try:
+            self.membership = Membership(site, self.runtime, self._mesh, self.catalog, on_failure)
+        except BaseException:
+            self._hang_up()
+            raise
+        site.links.mesh = self._mesh
+
+    async def close(self) -> None:
+        try:
+            await self.membership.stop()
+        finally:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        self._site.links.mesh = None
+        self._mesh.close()
+        self._clock.close()
+
+
+class Broker:
+    """Does nothing until `start`. Whatever becomes of that, `stop` undoes what it did."""
+
+    def __init__(
+        self,
+        config: Config,
+        folder: DataFolder,
+        site: Site,
+        resources: Resources,
+        on_failure: Callable[[str], None],
+    ) -> None:
+        self._config = config
+        self._folder = folder
+        self._site = site
+        self._resources = resources
+        self._on_failure = on_failure
+        self._listeners: list[Listener] = []
+        self._undo = AsyncExitStack()
+        self._stopped = threading.Event()
+
+    async def start(self, prepare: Preparation) -> None:
+        """Returns once clients are served, which may take until other nodes are back."""
+        self._resources.reserve.release_if_needed()
+        # The store's undoing comes last: until the links end, peers may still cause writes.
+        storage_undo = await self._undo.enter_async_context(AsyncExitStack())
+        presence = ClusterPresence(self._site, self._on_failure)
+        self._undo.push_async_callback(presence.close)
+        self.supervisor = presence.supervisor
+        self.supervisor.lag.start()
+        self._undo.callback(self.supervisor.lag.stop)
+        self.runtime, self.peers, self.catalog = presence.runtime, presence.peers, presence.catalog
+        self.membership, self.changes = presence.membership, presence.membership.changes
+        self._build_services(self._open_storage(storage_undo))
+        self._undo.callback(lambda: limit_stop(self.files, self._stopped, self.is_disk_hung))
+
+        await self.membership.start()
+        self.queues.start()
+        self._undo.push_async_callback(self._hand_over)
+        await prepare(self)
+        self._undo.push_async_callback(self._dismiss_clients)
+        self._undo.callback(self.suspend_listeners)
+        await self.resume_listeners()
+
+    @property
+    def is_listening(self) -> bool:
+        return bool(self._listeners)
+
+    @property
+    def is_disk_hung(self) -> bool:
+        return self.peers.name in self.queues.placer.hung
+
+    def suspend_listeners(self) -> None:
+        """Take no new clients, and keep those that are connected."""
+        while self._listeners:
+            self._listeners.pop().close()
+
+    async def resume_listeners(self) -> None:
+        if self._listeners:
+            return
+        try:
+            # The main port opens last, so that whoever waits for it finds the others open too.
+            for host, port, tls in reversed(self._config.listeners):
+                with opening("AMQP", host, port):
+                    listener = await listen(self.clients, host, port, tls, self._config.backlog)
+                self._listeners.append(listener)
+        except NodeError:
+            self.suspend_listeners()
+            raise
+
+    async def stop(self) -> None:
+        try:
+            await self._undo.aclose()
+        finally:
+            self._stopped.set()
+
+    def _open_storage(self, undo: AsyncExitStack) -> Storage:
+        try:
+            self.files = Files(self._folder.messages, asyncio.get_running_loop(), self._on_failure)
+            undo.callback(self.files.close)
+            storage = Storage(self.runtime, self.files)
+        except StorageError as error:
+            raise NodeError(str(error)) from error
+        except OSError as error:
+            raise NodeError(f"cannot use {self._folder.messages}: {error.strerror}") from error
+        undo.callback(storage.close)
+        return storage
+
+    def _build_services(self, storage: Storage) -> None:
+        self.catalog.default_locator = self._config.queue_locator
+        self.catalog.default_queue_type = self._config.queue_type
+        self.router = Router(self.catalog)
+        shared = (self.runtime, self.peers, self.catalog, self.changes, self.router)
+        self.queues = QueueService(*shared, storage)
+        self._undo.push_async_callback(self._stop_queues)
+        self.clients = ClientService(*shared, self.queues, self._config.clients)
+        self.alarms = Alarms(
+            self.runtime.clock,
+            self.peers,
+            self._resources,
+            self.clients.set_blocked,
+            self.queues.replicas.set_disk_low,
+        )
+        self._undo.callback(self.alarms.close)
+
+    async def _dismiss_clients(self) -> None:
+        self.clients.close_all("broker forced connection closure with reason 'shutdown'")
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _GOODBYE_SECONDS
+        while True:
+            await asyncio.sleep(_GOODBYE_POLL_SECONDS)
+            if not self.clients.connections or loop.time() >= deadline:
+                return
+
+    async def _hand_over(self) -> None:
+        done = asyncio.Event()
+        self.queues.hand_over(done.set)
+        await done.wait()
+
+    async def _stop_queues(self) -> None:
+        self.queues.stop()
+        # Lets what they deferred reach the links and the disk.
+        await asyncio.sleep(0)

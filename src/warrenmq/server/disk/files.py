@@ -1,0 +1,300 @@
+"""The folder that holds a node's messages, with the threads that wait for the disk."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import shutil
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from warrenmq.core.log.records import StorageError
+from warrenmq.server.disk.worker import Worker
+from warrenmq.server.disk.write_behind import WriteBehind
+
+DAMAGED_FOLDER = "damaged"
+PROBE_FILE = "probe"
+
+logger = logging.getLogger(__name__)
+
+_Action = Callable[[], object]
+# IOV_MAX, on Linux and macOS.
+_PARTS_PER_WRITE = 1024
+_FREED_AT_ONCE_BYTES = 8 * 1024 * 1024
+# macOS has no fdatasync.
+_sync_data: Callable[[int], None] = getattr(os, "fdatasync", os.fsync)
+
+
+class Files:
+    """Implements `log.folder.Folder`.
+
+    The write-ahead log has a thread of its own, so that confirms never wait for a checkpoint.
+    """
+
+    def __init__(
+        self, folder: Path, loop: asyncio.AbstractEventLoop, on_failure: Callable[[str], None]
+    ) -> None:
+        self._folder = folder
+        self._loop = loop
+        self._on_failure = on_failure
+        self._failed = False
+        # Of the write-ahead log, since the start.
+        self.fsyncs = 0
+        self.fsync_seconds = 0.0
+        self._probed_at_fsyncs = 0
+        self._wal_name = ""
+        self._wal = -1
+        self._finished: deque[_Action] = deque()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            _sync_path(folder.parent)
+        except OSError as error:
+            raise StorageError(f"cannot use {folder}: {error.strerror}") from None
+        self._wal_thread = Worker("write-ahead log")
+        self._checkpoint_thread = Worker("checkpoints")
+        self._body_thread = Worker("bodies")
+        self._extended_name = ""
+        self._write_behind = WriteBehind(self._sync_segment)
+        self._syncing_segment = threading.Lock()
+        self._freed_bytes = 0
+
+    def sizes(self) -> dict[str, int]:
+        with os.scandir(self._folder) as entries:
+            return {entry.name: entry.stat().st_size for entry in entries if entry.is_file()}
+
+    def read(self, name: str, offset: int, length: int) -> bytes:
+        try:
+            with open(self._folder / name, "rb") as file:
+                file.seek(offset)
+                return file.read(length)
+        except FileNotFoundError:
+            return b""
+        except OSError as error:
+            # Not damage: the data may be intact, so it must not be given up.
+            reason = f"cannot read {self._folder / name}: {error.strerror}"
+            self._fail(reason)
+            raise StorageError(reason) from None
+
+    def read_later(
+        self, name: str, offset: int, length: int, done: Callable[[bytes], None]
+    ) -> None:
+        found: list[bytes] = []
+
+        def read() -> None:
+            # It has stopped the node already.
+            with contextlib.suppress(StorageError):
+                found.append(self.read(name, offset, length))
+
+        def report() -> None:
+            if found:
+                done(found[0])
+
+        self._in_background(self._checkpoint_thread, name, read, report)
+
+    def append(self, name: str, parts: list[bytes]) -> bool:
+        def write() -> None:
+            with open(self._folder / name, "ab", buffering=0, opener=_private) as file:
+                _write_all(file.fileno(), parts)
+
+        self._write_behind.wrote(name, sum(map(len, parts)))
+        return self._attempt(name, write)
+
+    def append_durably(self, name: str, parts: list[bytes], done: _Action) -> None:
+        def write() -> None:
+            if name != self._wal_name:
+                self._close_wal()
+                self._wal = _private(self._folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+                self._wal_name = name
+                _sync_path(self._folder)
+            _write_all(self._wal, parts)
+            started = time.monotonic()
+            _sync_data(self._wal)
+            self.fsync_seconds += time.monotonic() - started
+            self.fsyncs += 1
+
+        self._in_background(self._wal_thread, name, write, done)
+
+    def extend_durably(self, name: str, parts: list[bytes], done: _Action) -> None:
+        def write() -> None:
+            with open(self._folder / name, "ab", buffering=0, opener=_private) as file:
+                _write_all(file.fileno(), parts)
+                self._write_behind.forget(name)
+                with self._syncing_segment:
+                    _sync_data(file.fileno())
+            if name != self._extended_name:
+                self._extended_name = name
+                _sync_path(self._folder)
+
+        self._in_background(self._body_thread, name, write, done)
+
+    def replace_durably(
+        self, name: str, parts: list[bytes], sync_first: list[str], done: _Action
+    ) -> None:
+        def write() -> None:
+            for other in sync_first:
+                self._write_behind.forget(other)
+                if not self._sync_segment(other):
+                    return
+            draft = self._folder / f"{name}.new"
+            with open(draft, "wb", buffering=0, opener=_private) as file:
+                _write_all(file.fileno(), parts)
+                os.fsync(file.fileno())
+            _sync_path(self._folder)
+            draft.replace(self._folder / name)
+            _sync_path(self._folder)
+
+        self._in_background(self._checkpoint_thread, name, write, done)
+
+    def probe(self, done: _Action) -> None:
+        self._in_background(self._wal_thread, PROBE_FILE, self._probe, done)
+
+    def answers_within(self, seconds: float) -> bool:
+        """A probe for a thread other than the loop's, which waits for it."""
+        answered = threading.Event()
+        self._wal_thread.submit(self._probe)
+        self._wal_thread.submit(answered.set)
+        return answered.wait(seconds)
+
+    def cut_and_sync(self, name: str, size: int) -> None:
+        try:
+            os.truncate(self._folder / name, size)
+            _sync_path(self._folder / name)
+            _sync_path(self._folder)
+        except OSError as error:
+            raise StorageError(f"cannot write {self._folder / name}: {error.strerror}") from None
+
+    def remove(self, name: str) -> None:
+        self._write_behind.forget(name)
+        self._checkpoint_thread.submit(lambda: self._attempt(name, lambda: self._unlink(name)))
+
+    def set_aside(self, name: str) -> None:
+        copy = self._folder / DAMAGED_FOLDER / name
+        try:
+            copy.parent.mkdir(exist_ok=True)
+            if not copy.exists():
+                shutil.copyfile(self._folder / name, copy)
+        except OSError as error:
+            logger.error("cannot keep a copy of %s: %s", name, error.strerror)
+
+    def finish(self) -> None:
+        while True:
+            self._wal_thread.wait()
+            self._checkpoint_thread.wait()
+            self._body_thread.wait()
+            if not self._finished:
+                return
+            self._call_finished()
+
+    def close(self) -> None:
+        self._write_behind.stop()
+        self._checkpoint_thread.stop()
+        self._body_thread.stop()
+        # Last, since it answers the probes that watch over the others.
+        self._wal_thread.stop()
+        self._failed = True
+        self._finished.clear()
+        self._close_wal()
+
+    def _sync_segment(self, name: str) -> bool:
+        """Linux reports a failed write to one fsync only, so no other may pass it and succeed."""
+
+        def sync() -> None:
+            # A segment that has gone missing is reported when it is read.
+            with contextlib.suppress(FileNotFoundError):
+                _sync_path(self._folder / name)
+
+        with self._syncing_segment:
+            return self._attempt(name, sync)
+
+    def _unlink(self, name: str) -> None:
+        """The next fsync of any file waits for all the blocks that were freed before it."""
+        path = self._folder / name
+        with contextlib.suppress(FileNotFoundError):
+            size = path.stat().st_size
+            # A segment may never have been written out, and is not worth the fsync.
+            is_large = size > 3 * _FREED_AT_ONCE_BYTES
+            while is_large and size > _FREED_AT_ONCE_BYTES:
+                size -= _FREED_AT_ONCE_BYTES
+                os.truncate(path, size)
+                _sync_path(path)
+            path.unlink()
+            self._freed_bytes += size
+        if self._freed_bytes >= _FREED_AT_ONCE_BYTES:
+            self._freed_bytes = 0
+            _sync_path(self._folder)
+
+    def _probe(self) -> None:
+        """The write-ahead log's own fsyncs do as well, so a busy node pays nothing."""
+        if self._probed_at_fsyncs != self.fsyncs:
+            self._probed_at_fsyncs = self.fsyncs
+            return
+        # An error is an answer too. Only that of a write that matters stops the node.
+        with contextlib.suppress(OSError):
+            descriptor = _private(self._folder / PROBE_FILE, os.O_WRONLY | os.O_CREAT)
+            try:
+                os.write(descriptor, b"\n")
+                _sync_data(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def _in_background(self, thread: Worker, name: str, work: _Action, done: _Action) -> None:
+        def job() -> None:
+            if self._attempt(name, work) and not self._failed:
+                self._finished.append(done)
+                self._loop.call_soon_threadsafe(self._call_finished)
+
+        thread.submit(job)
+
+    def _call_finished(self) -> None:
+        while self._finished:
+            try:
+                self._finished.popleft()()
+            except Exception:
+                logger.exception("internal error after a write")
+                self._fail("stopped by an internal error in the message store: see the log")
+
+    def _attempt(self, name: str, work: _Action) -> bool:
+        # After a failed fsync the kernel may have dropped the data and would let a retry succeed.
+        if self._failed:
+            return False
+        try:
+            work()
+        except OSError as error:
+            self._fail(f"cannot write {self._folder / name}: {error.strerror}")
+            return False
+        return True
+
+    def _fail(self, reason: str) -> None:
+        if not self._failed:
+            self._failed = True
+            self._loop.call_soon_threadsafe(self._on_failure, reason)
+
+    def _close_wal(self) -> None:
+        if self._wal >= 0:
+            os.close(self._wal)
+            self._wal, self._wal_name = -1, ""
+
+
+def _private(path: str | Path, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _write_all(descriptor: int, parts: list[bytes]) -> None:
+    for start in range(0, len(parts), _PARTS_PER_WRITE):
+        some = parts[start : start + _PARTS_PER_WRITE]
+        written = os.writev(descriptor, some)
+        for part in some:
+            while written < len(part):
+                written += os.write(descriptor, memoryview(part)[written:])
+            written -= len(part)
+
+
+def _sync_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

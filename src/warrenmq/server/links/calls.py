@@ -1,0 +1,35 @@
+"""One request and its answer on a connection of their own. It takes the cookie, not membership."""
+
+import asyncio
+from contextlib import closing
+
+from warrenmq.server.links.credentials import Credentials
+from warrenmq.server.links.errors import ProtocolError
+from warrenmq.server.links.failures import unanswered, unreachable
+from warrenmq.server.links.messages import PROTOCOL_VERSION, Request, result_of
+from warrenmq.server.links.names import Address
+from warrenmq.server.links.stream import dial
+
+
+async def call(
+    credentials: Credentials, address: Address, verb: str, payload: bytes, timeout: float
+) -> bytes:
+    """Run the handler that a node has registered for `verb`, within `timeout` seconds.
+
+    Raises the handler's own `BrokerError`, `UnreachableError` if the handler did not run, or
+    `OutcomeUnknownError` if it may have.
+    """
+    deadline = asyncio.get_running_loop().time() + timeout
+    try:
+        async with asyncio.timeout_at(deadline):
+            stream = await dial(credentials, address)
+    except (OSError, UnicodeError) as error:
+        raise unreachable(address, error) from error
+    try:
+        with closing(stream):
+            stream.say(Request(PROTOCOL_VERSION, address.node, verb, payload))
+            async with asyncio.timeout_at(deadline):
+                answer = await stream.hear()
+    except (OSError, ProtocolError) as error:
+        raise unanswered(address, error) from error
+    return result_of(answer, address)

@@ -1,0 +1,70 @@
+"""Finding the cookie, the one secret that a cluster's nodes and `warrenctl` share."""
+
+import os
+import secrets
+import string
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from warrenmq.server.links.text_files import decode_text
+
+COOKIE_VARIABLE: Final = "RABBITMQ_ERLANG_COOKIE"
+_SYSTEM_COOKIE: Final = Path("/var/lib/rabbitmq/.erlang.cookie")
+# Capital letters, as Erlang makes them; this many carry 150 bits.
+_NEW_COOKIE_LETTERS: Final = 32
+
+
+class CookieError(Exception):
+    """There is no usable cookie."""
+
+
+class Cookie(NamedTuple):
+    secret: bytes
+    source: str
+
+    def __repr__(self) -> str:
+        return f"Cookie(from {self.source})"
+
+
+def find_cookie(path: Path | None, create: bool = True) -> Cookie:
+    """Look where RabbitMQ does. Only the last resort, `~/.erlang.cookie`, is ever created."""
+    if path is not None:
+        return _read(path)
+    if secret := os.environ.get(COOKIE_VARIABLE, "").strip():
+        return Cookie(os.fsencode(secret), COOKIE_VARIABLE)
+    if os.access(_SYSTEM_COOKIE, os.R_OK):
+        return _read(_SYSTEM_COOKIE)
+    path = Path(os.path.expanduser("~/.erlang.cookie"))
+    if create and not os.path.exists(path):
+        create_cookie(path)
+    return _read(path)
+
+
+def create_cookie(path: Path) -> None:
+    """Write a random cookie, unless a node that starts at the same moment is first."""
+    letters = "".join(secrets.choice(string.ascii_uppercase) for _ in range(_NEW_COOKIE_LETTERS))
+    try:
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=path.name) as draft:
+            draft.write(letters.encode())
+            draft.flush()
+            os.fchmod(draft.fileno(), 0o400)
+            os.fsync(draft.fileno())
+            with suppress(FileExistsError):
+                os.link(draft.name, path)
+    except OSError as error:
+        raise CookieError(
+            f"cannot create the cookie file {path}: {error.strerror}; "
+            f"use --cookie-file or {COOKIE_VARIABLE}"
+        ) from error
+
+
+def _read(path: Path) -> Cookie:
+    try:
+        secret = decode_text(path.read_bytes()).strip()
+    except OSError as error:
+        raise CookieError(f"cannot read the cookie file {path}: {error.strerror}") from error
+    if not secret:
+        raise CookieError(f"the cookie file {path} is empty")
+    return Cookie(secret.encode("utf-8", "surrogateescape"), str(path))

@@ -1,0 +1,28 @@
+"""Why a node could not be talked to."""
+
+from warrenmq.core.errors import UnavailableError
+
+
+class UnreachableError(UnavailableError):
+    """No conversation came about.
+
+    `refused` says that the node does not listen at the address, and `gone` that this is the word
+    of the process that does.
+    """
+
+    kind = "UnreachableError"
+
+    def __init__(self, text: str, refused: bool = False, gone: bool = False) -> None:
+        super().__init__(text)
+        self.refused = refused or gone
+        self.gone = gone
+
+
+class WrongCookieError(UnreachableError):
+    """The other side's certificate comes from another cookie."""
+
+    kind = "WrongCookieError"
+
+
+class ProtocolError(Exception):
+    """The other side sent something that this version does not understand."""

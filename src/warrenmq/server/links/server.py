@@ -1,0 +1,132 @@
+"""The cluster port. It is open as long as the process runs, also while the broker is stopped."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Final
+
+from warrenmq.core.errors import BrokerError, UnavailableError
+from warrenmq.server.links.credentials import Credentials, is_cookie_mismatch
+from warrenmq.server.links.errors import ProtocolError
+from warrenmq.server.links.failures import cause_of
+from warrenmq.server.links.mesh import Mesh
+from warrenmq.server.links.messages import (
+    PROTOCOL_VERSION,
+    Failure,
+    Hello,
+    Message,
+    Refusal,
+    Reply,
+    Request,
+    version_refusal,
+)
+from warrenmq.server.links.stream import Stream
+
+log = logging.getLogger(__name__)
+
+Handler = Callable[[bytes], Awaitable[bytes]]
+
+# A connection that has not shown the cookie by then is closed.
+_HANDSHAKE_SECONDS: Final = 10.0
+# Such connections at one time. One more closes the oldest, so that they cannot use up the node's
+# file descriptors, nor lock out a peer.
+HANDSHAKES_MAX: Final = 64
+# Long enough to upload a large catalog or definitions file.
+_REQUEST_SECONDS: Final = 120.0
+# How long a stopping node waits for calls, among them the one that asked it to stop.
+_CLOSING_SECONDS: Final = 0.5
+
+
+class LinkServer:
+    def __init__(self, name: str, credentials: Credentials) -> None:
+        self.mesh: Mesh | None = None
+        self._name = name
+        self._credentials = credentials
+        self._handlers: dict[str, Handler] = {}
+        self._server: asyncio.Server | None = None
+        self._conversations: set[asyncio.Task[None]] = set()
+        self._unproven: dict[Stream, None] = {}
+
+    def register(self, verb: str, handler: Handler) -> None:
+        self._handlers[verb] = handler
+
+    def unregister(self, verb: str) -> None:
+        self._handlers.pop(verb, None)
+
+    async def listen(self, host: str | None, port: int) -> None:
+        self._server = await asyncio.get_running_loop().create_server(
+            lambda: Stream(self._credentials, self._answer), host, port
+        )
+
+    async def close(self) -> None:
+        if self._server is not None:
+            self._server.close()
+        if self._conversations:
+            await asyncio.wait(self._conversations, timeout=_CLOSING_SECONDS)
+        for conversation in self._conversations:
+            conversation.cancel()
+
+    def _answer(self, stream: Stream) -> None:
+        if len(self._unproven) >= HANDSHAKES_MAX:
+            oldest = next(iter(self._unproven))
+            del self._unproven[oldest]
+            oldest.fail(ConnectionError("too many connections have not shown the cookie"))
+        self._unproven[stream] = None
+        conversation = asyncio.create_task(self._converse(stream))
+        self._conversations.add(conversation)
+        conversation.add_done_callback(self._conversations.discard)
+
+    async def _converse(self, stream: Stream) -> None:
+        linked = False
+        try:
+            await self._await_proof(stream)
+            async with asyncio.timeout(_REQUEST_SECONDS):
+                opening = await stream.hear()
+            if isinstance(opening, Request):
+                stream.say(await self._serve(opening))
+            elif not isinstance(opening, Hello):
+                raise ProtocolError(f"{type(opening).__name__} cannot open a conversation")
+            elif self.mesh is None:
+                stream.say(Refusal(f"the broker on {self._name} is stopped", gone=True))
+            else:
+                linked = await self.mesh.answer(stream, opening)
+        except (OSError, ProtocolError) as error:
+            _report(stream.peer_host, error)
+        finally:
+            if not linked:
+                stream.close()
+
+    async def _await_proof(self, stream: Stream) -> None:
+        try:
+            async with asyncio.timeout(_HANDSHAKE_SECONDS):
+                await stream.secured()
+        finally:
+            self._unproven.pop(stream, None)
+
+    async def _serve(self, request: Request) -> Message:
+        if request.protocol != PROTOCOL_VERSION:
+            return version_refusal(self._name, request.protocol)
+        if request.node not in ("", self._name):
+            return Refusal(f"the node on that port is {self._name}", gone=True)
+        try:
+            handler = self._handlers.get(request.verb)
+            if handler is None:
+                state = "stopped" if self.mesh is None else "starting, or of another version"
+                raise UnavailableError(
+                    f"{self._name} cannot serve {request.verb!r}: its broker is {state}"
+                )
+            return Reply(await handler(request.payload))
+        except BrokerError as error:
+            return Failure(error.kind, str(error))
+        except Exception as error:
+            log.exception("serving %r failed", request.verb)
+            return Failure(BrokerError.kind, f"internal error on {self._name}: {error!r}")
+
+
+def _report(host: str, error: Exception) -> None:
+    if is_cookie_mismatch(error):
+        log.warning("refused a connection from %s: its cookie is not the same as ours", host)
+    elif isinstance(error, ProtocolError):
+        log.warning("refused a connection from %s: %s", host, error)
+    else:
+        log.debug("a connection from %s to the cluster port ended: %s", host, cause_of(error))

@@ -1,0 +1,241 @@
+"""The AMQP ports: each socket's events are handed to a connection of the client service."""
+
+import asyncio
+import fcntl
+import ipaddress
+import logging
+import os
+import resource
+import socket
+import ssl
+import sys
+import termios
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Final, cast
+
+from cryptography import x509
+
+from warrenmq.protocols.amqp091.connection.connection import Connection
+from warrenmq.protocols.amqp091.connection.sockets import Certificate, Endpoints
+from warrenmq.protocols.amqp091.service import ClientService
+
+logger = logging.getLogger(__name__)
+
+# File descriptors that clients may not take, so that the disk, the other nodes and warrenctl
+# always find one. Under a very low limit it is half of them.
+RESERVED_FILES: Final = 128
+# Accepted in one go, before the connections that are open get their turn.
+ACCEPT_BATCH: Final = 64
+ACCEPT_RETRY_SECONDS: Final = 0.1
+REFUSAL_REPORT_SECONDS: Final = 10.0
+
+_ALTERNATIVE_NAME_TYPES: Final[dict[type, str]] = {
+    x509.DNSName: "dns",
+    x509.IPAddress: "ip",
+    x509.RFC822Name: "email",
+    x509.UniformResourceIdentifier: "uri",
+}
+
+
+async def listen(
+    service: ClientService, host: str | None, port: int, tls: ssl.SSLContext | None, backlog: int
+) -> "Listener":
+    """Accept clients on `host`, or on every interface. Raises OSError if the port is taken."""
+    loop = asyncio.get_running_loop()
+    # The loop knows which addresses `host` stands for, and which families this machine has.
+    binder = await loop.create_server(
+        asyncio.Protocol, host, port, reuse_address=True, start_serving=False
+    )
+    try:
+        sockets = [socket.socket(fileno=os.dup(bound.fileno())) for bound in binder.sockets]
+    finally:
+        binder.close()
+    with ExitStack() as undo:
+        for listening in sockets:
+            undo.enter_context(listening)
+        for listening in sockets:
+            listening.setblocking(False)
+            listening.listen(backlog)
+        undo.pop_all()
+    return Listener(service, sockets, tls)
+
+
+class Listener:
+    """Accepts for itself, as the loop's own server would use up every file descriptor."""
+
+    def __init__(
+        self, service: ClientService, sockets: list[socket.socket], tls: ssl.SSLContext | None
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._service = service
+        self._sockets = sockets
+        self._tls = tls
+        # Sockets that the service has not seen yet, mostly in their TLS handshake. Oldest first.
+        self._arriving: dict[asyncio.Task[None], None] = {}
+        self._next_report = 0.0
+        for listening in sockets:
+            self._watch(listening)
+
+    def close(self) -> None:
+        sockets, self._sockets = self._sockets, []
+        for listening in sockets:
+            self._loop.remove_reader(listening)
+            listening.close()
+        for task in self._arriving:
+            task.cancel()
+
+    def _watch(self, listening: socket.socket) -> None:
+        if listening in self._sockets:
+            self._loop.add_reader(listening, self._accept, listening)
+
+    def _accept(self, listening: socket.socket) -> None:
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        first_reserved = max(limit - RESERVED_FILES, limit // 2)
+        for _ in range(ACCEPT_BATCH):
+            try:
+                client, _ = listening.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                return
+            except OSError as error:
+                self._report_refusal(str(error.strerror))
+                self._loop.remove_reader(listening)
+                self._loop.call_later(ACCEPT_RETRY_SECONDS, self._watch, listening)
+                return
+            # A new descriptor is the lowest that is free, so its number tells how many are taken.
+            if limit != resource.RLIM_INFINITY and client.fileno() >= first_reserved:
+                client.close()
+                self._report_refusal(f"nearly all of {limit} file descriptors are in use")
+            else:
+                self._admit(client)
+
+    def _admit(self, client: socket.socket) -> None:
+        if len(self._arriving) >= self._service.settings.handshakes_max:
+            oldest = next(iter(self._arriving))
+            oldest.cancel()
+            del self._arriving[oldest]
+        task = self._loop.create_task(self._connect(client))
+        self._arriving[task] = None
+        task.add_done_callback(lambda done: self._arriving.pop(done, None))
+
+    async def _connect(self, client: socket.socket) -> None:
+        timeout = self._service.settings.handshake_timeout / 1000 if self._tls else None
+        peer = "a client"
+        try:
+            peer = client.getpeername()[0]
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # Finds the vanished clients among those that turned heartbeats off.
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            await self._loop.connect_accepted_socket(
+                lambda: _ClientProtocol(self._service),
+                client,
+                ssl=self._tls,
+                ssl_handshake_timeout=timeout,
+            )
+        except OSError as error:
+            client.close()
+            level = logging.WARNING if isinstance(error, ssl.SSLError) else logging.DEBUG
+            logger.log(level, "connection from %s closed before it began: %s", peer, error)
+
+    def _report_refusal(self, cause: str) -> None:
+        if self._loop.time() >= self._next_report:
+            self._next_report = self._loop.time() + REFUSAL_REPORT_SECONDS
+            logger.warning("refusing new connections: %s", cause)
+
+
+class _ClientProtocol(asyncio.Protocol):
+    __slots__ = ("_connection", "_service", "owner")
+
+    def __init__(self, service: ClientService) -> None:
+        self._service = service
+        self._connection: Connection | None = None
+        # Whom the log names when this socket's input stalls the node.
+        self.owner = ""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        stream = cast(asyncio.Transport, transport)
+        try:
+            endpoints = _endpoints_of(stream)
+        except (OSError, ValueError) as error:
+            logger.info("dropped a connection as it was accepted: %s", error)
+            stream.abort()
+            return
+        self.owner = f"connection {endpoints.describe()}"
+        # What the kernel does not take stays with the connection, which counts it. With a limit
+        # of 0, TLS would report a stall even while it has nothing.
+        stream.set_write_buffer_limits(high=1, low=0)
+        self._connection = self._service.accept(stream, endpoints, partial(_kernel_bytes, stream))
+
+    def data_received(self, data: bytes) -> None:
+        if self._connection is not None:
+            self._connection.received(data)
+
+    def pause_writing(self) -> None:
+        if self._connection is not None:
+            self._connection.set_stalled(True)
+
+    def resume_writing(self) -> None:
+        if self._connection is not None:
+            self._connection.set_stalled(False)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.lost(str(exc or "") or "client unexpectedly closed TCP connection")
+
+
+def _kernel_bytes(transport: asyncio.Transport) -> int:
+    """The bytes in the socket's send queue. 0 if it has gone, or the system does not say."""
+    socket = transport.get_extra_info("socket")
+    if socket is not None:
+        with suppress(OSError, ValueError):
+            answer = fcntl.ioctl(socket.fileno(), termios.TIOCOUTQ, bytes(4))
+            return int.from_bytes(answer, sys.byteorder)
+    return 0
+
+
+def _endpoints_of(transport: asyncio.Transport) -> Endpoints:
+    local, peer = transport.get_extra_info("sockname"), transport.get_extra_info("peername")
+    if not local or not peer:
+        raise ConnectionResetError("the client has already gone")
+    peer_address = _plain_address(peer[0])
+    tls: ssl.SSLObject | None = transport.get_extra_info("ssl_object")
+    cipher = tls.cipher() if tls else None
+    return Endpoints(
+        host=str(_plain_address(local[0])),
+        port=local[1],
+        peer_host=str(peer_address),
+        peer_port=peer[1],
+        loopback=peer_address.is_loopback,
+        tls_version=(tls.version() or "") if tls else "",
+        tls_cipher=cipher[0] if cipher else "",
+        certificate=_certificate_of(tls) if tls else None,
+    )
+
+
+def _plain_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    address = ipaddress.ip_address(host)
+    if isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped:
+        return address.ipv4_mapped
+    return address
+
+
+def _certificate_of(tls: ssl.SSLObject) -> Certificate | None:
+    # A server is only ever shown a certificate that it asked for, and has then verified.
+    encoded = tls.getpeercert(binary_form=True)
+    if not encoded:
+        return None
+    certificate = x509.load_der_x509_certificate(encoded)
+    common_names = certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
+    return Certificate(
+        subject=certificate.subject.rfc4514_string(),
+        issuer=certificate.issuer.rfc4514_string(),
+        common_names=tuple(str(name.value) for name in common_names),
+        alternative_names=tuple(
+            (_ALTERNATIVE_NAME_TYPES[type(name)], str(name.value))
+            for extension in certificate.extensions
+            if isinstance(extension.value, x509.SubjectAlternativeName)
+            for name in extension.value
+            if type(name) in _ALTERNATIVE_NAME_TYPES
+        ),
+    )

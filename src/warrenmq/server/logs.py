@@ -1,0 +1,78 @@
+"""The log: one line per event, as text or JSON."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from warrenmq.server.errors import NodeError
+
+
+class LogTarget(NamedTuple):
+    # None is standard output.
+    path: Path | None
+    level: int
+    as_json: bool
+
+
+def printable(text: str) -> str:
+    """Escape what would let a user's text forge a line, or steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+class TextFormatter(logging.Formatter):
+    """Only the traceback of a bug takes more than one line."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        lines = [f"{_time_of(record)} [{record.levelname.lower()}] {record.getMessage()}"]
+        if record.exc_info:
+            lines += self.formatException(record.exc_info).split("\n")
+        return "\n".join(map(printable, lines))
+
+
+class JsonFormatter(logging.Formatter):
+    """Uses the names of RabbitMQ's fields, so that the same parsers read it."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        event = {
+            "time": _time_of(record),
+            "level": record.levelname.lower(),
+            "msg": record.getMessage(),
+            "domain": record.name,
+        }
+        if record.exc_info:
+            event["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(event)
+
+
+def start_logging(targets: Iterable[LogTarget]) -> None:
+    handlers = [_handler_for(target) for target in targets]
+    logging.basicConfig(handlers=handlers, level=logging.WARNING, force=True)
+    logging.getLogger("warrenmq").setLevel(min(handler.level for handler in handlers))
+
+
+def _handler_for(target: LogTarget) -> logging.Handler:
+    handler = _file_handler(target.path) if target.path else logging.StreamHandler(sys.stdout)
+    handler.setLevel(target.level)
+    handler.setFormatter(JsonFormatter() if target.as_json else TextFormatter())
+    return handler
+
+
+def _file_handler(path: Path) -> logging.Handler:
+    """Opens the file anew when logrotate has moved it."""
+    from logging.handlers import WatchedFileHandler
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return WatchedFileHandler(path, encoding="utf-8")
+    except OSError as error:
+        raise NodeError(f"cannot write the log file {path}: {error.strerror}") from error
+
+
+def _time_of(record: logging.LogRecord) -> str:
+    return datetime.fromtimestamp(record.created).astimezone().isoformat(" ", "milliseconds")

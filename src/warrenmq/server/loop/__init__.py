@@ -1,0 +1,1 @@
+"""The event loop: its clock, its lag, garbage collection and unexpected exceptions."""

@@ -1,0 +1,1 @@
+"""Founding, joining and leaving a cluster, and keeping its voters right."""

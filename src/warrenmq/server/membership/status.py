@@ -1,0 +1,51 @@
+"""What `cluster_status` says of the membership."""
+
+from msgspec import Struct
+
+from warrenmq.core.members.voters import IsUp, etcd_mismatch, voter_count
+from warrenmq.server.membership.local import Roster
+
+
+class ClusterStatus(Struct, frozen=True):
+    cluster_name: str
+    disk_nodes: list[str]
+    ram_nodes: list[str]
+    running_nodes: list[str]
+    voters: list[str]
+    store: str
+    # Whether changes can be committed, and if not, the nodes whose return would help.
+    current: bool
+    waiting_for: list[str]
+    notes: list[str]
+
+
+def status_of(roster: Roster, is_up: IsUp, current: bool) -> ClusterStatus:
+    cluster = roster.cluster
+    needed = {*cluster.voters, *(seat.node for seat in cluster.seats)}
+    return ClusterStatus(
+        cluster_name=cluster.name,
+        disk_nodes=[member.name for member in roster.members if member.disc],
+        ram_nodes=[member.name for member in roster.members if not member.disc],
+        running_nodes=[member.name for member in roster.members if is_up(member.name)],
+        voters=sorted(cluster.voters),
+        store="etcd" if cluster.seats else "sqlite",
+        current=current,
+        waiting_for=[] if current else sorted(name for name in needed if not is_up(name)),
+        notes=_notes(roster),
+    )
+
+
+def _notes(roster: Roster) -> list[str]:
+    voters, count = roster.cluster.voters, voter_count(roster.members)
+    if len(voters) < count:
+        notes = [f"Only {len(voters)} of {count} voters are in place so far."]
+        if lacking := [member.name for member in roster.members if not member.has_etcd]:
+            notes.append(f"etcd is not installed on {', '.join(lacking)}.")
+        if mismatch := etcd_mismatch(roster.cluster, {m.name: m for m in roster.members}):
+            notes.append(f"{mismatch[0].upper()}{mismatch[1:]}.")
+        return notes
+    if len(voters) == 1 and len(roster.members) > 1:
+        discs = sum(member.disc for member in roster.members)
+        remedy = "a third node" if discs > 1 else "three nodes, two of them disc nodes"
+        return [f"While {voters[0]} is down nothing can change: failover needs {remedy}."]
+    return []

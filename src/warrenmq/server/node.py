@@ -1,0 +1,259 @@
+"""A running process: its data folder and cluster port, and a broker that can stop and start."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Final
+
+from warrenmq.core.errors import PreconditionFailedError, UnavailableError
+from warrenmq.server.broker import Broker, ClusterPresence, Preparation
+from warrenmq.server.config.ports import Listener
+from warrenmq.server.config.settings import Config
+from warrenmq.server.data_folder import DataFolder
+from warrenmq.server.errors import NodeError
+from warrenmq.server.links.credentials import Credentials
+from warrenmq.server.links.names import Address, full_name, host_of
+from warrenmq.server.links.registry import Registration, RegistryError, locate
+from warrenmq.server.links.server import LinkServer
+from warrenmq.server.membership import enrolment
+from warrenmq.server.membership.first_records import first_records
+from warrenmq.server.membership.formation import form
+from warrenmq.server.membership.local import Site
+from warrenmq.server.membership.service import Membership
+from warrenmq.server.ports import check_free, opening
+from warrenmq.server.resources import Resources
+
+log = logging.getLogger(__name__)
+
+# Nodes that are started together wait this long for the one that they join.
+_JOIN_PATIENCE_SECONDS: Final = 60.0
+
+
+class Node:
+    def __init__(
+        self, config: Config, folder: DataFolder, credentials: Credentials, prepare: Preparation
+    ) -> None:
+        self.name = folder.name
+        self.config = config
+        self.folder = folder
+        self.credentials = credentials
+        self.links = LinkServer(self.name, credentials)
+        self.resources = Resources(folder.path, config.limits)
+        self.started_at = time.monotonic()
+        # The broker while it serves clients, and while it waits to.
+        self.broker: Broker | None = None
+        self.starting: Broker | None = None
+        # Why the node could not go on, if that is why it is stopping.
+        self.failure: str | None = None
+        self._prepare = prepare
+        self._start: asyncio.Task[None] | None = None
+        self._changing_state = asyncio.Lock()
+        self._stop_requested = asyncio.Event()
+        self._undo = AsyncExitStack()
+
+    @property
+    def listeners(self) -> list[tuple[str, str, int]]:
+        """The protocol, interface and port of each open listener."""
+        config = self.config
+        groups = (
+            ("clustering", "", [Listener(config.dist_interface, config.dist_port)]),
+            (
+                "amqp",
+                "amqp/ssl",
+                config.listeners if self.broker and self.broker.is_listening else (),
+            ),
+            ("http", "https", config.management),
+            ("http/prometheus", "https/prometheus", config.prometheus),
+        )
+        return [
+            (secure if tls else plain, host or "::", port)
+            for plain, secure, listeners in groups
+            for host, port, tls in listeners
+        ]
+
+    async def open(self) -> None:
+        """Claim the ports and the name. From here on, `warrenctl` is answered."""
+        config = self.config
+        # Found out now, and not after the node has joined a cluster.
+        for host, port, _ in config.listeners:
+            await check_free("AMQP", host, port)
+        self._undo.push_async_callback(self.links.close)
+        with opening("the cluster", config.dist_interface, config.dist_port):
+            await self.links.listen(config.dist_interface, config.dist_port)
+        wildcards = {None: "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+        host = wildcards.get(config.dist_interface) or str(config.dist_interface)
+        try:
+            for name in dict.fromkeys((self.name, config.name)):
+                registration = Registration(name, Address(host, config.dist_port, self.name))
+                self._undo.callback(registration.close)
+        except RegistryError as error:
+            raise NodeError(str(error)) from error
+
+    async def boot(self, join: str | None, ram: bool) -> None:
+        """Start the broker. Only a node that has no cluster yet heeds `join` and `ram`."""
+        async with self._changing_state:
+            if self._stop_requested.is_set():
+                return
+            start = self._begin_start(join, ram)
+        await _outcome_of(start)
+
+    async def close(self) -> None:
+        async with self._undo:
+            await self._stop_broker()
+
+    def request_stop(self) -> None:
+        self._stop_requested.set()
+
+    async def stop_requested(self) -> None:
+        await self._stop_requested.wait()
+
+    async def start_app(self) -> None:
+        async with self._changing_state:
+            start = self._begin_start()
+        if not await _outcome_of(start):
+            raise UnavailableError(f"the broker on {self.name} was stopped while it was starting")
+
+    async def stop_app(self) -> None:
+        async with self._changing_state:
+            await self._stop_broker()
+
+    async def reset(self, force: bool = False) -> None:
+        """Leave the cluster and forget everything. With `force`, the others are not told."""
+        async with self._stopped():
+            if not force and enrolment.has_company(self._site()):
+                async with self._briefly_a_member() as membership:
+                    await membership.leave()
+            self.folder.reset()
+            log.info("%s has been reset", self.name)
+
+    async def join_cluster(self, target: str, ram: bool) -> None:
+        seed = _located(target)
+        if self._is_myself(seed):
+            raise PreconditionFailedError(f"{self.name} cannot join itself")
+        async with self._stopped():
+            await enrolment.join(self._site(), seed, not ram)
+
+    async def change_cluster_node_type(self, disc: bool) -> None:
+        async with self._stopped():
+            if not enrolment.is_enrolled(self._site()):
+                raise PreconditionFailedError(f"{self.name} is not in a cluster: join one first")
+            async with self._briefly_a_member() as membership:
+                await membership.change_type(disc)
+
+    async def forget_cluster_node(self, name: str) -> None:
+        if self.broker is None:
+            raise UnavailableError(f"the broker on {self.name} is not running: run start_app first")
+        try:
+            name = full_name(name)
+        except ValueError as error:
+            raise PreconditionFailedError(str(error)) from error
+        await self.broker.membership.forget(name)
+
+    async def force_boot(self) -> None:
+        async with self._stopped():
+            enrolment.force_boot(self._site())
+
+    def _site(self) -> Site:
+        return Site(
+            name=self.name,
+            node_id=self.folder.node_id,
+            host=host_of(self.name),
+            port=self.config.dist_port,
+            interface=self.config.dist_interface or "0.0.0.0",
+            data=self.folder,
+            credentials=self.credentials,
+            links=self.links,
+            holds_level=self.config.holds_level,
+            election_timeout_ms=self.config.election_timeout_ms,
+        )
+
+    def _is_myself(self, address: Address) -> bool:
+        return (address.node, address.port) == (self.name, self.config.dist_port)
+
+    async def _enrol(self, join: str | None, ram: bool) -> None:
+        site, config = self._site(), self.config
+        if enrolment.is_enrolled(site):
+            return
+        seed = _located(join) if join else None
+        disc = not (ram or config.ram)
+        if seed is not None and not self._is_myself(seed):
+            log.info("joining the cluster of %s", seed.node)
+            await enrolment.join(site, seed, disc, _JOIN_PATIENCE_SECONDS)
+        elif config.formation_nodes:
+            await form(site, config.formation_nodes, disc, first_records(config))
+        elif disc:
+            enrolment.found(site, first_records(config))
+        else:
+            raise NodeError("a RAM node cannot start a cluster: name a node with --join")
+
+    def _begin_start(self, join: str | None = None, ram: bool = False) -> asyncio.Task[None]:
+        """A task of its own, since it may wait for other nodes until `stop_app` cancels it."""
+        if self._stop_requested.is_set():
+            raise UnavailableError(f"{self.name} is shutting down")
+        if self._start is None:
+            self._start = asyncio.create_task(self._start_broker(join, ram))
+        return self._start
+
+    async def _start_broker(self, join: str | None, ram: bool) -> None:
+        broker = Broker(self.config, self.folder, self._site(), self.resources, self._fail)
+        try:
+            await self._enrol(join, ram)
+            self.starting = broker
+            await broker.start(self._prepare)
+        except Exception:
+            await broker.stop()
+            self.starting = self._start = None
+            raise
+        self.broker, self.starting = broker, None
+        places = ", ".join(map(str, self.config.listeners)) or "no listeners"
+        log.info("%s is ready for clients: %s", self.name, places)
+
+    async def _stop_broker(self) -> None:
+        if self._start is None:
+            return
+        self._start.cancel()
+        await asyncio.wait([self._start])
+        broker = self.broker or self.starting
+        self.broker = self.starting = self._start = None
+        if broker is not None:
+            await broker.stop()
+            log.info("the broker on %s has stopped", self.name)
+
+    @asynccontextmanager
+    async def _stopped(self) -> AsyncIterator[None]:
+        async with self._changing_state:
+            if self._start is not None:
+                raise PreconditionFailedError(
+                    f"the broker on {self.name} is running: run stop_app first"
+                )
+            yield
+
+    @asynccontextmanager
+    async def _briefly_a_member(self) -> AsyncIterator[Membership]:
+        presence = ClusterPresence(self._site(), lambda line: log.warning("%s", line))
+        try:
+            yield presence.membership
+        finally:
+            await presence.close()
+
+    def _fail(self, line: str) -> None:
+        self.failure = self.failure or line
+        self.request_stop()
+
+
+async def _outcome_of(start: asyncio.Task[None]) -> bool:
+    """Raise what a start raised, or say whether it finished. Giving up on it leaves it running."""
+    await asyncio.wait([start])
+    if start.cancelled():
+        return False
+    start.result()
+    return True
+
+
+def _located(text: str) -> Address:
+    try:
+        return locate(text)
+    except ValueError as error:
+        raise PreconditionFailedError(str(error)) from error

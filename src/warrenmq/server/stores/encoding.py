@@ -1,0 +1,62 @@
+"""Entries and snapshots as bytes, the same in both stores."""
+
+import time
+from collections.abc import Generator
+from typing import Final, TypeVar
+from zlib import crc32
+
+from msgspec import DecodeError, msgpack
+
+from warrenmq.core.catalog.levels import LEVEL_0_1, TOP_LEVEL
+from warrenmq.core.catalog.records import FeatureLevel
+from warrenmq.core.members.history_coding import decode_snapshot, encode_snapshot
+from warrenmq.core.members.store import Entry, Snapshot
+
+# The newest that can be read. A store's format is the feature level of the catalog in it.
+FORMAT_VERSION: Final = TOP_LEVEL
+# A start replays every entry, so a store takes a snapshot after this many, or this much.
+CHECKPOINT_ENTRIES: Final = 2_000
+CHECKPOINT_BYTES: Final = 16 * 1024 * 1024
+
+_CHECKSUM_BYTES: Final = 4
+_Result = TypeVar("_Result")
+_Stored = TypeVar("_Stored", Entry, Snapshot)
+
+
+def pack(item: Entry | Snapshot) -> bytes:
+    """A snapshot takes long, so pack it on a thread."""
+    content = msgpack.encode(item) if isinstance(item, Entry) else _politely(encode_snapshot(item))
+    return _checksum(content) + content
+
+
+def format_for(item: Entry | Snapshot) -> int:
+    """The format that a store must have at least, to hold `item`."""
+    records = item.transaction.puts if isinstance(item, Entry) else item.records
+    return next((record.level for record in records if type(record) is FeatureLevel), LEVEL_0_1)
+
+
+def unpack(packed: bytes, kind: type[_Stored]) -> _Stored:
+    """Raises `DecodeError` for damaged bytes."""
+    content = packed[_CHECKSUM_BYTES:]
+    if packed[:_CHECKSUM_BYTES] != _checksum(content):
+        raise DecodeError("a checksum does not match")
+    if kind is Snapshot:
+        snapshot = _politely(decode_snapshot(content))
+        assert isinstance(snapshot, kind)
+        return snapshot
+    return msgpack.decode(content, type=kind)
+
+
+def _politely(steps: Generator[None, None, _Result]) -> _Result:
+    """Take all the steps, and between them let the event loop's thread have the interpreter."""
+    try:
+        while True:
+            next(steps)
+            time.sleep(0)
+    except StopIteration as end:
+        result: _Result = end.value
+        return result
+
+
+def _checksum(content: bytes) -> bytes:
+    return crc32(content).to_bytes(_CHECKSUM_BYTES)

@@ -1,0 +1,1 @@
+"""The catalog in etcd, and this node's etcd process."""

@@ -1,0 +1,145 @@
+import pytest
+from msgspec.structs import replace
+
+from warrenmq.core.catalog.draft import Draft
+from warrenmq.core.catalog.records import Cluster, Exchange, FeatureLevel, Member, Vhost
+from warrenmq.core.catalog.state import Catalog
+from warrenmq.core.members.commands import (
+    AddMember,
+    Arrive,
+    NoteEtcd,
+    RaiseLevel,
+    RemoveMember,
+    Reseat,
+    Retire,
+    SetNodeType,
+)
+from warrenmq.core.members.voters import choose_voters
+
+
+def member(name, has_etcd=True):
+    """A capital is a disc node, and a small letter a RAM node."""
+    return Member(name, f"id-{name}", "host", 1, name.isupper(), has_etcd, boot=1)
+
+
+def catalog_of(names, voters="A"):
+    catalog = Catalog()
+    catalog.load(1, [Cluster("id", "name", tuple(voters)), Vhost("/"), *map(member, names)])
+    return catalog
+
+
+def refusal(catalog, command):
+    """Commit the command, or say why not."""
+    draft = Draft(catalog)
+    error = draft.run(command)
+    if transaction := draft.finish():
+        catalog.apply(transaction)
+    return str(error or "")
+
+
+def test_a_name_is_unique_but_a_join_may_be_repeated():
+    catalog = catalog_of("AB")
+    assert not refusal(catalog, AddMember(member("B")))
+    impostor = replace(member("B"), node_id="other")
+    assert "already has a node named B" in refusal(catalog, AddMember(impostor))
+
+
+def test_only_a_join_that_needs_etcd_is_refused_without_it():
+    catalog = catalog_of("A")
+    assert not refusal(catalog, AddMember(member("B", has_etcd=False)))
+    assert "missing on B: install etcd" in refusal(catalog, AddMember(member("x")))
+    assert list(catalog.members) == ["A", "B"]
+
+
+@pytest.mark.parametrize(
+    "command", [Retire("A"), SetNodeType("A", False), RemoveMember("A", "id-A")]
+)
+def test_the_last_disc_node_stays(command):
+    assert "only disc node" in refusal(catalog_of("Axy"), command)
+
+
+def test_two_disc_nodes_cannot_both_leave():
+    catalog = catalog_of("ABx", voters="ABx")
+    assert not refusal(catalog, Retire("A"))
+    assert "only disc node" in refusal(catalog, Retire("B"))
+
+
+def test_the_only_disc_voter_must_hand_its_vote_on_first():
+    assert "hand its vote" in refusal(catalog_of("AB"), SetNodeType("A", False))
+
+
+def test_a_late_removal_spares_a_new_node_of_the_same_name():
+    catalog = catalog_of("AB")
+    assert not refusal(catalog, RemoveMember("B", "an-earlier-node"))
+    assert "B" in catalog.members
+
+
+def test_of_two_steps_from_the_same_voters_one_is_taken():
+    catalog = catalog_of("ABC")
+    seen = catalog.cluster
+    assert not refusal(catalog, Reseat(seen, ("B",), ()))
+    assert "changed meanwhile" in refusal(catalog, Reseat(seen, ("C",), ()))
+
+
+@pytest.mark.parametrize(("ended", "survives"), [({}, True), ({"B": 9}, True), ({"B": 1}, False)])
+def test_a_transient_exchange_goes_only_when_every_node_has_stopped(ended, survives):
+    catalog = catalog_of("AB")
+    catalog.load(2, [*catalog.records(), Exchange("/", "events", "fanout", durable=False)])
+    assert not refusal(catalog, Arrive("A", "host", 1, True, 2, ended))
+    assert (("/", "events") in catalog.exchanges) is survives
+
+
+def test_a_join_that_is_run_again_late_keeps_the_boot():
+    catalog = catalog_of("AB")
+    assert not refusal(catalog, AddMember(replace(member("B"), boot=0)))
+    assert catalog.members["B"].boot == 1
+
+
+@pytest.mark.parametrize("meanwhile", [Arrive("B", "host", 1, True, 2, {}), AddMember(member("x"))])
+def test_the_level_rises_only_for_the_boots_that_were_seen(meanwhile):
+    catalog = catalog_of("AB")
+    assert not refusal(catalog, meanwhile)
+    assert "meanwhile" in refusal(catalog, RaiseLevel(2, {"A": 1, "B": 1}))
+    assert catalog.level == 1
+    boots = {name: each.boot for name, each in catalog.members.items()}
+    assert not refusal(catalog, RaiseLevel(2, boots))
+    assert catalog.level == 2
+
+
+def test_after_the_rise_an_older_release_neither_joins_nor_arrives():
+    catalog = catalog_of("AB")
+    assert not refusal(catalog, RaiseLevel(2, {"A": 1, "B": 1}))
+    assert "upgrade it to WarrenMQ 0.2.0" in refusal(catalog, AddMember(member("x")))
+    assert "too old" in refusal(catalog, Arrive("B", "host", 1, True, 2, {}))
+    assert not refusal(catalog, AddMember(member("x"), level=2))
+
+
+def with_etcd(name, minor):
+    return replace(member(name), etcd_version=(3, minor))
+
+
+def catalog_with_etcd(**minors):
+    catalog = Catalog()
+    members = [with_etcd(name, minor) for name, minor in minors.items()]
+    catalog.load(1, [Cluster("id", "name", ("A",)), FeatureLevel(2), *members])
+    return catalog
+
+
+@pytest.mark.parametrize(("minor", "suits"), [(4, False), (5, True), (6, True), (7, False)])
+def test_a_join_is_refused_if_its_etcd_could_not_take_the_seat_that_it_calls_for(minor, suits):
+    refused = refusal(catalog_with_etcd(A=5, B=5), AddMember(with_etcd("C", minor), level=2))
+    expected = f"needs etcd 3.5 or 3.6, to work with that of A, but C has 3.{minor}"
+    assert not refused if suits else expected in refused
+
+
+def test_a_member_with_an_older_etcd_gets_no_vote_until_that_is_upgraded():
+    catalog = catalog_with_etcd(A=5, B=4, C=5, D=6)
+    assert choose_voters(catalog.cluster, catalog.members, bool) == ["A", "C", "D"]
+    assert not refusal(catalog, NoteEtcd("B", (3, 5)))
+    assert choose_voters(catalog.cluster, catalog.members, bool) == ["A", "B", "C"]
+
+
+def test_no_etcd_version_is_stored_while_an_older_node_could_drop_it():
+    catalog = catalog_of("A")
+    assert not refusal(catalog, NoteEtcd("A", (3, 5)))
+    assert catalog.members["A"] == member("A")

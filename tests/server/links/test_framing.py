@@ -1,0 +1,88 @@
+import struct
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from warrenmq.server.links import messages
+from warrenmq.server.links.errors import ProtocolError
+from warrenmq.server.links.framing import BATCH_BYTES, Outbox, Reassembler
+
+URGENT_TOPICS = {0, 1, 2}
+
+long_payloads = st.builds(
+    lambda pattern, size: (pattern * size)[:size],
+    st.binary(min_size=1, max_size=7),
+    st.integers(BATCH_BYTES - 20, BATCH_BYTES + 20) | st.just(2 * BATCH_BYTES + 3),
+)
+sends = st.tuples(st.integers(0, 5), st.binary(max_size=40) | long_payloads)
+
+
+def by_topic(payloads):
+    return sorted(payloads, key=lambda item: item[0])
+
+
+@settings(max_examples=60)
+@given(st.lists(sends | st.none(), max_size=12), st.randoms(use_true_random=False))
+def test_payloads_arrive_whole_and_in_order_however_the_stream_is_cut(steps, random):
+    outbox, stream = Outbox(), b""
+    for step in steps:
+        if step is None:
+            stream += outbox.take_batch()
+        else:
+            outbox.add(*step, urgent=step[0] in URGENT_TOPICS)
+    while outbox:
+        stream += outbox.take_batch()
+
+    cuts = sorted(random.randint(0, len(stream)) for _ in range(20))
+    reassembler, arrived = Reassembler(), []
+    for start, end in zip([0, *cuts], [*cuts, len(stream)], strict=True):
+        arrived += reassembler.feed(stream[start:end])
+
+    assert by_topic(arrived) == by_topic(filter(None, steps))
+    assert all(type(payload) is bytes for _, payload in arrived)
+
+
+@given(st.lists(st.tuples(st.integers(0, 127), st.binary(max_size=9)), max_size=8))
+def test_a_stream_may_arrive_byte_by_byte(payloads):
+    outbox, reassembler = Outbox(), Reassembler()
+    for topic, payload in payloads:
+        outbox.add(topic, payload, urgent=False)
+    arrived = [item for byte in outbox.take_batch() for item in reassembler.feed(bytes([byte]))]
+    assert arrived == payloads
+
+
+def test_an_urgent_payload_overtakes_a_long_one_that_has_begun():
+    outbox, reassembler = Outbox(), Reassembler()
+    outbox.add(6, bytes(10 * BATCH_BYTES), urgent=False)
+    assert reassembler.feed(outbox.take_batch()) == []
+    outbox.add(1, b"change", urgent=True)
+    assert reassembler.feed(outbox.take_batch()) == [(1, b"change")]
+
+
+def test_an_oversized_payload_is_refused_from_its_header():
+    reassembler = Reassembler(payload_max_bytes=10)
+    assert reassembler.feed(struct.pack(">BI", 0x81, 6) + b"123456") == []
+    with pytest.raises(ProtocolError, match="larger than 10 bytes"):
+        reassembler.feed(struct.pack(">BI", 1, 5))
+
+
+@given(st.binary(max_size=200))
+def test_noise_is_never_more_than_a_protocol_error(noise):
+    try:
+        payloads = Reassembler(payload_max_bytes=100).feed(noise)
+    except ProtocolError as error:
+        assert "larger than" in str(error)
+    else:
+        assert sum(5 + len(payload) for _, payload in payloads) <= len(noise)
+
+
+@given(st.integers(0, 200), st.integers(0, 255))
+def test_a_damaged_greeting_is_a_message_or_a_protocol_error(position, byte):
+    identity = messages.Identity("cluster", "rabbit@host", "node")
+    greeting = bytearray(messages.encode(messages.Hello(1, identity, 7, identity)))
+    greeting[position % len(greeting)] = byte
+    try:
+        assert isinstance(messages.decode(bytes(greeting)), messages.Hello)
+    except ProtocolError as error:
+        assert "unreadable" in str(error)
