@@ -11,7 +11,7 @@ import pika
 from tests.fuzz.amqp import HEADERS, amqp
 from tests.fuzz.damage import damaged, in_pieces
 from tests.simulation.world import World
-from warrenmq.core.log.message_batch import Parcel, decode_parcel
+from warrenmq.core.log.message_batch import MessageBatch, decode_parcel
 from warrenmq.core.message.message import Message
 from warrenmq.core.message.scan import PropertyScan
 from warrenmq.core.message.tables import decode_table, join_table, split_table
@@ -20,7 +20,7 @@ from warrenmq.server.config.settings import Options, load_config
 from warrenmq.server.errors import NodeError
 from warrenmq.server.links import messages
 from warrenmq.server.links.errors import ProtocolError
-from warrenmq.server.links.framing import Outbox, Reassembler
+from warrenmq.server.links.framing import PayloadQueue, Reassembler
 
 CONFIG = """\
 # A comment.
@@ -59,7 +59,7 @@ def headers(random):
 def links(random):
     """A damaged stream gives messages or a protocol error."""
     identity = messages.Identity("cluster", "rabbit@host", "node")
-    outbox, reassembler = Outbox(), Reassembler(payload_max_bytes=1000)
+    outbox, reassembler = PayloadQueue(), Reassembler(payload_max_bytes=1000)
     for message in (messages.Hello(1, identity, 7, identity), messages.Refusal("no", True)):
         outbox.add(random.randrange(8), messages.encode(message), urgent=False)
     with suppress(ProtocolError):
@@ -71,7 +71,7 @@ def links(random):
 def parcels(random):
     """A damaged run of messages is refused, or holds no more than its bytes."""
     sent = [Message(b"\0\1k", b"\0\0", b"body", True, n, n - 1, b"trail" * n) for n in range(3)]
-    data = damaged(Parcel(sent).encoded(), random)
+    data = damaged(MessageBatch(sent).encoded(), random)
     with suppress(ValueError):
         assert sum(len(m.body) + len(m.trail) for m in decode_parcel(data).messages) <= len(data)
 

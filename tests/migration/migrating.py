@@ -10,7 +10,7 @@ import requests
 from msgspec import msgpack
 
 from tests.support.messaging import PATIENCE_S, Consumer, depth, eventually, publish
-from warrenmq.admin.migration.format import Batch
+from warrenmq.admin.migration.format import MigratedBatch
 
 COMMAND = (sys.executable, "-m", "warrenmq", "migrate")
 INCOMPLETE = 3
@@ -92,7 +92,7 @@ class _Relay(BaseHTTPRequestHandler):
         gate = self.server
         content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         is_batch = "/migration/messages/" in self.path
-        batch = msgpack.decode(content, type=Batch).messages if is_batch else []
+        batch = msgpack.decode(content, type=MigratedBatch).messages if is_batch else []
         if not gate.holds_reply:
             gate.hold(batch)
         if gate.is_abandoned:

@@ -3,7 +3,7 @@
 from tests.simulation.world import World
 from warrenmq.core.catalog.records import Owner, Queue
 from warrenmq.core.members.endings import REFUSED_FOR_MS
-from warrenmq.core.members.peers import Reach
+from warrenmq.core.members.peers import Reachability
 from warrenmq.core.replication.succession import ABANDON_AFTER_MS
 
 SHORT_LIVED = {("/", "transient"), ("/", "exclusive")}
@@ -21,7 +21,9 @@ def refuse(world, node, others):
     for other in others:
         world.network.refusing.add(frozenset((node, other)))
         world.network.reset(node, other)
-    world.run_until(lambda: all(world[other].peers.reach(node) is Reach.DEAD for other in others))
+    world.run_until(
+        lambda: all(world[other].peers.reach(node) is Reachability.DEAD for other in others)
+    )
 
 
 def admit(world):

@@ -28,8 +28,8 @@ from warrenmq.core.catalog.records import (
 )
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import UnavailableError
-from warrenmq.core.members.commands import AddMember, RemoveMember, Reseat
-from warrenmq.core.members.store import Snapshot
+from warrenmq.core.members.commands import AddMember, ChangeVoters, RemoveMember
+from warrenmq.core.members.store import CatalogSnapshot
 from warrenmq.core.message.tables import encode_table
 
 PATIENCE_MS = 120_000
@@ -65,7 +65,7 @@ class World:
         ]
         if level > LEVEL_0_1:
             records.append(FeatureLevel(level))
-        self.store = MemoryStore(Snapshot(1, records, []))
+        self.store = MemoryStore(CatalogSnapshot(1, records, []))
         # What the store holds, which any node may be behind.
         self.catalog = Catalog()
         self.catalog.load(1, records)
@@ -284,7 +284,7 @@ class World:
         """With an empty disk."""
         self.change(AddMember(self._member(name), TOP_LEVEL))
         if name in self.voters:
-            self.change(Reseat(self.catalog.cluster, self.voters, ()))
+            self.change(ChangeVoters(self.catalog.cluster, self.voters, ()))
         if name in self.nodes:
             self.nodes[name].disk = Disk(self.random)
         self.start(name)

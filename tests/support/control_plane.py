@@ -11,7 +11,7 @@ from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import UnavailableError
 from warrenmq.core.members.changes import ClusterChanges
 from warrenmq.core.members.peers import Peers
-from warrenmq.core.members.store import History, Snapshot
+from warrenmq.core.members.store import CatalogHistory, CatalogSnapshot
 from warrenmq.core.runtime import Runtime
 
 STORE_TIMEOUT_MS = 3_000
@@ -66,7 +66,7 @@ class MemoryStore:
 
     def read(self, after):
         later = [entry for entry in self.entries if entry.version > after]
-        return History(self.base if after < self.base.version else None, later)
+        return CatalogHistory(self.base if after < self.base.version else None, later)
 
 
 class StoreAccess:
@@ -162,7 +162,7 @@ class World:
         names = [*voters, *followers]
         members = [Member(name, f"id-{name}", "host", 1, name in voters) for name in names]
         records = [Cluster("id", "test", self.voters), *members, Vhost("/")]
-        self.store = MemoryStore(Snapshot(1, records, []))
+        self.store = MemoryStore(CatalogSnapshot(1, records, []))
         self.bytes_carried = defaultdict(list)
         self._boots = count(1)
         self._links = {}

@@ -15,17 +15,19 @@ from warrenmq.core.catalog.commands.vhosts import AddVhost, DeleteVhost
 from warrenmq.core.catalog.passwords import DEFAULT_ALGORITHM, hash_password, password_matches
 from warrenmq.core.catalog.records import Permission, TopicPermission, User, Vhost
 from warrenmq.core.catalog.state import Catalog, identity_of
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 
 _DELETION_CHECK_SECONDS: Final = 0.05
 
 
-async def add_user(node: Node, name: str, password: str = "", password_hash: str = "") -> None:
+async def add_user(
+    node: NodeServer, name: str, password: str = "", password_hash: str = ""
+) -> None:
     await change(node, users.AddUser(User(name, password_hash or hash_of(password))))
 
 
 async def put_user(
-    node: Node,
+    node: NodeServer,
     name: str,
     tags: list[str],
     password: str | None = None,
@@ -38,85 +40,87 @@ async def put_user(
     await change(node, users.PutUser(name, tuple(tags), password_hash, hashing_algorithm))
 
 
-async def delete_user(node: Node, name: str) -> None:
+async def delete_user(node: NodeServer, name: str) -> None:
     await change(node, users.DeleteUser(name))
 
 
-async def change_password(node: Node, name: str, password: str) -> None:
+async def change_password(node: NodeServer, name: str, password: str) -> None:
     await change(node, users.ChangePassword(name, hash_of(password)))
 
 
-async def authenticate_user(node: Node, name: str, password: str) -> bool:
+async def authenticate_user(node: NodeServer, name: str, password: str) -> bool:
     user = running(node).catalog.users.get(name)
     return user is not None and password_matches(user, password.encode())
 
 
-async def set_user_tags(node: Node, name: str, tags: list[str]) -> None:
+async def set_user_tags(node: NodeServer, name: str, tags: list[str]) -> None:
     await change(node, users.SetUserTags(name, tuple(tags)))
 
 
-async def list_users(node: Node) -> list[Row]:
+async def list_users(node: NodeServer) -> list[Row]:
     known = sorted(running(node).catalog.users.items())
     return [{"user": name, "tags": user.tags} for name, user in known]
 
 
 async def set_permissions(
-    node: Node, vhost: str, user: str, configure: str, write: str, read: str
+    node: NodeServer, vhost: str, user: str, configure: str, write: str, read: str
 ) -> None:
     await change(node, users.SetPermission(Permission(vhost, user, configure, write, read)))
 
 
-async def clear_permissions(node: Node, vhost: str, user: str) -> None:
+async def clear_permissions(node: NodeServer, vhost: str, user: str) -> None:
     await change(node, users.ClearPermission(vhost, user))
 
 
 async def list_permissions(
-    node: Node, vhost: str | None = None, user: str | None = None
+    node: NodeServer, vhost: str | None = None, user: str | None = None
 ) -> list[Row]:
     catalog = running(node).catalog
     return await _grant_rows(catalog, catalog.permissions.values(), vhost, user)
 
 
 async def set_topic_permissions(
-    node: Node, vhost: str, user: str, exchange: str, write: str, read: str
+    node: NodeServer, vhost: str, user: str, exchange: str, write: str, read: str
 ) -> None:
     await change(
         node, users.SetTopicPermission(TopicPermission(vhost, user, exchange, write, read))
     )
 
 
-async def clear_topic_permissions(node: Node, vhost: str, user: str, exchange: str | None) -> None:
+async def clear_topic_permissions(
+    node: NodeServer, vhost: str, user: str, exchange: str | None
+) -> None:
     await change(node, users.ClearTopicPermissions(vhost, user, exchange))
 
 
 async def list_topic_permissions(
-    node: Node, vhost: str | None = None, user: str | None = None
+    node: NodeServer, vhost: str | None = None, user: str | None = None
 ) -> list[Row]:
     catalog = running(node).catalog
     return await _grant_rows(catalog, catalog.topic_permissions.values(), vhost, user)
 
 
 async def add_vhost(
-    node: Node, name: str, description: str, tags: list[str], default_queue_type: str
+    node: NodeServer, name: str, description: str, tags: list[str], default_queue_type: str
 ) -> None:
     await change(node, AddVhost(Vhost(name, description, tuple(tags), default_queue_type)))
 
 
 async def update_vhost(
-    node: Node, name: str, description: str, tags: list[str], default_queue_type: str
+    node: NodeServer, name: str, description: str, tags: list[str], default_queue_type: str
 ) -> None:
     require_vhost(running(node).catalog, name)
     await add_vhost(node, name, description, tags, default_queue_type)
 
 
-async def delete_vhost(node: Node, name: str) -> None:
+async def delete_vhost(node: NodeServer, name: str) -> None:
     await change(node, DeleteVhost(name))
     # A large one is now decided, and goes in steps.
     while running(node).catalog.is_being_deleted(name):
         await asyncio.sleep(_DELETION_CHECK_SECONDS)
 
 
-async def list_vhosts(node: Node) -> list[Row]:
+async def list_vhosts(node: NodeServer) -> list[Row]:
     return [
         {"name": vhost.name, "description": vhost.description, "tags": vhost.tags}
         | {"default_queue_type": vhost.default_queue_type or "undefined", "tracing": False}

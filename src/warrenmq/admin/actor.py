@@ -6,19 +6,19 @@ from warrenmq.admin.reach import running
 from warrenmq.core.catalog.access import Access, Right
 from warrenmq.core.catalog.checks import check_queue_access, require_queue
 from warrenmq.core.catalog.records import Queue
-from warrenmq.server.broker import Broker
-from warrenmq.server.node import Node
+from warrenmq.server.broker import RunningBroker
+from warrenmq.server.node import NodeServer
 
 
 @dataclass(frozen=True)
 class Actor:
-    node: Node
+    node: NodeServer
     access: Access
     user: str
     vhost: str
 
     @property
-    def broker(self) -> Broker:
+    def broker(self) -> RunningBroker:
         return running(self.node)
 
     def check(self, right: Right, kind: str, name: str) -> None:

@@ -14,21 +14,21 @@ from warrenmq.core.catalog.checks import require_vhost
 from warrenmq.core.message.tables import encode_text
 from warrenmq.protocols.amqp091 import listings
 from warrenmq.protocols.amqp091.connection.connection import Connection
-from warrenmq.server.broker import Broker
-from warrenmq.server.node import Node
+from warrenmq.server.broker import RunningBroker
+from warrenmq.server.node import NodeServer
 
 _Kind = Literal["connections", "channels", "consumers"]
 
 
-async def list_connections(node: Node) -> Row:
+async def list_connections(node: NodeServer) -> Row:
     return _merged(await on_every_node(node, local_rows, kind="connections"))
 
 
-async def list_channels(node: Node) -> Row:
+async def list_channels(node: NodeServer) -> Row:
     return _merged(await on_every_node(node, local_rows, kind="channels"))
 
 
-async def list_consumers(node: Node, vhost: str | None = None) -> Row:
+async def list_consumers(node: NodeServer, vhost: str | None = None) -> Row:
     if vhost is not None:
         require_vhost(running(node).catalog, vhost)
     listing = _merged(await on_every_node(node, local_rows, kind="consumers"))
@@ -37,14 +37,14 @@ async def list_consumers(node: Node, vhost: str | None = None) -> Row:
     return listing | {"rows": rows}
 
 
-async def close_connections(node: Node, column: str, value: str, reason: str) -> Row:
+async def close_connections(node: NodeServer, column: str, value: str, reason: str) -> Row:
     """Close each connection that has `value` in `column`, on any node, and list those."""
     return _merged(
         await on_every_node(node, close_local, column=column, value=value, reason=reason)
     )
 
 
-async def local_rows(node: Node, kind: _Kind) -> list[Row]:
+async def local_rows(node: NodeServer, kind: _Kind) -> list[Row]:
     broker = running(node)
     connections = list(broker.clients.connections.values())
     if kind == "connections":
@@ -57,7 +57,7 @@ async def local_rows(node: Node, kind: _Kind) -> list[Row]:
     ]
 
 
-async def close_local(node: Node, column: str, value: str, reason: str) -> list[Row]:
+async def close_local(node: NodeServer, column: str, value: str, reason: str) -> list[Row]:
     broker = running(node)
     closed = []
     async for connection in in_slices(list(broker.clients.connections.values())):
@@ -68,7 +68,7 @@ async def close_local(node: Node, column: str, value: str, reason: str) -> list[
     return closed
 
 
-async def _add_activity(node: Node, consumers: list[Row]) -> None:
+async def _add_activity(node: NodeServer, consumers: list[Row]) -> None:
     """Which consumer is the single active one, only the queue's leader knows."""
     catalog = running(node).catalog
     queues = [catalog.queues.get((row["vhost"], row["queue_name"])) for row in consumers]
@@ -98,13 +98,13 @@ def _merged(answers: dict[str, Any]) -> Row:
     }
 
 
-def _connection_row(broker: Broker, connection: Connection) -> Row:
+def _connection_row(broker: RunningBroker, connection: Connection) -> Row:
     return _plain(broker, listings.connection_row(connection)) | {
         "pid": _pid(broker, connection, 0)
     }
 
 
-def _channel_rows(broker: Broker, connection: Connection) -> Iterator[Row]:
+def _channel_rows(broker: RunningBroker, connection: Connection) -> Iterator[Row]:
     for listed in listings.channel_rows(connection):
         row = _plain(broker, listed)
         row["pid"] = _pid(broker, connection, row["number"])
@@ -112,7 +112,7 @@ def _channel_rows(broker: Broker, connection: Connection) -> Iterator[Row]:
         yield row
 
 
-def _consumer_rows(broker: Broker, connection: Connection) -> Iterator[Row]:
+def _consumer_rows(broker: RunningBroker, connection: Connection) -> Iterator[Row]:
     consumers = listings.consumer_rows(connection)
     channels: list[Row] = listings.channel_rows(connection)
     numbers = {channel["name"]: channel["number"] for channel in channels}
@@ -121,11 +121,11 @@ def _consumer_rows(broker: Broker, connection: Connection) -> Iterator[Row]:
         yield row | {"channel_pid": _pid(broker, connection, numbers[listed["channel"]])}
 
 
-def _pid(broker: Broker, connection: Connection, channel: int) -> str:
+def _pid(broker: RunningBroker, connection: Connection, channel: int) -> str:
     return pid(broker.peers.name, broker.peers.boot, connection.number, channel)
 
 
-def _plain(broker: Broker, row: listings.Row) -> Row:
+def _plain(broker: RunningBroker, row: listings.Row) -> Row:
     plain: Row = {"node": broker.peers.name}
     for column, value in row.items():
         if isinstance(value, bytes):

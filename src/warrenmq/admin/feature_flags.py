@@ -5,14 +5,14 @@ from typing import Final
 from warrenmq.admin.reach import Action, Row, running
 from warrenmq.core.catalog.levels import LEVEL_0_1, RELEASES, TOP_LEVEL
 from warrenmq.core.errors import PreconditionFailedError
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 
 _LEVELS: Final = {
     f"warrenmq_{release}": level for level, release in RELEASES.items() if level > LEVEL_0_1
 }
 
 
-async def list_feature_flags(node: Node) -> list[Row]:
+async def list_feature_flags(node: NodeServer) -> list[Row]:
     current = running(node).catalog.level
     return [
         {
@@ -27,7 +27,7 @@ async def list_feature_flags(node: Node) -> list[Row]:
     ]
 
 
-async def enable_feature_flag(node: Node, name: str) -> None:
+async def enable_feature_flag(node: NodeServer, name: str) -> None:
     """With those before it. "all" stands for the last."""
     level = TOP_LEVEL if name == "all" else _LEVELS.get(name)
     if level is None:

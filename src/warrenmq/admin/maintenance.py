@@ -8,11 +8,11 @@ from warrenmq.core.catalog.commands.topology import SetDrained
 from warrenmq.core.catalog.queue_settings import in_sync_floor
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.replication.succession import kept_running
-from warrenmq.server.broker import Broker
-from warrenmq.server.node import Node
+from warrenmq.server.broker import RunningBroker
+from warrenmq.server.node import NodeServer
 
 
-async def drain(node: Node) -> None:
+async def drain(node: NodeServer) -> None:
     """Begin maintenance. The leaders then hand over by themselves: see `drain_progress`."""
     broker = running(node)
     await change(node, SetDrained(node.name, True))
@@ -21,7 +21,7 @@ async def drain(node: Node) -> None:
         connection.force_close("Node was put into maintenance mode")
 
 
-async def drain_progress(node: Node) -> Row:
+async def drain_progress(node: NodeServer) -> Row:
     """How many queues this node has yet to hand over, and how many no other node can take."""
     broker = running(node)
     placements = broker.catalog.placements
@@ -33,20 +33,20 @@ async def drain_progress(node: Node) -> Row:
     return progress
 
 
-async def revive(node: Node) -> None:
+async def revive(node: NodeServer) -> None:
     await change(node, SetDrained(node.name, False))
     await resume_listeners(node)
 
 
-async def suspend_listeners(node: Node) -> None:
+async def suspend_listeners(node: NodeServer) -> None:
     running(node).suspend_listeners()
 
 
-async def resume_listeners(node: Node) -> None:
+async def resume_listeners(node: NodeServer) -> None:
     await running(node).resume_listeners()
 
 
-async def critical_queues(node: Node, quorum: bool) -> list[Row]:
+async def critical_queues(node: NodeServer, quorum: bool) -> list[Row]:
     """The replicated queues of that type that would stop confirming if this node stopped."""
     broker = running(node)
     critical = {
@@ -57,7 +57,7 @@ async def critical_queues(node: Node, quorum: bool) -> list[Row]:
     return [{"vhost": vhost, "name": name} for vhost, name in sorted(critical)]
 
 
-def _depends_on_this_node(broker: Broker, queue: Queue) -> bool:
+def _depends_on_this_node(broker: RunningBroker, queue: Queue) -> bool:
     placement, peers = broker.catalog.placements.get(queue.id), broker.peers
     if placement is None or not placement.mirrors or peers.name not in placement.in_sync:
         return False
@@ -67,7 +67,7 @@ def _depends_on_this_node(broker: Broker, queue: Queue) -> bool:
     return len(others) < in_sync_floor(queue, settings, 1 + len(placement.mirrors))
 
 
-def heirs_of(broker: Broker, placement: Placement) -> list[str]:
+def heirs_of(broker: RunningBroker, placement: Placement) -> list[str]:
     """The mirrors that could take over now, with nothing lost."""
     catalog = broker.catalog
     allowed = catalog.settings_of(catalog.queues_by_id[placement.queue_id]).ha_nodes

@@ -25,7 +25,7 @@ from warrenmq.core.message.scan import PropertyScan, copy_keys, string_at, witho
 from warrenmq.core.routing.trail import blind_copy_trail
 from warrenmq.protocols.amqp091.codec.arguments import short_string
 from warrenmq.protocols.amqp091.codec.errors import FrameError
-from warrenmq.server.broker import Broker
+from warrenmq.server.broker import RunningBroker
 
 # The messages of one fetch are all in memory at once, so it ends early at either of these.
 FETCH_MAX_BYTES: Final = 32 * 1024 * 1024
@@ -143,13 +143,13 @@ async def publish(actor: Actor, exchange: str, key: bytes, properties: bytes, bo
     return bool(queues)
 
 
-def check_no_alarm(broker: Broker) -> None:
+def check_no_alarm(broker: RunningBroker) -> None:
     if broker.alarms.by_node:
         nodes = ", ".join(sorted(broker.alarms.by_node))
         raise UnavailableError(f"publishing is blocked by a resource alarm on {nodes}")
 
 
-def scan_content(broker: Broker, properties: bytes, body: bytes) -> PropertyScan:
+def scan_content(broker: RunningBroker, properties: bytes, body: bytes) -> PropertyScan:
     """Refuses a message that is malformed or too large."""
     size_max = broker.clients.settings.max_message_size
     if len(body) > size_max:

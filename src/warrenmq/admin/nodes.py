@@ -15,16 +15,16 @@ from warrenmq.admin.reach import Action, Row, on_every_node, running
 from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.server.build import is_compiled
 from warrenmq.server.config.values import size
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 
 _REASONS_MAX: Final = 10
 
 
-async def is_running(node: Node) -> bool:
+async def is_running(node: NodeServer) -> bool:
     return node.broker is not None
 
 
-async def status(node: Node) -> Row:
+async def status(node: NodeServer) -> Row:
     broker, resources = node.broker, node.resources
     return {
         "name": node.name,
@@ -59,7 +59,7 @@ async def status(node: Node) -> Row:
     }
 
 
-async def cluster_status(node: Node) -> Row:
+async def cluster_status(node: NodeServer) -> Row:
     """A node that is still starting answers too, as it can say whom it is waiting for."""
     membership = (node.starting or running(node)).membership.status()
     answers = await on_every_node(node, status) if node.broker else {node.name: await status(node)}
@@ -81,74 +81,74 @@ async def cluster_status(node: Node) -> Row:
     }
 
 
-async def list_alarms(node: Node) -> list[Row]:
+async def list_alarms(node: NodeServer) -> list[Row]:
     """Those of every node that is up."""
     running(node)
     return _alarms(node)
 
 
-async def stop(node: Node) -> None:
+async def stop(node: NodeServer) -> None:
     node.request_stop()
 
 
-async def stop_app(node: Node) -> None:
+async def stop_app(node: NodeServer) -> None:
     await node.stop_app()
 
 
-async def start_app(node: Node) -> None:
+async def start_app(node: NodeServer) -> None:
     await node.start_app()
 
 
-async def reset(node: Node, force: bool) -> None:
+async def reset(node: NodeServer, force: bool) -> None:
     await _stopped(node).reset(force)
 
 
-async def force_boot(node: Node) -> None:
+async def force_boot(node: NodeServer) -> None:
     await _stopped(node).force_boot()
 
 
-async def join_cluster(node: Node, target: str, ram: bool) -> None:
+async def join_cluster(node: NodeServer, target: str, ram: bool) -> None:
     await _stopped(node).join_cluster(target, ram)
 
 
-async def change_cluster_node_type(node: Node, disc: bool) -> None:
+async def change_cluster_node_type(node: NodeServer, disc: bool) -> None:
     await _stopped(node).change_cluster_node_type(disc)
 
 
-async def forget_cluster_node(node: Node, name: str) -> None:
+async def forget_cluster_node(node: NodeServer, name: str) -> None:
     running(node)
     await node.forget_cluster_node(name)
 
 
-async def set_memory_limit(node: Node, limit: float | str) -> None:
+async def set_memory_limit(node: NodeServer, limit: float | str) -> None:
     """A fraction of the machine's memory, or a size such as "2GB"."""
     if not isinstance(limit, str) and not 0 <= limit <= 1:
         raise PreconditionFailedError("the memory limit must be a fraction from 0 to 1")
     node.resources.set_memory_limit(_in_bytes(limit) if isinstance(limit, str) else limit)
 
 
-async def set_disk_limit(node: Node, limit: str) -> None:
+async def set_disk_limit(node: NodeServer, limit: str) -> None:
     node.resources.set_disk_limit(_in_bytes(limit))
 
 
-def suspended_queues(node: Node) -> Row:
+def suspended_queues(node: NodeServer) -> Row:
     """Those whose copy on this node keeps failing. Only the first few come with their reason."""
     reasons = node.broker.queues.replicas.suspensions() if node.broker else {}
     return {"ids": list(reasons), "reasons": list(islice(reasons.values(), _REASONS_MAX))}
 
 
-def _stopped(node: Node) -> Node:
+def _stopped(node: NodeServer) -> NodeServer:
     if node.broker or node.starting:
         raise BrokerStateError(f"the broker on {node.name} is running: run stop_app first")
     return node
 
 
-def _drained(node: Node) -> list[str]:
+def _drained(node: NodeServer) -> list[str]:
     members = node.broker.catalog.members.values() if node.broker else ()
     return [member.name for member in members if member.drained]
 
 
-def _alarms(node: Node) -> list[Row]:
+def _alarms(node: NodeServer) -> list[Row]:
     by_node = node.broker.alarms.by_node if node.broker else {}
     return [
         {"type": "resource_limit", "resource": resource, "node": name}

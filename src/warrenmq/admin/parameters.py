@@ -27,7 +27,7 @@ from warrenmq.core.catalog.draft import Command
 from warrenmq.core.catalog.records import GlobalParameter, Policy, Vhost
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import PreconditionFailedError, UnsupportedError
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 
 
 class PolicyTerms(Struct):
@@ -39,30 +39,30 @@ class PolicyTerms(Struct):
     apply_to: str = field(default="all", name="apply-to")
 
 
-async def set_vhost_limits(node: Node, vhost: str, limits: dict[str, Any]) -> None:
+async def set_vhost_limits(node: NodeServer, vhost: str, limits: dict[str, Any]) -> None:
     """Limits that are not named stay. A negative value lifts one."""
     await change(node, SetVhostLimits(vhost, limits))
 
 
-async def clear_vhost_limits(node: Node, vhost: str, name: str | None = None) -> None:
+async def clear_vhost_limits(node: NodeServer, vhost: str, name: str | None = None) -> None:
     await change(node, SetVhostLimits(vhost, _lifted(VHOST_LIMITS, name)))
 
 
-async def list_vhost_limits(node: Node, vhost: str | None = None) -> list[Row]:
+async def list_vhost_limits(node: NodeServer, vhost: str | None = None) -> list[Row]:
     vhosts = _vhosts(running(node).catalog, vhost)
     return [{"vhost": each.name, "value": limits_of(each)} for each in vhosts if limits_of(each)]
 
 
-async def set_user_limits(node: Node, user: str, limits: dict[str, Any]) -> None:
+async def set_user_limits(node: NodeServer, user: str, limits: dict[str, Any]) -> None:
     """Limits that are not named stay. A negative value lifts one."""
     await change(node, SetUserLimits(user, limits))
 
 
-async def clear_user_limits(node: Node, user: str, name: str | None = None) -> None:
+async def clear_user_limits(node: NodeServer, user: str, name: str | None = None) -> None:
     await change(node, SetUserLimits(user, _lifted(USER_LIMITS, name)))
 
 
-async def list_user_limits(node: Node, user: str | None = None) -> list[Row]:
+async def list_user_limits(node: NodeServer, user: str | None = None) -> list[Row]:
     catalog = running(node).catalog
     users = [
         require_user(catalog, name) for name in (sorted(catalog.users) if user is None else [user])
@@ -70,11 +70,13 @@ async def list_user_limits(node: Node, user: str | None = None) -> list[Row]:
     return [{"user": each.name, "value": limits_of(each)} for each in users if limits_of(each)]
 
 
-async def set_parameter(node: Node, vhost: str, component: str, name: str, value: Any) -> None:
+async def set_parameter(
+    node: NodeServer, vhost: str, component: str, name: str, value: Any
+) -> None:
     await change(node, parameter_command(vhost, component, name, value))
 
 
-async def clear_parameter(node: Node, vhost: str, component: str, name: str) -> None:
+async def clear_parameter(node: NodeServer, vhost: str, component: str, name: str) -> None:
     _check_component(component)
     if component == "operator_policy":
         await change(node, ClearPolicy(vhost, name, operator=True))
@@ -82,7 +84,7 @@ async def clear_parameter(node: Node, vhost: str, component: str, name: str) -> 
         await clear_vhost_limits(node, vhost)
 
 
-async def list_parameters(node: Node, vhost: str | None = None) -> list[Row]:
+async def list_parameters(node: NodeServer, vhost: str | None = None) -> list[Row]:
     return parameter_rows(running(node).catalog, vhost)
 
 
@@ -103,17 +105,17 @@ def parameter_rows(catalog: Catalog, vhost: str | None) -> list[Row]:
     return rows
 
 
-async def set_global_parameter(node: Node, name: str, value: Any) -> None:
+async def set_global_parameter(node: NodeServer, name: str, value: Any) -> None:
     await change(node, global_parameter_command(name, value))
 
 
-async def clear_global_parameter(node: Node, name: str) -> None:
+async def clear_global_parameter(node: NodeServer, name: str) -> None:
     if name == "cluster_name":
         raise PreconditionFailedError("the cluster's name can be changed, but not cleared")
     await change(node, ClearGlobalParameter(name))
 
 
-async def list_global_parameters(node: Node) -> list[Row]:
+async def list_global_parameters(node: NodeServer) -> list[Row]:
     catalog = running(node).catalog
     values = {name: json.decode(each.json) for name, each in catalog.global_parameters.items()}
     if catalog.cluster is not None:
@@ -121,7 +123,7 @@ async def list_global_parameters(node: Node) -> list[Row]:
     return [{"name": name, "value": values[name]} for name in sorted(values)]
 
 
-async def set_cluster_name(node: Node, name: str) -> None:
+async def set_cluster_name(node: NodeServer, name: str) -> None:
     await change(node, SetClusterName(name))
 
 

@@ -28,14 +28,14 @@ from warrenmq.core.errors import BrokerError, UnavailableError
 from warrenmq.core.forwarding.proxy.deletion import ConditionalDeletion, leader_can_delete
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.queues.control import QueueStatus, check_deletable, combined
-from warrenmq.server.broker import Broker
-from warrenmq.server.node import Node
+from warrenmq.server.broker import RunningBroker
+from warrenmq.server.node import NodeServer
 
 # Queues whose leaders have only just started are asked this many at a time.
 _INSPECTIONS_AT_ONCE: Final = 128
 
 
-async def list_queues(node: Node, vhost: str) -> list[Row]:
+async def list_queues(node: NodeServer, vhost: str) -> list[Row]:
     """A queue whose leader does not answer has the state "down", and no counts."""
     broker = running(node)
     catalog = broker.catalog
@@ -54,7 +54,7 @@ async def list_queues(node: Node, vhost: str) -> list[Row]:
     ]
 
 
-async def describe_queue(node: Node, vhost: str, name: str) -> Row:
+async def describe_queue(node: NodeServer, vhost: str, name: str) -> Row:
     broker = running(node)
     status = await status_of(broker, _find(broker, vhost, name))
     suspensions = await _suspensions(node)
@@ -69,16 +69,16 @@ def suspension_of(placements: list[Placement], suspensions: set[tuple[str, int]]
     return {"state": "suspended"} if suspensions and not suspensions.isdisjoint(members) else {}
 
 
-async def _suspensions(node: Node) -> set[tuple[str, int]]:
+async def _suspensions(node: NodeServer) -> set[tuple[str, int]]:
     answers = await on_every_node(node, local_suspensions)
     return {(name, queue_id) for name, ids in answers.items() for queue_id in ids or ()}
 
 
-async def local_suspensions(node: Node) -> list[int]:
+async def local_suspensions(node: NodeServer) -> list[int]:
     return list(running(node).queues.replicas.suspensions())
 
 
-async def statuses_of(node: Node, queues: list[Queue]) -> dict[int, QueueStatus | None]:
+async def statuses_of(node: NodeServer, queues: list[Queue]) -> dict[int, QueueStatus | None]:
     """By queue id, with one call to each node however many queues there are."""
     parts = {queue.id: parts_of(queue) async for queue in in_slices(queues)}
     statuses = await _part_statuses(node, [part for each in parts.values() for part in each])
@@ -88,7 +88,7 @@ async def statuses_of(node: Node, queues: list[Queue]) -> dict[int, QueueStatus 
     }
 
 
-async def _part_statuses(node: Node, queues: list[Queue]) -> dict[int, QueueStatus | None]:
+async def _part_statuses(node: NodeServer, queues: list[Queue]) -> dict[int, QueueStatus | None]:
     answers = await on_every_node(node, local_statuses, ids=[queue.id for queue in queues])
     broker = running(node)
     statuses: dict[int, QueueStatus | None] = {queue.id: None for queue in queues}
@@ -112,7 +112,7 @@ async def _part_statuses(node: Node, queues: list[Queue]) -> dict[int, QueueStat
     return statuses
 
 
-async def local_statuses(node: Node, ids: list[int]) -> dict[int, Row]:
+async def local_statuses(node: NodeServer, ids: list[int]) -> dict[int, Row]:
     broker = running(node)
     rows: dict[int, Row] = {}
     async for each in in_slices(ids):
@@ -124,14 +124,14 @@ async def local_statuses(node: Node, ids: list[int]) -> dict[int, Row]:
     return rows
 
 
-async def purge_queue(node: Node, vhost: str, name: str) -> int:
+async def purge_queue(node: NodeServer, vhost: str, name: str) -> int:
     broker = running(node)
     purged: int = await outcome(broker.queues.handle(_find(broker, vhost, name)).purge)
     return purged
 
 
 async def delete_queue(
-    node: Node, vhost: str, name: str, if_empty: bool, if_unused: bool
+    node: NodeServer, vhost: str, name: str, if_empty: bool, if_unused: bool
 ) -> int | None:
     """Returns how many messages were ready, or None if the queue's leader is down."""
     broker = running(node)
@@ -153,16 +153,16 @@ async def delete_queue(
     return None if status is None else status.ready
 
 
-def _find(broker: Broker, vhost: str, name: str) -> Queue:
+def _find(broker: RunningBroker, vhost: str, name: str) -> Queue:
     require_vhost(broker.catalog, vhost)
     return require_queue(broker.catalog, vhost, name)
 
 
-async def status_of(broker: Broker, queue: Queue) -> QueueStatus | None:
+async def status_of(broker: RunningBroker, queue: Queue) -> QueueStatus | None:
     return combined(await asyncio.gather(*(_part_status(broker, p) for p in parts_of(queue))))
 
 
-async def _part_status(broker: Broker, queue: Queue) -> QueueStatus | None:
+async def _part_status(broker: RunningBroker, queue: Queue) -> QueueStatus | None:
     placement = broker.catalog.placements.get(queue.id)
     if placement is not None and broker.peers.is_up(placement.leader):
         with suppress(BrokerError, TimeoutError):
@@ -171,7 +171,7 @@ async def _part_status(broker: Broker, queue: Queue) -> QueueStatus | None:
     return None
 
 
-def _definition_of(broker: Broker, queue: Queue) -> Row:
+def _definition_of(broker: RunningBroker, queue: Queue) -> Row:
     policy, owner = broker.catalog.policy_of(queue), queue.owner
     return {
         "name": queue.name,
@@ -205,7 +205,7 @@ def holders_of(peers: Peers, placements: list[Placement]) -> tuple[str, list[str
     return leader, sorted(mirrors), sorted(mirrors - behind)
 
 
-def replicas_of(broker: Broker, queue: Queue) -> Row:
+def replicas_of(broker: RunningBroker, queue: Queue) -> Row:
     placements, peers = broker.catalog.placements_of(queue), broker.peers
     placement = placements[0]
     _, mirrors, synchronised = holders_of(peers, placements)

@@ -12,11 +12,11 @@ from warrenmq.admin.slices import decode_in_slices
 from warrenmq.core.catalog.draft import Changes, Command
 from warrenmq.core.catalog.records import Member
 from warrenmq.core.errors import BrokerError
-from warrenmq.server.broker import Broker
+from warrenmq.server.broker import RunningBroker
 from warrenmq.server.links.calls import call
 from warrenmq.server.links.names import Address
 from warrenmq.server.links.registry import registered
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 
 Row = dict[str, Any]
 # Takes the node and then keyword arguments. Those and its result are plain data.
@@ -33,7 +33,7 @@ def verb_of(action: Action) -> str:
     return f"admin.{action.__name__}"
 
 
-def running(node: Node) -> Broker:
+def running(node: NodeServer) -> RunningBroker:
     if node.broker is not None:
         return node.broker
     if node.starting is not None:
@@ -51,12 +51,12 @@ async def outcome(start: Callable[[Callable[[_Result | BrokerError], None]], Non
     return result
 
 
-async def change(node: Node, command: Command) -> None:
+async def change(node: NodeServer, command: Command) -> None:
     changes: Changes = running(node).changes
     await outcome(partial(changes.submit, command))
 
 
-async def on_every_node(node: Node, action: Action, **arguments: object) -> dict[str, Any]:
+async def on_every_node(node: NodeServer, action: Action, **arguments: object) -> dict[str, Any]:
     """Each member's result by its name, or None for a member that is down."""
     broker = running(node)
 
@@ -76,7 +76,9 @@ async def on_every_node(node: Node, action: Action, **arguments: object) -> dict
     return dict(zip(members, await asyncio.gather(*map(ask, members.values())), strict=True))
 
 
-async def _call(node: Node, member: Member, action: Action, arguments: dict[str, object]) -> Any:
+async def _call(
+    node: NodeServer, member: Member, action: Action, arguments: dict[str, object]
+) -> Any:
     address = registered(member.name) or Address(member.host, member.port, member.name)
     payload = msgpack.encode(arguments)
     try:

@@ -15,8 +15,8 @@ from warrenmq.core.catalog.patterns import check_pattern
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.core.replication.succession import kept_running, led_by
-from warrenmq.server.broker import Broker
-from warrenmq.server.node import Node
+from warrenmq.server.broker import RunningBroker
+from warrenmq.server.node import NodeServer
 
 # Each move pauses its queue for a moment, so only this many are under way at once.
 _MOVES_AT_ONCE: Final = 100
@@ -24,7 +24,7 @@ _PROGRESS_CHECK_SECONDS: Final = 0.05
 
 
 async def rebalance(
-    node: Node,
+    node: NodeServer,
     kind: Literal["all", "classic", "quorum"] = "all",
     vhost_pattern: str = "",
     queue_pattern: str = "",
@@ -82,7 +82,7 @@ def balanced_leaders(candidates: dict[int, list[str]]) -> dict[int, str]:
     return leaders
 
 
-def _partition_candidates(broker: Broker, queue: Queue) -> dict[int, list[str]]:
+def _partition_candidates(broker: RunningBroker, queue: Queue) -> dict[int, list[str]]:
     """A partition may also go to a node that must first be given a copy."""
     anywhere = [] if queue.owner else broker.queues.placer.leaders_for(queue)
     return {
@@ -93,7 +93,7 @@ def _partition_candidates(broker: Broker, queue: Queue) -> dict[int, list[str]]:
     }
 
 
-async def _move(node: Node, placement: Placement, leader: str) -> None:
+async def _move(node: NodeServer, placement: Placement, leader: str) -> None:
     broker = running(node)
     if placement.queue_id not in broker.catalog.placements:
         return
@@ -108,7 +108,7 @@ async def _move(node: Node, placement: Placement, leader: str) -> None:
         await asyncio.sleep(_PROGRESS_CHECK_SECONDS)
 
 
-def _is_moving(broker: Broker, queue_id: int) -> bool:
+def _is_moving(broker: RunningBroker, queue_id: int) -> bool:
     placement = broker.catalog.placements.get(queue_id)
     return bool(
         placement

@@ -30,14 +30,14 @@ _BATCH_BYTES: Final = 4 * 1024 * 1024
 _REPLAY_SECONDS: Final = 20.0
 
 
-class Report(Struct):
+class ReplayReport(Struct):
     moved: int = 0
     skipped: int = 0
     # Why the last one was skipped, or why the replay ended early.
     reason: str = ""
 
 
-async def replay(actor: Actor, name: str, count: int | None) -> Report:
+async def replay(actor: Actor, name: str, count: int | None) -> ReplayReport:
     """Those of the first `count` messages that cannot go back stay where they are."""
     handle = actor.broker.queues.handle(actor.open_queue("read", name))
     # Putting a message straight into a queue is what the default exchange does.
@@ -66,7 +66,7 @@ async def replay(actor: Actor, name: str, count: int | None) -> Report:
 
 class _Mover:
     def __init__(self, actor: Actor, borrowed: Borrowed) -> None:
-        self.report = Report()
+        self.report = ReplayReport()
         self._broker = actor.broker
         self._vhost = actor.vhost
         self._borrowed = borrowed

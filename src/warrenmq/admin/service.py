@@ -22,10 +22,10 @@ from warrenmq.admin.reach import Action, verb_of
 from warrenmq.admin.slices import encode_in_slices
 from warrenmq.admin.statistics import figures
 from warrenmq.core.errors import PreconditionFailedError
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 
 
-def attach(node: Node) -> None:
+def attach(node: NodeServer) -> None:
     for module in (
         access,
         connections,
@@ -43,7 +43,7 @@ def attach(node: Node) -> None:
             node.links.register(verb_of(action), partial(_serve, node, action))
 
 
-async def _serve(node: Node, action: Action, payload: bytes) -> bytes:
+async def _serve(node: NodeServer, action: Action, payload: bytes) -> bytes:
     return await encode_in_slices(await action(node, **_arguments_for(action, payload)))
 
 

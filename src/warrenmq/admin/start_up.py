@@ -10,7 +10,7 @@ from warrenmq.admin.reach import outcome
 from warrenmq.core.catalog.commands.parameters import SetClusterName
 from warrenmq.core.catalog.commands.topology import SetDrained
 from warrenmq.core.errors import BrokerError, UnavailableError
-from warrenmq.server.broker import Broker
+from warrenmq.server.broker import RunningBroker
 from warrenmq.server.config.settings import Config
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS: Final = 1.0
 
 
-async def apply_config(config: Config, broker: Broker) -> None:
+async def apply_config(config: Config, broker: RunningBroker) -> None:
     """Waits out a cluster that cannot commit, as when its nodes start together."""
     while True:
         try:
@@ -30,7 +30,7 @@ async def apply_config(config: Config, broker: Broker) -> None:
         await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _apply(config: Config, broker: Broker) -> None:
+async def _apply(config: Config, broker: RunningBroker) -> None:
     # As in RabbitMQ, a restart ends maintenance.
     if broker.catalog.members[broker.peers.name].drained:
         await outcome(partial(broker.changes.submit, SetDrained(broker.peers.name, False)))

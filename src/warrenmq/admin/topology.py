@@ -10,10 +10,10 @@ from warrenmq.admin.values import readable, typed_table
 from warrenmq.core.catalog.checks import require_vhost
 from warrenmq.core.catalog.commands.policies import ClearPolicy, SetPolicy
 from warrenmq.core.catalog.records import Binding, Policy
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 
 
-async def list_exchanges(node: Node, vhost: str) -> list[Row]:
+async def list_exchanges(node: NodeServer, vhost: str) -> list[Row]:
     catalog = running(node).catalog
     require_vhost(catalog, vhost)
     exchanges = [each for each in catalog.exchanges.values() if each.vhost == vhost]
@@ -31,7 +31,7 @@ async def list_exchanges(node: Node, vhost: str) -> list[Row]:
     ]
 
 
-async def list_bindings(node: Node, vhost: str) -> list[Row]:
+async def list_bindings(node: NodeServer, vhost: str) -> list[Row]:
     """Includes each queue's binding to the default exchange, which is not stored."""
     catalog = running(node).catalog
     require_vhost(catalog, vhost)
@@ -53,7 +53,7 @@ async def list_bindings(node: Node, vhost: str) -> list[Row]:
 
 
 async def set_policy(
-    node: Node,
+    node: NodeServer,
     vhost: str,
     name: str,
     pattern: str,
@@ -67,11 +67,11 @@ async def set_policy(
     )
 
 
-async def clear_policy(node: Node, vhost: str, name: str, operator: bool) -> None:
+async def clear_policy(node: NodeServer, vhost: str, name: str, operator: bool) -> None:
     await change(node, ClearPolicy(vhost, name, operator))
 
 
-async def list_policies(node: Node, vhost: str, operator: bool) -> list[Row]:
+async def list_policies(node: NodeServer, vhost: str, operator: bool) -> list[Row]:
     catalog = running(node).catalog
     require_vhost(catalog, vhost)
     policies = sorted(catalog.policies.get(vhost, {}).items())

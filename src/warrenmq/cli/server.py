@@ -20,7 +20,7 @@ from warrenmq import __version__
 from warrenmq.admin.service import attach
 from warrenmq.admin.start_up import apply_config
 from warrenmq.server.build import is_compiled
-from warrenmq.server.config.ports import Listener
+from warrenmq.server.config.ports import ListenerSettings
 from warrenmq.server.config.settings import Options, load_config
 from warrenmq.server.data_folder import DataFolder
 from warrenmq.server.errors import NodeError
@@ -29,7 +29,7 @@ from warrenmq.server.links.credentials import Credentials
 from warrenmq.server.logs import printable, start_logging
 from warrenmq.server.loop.clock import LoopClock
 from warrenmq.server.loop.collector import Collector
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 from warrenmq.server.ports import listener_text, listening
 
 log = logging.getLogger(__name__)
@@ -62,13 +62,13 @@ def run_server(options: Options, launch: Launch) -> None:
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     with closing(DataFolder(config)) as folder:
         start_logging(config.logs)
-        node = Node(config, folder, Credentials(cookie.secret), partial(apply_config, config))
+        node = NodeServer(config, folder, Credentials(cookie.secret), partial(apply_config, config))
         uvloop.run(_serve(node, cookie, launch))
     if node.failure:
         raise NodeError(node.failure)
 
 
-async def _serve(node: Node, cookie: Cookie, launch: Launch) -> None:
+async def _serve(node: NodeServer, cookie: Cookie, launch: Launch) -> None:
     _arrange_stop(node, launch.stop_at_eof)
     attach(node)
     async with AsyncExitStack() as undo:
@@ -100,7 +100,7 @@ async def _serve(node: Node, cookie: Cookie, launch: Launch) -> None:
         log.info("%s is shutting down", node.name)
 
 
-def _collect_garbage(node: Node, undo: AsyncExitStack) -> None:
+def _collect_garbage(node: NodeServer, undo: AsyncExitStack) -> None:
     resources, clock = node.resources, LoopClock(asyncio.get_running_loop())
     collector = Collector(clock, lambda: resources.memory_used() >= resources.memory_limit)
     collector.start()
@@ -108,7 +108,7 @@ def _collect_garbage(node: Node, undo: AsyncExitStack) -> None:
 
 
 def _claim(
-    undo: AsyncExitStack, purpose: str, listeners: tuple[Listener, ...]
+    undo: AsyncExitStack, purpose: str, listeners: tuple[ListenerSettings, ...]
 ) -> list[tuple[socket.socket, ssl.SSLContext | None]]:
     return [
         (each, tls)
@@ -117,7 +117,7 @@ def _claim(
     ]
 
 
-def _arrange_stop(node: Node, at_eof: bool) -> None:
+def _arrange_stop(node: NodeServer, at_eof: bool) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, node.request_stop)
@@ -141,7 +141,7 @@ def _raise_file_limit() -> None:
                 return
 
 
-def _announce(node: Node, cookie: Cookie) -> None:
+def _announce(node: NodeServer, cookie: Cookie) -> None:
     config = node.config
     build = "compiled" if is_compiled() else "interpreted, so slower: build it with a C compiler"
     title = f"WarrenMQ {__version__} ({build})"

@@ -33,10 +33,10 @@ from warrenmq.management.api import (
 )
 from warrenmq.management.call import Call, Context, json_response, parse_body
 from warrenmq.management.errors import HttpError, bad_request, http_error_for, not_found
-from warrenmq.management.routes import Route
+from warrenmq.management.routes import HttpRoute
 from warrenmq.management.rules import MANAGEMENT
 from warrenmq.management.static import add_ui
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class _Login(Struct):
     password: str
 
 
-def management_application(node: Node) -> web.Application:
+def management_application(node: NodeServer) -> web.Application:
     gate = _Gate(node)
     application = web.Application(middlewares=[refusals_as_json])
     application.on_response_prepare.append(_add_safety_headers)
@@ -96,11 +96,11 @@ def management_application(node: Node) -> web.Application:
 
 
 class _Gate:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: NodeServer) -> None:
         self._node = node
         self._context: Context | None = None
 
-    async def serve(self, route: Route, request: web.Request) -> web.StreamResponse:
+    async def serve(self, route: HttpRoute, request: web.Request) -> web.StreamResponse:
         context = self._enter(request)
         catalog = context.broker.catalog
         user, vhost = login.identify(context, request), request.match_info.get("vhost")

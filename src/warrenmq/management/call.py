@@ -8,16 +8,16 @@ from aiohttp import web
 from msgspec import DecodeError, ValidationError, convert, json
 
 from warrenmq.admin.actor import Actor
-from warrenmq.admin.statistics.observer import Observer, Snapshot
+from warrenmq.admin.statistics.observer import ClusterFigures, Observer
 from warrenmq.core.catalog.access import Access
 from warrenmq.core.catalog.records import User
 from warrenmq.management.errors import bad_request, not_found
-from warrenmq.management.history import History
-from warrenmq.server.broker import Broker
-from warrenmq.server.node import Node
+from warrenmq.management.history import ChartHistory
+from warrenmq.server.broker import RunningBroker
+from warrenmq.server.node import NodeServer
 
 if TYPE_CHECKING:
-    from warrenmq.management.routes import Route
+    from warrenmq.management.routes import HttpRoute
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -29,18 +29,18 @@ _TABLES: Final = ("arguments", "properties")
 class Context:
     """What requests share for as long as one run of the broker lasts."""
 
-    def __init__(self, node: Node, broker: Broker) -> None:
+    def __init__(self, node: NodeServer, broker: RunningBroker) -> None:
         self.node = node
         self.broker = broker
         self.access = Access(broker.catalog)
         self.observer = Observer(node)
-        self.history = History()
+        self.history = ChartHistory()
         self.matching_turn = asyncio.Lock()
 
 
 class Call:
     def __init__(
-        self, context: Context, request: web.Request, route: "Route", user: User, content: bytes
+        self, context: Context, request: web.Request, route: "HttpRoute", user: User, content: bytes
     ) -> None:
         self.node = context.node
         self.broker = context.broker
@@ -96,7 +96,7 @@ class Call:
     def body(self, shape: type[_Value]) -> _Value:
         return parse_body(self.content, shape)
 
-    async def snapshot(self) -> Snapshot:
+    async def snapshot(self) -> ClusterFigures:
         snapshot = await self._context.observer.snapshot()
         self.unreachable.update(snapshot.unreachable)
         return snapshot

@@ -14,7 +14,7 @@ _POINTS_MAX: Final = 600
 _SUBJECTS_MAX: Final = 200
 
 
-class History:
+class ChartHistory:
     def __init__(self) -> None:
         self._points: dict[Hashable, deque[tuple[int, dict[str, int]]]] = {}
 

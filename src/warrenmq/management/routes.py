@@ -17,7 +17,7 @@ LARGE_BODY_MAX_BYTES: Final = 20 * 1024 * 1024
 
 
 @dataclass(frozen=True)
-class Route:
+class HttpRoute:
     method: str
     # Below /api/. If it has a `{vhost}`, the rule is enforced for that virtual host.
     path: str
@@ -28,7 +28,7 @@ class Route:
     plus_one_message: bool
 
 
-class Routes(list[Route]):
+class HttpRoutes(list[HttpRoute]):
     def __call__(
         self,
         rule: Rule,
@@ -39,7 +39,7 @@ class Routes(list[Route]):
     ) -> Callable[[Handler], Handler]:
         def declare(handler: Handler) -> Handler:
             self.extend(
-                Route(method, path, rule, handler, body_max_bytes, plus_one_message)
+                HttpRoute(method, path, rule, handler, body_max_bytes, plus_one_message)
                 for path in paths
             )
             return handler

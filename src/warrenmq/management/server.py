@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from warrenmq.management.application import management_application
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ _CONNECTIONS_MAX: Final = 1000
 
 @asynccontextmanager
 async def serving(
-    node: Node, api: Sequence[Endpoint], metrics: Sequence[Endpoint]
+    node: NodeServer, api: Sequence[Endpoint], metrics: Sequence[Endpoint]
 ) -> AsyncIterator[None]:
     """Serve until the block ends. While the broker is not running, requests get a 503."""
     log.addFilter(_is_our_fault)

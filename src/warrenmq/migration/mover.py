@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Final
 
-from warrenmq.admin.migration.format import BATCH_MAX_BYTES, BATCH_MAX_MESSAGES, Batch
+from warrenmq.admin.migration.format import BATCH_MAX_BYTES, BATCH_MAX_MESSAGES, MigratedBatch
 from warrenmq.migration.errors import MigrationError, RefusedError
 from warrenmq.migration.source import Source, SourceQueue
 from warrenmq.migration.target import Target
@@ -83,7 +83,9 @@ class QueueMover:
             return
         messages = [message for _, message in batch]
         try:
-            intake = await self._target.send(self._queue.vhost, Batch(self._queue.name, messages))
+            intake = await self._target.send(
+                self._queue.vhost, MigratedBatch(self._queue.name, messages)
+            )
         except MigrationError as error:
             self._failure = error
             return

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from warrenmq.admin.definitions.format import Definitions, parse_definitions
-from warrenmq.admin.migration.format import Admission, Remark
+from warrenmq.admin.migration.format import DefinitionsResult, Remark
 from warrenmq.core.catalog.patterns import STEPS_MAX, compile_pattern
 from warrenmq.core.catalog.wording import exchange_name, queue_name
 from warrenmq.migration.errors import RefusedError
@@ -14,7 +14,7 @@ from warrenmq.migration.target import Target
 @dataclass
 class Plan:
     definitions: Definitions
-    admission: Admission
+    admission: DefinitionsResult
     # The queues whose messages can move, with how many each has now.
     moves: list[tuple[SourceQueue, int]] = field(default_factory=list)
     # Why the messages of each other queue cannot.

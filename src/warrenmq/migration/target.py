@@ -10,7 +10,7 @@ from urllib.parse import quote
 from msgspec import json, msgpack
 
 from warrenmq.admin.definitions.format import Definitions
-from warrenmq.admin.migration.format import Admission, Batch, Intake
+from warrenmq.admin.migration.format import BatchResult, DefinitionsResult, MigratedBatch
 from warrenmq.migration.api import Api, Overview
 from warrenmq.migration.errors import MigrationError, UnreachableError
 
@@ -49,13 +49,13 @@ class Target:
         self._nodes.sort(key=lambda node: node not in self._known)
         return overviews[0]
 
-    async def admit(self, definitions: Definitions, dry_run: bool) -> Admission:
+    async def admit(self, definitions: Definitions, dry_run: bool) -> DefinitionsResult:
         path = f"migration/definitions?dry_run={str(dry_run).lower()}"
-        return await self._post(path, json.encode(definitions), Admission)
+        return await self._post(path, json.encode(definitions), DefinitionsResult)
 
-    async def send(self, vhost: str, batch: Batch) -> Intake:
+    async def send(self, vhost: str, batch: MigratedBatch) -> BatchResult:
         path = f"migration/messages/{quote(vhost, safe='')}"
-        return await self._post(path, msgpack.encode(batch), Intake)
+        return await self._post(path, msgpack.encode(batch), BatchResult)
 
     async def _post(self, path: str, content: bytes, shape: type[_Shape]) -> _Shape:
         deadline = time.monotonic() + _PATIENCE_SECONDS

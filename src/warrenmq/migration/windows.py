@@ -7,7 +7,7 @@ source, where a return may count against a delivery limit.
 from collections.abc import AsyncIterator
 from typing import Final
 
-from warrenmq.admin.migration.format import Carried
+from warrenmq.admin.migration.format import MigratedMessage
 from warrenmq.core.message.properties import HEADERS, headers_of, with_property, without_header
 from warrenmq.migration.connection import Connection
 from warrenmq.perf.requests import Request, cancel, consume, limit_prefetch, text
@@ -15,7 +15,7 @@ from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import Arguments, flag, long_long, short
 
 # A message with its delivery tag.
-Taken = tuple[int, Carried]
+Taken = tuple[int, MigratedMessage]
 
 # A consumer that gets nothing for this long is waiting for messages that went elsewhere.
 _IDLE_SECONDS: Final = 5.0
@@ -68,7 +68,7 @@ async def _taken(connection: Connection, arguments: Arguments) -> Taken:
     tag = arguments.long_long()
     arguments.flag()
     exchange, key = arguments.short_string().decode(errors="replace"), arguments.short_string()
-    return tag, Carried(exchange, key, *await connection.content())
+    return tag, MigratedMessage(exchange, key, *await connection.content())
 
 
 def _without_delivery_count(properties: bytes) -> bytes:

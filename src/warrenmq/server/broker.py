@@ -25,13 +25,13 @@ from warrenmq.server.listeners import Listener, listen
 from warrenmq.server.loop.clock import LoopClock
 from warrenmq.server.loop.stop_limit import limit_stop
 from warrenmq.server.loop.supervisor import NodeSupervisor
-from warrenmq.server.membership.local import Site
+from warrenmq.server.membership.local import LocalMembership
 from warrenmq.server.membership.service import Membership
 from warrenmq.server.ports import opening
 from warrenmq.server.resources import Resources
 
 # Runs at each start, once changes can be made and before any client gets in.
-Preparation = Callable[["Broker"], Awaitable[None]]
+Preparation = Callable[["RunningBroker"], Awaitable[None]]
 
 # How long closed connections get to delete their exclusive queues. The other nodes do the rest.
 _GOODBYE_SECONDS: Final = 1.0
@@ -41,7 +41,7 @@ _GOODBYE_POLL_SECONDS: Final = 0.005
 class ClusterPresence:
     """The part that makes a node a member. It is enough for leaving, or for changing type."""
 
-    def __init__(self, site: Site, on_failure: Callable[[str], None]) -> None:
+    def __init__(self, site: LocalMembership, on_failure: Callable[[str], None]) -> None:
         self._site = site
         self.supervisor = NodeSupervisor(on_failure)
         self._clock = LoopClock(asyncio.get_running_loop(), self.supervisor)
@@ -71,14 +71,14 @@ class ClusterPresence:
         self._clock.close()
 
 
-class Broker:
+class RunningBroker:
     """Does nothing until `start`. Whatever becomes of that, `stop` undoes what it did."""
 
     def __init__(
         self,
         config: Config,
         folder: DataFolder,
-        site: Site,
+        site: LocalMembership,
         resources: Resources,
         on_failure: Callable[[str], None],
     ) -> None:

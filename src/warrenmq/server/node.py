@@ -8,8 +8,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Final
 
 from warrenmq.core.errors import PreconditionFailedError, UnavailableError
-from warrenmq.server.broker import Broker, ClusterPresence, Preparation
-from warrenmq.server.config.ports import Listener
+from warrenmq.server.broker import ClusterPresence, Preparation, RunningBroker
+from warrenmq.server.config.ports import ListenerSettings
 from warrenmq.server.config.settings import Config
 from warrenmq.server.data_folder import DataFolder
 from warrenmq.server.errors import NodeError
@@ -20,7 +20,7 @@ from warrenmq.server.links.server import LinkServer
 from warrenmq.server.membership import enrolment
 from warrenmq.server.membership.first_records import first_records
 from warrenmq.server.membership.formation import form
-from warrenmq.server.membership.local import Site
+from warrenmq.server.membership.local import LocalMembership
 from warrenmq.server.membership.service import Membership
 from warrenmq.server.ports import check_free, opening
 from warrenmq.server.resources import Resources
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _JOIN_PATIENCE_SECONDS: Final = 60.0
 
 
-class Node:
+class NodeServer:
     def __init__(
         self, config: Config, folder: DataFolder, credentials: Credentials, prepare: Preparation
     ) -> None:
@@ -43,8 +43,8 @@ class Node:
         self.resources = Resources(folder.path, config.limits)
         self.started_at = time.monotonic()
         # The broker while it serves clients, and while it waits to.
-        self.broker: Broker | None = None
-        self.starting: Broker | None = None
+        self.broker: RunningBroker | None = None
+        self.starting: RunningBroker | None = None
         # Why the node could not go on, if that is why it is stopping.
         self.failure: str | None = None
         self._prepare = prepare
@@ -58,7 +58,7 @@ class Node:
         """The protocol, interface and port of each open listener."""
         config = self.config
         groups = (
-            ("clustering", "", [Listener(config.dist_interface, config.dist_port)]),
+            ("clustering", "", [ListenerSettings(config.dist_interface, config.dist_port)]),
             (
                 "amqp",
                 "amqp/ssl",
@@ -155,8 +155,8 @@ class Node:
         async with self._stopped():
             enrolment.force_boot(self._site())
 
-    def _site(self) -> Site:
-        return Site(
+    def _site(self) -> LocalMembership:
+        return LocalMembership(
             name=self.name,
             node_id=self.folder.node_id,
             host=host_of(self.name),
@@ -197,7 +197,7 @@ class Node:
         return self._start
 
     async def _start_broker(self, join: str | None, ram: bool) -> None:
-        broker = Broker(self.config, self.folder, self._site(), self.resources, self._fail)
+        broker = RunningBroker(self.config, self.folder, self._site(), self.resources, self._fail)
         try:
             await self._enrol(join, ram)
             self.starting = broker

@@ -8,7 +8,7 @@ from warrenmq.core.catalog.levels import LEVEL_0_1, TOP_LEVEL
 from warrenmq.core.log import formats
 from warrenmq.core.log.large_entries import split_batch
 from warrenmq.core.log.ranges import ids_in
-from warrenmq.core.log.records import Mark
+from warrenmq.core.log.records import ProducerSequence
 from warrenmq.core.log.wal import GROUP_BYTES
 
 LEVELS = pytest.mark.parametrize("level", [LEVEL_0_1, TOP_LEVEL])
@@ -45,7 +45,7 @@ def test_a_batch_too_large_for_a_frame_is_split_with_its_marks_last():
     log = LoneStorage().storage.open(1, True)
     sent = [numbered(number, 1_000) for number in range(7)]
     batch = log.batch([1, 3, 5, 9, 20, 21], sent)
-    batch.keep, batch.marks = [1, 21], {"a": Mark(1, 2, {})}
+    batch.keep, batch.marks = [1, 21], {"a": ProducerSequence(1, 2, {})}
     parts = split_batch(batch, 2_000)
     assert [ids_in(part.added) for part in parts] == [[1, 2], [5, 6], [7, 8], [20]]
     assert [each for part in parts for each in part.parcel.messages] == sent

@@ -26,7 +26,7 @@ from warrenmq.core.members.follower import CHUNK_BYTES
 from warrenmq.core.members.history_coding import decode_history, encode_history
 from warrenmq.core.members.messages import Committed
 from warrenmq.core.members.peers import Topic
-from warrenmq.core.members.store import Entry, History, Snapshot
+from warrenmq.core.members.store import CatalogEntry, CatalogHistory, CatalogSnapshot
 from warrenmq.core.runtime import Supervisor
 
 
@@ -314,7 +314,7 @@ def test_a_late_refusal_from_an_earlier_coordinator_does_not_hide_the_change():
     answer = world["x"].submit(declare("e", "fanout"))
     # Its answer is held up until the command has gone to b.
     held = []
-    world["a"].store.read = lambda _, done: held.append(partial(done, History()))
+    world["a"].store.read = lambda _, done: held.append(partial(done, CatalogHistory()))
     world.time.run(100, until=lambda: held)
     world.cut("a", "x")
     world.time.run(10)
@@ -357,7 +357,7 @@ def test_entries_that_arrive_together_are_applied_over_several_turns():
     world = World(followers="x")
     node, start = world["x"], world.store.version
     for version in range(start + 1, start + 200):
-        entry = Entry(Transaction(version, [Vhost(str(version))], []), [])
+        entry = CatalogEntry(Transaction(version, [Vhost(str(version))], []), [])
         node.peers.received("a", Topic.CATALOG, msgpack.encode(Committed(entry)))
     assert node.catalog.version == start + 1
     world.time.run(10)
@@ -366,9 +366,9 @@ def test_entries_that_arrive_together_are_applied_over_several_turns():
 
 def test_a_history_is_coded_in_steps_and_as_release_0_1_codes_it():
     records = [Vhost(str(number)) for number in range(5_000)]
-    entries = [Entry(Transaction(version, records[:2], []), []) for version in range(8, 20)]
-    for history in (History(), History(Snapshot(7, records, []), entries)):
-        assert msgpack.decode(finish(encode_history(history)), type=History) == history
+    entries = [CatalogEntry(Transaction(version, records[:2], []), []) for version in range(8, 20)]
+    for history in (CatalogHistory(), CatalogHistory(CatalogSnapshot(7, records, []), entries)):
+        assert msgpack.decode(finish(encode_history(history)), type=CatalogHistory) == history
         assert finish(decode_history(msgpack.encode(history))) == history
     assert len(list(encode_history(history))) > 5
     assert len(list(decode_history(msgpack.encode(history)))) > 5

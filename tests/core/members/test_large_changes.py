@@ -26,7 +26,7 @@ from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import OutcomeUnknownError, PreconditionFailedError, UnavailableError
 from warrenmq.core.members import submitter
 from warrenmq.core.members.commands import RemoveMember
-from warrenmq.core.members.store import Entry
+from warrenmq.core.members.store import CatalogEntry
 from warrenmq.core.message.tables import encode_table
 from warrenmq.core.routing.router import Router
 
@@ -58,7 +58,7 @@ def bound(count=MANY, arguments=b"", **flags):
 def world_with(level, records):
     world = World(followers="x")
     records = [Vhost("v"), *records, *[FeatureLevel(level)] * (level > LEVEL_0_1)]
-    world.store.commit(Entry(Transaction(2, records, []), []))
+    world.store.commit(CatalogEntry(Transaction(2, records, []), []))
     world.time.run(3_000)
     world.routers = {name: Router(node.catalog) for name, node in world.nodes.items()}
     return world

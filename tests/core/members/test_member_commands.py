@@ -7,10 +7,10 @@ from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.members.commands import (
     AddMember,
     Arrive,
+    ChangeVoters,
     NoteEtcd,
     RaiseLevel,
     RemoveMember,
-    Reseat,
     Retire,
     SetNodeType,
 )
@@ -77,8 +77,8 @@ def test_a_late_removal_spares_a_new_node_of_the_same_name():
 def test_of_two_steps_from_the_same_voters_one_is_taken():
     catalog = catalog_of("ABC")
     seen = catalog.cluster
-    assert not refusal(catalog, Reseat(seen, ("B",), ()))
-    assert "changed meanwhile" in refusal(catalog, Reseat(seen, ("C",), ()))
+    assert not refusal(catalog, ChangeVoters(seen, ("B",), ()))
+    assert "changed meanwhile" in refusal(catalog, ChangeVoters(seen, ("C",), ()))
 
 
 @pytest.mark.parametrize(("ended", "survives"), [({}, True), ({"B": 9}, True), ({"B": 1}, False)])

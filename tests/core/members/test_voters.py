@@ -1,6 +1,6 @@
 import pytest
 
-from warrenmq.core.catalog.records import Cluster, Member, Seat
+from warrenmq.core.catalog.records import Cluster, EtcdMember, Member
 from warrenmq.core.members.voters import choose_voters
 
 
@@ -12,7 +12,7 @@ def chosen(nodes, voters, down="", retiring="", without_etcd=""):
         )
         for name in nodes
     }
-    seats = tuple(Seat(name, name, name, 1, "url") for name in voters if len(voters) > 1)
+    seats = tuple(EtcdMember(name, name, name, 1, "url") for name in voters if len(voters) > 1)
     cluster = Cluster("id", "name", tuple(voters), seats)
     return "".join(sorted(choose_voters(cluster, members, lambda name: name not in down)))
 

@@ -3,11 +3,11 @@ from itertools import product
 import pytest
 
 from tests.support.catalogs import NO_PROPERTIES, Workbench, properties_with
-from warrenmq.core.log.message_batch import Parcel
+from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.message.message import NO_TTL, Message
 from warrenmq.core.message.properties import EXPIRATION, find_property, headers_of, with_property
 from warrenmq.core.message.tables import Field, decode_fields, decode_table, split_array
-from warrenmq.core.routing.dead_letters import Undertaker, dead_letter
+from warrenmq.core.routing.dead_letters import DeadLetterBuilder, dead_letter
 from warrenmq.core.routing.trail import blind_copy_trail
 
 
@@ -130,9 +130,12 @@ def test_the_quick_way_gives_the_same_letters_and_targets(bench):
     ]
     for name in "ac":
         queue = bench.catalog.queues["/", name]
-        settings, undertaker = bench.catalog.settings_of(queue), Undertaker(bench.router, queue)
+        settings, undertaker = (
+            bench.catalog.settings_of(queue),
+            DeadLetterBuilder(bench.router, queue),
+        )
         for wall_ms, reason, message in product((7_000, 8_000), ("expired", "rejected"), messages):
             quick, quick_targets = undertaker.prepare(settings, message, reason, wall_ms)
             slow, targets = dead_letter(bench.router, queue, settings, message, reason, wall_ms)
-            assert Parcel([quick]).encoded() == Parcel([slow]).encoded()
+            assert MessageBatch([quick]).encoded() == MessageBatch([slow]).encoded()
             assert quick_targets == targets

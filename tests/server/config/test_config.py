@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warrenmq.core.broker.settings import ClientSettings
-from warrenmq.server.config.ports import Listener
+from warrenmq.server.config.ports import ListenerSettings
 from warrenmq.server.config.settings import Options, load_config
 from warrenmq.server.errors import NodeError
 from warrenmq.server.links.credentials import Credentials
@@ -69,17 +69,17 @@ def load(path):
 
 def test_defaults(load):
     config = load()
-    assert config.listeners == (Listener(None, 5672),)
+    assert config.listeners == (ListenerSettings(None, 5672),)
     assert (config.dist_interface, config.dist_port) == (None, 25672)
     assert config.clients == ClientSettings()
     assert config.seed == ("guest", "guest", "/", ("administrator",), (".*", ".*", ".*"))
-    assert (config.management, config.prometheus) == ((Listener(None, 15672),), ())
+    assert (config.management, config.prometheus) == ((ListenerSettings(None, 15672),), ())
     assert config.logs == (LogTarget(None, logging.INFO, as_json=False),)
 
 
 def test_a_typical_file(load):
     config = load(TYPICAL)
-    assert config.listeners == (Listener("127.0.0.1", 5673), Listener("::1", 5674))
+    assert config.listeners == (ListenerSettings("127.0.0.1", 5673), ListenerSettings("::1", 5674))
     assert (config.dist_interface, config.dist_port) == ("127.0.0.2", 25673)
     assert config.clients == ClientSettings(
         heartbeat=30,
@@ -93,15 +93,17 @@ def test_a_typical_file(load):
     assert config.seed == ("admin", "pä#ss word", "shop", ("monitoring",), ("^$", ".*", ".*"))
     assert config.queue_locator == "balanced"
     assert config.limits == (0.6, 2 * 1024**3, None)
-    assert config.management == (Listener("10.0.0.1", 8080),)
-    assert config.prometheus == (Listener("127.0.0.1", 15692),)
+    assert config.management == (ListenerSettings("10.0.0.1", 8080),)
+    assert config.prometheus == (ListenerSettings("127.0.0.1", 15692),)
     assert config.formation_nodes == ("rabbit@mq1", "rabbit@mq2:4000")
     assert config.logs == (LogTarget(Path("/logs/mq.log"), logging.WARNING, as_json=True),)
     assert config.warnings == ()
 
 
 def test_an_option_beats_a_variable_which_beats_the_file(load):
-    assert load(TYPICAL, RABBITMQ_NODE_PORT="6000").listeners[0] == Listener("127.0.0.1", 6000)
+    assert load(TYPICAL, RABBITMQ_NODE_PORT="6000").listeners[0] == ListenerSettings(
+        "127.0.0.1", 6000
+    )
     config = load(TYPICAL, 7000, "a@b", RABBITMQ_NODE_PORT="6000", RABBITMQ_NODENAME="c@d")
     assert (config.name, config.listeners[0].port, config.dist_port) == ("a@b", 7000, 27000)
     assert load(RABBITMQ_DIST_PORT="4000").dist_port == 4000

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from warrenmq.server.links import messages
 from warrenmq.server.links.errors import ProtocolError
-from warrenmq.server.links.framing import BATCH_BYTES, Outbox, Reassembler
+from warrenmq.server.links.framing import BATCH_BYTES, PayloadQueue, Reassembler
 
 URGENT_TOPICS = {0, 1, 2}
 
@@ -25,7 +25,7 @@ def by_topic(payloads):
 @settings(max_examples=60)
 @given(st.lists(sends | st.none(), max_size=12), st.randoms(use_true_random=False))
 def test_payloads_arrive_whole_and_in_order_however_the_stream_is_cut(steps, random):
-    outbox, stream = Outbox(), b""
+    outbox, stream = PayloadQueue(), b""
     for step in steps:
         if step is None:
             stream += outbox.take_batch()
@@ -45,7 +45,7 @@ def test_payloads_arrive_whole_and_in_order_however_the_stream_is_cut(steps, ran
 
 @given(st.lists(st.tuples(st.integers(0, 127), st.binary(max_size=9)), max_size=8))
 def test_a_stream_may_arrive_byte_by_byte(payloads):
-    outbox, reassembler = Outbox(), Reassembler()
+    outbox, reassembler = PayloadQueue(), Reassembler()
     for topic, payload in payloads:
         outbox.add(topic, payload, urgent=False)
     arrived = [item for byte in outbox.take_batch() for item in reassembler.feed(bytes([byte]))]
@@ -53,7 +53,7 @@ def test_a_stream_may_arrive_byte_by_byte(payloads):
 
 
 def test_an_urgent_payload_overtakes_a_long_one_that_has_begun():
-    outbox, reassembler = Outbox(), Reassembler()
+    outbox, reassembler = PayloadQueue(), Reassembler()
     outbox.add(6, bytes(10 * BATCH_BYTES), urgent=False)
     assert reassembler.feed(outbox.take_batch()) == []
     outbox.add(1, b"change", urgent=True)

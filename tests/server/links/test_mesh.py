@@ -11,7 +11,7 @@ from msgspec import msgpack
 
 from warrenmq.core.catalog.records import Member
 from warrenmq.core.errors import NotFoundError, OutcomeUnknownError, UnavailableError
-from warrenmq.core.members.peers import Reach, Topic
+from warrenmq.core.members.peers import Reachability, Topic
 from warrenmq.core.runtime import Runtime
 from warrenmq.server.links import blocking, calls
 from warrenmq.server.links import mesh as mesh_module
@@ -92,8 +92,8 @@ async def linked_pair():
     a, b = await Station("a").listen(), await Station("b").listen()
     a.start([b])
     b.start([a])
-    await a.sees(b, Reach.UP)
-    await b.sees(a, Reach.UP)
+    await a.sees(b, Reachability.UP)
+    await b.sees(a, Reachability.UP)
     return a, b
 
 
@@ -106,7 +106,7 @@ async def test_nodes_that_dial_each_other_at_once_keep_one_link():
         b.peers.send(a.name, Topic.TO_LEADER, payload)
     await until(lambda: len(a.arrived) == len(b.arrived) == len(payloads))
     assert a.arrived == b.arrived == payloads
-    assert a.changes == b.changes == [Reach.UP]
+    assert a.changes == b.changes == [Reachability.UP]
 
 
 @on_loop
@@ -130,7 +130,7 @@ async def test_a_node_that_stops_is_dead_after_its_last_words(process_ends, firs
     leaving.stop()
     if process_ends:
         await leaving.server.close()
-    await staying.sees(leaving, Reach.DEAD)
+    await staying.sees(leaving, Reachability.DEAD)
     assert staying.arrived == [b"goodbye"]
     assert staying.peers.has_ended(leaving.name)
 
@@ -141,11 +141,11 @@ async def test_a_port_that_refuses_for_a_moment_is_no_proof_that_its_node_has_en
     await b.server.close()
     # With no members it hangs up and does not dial, as when a firewall resets both directions.
     b.mesh.set_members("cluster", [b.member])
-    await a.sees(b, Reach.DEAD)
+    await a.sees(b, Reachability.DEAD)
     assert not a.peers.has_ended(b.name)
     await b.listen()
     b.mesh.set_members("cluster", [a.member, b.member])
-    await a.sees(b, Reach.UP)
+    await a.sees(b, Reachability.UP)
 
 
 @on_loop
@@ -154,7 +154,7 @@ async def test_a_restarted_broker_comes_back_with_its_new_boot():
     b.stop()
     b.start([a], boot=2)
     await until(lambda: a.peers.boot_of(b.name) == 2)
-    assert a.changes[1] is not Reach.UP
+    assert a.changes[1] is not Reachability.UP
 
 
 @on_loop
@@ -162,7 +162,7 @@ async def test_a_silent_node_is_suspect_and_never_dead(caplog):
     a, b = await linked_pair()
     b.clock.close()
     await until(lambda: len(a.changes) > 1)
-    assert a.changes[:2] == [Reach.UP, Reach.SUSPECT]
+    assert a.changes[:2] == [Reachability.UP, Reachability.SUSPECT]
     assert "lost the link to b@localhost: it was silent" in caplog.text
 
 
@@ -173,7 +173,7 @@ async def test_a_stall_of_our_own_loop_is_not_the_silence_of_others(monkeypatch)
     a, b = await linked_pair()
     time.sleep(0.5)
     await asyncio.sleep(0.1)
-    assert a.changes == b.changes == [Reach.UP]
+    assert a.changes == b.changes == [Reachability.UP]
 
 
 @on_loop
@@ -183,7 +183,7 @@ async def test_a_handler_that_fails_ends_the_link_and_leaves_no_gap():
     a.peers.send(b.name, Topic.TO_LEADER, b"first")
     a.peers.send(b.name, Topic.REPLICATION, b"second")
     await until(lambda: len(a.changes) == len(b.changes) == 3)
-    assert a.changes == b.changes == [Reach.UP, Reach.SUSPECT, Reach.UP]
+    assert a.changes == b.changes == [Reachability.UP, Reachability.SUSPECT, Reachability.UP]
     assert b.arrived == []
     assert (b.supervisor.faults, b.failures) == (1, [])
 
@@ -197,7 +197,7 @@ async def test_a_fault_in_the_catalog_is_fatal_but_an_unreadable_payload_is_not(
     a, b = await linked_pair()
     b.peers.listen(Topic.CATALOG, handler)
     a.peers.send(b.name, Topic.CATALOG, b"\xc1")
-    await until(lambda: Reach.SUSPECT in b.changes)
+    await until(lambda: Reachability.SUSPECT in b.changes)
     assert bool(b.failures) == is_fatal
 
 
@@ -211,8 +211,8 @@ async def test_another_node_under_a_members_name_is_not_that_member(impostor, re
     a.start([b])
     b.start([a], **impostor)
     await until(lambda: any(reason in line and "link to b@" in line for line in caplog.messages))
-    assert a.changes == [Reach.DEAD]
-    assert Reach.UP not in b.changes
+    assert a.changes == [Reachability.DEAD]
+    assert Reachability.UP not in b.changes
 
 
 @on_loop
@@ -220,8 +220,8 @@ async def test_a_forgotten_member_loses_its_link_and_gets_no_other(caplog):
     a, b = await linked_pair()
     a.mesh.set_members("cluster", [a.member])
     await until(lambda: "does not know this b@localhost as a member" in caplog.text)
-    assert a.changes == [Reach.UP, Reach.DEAD]
-    assert b.changes == [Reach.UP, Reach.SUSPECT]
+    assert a.changes == [Reachability.UP, Reachability.DEAD]
+    assert b.changes == [Reachability.UP, Reachability.SUSPECT]
 
 
 @on_loop
@@ -241,7 +241,7 @@ async def test_an_older_release_loses_its_link_at_the_rise_and_is_told_why(monke
     for node in (a, b):
         said = f"cannot link to {node.address}: b@localhost runs a release that is too old"
         await until(lambda said=said: said in caplog.text)
-    assert a.changes == b.changes == [Reach.UP, Reach.SUSPECT]
+    assert a.changes == b.changes == [Reachability.UP, Reachability.SUSPECT]
 
 
 @on_loop
@@ -327,7 +327,7 @@ async def test_a_client_on_the_wrong_port_is_hung_up_on_and_harms_no_link():
     writer.close()
     b.peers.send(a.name, Topic.CATALOG, b"still here")
     await until(lambda: a.arrived)
-    assert a.changes == [Reach.UP]
+    assert a.changes == [Reachability.UP]
 
 
 @on_loop

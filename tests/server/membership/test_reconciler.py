@@ -4,20 +4,20 @@ import asyncio
 from types import SimpleNamespace
 
 from warrenmq.core.catalog.draft import Draft
-from warrenmq.core.catalog.records import Cluster, Member, Seat
+from warrenmq.core.catalog.records import Cluster, EtcdMember, Member
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.server.membership import reconciler
 from warrenmq.server.membership.etcd_member import peer_url
-from warrenmq.server.membership.reconciler import Steward
+from warrenmq.server.membership.reconciler import VoterReconciler
 from warrenmq.server.stores.errors import EtcdError
-from warrenmq.server.stores.etcd.client import EtcdMember
+from warrenmq.server.stores.etcd.client import ListedMember
 
 
 class Etcd:
     """The learner on the host `broken` never catches up."""
 
     def __init__(self, url, broken):
-        self._members = {1: EtcdMember(1, url, False)}
+        self._members = {1: ListedMember(1, url, False)}
         self._broken = broken
         self._last_id = 1
 
@@ -27,7 +27,7 @@ class Etcd:
     async def add_learner(self, url):
         assert not any(member.is_learner for member in self._members.values())
         self._last_id += 1
-        self._members[self._last_id] = EtcdMember(self._last_id, url, True)
+        self._members[self._last_id] = ListedMember(self._last_id, url, True)
         return self._last_id
 
     async def promote(self, member_id):
@@ -43,7 +43,7 @@ def test_a_learner_that_never_catches_up_makes_way_for_another(monkeypatch):
     members = [Member(name, name, name, 1, disc=True, has_etcd=True) for name in "abcd"]
     url = peer_url(members[0])
     catalog = Catalog()
-    catalog.load(1, [Cluster("id", "name", ("a",), (Seat("a", "a", "s", 1, url),)), *members])
+    catalog.load(1, [Cluster("id", "name", ("a",), (EtcdMember("a", "a", "s", 1, url),)), *members])
 
     async def commit(command):
         draft = Draft(catalog)
@@ -51,7 +51,7 @@ def test_a_learner_that_never_catches_up_makes_way_for_another(monkeypatch):
         catalog.apply(draft.finish())
 
     peers = SimpleNamespace(name="a", is_up=bool)
-    steward = Steward(catalog, peers, SimpleNamespace(client=Etcd(url, broken="b")), commit)
+    steward = VoterReconciler(catalog, peers, SimpleNamespace(client=Etcd(url, broken="b")), commit)
 
     async def scenario():
         for _ in range(20):

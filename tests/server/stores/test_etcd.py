@@ -9,7 +9,7 @@ import pytest
 from warrenmq.core.catalog.draft import Transaction
 from warrenmq.core.catalog.records import FeatureLevel, Vhost
 from warrenmq.core.errors import UnavailableError
-from warrenmq.core.members.store import Entry, History, Snapshot
+from warrenmq.core.members.store import CatalogEntry, CatalogHistory, CatalogSnapshot
 from warrenmq.server.links.credentials import Credentials
 from warrenmq.server.stores.errors import EtcdError
 from warrenmq.server.stores.etcd import store as etcd
@@ -24,11 +24,11 @@ from warrenmq.server.stores.etcd.store import EtcdStore
 from warrenmq.testing.ports import reserve_port
 
 # Several chunks long.
-SEED = Snapshot(7, [Vhost(str(number), "d" * 1000) for number in range(1500)], [])
+SEED = CatalogSnapshot(7, [Vhost(str(number), "d" * 1000) for number in range(1500)], [])
 
 
 def entry(version, name="v"):
-    return Entry(Transaction(version, [Vhost(name)], []), [])
+    return CatalogEntry(Transaction(version, [Vhost(name)], []), [])
 
 
 @asynccontextmanager
@@ -74,7 +74,7 @@ def test_one_of_two_commits_of_a_version_wins_and_outlives_a_killed_etcd(tmp_pat
     async def scenario():
         async with running_etcd(tmp_path) as (process, client):
             one, other = (EtcdStore(client, lambda: SEED, lambda: True) for _ in range(2))
-            assert await answer_of(one.read, 7) == History()
+            assert await answer_of(one.read, 7) == CatalogHistory()
             assert await answer_of(one.commit, entry(8, "first"), True) in (True, False)
             assert await answer_of(other.commit, entry(8, "second"), True) is False
             assert await answer_of(other.commit, entry(10), True) is False
@@ -82,8 +82,8 @@ def test_one_of_two_commits_of_a_version_wins_and_outlives_a_killed_etcd(tmp_pat
             os.kill(killed := process.pid, signal.SIGKILL)
             await answering(client)
             assert process.pid != killed
-            assert await answer_of(other.read, 7) == History(entries=[entry(8, "first")])
-            assert await answer_of(other.read, 0) == History(SEED, [entry(8, "first")])
+            assert await answer_of(other.read, 7) == CatalogHistory(entries=[entry(8, "first")])
+            assert await answer_of(other.read, 0) == CatalogHistory(SEED, [entry(8, "first")])
             assert "behind" in str(await answer_of(other.read, 9))
 
     asyncio.run(scenario())
@@ -94,7 +94,11 @@ def test_the_format_rises_in_the_commit_that_raises_the_level(tmp_path):
         async with running_etcd(tmp_path) as (_, client):
             store, formats = EtcdStore(client, lambda: SEED, lambda: True), []
             await answer_of(store.read, 7)
-            for each in (entry(8), Entry(Transaction(9, [FeatureLevel(2)], []), []), entry(10)):
+            for each in (
+                entry(8),
+                CatalogEntry(Transaction(9, [FeatureLevel(2)], []), []),
+                entry(10),
+            ):
                 await answer_of(store.commit, each, True)
                 formats += pairs(await client.post("kv/range", {"key": field("format")})).values()
             assert formats == [b"1", b"2", b"2"]
@@ -122,8 +126,8 @@ def test_a_move_that_was_cut_short_counts_for_nothing_and_is_made_again(tmp_path
             bystander = EtcdStore(client, lambda: SEED, lambda: False)
             assert "holds no catalog" in str(await answer_of(bystander.read, 0))
             restarted = EtcdStore(client, lambda: SEED, lambda: True)
-            assert await answer_of(restarted.read, 7) == History()
-            assert await answer_of(bystander.read, 0) == History(SEED)
+            assert await answer_of(restarted.read, 7) == CatalogHistory()
+            assert await answer_of(bystander.read, 0) == CatalogHistory(SEED)
 
     asyncio.run(scenario())
 
@@ -141,7 +145,7 @@ def test_old_entries_and_snapshots_are_dropped_and_compacted(tmp_path, monkeypat
     async def scenario():
         async with running_etcd(tmp_path) as (_, client):
             applied = 7
-            store = EtcdStore(client, lambda: Snapshot(applied, [], []), lambda: True)
+            store = EtcdStore(client, lambda: CatalogSnapshot(applied, [], []), lambda: True)
             await answer_of(store.read, 7)
             for version in range(8, 36):
                 await answer_of(store.commit, entry(version), True)

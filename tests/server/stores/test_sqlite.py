@@ -8,8 +8,8 @@ from warrenmq.core.catalog.draft import Transaction
 from warrenmq.core.catalog.records import Vhost
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import UnavailableError
-from warrenmq.core.members.applier import Ledger
-from warrenmq.core.members.store import Entry, Snapshot
+from warrenmq.core.members.applier import CatalogApplier
+from warrenmq.core.members.store import CatalogEntry, CatalogSnapshot
 from warrenmq.server.stores.encoding import CHECKPOINT_ENTRIES
 from warrenmq.server.stores.errors import StoreFileError
 from warrenmq.server.stores.sqlite import SqliteStore, read_history, write_snapshot
@@ -18,16 +18,16 @@ from warrenmq.server.stores.sqlite import SqliteStore, read_history, write_snaps
 @pytest.fixture
 def path(tmp_path):
     path = tmp_path / "catalog.sqlite"
-    write_snapshot(path, Snapshot(1, [Vhost("1")], []))
+    write_snapshot(path, CatalogSnapshot(1, [Vhost("1")], []))
     return path
 
 
 def entry(version):
-    return Entry(Transaction(version, [Vhost(str(version))], []), [])
+    return CatalogEntry(Transaction(version, [Vhost(str(version))], []), [])
 
 
 def opened(path, on_failure=pytest.fail):
-    ledger = Ledger(Catalog(), lambda: None)
+    ledger = CatalogApplier(Catalog(), lambda: None)
     store = SqliteStore(path, ledger.snapshot, on_failure)
     ledger.catch_up(store.load())
     ledger.copy = store
@@ -42,7 +42,7 @@ async def commit(store, version, durable=True):
 
 def stored_vhosts(path):
     catalog = Catalog()
-    Ledger(catalog, lambda: None).catch_up(read_history(path))
+    CatalogApplier(catalog, lambda: None).catch_up(read_history(path))
     return sorted(map(int, catalog.vhosts))
 
 

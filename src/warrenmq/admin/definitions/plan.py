@@ -39,7 +39,7 @@ from warrenmq.core.message.tables import encode_table
 _UNSET: Final = "undefined"
 
 
-class Plan:
+class ImportPlan:
     """With `vhost`, everything goes into that one, and what is not in a vhost is left out."""
 
     def __init__(self, copy: Catalog, peers: Peers, random: Random, vhost: str | None) -> None:

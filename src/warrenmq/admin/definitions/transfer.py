@@ -18,7 +18,7 @@ from warrenmq.admin.definitions.format import (
     parse_definitions,
     parse_definitions_in_slices,
 )
-from warrenmq.admin.definitions.plan import Plan
+from warrenmq.admin.definitions.plan import ImportPlan
 from warrenmq.admin.descriptions import describe_binding, describe_exchange, describe_user
 from warrenmq.admin.reach import Action, Row, outcome, running
 from warrenmq.admin.slices import in_slices, sorted_in_slices
@@ -38,9 +38,9 @@ from warrenmq.core.catalog.records import (
 )
 from warrenmq.core.catalog.state import Catalog, identity_of
 from warrenmq.core.errors import BrokerError, PreconditionFailedError
-from warrenmq.server.broker import Broker
+from warrenmq.server.broker import RunningBroker
 from warrenmq.server.errors import NodeError
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ _STEP: Final = 200
 _PROBLEMS_SHOWN: Final = 10
 
 
-async def export_definitions(node: Node, vhost: str | None = None) -> Row:
+async def export_definitions(node: NodeServer, vhost: str | None = None) -> Row:
     """The whole cluster's, or one vhost's in a form that can be imported into any other."""
     # The catalog moves on between slices, and all must be read from one version of it.
     catalog = await copy_catalog(running(node))
@@ -91,7 +91,7 @@ async def export_definitions(node: Node, vhost: str | None = None) -> Row:
     return header | sections
 
 
-async def import_definitions(node: Node, content: bytes, vhost: str | None = None) -> Row:
+async def import_definitions(node: NodeServer, content: bytes, vhost: str | None = None) -> Row:
     """Adds and updates, and never deletes. Returns the number of changes, and any warnings."""
     definitions = await parse_definitions_in_slices(content)
     return await _import(running(node), definitions, vhost)
@@ -112,7 +112,7 @@ def read_definitions(path: Path) -> Definitions:
     return merged
 
 
-async def apply_definitions(broker: Broker, definitions: Definitions) -> None:
+async def apply_definitions(broker: RunningBroker, definitions: Definitions) -> None:
     """The import at start-up, which reports to the log."""
     try:
         result = await _import(broker, definitions, None)
@@ -123,10 +123,10 @@ async def apply_definitions(broker: Broker, definitions: Definitions) -> None:
     log.info("load_definitions made %d changes", result["changes"])
 
 
-async def _import(broker: Broker, definitions: Definitions, vhost: str | None) -> Row:
+async def _import(broker: RunningBroker, definitions: Definitions, vhost: str | None) -> Row:
     if vhost is not None:
         require_vhost(broker.catalog, vhost)
-    plan = Plan(await copy_catalog(broker), broker.peers, broker.runtime.random, vhost)
+    plan = ImportPlan(await copy_catalog(broker), broker.peers, broker.runtime.random, vhost)
     await plan.take_in(definitions)
     if plan.problems:
         shown, rest = plan.problems[:_PROBLEMS_SHOWN], len(plan.problems) - _PROBLEMS_SHOWN
@@ -136,7 +136,7 @@ async def _import(broker: Broker, definitions: Definitions, vhost: str | None) -
     return {"changes": len(plan.commands), "warnings": plan.warnings}
 
 
-async def copy_catalog(broker: Broker) -> Catalog:
+async def copy_catalog(broker: RunningBroker) -> Catalog:
     copy = Catalog()
     copy.default_locator = broker.catalog.default_locator
     copy.default_queue_type = broker.catalog.default_queue_type

@@ -10,9 +10,9 @@ from typing import Any, Final
 from msgspec.structs import astuple, replace
 
 from warrenmq.admin.definitions import format as file
-from warrenmq.admin.definitions.plan import Plan
+from warrenmq.admin.definitions.plan import ImportPlan
 from warrenmq.admin.definitions.transfer import commit, copy_catalog
-from warrenmq.admin.migration.format import Admission, Remark
+from warrenmq.admin.migration.format import DefinitionsResult, Remark
 from warrenmq.core.catalog.access import Access
 from warrenmq.core.catalog.commands.policies import SetPolicy
 from warrenmq.core.catalog.commands.users import SetPermission
@@ -22,7 +22,7 @@ from warrenmq.core.catalog.policies.rules import unusable_keys
 from warrenmq.core.catalog.records import Cluster, Permission, Policy, Record, Vhost
 from warrenmq.core.catalog.state import Catalog, Transaction, identity_of
 from warrenmq.core.errors import AccessRefusedError, PreconditionFailedError, UnsupportedError
-from warrenmq.server.broker import Broker
+from warrenmq.server.broker import RunningBroker
 
 # How each section's entries are named to an operator.
 _SUBJECTS: Final = {
@@ -39,7 +39,9 @@ _SUBJECTS: Final = {
 }
 
 
-async def admit(broker: Broker, user: str, content: bytes, dry_run: bool) -> Admission:
+async def admit(
+    broker: RunningBroker, user: str, content: bytes, dry_run: bool
+) -> DefinitionsResult:
     definitions = await file.parse_definitions_in_slices(content)
     plan = _AddingPlan(await copy_catalog(broker), broker, user)
     await plan.take_in(definitions)
@@ -48,10 +50,10 @@ async def admit(broker: Broker, user: str, content: bytes, dry_run: bool) -> Adm
     return plan.admission
 
 
-class _AddingPlan(Plan):
-    def __init__(self, copy: Catalog, broker: Broker, user: str) -> None:
+class _AddingPlan(ImportPlan):
+    def __init__(self, copy: Catalog, broker: RunningBroker, user: str) -> None:
         super().__init__(copy, broker.peers, broker.runtime.random, None)
-        self.admission = Admission()
+        self.admission = DefinitionsResult()
         self._asker = user
         self._access = Access(copy)
         self._existing = copy.identities()

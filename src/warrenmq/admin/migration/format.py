@@ -15,7 +15,7 @@ class Remark(Struct, frozen=True):
     reason: str
 
 
-class Admission(Struct):
+class DefinitionsResult(Struct):
     """What becomes of a set of definitions."""
 
     # By section, how many entries are new.
@@ -28,7 +28,7 @@ class Admission(Struct):
     closed_vhosts: list[str] = []
 
 
-class Carried(Struct, array_like=True, gc=False):
+class MigratedMessage(Struct, array_like=True, gc=False):
     """A message, as a consumer got it."""
 
     exchange: str
@@ -38,12 +38,12 @@ class Carried(Struct, array_like=True, gc=False):
     body: bytes
 
 
-class Batch(Struct):
+class MigratedBatch(Struct):
     queue: str
-    messages: Annotated[list[Carried], Meta(max_length=BATCH_MAX_MESSAGES)] = []
+    messages: Annotated[list[MigratedMessage], Meta(max_length=BATCH_MAX_MESSAGES)] = []
 
 
-class Intake(Struct):
+class BatchResult(Struct):
     # The queue has confirmed this many of the batch's first messages.
     accepted: int
     # Why it did not take the next one.

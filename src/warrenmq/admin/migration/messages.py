@@ -8,7 +8,7 @@ from typing import Final
 from warrenmq.admin.actor import Actor
 from warrenmq.admin.declaring import check_routing_key
 from warrenmq.admin.messages import Confirmation, check_no_alarm, scan_content
-from warrenmq.admin.migration.format import Batch, Carried, Intake
+from warrenmq.admin.migration.format import BatchResult, MigratedBatch, MigratedMessage
 from warrenmq.admin.reach import outcome
 from warrenmq.core.catalog.checks import check_queue_access, require_queue
 from warrenmq.core.catalog.parts import parts_of
@@ -20,13 +20,13 @@ from warrenmq.core.message.message import Message
 from warrenmq.core.queues.control import QueueStatus
 from warrenmq.core.routing.partition_keys import NO_KEY, partition_for
 from warrenmq.protocols.amqp091.codec.arguments import short_string
-from warrenmq.server.broker import Broker
+from warrenmq.server.broker import RunningBroker
 
 _NAME_MAX_BYTES: Final = 255
 
 
 @dataclass
-class _Part:
+class _TargetQueue:
     """A queue or one partition, with what it will hold once the batch is in."""
 
     handle: QueueHandle
@@ -34,7 +34,7 @@ class _Part:
     body_bytes: int
 
 
-async def take_in(actor: Actor, batch: Batch) -> Intake:
+async def take_in(actor: Actor, batch: MigratedBatch) -> BatchResult:
     """Stops at the first message that does not fit, so that none overtakes another."""
     broker = actor.broker
     # Putting a message straight into a queue is what the default exchange does.
@@ -65,17 +65,19 @@ async def take_in(actor: Actor, batch: Batch) -> Intake:
     # A queue that was deleted meanwhile confirms too.
     if queue.id not in broker.catalog.queues_by_id:
         raise NotFoundError(f"no {queue_name(queue.vhost, queue.name)}")
-    return Intake(accepted, reason, _room_in(parts, settings))
+    return BatchResult(accepted, reason, _room_in(parts, settings))
 
 
-async def _measure(handle: QueueHandle) -> _Part:
+async def _measure(handle: QueueHandle) -> _TargetQueue:
     # A caller that repeats a batch waits here, and adds no copies to a queue that cannot commit.
     await outcome(handle.sync)
     status: QueueStatus = await outcome(handle.inspect)
-    return _Part(handle, status.ready, status.ready_bytes)
+    return _TargetQueue(handle, status.ready, status.ready_bytes)
 
 
-def _reserve_place(parts: list[_Part], message: Message, settings: QueueSettings) -> QueueHandle:
+def _reserve_place(
+    parts: list[_TargetQueue], message: Message, settings: QueueSettings
+) -> QueueHandle:
     """A queue that drops its head would confirm what is over its limit, and lose older messages."""
     index = partition_for(message.properties, len(parts)) if len(parts) > 1 else 0
     part = min(parts, key=attrgetter("messages")) if index == NO_KEY else parts[index]
@@ -90,7 +92,7 @@ def _reserve_place(parts: list[_Part], message: Message, settings: QueueSettings
     return part.handle
 
 
-def _room_in(parts: list[_Part], settings: QueueSettings) -> int | None:
+def _room_in(parts: list[_TargetQueue], settings: QueueSettings) -> int | None:
     if settings.max_length is None:
         return None
     rooms = [max(0, settings.max_length - part.messages) for part in parts]
@@ -98,7 +100,7 @@ def _room_in(parts: list[_Part], settings: QueueSettings) -> int | None:
     return min(rooms) or int(any(rooms))
 
 
-def _message_of(broker: Broker, carried: Carried) -> Message:
+def _message_of(broker: RunningBroker, carried: MigratedMessage) -> Message:
     exchange, properties = carried.exchange.encode(), carried.properties
     if len(exchange) > _NAME_MAX_BYTES:
         raise PreconditionFailedError(f"an exchange's name may be {_NAME_MAX_BYTES} bytes at most")

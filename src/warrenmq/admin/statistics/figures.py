@@ -13,7 +13,7 @@ from warrenmq.admin.slices import in_slices
 from warrenmq.core.queues.control import QueueStatus
 from warrenmq.protocols.amqp091 import listings
 from warrenmq.protocols.amqp091.connection.connection import Connection
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 
 # ("node", name), ("vhost", name), ("queue", id), ("exchange", vhost, name), ("connection", name)
 # or ("channel", name).
@@ -41,7 +41,7 @@ class Figures(Struct):
     totals: dict[Subject, Counts] = {}
 
 
-async def local_figures(node: Node) -> Figures:
+async def local_figures(node: NodeServer) -> Figures:
     broker = running(node)
     figures = Figures(broker.peers.boot, time.monotonic(), await status(node) | _machine())
     totals, statistics = figures.totals, broker.clients.statistics

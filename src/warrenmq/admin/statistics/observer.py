@@ -19,7 +19,7 @@ from warrenmq.admin.statistics.figures import (
 from warrenmq.core.catalog.records import Placement
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.queues.control import QueueStatus, combined
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 
 # However many are watching, the nodes are asked about this often, unless something changes.
 _FRESH_SECONDS: Final = 0.9
@@ -47,7 +47,7 @@ class _Lengths:
             self.rates[name] = self.rates.get(name, 0.0) + rate
 
 
-class Snapshot:
+class ClusterFigures:
     def __init__(self, nodes: _Look, before: _Look, members: Iterable[str]) -> None:
         self.nodes = nodes
         # By id, the queues that are between leaders: when each was last heard of, and its status.
@@ -68,7 +68,7 @@ class Snapshot:
             if name in before and before[name].boot == now.boot and before[name] is not now
         ]
 
-    async def sum_up(self, catalog: Catalog, previous: "Snapshot | None") -> None:
+    async def sum_up(self, catalog: Catalog, previous: "ClusterFigures | None") -> None:
         async for queue in in_slices(list(catalog.queues.values())):
             if queue.id not in catalog.queues_by_id:
                 continue
@@ -141,7 +141,7 @@ class Snapshot:
         """Its leader may have changed since it was asked."""
         return next((n.queues[queue_id] for n in self.nodes.values() if queue_id in n.queues), None)
 
-    def _remember(self, placement: Placement, previous: "Snapshot") -> None:
+    def _remember(self, placement: Placement, previous: "ClusterFigures") -> None:
         """An autoscaler must not take a queue that is failing over for an empty one."""
         queue_id = placement.queue_id
         status = previous._status_on_any_node(queue_id)
@@ -164,10 +164,10 @@ class Snapshot:
 class Observer:
     """Has no timer of its own, but for the one that drops what it remembers."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: NodeServer) -> None:
         self._node = node
         self._turn = asyncio.Lock()
-        self._latest: Snapshot | None = None
+        self._latest: ClusterFigures | None = None
         self._latest_at = 0.0
         self._latest_version = 0
         self._expired_at = 0.0
@@ -179,7 +179,7 @@ class Observer:
         """Whoever has just changed something should see the effect."""
         self._expired_at = time.monotonic()
 
-    async def snapshot(self) -> Snapshot:
+    async def snapshot(self) -> ClusterFigures:
         catalog = running(self._node).catalog
         fresh_after = max(time.monotonic() - _FRESH_SECONDS, self._expired_at)
         version = catalog.version
@@ -195,7 +195,7 @@ class Observer:
         is_moving = self._latest is not None and self._latest.has_moving_queues()
         return is_moving and time.monotonic() - self._latest_at > _FIRST_WINDOW_SECONDS
 
-    async def _take(self, catalog: Catalog) -> Snapshot:
+    async def _take(self, catalog: Catalog) -> ClusterFigures:
         members = list(catalog.members)
         if self._forgetting is not None:
             self._forgetting.cancel()
@@ -208,7 +208,7 @@ class Observer:
                 look = await self._look()
         if time.monotonic() - self._earlier[-1][0] >= _WINDOW_SECONDS:
             self._earlier = [self._earlier[-1], (time.monotonic(), look)]
-        snapshot = Snapshot(look, self._earlier[0][1], members)
+        snapshot = ClusterFigures(look, self._earlier[0][1], members)
         await snapshot.sum_up(catalog, self._latest)
         return snapshot
 

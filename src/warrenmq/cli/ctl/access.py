@@ -6,11 +6,11 @@ from getpass import getpass
 from random import SystemRandom
 from typing import Final
 
-from warrenmq.cli.ctl.session import CtlError, Session, chosen_columns, usage_error
+from warrenmq.cli.ctl.session import CtlSession, VerbError, chosen_columns, usage_error
 
 
 def add_user(
-    ctl: Session, user: str, password: str | None = None, *, pre_hashed_password: bool = False
+    ctl: CtlSession, user: str, password: str | None = None, *, pre_hashed_password: bool = False
 ) -> None:
     """Create a user. The password may come from standard input."""
     secret = {"password_hash" if pre_hashed_password else "password": _password(password)}
@@ -19,38 +19,38 @@ def add_user(
     ctl.announce("Done. The user can do nothing until set_permissions allows it.")
 
 
-def delete_user(ctl: Session, user: str) -> None:
+def delete_user(ctl: CtlSession, user: str) -> None:
     """Delete a user, and close that user's connections."""
     ctl.announce(f'Deleting user "{user}" ...')
     ctl.call("delete_user", name=user)
 
 
-def change_password(ctl: Session, user: str, password: str | None = None) -> None:
+def change_password(ctl: CtlSession, user: str, password: str | None = None) -> None:
     """Give a user a new password."""
     password = _password(password)
     ctl.announce(f'Changing password for user "{user}" ...')
     ctl.call("change_password", name=user, password=password)
 
 
-def clear_password(ctl: Session, user: str) -> None:
+def clear_password(ctl: CtlSession, user: str) -> None:
     """Leave a user unable to log in by password."""
     ctl.announce(f'Clearing password for user "{user}" ...')
     ctl.call("change_password", name=user, password="")
 
 
-def authenticate_user(ctl: Session, user: str, password: str | None = None) -> None:
+def authenticate_user(ctl: CtlSession, user: str, password: str | None = None) -> None:
     """Check a user's password."""
     password = _password(password)
     ctl.announce(f'Authenticating user "{user}" ...')
     if not ctl.call("authenticate_user", name=user, password=password):
-        raise CtlError(
+        raise VerbError(
             os.EX_DATAERR,
             f"failed to authenticate user \"{user}\"\nuser '{user}' - invalid credentials",
         )
     ctl.show({"node": ctl.name, "result": "ok"}, ["Success"])
 
 
-def hash_password(ctl: Session, password: str | None = None) -> None:
+def hash_password(ctl: CtlSession, password: str | None = None) -> None:
     """Print a password's hash, for a definitions file. It needs no node."""
     # It loads the catalog's records, which no other verb should wait for.
     from warrenmq.core.catalog import passwords
@@ -59,19 +59,19 @@ def hash_password(ctl: Session, password: str | None = None) -> None:
     ctl.show({"result": "ok", "value": hashed}, [hashed])
 
 
-def set_user_tags(ctl: Session, user: str, *tags: str) -> None:
+def set_user_tags(ctl: CtlSession, user: str, *tags: str) -> None:
     """Replace a user's tags."""
     ctl.announce(f'Setting tags for user "{user}" to [{", ".join(tags)}] ...')
     ctl.call("set_user_tags", name=user, tags=tags)
 
 
-def list_users(ctl: Session) -> None:
+def list_users(ctl: CtlSession) -> None:
     """List the users and their tags."""
     ctl.announce("Listing users ...")
     ctl.show_rows(ctl.call("list_users"), ["user", "tags"])
 
 
-def set_permissions(ctl: Session, user: str, configure: str, write: str, read: str) -> None:
+def set_permissions(ctl: CtlSession, user: str, configure: str, write: str, read: str) -> None:
     """Say, by regular expressions, what a user may touch in a vhost."""
     ctl.announce(f'Setting permissions for user "{user}" in vhost "{ctl.vhost}" ...')
     ctl.call(
@@ -79,26 +79,26 @@ def set_permissions(ctl: Session, user: str, configure: str, write: str, read: s
     )
 
 
-def clear_permissions(ctl: Session, user: str) -> None:
+def clear_permissions(ctl: CtlSession, user: str) -> None:
     """Shut a user out of a vhost."""
     ctl.announce(f'Clearing permissions for user "{user}" in vhost "{ctl.vhost}" ...')
     ctl.call("clear_permissions", vhost=ctl.vhost, user=user)
 
 
-def list_permissions(ctl: Session) -> None:
+def list_permissions(ctl: CtlSession) -> None:
     """List the permissions in a vhost."""
     ctl.announce(f'Listing permissions for vhost "{ctl.vhost}" ...')
     rows = ctl.call("list_permissions", vhost=ctl.vhost)
     ctl.show_rows(rows, ["user", "configure", "write", "read"])
 
 
-def list_user_permissions(ctl: Session, user: str) -> None:
+def list_user_permissions(ctl: CtlSession, user: str) -> None:
     """List a user's permissions in every vhost."""
     ctl.announce(f'Listing permissions for user "{user}" ...')
     ctl.show_rows(ctl.call("list_permissions", user=user), ["vhost", "configure", "write", "read"])
 
 
-def set_topic_permissions(ctl: Session, user: str, exchange: str, write: str, read: str) -> None:
+def set_topic_permissions(ctl: CtlSession, user: str, exchange: str, write: str, read: str) -> None:
     """Limit the keys that a user may use on a topic exchange."""
     ctl.announce(
         f'Setting topic permissions on "{exchange}" for user "{user}" in vhost "{ctl.vhost}" ...'
@@ -113,21 +113,21 @@ def set_topic_permissions(ctl: Session, user: str, exchange: str, write: str, re
     )
 
 
-def clear_topic_permissions(ctl: Session, user: str, exchange: str | None = None) -> None:
+def clear_topic_permissions(ctl: CtlSession, user: str, exchange: str | None = None) -> None:
     """Lift those limits, on one exchange or on all."""
     where = "" if exchange is None else f' on "{exchange}"'
     ctl.announce(f'Clearing topic permissions{where} for user "{user}" in vhost "{ctl.vhost}" ...')
     ctl.call("clear_topic_permissions", vhost=ctl.vhost, user=user, exchange=exchange)
 
 
-def list_topic_permissions(ctl: Session) -> None:
+def list_topic_permissions(ctl: CtlSession) -> None:
     """List the topic permissions in a vhost."""
     ctl.announce(f'Listing topic permissions for vhost "{ctl.vhost}" ...')
     rows = ctl.call("list_topic_permissions", vhost=ctl.vhost)
     ctl.show_rows(rows, ["user", "exchange", "write", "read"])
 
 
-def list_user_topic_permissions(ctl: Session, user: str) -> None:
+def list_user_topic_permissions(ctl: CtlSession, user: str) -> None:
     """List a user's topic permissions in every vhost."""
     ctl.announce(f'Listing topic permissions for user "{user}" ...')
     rows = ctl.call("list_topic_permissions", user=user)
@@ -137,7 +137,12 @@ def list_user_topic_permissions(ctl: Session, user: str) -> None:
 
 
 def add_vhost(
-    ctl: Session, name: str, *, description: str = "", tags: str = "", default_queue_type: str = ""
+    ctl: CtlSession,
+    name: str,
+    *,
+    description: str = "",
+    tags: str = "",
+    default_queue_type: str = "",
 ) -> None:
     """Create a virtual host, or update the one that exists."""
     ctl.announce(f'Adding vhost "{name}" ...')
@@ -145,20 +150,25 @@ def add_vhost(
 
 
 def update_vhost_metadata(
-    ctl: Session, name: str, *, description: str = "", tags: str = "", default_queue_type: str = ""
+    ctl: CtlSession,
+    name: str,
+    *,
+    description: str = "",
+    tags: str = "",
+    default_queue_type: str = "",
 ) -> None:
     """Change what is given, of a virtual host that exists."""
     ctl.announce(f'Updating metadata of vhost "{name}" ...')
     _put_vhost(ctl, "update_vhost", name, description, tags, default_queue_type)
 
 
-def delete_vhost(ctl: Session, name: str) -> None:
+def delete_vhost(ctl: CtlSession, name: str) -> None:
     """Delete a virtual host and all that is in it."""
     ctl.announce(f'Deleting vhost "{name}" ...')
     ctl.call_patiently("Deleting", "delete_vhost", name=name)
 
 
-def list_vhosts(ctl: Session, *columns: str) -> None:
+def list_vhosts(ctl: CtlSession, *columns: str) -> None:
     """List the virtual hosts."""
     chosen = chosen_columns(columns, "name", "description tags default_queue_type tracing")
     ctl.announce("Listing vhosts ...")
@@ -166,7 +176,7 @@ def list_vhosts(ctl: Session, *columns: str) -> None:
 
 
 def _put_vhost(
-    ctl: Session, action: str, name: str, description: str, tags: str, kind: str
+    ctl: CtlSession, action: str, name: str, description: str, tags: str, kind: str
 ) -> None:
     split = tags.replace(",", " ").split()
     ctl.call(action, name=name, description=description, tags=split, default_queue_type=kind)

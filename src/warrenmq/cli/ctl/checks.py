@@ -7,7 +7,7 @@ from warrenmq.admin.compatibility import RABBITMQ_VERSION
 from warrenmq.admin.errors import BrokerStateError
 from warrenmq.cli.ctl.nodes import alarm_lines, listener_text
 from warrenmq.cli.ctl.output import Row
-from warrenmq.cli.ctl.session import Session, failure, integer
+from warrenmq.cli.ctl.session import CtlSession, failure, integer
 
 _CONNECT_SECONDS: Final = 5.0
 _PROTOCOL_ALIASES: Final = {
@@ -21,7 +21,7 @@ _PROTOCOL_ALIASES: Final = {
 }
 
 
-def check_running(ctl: Session) -> None:
+def check_running(ctl: CtlSession) -> None:
     """Fail unless the broker serves clients."""
     ctl.announce(f"Checking if the broker is running on node {ctl.name} ...")
     if not ctl.call("is_running"):
@@ -30,17 +30,17 @@ def check_running(ctl: Session) -> None:
     ctl.conclude(f"The broker on node {ctl.name} is fully booted and running")
 
 
-def is_running(ctl: Session) -> None:
+def is_running(ctl: CtlSession) -> None:
     """Say whether the broker is running, starting or stopped."""
     _show_state(ctl, "running")
 
 
-def is_booting(ctl: Session) -> None:
+def is_booting(ctl: CtlSession) -> None:
     """The same, for scripts that ask whether it is starting."""
     _show_state(ctl, "starting")
 
 
-def alarms(ctl: Session) -> None:
+def alarms(ctl: CtlSession) -> None:
     """List the memory and disk alarms of every node."""
     ctl.announce(f"Asking node {ctl.name} to report any known resource alarms ...")
     found = ctl.call("list_alarms")
@@ -48,7 +48,7 @@ def alarms(ctl: Session) -> None:
     ctl.show({"alarms": found, "node": ctl.name, "result": "ok"}, alarm_lines(found) or [none])
 
 
-def check_alarms(ctl: Session) -> None:
+def check_alarms(ctl: CtlSession) -> None:
     """Fail if any node has an alarm."""
     if found := _alarms_of_running(ctl):
         raise failure("\n".join(alarm_lines(found)))
@@ -56,7 +56,7 @@ def check_alarms(ctl: Session) -> None:
     ctl.conclude(f"Node {ctl.name} reported no alarms, local or clusterwide")
 
 
-def check_local_alarms(ctl: Session) -> None:
+def check_local_alarms(ctl: CtlSession) -> None:
     """Fail if this node has an alarm."""
     if found := [alarm for alarm in _alarms_of_running(ctl) if alarm["node"] == ctl.name]:
         raise failure("\n".join(alarm_lines(found)))
@@ -64,14 +64,14 @@ def check_local_alarms(ctl: Session) -> None:
     ctl.conclude(f"Node {ctl.name} reported no local alarms")
 
 
-def check_virtual_hosts(ctl: Session) -> None:
+def check_virtual_hosts(ctl: CtlSession) -> None:
     """Fail unless the broker runs, and none of its queues is suspended."""
     if reasons := ctl.call("status").get("suspended_queues", {}).get("reasons"):
         raise failure("\n".join(reasons))
     check_running(ctl)
 
 
-def listeners(ctl: Session) -> None:
+def listeners(ctl: CtlSession) -> None:
     """List the node's open ports."""
     ctl.announce(f"Asking node {ctl.name} to report its protocol listeners ...")
     found = _listeners(ctl)
@@ -79,17 +79,17 @@ def listeners(ctl: Session) -> None:
     ctl.show({"listeners": found, "node": ctl.name, "result": "ok"}, lines)
 
 
-def check_port_listener(ctl: Session, port: str) -> None:
+def check_port_listener(ctl: CtlSession, port: str) -> None:
     """Fail unless the node listens on that port."""
     _check_listener(ctl, "port", integer(port, "the port"))
 
 
-def check_protocol_listener(ctl: Session, protocol: str) -> None:
+def check_protocol_listener(ctl: CtlSession, protocol: str) -> None:
     """Fail unless the node listens for that protocol."""
     _check_listener(ctl, "protocol", _PROTOCOL_ALIASES.get(protocol.lower(), protocol.lower()))
 
 
-def check_port_connectivity(ctl: Session, *, address: str | None = None) -> None:
+def check_port_connectivity(ctl: CtlSession, *, address: str | None = None) -> None:
     """Fail unless each of the node's ports takes a connection from here."""
     ctl.announce(f"Testing TCP connections to all active listeners on node {ctl.name} ...")
     if not ctl.call("is_running"):
@@ -106,23 +106,23 @@ def check_port_connectivity(ctl: Session, *, address: str | None = None) -> None
     ctl.conclude(f"Successfully connected to ports {ports} on node {ctl.name}")
 
 
-def server_version(ctl: Session) -> None:
+def server_version(ctl: CtlSession) -> None:
     """Print the RabbitMQ version that the node is compatible with."""
     found = ctl.call("status")["rabbitmq_version"]
     ctl.show({"node": ctl.name, "result": "ok", "value": found}, [found])
 
 
-def version(ctl: Session) -> None:
+def version(ctl: CtlSession) -> None:
     """Print the RabbitMQ version that this tool is compatible with."""
     ctl.show({"result": "ok", "value": RABBITMQ_VERSION}, [RABBITMQ_VERSION])
 
 
-def _show_state(ctl: Session, asked: str) -> None:
+def _show_state(ctl: CtlSession, asked: str) -> None:
     state = ctl.call("status")["state"]
     ctl.show({"result": state == asked}, [f"The broker on node {ctl.name} is {state}"])
 
 
-def _alarms_of_running(ctl: Session) -> list[Row]:
+def _alarms_of_running(ctl: CtlSession) -> list[Row]:
     ctl.announce(f"Asking node {ctl.name} to report any local resource alarms ...")
     try:
         return list(ctl.call("list_alarms"))
@@ -130,7 +130,7 @@ def _alarms_of_running(ctl: Session) -> list[Row]:
         raise failure(str(error)) from error
 
 
-def _status_if_disk_answers(ctl: Session) -> Row:
+def _status_if_disk_answers(ctl: CtlSession) -> Row:
     status: Row = ctl.call("status")
     # Release 0.1.0 does not say.
     if status.get("disk_hung"):
@@ -138,11 +138,11 @@ def _status_if_disk_answers(ctl: Session) -> Row:
     return status
 
 
-def _listeners(ctl: Session) -> list[Row]:
+def _listeners(ctl: CtlSession) -> list[Row]:
     return list(ctl.call("status")["listeners"])
 
 
-def _check_listener(ctl: Session, column: str, wanted: object) -> None:
+def _check_listener(ctl: CtlSession, column: str, wanted: object) -> None:
     ctl.announce(f"Asking node {ctl.name} if there's an active listener for {column} {wanted} ...")
     found = [listener[column] for listener in _status_if_disk_answers(ctl)["listeners"]]
     if wanted not in found:

@@ -3,7 +3,7 @@
 from typing import Final
 
 from warrenmq.cli.ctl.output import Row
-from warrenmq.cli.ctl.session import Session, chosen_columns, failure
+from warrenmq.cli.ctl.session import CtlSession, chosen_columns, failure
 
 _CONNECTION_COLUMNS: Final = """
     pid name node vhost host port channels protocol auth_mechanism timeout frame_max channel_max
@@ -16,14 +16,14 @@ _CHANNEL_COLUMNS: Final = """
 """
 
 
-def list_connections(ctl: Session, *columns: str) -> None:
+def list_connections(ctl: CtlSession, *columns: str) -> None:
     """List the connections to every node."""
     chosen = chosen_columns(columns, "user peer_host peer_port state", _CONNECTION_COLUMNS)
     ctl.announce("Listing connections ...")
     ctl.show_rows(_rows(ctl, ctl.call("list_connections")), chosen)
 
 
-def list_channels(ctl: Session, *columns: str) -> None:
+def list_channels(ctl: CtlSession, *columns: str) -> None:
     """List the channels on every node."""
     default = "pid user consumer_count messages_unacknowledged"
     chosen = chosen_columns(columns, default, _CHANNEL_COLUMNS)
@@ -31,7 +31,7 @@ def list_channels(ctl: Session, *columns: str) -> None:
     ctl.show_rows(_rows(ctl, ctl.call("list_channels")), chosen)
 
 
-def list_consumers(ctl: Session, *columns: str) -> None:
+def list_consumers(ctl: CtlSession, *columns: str) -> None:
     """List a vhost's consumers on every node."""
     default = "queue_name channel_pid consumer_tag ack_required prefetch_count active arguments"
     chosen = chosen_columns(
@@ -41,14 +41,14 @@ def list_consumers(ctl: Session, *columns: str) -> None:
     ctl.show_rows(_rows(ctl, ctl.call("list_consumers", vhost=ctl.vhost)), chosen)
 
 
-def close_connection(ctl: Session, pid: str, reason: str) -> None:
+def close_connection(ctl: CtlSession, pid: str, reason: str) -> None:
     """Close the connection with that pid, as list_connections gives it."""
     ctl.announce(f"Closing connection {pid}, reason: {reason}...")
     if not _close(ctl, "pid", pid, reason):
         raise failure(f"no connection has the pid {pid}")
 
 
-def close_all_connections(ctl: Session, reason: str, *, global_: bool = False) -> None:
+def close_all_connections(ctl: CtlSession, reason: str, *, global_: bool = False) -> None:
     """Close this node's connections to a vhost, or with --global to any."""
     where = f"to node {ctl.name} (across all vhosts)" if global_ else f"in vhost {ctl.vhost}"
     ctl.announce(f"Closing all connections {where}, reason: {reason}...")
@@ -57,17 +57,17 @@ def close_all_connections(ctl: Session, reason: str, *, global_: bool = False) -
     ctl.announce(f"Closed {len(closed)} connections")
 
 
-def close_all_user_connections(ctl: Session, user: str, reason: str) -> None:
+def close_all_user_connections(ctl: CtlSession, user: str, reason: str) -> None:
     """Close a user's connections to every node."""
     ctl.announce(f"Closing connections of user {user}, reason: {reason}...")
     ctl.announce(f"Closed {_close(ctl, 'user', user, reason)} connections")
 
 
-def _close(ctl: Session, column: str, value: str, reason: str) -> int:
+def _close(ctl: CtlSession, column: str, value: str, reason: str) -> int:
     return len(_rows(ctl, ctl.call("close_connections", column=column, value=value, reason=reason)))
 
 
-def _rows(ctl: Session, listing: Row) -> list[Row]:
+def _rows(ctl: CtlSession, listing: Row) -> list[Row]:
     if listing["down"]:
         ctl.warn(f"left out, as they cannot be reached: {', '.join(listing['down'])}")
     return list(listing["rows"])

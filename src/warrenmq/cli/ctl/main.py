@@ -27,7 +27,7 @@ from warrenmq.cli.ctl import (
     topology,
 )
 from warrenmq.cli.ctl.output import printable
-from warrenmq.cli.ctl.session import CtlError, Session, usage_error
+from warrenmq.cli.ctl.session import CtlSession, VerbError, usage_error
 from warrenmq.core.catalog.errors import NoSuchUserError, NoSuchVhostError
 from warrenmq.core.errors import AlreadyExistsError, BrokerError, OutcomeUnknownError
 from warrenmq.server.links.cookie import CookieError
@@ -102,7 +102,7 @@ def main() -> None:
 def run(command_line: list[str]) -> int:
     try:
         _run_verb(*_parse(command_line))
-    except CtlError as error:
+    except VerbError as error:
         return _fail(error, error.status)
     except (BrokerError, CookieError) as error:
         return _fail(error, _EXIT_CODES.get(type(error), os.EX_UNAVAILABLE))
@@ -161,9 +161,9 @@ def _run_verb(words: list[str], options: dict[str, Any]) -> None:
         raise usage_error(_overview())
     verb, arguments = _find(words[0]), words[1:]
     common = {
-        field.name: options.pop(field.name) for field in fields(Session) if field.name in options
+        field.name: options.pop(field.name) for field in fields(CtlSession) if field.name in options
     }
-    session = Session(**common)
+    session = CtlSession(**common)
     if strays := [_spelled(name) for name in options if name not in _options(verb)]:
         raise usage_error(f"{words[0]} does not take {', '.join(strays)}\n\n{_help_of(verb)}")
     try:

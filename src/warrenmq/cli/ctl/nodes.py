@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Final
 
 from warrenmq.cli.ctl.output import Row, section_lines
-from warrenmq.cli.ctl.session import Session, failure, integer, usage_error
+from warrenmq.cli.ctl.session import CtlSession, failure, integer, usage_error
 from warrenmq.core.errors import OutcomeUnknownError
 from warrenmq.server.links.errors import UnreachableError
 
 
-def status(ctl: Session) -> None:
+def status(ctl: CtlSession) -> None:
     """Show the node's state, versions, memory, disk and listeners."""
     ctl.announce(f"Status of node {ctl.name} ...")
     facts = ctl.call("status")
@@ -50,7 +50,7 @@ def status(ctl: Session) -> None:
     ctl.show(facts, section_lines(sections))
 
 
-def cluster_status(ctl: Session) -> None:
+def cluster_status(ctl: CtlSession) -> None:
     """Show the members, who is running, and who votes."""
     ctl.announce(f"Cluster status of node {ctl.name} ...")
     facts = ctl.call("cluster_status")
@@ -88,18 +88,18 @@ def cluster_status(ctl: Session) -> None:
     ctl.show(facts, section_lines(sections))
 
 
-def ping(ctl: Session) -> None:
+def ping(ctl: CtlSession) -> None:
     """Check that the node's process answers, with or without its broker."""
     ctl.call("is_running")
     ctl.announce("Ping succeeded")
 
 
-def await_startup(ctl: Session) -> None:
+def await_startup(ctl: CtlSession) -> None:
     """Wait until the node serves clients."""
     ctl.wait(ctl.name, lambda: None if ctl.call("is_running") else "its broker is not running")
 
 
-def wait(ctl: Session, pid_file: str | None = None, *, pid: str | None = None) -> None:
+def wait(ctl: CtlSession, pid_file: str | None = None, *, pid: str | None = None) -> None:
     """Like await_startup, but also waits for the process to appear."""
 
     def what_remains() -> str | None:
@@ -117,7 +117,7 @@ def wait(ctl: Session, pid_file: str | None = None, *, pid: str | None = None) -
     ctl.wait(ctl.name, what_remains)
 
 
-def await_online_nodes(ctl: Session, count: str) -> None:
+def await_online_nodes(ctl: CtlSession, count: str) -> None:
     """Wait until at least this many members are running."""
     wanted = integer(count, "the count")
     ctl.announce(f"Will wait for at least {wanted} nodes to join the cluster of {ctl.name}.")
@@ -129,7 +129,7 @@ def await_online_nodes(ctl: Session, count: str) -> None:
     ctl.wait(f"{wanted} nodes", what_remains)
 
 
-def stop(ctl: Session, pid_file: str | None = None) -> None:
+def stop(ctl: CtlSession, pid_file: str | None = None) -> None:
     """End the node's process, and wait for that."""
     ctl.announce(f"Stopping and halting node {ctl.name} ...")
     address, pid = ctl.address, _pid_in(pid_file)
@@ -141,41 +141,41 @@ def stop(ctl: Session, pid_file: str | None = None) -> None:
         ctl.wait("the node to stop", lambda: f"process {pid} runs" if _is_alive(pid) else None)
 
 
-def shutdown(ctl: Session) -> None:
+def shutdown(ctl: CtlSession) -> None:
     """The same as stop."""
     stop(ctl)
 
 
-def stop_app(ctl: Session) -> None:
+def stop_app(ctl: CtlSession) -> None:
     """Stop the broker, and leave the process running."""
     ctl.announce(f"Stopping rabbit application on node {ctl.name} ...")
     ctl.call_patiently("Stopping", "stop_app")
 
 
-def start_app(ctl: Session) -> None:
+def start_app(ctl: CtlSession) -> None:
     """Start the broker again."""
     ctl.announce(f"Starting node {ctl.name} ...")
     ctl.call_patiently("Starting", "start_app")
 
 
-def reset(ctl: Session) -> None:
+def reset(ctl: CtlSession) -> None:
     """Leave the cluster, and delete all of this node's data."""
     ctl.announce(f"Resetting node {ctl.name} ...")
     ctl.call_patiently("Resetting", "reset", force=False)
 
 
-def force_reset(ctl: Session) -> None:
+def force_reset(ctl: CtlSession) -> None:
     """Delete all of this node's data without telling its cluster."""
     ctl.announce(f"Forcefully resetting node {ctl.name} ...")
     ctl.call_patiently("Resetting", "reset", force=True)
 
 
-def force_boot(ctl: Session) -> None:
+def force_boot(ctl: CtlSession) -> None:
     """Go on from this node's metadata, as most voters are lost for good."""
     ctl.call_patiently("Recovering", "force_boot")
 
 
-def join_cluster(ctl: Session, member: str, *, disc: bool = False, ram: bool = False) -> None:
+def join_cluster(ctl: CtlSession, member: str, *, disc: bool = False, ram: bool = False) -> None:
     """Join the cluster of another node."""
     if disc and ram:
         raise usage_error("the node type must be either disc or ram")
@@ -183,7 +183,7 @@ def join_cluster(ctl: Session, member: str, *, disc: bool = False, ram: bool = F
     ctl.call_patiently("Joining", "join_cluster", target=member, ram=ram)
 
 
-def change_cluster_node_type(ctl: Session, disc_or_ram: str) -> None:
+def change_cluster_node_type(ctl: CtlSession, disc_or_ram: str) -> None:
     """Make this node a disc node or a RAM node."""
     if disc_or_ram not in ("disc", "disk", "ram"):
         raise usage_error("the node type must be either disc or ram")
@@ -191,19 +191,19 @@ def change_cluster_node_type(ctl: Session, disc_or_ram: str) -> None:
     ctl.call_patiently("Changing the type", "change_cluster_node_type", disc=disc_or_ram != "ram")
 
 
-def forget_cluster_node(ctl: Session, member: str) -> None:
+def forget_cluster_node(ctl: CtlSession, member: str) -> None:
     """Remove a stopped node from the cluster."""
     ctl.announce(f"Removing node {member} from the cluster")
     ctl.call_patiently("Removing", "forget_cluster_node", name=member)
 
 
-def set_cluster_name(ctl: Session, name: str) -> None:
+def set_cluster_name(ctl: CtlSession, name: str) -> None:
     """Set the name that clients and dashboards are told."""
     ctl.announce(f"Setting cluster name to {name} ...")
     ctl.call("set_cluster_name", name=name)
 
 
-def set_vm_memory_high_watermark(ctl: Session, fraction: str, size: str | None = None) -> None:
+def set_vm_memory_high_watermark(ctl: CtlSession, fraction: str, size: str | None = None) -> None:
     """Block publishers above a fraction of memory, or above 'absolute SIZE'."""
     limit: float | str
     if fraction == "absolute" and size is not None:
@@ -216,13 +216,13 @@ def set_vm_memory_high_watermark(ctl: Session, fraction: str, size: str | None =
     ctl.call("set_memory_limit", limit=limit)
 
 
-def set_disk_free_limit(ctl: Session, size: str) -> None:
+def set_disk_free_limit(ctl: CtlSession, size: str) -> None:
     """Block publishers while less disk space than this is free."""
     ctl.announce(f"Setting disk free limit on {ctl.name} to {size} ...")
     ctl.call("set_disk_limit", limit=size)
 
 
-def _is_gone(ctl: Session) -> bool:
+def _is_gone(ctl: CtlSession) -> bool:
     try:
         ctl.call("is_running")
     except UnreachableError as error:

@@ -8,45 +8,45 @@ from typing import Any, Final
 from msgspec import json
 
 from warrenmq.cli.ctl.output import Row, json_text
-from warrenmq.cli.ctl.session import CtlError, Session, parse_json, usage_error
+from warrenmq.cli.ctl.session import CtlSession, VerbError, parse_json, usage_error
 from warrenmq.core.errors import PreconditionFailedError
 
 
-def set_vhost_limits(ctl: Session, definition: str) -> None:
+def set_vhost_limits(ctl: CtlSession, definition: str) -> None:
     """Limit a vhost's max-connections or max-queues. -1 lifts a limit."""
     ctl.announce(f'Setting vhost limits to "{definition}" for vhost "{ctl.vhost}" ...')
     ctl.call("set_vhost_limits", vhost=ctl.vhost, limits=parse_json(definition))
 
 
-def clear_vhost_limits(ctl: Session) -> None:
+def clear_vhost_limits(ctl: CtlSession) -> None:
     """Lift a vhost's limits."""
     ctl.announce(f'Clearing vhost "{ctl.vhost}" limits ...')
     ctl.call("clear_vhost_limits", vhost=ctl.vhost)
 
 
-def list_vhost_limits(ctl: Session, *, global_: bool = False) -> None:
+def list_vhost_limits(ctl: CtlSession, *, global_: bool = False) -> None:
     """Show the limits of a vhost, or with --global of all."""
     _list_limits(ctl, "vhost", None if global_ else ctl.vhost)
 
 
-def set_user_limits(ctl: Session, user: str, definition: str) -> None:
+def set_user_limits(ctl: CtlSession, user: str, definition: str) -> None:
     """Limit a user's max-connections or max-channels. -1 lifts a limit."""
     ctl.announce(f'Setting user limits to "{definition}" for user "{user}" ...')
     ctl.call("set_user_limits", user=user, limits=parse_json(definition))
 
 
-def clear_user_limits(ctl: Session, user: str, limit: str) -> None:
+def clear_user_limits(ctl: CtlSession, user: str, limit: str) -> None:
     """Lift one of a user's limits, or 'all'."""
     ctl.announce(f'Clearing {limit} limits for user "{user}" ...')
     ctl.call("clear_user_limits", user=user, name=None if limit == "all" else limit)
 
 
-def list_user_limits(ctl: Session, *, user: str = "guest", global_: bool = False) -> None:
+def list_user_limits(ctl: CtlSession, *, user: str = "guest", global_: bool = False) -> None:
     """Show the limits of a user, or with --global of all."""
     _list_limits(ctl, "user", None if global_ else user)
 
 
-def set_parameter(ctl: Session, component: str, name: str, value: str) -> None:
+def set_parameter(ctl: CtlSession, component: str, name: str, value: str) -> None:
     """Set an operator_policy or vhost-limits as a parameter."""
     ctl.announce(
         f'Setting runtime parameter "{name}" for component "{component}" to "{value}" '
@@ -61,7 +61,7 @@ def set_parameter(ctl: Session, component: str, name: str, value: str) -> None:
     )
 
 
-def clear_parameter(ctl: Session, component: str, name: str) -> None:
+def clear_parameter(ctl: CtlSession, component: str, name: str) -> None:
     """Remove such a parameter."""
     ctl.announce(
         f'Clearing runtime parameter "{name}" for component "{component}" '
@@ -70,32 +70,32 @@ def clear_parameter(ctl: Session, component: str, name: str) -> None:
     ctl.call("clear_parameter", vhost=ctl.vhost, component=component, name=name)
 
 
-def list_parameters(ctl: Session) -> None:
+def list_parameters(ctl: CtlSession) -> None:
     """List a vhost's parameters."""
     ctl.announce(f'Listing runtime parameters for vhost "{ctl.vhost}" ...')
     rows = ctl.call("list_parameters", vhost=ctl.vhost)
     ctl.show_rows(map(_with_json_value, rows), ["component", "name", "value"])
 
 
-def set_global_parameter(ctl: Session, name: str, value: str) -> None:
+def set_global_parameter(ctl: CtlSession, name: str, value: str) -> None:
     """Keep a JSON value with the cluster."""
     ctl.announce(f'Setting global runtime parameter "{name}" to "{value}" ...')
     ctl.call("set_global_parameter", name=name, value=parse_json(value, Any))
 
 
-def clear_global_parameter(ctl: Session, name: str) -> None:
+def clear_global_parameter(ctl: CtlSession, name: str) -> None:
     """Remove such a value."""
     ctl.announce(f'Clearing global runtime parameter "{name}" ...')
     ctl.call("clear_global_parameter", name=name)
 
 
-def list_global_parameters(ctl: Session) -> None:
+def list_global_parameters(ctl: CtlSession) -> None:
     """List those values."""
     ctl.announce("Listing global runtime parameters ...")
     ctl.show_rows(map(_with_json_value, ctl.call("list_global_parameters")), ["name", "value"])
 
 
-def export_definitions(ctl: Session, file: str, *, format_: str = "json") -> None:
+def export_definitions(ctl: CtlSession, file: str, *, format_: str = "json") -> None:
     """Write all metadata, or with -p one vhost's, to a file or to '-'."""
     _require_json(format_)
     if file != "-":
@@ -110,10 +110,10 @@ def export_definitions(ctl: Session, file: str, *, format_: str = "json") -> Non
         with open(file, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as output:
             output.write(f"{text}\n".encode())
     except OSError as error:
-        raise CtlError(os.EX_CANTCREAT, f"cannot write {file}: {error.strerror}") from error
+        raise VerbError(os.EX_CANTCREAT, f"cannot write {file}: {error.strerror}") from error
 
 
-def import_definitions(ctl: Session, file: str = "-", *, format_: str = "json") -> None:
+def import_definitions(ctl: CtlSession, file: str = "-", *, format_: str = "json") -> None:
     """Check a definitions file as a whole, then add what is in it."""
     _require_json(format_)
     source = "standard input" if file == "-" else f'a file at "{file}"'
@@ -127,7 +127,7 @@ def import_definitions(ctl: Session, file: str = "-", *, format_: str = "json") 
             "Importing", "import_definitions", content=content, vhost=ctl.chosen_vhost
         )
     except PreconditionFailedError as error:
-        raise CtlError(os.EX_DATAERR, str(error)) from error
+        raise VerbError(os.EX_DATAERR, str(error)) from error
     for warning in result["warnings"]:
         ctl.warn(warning)
     ctl.announce(f"Imported, with {result['changes']} changes.")
@@ -142,7 +142,7 @@ def _with_json_value(row: Row) -> Row:
     return row | {"value": json_text(row["value"])}
 
 
-def _list_limits(ctl: Session, kind: str, name: str | None) -> None:
+def _list_limits(ctl: CtlSession, kind: str, name: str | None) -> None:
     whose = f"all {kind}s" if name is None else f'{kind} "{name}"'
     ctl.announce(f"Listing limits for {whose} ...")
     found = ctl.call(f"list_{kind}_limits", **{kind: name})

@@ -27,18 +27,18 @@ PATIENCE_SECONDS: Final = 300.0
 _POLL_SECONDS: Final = 0.2
 
 
-class CtlError(Exception):
+class VerbError(Exception):
     def __init__(self, status: int, text: str) -> None:
         super().__init__(text)
         self.status = status
 
 
-def usage_error(text: str) -> CtlError:
-    return CtlError(os.EX_USAGE, text)
+def usage_error(text: str) -> VerbError:
+    return VerbError(os.EX_USAGE, text)
 
 
-def failure(text: str) -> CtlError:
-    return CtlError(os.EX_UNAVAILABLE, text)
+def failure(text: str) -> VerbError:
+    return VerbError(os.EX_UNAVAILABLE, text)
 
 
 def integer(text: str, what: str) -> int:
@@ -69,7 +69,7 @@ def chosen_columns(asked: Sequence[str], default: str, others: str = "") -> list
 
 
 @dataclass
-class Session:
+class CtlSession:
     node: str
     # Kept apart from `vhost` for the verbs to which leaving it out means "all of them".
     chosen_vhost: str | None = None

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Final
 
 from warrenmq.cli.ctl.output import json_text
-from warrenmq.cli.ctl.session import CtlError, Session, chosen_columns, integer, parse_json
+from warrenmq.cli.ctl.session import CtlSession, VerbError, chosen_columns, integer, parse_json
 from warrenmq.core.catalog.errors import NoSuchQueueError
 
 _QUEUE_COLUMNS: Final = """
@@ -23,7 +23,7 @@ _BINDING_COLUMNS: Final = (
 
 
 def list_queues(
-    ctl: Session, *columns: str, online: bool = False, offline: bool = False, local: bool = False
+    ctl: CtlSession, *columns: str, online: bool = False, offline: bool = False, local: bool = False
 ) -> None:
     """List a vhost's queues: all, or those up, down, or led by this node."""
     chosen = chosen_columns(columns, "name messages", _QUEUE_COLUMNS)
@@ -44,12 +44,12 @@ def list_queues(
         ctl.warn(f"{down} of these queues cannot be reached: --offline lists them")
 
 
-def list_unresponsive_queues(ctl: Session, *columns: str) -> None:
+def list_unresponsive_queues(ctl: CtlSession, *columns: str) -> None:
     """List a vhost's queues whose leader does not answer."""
     list_queues(ctl, *(columns or ["name"]), offline=True)
 
 
-def purge_queue(ctl: Session, queue: str) -> None:
+def purge_queue(ctl: CtlSession, queue: str) -> None:
     """Drop a queue's ready messages."""
     ctl.announce(f"Purging queue '{queue}' in vhost '{ctl.vhost}' ...")
     with _missing_queue_exits(os.EX_DATAERR):
@@ -57,7 +57,7 @@ def purge_queue(ctl: Session, queue: str) -> None:
 
 
 def delete_queue(
-    ctl: Session, queue: str, *, if_empty: bool = False, if_unused: bool = False
+    ctl: CtlSession, queue: str, *, if_empty: bool = False, if_unused: bool = False
 ) -> None:
     """Delete a queue, even one whose node is down."""
     ctl.announce(f"Deleting queue '{queue}' on vhost '{ctl.vhost}' ...")
@@ -69,14 +69,14 @@ def delete_queue(
     ctl.announce(f"Queue was successfully deleted with {count} ready messages")
 
 
-def list_exchanges(ctl: Session, *columns: str) -> None:
+def list_exchanges(ctl: CtlSession, *columns: str) -> None:
     """List a vhost's exchanges."""
     chosen = chosen_columns(columns, "name type", "durable auto_delete internal arguments policy")
     ctl.announce(f"Listing exchanges for vhost {ctl.vhost} ...")
     ctl.show_rows(ctl.call("list_exchanges", vhost=ctl.vhost), chosen)
 
 
-def list_bindings(ctl: Session, *columns: str) -> None:
+def list_bindings(ctl: CtlSession, *columns: str) -> None:
     """List a vhost's bindings."""
     chosen = chosen_columns(columns, _BINDING_COLUMNS)
     ctl.announce(f"Listing bindings for vhost {ctl.vhost}...")
@@ -84,7 +84,7 @@ def list_bindings(ctl: Session, *columns: str) -> None:
 
 
 def set_policy(
-    ctl: Session,
+    ctl: CtlSession,
     name: str,
     pattern: str,
     definition: str,
@@ -96,20 +96,20 @@ def set_policy(
     _set_policy(ctl, name, pattern, definition, priority, apply_to, operator=False)
 
 
-def clear_policy(ctl: Session, name: str) -> None:
+def clear_policy(ctl: CtlSession, name: str) -> None:
     """Remove a policy."""
     ctl.announce(f'Clearing policy "{name}" on vhost "{ctl.vhost}" ...')
     ctl.call("clear_policy", vhost=ctl.vhost, name=name, operator=False)
 
 
-def list_policies(ctl: Session) -> None:
+def list_policies(ctl: CtlSession) -> None:
     """List a vhost's policies."""
     ctl.announce(f'Listing policies for vhost "{ctl.vhost}" ...')
     _list_policies(ctl, operator=False)
 
 
 def set_operator_policy(
-    ctl: Session,
+    ctl: CtlSession,
     name: str,
     pattern: str,
     definition: str,
@@ -121,20 +121,26 @@ def set_operator_policy(
     _set_policy(ctl, name, pattern, definition, priority, apply_to, operator=True)
 
 
-def clear_operator_policy(ctl: Session, name: str) -> None:
+def clear_operator_policy(ctl: CtlSession, name: str) -> None:
     """Remove an operator policy."""
     ctl.announce(f'Clearing operator policy "{name}" on vhost "{ctl.vhost}" ...')
     ctl.call("clear_policy", vhost=ctl.vhost, name=name, operator=True)
 
 
-def list_operator_policies(ctl: Session) -> None:
+def list_operator_policies(ctl: CtlSession) -> None:
     """List a vhost's operator policies."""
     ctl.announce(f'Listing operator policy overrides for vhost "{ctl.vhost}" ...')
     _list_policies(ctl, operator=True)
 
 
 def _set_policy(
-    ctl: Session, name: str, pattern: str, text: str, priority: str, apply_to: str, operator: bool
+    ctl: CtlSession,
+    name: str,
+    pattern: str,
+    text: str,
+    priority: str,
+    apply_to: str,
+    operator: bool,
 ) -> None:
     rank = integer(priority, "the priority")
     ctl.announce(
@@ -153,7 +159,7 @@ def _set_policy(
     )
 
 
-def _list_policies(ctl: Session, operator: bool) -> None:
+def _list_policies(ctl: CtlSession, operator: bool) -> None:
     rows = ctl.call("list_policies", vhost=ctl.vhost, operator=operator)
     for row in rows:
         # A string even in JSON output, as tools that read rabbitmqctl's expect.
@@ -167,7 +173,7 @@ def _missing_queue_exits(status: int) -> Iterator[None]:
     try:
         yield
     except NoSuchQueueError as error:
-        raise CtlError(status, f"Queue not found: {error}") from error
+        raise VerbError(status, f"Queue not found: {error}") from error
 
 
 VERBS: Final = (

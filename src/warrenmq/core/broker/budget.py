@@ -20,7 +20,7 @@ _EVICTIONS_PER_TICK: Final = 64
 
 
 @trait
-class Holder:
+class BudgetHolder:
     def is_held_up(self) -> bool:
         """Whether it is the node that keeps it from getting on."""
         raise NotImplementedError
@@ -35,11 +35,11 @@ class Holder:
 
 
 @final
-class Request:
+class BudgetRequest:
     """A place in line. Once granted, it keeps its room until it is withdrawn."""
 
     def __init__(
-        self, budget: "Budget", holder: Holder, size: i64, on_granted: Callable[[], None]
+        self, budget: "Budget", holder: BudgetHolder, size: i64, on_granted: Callable[[], None]
     ) -> None:
         self.budget = budget
         self.holder = holder
@@ -59,12 +59,12 @@ class Budget:
         self._runtime = runtime
         self.limit = limit
         self.used: i64 = 0
-        self._held: dict[Holder, int] = {}
+        self._held: dict[BudgetHolder, int] = {}
         # The tick of each holder's last progress.
-        self._progress: dict[Holder, int] = {}
+        self._progress: dict[BudgetHolder, int] = {}
         # By identity, how many times a message's body is held. It takes memory only once.
         self._bodies: dict[int, int] = {}
-        self._line: dict[Request, None] = {}
+        self._line: dict[BudgetRequest, None] = {}
         self._serves_newest = False
         self._ticks = 0
         self._is_ticking = False
@@ -76,41 +76,43 @@ class Budget:
     def has_body(self, body: bytes) -> bool:
         return id(body) in self._bodies
 
-    def hold(self, holder: Holder, size: i64) -> None:
+    def hold(self, holder: BudgetHolder, size: i64) -> None:
         """Whether or not there is room."""
         self.used += size
         self._attribute(holder, size)
 
-    def release(self, holder: Holder, size: i64) -> None:
+    def release(self, holder: BudgetHolder, size: i64) -> None:
         self.used -= size
         self._attribute(holder, -size)
         self._serve_soon()
 
-    def hold_body(self, holder: Holder, body: bytes) -> None:
+    def hold_body(self, holder: BudgetHolder, body: bytes) -> None:
         count = self._bodies.get(id(body), 0)
         self._bodies[id(body)] = count + 1
         self.hold(holder, len(body))
         if count != 0:
             self.used -= len(body)
 
-    def release_body(self, holder: Holder, body: bytes) -> None:
+    def release_body(self, holder: BudgetHolder, body: bytes) -> None:
         count = self._bodies.pop(id(body)) - 1
         self.release(holder, len(body))
         if count != 0:
             self._bodies[id(body)] = count
             self.used += len(body)
 
-    def note_progress(self, holder: Holder) -> None:
+    def note_progress(self, holder: BudgetHolder) -> None:
         if holder in self._progress:
             self._progress[holder] = self._ticks
 
-    def request(self, holder: Holder, size: i64, on_granted: Callable[[], None]) -> Request:
-        request = Request(self, holder, size, on_granted)
+    def request(
+        self, holder: BudgetHolder, size: i64, on_granted: Callable[[], None]
+    ) -> BudgetRequest:
+        request = BudgetRequest(self, holder, size, on_granted)
         self._line[request] = None
         self._serve_soon()
         return request
 
-    def withdraw(self, request: Request) -> None:
+    def withdraw(self, request: BudgetRequest) -> None:
         self._line.pop(request, None)
         if request.is_granted:
             request.is_granted = False
@@ -120,7 +122,7 @@ class Budget:
     def _fits(self, size: i64) -> bool:
         return self.used + size <= self.limit or self.used == 0
 
-    def _attribute(self, holder: Holder, size: i64) -> None:
+    def _attribute(self, holder: BudgetHolder, size: i64) -> None:
         held = self._held.get(holder, 0) + size
         if held == 0:
             self._held.pop(holder, None)
@@ -148,7 +150,7 @@ class Budget:
             self._grant(request)
         self._serve_soon()
 
-    def _next_in_line(self) -> Request:
+    def _next_in_line(self) -> BudgetRequest:
         """The oldest and the newest in turn: a newcomer need not outwait a crowd that is stuck."""
         return next(reversed(self._line)) if self._serves_newest else next(iter(self._line))
 
@@ -160,7 +162,7 @@ class Budget:
         if request.holder in self._held:
             self._grant(request)
 
-    def _grant(self, request: Request) -> None:
+    def _grant(self, request: BudgetRequest) -> None:
         del self._line[request]
         request.is_granted = True
         self.used += request.size
@@ -193,7 +195,7 @@ class Budget:
 
     def _evict_laggards(self) -> None:
         """The largest first, and only while they are what stands in the way."""
-        laggards: list[Holder] = []
+        laggards: list[BudgetHolder] = []
         for holder, tick in list(self._progress.items()):
             if holder.is_held_up():
                 self._progress[holder] = self._ticks

@@ -10,7 +10,7 @@ from warrenmq.core.broker.work import QUEUE_COST
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import Publisher
 from warrenmq.core.message.message import Message
-from warrenmq.protocols.amqp091.connection.context import Session
+from warrenmq.protocols.amqp091.connection.context import ConnectionContext
 
 # A message for up to this many queues is handed to them at once.
 DIRECT_QUEUES_MAX: Final = 16
@@ -37,14 +37,14 @@ class Fanout:
         self._tags.append(tag)
         return len(handles) * (QUEUE_COST if is_routed_anew else 1)
 
-    def steps(self, session: Session, used: UsedQueues) -> Iterator[int]:
+    def steps(self, session: ConnectionContext, used: UsedQueues) -> Iterator[int]:
         self._is_started = True
         for handle in self._handles:
             self._hand_over(handle, session, used)
             yield QUEUE_COST + len(self._messages)
         self._messages.clear()
 
-    def _hand_over(self, handle: QueueHandle, session: Session, used: UsedQueues) -> None:
+    def _hand_over(self, handle: QueueHandle, session: ConnectionContext, used: UsedQueues) -> None:
         used.note(handle).publish += len(self._messages)
         for index, message in enumerate(self._messages):
             handle.publish(message, self._publisher, self._tags[index])

@@ -10,7 +10,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from warrenmq.core.broker.budget import Request
+from warrenmq.core.broker.budget import BudgetRequest
 from warrenmq.core.broker.work import QUEUE_COST, WorkQueue
 from warrenmq.core.forwarding.proxy.consuming import WINDOW_BYTES
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
@@ -123,7 +123,7 @@ class ByteWindow:
         # The weight delivered since the window was last set.
         self.used: i64 = 0
         self._awaits_reader = False
-        self._request: Request | None = None
+        self._request: BudgetRequest | None = None
         self._is_open = True
         windows.add(self)
 

@@ -13,7 +13,7 @@ class _Record(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
     pass
 
 
-class Seat(Struct, frozen=True, gc=False):
+class EtcdMember(Struct, frozen=True, gc=False):
     """One member of the cluster's etcd. It joins, votes and leaves, in that order only."""
 
     node: str
@@ -33,7 +33,7 @@ class Cluster(_Record, frozen=True, tag="Cluster"):
     # The nodes of which a majority must be up for a change to commit.
     voters: tuple[str, ...] = ()
     # Empty for as long as the one voter's SQLite commits the changes.
-    seats: tuple[Seat, ...] = ()
+    seats: tuple[EtcdMember, ...] = ()
 
 
 class FeatureLevel(_Record, frozen=True, tag="FeatureLevel"):

@@ -9,15 +9,15 @@ in `Attach`, `Attached`, `Detached`, `Publish`, `Settle`, `Consume` and `Consumi
 
 from msgspec import Struct
 
-from warrenmq.core.log.message_batch import Parcel
+from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.queues.control import ConsumerOptions, QueueStatus
 
 
-class _Item(Struct, array_like=True, tag=True):
+class _ForwardingItem(Struct, array_like=True, tag=True):
     pass
 
 
-class Publish(_Item, tag="Publish"):
+class Publish(_ForwardingItem, tag="Publish"):
     """Shipments are numbered per boot and queue, and each is taken in as one step of the log."""
 
     shipment: int
@@ -25,21 +25,21 @@ class Publish(_Item, tag="Publish"):
     oldest: int
     # Whether any of it may have been in a queue before. The last two fields say which, and why.
     resent: bool
-    parcel: Parcel
+    parcel: MessageBatch
     # The epoch of the leader that it was first sent to.
     first_epoch: int = 0
     # The positions of dead letters and delayed messages that may have been sent on before.
     repeats: list[int] | None = None
 
 
-class Settle(_Item, tag="Settle"):
+class Settle(_ForwardingItem, tag="Settle"):
     outcome: int
     ids: list[int]
     # From 1 in each tenure.
     number: int = 0
 
 
-class Consume(_Item, tag="Consume"):
+class Consume(_ForwardingItem, tag="Consume"):
     consumer: int
     options: ConsumerOptions
     # In a `Reclaim`: the rank that it was given, and the last id that it was delivered.
@@ -56,13 +56,13 @@ class Reclaim(Struct, array_like=True):
     consumers: list[Consume]
 
 
-class Attach(_Item, tag="Attach"):
+class Attach(_ForwardingItem, tag="Attach"):
     boot: int
     epoch: int
     reclaim: Reclaim | None = None
 
 
-class Credit(_Item, tag="Credit"):
+class Credit(_ForwardingItem, tag="Credit"):
     """Totals since the consumer was attached."""
 
     consumer: int
@@ -74,15 +74,15 @@ class Credit(_Item, tag="Credit"):
     loan: bool
 
 
-class Revoke(_Item, tag="Revoke"):
+class Revoke(_ForwardingItem, tag="Revoke"):
     consumer: int
 
 
-class Cancel(_Item, tag="Cancel"):
+class Cancel(_ForwardingItem, tag="Cancel"):
     consumer: int
 
 
-class Inspect(_Item, tag="Inspect"):
+class Inspect(_ForwardingItem, tag="Inspect"):
     request: int
     renew: bool
     # With either, the leader goes on to delete the queue if its answer shows that to be so.
@@ -90,79 +90,79 @@ class Inspect(_Item, tag="Inspect"):
     delete_if_unused: bool = False
 
 
-class Get(_Item, tag="Get"):
+class GetRequest(_ForwardingItem, tag="Get"):
     request: int
 
 
-class Purge(_Item, tag="Purge"):
+class Purge(_ForwardingItem, tag="Purge"):
     request: int
 
 
-class Sync(_Item, tag="Sync"):
+class Sync(_ForwardingItem, tag="Sync"):
     request: int
 
 
-class Attached(_Item, tag="Attached"):
+class Attached(_ForwardingItem, tag="Attached"):
     # The one that was reclaimed, or else a new one, and what the node held is no longer its own.
     tenure: int = 0
 
 
-class Settled(_Item, tag="Settled"):
+class Settled(_ForwardingItem, tag="Settled"):
     """Settlements up to this number are committed. Only for a node that has a tenure."""
 
     number: int
 
 
-class Detached(_Item, tag="Detached"):
+class Detached(_ForwardingItem, tag="Detached"):
     """The receiver does not lead the queue, or no longer."""
 
     # Why the queue is suspended there, if it is.
     suspension: str = ""
 
 
-class Confirm(_Item, tag="Confirm"):
+class Confirm(_ForwardingItem, tag="Confirm"):
     shipment: int
     refused: list[int]
 
 
-class Deliver(_Item, tag="Deliver"):
+class Deliver(_ForwardingItem, tag="Deliver"):
     # See `queues.holder`.
     runs: list[int]
-    parcel: Parcel
+    parcel: MessageBatch
 
 
-class Consuming(_Item, tag="Consuming"):
+class Consuming(_ForwardingItem, tag="Consuming"):
     consumer: int
     accepted: bool
     rank: int = 0
 
 
-class Wanted(_Item, tag="Wanted"):
+class Wanted(_ForwardingItem, tag="Wanted"):
     consumer: int
 
 
-class LoanOver(_Item, tag="LoanOver"):
+class LoanOver(_ForwardingItem, tag="LoanOver"):
     consumer: int
 
 
-class Revoked(_Item, tag="Revoked"):
+class Revoked(_ForwardingItem, tag="Revoked"):
     """No delivery on the revoked credit follows."""
 
     consumer: int
 
 
-class Cancelled(_Item, tag="Cancelled"):
+class Cancelled(_ForwardingItem, tag="Cancelled"):
     consumer: int
 
 
-class Answer(_Item, tag="Answer"):
+class Answer(_ForwardingItem, tag="Answer"):
     request: int
     count: int = 0
     status: QueueStatus | None = None
     delivery: Deliver | None = None
 
 
-Request = Inspect | Get | Purge | Sync
+Request = Inspect | GetRequest | Purge | Sync
 ToLeader = Attach | Publish | Settle | Consume | Credit | Revoke | Cancel | Request
 ConsumerNews = Consuming | Wanted | LoanOver | Revoked | Cancelled
 FromLeader = Attached | Detached | Settled | Confirm | Deliver | Answer | ConsumerNews

@@ -8,11 +8,11 @@ from mypy_extensions import i64
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import Publisher
-from warrenmq.core.forwarding.republisher import Post
+from warrenmq.core.forwarding.republisher import Republisher
 from warrenmq.core.message.message import Message
 from warrenmq.core.queues.rules import STEP_MESSAGES, QueueRules
-from warrenmq.core.replication.leader import Leader
-from warrenmq.core.routing.dead_letters import Undertaker
+from warrenmq.core.replication.leader import LogLeader
+from warrenmq.core.routing.dead_letters import DeadLetterBuilder
 
 IN_FLIGHT_BYTES: Final = 2 * 1024 * 1024
 RETRY_MS: Final = 1_000
@@ -22,16 +22,16 @@ RETRY_MS: Final = 1_000
 class DeadLetters:
     def __init__(
         self,
-        post: Post,
+        post: Republisher,
         queue: Queue,
-        leader: Leader,
+        leader: LogLeader,
         rules: QueueRules,
         on_room: Callable[[], None],
     ) -> None:
         self.post = post
         self.rules = rules
         self.closed = False
-        self._undertaker = Undertaker(post.router, queue)
+        self._undertaker = DeadLetterBuilder(post.router, queue)
         # Most letters go where the last one went, at the same time.
         self._queues: list[Queue] = []
         self._handles: list[QueueHandle] = []

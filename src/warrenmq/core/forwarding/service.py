@@ -9,19 +9,19 @@ from warrenmq.core.catalog.parts import parts_of, whole_id
 from warrenmq.core.catalog.records import Placement, Policy, Queue
 from warrenmq.core.catalog.state import Catalog, Change
 from warrenmq.core.forwarding.control import FROM_LEADER, TO_LEADER, Attach, Detached
-from warrenmq.core.forwarding.leader.queue_leader import ServedQueue
-from warrenmq.core.forwarding.partitioned.proxy import PartitionedHandle
+from warrenmq.core.forwarding.leader.queue_leader import QueueLeader
+from warrenmq.core.forwarding.partitioned.proxy import PartitionedProxy
 from warrenmq.core.forwarding.proxy.attachment import Origin
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
-from warrenmq.core.forwarding.proxy.queue_proxy import LeaderHandle
-from warrenmq.core.forwarding.republisher import Post
+from warrenmq.core.forwarding.proxy.queue_proxy import QueueProxy
+from warrenmq.core.forwarding.republisher import Republisher
 from warrenmq.core.log.storage import Storage
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.members.placing import Placer
 from warrenmq.core.queues.control import QueueStatus
-from warrenmq.core.replication.leader import Leader
-from warrenmq.core.replication.orphans import Janitor
-from warrenmq.core.replication.outbox import Outbox
+from warrenmq.core.replication.leader import LogLeader
+from warrenmq.core.replication.orphans import OrphanCleaner
+from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.replication.replicas import Replicas
 from warrenmq.core.routing.router import Router
 from warrenmq.core.runtime import Runtime
@@ -43,19 +43,19 @@ class QueueService:
         self._runtime = runtime
         self._peers = peers
         self._catalog = catalog
-        self._handles: dict[int, LeaderHandle] = {}
-        self._partitioned: dict[int, PartitionedHandle] = {}
-        self._served: dict[int, ServedQueue] = {}
+        self._handles: dict[int, QueueProxy] = {}
+        self._partitioned: dict[int, PartitionedProxy] = {}
+        self._served: dict[int, QueueLeader] = {}
         # The ids of those that have yet to follow a change of the policies.
         self._outdated: dict[int, None] = {}
         self.placer = Placer(catalog, peers, runtime.random)
-        self._janitor = Janitor(runtime, peers, catalog, changes, self.placer)
-        self._from_leader = Outbox(
+        self._janitor = OrphanCleaner(runtime, peers, catalog, changes, self.placer)
+        self._from_leader = PeerOutbox(
             runtime, peers, storage, Topic.FROM_LEADER, FROM_LEADER, self._to_handle
         )
-        to_leader = Outbox(runtime, peers, storage, Topic.TO_LEADER, TO_LEADER, self._to_served)
+        to_leader = PeerOutbox(runtime, peers, storage, Topic.TO_LEADER, TO_LEADER, self._to_served)
         self._origin = Origin(runtime, peers, catalog, self._janitor, to_leader)
-        self._post = Post(runtime.clock, catalog, changes, router, self.handle)
+        self._post = Republisher(runtime.clock, catalog, changes, router, self.handle)
         self.replicas = Replicas(
             runtime, peers, catalog, changes, self.placer, storage, self._leader_changed
         )
@@ -81,16 +81,16 @@ class QueueService:
         handle = self._partitioned.get(queue.id)
         if handle is None:
             parts = [self.handle_of_part(part) for part in parts_of(queue)]
-            handle = PartitionedHandle(self._origin, parts)
+            handle = PartitionedProxy(self._origin, parts)
             if queue.id in self._catalog.placements:
                 self._partitioned[queue.id] = handle
         return handle
 
-    def handle_of_part(self, part: Queue) -> LeaderHandle:
+    def handle_of_part(self, part: Queue) -> QueueProxy:
         """It lives as long as the queue, since its numbering is how repeats are recognised."""
         handle = self._handles.get(part.id)
         if handle is None:
-            handle = LeaderHandle(self._origin, part)
+            handle = QueueProxy(self._origin, part)
             if part.id in self._catalog.placements:
                 self._handles[part.id] = handle
         return handle
@@ -111,14 +111,14 @@ class QueueService:
         """Whether the queue went with its nodes, and only awaits deletion."""
         return self._janitor.is_abandoned(queue)
 
-    def _leader_changed(self, queue: Queue, leader: Leader | None) -> None:
+    def _leader_changed(self, queue: Queue, leader: LogLeader | None) -> None:
         if leader is None:
             # It is missing if a fault kept it from being made.
             if queue.id in self._served:
                 self._served.pop(queue.id).close()
             return
         settings = self._catalog.settings_of(queue)
-        served = self._served[queue.id] = ServedQueue(
+        served = self._served[queue.id] = QueueLeader(
             self._peers, self._from_leader, self._post, queue, settings, leader
         )
         inherited = leader.placement.epoch > 1

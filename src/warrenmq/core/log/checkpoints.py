@@ -6,7 +6,7 @@ from typing import Final, final
 from warrenmq.core.log.bodies.store import BodyStore, stored_bytes
 from warrenmq.core.log.folder import Folder
 from warrenmq.core.log.formats import CHECKPOINT, file_header, frame_header, wal_name
-from warrenmq.core.log.messages.index import Messages
+from warrenmq.core.log.messages.index import MessageIndex
 from warrenmq.core.log.messages.page import Page
 from warrenmq.core.log.messages.slots import PERSISTENT
 from warrenmq.core.log.queue_log import QueueLog
@@ -198,7 +198,7 @@ class Checkpoints:
         self._descriptions[log.queue_id] = description
         yield
 
-    def _compact(self, messages: Messages, page: Page) -> Iterator[None]:
+    def _compact(self, messages: MessageIndex, page: Page) -> Iterator[None]:
         for block in list(page.blocks):
             if (
                 messages.has_page(page)

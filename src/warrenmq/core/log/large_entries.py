@@ -7,9 +7,9 @@ from crc32c import crc32c
 from msgspec.structs import replace
 
 from warrenmq.core.log.formats import frame_header_for
-from warrenmq.core.log.message_batch import Parcel, encode_parts
+from warrenmq.core.log.message_batch import MessageBatch, encode_parts
 from warrenmq.core.log.ranges import split_after
-from warrenmq.core.log.records import Batch, WalEntry, encode_around_parcel
+from warrenmq.core.log.records import LogBatch, WalEntry, encode_around_parcel
 from warrenmq.core.message.message import Message
 
 # A frame holds under 4 GiB, and a message up to 512 MiB. A heavier batch is written as several.
@@ -48,17 +48,17 @@ class LargeFrame:
         self.parts = [frame_header_for(length, checksum, salt), *parts]
 
 
-def split_batch(batch: Batch, weight: int = ENTRY_MAX_BYTES) -> list[Batch]:
+def split_batch(batch: LogBatch, weight: int = ENTRY_MAX_BYTES) -> list[LogBatch]:
     """Batches that add up to this one. The marks come last, so none is without its messages."""
-    parts: list[Batch] = []
+    parts: list[LogBatch] = []
     messages, added, keep = batch.parcel.messages, batch.added, batch.keep
     start = 0
     while (end := _end_of_run(messages, start, weight)) < len(messages):
         ids, added = split_after(added, end - start)
-        part = replace(batch, keep=keep, added=ids, parcel=Parcel(messages[start:end]))
+        part = replace(batch, keep=keep, added=ids, parcel=MessageBatch(messages[start:end]))
         parts.append(replace(part, returns={}, settled=[], marks={}, deliveries=None))
         start, keep = end, None
-    return [*parts, replace(batch, keep=keep, added=added, parcel=Parcel(messages[start:]))]
+    return [*parts, replace(batch, keep=keep, added=added, parcel=MessageBatch(messages[start:]))]
 
 
 def _end_of_run(messages: list[Message], start: int, weight: int) -> int:

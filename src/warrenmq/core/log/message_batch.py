@@ -26,7 +26,7 @@ _JOINED_FROM_BYTES: Final = 4096
 
 
 @final
-class Parcel:
+class MessageBatch:
     """Encoded at most once, however many mirrors and files it goes to; within a node, never."""
 
     def __init__(self, messages: list[Message], encoded: bytes | None = None) -> None:
@@ -60,17 +60,17 @@ class Parcel:
     def large_positions(self) -> list[int]:
         return [at for at, message in enumerate(self.messages) if message.size > SHARED_ABOVE_BYTES]
 
-    def without_bodies(self, positions: list[int]) -> "Parcel":
+    def without_bodies(self, positions: list[int]) -> "MessageBatch":
         messages = list(self.messages)
         for position in positions:
             messages[position] = messages[position].with_body(b"")
-        return Parcel(messages)
+        return MessageBatch(messages)
 
 
-def decode_parcel(data: bytes) -> Parcel:
+def decode_parcel(data: bytes) -> MessageBatch:
     """Raises ValueError if `data` is not a whole parcel."""
     try:
-        return Parcel(_decode(data), data)
+        return MessageBatch(_decode(data), data)
     except IndexError:
         raise ValueError("a message is cut short") from None
 

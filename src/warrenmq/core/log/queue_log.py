@@ -7,13 +7,13 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.core.log.deliveries.state import DeliveryState
-from warrenmq.core.log.message_batch import Parcel
+from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.log.messages.blocks import Blocks
-from warrenmq.core.log.messages.index import Messages
+from warrenmq.core.log.messages.index import MessageIndex
 from warrenmq.core.log.messages.memory import MemoryBudget
 from warrenmq.core.log.messages.slots import PERSISTENT
 from warrenmq.core.log.ranges import RangeBuilder, count_in, ids_in, subtract
-from warrenmq.core.log.records import Batch, LogImage, Mark
+from warrenmq.core.log.records import LogBatch, LogImage, ProducerSequence
 from warrenmq.core.log.wal import WalWriter
 from warrenmq.core.message.message import Message
 
@@ -45,7 +45,7 @@ class QueueLog:
         self.body_bytes: i64 = 0
         self.persistent_body_bytes: i64 = 0
         self.had_consumers = False
-        self.marks: dict[str, Mark] = {}
+        self.marks: dict[str, ProducerSequence] = {}
         # How often each message has been returned, where the queue counts that.
         self.returns: dict[int, int] = {}
         self.deliveries = DeliveryState()
@@ -56,15 +56,15 @@ class QueueLog:
         self.ticket = 0
         # A batch has changed it since a checkpoint last described it.
         self.is_changed = True
-        self.messages = Messages(disk, budget, durable, self.note_loss)
+        self.messages = MessageIndex(disk, budget, durable, self.note_loss)
 
-    def batch(self, added: list[int], messages: list[Message]) -> Batch:
+    def batch(self, added: list[int], messages: list[Message]) -> LogBatch:
         """A batch that adds `messages` and otherwise changes nothing."""
-        return Batch(
+        return LogBatch(
             self.epoch,
             None,
             added,
-            Parcel(messages),
+            MessageBatch(messages),
             {},
             [],
             {},
@@ -75,7 +75,7 @@ class QueueLog:
             self.had_consumers,
         )
 
-    def apply(self, batch: Batch) -> bool:
+    def apply(self, batch: LogBatch) -> bool:
         """Follow a leader's batch. Returns whether it removed anything persistent."""
         messages = self.messages
         removed: i64 = 0
@@ -111,7 +111,7 @@ class QueueLog:
         self.had_consumers = batch.had_consumers
         return removed & PERSISTENT != 0
 
-    def persist(self, batch: Batch, removes_persistent: bool, forced: bool) -> bool:
+    def persist(self, batch: LogBatch, removes_persistent: bool, forced: bool) -> bool:
         """Write ahead what a restart needs of an applied batch.
 
         Returns whether the batch counts as held only once `ticket` is synced.
@@ -133,7 +133,7 @@ class QueueLog:
         self.deliveries.is_recovered = True
         self.returns = {key: n for key, n in self.returns.items() if self.messages.state(key)}
 
-    def state(self) -> Batch:
+    def state(self) -> LogBatch:
         """A batch that leads from an empty log to this one, except for its messages."""
         state = self.batch([], [])
         state.marks = dict(self.marks)
@@ -157,7 +157,7 @@ class QueueLog:
             self.on_damage()
 
 
-def _without_transient(batch: Batch) -> Batch:
+def _without_transient(batch: LogBatch) -> LogBatch:
     messages = batch.parcel.messages
     persistent = [message for message in messages if message.persistent]
     if len(persistent) == len(messages):
@@ -167,11 +167,11 @@ def _without_transient(batch: Batch) -> Batch:
         for message_id, message in zip(ids_in(batch.added), messages, strict=True):
             if message.persistent:
                 ids.add(message_id)
-    return Batch(
+    return LogBatch(
         batch.epoch,
         batch.keep,
         ids.take(),
-        Parcel(persistent),
+        MessageBatch(persistent),
         batch.returns,
         batch.settled,
         batch.marks,

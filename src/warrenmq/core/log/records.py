@@ -12,14 +12,14 @@ from typing import Any
 from msgspec import Raw, Struct, ValidationError, msgpack
 
 from warrenmq.core.log.deliveries.records import DeliveryChanges
-from warrenmq.core.log.message_batch import Parcel, decode_parcel
+from warrenmq.core.log.message_batch import MessageBatch, decode_parcel
 
 
 class StorageError(Exception):
     """The data folder cannot be used. The text is one plain line for the operator."""
 
 
-class Mark(Struct, array_like=True, frozen=True):
+class ProducerSequence(Struct, array_like=True, frozen=True):
     """How far one node's shipments have been taken in, so that a repeat is recognised."""
 
     boot: int
@@ -28,7 +28,7 @@ class Mark(Struct, array_like=True, frozen=True):
     refused: dict[int, list[int]]
 
 
-class Batch(Struct, array_like=True):
+class LogBatch(Struct, array_like=True):
     """One atomic step of a queue's log. Its fields apply in the order given."""
 
     epoch: int
@@ -36,10 +36,10 @@ class Batch(Struct, array_like=True):
     # The mirror drops all others, and its marks, returns and deliveries are replaced, not updated.
     keep: list[int] | None
     added: list[int]
-    parcel: Parcel
+    parcel: MessageBatch
     returns: dict[int, int]
     settled: list[int]
-    marks: dict[str, Mark]
+    marks: dict[str, ProducerSequence]
     last_id: int
     committed_id: int
     body_bytes: int
@@ -61,7 +61,7 @@ class BodyPlace(Struct, array_like=True, frozen=True, gc=False):
 class WalEntry(Struct, array_like=True):
     queue_id: int
     # None: this node's copy of the queue is gone.
-    batch: Batch | None
+    batch: LogBatch | None
     # For each message that has an empty body here, its position in the batch and its real one.
     bodies: list[tuple[int, BodyPlace]] = []
 
@@ -82,7 +82,7 @@ class Block(Struct, array_like=True, frozen=True, gc=False):
 
 class BlockContent(Struct, array_like=True):
     ids: list[int]
-    parcel: Parcel
+    parcel: MessageBatch
     # The slots whose messages have an empty body here. Their page names the real one.
     bodiless: list[int] = []
 
@@ -103,7 +103,7 @@ class LogImage(Struct, array_like=True, frozen=True):
     queue_id: int
     pages: list[PageImage]
     # With no messages of its own.
-    state: Batch
+    state: LogBatch
     damaged: bool
 
 
@@ -119,11 +119,11 @@ class CheckpointHead(Struct, array_like=True, frozen=True):
     images: int
 
 
-def _flatten(value: Parcel) -> bytes:
+def _flatten(value: MessageBatch) -> bytes:
     return value.encoded()
 
 
-def _unflatten(_kind: type, value: Any) -> Parcel:
+def _unflatten(_kind: type, value: Any) -> MessageBatch:
     if not isinstance(value, bytes):
         raise TypeError("a parcel must be binary")
     return decode_parcel(value)
@@ -149,7 +149,7 @@ def decode_checkpoint_frame(payload: bytes) -> LogImage | BodyTable | Checkpoint
     return CHECKPOINT_HEADS.decode(payload)
 
 
-def encode_image(queue_id: int, pages: list[bytes], state: Batch, damaged: bool) -> bytes:
+def encode_image(queue_id: int, pages: list[bytes], state: LogBatch, damaged: bool) -> bytes:
     """A `LogImage` whose pages are encoded already."""
     return encode((queue_id, list(map(Raw, pages)), state, damaged))
 

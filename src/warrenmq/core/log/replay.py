@@ -4,16 +4,16 @@ from msgspec.structs import replace
 
 from warrenmq.core.log.bodies.registry import Body
 from warrenmq.core.log.bodies.store import BodyStore
-from warrenmq.core.log.message_batch import Parcel
+from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.log.queue_log import QueueLog
 from warrenmq.core.log.ranges import RangeBuilder, ids_in
-from warrenmq.core.log.records import Batch, BodyPlace
+from warrenmq.core.log.records import BodyPlace, LogBatch
 from warrenmq.core.message.message import Message
 
 
 def replay(
     log: QueueLog,
-    batch: Batch,
+    batch: LogBatch,
     places: list[tuple[int, BodyPlace]],
     store: BodyStore,
     sizes: dict[str, int],
@@ -34,7 +34,7 @@ def replay(
             message = message.with_body(data)
         ids.add(message_id)
         messages.append(message)
-    log.apply(replace(batch, added=ids.take(), parcel=Parcel(messages)))
+    log.apply(replace(batch, added=ids.take(), parcel=MessageBatch(messages)))
     if len(messages) < len(batch.parcel.messages):
         log.note_loss(len(batch.parcel.messages) - len(messages))
     return list(bodies.values())

@@ -7,7 +7,7 @@ from typing import Final, final
 from warrenmq.core.log.bodies.registry import Body
 from warrenmq.core.log.bodies.store import BodyStore, frames_of
 from warrenmq.core.log.folder import Folder
-from warrenmq.core.log.messages.index import Messages
+from warrenmq.core.log.messages.index import MessageIndex
 from warrenmq.core.log.messages.page import Page
 from warrenmq.core.log.queue_log import QueueLog
 from warrenmq.core.log.records import Block
@@ -101,11 +101,11 @@ def _is_stored_at(body: Body, file: SegmentFile, start: int) -> bool:
     return body.file is file and body.offset == start
 
 
-def _is_in_use(messages: Messages, page: Page, block: Block) -> bool:
+def _is_in_use(messages: MessageIndex, page: Page, block: Block) -> bool:
     return messages.has_page(page) and block in page.blocks and page.live_bytes(block) > 0
 
 
-def _give_up_block(messages: Messages, page: Page, block: Block) -> None:
+def _give_up_block(messages: MessageIndex, page: Page, block: Block) -> None:
     if _is_in_use(messages, page, block):
         messages.disk.segments_of(block).report_damage(messages.disk.file_of(block), block.offset)
         messages.lose(page, page.forget(block))

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from typing import Final, final
 
 from warrenmq.core.catalog.levels import LEVEL_0_1, LEVEL_0_2
-from warrenmq.core.log.bodies.registry import Bodies, Body
+from warrenmq.core.log.bodies.registry import Body, BodyRegistry
 from warrenmq.core.log.bodies.store import BodyStore
 from warrenmq.core.log.checkpoints import Checkpoints
 from warrenmq.core.log.folder import Folder
 from warrenmq.core.log.formats import FORMAT_0_2, is_segment
 from warrenmq.core.log.messages.blocks import Blocks
 from warrenmq.core.log.messages.eviction import Evictor
-from warrenmq.core.log.messages.index import Messages
+from warrenmq.core.log.messages.index import MessageIndex
 from warrenmq.core.log.messages.page import Page
 from warrenmq.core.log.queue_log import QueueLog
 from warrenmq.core.log.records import WalEntry
@@ -55,7 +55,7 @@ class Storage:
         recovery = Recovery(folder)
         self._evictor = Evictor(runtime, self.logs, memory_bytes)
         self.budget = self._evictor.budget
-        self.bodies = Bodies(runtime.random, self.budget)
+        self.bodies = BodyRegistry(runtime.random, self.budget)
         self._store = BodyStore(runtime, folder, self.bodies, self._body_lost)
         self._wal = WriteAheadLog(
             runtime, folder, self._store, recovery.next_wal, self._checkpoint_if_due
@@ -206,7 +206,7 @@ class Storage:
             self._checkpoints.start()
 
 
-def _discard(messages: Messages, pages: list[Page]) -> Iterator[None]:
+def _discard(messages: MessageIndex, pages: list[Page]) -> Iterator[None]:
     while pages:
         messages.discard(pages.pop())
         yield

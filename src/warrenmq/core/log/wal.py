@@ -12,8 +12,8 @@ from warrenmq.core.log.bodies.store import BodyStore
 from warrenmq.core.log.folder import Folder
 from warrenmq.core.log.formats import FORMAT_0_1, file_header, frame_header, wal_name
 from warrenmq.core.log.large_entries import ENTRY_MAX_BYTES, LargeFrame, split_batch
-from warrenmq.core.log.message_batch import Parcel
-from warrenmq.core.log.records import Batch, WalEntry, encode
+from warrenmq.core.log.message_batch import MessageBatch
+from warrenmq.core.log.records import LogBatch, WalEntry, encode
 from warrenmq.core.runtime import Runtime
 
 # Settlements that nobody waits for share the next publish's fsync instead of delaying it with
@@ -180,7 +180,7 @@ class WalWriter:
         self._held_back: list[_Pending] = []
         self._waiters: list[tuple[int, Callable[[], None]]] = []
 
-    def append(self, batch: Batch) -> int:
+    def append(self, batch: LogBatch) -> int:
         """Returns the entry's ticket."""
         if batch.parcel.weight() <= ENTRY_MAX_BYTES:
             self._add(batch)
@@ -222,7 +222,7 @@ class WalWriter:
             for action in due:
                 action()
 
-    def _add(self, batch: Batch | None) -> None:
+    def _add(self, batch: LogBatch | None) -> None:
         self.issued += 1
         self._wal.busy_writers[self] = None
         pending = _Pending(self, self.issued, WalEntry(self._queue_id, batch))
@@ -238,7 +238,7 @@ class WalWriter:
             if len(self._held_back) == 1:
                 self._pass_on()
 
-    def _leave_out_bodies(self, pending: _Pending, batch: Batch) -> Parcel:
+    def _leave_out_bodies(self, pending: _Pending, batch: LogBatch) -> MessageBatch:
         store = self._wal.store
         bodies: dict[int, Body] = {}
         for position in batch.parcel.large_positions():

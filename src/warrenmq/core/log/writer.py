@@ -10,12 +10,12 @@ from warrenmq.core.log.deliveries.records import DeliveryChanges, DeliveryMarks
 from warrenmq.core.log.messages.slots import PERSISTENT
 from warrenmq.core.log.queue_log import EPOCH_SHIFT, QueueLog
 from warrenmq.core.log.ranges import RangeBuilder
-from warrenmq.core.log.records import Batch, Mark
+from warrenmq.core.log.records import LogBatch, ProducerSequence
 from warrenmq.core.message.message import Message
 
 
 @final
-class Journal:
+class LogWriter:
     def __init__(self, log: QueueLog, epoch: int, on_opened: Callable[[], None]) -> None:
         self.log = log
         log.deliveries.marks = _inherited_marks(log, epoch)
@@ -29,7 +29,7 @@ class Journal:
         self._added: list[Message] = []
         self._settled = RangeBuilder()
         self._returns: dict[int, int] = {}
-        self._marks: dict[str, Mark] = {}
+        self._marks: dict[str, ProducerSequence] = {}
         self._deliveries: DeliveryChanges | None = DeliveryChanges(log.deliveries.marks, [], {})
         self._redelivered = RangeBuilder()
         self._dead: dict[str, RangeBuilder] = {}
@@ -61,7 +61,7 @@ class Journal:
         self.open()
         return count
 
-    def mark(self, node: str, mark: Mark) -> None:
+    def mark(self, node: str, mark: ProducerSequence) -> None:
         self.log.marks[node] = self._marks[node] = mark
         self.open()
 
@@ -98,7 +98,7 @@ class Journal:
             self.is_open = True
             self._on_opened()
 
-    def cut(self) -> Batch:
+    def cut(self) -> LogBatch:
         """Close the open batch."""
         log = self.log
         if not log.messages.count:

@@ -9,24 +9,30 @@ from msgspec import msgpack
 
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.catalog.transactions import finish, folded
-from warrenmq.core.members.store import Copy, Entry, History, Outcome, Snapshot
+from warrenmq.core.members.store import (
+    BatchOutcome,
+    CatalogCopy,
+    CatalogEntry,
+    CatalogHistory,
+    CatalogSnapshot,
+)
 
 # Enough for a peer that missed a large import or deletion. One further behind gets a snapshot.
 RECENT_ENTRIES_MAX: Final = 2_048
 RECENT_BYTES_MAX: Final = 24 * 1024 * 1024
 
 
-class Ledger:
+class CatalogApplier:
     def __init__(self, catalog: Catalog, on_advance: Callable[[], None]) -> None:
         self.catalog = catalog
-        self.copy: Copy | None = None
-        self.outcomes: dict[str, Outcome] = {}
+        self.copy: CatalogCopy | None = None
+        self.outcomes: dict[str, BatchOutcome] = {}
         self._on_advance = on_advance
         # Each with its size.
-        self._recent: deque[tuple[Entry, int]] = deque()
+        self._recent: deque[tuple[CatalogEntry, int]] = deque()
         self._recent_bytes = 0
 
-    def apply(self, entry: Entry) -> None:
+    def apply(self, entry: CatalogEntry) -> None:
         """Entries come from several sources, so all but the very next one are ignored."""
         if entry.version != self.catalog.version + 1:
             return
@@ -38,11 +44,11 @@ class Ledger:
         self._on_advance()
         self.catalog.apply(entry.transaction)
 
-    def catch_up(self, history: History) -> None:
+    def catch_up(self, history: CatalogHistory) -> None:
         """For a node that does not serve yet."""
         finish(self.catch_up_in_steps(history))
 
-    def catch_up_in_steps(self, history: History) -> Generator[None, None, None]:
+    def catch_up_in_steps(self, history: CatalogHistory) -> Generator[None, None, None]:
         if history.snapshot is not None:
             yield from self._load(history.snapshot, history.entries)
             return
@@ -51,26 +57,30 @@ class Ledger:
                 yield
             self.apply(entry)
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot(
+    def snapshot(self) -> CatalogSnapshot:
+        return CatalogSnapshot(
             self.catalog.version, list(self.catalog.records()), list(self.outcomes.values())
         )
 
-    def history_after(self, version: int) -> History:
+    def history_after(self, version: int) -> CatalogHistory:
         if version >= self.catalog.version:
-            return History()
+            return CatalogHistory()
         if self._recent and self._recent[0][0].version <= version + 1:
-            return History(entries=[entry for entry, _ in self._recent if entry.version > version])
-        return History(self.snapshot())
+            return CatalogHistory(
+                entries=[entry for entry, _ in self._recent if entry.version > version]
+            )
+        return CatalogHistory(self.snapshot())
 
-    def _remember(self, entry: Entry) -> None:
+    def _remember(self, entry: CatalogEntry) -> None:
         size = len(msgpack.encode(entry))
         self._recent.append((entry, size))
         self._recent_bytes += size
         while len(self._recent) > RECENT_ENTRIES_MAX or self._recent_bytes > RECENT_BYTES_MAX:
             self._recent_bytes -= self._recent.popleft()[1]
 
-    def _load(self, snapshot: Snapshot, entries: list[Entry]) -> Generator[None, None, None]:
+    def _load(
+        self, snapshot: CatalogSnapshot, entries: list[CatalogEntry]
+    ) -> Generator[None, None, None]:
         """Watchers see where the history ends, not each state that it passed through."""
         later = [entry for entry in entries if entry.version > snapshot.version]
         version = later[-1].version if later else snapshot.version
@@ -83,7 +93,9 @@ class Ledger:
         outcomes = chain(snapshot.outcomes, *(entry.outcomes for entry in later))
         self.outcomes = {outcome.node: outcome for outcome in outcomes}
         if self.copy is not None:
-            self.copy.replace(Snapshot(version, [*records.values()], [*self.outcomes.values()]))
+            self.copy.replace(
+                CatalogSnapshot(version, [*records.values()], [*self.outcomes.values()])
+            )
         self._recent.clear()
         self._recent_bytes = 0
         self._on_advance()

@@ -7,9 +7,9 @@ from warrenmq.core.catalog.commands.deletions import clear_bindings, remove_vhos
 from warrenmq.core.catalog.draft import STEP_WEIGHT, Command, Draft, decode_command
 from warrenmq.core.catalog.errors import PostponedError, UnfinishedError
 from warrenmq.core.errors import BrokerError
-from warrenmq.core.members.messages import Batch
+from warrenmq.core.members.messages import CommandBatch
 from warrenmq.core.members.placing import forget_node
-from warrenmq.core.members.store import Failure, Outcome
+from warrenmq.core.members.store import BatchOutcome, CommandFailure
 
 # A refusal is committed too, and may quote whatever the user sent.
 _REFUSAL_LENGTH_MAX: Final = 1_000
@@ -34,10 +34,12 @@ class ContinueDeletions(Command, frozen=True, tag="ContinueDeletions"):
                 clear_bindings(draft, [deletion])
 
 
-def run_batches(draft: Draft, waiting: list[Batch]) -> tuple[list[Batch], list[Outcome]]:
+def run_batches(
+    draft: Draft, waiting: list[CommandBatch]
+) -> tuple[list[CommandBatch], list[BatchOutcome]]:
     """The first of the batches, as many as there was room for, and what came of each."""
     is_deleting = bool(draft.catalog.deletions)
-    outcomes: list[Outcome] = []
+    outcomes: list[BatchOutcome] = []
     read = 0
     for batch in waiting:
         if draft.weight >= STEP_WEIGHT or read >= STEP_WEIGHT:
@@ -49,7 +51,7 @@ def run_batches(draft: Draft, waiting: list[Batch]) -> tuple[list[Batch], list[O
     return waiting[: len(outcomes)], outcomes
 
 
-def _run(draft: Draft, batch: Batch) -> Outcome:
+def _run(draft: Draft, batch: CommandBatch) -> BatchOutcome:
     failures = []
     for index, encoded in enumerate(batch.commands):
         error: BrokerError | None
@@ -66,8 +68,8 @@ def _run(draft: Draft, batch: Batch) -> Outcome:
         if error is not None:
             # It may quote bytes that are not UTF-8, which MessagePack would not take.
             text = str(error).encode(errors="replace")[:_REFUSAL_LENGTH_MAX].decode(errors="ignore")
-            failures.append(Failure(index, error.kind, text))
+            failures.append(CommandFailure(index, error.kind, text))
         # The sender knows that this stands for all that follow, too.
         if batch.in_steps and isinstance(error, PostponedError | UnfinishedError):
             break
-    return Outcome(batch.node, batch.boot, batch.number, failures)
+    return BatchOutcome(batch.node, batch.boot, batch.number, failures)

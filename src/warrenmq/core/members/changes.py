@@ -9,10 +9,17 @@ from warrenmq.core.catalog.draft import Command
 from warrenmq.core.catalog.levels import LEVEL_0_2
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.members import messages
-from warrenmq.core.members.applier import Ledger
+from warrenmq.core.members.applier import CatalogApplier
 from warrenmq.core.members.coordinator import Coordinator
 from warrenmq.core.members.follower import Follower
-from warrenmq.core.members.messages import Answer, Batch, Committed, Fetch, HistoryChunk, Progress
+from warrenmq.core.members.messages import (
+    CatalogProgress,
+    CommandAnswer,
+    CommandBatch,
+    Committed,
+    Fetch,
+    HistoryChunk,
+)
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.members.store import Store
 from warrenmq.core.members.submitter import Done, Submitter
@@ -28,7 +35,7 @@ class ClusterChanges:
         self._catalog = catalog
         self._store: Store | None = None
         self._abstaining = False
-        self.ledger = Ledger(catalog, self._on_advance)
+        self.ledger = CatalogApplier(catalog, self._on_advance)
         self._submitter = Submitter(runtime, peers, self)
         self._follower = Follower(runtime, peers, self.ledger, self._submitter.review)
         self._coordinator = Coordinator(
@@ -79,7 +86,7 @@ class ClusterChanges:
     def obstacle(self) -> str | None:
         return obstacle_to_changes(self._voters(), self._catalog.members, self._peers.is_up)
 
-    def forward(self, node: str, batch: Batch) -> None:
+    def forward(self, node: str, batch: CommandBatch) -> None:
         if node == self._peers.name:
             self._coordinator.accept(batch)
         else:
@@ -100,7 +107,7 @@ class ClusterChanges:
 
     def _receive(self, node: str, payload: bytes) -> None:
         match message := messages.decode(payload):
-            case Progress():
+            case CatalogProgress():
                 self._follower.on_progress(node, message)
                 if not message.can_commit:
                     self._submitter.on_coordinator_lost(node)
@@ -110,9 +117,9 @@ class ClusterChanges:
                 self._follower.on_fetch(node, message)
             case HistoryChunk():
                 self._follower.on_chunk(node, message)
-            case Batch():
+            case CommandBatch():
                 self._coordinator.accept(message)
-            case Answer():
+            case CommandAnswer():
                 self._submitter.on_answer(node, message)
 
     def _on_reach(self, node: str) -> None:
@@ -134,7 +141,7 @@ class ClusterChanges:
         self._follower.announce_ability(can_commit)
         self._submitter.on_coordinator_lost(self._peers.name)
 
-    def _answer(self, answer: Answer) -> None:
+    def _answer(self, answer: CommandAnswer) -> None:
         if answer.outcome.node == self._peers.name:
             self._submitter.on_answer(self._peers.name, answer)
         else:

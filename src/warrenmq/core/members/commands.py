@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from warrenmq.core.catalog.commands.topology import DeleteExchange
 from warrenmq.core.catalog.draft import Command, Draft
 from warrenmq.core.catalog.levels import LEVEL_0_1, LEVEL_0_2, too_old
-from warrenmq.core.catalog.records import Cluster, Deletion, FeatureLevel, Member, Seat
+from warrenmq.core.catalog.records import Cluster, Deletion, EtcdMember, FeatureLevel, Member
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import (
     AlreadyExistsError,
@@ -170,12 +170,12 @@ class RemoveMember(Command, frozen=True, tag="RemoveMember"):
         return sum(self.name == each.leader or self.name in each.mirrors for each in placements)
 
 
-class Reseat(Command, frozen=True, tag="Reseat"):
+class ChangeVoters(Command, frozen=True, tag="Reseat"):
     """One step in changing the voters, taken only if nobody else took one first."""
 
     seen: Cluster
     voters: tuple[str, ...]
-    seats: tuple[Seat, ...]
+    seats: tuple[EtcdMember, ...]
 
     def apply(self, draft: Draft) -> None:
         cluster, members = _cluster(draft), draft.catalog.members

@@ -13,10 +13,10 @@ from warrenmq.core.catalog.draft import Draft, Transaction
 from warrenmq.core.catalog.records import Binding, Exchange, Placement, Queue
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import UnavailableError
-from warrenmq.core.members.applier import Ledger
+from warrenmq.core.members.applier import CatalogApplier
 from warrenmq.core.members.batches import run_batches
-from warrenmq.core.members.messages import Answer, Batch
-from warrenmq.core.members.store import Entry, History, Outcome, Store
+from warrenmq.core.members.messages import CommandAnswer, CommandBatch
+from warrenmq.core.members.store import BatchOutcome, CatalogEntry, CatalogHistory, Store
 from warrenmq.core.runtime import Runtime, Timer
 
 # An idle coordinator reads this often, to notice a store that has failed and to find an entry whose
@@ -32,9 +32,9 @@ class Coordinator:
     def __init__(
         self,
         runtime: Runtime,
-        ledger: Ledger,
-        spread: Callable[[Entry], None],
-        answer: Callable[[Answer], None],
+        ledger: CatalogApplier,
+        spread: Callable[[CatalogEntry], None],
+        answer: Callable[[CommandAnswer], None],
         on_ability: Callable[[bool], None],
         is_first: Callable[[], bool],
     ) -> None:
@@ -48,7 +48,7 @@ class Coordinator:
         self.can_commit = False
         self._store: Store | None = None
         # At most one from each node, kept until it is answered.
-        self._batches: dict[str, Batch] = {}
+        self._batches: dict[str, CommandBatch] = {}
         self._busy = False
         # Raised to disown the store call in progress.
         self._round = 0
@@ -66,7 +66,7 @@ class Coordinator:
         self._set_ability(False)
         self._probe_in(0)
 
-    def accept(self, batch: Batch) -> None:
+    def accept(self, batch: CommandBatch) -> None:
         # Otherwise the sender is about to hear that we cannot, and will turn elsewhere.
         if self.can_commit:
             self._batches[batch.node] = batch
@@ -93,21 +93,21 @@ class Coordinator:
             answers = list(zip(batches, outcomes, strict=True))
             self._store.read(version, self._supervised(self._on_read, version, answers))
             return
-        entry = Entry(transaction or Transaction(version + 1, [], []), outcomes)
+        entry = CatalogEntry(transaction or Transaction(version + 1, [], []), outcomes)
         # With no other node to remember it, what a restart discards need not wait for a disk.
         durable = len(self._catalog.members) > 1 or _outlives_restart(entry, self._catalog)
         self._store.commit(entry, durable, self._supervised(self._on_commit, entry))
 
-    def _is_repeat(self, batch: Batch) -> bool:
+    def _is_repeat(self, batch: CommandBatch) -> bool:
         known = self._ledger.outcomes.get(batch.node)
         if known is None or known.boot != batch.boot or known.number < batch.number:
             return False
         del self._batches[batch.node]
         if known.number == batch.number:
-            self._answer(Answer(known, self._catalog.version))
+            self._answer(CommandAnswer(known, self._catalog.version))
         return True
 
-    def _on_commit(self, round_: int, entry: Entry, result: bool | UnavailableError) -> None:
+    def _on_commit(self, round_: int, entry: CatalogEntry, result: bool | UnavailableError) -> None:
         if round_ != self._round:
             return
         if isinstance(result, UnavailableError):
@@ -124,8 +124,8 @@ class Coordinator:
         self,
         round_: int,
         version: int,
-        answers: list[tuple[Batch, Outcome]],
-        result: History | UnavailableError,
+        answers: list[tuple[CommandBatch, BatchOutcome]],
+        result: CatalogHistory | UnavailableError,
     ) -> None:
         if round_ != self._round:
             return
@@ -140,19 +140,19 @@ class Coordinator:
         else:
             self._runtime.in_slices(self._catch_up(round_, result))
 
-    def _catch_up(self, round_: int, history: History) -> Iterator[None]:
+    def _catch_up(self, round_: int, history: CatalogHistory) -> Iterator[None]:
         yield from self._ledger.catch_up_in_steps(history)
         # What was just applied may have taken the store away.
         if round_ == self._round:
             self._rest()
             self._set_ability(True)
 
-    def _conclude(self, outcomes: list[Outcome], version: int) -> None:
+    def _conclude(self, outcomes: list[BatchOutcome], version: int) -> None:
         for outcome in outcomes:
             batch = self._batches.get(outcome.node)
             if batch is not None and (batch.boot, batch.number) == (outcome.boot, outcome.number):
                 del self._batches[outcome.node]
-            self._answer(Answer(outcome, version))
+            self._answer(CommandAnswer(outcome, version))
 
     def _rest(self) -> None:
         self._busy = False
@@ -195,7 +195,7 @@ class Coordinator:
         return lambda answer: self._runtime.run(partial(begun, answer))
 
 
-def _outlives_restart(entry: Entry, catalog: Catalog) -> bool:
+def _outlives_restart(entry: CatalogEntry, catalog: Catalog) -> bool:
     records = entry.transaction.puts + entry.transaction.deletes
     queues = [record for record in records if isinstance(record, Queue)]
     by_id = {queue.id: queue for queue in queues}

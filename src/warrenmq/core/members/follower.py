@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final
 
-from warrenmq.core.members.applier import Ledger
+from warrenmq.core.members.applier import CatalogApplier
 from warrenmq.core.members.history_coding import decode_history, encode_history
-from warrenmq.core.members.messages import Committed, Fetch, HistoryChunk, Progress, send
+from warrenmq.core.members.messages import CatalogProgress, Committed, Fetch, HistoryChunk, send
 from warrenmq.core.members.peers import Peers
-from warrenmq.core.members.store import Entry, History
+from warrenmq.core.members.store import CatalogEntry, CatalogHistory
 from warrenmq.core.runtime import Runtime
 
 # A peer's progress may be heard just before the entry itself, which then needs no fetching.
@@ -21,12 +21,12 @@ FETCH_DELAY_MS: Final = 10
 # Small enough that other traffic on the link goes between the pieces of a large snapshot.
 CHUNK_BYTES: Final = 256 * 1024
 
-_UNHEARD: Final = Progress(version=0, can_commit=False)
+_UNHEARD: Final = CatalogProgress(version=0, can_commit=False)
 
 
 class Follower:
     def __init__(
-        self, runtime: Runtime, peers: Peers, ledger: Ledger, on_news: Callable[[], None]
+        self, runtime: Runtime, peers: Peers, ledger: CatalogApplier, on_news: Callable[[], None]
     ) -> None:
         self._runtime = runtime
         self._peers = peers
@@ -34,7 +34,7 @@ class Follower:
         self._catalog = ledger.catalog
         self._on_news = on_news
         # Of the peers that are up.
-        self.progress: dict[str, Progress] = {}
+        self.progress: dict[str, CatalogProgress] = {}
         self._can_commit = False
         self._announcing = False
         self._fetch_due = False
@@ -57,15 +57,15 @@ class Follower:
             self.progress.pop(node, None)
         self._on_news()
 
-    def on_progress(self, node: str, progress: Progress) -> None:
+    def on_progress(self, node: str, progress: CatalogProgress) -> None:
         self.progress[node] = progress
         self._fetch_if_behind()
         self._on_news()
 
-    def on_committed(self, entry: Entry) -> None:
+    def on_committed(self, entry: CatalogEntry) -> None:
         """One read from a link can bring many entries, which must not all be applied at once."""
         if self._backlog or self._has_applied_this_turn:
-            self._apply_later(self._ledger.catch_up_in_steps(History(entries=[entry])))
+            self._apply_later(self._ledger.catch_up_in_steps(CatalogHistory(entries=[entry])))
             return
         self._has_applied_this_turn = True
         self._runtime.defer(self._end_turn)
@@ -84,7 +84,7 @@ class Follower:
             self._end_fetch()
             self._apply_later(self._catch_up(encoded))
 
-    def spread(self, entry: Entry) -> None:
+    def spread(self, entry: CatalogEntry) -> None:
         send(self._peers, list(self.progress), Committed(entry))
 
     def announce_version(self) -> None:
@@ -139,8 +139,8 @@ class Follower:
         self._announcing = False
         send(self._peers, list(self.progress), self._own_progress())
 
-    def _own_progress(self) -> Progress:
-        return Progress(self._catalog.version, self._can_commit, takes_steps=True)
+    def _own_progress(self) -> CatalogProgress:
+        return CatalogProgress(self._catalog.version, self._can_commit, takes_steps=True)
 
     def _best_source(self) -> str | None:
         ahead = [node for node, at in self.progress.items() if at.version > self._catalog.version]

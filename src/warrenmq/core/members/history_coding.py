@@ -9,7 +9,7 @@ from typing import Final, TypeVar
 from msgspec import Raw, Struct, msgpack
 
 from warrenmq.core.catalog.records import Record
-from warrenmq.core.members.store import Entry, History, Outcome, Snapshot
+from warrenmq.core.members.store import BatchOutcome, CatalogEntry, CatalogHistory, CatalogSnapshot
 
 _Item = TypeVar("_Item")
 
@@ -19,13 +19,13 @@ _ENTRIES_PER_STEP: Final = 4
 _ARRAY_32: Final = b"\xdd"
 
 _RECORD_DECODER: Final[msgpack.Decoder[Record]] = msgpack.Decoder(Record)
-_ENTRY_DECODER: Final = msgpack.Decoder(Entry)
+_ENTRY_DECODER: Final = msgpack.Decoder(CatalogEntry)
 
 
 class _RawSnapshot(Struct):
     version: int
     records: list[Raw]
-    outcomes: list[Outcome]
+    outcomes: list[BatchOutcome]
 
 
 class _RawHistory(Struct):
@@ -33,14 +33,14 @@ class _RawHistory(Struct):
     entries: list[Raw] = []
 
 
-def encode_snapshot(snapshot: Snapshot) -> Generator[None, None, bytes]:
+def encode_snapshot(snapshot: CatalogSnapshot) -> Generator[None, None, bytes]:
     records = yield from _encode_all(snapshot.records, _RECORDS_PER_STEP)
     return msgpack.encode(
         {"version": snapshot.version, "records": records, "outcomes": snapshot.outcomes}
     )
 
 
-def encode_history(history: History) -> Generator[None, None, bytes]:
+def encode_history(history: CatalogHistory) -> Generator[None, None, bytes]:
     snapshot = None
     if history.snapshot is not None:
         snapshot = Raw((yield from encode_snapshot(history.snapshot)))
@@ -48,20 +48,20 @@ def encode_history(history: History) -> Generator[None, None, bytes]:
     return msgpack.encode({"snapshot": snapshot, "entries": entries})
 
 
-def decode_snapshot(encoded: bytes) -> Generator[None, None, Snapshot]:
+def decode_snapshot(encoded: bytes) -> Generator[None, None, CatalogSnapshot]:
     return _snapshot_from(msgpack.decode(encoded, type=_RawSnapshot))
 
 
-def decode_history(encoded: bytes) -> Generator[None, None, History]:
+def decode_history(encoded: bytes) -> Generator[None, None, CatalogHistory]:
     raw = msgpack.decode(encoded, type=_RawHistory)
     snapshot = None if raw.snapshot is None else (yield from _snapshot_from(raw.snapshot))
     entries = yield from _decode_all(raw.entries, _ENTRY_DECODER, _ENTRIES_PER_STEP)
-    return History(snapshot, entries)
+    return CatalogHistory(snapshot, entries)
 
 
-def _snapshot_from(raw: _RawSnapshot) -> Generator[None, None, Snapshot]:
+def _snapshot_from(raw: _RawSnapshot) -> Generator[None, None, CatalogSnapshot]:
     records = yield from _decode_all(raw.records, _RECORD_DECODER, _RECORDS_PER_STEP)
-    return Snapshot(raw.version, records, raw.outcomes)
+    return CatalogSnapshot(raw.version, records, raw.outcomes)
 
 
 def _encode_all(items: Sequence[object], per_step: int) -> Generator[None, None, Raw]:

@@ -3,14 +3,14 @@
 from msgspec import Struct, msgpack
 
 from warrenmq.core.members.peers import Peers, Topic
-from warrenmq.core.members.store import Entry, Outcome
+from warrenmq.core.members.store import BatchOutcome, CatalogEntry
 
 
 class _Message(Struct, frozen=True, tag=True):
     pass
 
 
-class Progress(_Message, frozen=True, tag="Progress"):
+class CatalogProgress(_Message, frozen=True, tag="Progress"):
     """Sent to every peer when a field changes."""
 
     version: int
@@ -20,7 +20,7 @@ class Progress(_Message, frozen=True, tag="Progress"):
 
 
 class Committed(_Message, frozen=True, tag="Committed"):
-    entry: Entry
+    entry: CatalogEntry
 
 
 class Fetch(_Message, frozen=True, tag="Fetch"):
@@ -34,7 +34,7 @@ class HistoryChunk(_Message, frozen=True, tag="HistoryChunk"):
     last: bool
 
 
-class Batch(_Message, frozen=True, tag="Batch"):
+class CommandBatch(_Message, frozen=True, tag="Batch"):
     """One node's commands, in order. It sends the next batch only once this one is over."""
 
     node: str
@@ -49,13 +49,13 @@ class Batch(_Message, frozen=True, tag="Batch"):
     in_steps: bool = False
 
 
-class Answer(_Message, frozen=True, tag="Answer"):
-    outcome: Outcome
+class CommandAnswer(_Message, frozen=True, tag="Answer"):
+    outcome: BatchOutcome
     # The catalog that the outcome holds for.
     version: int
 
 
-Message = Progress | Committed | Fetch | HistoryChunk | Batch | Answer
+Message = CatalogProgress | Committed | Fetch | HistoryChunk | CommandBatch | CommandAnswer
 
 _DECODER: msgpack.Decoder[Message] = msgpack.Decoder(Message)
 

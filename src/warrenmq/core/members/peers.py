@@ -13,7 +13,7 @@ from warrenmq.core.runtime import Clock
 _FIRST_DIAL_MS: Final = 1_000
 
 
-class Reach(Enum):
+class Reachability(Enum):
     UP = "up"
     # Silent, or not tried yet: it may well be running.
     SUSPECT = "suspect"
@@ -77,10 +77,10 @@ class Peers:
     def is_up(self, node: str) -> bool:
         return node in self._boots
 
-    def reach(self, node: str) -> Reach:
+    def reach(self, node: str) -> Reachability:
         if node in self._boots:
-            return Reach.UP
-        return Reach.DEAD if node in self._dead else Reach.SUSPECT
+            return Reachability.UP
+        return Reachability.DEAD if node in self._dead else Reachability.SUSPECT
 
     def boot_of(self, node: str) -> int:
         """The boot of a node that is up, else 0."""

@@ -17,7 +17,7 @@ from warrenmq.core.errors import UnavailableError
 GENERATION_SHIFT: Final = 40
 
 
-class Failure(Struct, frozen=True, array_like=True):
+class CommandFailure(Struct, frozen=True, array_like=True):
     """The refusal of the command at `index` in its batch."""
 
     index: int
@@ -25,43 +25,43 @@ class Failure(Struct, frozen=True, array_like=True):
     text: str
 
 
-class Outcome(Struct, frozen=True):
+class BatchOutcome(Struct, frozen=True):
     """What came of one node's batch. It commits with the changes, so a repeat can be known."""
 
     node: str
     boot: int
     number: int
-    failures: list[Failure]
+    failures: list[CommandFailure]
 
 
-class Entry(Struct, frozen=True):
+class CatalogEntry(Struct, frozen=True):
     transaction: Transaction
-    outcomes: list[Outcome]
+    outcomes: list[BatchOutcome]
 
     @property
     def version(self) -> int:
         return self.transaction.version
 
 
-class Snapshot(Struct, frozen=True):
+class CatalogSnapshot(Struct, frozen=True):
     version: int
     records: list[Record]
     # Each node's latest.
-    outcomes: list[Outcome]
+    outcomes: list[BatchOutcome]
 
 
-class History(Struct, frozen=True):
+class CatalogHistory(Struct, frozen=True):
     """What brings a reader up to date: perhaps a snapshot, then the entries that follow."""
 
-    snapshot: Snapshot | None = None
-    entries: list[Entry] = []
+    snapshot: CatalogSnapshot | None = None
+    entries: list[CatalogEntry] = []
 
 
 class Store(Protocol):
     """Commits entries, one for each version. Both calls answer once, perhaps before returning."""
 
     def commit(
-        self, entry: Entry, durable: bool, done: Callable[[bool | UnavailableError], None]
+        self, entry: CatalogEntry, durable: bool, done: Callable[[bool | UnavailableError], None]
     ) -> None:
         """Add `entry` if the store is at the version before it; False if it was not.
 
@@ -69,14 +69,14 @@ class Store(Protocol):
         along with later ones of its kind.
         """
 
-    def read(self, after: int, done: Callable[[History | UnavailableError], None]) -> None:
+    def read(self, after: int, done: Callable[[CatalogHistory | UnavailableError], None]) -> None:
         """Give everything past version `after` that was committed before this call."""
 
 
-class Copy(Protocol):
+class CatalogCopy(Protocol):
     """A disc node's own copy of the catalog. It may be written a moment later."""
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: CatalogEntry) -> None:
         """Called just before `entry` is applied, also if this very object committed it."""
 
-    def replace(self, snapshot: Snapshot) -> None: ...
+    def replace(self, snapshot: CatalogSnapshot) -> None: ...

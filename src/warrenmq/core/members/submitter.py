@@ -25,7 +25,7 @@ from warrenmq.core.errors import (
     UnavailableError,
     error_named,
 )
-from warrenmq.core.members.messages import Answer, Batch
+from warrenmq.core.members.messages import CommandAnswer, CommandBatch
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.runtime import Runtime, Timer
 
@@ -42,7 +42,7 @@ _SENT_AGAIN: Final = (UnfinishedError.kind, PostponedError.kind)
 Done = Callable[[BrokerError | None], None]
 
 
-class Route(Protocol):
+class ClusterView(Protocol):
     """What the submitter needs to know about the rest of the cluster."""
 
     def coordinator(self, taking_steps: bool = False) -> str | None: ...
@@ -53,7 +53,7 @@ class Route(Protocol):
     def obstacle(self) -> str | None:
         """Why waiting for a coordinator is pointless, if it is."""
 
-    def forward(self, node: str, batch: Batch) -> None: ...
+    def forward(self, node: str, batch: CommandBatch) -> None: ...
 
     def applied_here(self, version: int) -> bool: ...
 
@@ -78,11 +78,11 @@ class _Flight:
     # The coordinator that holds it now.
     holder: str | None = None
     was_sent: bool = False
-    answer: Answer | None = None
+    answer: CommandAnswer | None = None
 
 
 class Submitter:
-    def __init__(self, runtime: Runtime, peers: Peers, route: Route) -> None:
+    def __init__(self, runtime: Runtime, peers: Peers, route: ClusterView) -> None:
         self._runtime = runtime
         self._peers = peers
         self._route = route
@@ -117,7 +117,7 @@ class Submitter:
             self._flight.holder = None
         self.review()
 
-    def on_answer(self, node: str, answer: Answer) -> None:
+    def on_answer(self, node: str, answer: CommandAnswer) -> None:
         flight, outcome = self._flight, answer.outcome
         if flight is None or (outcome.boot, outcome.number) != (self._peers.boot, flight.number):
             return
@@ -165,7 +165,7 @@ class Submitter:
             fence = self._must_fence or flight.was_sent
             flight.was_sent = True
             name, boot = self._peers.name, self._peers.boot
-            batch = Batch(name, boot, flight.number, commands, fence, in_steps=True)
+            batch = CommandBatch(name, boot, flight.number, commands, fence, in_steps=True)
             self._route.forward(flight.holder, batch)
         elif self._route.coordinator() is not None:
             self._give_up(flight, "this one is too large for its voters until one is upgraded")

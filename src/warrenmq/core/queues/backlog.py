@@ -12,7 +12,7 @@ from warrenmq.core.log.queue_log import QueueLog
 
 
 @final
-class Lane:
+class PriorityLane:
     """The ready messages of one priority: those put back, then those from `cursor` on."""
 
     def __init__(self, lowest: i64, highest: i64) -> None:
@@ -40,8 +40,10 @@ class Backlog:
     def __init__(self, log: QueueLog, max_priority: int) -> None:
         self._log = log
         self._messages = log.messages
-        self.lanes = [Lane(max_priority, ANY_PRIORITY)]
-        self.lanes += [Lane(priority, priority) for priority in range(max_priority - 1, -1, -1)]
+        self.lanes = [PriorityLane(max_priority, ANY_PRIORITY)]
+        self.lanes += [
+            PriorityLane(priority, priority) for priority in range(max_priority - 1, -1, -1)
+        ]
         self.visible_id: i64 = log.last_id
         self.taken: i64 = 0
         self.taken_bytes: i64 = 0
@@ -73,7 +75,7 @@ class Backlog:
             self.hidden -= count
             self.hidden_bytes -= body_bytes
 
-    def head(self, lane: Lane) -> i64:
+    def head(self, lane: PriorityLane) -> i64:
         """The lane's next id, or NO_ID."""
         if lane.returned:
             return lane.returned[0]
@@ -90,14 +92,14 @@ class Backlog:
             return NO_ID
         return found
 
-    def skip(self, lane: Lane) -> None:
+    def skip(self, lane: PriorityLane) -> None:
         """Move past the id that `head` gave."""
         if lane.returned:
             heappop(lane.returned)
         else:
             lane.cursor += 1
 
-    def take(self, lane: Lane, body_bytes: i64) -> None:
+    def take(self, lane: PriorityLane, body_bytes: i64) -> None:
         self.skip(lane)
         self.taken += 1
         self.taken_bytes += body_bytes
@@ -125,5 +127,5 @@ class Backlog:
         else:
             self._taken_out.discard(message_id, message_id + 1)
 
-    def lane_of(self, priority: i64) -> Lane:
+    def lane_of(self, priority: i64) -> PriorityLane:
         return self.lanes[max(0, len(self.lanes) - 1 - priority)]

@@ -7,14 +7,14 @@ from mypy_extensions import i64
 
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.queues.control import ConsumerOptions
-from warrenmq.core.queues.node_deliveries import Holder
+from warrenmq.core.queues.node_deliveries import NodeDeliveries
 
 
 @final
-class Consumer:
+class QueueConsumer:
     """Its node sets the limits, as running totals, so that they hold whatever is in flight."""
 
-    def __init__(self, consumer_id: int, holder: Holder, options: ConsumerOptions) -> None:
+    def __init__(self, consumer_id: int, holder: NodeDeliveries, options: ConsumerOptions) -> None:
         self.id: i64 = consumer_id
         self.holder = holder
         self.tag = options.tag
@@ -38,20 +38,20 @@ class Consumer:
 
 
 @final
-class Consumers:
+class QueueConsumers:
     """Round robin among the consumers of the highest priority that have room."""
 
     def __init__(self, single_active: bool, queue: Queue) -> None:
         self._single_active = single_active
         self._queue = queue
-        self._active: Consumer | None = None
+        self._active: QueueConsumer | None = None
         # It was the active one, and may still be working on messages.
-        self._outgoing: Consumer | None = None
+        self._outgoing: QueueConsumer | None = None
         # In order of arrival; a dict for quick removal.
-        self._all: dict[Consumer, None] = {}
-        self._rotations: dict[int, deque[Consumer]] = {}
+        self._all: dict[QueueConsumer, None] = {}
+        self._rotations: dict[int, deque[QueueConsumer]] = {}
         self._in_rotation: i64 = 0
-        self.next: Consumer | None = None
+        self.next: QueueConsumer | None = None
 
     def count(self) -> int:
         return len(self._all)
@@ -61,17 +61,17 @@ class Consumers:
             return not (self._all or self._single_active)
         return not (self._all and self._first().exclusive)
 
-    def is_active(self, consumer: Consumer) -> bool:
+    def is_active(self, consumer: QueueConsumer) -> bool:
         return not self._single_active or consumer is self._active
 
     def active_tags(self) -> list[str]:
         return [] if self._active is None else [self._active.tag]
 
-    def add(self, consumer: Consumer) -> None:
+    def add(self, consumer: QueueConsumer) -> None:
         self._all[consumer] = None
         self._elect()
 
-    def remove(self, consumer: Consumer) -> None:
+    def remove(self, consumer: QueueConsumer) -> None:
         consumer.limit = consumer.sent
         self.update(consumer)
         del self._all[consumer]
@@ -94,7 +94,7 @@ class Consumers:
             self._outgoing = None
             self._elect()
 
-    def update(self, consumer: Consumer) -> None:
+    def update(self, consumer: QueueConsumer) -> None:
         """Call when the consumer's limits have changed."""
         belongs = consumer.has_room() and self.is_active(consumer)
         if belongs == consumer.in_rotation:
@@ -116,7 +116,7 @@ class Consumers:
             del self._rotations[consumer.priority]
         self.next = self._rotations[max(self._rotations)][0] if self._rotations else None
 
-    def served(self, consumer: Consumer, weight: i64) -> None:
+    def served(self, consumer: QueueConsumer, weight: i64) -> None:
         """`next` was given a message."""
         consumer.sent += 1
         consumer.sent_weight += weight
@@ -160,10 +160,10 @@ class Consumers:
             self._active, self._outgoing = None, incumbent
             self.update(incumbent)
 
-    def _first(self) -> Consumer:
+    def _first(self) -> QueueConsumer:
         return next(iter(self._all))
 
 
-def _drop_stale_front(rotation: deque[Consumer]) -> None:
+def _drop_stale_front(rotation: deque[QueueConsumer]) -> None:
     while rotation and not rotation[0].in_rotation:
         rotation.popleft().has_entry = False

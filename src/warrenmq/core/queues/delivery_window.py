@@ -10,8 +10,8 @@ from typing import Final, final
 from msgspec.structs import replace
 from mypy_extensions import i64
 
-from warrenmq.core.log.writer import Journal
-from warrenmq.core.queues.backlog import Lane
+from warrenmq.core.log.writer import LogWriter
+from warrenmq.core.queues.backlog import PriorityLane
 
 # In ids. The window doubles whenever delivery has had to wait for it.
 WINDOW_MIN: Final = 64
@@ -26,11 +26,11 @@ AfterCommit = Callable[[Callable[[], None]], None]
 
 @final
 class DeliveryWindow:
-    def __init__(self, journal: Journal, after_commit: AfterCommit) -> None:
+    def __init__(self, journal: LogWriter, after_commit: AfterCommit) -> None:
         self._journal = journal
         self._after_commit = after_commit
 
-    def admits(self, lane: Lane, message_id: i64, credit: i64, wall_ms: i64) -> bool:
+    def admits(self, lane: PriorityLane, message_id: i64, credit: i64, wall_ms: i64) -> bool:
         """For an id beyond the lane's `renew_id`, or beyond its mark."""
         if message_id > lane.renew_id:
             self.extend(lane, message_id, credit, wall_ms)
@@ -39,7 +39,7 @@ class DeliveryWindow:
             return False
         return True
 
-    def extend(self, lane: Lane, message_id: i64, credit: i64, wall_ms: i64) -> None:
+    def extend(self, lane: PriorityLane, message_id: i64, credit: i64, wall_ms: i64) -> None:
         size = 2 * lane.window if lane.has_waited else lane.window
         size >>= min(16, max(0, wall_ms - lane.extended_ms) // SHRINK_AFTER_MS)
         size = min(WINDOW_MAX, max(WINDOW_MIN, max(size, min(2 * credit, WINDOW_FOR_CREDIT_MAX))))

@@ -14,7 +14,7 @@ _SLACK: Final = 1024
 
 
 @final
-class Holder:
+class NodeDeliveries:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.weight: i64 = 0
@@ -84,9 +84,9 @@ class Holder:
         self.tidy()
         return released
 
-    def take_all(self) -> "Holder":
+    def take_all(self) -> "NodeDeliveries":
         """Move every unsettled delivery to another holder."""
-        other = Holder()
+        other = NodeDeliveries()
         other._in_order, other._head, other._passed = self._in_order, self._head, self._passed
         self._in_order, self._head, self._passed = vec[i64](), 0, {}
         return other

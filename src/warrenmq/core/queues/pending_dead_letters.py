@@ -7,7 +7,7 @@ from mypy_extensions import i64
 
 
 @final
-class _Run:
+class _DeadRun:
     def __init__(self, first_id: i64, reason: str) -> None:
         self.first_id = first_id
         self.end_id = first_id + 1
@@ -15,7 +15,7 @@ class _Run:
 
 
 @final
-class Dying:
+class PendingDeadLetters:
     """Kept as runs of ids, so that a target that is slow or down costs next to no memory."""
 
     def __init__(self) -> None:
@@ -27,8 +27,8 @@ class Dying:
         # How many were ever added, and how many of the first of those came from an earlier leader.
         self.added: i64 = 0
         self.inherited: i64 = 0
-        self._runs: deque[_Run] = deque()
-        self._first = self._last = _Run(0, "")
+        self._runs: deque[_DeadRun] = deque()
+        self._first = self._last = _DeadRun(0, "")
 
     def popped(self) -> i64:
         return self.added - self.count
@@ -38,7 +38,7 @@ class Dying:
         if self.count and last.end_id == message_id and last.reason == reason:
             last.end_id += 1
         else:
-            self._last = _Run(message_id, reason)
+            self._last = _DeadRun(message_id, reason)
             if self.count:
                 self._runs.append(self._last)
             else:

@@ -9,14 +9,14 @@ from typing import Final
 from warrenmq.core.log.id_set import IdSet
 from warrenmq.core.log.messages.index import NO_ID
 from warrenmq.core.log.queue_log import QueueLog
-from warrenmq.core.queues.node_deliveries import Holder
+from warrenmq.core.queues.node_deliveries import NodeDeliveries
 from warrenmq.core.queues.rules import RELEASE, REQUEUE, STEP_MESSAGES, QueueRules
 
 # Inherited messages may have to be read from disk.
 _STEP_BYTES: Final = 512 * 1024
 
 
-def requeue_all(rules: QueueRules, holder: Holder) -> Iterator[None]:
+def requeue_all(rules: QueueRules, holder: NodeDeliveries) -> Iterator[None]:
     while holder.count():
         for message_id, body_bytes in holder.release_some(STEP_MESSAGES).items():
             rules.settle_taken(message_id, body_bytes, REQUEUE)
@@ -24,7 +24,7 @@ def requeue_all(rules: QueueRules, holder: Holder) -> Iterator[None]:
             yield
 
 
-def keep_only(rules: QueueRules, holder: Holder, held: list[int]) -> Iterator[None]:
+def keep_only(rules: QueueRules, holder: NodeDeliveries, held: list[int]) -> Iterator[None]:
     """What the node does not hold was lost on its way there, so no client has seen it."""
     kept = IdSet()
     kept.add_all(held)
@@ -50,7 +50,7 @@ def inherit_dead_letters(rules: QueueRules, log: QueueLog) -> Iterator[None]:
 
 
 def inherit_held(
-    rules: QueueRules, log: QueueLog, holder: Holder, ids: list[int]
+    rules: QueueRules, log: QueueLog, holder: NodeDeliveries, ids: list[int]
 ) -> Iterator[None]:
     for step in _steps(log, ids):
         for message_id, body_bytes in step.items():

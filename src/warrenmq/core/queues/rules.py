@@ -12,14 +12,14 @@ from warrenmq.core.catalog.records import Queue
 from warrenmq.core.log.messages.index import NO_ID
 from warrenmq.core.log.queue_log import EPOCH_SHIFT
 from warrenmq.core.log.ranges import RangeBuilder, ids_in, subtract
-from warrenmq.core.log.writer import Journal
+from warrenmq.core.log.writer import LogWriter
 from warrenmq.core.message.message import NO_TTL, Message
 from warrenmq.core.message.properties import with_delivery_count
-from warrenmq.core.queues.backlog import Backlog, Lane
-from warrenmq.core.queues.consumers import Consumers
+from warrenmq.core.queues.backlog import Backlog, PriorityLane
+from warrenmq.core.queues.consumers import QueueConsumers
 from warrenmq.core.queues.delivery_window import AfterCommit, DeliveryWindow
-from warrenmq.core.queues.node_deliveries import NOT_HELD, Holder
-from warrenmq.core.queues.pending_dead_letters import Dying
+from warrenmq.core.queues.node_deliveries import NOT_HELD, NodeDeliveries
+from warrenmq.core.queues.pending_dead_letters import PendingDeadLetters
 
 # How a delivery is settled.
 ACK: Final = 0
@@ -42,15 +42,15 @@ _NO_LIMIT: Final = 1 << 60
 @final
 class QueueRules:
     def __init__(
-        self, journal: Journal, settings: QueueSettings, queue: Queue, after_commit: AfterCommit
+        self, journal: LogWriter, settings: QueueSettings, queue: Queue, after_commit: AfterCommit
     ) -> None:
         self._journal = journal
         self._log = journal.log
         self._quorum = queue.quorum
         self.backlog = Backlog(journal.log, settings.max_priority)
-        self.consumers = Consumers(settings.single_active_consumer, queue)
+        self.consumers = QueueConsumers(settings.single_active_consumer, queue)
         # Each stays in the log until `bury` is called for it.
-        self.dying = Dying()
+        self.dying = PendingDeadLetters()
         self._window = DeliveryWindow(journal, after_commit)
         # Whether the last delivery or fetch stopped at a mark that has yet to be committed.
         self.awaits_mark = False
@@ -169,7 +169,7 @@ class QueueRules:
     def end_offer(self, through_id: i64) -> None:
         self._offered_id = max(self._offered_id, through_id)
 
-    def fetch(self, holder: Holder, wall_ms: i64) -> bool:
+    def fetch(self, holder: NodeDeliveries, wall_ms: i64) -> bool:
         """Give `holder` the next message, under no consumer. Returns whether there was one."""
         self._drops_left = DROPS_PER_TURN
         self.awaits_mark = False
@@ -190,7 +190,7 @@ class QueueRules:
                     earliest = min(earliest or expires_at_ms, expires_at_ms)
         return earliest
 
-    def settle(self, holder: Holder, ranges: list[int], outcome: i64) -> None:
+    def settle(self, holder: NodeDeliveries, ranges: list[int], outcome: i64) -> None:
         for index in range(0, len(ranges), 2):
             message_id: i64 = ranges[index]
             end: i64 = ranges[index + 1]
@@ -302,7 +302,7 @@ class QueueRules:
                 return message
         return None
 
-    def _live_head(self, lane: Lane, wall_ms: i64) -> Message | None:
+    def _live_head(self, lane: PriorityLane, wall_ms: i64) -> Message | None:
         while self._drops_left > 0:
             message_id = self.backlog.head(lane)
             if message_id == NO_ID:
@@ -333,7 +333,7 @@ class QueueRules:
         self.backlog.take(self._lane, message.size)
         self._kill(self._head_id, message.size, reason)
 
-    def _hand_out(self, message: Message, holder: Holder, consumer_id: i64) -> i64:
+    def _hand_out(self, message: Message, holder: NodeDeliveries, consumer_id: i64) -> i64:
         """Returns the weight as sent, which the consumer's node counts towards its window."""
         message_id = self._head_id
         self.backlog.take(self._lane, message.size)

@@ -8,10 +8,10 @@ from warrenmq.core.catalog.records import Queue
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.members.placing import Placer
-from warrenmq.core.replication.leader import Leader
+from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.replication.mirror_link import MirrorLink
-from warrenmq.core.replication.outbox import Outbox
-from warrenmq.core.replication.pacing import Allowance, WorkQueue
+from warrenmq.core.replication.outbox import PeerOutbox
+from warrenmq.core.replication.pacing import Allowance, PacedActions
 from warrenmq.core.runtime import Runtime
 
 # Proposals that no client waits for, in flight at once. A declare or a failover queues behind them.
@@ -19,7 +19,7 @@ ROUTINE_PROPOSALS_MAX: Final = 200
 
 
 @final
-class Surroundings:
+class ReplicaContext:
     def __init__(
         self,
         runtime: Runtime,
@@ -27,8 +27,8 @@ class Surroundings:
         catalog: Catalog,
         changes: Changes,
         placer: Placer,
-        outbox: Outbox,
-        on_leader: Callable[[Queue, Leader | None], None],
+        outbox: PeerOutbox,
+        on_leader: Callable[[Queue, LogLeader | None], None],
     ) -> None:
         self.runtime = runtime
         self.peers = peers
@@ -41,7 +41,7 @@ class Surroundings:
         self.stopping = False
         self.is_disk_low = False
         self.failovers = 0
-        self.work = WorkQueue(runtime)
+        self.work = PacedActions(runtime)
         self.routine_proposals = Allowance(runtime, ROUTINE_PROPOSALS_MAX)
         # Changes of reach are numbered, and each replica hears of them when its turn comes.
         self.reach_changes = 0

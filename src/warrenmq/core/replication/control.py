@@ -4,26 +4,26 @@
 
 from msgspec import Struct
 
-from warrenmq.core.log.records import Batch
+from warrenmq.core.log.records import LogBatch
 
 
-class _Item(Struct, array_like=True, tag=True):
+class _ReplicationItem(Struct, array_like=True, tag=True):
     pass
 
 
-class Follow(_Item, tag="Follow"):
+class Follow(_ReplicationItem, tag="Follow"):
     """A mirror asks to be fed. It changes nothing in its log until it is answered."""
 
     placement_version: int
     held: list[int]
 
 
-class Dismiss(_Item, tag="Dismiss"):
+class Dismiss(_ReplicationItem, tag="Dismiss"):
     """From either side: the session is refused or over. The mirror may ask again."""
 
 
-class Append(_Item, tag="Append"):
-    batch: Batch
+class Append(_ReplicationItem, tag="Append"):
+    batch: LogBatch
     # How many batches the leader has written in this epoch.
     position: int
     # How many batches of this session were sent to fill in what the mirror lacked.
@@ -34,7 +34,7 @@ class Append(_Item, tag="Append"):
     forced: bool
 
 
-class Held(_Item, tag="Held"):
+class Held(_ReplicationItem, tag="Held"):
     """The mirror has everything up to an Append, fsynced where it must be."""
 
     position: int

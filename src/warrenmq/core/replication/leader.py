@@ -7,13 +7,13 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.core.catalog.records import Placement
-from warrenmq.core.log.message_batch import Parcel
+from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.log.queue_log import QueueLog
-from warrenmq.core.log.writer import Journal
+from warrenmq.core.log.writer import LogWriter
 from warrenmq.core.replication.control import Held
 from warrenmq.core.replication.mirror_link import MirrorLink
-from warrenmq.core.replication.mirror_sender import Feed
-from warrenmq.core.replication.outbox import Outbox
+from warrenmq.core.replication.mirror_sender import MirrorSender
+from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.runtime import Runtime
 
 # A newcomer this close is waited for, which then costs the publishers one short pause.
@@ -40,11 +40,11 @@ class _Step:
 
 
 @final
-class Leader:
+class LogLeader:
     def __init__(
         self,
         runtime: Runtime,
-        outbox: Outbox,
+        outbox: PeerOutbox,
         log: QueueLog,
         placement: Placement,
         on_mirror_news: Callable[[], None],
@@ -55,11 +55,11 @@ class Leader:
         self._on_mirror_news = on_mirror_news
         self.log = log
         self.placement = placement
-        self.journal = Journal(log, placement.epoch, self._defer_write)
+        self.journal = LogWriter(log, placement.epoch, self._defer_write)
         # Called when more is committed, or `may_deliver` has changed.
         self.on_progress: Callable[[], None] = _nothing
         self.may_deliver = True
-        self.feeds: dict[str, Feed] = {}
+        self.feeds: dict[str, MirrorSender] = {}
         # Mirrors that commits wait for although they are not in the set yet, each with the
         # placement version on which it was proposed.
         self._newcomers: dict[str, int] = {}
@@ -121,7 +121,9 @@ class Leader:
     def start_feed(self, link: MirrorLink, session: int, held: list[int]) -> None:
         self._write()
         self.end_feed(link.node)
-        feed = self.feeds[link.node] = Feed(self.runtime, self._outbox, self.log, link, session)
+        feed = self.feeds[link.node] = MirrorSender(
+            self.runtime, self._outbox, self.log, link, session
+        )
         feed.begin(held, self._position)
 
     def end_feed(self, node: str) -> None:
@@ -206,7 +208,7 @@ class Leader:
                 journal.settle(message_id, message.size)
         removes_persistent = journal.removes_persistent
         batch = journal.cut()
-        batch.added, batch.parcel, batch.marks = [], Parcel([]), {}
+        batch.added, batch.parcel, batch.marks = [], MessageBatch([]), {}
         log.persist(batch, removes_persistent, False)
 
     def _defer_write(self) -> None:
@@ -267,7 +269,7 @@ class Leader:
         feed = self.feeds.get(node)
         return 0 if feed is None else feed.held_position
 
-    def _welcome(self, feed: Feed) -> None:
+    def _welcome(self, feed: MirrorSender) -> None:
         if (
             feed.node not in self._awaited
             and feed.is_whole()

@@ -5,10 +5,10 @@ from typing import Final, final
 
 from warrenmq.core.catalog.records import Placement
 from warrenmq.core.log.queue_log import QueueLog
-from warrenmq.core.log.records import Batch
+from warrenmq.core.log.records import LogBatch
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.replication.control import Append, Dismiss, Follow, Held
-from warrenmq.core.replication.outbox import Outbox
+from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.runtime import Runtime, Timer
 
 # A refusal mostly means that one of the two has yet to hear of a catalog change.
@@ -19,7 +19,12 @@ RETRY_MAX_MS: Final = 1_000
 @final
 class Mirror:
     def __init__(
-        self, runtime: Runtime, peers: Peers, outbox: Outbox, log: QueueLog, placement: Placement
+        self,
+        runtime: Runtime,
+        peers: Peers,
+        outbox: PeerOutbox,
+        log: QueueLog,
+        placement: Placement,
     ) -> None:
         self._runtime = runtime
         self._peers = peers
@@ -112,7 +117,7 @@ class Mirror:
         else:
             self.ask()
 
-    def _take_back(self, batch: Batch) -> None:
+    def _take_back(self, batch: LogBatch) -> None:
         """What is in memory but was never written must not be claimed in the next session."""
         for node in batch.marks:
             self._log.marks.pop(node, None)

@@ -7,11 +7,11 @@ from mypy_extensions import i64
 
 from warrenmq.core.log.queue_log import QueueLog
 from warrenmq.core.log.ranges import RangeBuilder, count_in, ids_in, subtract
-from warrenmq.core.log.records import Batch
+from warrenmq.core.log.records import LogBatch
 from warrenmq.core.message.message import Message
 from warrenmq.core.replication.control import Append, Dismiss, Held
 from warrenmq.core.replication.mirror_link import MirrorLink
-from warrenmq.core.replication.outbox import Outbox
+from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.runtime import Runtime
 
 # What a feed sends when it has its turn at the link's budget for refills.
@@ -23,9 +23,9 @@ _SETTLED_WEIGHT: Final = 16
 
 
 @final
-class Feed:
+class MirrorSender:
     def __init__(
-        self, runtime: Runtime, outbox: Outbox, log: QueueLog, link: MirrorLink, session: int
+        self, runtime: Runtime, outbox: PeerOutbox, log: QueueLog, link: MirrorLink, session: int
     ) -> None:
         self._runtime = runtime
         self._outbox = outbox
@@ -74,7 +74,7 @@ class Feed:
         self._send_refill(batch, True)
         self._await_turn()
 
-    def append(self, batch: Batch, position: int, forced: bool, is_awaited: bool) -> bool:
+    def append(self, batch: LogBatch, position: int, forced: bool, is_awaited: bool) -> bool:
         """Returns False, having sent nothing, if the mirror has fallen too far behind."""
         size = batch.parcel.size() + _BATCH_BYTES
         if not is_awaited and not self._charge(size):
@@ -153,7 +153,7 @@ class Feed:
             self._send_refill(self._log.batch(ids.take(), messages), False)
         self._await_turn()
 
-    def _send_refill(self, batch: Batch, forced: bool) -> None:
+    def _send_refill(self, batch: LogBatch, forced: bool) -> None:
         size = batch.parcel.size() + _BATCH_BYTES
         self._unheld_refills.append(size)
         self._link.refills.used += size

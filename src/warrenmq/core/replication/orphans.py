@@ -24,7 +24,7 @@ _QUEUES_PER_STEP: Final = 100
 
 
 @final
-class Janitor:
+class OrphanCleaner:
     """Runs on every node, and acts on the first by name that is up."""
 
     def __init__(

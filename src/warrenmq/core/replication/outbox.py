@@ -7,8 +7,8 @@ from typing import Any, Final, final
 from msgspec import Raw
 
 from warrenmq.core.catalog.levels import LEVEL_0_2
-from warrenmq.core.log.bodies.registry import Bodies
-from warrenmq.core.log.message_batch import Parcel, decode_parcel
+from warrenmq.core.log.bodies.registry import BodyRegistry
+from warrenmq.core.log.message_batch import MessageBatch, decode_parcel
 from warrenmq.core.log.records import encode
 from warrenmq.core.log.storage import Storage
 from warrenmq.core.members.peers import Peers, Topic
@@ -30,10 +30,10 @@ RECALL_EVERY_MS: Final = 100
 
 
 @final
-class _Link:
+class _PeerBuffer:
     """What an outbox has for one node, for as long as the link to it lasts."""
 
-    def __init__(self, bodies: Bodies) -> None:
+    def __init__(self, bodies: BodyRegistry) -> None:
         self.lender = Lender(bodies)
         self.borrower = Borrower(bodies)
         # By queue, the encoded items from the first on whose bodies have yet to arrive.
@@ -44,7 +44,7 @@ class _Link:
         self._loans = []
         return encode_with(value, self._flatten), self._loans
 
-    def _flatten(self, parcel: Parcel) -> object:
+    def _flatten(self, parcel: MessageBatch) -> object:
         """Large bodies are left out, and named by their positions and keys."""
         if not parcel.has_large():
             return parcel.encoded()
@@ -56,7 +56,7 @@ class _Link:
 
 
 @final
-class Outbox:
+class PeerOutbox:
     """Both ends of a topic. Each item is addressed to one session of one queue.
 
     A queue's items keep their order. What a node sends to itself takes the same path, except that
@@ -81,7 +81,7 @@ class Outbox:
         self._local: list[tuple[int, int, object]] = []
         self._remote: dict[str, list[tuple[int, int, object]]] = {}
         self._remote_bytes = 0
-        self._links: dict[str, _Link] = {}
+        self._links: dict[str, _PeerBuffer] = {}
         self._recall_timer_set = False
         peers.listen(topic, self._received)
         peers.watch(self._reach_changed)
@@ -115,10 +115,10 @@ class Outbox:
             else:
                 self._send_items(node, self._link_to(node), items)
 
-    def _link_to(self, node: str) -> _Link:
+    def _link_to(self, node: str) -> _PeerBuffer:
         link = self._links.get(node)
         if link is None:
-            link = self._links[node] = _Link(self._storage.bodies)
+            link = self._links[node] = _PeerBuffer(self._storage.bodies)
         return link
 
     def _reach_changed(self, node: str) -> None:
@@ -127,7 +127,9 @@ class Outbox:
             link.lender.close()
             link.borrower.close()
 
-    def _send_items(self, node: str, link: _Link, items: list[tuple[int, int, object]]) -> None:
+    def _send_items(
+        self, node: str, link: _PeerBuffer, items: list[tuple[int, int, object]]
+    ) -> None:
         if not link.held_back:
             payload, loans = link.encode(items)
             if _have_arrived(loans):
@@ -142,7 +144,7 @@ class Outbox:
         self._send_loans(node, link)
         self._send_held_back(node, link, [item[0] for item in items])
 
-    def _send_held_back(self, node: str, link: _Link, queue_ids: list[int]) -> None:
+    def _send_held_back(self, node: str, link: _PeerBuffer, queue_ids: list[int]) -> None:
         ready: list[Raw] = []
         size = 0
         for queue_id in queue_ids:
@@ -160,13 +162,13 @@ class Outbox:
         if ready:
             self._peers.send(node, self._topic, encode(ready))
 
-    def _send_loans(self, node: str, link: _Link) -> None:
+    def _send_loans(self, node: str, link: _PeerBuffer) -> None:
         link.lender.trim()
         self._send_notes(node, link)
         if link.lender.has_loans():
             self._recall_later()
 
-    def _send_notes(self, node: str, link: _Link) -> None:
+    def _send_notes(self, node: str, link: _PeerBuffer) -> None:
         if link.lender.notes:
             notes, link.lender.notes = link.lender.notes, []
             self._peers.send(node, self._topic, encode(Notes(notes)))
@@ -191,7 +193,7 @@ class Outbox:
         for queue_id, session, item in self._decoder.decode(payload):
             self._receive(node, queue_id, session, item)
 
-    def _take_notes(self, node: str, link: _Link, notes: Notes) -> None:
+    def _take_notes(self, node: str, link: _PeerBuffer, notes: Notes) -> None:
         has_news = False
         for note in notes.notes:
             if isinstance(note, Got):
@@ -202,7 +204,7 @@ class Outbox:
         if has_news:
             self._send_held_back(node, link, list(link.held_back))
 
-    def _unflatten(self, _kind: Any, value: Any) -> Parcel:
+    def _unflatten(self, _kind: Any, value: Any) -> MessageBatch:
         if isinstance(value, bytes):
             return decode_parcel(value)
         encoded, positions, keys = value
@@ -213,7 +215,7 @@ class Outbox:
                 raise ValueError("a message came without its body")
             body.arrivals += 1
             messages[position] = messages[position].with_body(body.data)
-        return Parcel(messages)
+        return MessageBatch(messages)
 
 
 def _have_arrived(loans: list[Loan]) -> bool:

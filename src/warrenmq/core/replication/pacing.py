@@ -33,7 +33,7 @@ def _advance(steps: Iterator[None], count: int) -> bool:
 
 
 @final
-class WorkQueue:
+class PacedActions:
     """Runs actions in order. Unlike deferred ones, they keep no client waiting behind them."""
 
     def __init__(self, runtime: Runtime) -> None:

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.log.queue_log import EPOCH_SHIFT, QueueLog
-from warrenmq.core.members.peers import Reach
-from warrenmq.core.replication.context import Surroundings
-from warrenmq.core.replication.leader import Leader
+from warrenmq.core.members.peers import Reachability
+from warrenmq.core.replication.context import ReplicaContext
+from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.replication.succession import (
     DAMAGED,
     is_down,
@@ -28,7 +28,9 @@ _IDS_PER_EPOCH: Final = 1 << (EPOCH_SHIFT - 1)
 
 @final
 class Proposals:
-    def __init__(self, node: Surroundings, queue: Queue, log: QueueLog, is_suspended: bool) -> None:
+    def __init__(
+        self, node: ReplicaContext, queue: Queue, log: QueueLog, is_suspended: bool
+    ) -> None:
         self._node = node
         self._peers = node.peers
         self._me = node.peers.name
@@ -41,7 +43,7 @@ class Proposals:
         self.has_handed_over = False
         self._leaderless_since_ms = -1
 
-    def as_leader(self, leader: Leader) -> Placement | None:
+    def as_leader(self, leader: LogLeader) -> Placement | None:
         placement, me = leader.placement, self._me
         heir = self.heir(placement)
         if heir is not None:
@@ -129,7 +131,7 @@ class Proposals:
             return "is stopping" if self._node.stopping else "is drained or no longer wanted"
         if self._peers.is_up(placement.leader):
             return "has restarted"
-        dead = self._peers.reach(placement.leader) is Reach.DEAD
+        dead = self._peers.reach(placement.leader) is Reachability.DEAD
         return "has stopped" if dead else "does not answer"
 
     def _is_withdrawing(self) -> bool:

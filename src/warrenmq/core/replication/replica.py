@@ -10,9 +10,9 @@ from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.errors import BrokerError
 from warrenmq.core.log.queue_log import QueueLog
 from warrenmq.core.members.placing import REPLACE_AFTER_MS, UNKNOWN_BOOT
-from warrenmq.core.replication.context import Surroundings
+from warrenmq.core.replication.context import ReplicaContext
 from warrenmq.core.replication.control import Append, Dismiss, Follow, Held
-from warrenmq.core.replication.leader import Leader
+from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.replication.mirror import Mirror
 from warrenmq.core.replication.proposals import Proposals
 from warrenmq.core.replication.succession import kept_running
@@ -31,7 +31,7 @@ class Replica:
 
     def __init__(
         self,
-        node: Surroundings,
+        node: ReplicaContext,
         queue: Queue,
         log: QueueLog,
         placement: Placement,
@@ -46,7 +46,7 @@ class Replica:
         self.placement = placement
         self._log = log
         self._is_suspended = is_suspended
-        self.leader: Leader | None = None
+        self.leader: LogLeader | None = None
         self._mirror: Mirror | None = None
         self._led_epoch = 0
         self._proposals = Proposals(node, queue, log, is_suspended)
@@ -197,7 +197,9 @@ class Replica:
             self._log.damaged = False
             self._led_epoch = placement.epoch
             scope = self._node.runtime.scope(self._runtime.owner, self._fail)
-            self.leader = Leader(scope, self._node.outbox, self._log, placement, self.review_soon)
+            self.leader = LogLeader(
+                scope, self._node.outbox, self._log, placement, self.review_soon
+            )
             self._node.on_leader(self.queue, self.leader)
 
     def _mirror_if_able(self) -> None:
@@ -276,7 +278,7 @@ class Replica:
         if self._review_at_ms == due_ms:
             self.review()
 
-    def _check_lease(self, leader: Leader) -> None:
+    def _check_lease(self, leader: LogLeader) -> None:
         """Out of touch with both its set and the store, a leader may have been replaced."""
         others = [node for node in self.placement.in_sync if node != self._peers.name]
         may_deliver = (

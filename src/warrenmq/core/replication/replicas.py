@@ -10,12 +10,12 @@ from warrenmq.core.catalog.state import Catalog, Change
 from warrenmq.core.log.storage import Storage
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.members.placing import Placer
-from warrenmq.core.replication.context import Surroundings
+from warrenmq.core.replication.context import ReplicaContext
 from warrenmq.core.replication.control import ENVELOPES, Append, Dismiss, Follow, Held
 from warrenmq.core.replication.disk_watch import DiskWatch
 from warrenmq.core.replication.hand_over import HandOver
-from warrenmq.core.replication.leader import Leader
-from warrenmq.core.replication.outbox import Outbox
+from warrenmq.core.replication.leader import LogLeader
+from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.replication.pacing import in_groups, start_now
 from warrenmq.core.replication.replica import Replica
 from warrenmq.core.replication.succession import is_durable, kept_running
@@ -39,15 +39,19 @@ class Replicas:
         changes: Changes,
         placer: Placer,
         storage: Storage,
-        on_leader: Callable[[Queue, Leader | None], None],
+        on_leader: Callable[[Queue, LogLeader | None], None],
     ) -> None:
         self._runtime = runtime
         self._peers = peers
         self._catalog = catalog
         self._storage = storage
         storage.use_level(catalog.level)
-        self._outbox = Outbox(runtime, peers, storage, Topic.REPLICATION, ENVELOPES, self._receive)
-        self._node = Surroundings(runtime, peers, catalog, changes, placer, self._outbox, on_leader)
+        self._outbox = PeerOutbox(
+            runtime, peers, storage, Topic.REPLICATION, ENVELOPES, self._receive
+        )
+        self._node = ReplicaContext(
+            runtime, peers, catalog, changes, placer, self._outbox, on_leader
+        )
         self._replicas: dict[int, Replica] = {}
         self._suspensions = Suspensions(runtime, peers.name, self._load_again)
         # The queues whose placement has changed since it was last followed.

@@ -7,7 +7,7 @@ on one version of the placement.
 from typing import Final
 
 from warrenmq.core.catalog.records import Placement, Queue
-from warrenmq.core.members.peers import Peers, Reach
+from warrenmq.core.members.peers import Peers, Reachability
 
 # In place of a boot in the in-sync set: the member has found its copy damaged.
 DAMAGED: Final = -1
@@ -23,7 +23,7 @@ ABANDON_AFTER_MS: Final = 60_000
 
 def is_down(peers: Peers, node: str, silent_ms: int = LINK_GRACE_MS) -> bool:
     """A quick guess, for steps that lose nothing if the node turns out to be running."""
-    return peers.reach(node) is Reach.DEAD or peers.down_for_ms(node) >= silent_ms
+    return peers.reach(node) is Reachability.DEAD or peers.down_for_ms(node) >= silent_ms
 
 
 def is_gone(peers: Peers, node: str, silent_ms: int) -> bool:

@@ -24,7 +24,7 @@ from warrenmq.core.message.tables import (
     to_field,
 )
 from warrenmq.core.routing.router import Router
-from warrenmq.core.routing.trail import Trail, read_trail
+from warrenmq.core.routing.trail import RouteHistory, read_trail
 
 _log: Final = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ _MODELS_MAX: Final = 4_096
 
 
 @final
-class Undertaker:
+class DeadLetterBuilder:
     """Does `dead_letter` for one queue, quickly for the many messages that die for the first time.
 
     Within one second, those with the same address, expiration and reason get the same new headers.
@@ -124,10 +124,10 @@ def dead_letter(
     # A rejection is a client's doing, so a loop that has one in it cannot spin by itself.
     died_in = [] if reason == "rejected" else [*trail.queues, encode_text(queue.name)]
     if settings.dead_letter_routing_key is None:
-        trail = Trail(trail.extra_keys, trail.blind_keys, died_in)
+        trail = RouteHistory(trail.extra_keys, trail.blind_keys, died_in)
     else:
         key = settings.dead_letter_routing_key
-        trail = Trail([], [], died_in)
+        trail = RouteHistory([], [], died_in)
 
     targets: list[Queue] = []
     keys = [key, *trail.extra_keys, *trail.blind_keys]

@@ -9,7 +9,7 @@ from warrenmq.core.message.tables import encode_table, find_field, split_array
 
 
 @final
-class Trail:
+class RouteHistory:
     def __init__(
         self, extra_keys: list[bytes], blind_keys: list[bytes], queues: list[bytes]
     ) -> None:
@@ -29,11 +29,11 @@ def blind_copy_trail(keys: list[bytes]) -> bytes:
     return encode_table({"bcc": keys}) if keys else b""
 
 
-def read_trail(trail: bytes, headers: bytes) -> Trail:
+def read_trail(trail: bytes, headers: bytes) -> RouteHistory:
     # Until a message first dies, its CC header says what its other keys were.
     has_died = find_field(trail, b"died") is not None
     extra_keys = _strings(trail, b"cc") if has_died else _strings(headers, b"CC")
-    return Trail(extra_keys, _strings(trail, b"bcc"), _strings(trail, b"died"))
+    return RouteHistory(extra_keys, _strings(trail, b"bcc"), _strings(trail, b"died"))
 
 
 def _strings(table: bytes, name: bytes) -> list[bytes]:

@@ -18,11 +18,11 @@ from warrenmq.core.catalog.records import Binding
 from warrenmq.core.catalog.state import identity_of
 from warrenmq.management.call import Call, existing
 from warrenmq.management.listing import lazy_listing, with_columns
-from warrenmq.management.routes import Routes
+from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import MANAGEMENT
 from warrenmq.management.tables import table_from
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 _BETWEEN: Final = (
     "bindings/{vhost}/e/{exchange}/q/{queue}",
@@ -31,7 +31,7 @@ _BETWEEN: Final = (
 _ONE: Final = tuple(f"{path}/{{key}}" for path in _BETWEEN)
 
 
-class _Declaration(Struct):
+class _BindingBody(Struct):
     routing_key: str = ""
     arguments: dict[str, Any] = {}
 
@@ -68,7 +68,7 @@ async def list_bindings_between(call: Call) -> object:
 
 @routes(MANAGEMENT, "POST", *_BETWEEN)
 async def bind(call: Call) -> web.Response:
-    given, (destination, to_queue) = call.body(_Declaration), _destination_of(call)
+    given, (destination, to_queue) = call.body(_BindingBody), _destination_of(call)
     key, arguments = given.routing_key.encode(), table_from(given.arguments)
     binding = Binding(call.vhost, call.exchange, destination, to_queue, key, arguments)
     await declaring.bind(call.actor, binding)

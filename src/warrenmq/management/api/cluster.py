@@ -8,16 +8,16 @@ from warrenmq import __version__
 from warrenmq.admin import parameters, rebalancing
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
 from warrenmq.admin.reach import Row
-from warrenmq.admin.statistics.observer import Snapshot
+from warrenmq.admin.statistics.observer import ClusterFigures
 from warrenmq.core.broker.statistics import CHURN
 from warrenmq.core.catalog.checks import EXCHANGE_KINDS
 from warrenmq.management.api.figures import add_samples
 from warrenmq.management.call import Call, existing
 from warrenmq.management.listing import listing, with_columns
-from warrenmq.management.routes import Routes
+from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import ADMINISTRATOR, MANAGEMENT, MONITORING, WATCHING
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 _EXCHANGE_TYPES: Final = [
     {"name": kind, "description": f"{kind} exchange", "enabled": True} for kind in EXCHANGE_KINDS
@@ -103,7 +103,7 @@ async def list_none(call: Call) -> list[Row]:
     return []
 
 
-def node_row(call: Call, snapshot: Snapshot, name: str) -> Row:
+def node_row(call: Call, snapshot: ClusterFigures, name: str) -> Row:
     """Of a node that is down, only what the catalog knows."""
     member, cluster = call.catalog.members[name], call.catalog.cluster
     figures = snapshot.nodes.get(name)
@@ -151,7 +151,7 @@ def _cluster_name(call: Call) -> str:
     return call.catalog.cluster.name if call.catalog.cluster else ""
 
 
-def _object_totals(call: Call, snapshot: Snapshot, vhosts: set[str]) -> Row:
+def _object_totals(call: Call, snapshot: ClusterFigures, vhosts: set[str]) -> Row:
     sees_all = MONITORING.admits(call.user)
     connections = [
         connection
@@ -168,7 +168,7 @@ def _object_totals(call: Call, snapshot: Snapshot, vhosts: set[str]) -> Row:
     }
 
 
-def _churn(snapshot: Snapshot, *nodes: str) -> Row:
+def _churn(snapshot: ClusterFigures, *nodes: str) -> Row:
     quiet = dict.fromkeys(CHURN, 0) | {f"{name}_details": {"rate": 0.0} for name in CHURN}
     return quiet | snapshot.traffic(*(("node", name) for name in nodes))
 

@@ -6,17 +6,17 @@ from typing import Final
 
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
-from warrenmq.admin.statistics.observer import Snapshot
+from warrenmq.admin.statistics.observer import ClusterFigures
 from warrenmq.core.catalog.parts import whole_id
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.management.api.cluster import node_row
 from warrenmq.management.api.copies import part_row
 from warrenmq.management.api.queues import queue_row
 from warrenmq.management.call import Call
-from warrenmq.management.routes import Routes
+from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import MANAGEMENT, MONITORING
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 _SHOWN: Final = 12
 _SHOWN_MAX: Final = 500
@@ -76,14 +76,14 @@ async def _visible_parts(call: Call) -> list[tuple[Queue, Placement]]:
     ]
 
 
-def _line(call: Call, snapshot: Snapshot, queue: Queue, placement: Placement) -> Row:
+def _line(call: Call, snapshot: ClusterFigures, queue: Queue, placement: Placement) -> Row:
     if not (queue.partitions or queue.delays):
         return queue_row(call, snapshot, queue, [placement])
     row = {"name": queue.name, "vhost": queue.vhost, "delays": queue.delays}
     return row | part_row(call, snapshot, queue, placement)
 
 
-def _condition_of(call: Call, snapshot: Snapshot, placement: Placement) -> int:
+def _condition_of(call: Call, snapshot: ClusterFigures, placement: Placement) -> int:
     if snapshot.status_of(placement) is None:
         return _DOWN
     peers = call.broker.peers
@@ -93,7 +93,7 @@ def _condition_of(call: Call, snapshot: Snapshot, placement: Placement) -> int:
     return _REPLICATED if placement.mirrors else _ALONE
 
 
-def _node(call: Call, snapshot: Snapshot, name: str) -> Row:
+def _node(call: Call, snapshot: ClusterFigures, name: str) -> Row:
     full = node_row(call, snapshot, name)
     row = {field: full[field] for field in _FOR_ALL}
     row |= {"draining": full["being_drained"], "alarms": call.broker.alarms.by_node.get(name, ())}

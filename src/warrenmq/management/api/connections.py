@@ -5,16 +5,16 @@ from typing import Final
 from warrenmq.admin import connections
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
-from warrenmq.admin.statistics.observer import Snapshot
+from warrenmq.admin.statistics.observer import ClusterFigures
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call
 from warrenmq.management.errors import not_found, not_permitted
 from warrenmq.management.listing import lazy_listing, listing, with_columns
-from warrenmq.management.routes import Routes
+from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import ADMINISTRATOR, MANAGEMENT, MONITORING, WATCHING, Rule
 from warrenmq.management.tables import untyped
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 _NULL_IF_EMPTY: Final = ("ssl_protocol", "ssl_cipher", "peer_cert_subject", "peer_cert_issuer")
 _CHANNEL_FIELDS: Final = (
@@ -103,7 +103,7 @@ async def consumer_rows(call: Call) -> list[Row]:
     return [_consumer(row) async for row in in_slices(rows) if row["vhost"] in vhosts]
 
 
-def _connection(snapshot: Snapshot, row: Row) -> Row:
+def _connection(snapshot: ClusterFigures, row: Row) -> Row:
     shown = snapshot.traffic(("connection", row["name"])) | row
     del shown["pid"], shown["message_stats"]
     if not row["user_provided_name"]:
@@ -115,7 +115,7 @@ def _connection(snapshot: Snapshot, row: Row) -> Row:
     }
 
 
-def _channel(snapshot: Snapshot, row: Row) -> Row:
+def _channel(snapshot: ClusterFigures, row: Row) -> Row:
     return {
         **{name: row[name] for name in _CHANNEL_FIELDS},
         "state": "running",

@@ -2,12 +2,14 @@
 
 from warrenmq.admin import queues
 from warrenmq.admin.reach import Row
-from warrenmq.admin.statistics.observer import Snapshot
+from warrenmq.admin.statistics.observer import ClusterFigures
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.management.call import Call
 
 
-def copies_row(call: Call, snapshot: Snapshot, queue: Queue, placements: list[Placement]) -> Row:
+def copies_row(
+    call: Call, snapshot: ClusterFigures, queue: Queue, placements: list[Placement]
+) -> Row:
     leader, mirrors, synchronised = queues.holders_of(call.broker.peers, placements)
     online = [name for name in mirrors if name in snapshot.nodes]
     synchronised = [name for name in synchronised if name in online]
@@ -29,7 +31,7 @@ def copies_row(call: Call, snapshot: Snapshot, queue: Queue, placements: list[Pl
     return row
 
 
-def part_row(call: Call, snapshot: Snapshot, queue: Queue, placement: Placement) -> Row:
+def part_row(call: Call, snapshot: ClusterFigures, queue: Queue, placement: Placement) -> Row:
     """One partition of `queue`, or all of a queue of delayed messages."""
     status = snapshot.status_of(placement)
     row = copies_row(call, snapshot, queue, [placement]) | queues.counts_of(status)

@@ -8,12 +8,12 @@ from aiohttp import hdrs, web
 
 from warrenmq.admin.definitions import transfer
 from warrenmq.management.call import Call, json_response
-from warrenmq.management.routes import LARGE_BODY_MAX_BYTES, Routes
+from warrenmq.management.routes import LARGE_BODY_MAX_BYTES, HttpRoutes
 from warrenmq.management.rules import ADMINISTRATOR
 
 log = logging.getLogger(__name__)
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 _PATHS: Final = ("definitions", "definitions/{vhost}", "all-configuration")
 

@@ -8,21 +8,21 @@ from msgspec import Struct
 from warrenmq.admin import declaring
 from warrenmq.admin.descriptions import describe_exchange
 from warrenmq.admin.reach import Row
-from warrenmq.admin.statistics.observer import Snapshot
+from warrenmq.admin.statistics.observer import ClusterFigures
 from warrenmq.core.catalog.parts import delay_queue_of
 from warrenmq.core.catalog.records import Exchange
 from warrenmq.management.api.copies import part_row
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call, existing, stored
 from warrenmq.management.listing import lazy_listing, with_columns
-from warrenmq.management.routes import Routes
+from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import MANAGEMENT
 from warrenmq.management.tables import table_from
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 
-class _Declaration(Struct):
+class _ExchangeBody(Struct):
     type: str = "direct"
     durable: bool = False
     auto_delete: bool = False
@@ -49,7 +49,7 @@ async def get_exchange(call: Call) -> Row:
 
 @routes(MANAGEMENT, "PUT", "exchanges/{vhost}/{exchange}")
 async def declare_exchange(call: Call) -> web.Response:
-    given = call.body(_Declaration)
+    given = call.body(_ExchangeBody)
     flags = (given.durable, given.auto_delete, given.internal)
     exchange = Exchange(call.vhost, call.exchange, given.type, *flags, table_from(given.arguments))
     return stored(await declaring.declare_exchange(call.actor, exchange))
@@ -60,7 +60,7 @@ async def delete_exchange(call: Call) -> None:
     await declaring.delete_exchange(call.actor, _find(call).name, call.flag("if-unused"))
 
 
-def _row(call: Call, snapshot: Snapshot, exchange: Exchange) -> Row:
+def _row(call: Call, snapshot: ClusterFigures, exchange: Exchange) -> Row:
     policy = call.catalog.policy_of(exchange).policy
     row = {
         **describe_exchange(exchange),

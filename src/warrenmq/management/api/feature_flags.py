@@ -5,10 +5,10 @@ from typing import Final
 from warrenmq.admin import feature_flags
 from warrenmq.management.call import Call
 from warrenmq.management.listing import listing
-from warrenmq.management.routes import Routes
+from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import ADMINISTRATOR, MANAGEMENT
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 
 @routes(MANAGEMENT, "GET", "feature-flags")

@@ -4,11 +4,11 @@ from collections.abc import Hashable
 
 from warrenmq.admin.reach import Row
 from warrenmq.admin.statistics.figures import Subject
-from warrenmq.admin.statistics.observer import Snapshot
+from warrenmq.admin.statistics.observer import ClusterFigures
 from warrenmq.management.call import Call
 
 
-def message_stats(snapshot: Snapshot, *subjects: Subject) -> Row:
+def message_stats(snapshot: ClusterFigures, *subjects: Subject) -> Row:
     """As in RabbitMQ, something that has had no traffic has no such field."""
     traffic = snapshot.traffic(*subjects)
     return {"message_stats": traffic} if traffic else {}

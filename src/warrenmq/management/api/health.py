@@ -15,10 +15,10 @@ from warrenmq.core.errors import AccessRefusedError, BrokerError
 from warrenmq.core.forwarding.proxy.consuming import ACK
 from warrenmq.management.call import Call, json_response
 from warrenmq.management.errors import bad_request
-from warrenmq.management.routes import Routes
+from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import MANAGEMENT
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 _OK: Final = {"status": "ok"}
 _ALIVENESS_QUEUE: Final = "aliveness-test"

@@ -13,11 +13,11 @@ from warrenmq.core.forwarding.proxy.consuming import ACK, REJECT, REQUEUE
 from warrenmq.core.forwarding.proxy.handle import Fetched
 from warrenmq.management.call import Call
 from warrenmq.management.errors import HttpError, bad_request
-from warrenmq.management.routes import BODY_MAX_BYTES, LARGE_BODY_MAX_BYTES, Routes
+from warrenmq.management.routes import BODY_MAX_BYTES, LARGE_BODY_MAX_BYTES, HttpRoutes
 from warrenmq.management.rules import MANAGEMENT
 from warrenmq.management.tables import plain_properties, properties_from
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 _Count = Annotated[int, Meta(ge=0)]
 
@@ -76,7 +76,7 @@ async def get(call: Call) -> list[Row]:
 
 
 @routes(MANAGEMENT, "POST", "queues/{vhost}/{name}/replay")
-async def replay_dead_letters(call: Call) -> replay.Report:
+async def replay_dead_letters(call: Call) -> replay.ReplayReport:
     return await replay.replay(call.actor, call.name, call.body(_Replay).count)
 
 

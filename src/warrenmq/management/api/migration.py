@@ -5,17 +5,22 @@ from typing import Final
 from msgspec import DecodeError, msgpack
 
 from warrenmq.admin.migration import definitions, messages
-from warrenmq.admin.migration.format import BATCH_MAX_BYTES, Admission, Batch, Intake
+from warrenmq.admin.migration.format import (
+    BATCH_MAX_BYTES,
+    BatchResult,
+    DefinitionsResult,
+    MigratedBatch,
+)
 from warrenmq.management.call import Call
 from warrenmq.management.errors import bad_request
-from warrenmq.management.routes import BODY_MAX_BYTES, LARGE_BODY_MAX_BYTES, Routes
+from warrenmq.management.routes import BODY_MAX_BYTES, LARGE_BODY_MAX_BYTES, HttpRoutes
 from warrenmq.management.rules import ADMINISTRATOR
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 
 @routes(ADMINISTRATOR, "POST", "migration/definitions", body_max_bytes=LARGE_BODY_MAX_BYTES)
-async def admit_definitions(call: Call) -> Admission:
+async def admit_definitions(call: Call) -> DefinitionsResult:
     return await definitions.admit(call.broker, call.user.name, call.content, call.flag("dry_run"))
 
 
@@ -27,9 +32,9 @@ async def admit_definitions(call: Call) -> Admission:
     body_max_bytes=BATCH_MAX_BYTES + BODY_MAX_BYTES,
     plus_one_message=True,
 )
-async def take_in_messages(call: Call) -> Intake:
+async def take_in_messages(call: Call) -> BatchResult:
     try:
-        batch = msgpack.decode(call.content, type=Batch)
+        batch = msgpack.decode(call.content, type=MigratedBatch)
     except (DecodeError, RecursionError, UnicodeError) as error:
         raise bad_request(f"not a batch of messages in MessagePack: {error}") from None
     return await messages.take_in(call.actor, batch)

@@ -10,10 +10,10 @@ from warrenmq.admin.reach import Row
 from warrenmq.management.call import Call, first_of, stored
 from warrenmq.management.errors import not_permitted
 from warrenmq.management.listing import listing, with_columns
-from warrenmq.management.routes import Routes
+from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import ADMINISTRATOR, MANAGEMENT, POLICYMAKER
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 _PARAMETER: Final = "parameters/{component}/{vhost}/{name}"
 _GLOBAL_PARAMETER: Final = "global-parameters/{name}"

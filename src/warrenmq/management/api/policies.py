@@ -9,10 +9,10 @@ from warrenmq.admin.parameters import PolicyTerms
 from warrenmq.admin.reach import Row
 from warrenmq.management.call import Call, first_of, stored
 from warrenmq.management.listing import listing, with_columns
-from warrenmq.management.routes import Routes
+from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import ADMINISTRATOR, MANAGEMENT, POLICYMAKER
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 _POLICY: Final = "policies/{vhost}/{name}"
 _OPERATOR_POLICY: Final = "operator-policies/{vhost}/{name}"

@@ -8,7 +8,7 @@ from msgspec import Struct
 from warrenmq.admin import declaring, queues
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
-from warrenmq.admin.statistics.observer import Snapshot
+from warrenmq.admin.statistics.observer import ClusterFigures
 from warrenmq.admin.values import plain_table
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.management.api.connections import consumer_rows
@@ -17,14 +17,14 @@ from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call, existing, stored
 from warrenmq.management.errors import bad_request
 from warrenmq.management.listing import lazy_listing, with_columns
-from warrenmq.management.routes import Routes
+from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import ADMINISTRATOR, MANAGEMENT
 from warrenmq.management.tables import table_from
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 
-class _Declaration(Struct):
+class _QueueBody(Struct):
     durable: bool = False
     auto_delete: bool = False
     arguments: dict[str, Any] = {}
@@ -67,7 +67,7 @@ async def get_queue(call: Call) -> Row:
 
 @routes(MANAGEMENT, "PUT", "queues/{vhost}/{name}")
 async def declare_queue(call: Call) -> web.Response:
-    given = call.body(_Declaration)
+    given = call.body(_QueueBody)
     arguments = table_from(given.arguments)
     return stored(
         await declaring.declare_queue(
@@ -108,7 +108,9 @@ async def visible_queues(call: Call) -> list[tuple[Queue, list[Placement]]]:
     ]
 
 
-def queue_row(call: Call, snapshot: Snapshot, queue: Queue, placements: list[Placement]) -> Row:
+def queue_row(
+    call: Call, snapshot: ClusterFigures, queue: Queue, placements: list[Placement]
+) -> Row:
     """A queue whose leader does not answer has the state "down", and no counts.
 
     While it fails over, it keeps the lengths that were last seen.

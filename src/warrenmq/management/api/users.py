@@ -13,10 +13,10 @@ from warrenmq.core.catalog.passwords import DEFAULT_ALGORITHM
 from warrenmq.management.call import Call, existing, first_of, stored
 from warrenmq.management.errors import bad_request
 from warrenmq.management.listing import listing, with_columns
-from warrenmq.management.routes import Routes
+from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import ADMINISTRATOR, MANAGEMENT
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 
 class _User(Struct):

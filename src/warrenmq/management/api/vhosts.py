@@ -8,16 +8,16 @@ from msgspec import Struct
 from warrenmq.admin import access
 from warrenmq.admin.definitions.format import Tags, tags_of
 from warrenmq.admin.reach import Row
-from warrenmq.admin.statistics.observer import Snapshot
+from warrenmq.admin.statistics.observer import ClusterFigures
 from warrenmq.core.catalog.records import Vhost
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call, existing, stored
 from warrenmq.management.errors import bad_request
 from warrenmq.management.listing import lazy_listing, with_columns
-from warrenmq.management.routes import Routes
+from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import ADMINISTRATOR, WATCHING
 
-routes: Final = Routes()
+routes: Final = HttpRoutes()
 
 
 class _Details(Struct):
@@ -65,7 +65,7 @@ async def delete_vhost(call: Call) -> None:
     await access.delete_vhost(call.node, call.vhost)
 
 
-def _row(call: Call, snapshot: Snapshot, vhost: Vhost) -> Row:
+def _row(call: Call, snapshot: ClusterFigures, vhost: Vhost) -> Row:
     details = {
         "description": vhost.description,
         "tags": vhost.tags,

@@ -12,10 +12,10 @@ from prometheus_client.registry import Collector
 from warrenmq.management.application import refusals_as_json
 from warrenmq.management.metrics.families import FAMILIES, Family
 from warrenmq.management.metrics.readings import Labels, Readings, read_node
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 
 
-def metrics_application(node: Node) -> web.Application:
+def metrics_application(node: NodeServer) -> web.Application:
     application = web.Application(middlewares=[refusals_as_json])
     # One at a time, so that callers who need no login cannot pile up work.
     turn = asyncio.Lock()
@@ -25,7 +25,7 @@ def metrics_application(node: Node) -> web.Application:
 
 
 async def _serve(
-    node: Node, turn: asyncio.Lock, view: type["_PerObject"], request: web.Request
+    node: NodeServer, turn: asyncio.Lock, view: type["_PerObject"], request: web.Request
 ) -> web.Response:
     async with turn:
         # Scrapers that time out and ask again would otherwise build an endless backlog.

@@ -10,15 +10,15 @@ from warrenmq.admin.reach import Row, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.figures import Figures, local_figures
 from warrenmq.protocols.amqp091 import listings
-from warrenmq.server.broker import Broker
+from warrenmq.server.broker import RunningBroker
 from warrenmq.server.loop.lag import LAG_BOUNDS_SECONDS, LagMonitor
-from warrenmq.server.node import Node
+from warrenmq.server.node import NodeServer
 
 Labels = dict[str, str]
 Readings = dict[str, list[tuple[Labels, Row]]]
 
 
-async def read_node(node: Node) -> Readings:
+async def read_node(node: NodeServer) -> Readings:
     broker = running(node)
     figures = await local_figures(node)
     cluster = broker.catalog.cluster
@@ -38,7 +38,7 @@ async def read_node(node: Node) -> Readings:
     return readings | await _queues(broker, figures) | await _clients(broker)
 
 
-def _node_row(broker: Broker, figures: Figures) -> Row:
+def _node_row(broker: RunningBroker, figures: Figures) -> Row:
     status, peers = figures.status, broker.peers
     led = filter(None, map(broker.catalog.queues_by_id.get, figures.queues))
     # So that the nodes' figures add up to the cluster's.
@@ -83,7 +83,7 @@ def _traffic_row(figures: Figures) -> Row:
     return total
 
 
-async def _queues(broker: Broker, figures: Figures) -> Readings:
+async def _queues(broker: RunningBroker, figures: Figures) -> Readings:
     catalog = broker.catalog
     readings: Readings = {"queue": [], "queue_traffic": [], "delayed": []}
     async for queue_id, status in in_slices(list(figures.queues.items())):
@@ -111,7 +111,7 @@ async def _queues(broker: Broker, figures: Figures) -> Readings:
     return readings
 
 
-async def _clients(broker: Broker) -> Readings:
+async def _clients(broker: RunningBroker) -> Readings:
     readings: Readings = {"connection": [], "channel": []}
     async for connection in in_slices(list(broker.clients.connections.values())):
         row: Row = listings.connection_row(connection)

@@ -18,7 +18,7 @@ from warrenmq.server.ports import listener_text
 DEFAULT_AMQP_PORT: Final = 5672
 
 
-class Listener(NamedTuple):
+class ListenerSettings(NamedTuple):
     # None is every interface.
     host: str | None
     port: int
@@ -28,16 +28,18 @@ class Listener(NamedTuple):
         return listener_text(self.host, self.port) + (" (TLS)" if self.tls else "")
 
 
-def amqp_listeners(file: ConfigFile, port_option: int | None) -> tuple[Listener, ...]:
+def amqp_listeners(file: ConfigFile, port_option: int | None) -> tuple[ListenerSettings, ...]:
     """The main listener comes first: it is the one that options and variables change."""
     named = file.take_all("listeners.tcp", values.endpoint)
     none = file.take("listeners.tcp", values.one_of("none"), None)
-    plain = [Listener(*named[name]) for name in sorted(named, key=lambda name: name != "default")]
+    plain = [
+        ListenerSettings(*named[name]) for name in sorted(named, key=lambda name: name != "default")
+    ]
     port = port_option or file.variable("RABBITMQ_NODE_PORT", parse_port)
     host = file.variable("RABBITMQ_NODE_IP_ADDRESS", values.ip_address)
     if plain or port or not none:
-        first = plain[0] if plain else Listener(None, DEFAULT_AMQP_PORT)
-        plain[:1] = [Listener(host or first.host, port or first.port)]
+        first = plain[0] if plain else ListenerSettings(None, DEFAULT_AMQP_PORT)
+        plain[:1] = [ListenerSettings(host or first.host, port or first.port)]
 
     secure = file.take_all("listeners.ssl", values.endpoint)
     file.take("listeners.ssl", values.one_of("none"), None)
@@ -45,10 +47,10 @@ def amqp_listeners(file: ConfigFile, port_option: int | None) -> tuple[Listener,
         file.dismiss("ssl_options", "there is no listeners.ssl")
         return tuple(plain)
     tls = tls_context(file, "ssl_options", f"listeners.ssl.{next(iter(secure))}")
-    return (*plain, *(Listener(*endpoint, tls) for endpoint in secure.values()))
+    return (*plain, *(ListenerSettings(*endpoint, tls) for endpoint in secure.values()))
 
 
-def cluster_port(file: ConfigFile, amqp: tuple[Listener, ...]) -> int:
+def cluster_port(file: ConfigFile, amqp: tuple[ListenerSettings, ...]) -> int:
     read = values.integer(1, PORT_MAX - ETCD_PORT_OFFSET)
     usual = cluster_port_for(_main_port(amqp))
     port = file.take("distribution.listener.port_range.min", read, usual)
@@ -56,35 +58,41 @@ def cluster_port(file: ConfigFile, amqp: tuple[Listener, ...]) -> int:
     return file.variable("RABBITMQ_DIST_PORT", read) or port
 
 
-def management_listeners(file: ConfigFile, amqp: tuple[Listener, ...]) -> tuple[Listener, ...]:
+def management_listeners(
+    file: ConfigFile, amqp: tuple[ListenerSettings, ...]
+) -> tuple[ListenerSettings, ...]:
     """As in RabbitMQ, a TLS port replaces the default plain one."""
-    usual = Listener(_usual_host(amqp), management_port_for(_main_port(amqp)))
+    usual = ListenerSettings(_usual_host(amqp), management_port_for(_main_port(amqp)))
     host = file.take("management.tcp.ip", values.ip_address, usual.host)
     return _http_listeners(file, "management", usual.host) or (usual._replace(host=host),)
 
 
-def prometheus_listeners(file: ConfigFile, amqp: tuple[Listener, ...]) -> tuple[Listener, ...]:
+def prometheus_listeners(
+    file: ConfigFile, amqp: tuple[ListenerSettings, ...]
+) -> tuple[ListenerSettings, ...]:
     return _http_listeners(file, "prometheus", _usual_host(amqp))
 
 
-def _http_listeners(file: ConfigFile, service: str, usual_host: str | None) -> tuple[Listener, ...]:
+def _http_listeners(
+    file: ConfigFile, service: str, usual_host: str | None
+) -> tuple[ListenerSettings, ...]:
     listeners = []
     for kind in ("tcp", "ssl"):
         prefix = f"{service}.{kind}"
         if port := file.take(f"{prefix}.port", parse_port, None):
             host = file.take(f"{prefix}.ip", values.ip_address, usual_host)
             tls = tls_context(file, prefix, f"{prefix}.port") if kind == "ssl" else None
-            listeners.append(Listener(host, port, tls))
+            listeners.append(ListenerSettings(host, port, tls))
         elif prefix != "management.tcp":
             file.dismiss(prefix, f"there is no {prefix}.port")
     return tuple(listeners)
 
 
-def _main_port(amqp: tuple[Listener, ...]) -> int:
+def _main_port(amqp: tuple[ListenerSettings, ...]) -> int:
     return amqp[0].port if amqp and not amqp[0].tls else DEFAULT_AMQP_PORT
 
 
-def _usual_host(amqp: tuple[Listener, ...]) -> str | None:
+def _usual_host(amqp: tuple[ListenerSettings, ...]) -> str | None:
     """A node that keeps AMQP to its own machine does the same with HTTP."""
     local = [
         each.host for each in amqp if each.host and ipaddress.ip_address(each.host).is_loopback

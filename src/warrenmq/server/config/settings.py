@@ -12,7 +12,7 @@ from warrenmq.server.config import ports, values
 from warrenmq.server.config.clients import client_settings
 from warrenmq.server.config.file import ConfigFile
 from warrenmq.server.config.logs import log_targets
-from warrenmq.server.config.ports import Listener
+from warrenmq.server.config.ports import ListenerSettings
 from warrenmq.server.errors import NodeError
 from warrenmq.server.links.names import full_name, host_of
 from warrenmq.server.logs import LogTarget
@@ -84,10 +84,10 @@ class Config:
     data_dir: Path | None
     data_base: Path
     config_file: Path | None
-    listeners: tuple[Listener, ...]
+    listeners: tuple[ListenerSettings, ...]
     backlog: int
-    management: tuple[Listener, ...]
-    prometheus: tuple[Listener, ...]
+    management: tuple[ListenerSettings, ...]
+    prometheus: tuple[ListenerSettings, ...]
     dist_interface: str | None
     dist_port: int
     cluster_name: str | None
@@ -111,7 +111,7 @@ class Config:
         listeners = (*self.listeners, *self.management, *self.prometheus)
         return {str(tls.certfile): tls.expires_at for _, _, tls in listeners if tls}
 
-    def listeners_by_purpose(self) -> dict[str, tuple[Listener, ...]]:
+    def listeners_by_purpose(self) -> dict[str, tuple[ListenerSettings, ...]]:
         return {
             "AMQP": self.listeners,
             "management": self.management,

@@ -7,11 +7,11 @@ from typing import Final
 from warrenmq.server.links.credentials import Credentials
 from warrenmq.server.links.errors import ProtocolError
 from warrenmq.server.links.failures import unanswered, unreachable
-from warrenmq.server.links.framing import BATCH_BYTES, Outbox, Reassembler
+from warrenmq.server.links.framing import BATCH_BYTES, PayloadQueue, Reassembler
 from warrenmq.server.links.messages import (
     OWN_TOPIC,
     PROTOCOL_VERSION,
-    Request,
+    CallRequest,
     decode,
     encode,
     result_of,
@@ -34,7 +34,7 @@ def call(
             connection = credentials.dialling.wrap_socket(plain)
     except (OSError, UnicodeError) as error:
         raise unreachable(address, error) from error
-    request = Request(PROTOCOL_VERSION, address.node, verb, payload)
+    request = CallRequest(PROTOCOL_VERSION, address.node, verb, payload)
     try:
         with connection:
             _send(connection, encode(request), deadline)
@@ -45,7 +45,7 @@ def call(
 
 
 def _send(connection: socket.socket, payload: bytes, deadline: float) -> None:
-    outbox = Outbox()
+    outbox = PayloadQueue()
     outbox.add(OWN_TOPIC, payload, urgent=True)
     while outbox:
         connection.settimeout(_time_left(deadline))

@@ -6,7 +6,7 @@ from contextlib import closing
 from warrenmq.server.links.credentials import Credentials
 from warrenmq.server.links.errors import ProtocolError
 from warrenmq.server.links.failures import unanswered, unreachable
-from warrenmq.server.links.messages import PROTOCOL_VERSION, Request, result_of
+from warrenmq.server.links.messages import PROTOCOL_VERSION, CallRequest, result_of
 from warrenmq.server.links.names import Address
 from warrenmq.server.links.stream import dial
 
@@ -27,7 +27,7 @@ async def call(
         raise unreachable(address, error) from error
     try:
         with closing(stream):
-            stream.say(Request(PROTOCOL_VERSION, address.node, verb, payload))
+            stream.say(CallRequest(PROTOCOL_VERSION, address.node, verb, payload))
             async with asyncio.timeout_at(deadline):
                 answer = await stream.hear()
     except (OSError, ProtocolError) as error:

@@ -20,7 +20,7 @@ _HEADER: Final = struct.Struct(">BI")
 _MORE: Final = 0x80
 
 
-class Outbox:
+class PayloadQueue:
     """Payloads that wait for the socket, in two lanes. A topic always uses the same lane."""
 
     def __init__(self) -> None:

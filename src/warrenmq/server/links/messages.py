@@ -1,7 +1,7 @@
 """What the two ends of a connection say to each other, apart from the payloads of the mesh.
 
-A connection is either one call (`Request`, then `Reply` or `Failure`), or a link (`Hello` each
-way, then `Accept`). Either may be answered with a `Refusal`.
+A connection is either one call (`CallRequest`, then `CallReply` or `CallFailure`), or a link
+(`Hello` each way, then `Accept`). Either may be answered with a `Refusal`.
 """
 
 from typing import Final
@@ -20,18 +20,18 @@ PROTOCOL_VERSION: Final = 1
 OWN_TOPIC: Final = 0
 
 
-class Request(Struct, tag="Request"):
+class CallRequest(Struct, tag="Request"):
     protocol: int
     node: str
     verb: str
     payload: bytes
 
 
-class Reply(Struct, tag="Reply"):
+class CallReply(Struct, tag="Reply"):
     payload: bytes
 
 
-class Failure(Struct, tag="Failure"):
+class CallFailure(Struct, tag="Failure"):
     kind: str
     text: str
 
@@ -63,7 +63,7 @@ class Refusal(Struct, tag="Refusal"):
     gone: bool = False
 
 
-Message = Request | Reply | Failure | Hello | Accept | Refusal
+Message = CallRequest | CallReply | CallFailure | Hello | Accept | Refusal
 
 
 def encode(message: Message) -> bytes:
@@ -85,9 +85,9 @@ def version_refusal(name: str, protocol: int) -> Refusal:
 def result_of(answer: Message, address: Address) -> bytes:
     """What a call returns or raises, given its answer."""
     match answer:
-        case Reply(payload):
+        case CallReply(payload):
             return payload
-        case Failure(kind, text):
+        case CallFailure(kind, text):
             raise error_named(kind, text)
         case Refusal(reason, gone):
             raise UnreachableError(f"cannot reach {address}: {reason}", gone=gone)

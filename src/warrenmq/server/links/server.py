@@ -12,12 +12,12 @@ from warrenmq.server.links.failures import cause_of
 from warrenmq.server.links.mesh import Mesh
 from warrenmq.server.links.messages import (
     PROTOCOL_VERSION,
-    Failure,
+    CallFailure,
+    CallReply,
+    CallRequest,
     Hello,
     Message,
     Refusal,
-    Reply,
-    Request,
     version_refusal,
 )
 from warrenmq.server.links.stream import Stream
@@ -82,7 +82,7 @@ class LinkServer:
             await self._await_proof(stream)
             async with asyncio.timeout(_REQUEST_SECONDS):
                 opening = await stream.hear()
-            if isinstance(opening, Request):
+            if isinstance(opening, CallRequest):
                 stream.say(await self._serve(opening))
             elif not isinstance(opening, Hello):
                 raise ProtocolError(f"{type(opening).__name__} cannot open a conversation")
@@ -103,7 +103,7 @@ class LinkServer:
         finally:
             self._unproven.pop(stream, None)
 
-    async def _serve(self, request: Request) -> Message:
+    async def _serve(self, request: CallRequest) -> Message:
         if request.protocol != PROTOCOL_VERSION:
             return version_refusal(self._name, request.protocol)
         if request.node not in ("", self._name):
@@ -115,12 +115,12 @@ class LinkServer:
                 raise UnavailableError(
                     f"{self._name} cannot serve {request.verb!r}: its broker is {state}"
                 )
-            return Reply(await handler(request.payload))
+            return CallReply(await handler(request.payload))
         except BrokerError as error:
-            return Failure(error.kind, str(error))
+            return CallFailure(error.kind, str(error))
         except Exception as error:
             log.exception("serving %r failed", request.verb)
-            return Failure(BrokerError.kind, f"internal error on {self._name}: {error!r}")
+            return CallFailure(BrokerError.kind, f"internal error on {self._name}: {error!r}")
 
 
 def _report(host: str, error: Exception) -> None:

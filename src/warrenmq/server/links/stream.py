@@ -15,7 +15,7 @@ from typing import Final, cast
 
 from warrenmq.server.links.credentials import Credentials
 from warrenmq.server.links.errors import ProtocolError
-from warrenmq.server.links.framing import BATCH_BYTES, Outbox, Reassembler
+from warrenmq.server.links.framing import BATCH_BYTES, PayloadQueue, Reassembler
 from warrenmq.server.links.messages import OWN_TOPIC, Message, decode, encode
 from warrenmq.server.links.names import Address
 
@@ -47,7 +47,7 @@ class Stream(asyncio.Protocol):
         self._outgoing = ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=answering)
         self._secure = False
-        self._outbox = Outbox()
+        self._outbox = PayloadQueue()
         self._reassembler = Reassembler()
         self._inbox: deque[tuple[int, bytes]] = deque()
         self._progress = asyncio.Event()
@@ -101,7 +101,7 @@ class Stream(asyncio.Protocol):
 
     def fail(self, error: Exception) -> None:
         """Hang up at once, dropping whatever has not left."""
-        self._outbox = Outbox()
+        self._outbox = PayloadQueue()
         self._transport.abort()
         self._end(error)
 
@@ -144,7 +144,7 @@ class Stream(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if self._linger is not None:
             self._linger.cancel()
-        self._outbox = Outbox()
+        self._outbox = PayloadQueue()
         self._end(exc or ConnectionError("the connection was closed"))
 
     def _shake_hands(self) -> None:

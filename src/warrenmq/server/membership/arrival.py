@@ -8,13 +8,15 @@ from warrenmq.core.catalog.records import Member
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.members.commands import Arrive
 from warrenmq.core.members.peers import Peers
-from warrenmq.server.membership.local import Site
+from warrenmq.server.membership.local import LocalMembership
 from warrenmq.server.stores.etcd.program import EtcdProgram
 
 _POLL_S: Final = 0.02
 
 
-async def arrival(site: Site, peers: Peers, catalog: Catalog, program: EtcdProgram) -> Arrive:
+async def arrival(
+    site: LocalMembership, peers: Peers, catalog: Catalog, program: EtcdProgram
+) -> Arrive:
     def others() -> list[Member]:
         return [member for member in catalog.members.values() if member.name != site.name]
 

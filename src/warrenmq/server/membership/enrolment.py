@@ -14,9 +14,9 @@ from warrenmq.core.catalog.levels import LEVEL_0_1, TOP_LEVEL
 from warrenmq.core.catalog.records import Cluster, FeatureLevel, Member, Placement, Record
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import OutcomeUnknownError, PreconditionFailedError, UnavailableError
-from warrenmq.core.members.applier import Ledger
+from warrenmq.core.members.applier import CatalogApplier
 from warrenmq.core.members.placing import past_unseen_epochs
-from warrenmq.core.members.store import GENERATION_SHIFT, Snapshot
+from warrenmq.core.members.store import GENERATION_SHIFT, CatalogSnapshot
 from warrenmq.server.links.calls import call
 from warrenmq.server.links.errors import WrongCookieError
 from warrenmq.server.links.names import Address
@@ -25,8 +25,8 @@ from warrenmq.server.membership.etcd_member import erase_seats
 from warrenmq.server.membership.local import (
     JOIN_VERB,
     JoinRequest,
+    LocalMembership,
     Roster,
-    Site,
     read_roster,
     roster_of,
     sync_folder,
@@ -45,26 +45,26 @@ JOIN_DOUBT_S: Final = 30.0
 log = logging.getLogger(__name__)
 
 
-def is_enrolled(site: Site) -> bool:
+def is_enrolled(site: LocalMembership) -> bool:
     return site.roster_path.exists()
 
 
-def has_company(site: Site) -> bool:
+def has_company(site: LocalMembership) -> bool:
     return is_enrolled(site) and bool(read_roster(site).others(site))
 
 
-def found(site: Site, records: Iterable[Record]) -> None:
+def found(site: LocalMembership, records: Iterable[Record]) -> None:
     """Make this node the one disc node of a new cluster that holds `records`."""
     cluster = Cluster(secrets.token_hex(16), site.name, voters=(site.name,))
     member = Member(site.name, site.node_id, site.host, site.port, disc=True)
     _clear(site)
     site.data.raise_format(TOP_LEVEL)
     first = [cluster, FeatureLevel(TOP_LEVEL), member, *records]
-    write_snapshot(site.catalog_path, Snapshot(1, first, []))
+    write_snapshot(site.catalog_path, CatalogSnapshot(1, first, []))
     write_roster(site, roster_of(1, cluster, [member], TOP_LEVEL))
 
 
-async def join(site: Site, seed: Address, disc: bool, patience_s: float = 0) -> None:
+async def join(site: LocalMembership, seed: Address, disc: bool, patience_s: float = 0) -> None:
     """Join the cluster that `seed` is in, waiting up to `patience_s` for it to be ready."""
     if seed.node == site.name:
         raise PreconditionFailedError(
@@ -87,7 +87,7 @@ async def join(site: Site, seed: Address, disc: bool, patience_s: float = 0) -> 
     log.info("joined the cluster of %s as a %s node", seed.node or seed, "disc" if disc else "RAM")
 
 
-def force_boot(site: Site) -> None:
+def force_boot(site: LocalMembership) -> None:
     """Make this node the only voter, with its own copy of the catalog as a new generation."""
     if not is_enrolled(site):
         return
@@ -111,12 +111,16 @@ def force_boot(site: Site) -> None:
     if level > LEVEL_0_1:
         site.data.raise_format(level)
         rest.append(FeatureLevel(level))
-    write_snapshot(site.catalog_path, Snapshot(version, [cluster, *roster.members, *rest], []))
+    write_snapshot(
+        site.catalog_path, CatalogSnapshot(version, [cluster, *roster.members, *rest], [])
+    )
     write_roster(site, roster_of(version, cluster, list(roster.members), level))
     erase_seats(site)
 
 
-async def _apply_to(site: Site, seed: Address, member: Member, patience_s: float) -> Roster:
+async def _apply_to(
+    site: LocalMembership, seed: Address, member: Member, patience_s: float
+) -> Roster:
     loop = asyncio.get_running_loop()
     deadline, reported = loop.time() + patience_s, ""
     payload = msgpack.encode(to_builtins(member) | asdict(JoinRequest(TOP_LEVEL)))
@@ -143,7 +147,7 @@ async def _apply_to(site: Site, seed: Address, member: Member, patience_s: float
         seed = (seed.node and registered(seed.node)) or seed
 
 
-def _require_empty(site: Site, others: list[str]) -> None:
+def _require_empty(site: LocalMembership, others: list[str]) -> None:
     if others:
         raise PreconditionFailedError(
             f"{site.name} is already in a cluster with {', '.join(others)}: reset it first"
@@ -166,14 +170,14 @@ def _require_empty(site: Site, others: list[str]) -> None:
         )
 
 
-def _stored_catalog(site: Site) -> Catalog:
+def _stored_catalog(site: LocalMembership) -> Catalog:
     catalog = Catalog()
     if site.catalog_path.exists():
-        Ledger(catalog, lambda: None).catch_up(read_history(site.catalog_path))
+        CatalogApplier(catalog, lambda: None).catch_up(read_history(site.catalog_path))
     return catalog
 
 
-def _clear(site: Site) -> None:
+def _clear(site: LocalMembership) -> None:
     """The roster goes first and is written last, so a crash leaves a node that is not enrolled."""
     try:
         site.roster_path.unlink(missing_ok=True)

@@ -8,11 +8,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
-from warrenmq.core.catalog.records import Member, Seat
-from warrenmq.core.members.applier import Ledger
+from warrenmq.core.catalog.records import EtcdMember, Member
+from warrenmq.core.members.applier import CatalogApplier
 from warrenmq.core.members.store import GENERATION_SHIFT
 from warrenmq.server.links.names import endpoint_text
-from warrenmq.server.membership.local import Roster, Site
+from warrenmq.server.membership.local import LocalMembership, Roster
 from warrenmq.server.stores.errors import EtcdError
 from warrenmq.server.stores.etcd.process import EtcdProcess, EtcdSettings, has_data
 from warrenmq.server.stores.etcd.program import EtcdProgram
@@ -30,16 +30,18 @@ def peer_url(member: Member) -> str:
     return f"https://{endpoint_text(member.host, member.port + PEER_PORT_OFFSET)}"
 
 
-def erase_seats(site: Site, keep: Path | None = None) -> None:
+def erase_seats(site: LocalMembership, keep: Path | None = None) -> None:
     for folder in site.folder.glob("etcd-*"):
         if folder != keep:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-class LocalSeat:
+class LocalEtcdMember:
     """Its coroutines are for one task at a time."""
 
-    def __init__(self, site: Site, ledger: Ledger, roster: Callable[[], Roster]) -> None:
+    def __init__(
+        self, site: LocalMembership, ledger: CatalogApplier, roster: Callable[[], Roster]
+    ) -> None:
         self._site = site
         self._ledger = ledger
         self._roster = roster
@@ -73,7 +75,7 @@ class LocalSeat:
             return False
         return self.name is None and not has_data(self._folder_of(seat.name))
 
-    async def found(self, member: Member) -> Seat:
+    async def found(self, member: Member) -> EtcdMember:
         """Start a new etcd cluster of this node alone."""
         roster, url = self._roster(), peer_url(member)
         name = f"{roster.cluster.id[:12]}{roster.version >> GENERATION_SHIFT:04x}"
@@ -83,7 +85,7 @@ class LocalSeat:
         while True:
             try:
                 (founder,) = await self.client.members()
-                return Seat(member.name, member.node_id, name, founder.id, founder.url)
+                return EtcdMember(member.name, member.node_id, name, founder.id, founder.url)
             except EtcdError:
                 if asyncio.get_running_loop().time() > deadline:
                     raise
@@ -133,7 +135,7 @@ class LocalSeat:
         cluster = self._ledger.catalog.cluster
         return cluster is not None and [seat.name for seat in cluster.seats] == [self.name]
 
-    async def _step_back_if_leaving(self, roster: Roster, seat: Seat) -> None:
+    async def _step_back_if_leaving(self, roster: Roster, seat: EtcdMember) -> None:
         """etcd commits nothing for over a second after its own leader is removed."""
         member = roster.member_at(self._site)
         cluster = roster.cluster

@@ -17,7 +17,7 @@ from warrenmq.server.links.errors import UnreachableError, WrongCookieError
 from warrenmq.server.links.names import Address
 from warrenmq.server.links.registry import locate
 from warrenmq.server.membership.enrolment import found, join
-from warrenmq.server.membership.local import Site
+from warrenmq.server.membership.local import LocalMembership
 
 # Only a node that is looking for a cluster answers this.
 FORMATION_VERB: Final = "membership.formation"
@@ -35,7 +35,9 @@ class _Standing(Enum):
     PLACED = b"placed"
 
 
-async def form(site: Site, nodes: Sequence[str], disc: bool, records: Iterable[Record]) -> None:
+async def form(
+    site: LocalMembership, nodes: Sequence[str], disc: bool, records: Iterable[Record]
+) -> None:
     """Enrol a new node, however long that takes. `records` are for a cluster that it founds."""
 
     async def answer(_: bytes) -> bytes:
@@ -54,7 +56,7 @@ async def form(site: Site, nodes: Sequence[str], disc: bool, records: Iterable[R
 
 
 async def _try_to_enrol(
-    site: Site, nodes: Sequence[str], disc: bool, records: Iterable[Record]
+    site: LocalMembership, nodes: Sequence[str], disc: bool, records: Iterable[Record]
 ) -> str | None:
     """Returns what is in the way, if this node is not enrolled yet."""
     listed = {address.node: address for address in map(locate, nodes)}
@@ -85,7 +87,7 @@ async def _try_to_enrol(
     return f"{founders[0]} is to found it"
 
 
-async def _ask(site: Site, address: Address) -> _Standing:
+async def _ask(site: LocalMembership, address: Address) -> _Standing:
     try:
         return _Standing(await call(site.credentials, address, FORMATION_VERB, b"", ASK_TIMEOUT_S))
     except UnavailableError as error:

@@ -9,7 +9,7 @@ from msgspec import DecodeError, Struct, json
 from msgspec.structs import replace
 
 from warrenmq.core.catalog.levels import LEVEL_0_1
-from warrenmq.core.catalog.records import Cluster, Member, Seat
+from warrenmq.core.catalog.records import Cluster, EtcdMember, Member
 from warrenmq.server.data_folder import DataFolder
 from warrenmq.server.links.credentials import Credentials
 from warrenmq.server.links.server import LinkServer
@@ -23,7 +23,7 @@ ROSTER_VERB: Final = "membership.roster"
 
 
 @dataclass(frozen=True)
-class Site:
+class LocalMembership:
     name: str
     node_id: str
     host: str
@@ -66,13 +66,13 @@ class Roster(Struct, frozen=True):
     members: tuple[Member, ...]
     level: int = LEVEL_0_1
 
-    def member_at(self, site: Site) -> Member | None:
+    def member_at(self, site: LocalMembership) -> Member | None:
         return next((member for member in self.members if member.node_id == site.node_id), None)
 
-    def seat_at(self, site: Site) -> Seat | None:
+    def seat_at(self, site: LocalMembership) -> EtcdMember | None:
         return next((seat for seat in self.cluster.seats if seat.node_id == site.node_id), None)
 
-    def others(self, site: Site) -> list[Member]:
+    def others(self, site: LocalMembership) -> list[Member]:
         return [member for member in self.members if member.node_id != site.node_id]
 
 
@@ -82,7 +82,7 @@ def roster_of(version: int, cluster: Cluster, members: list[Member], level: int)
     return Roster(ROSTER_FORMAT, version, cluster, tuple(listed), level)
 
 
-def read_roster(site: Site) -> Roster:
+def read_roster(site: LocalMembership) -> Roster:
     try:
         roster = json.decode(site.roster_path.read_bytes(), type=Roster)
     except (OSError, DecodeError) as error:
@@ -92,7 +92,7 @@ def read_roster(site: Site) -> Roster:
     return roster
 
 
-def write_roster(site: Site, roster: Roster) -> None:
+def write_roster(site: LocalMembership, roster: Roster) -> None:
     draft = site.roster_path.with_suffix(".new")
     try:
         with draft.open("wb") as file:

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Final
 from msgspec.structs import replace
 
 from warrenmq.core.catalog.draft import Command
-from warrenmq.core.catalog.records import Cluster, Member, Seat
+from warrenmq.core.catalog.records import Cluster, EtcdMember, Member
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import UnavailableError
-from warrenmq.core.members.commands import Reseat, without_vote
+from warrenmq.core.members.commands import ChangeVoters, without_vote
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.members.voters import IsUp, choose_voters, has_majority
-from warrenmq.server.membership.etcd_member import LocalSeat, peer_url
+from warrenmq.server.membership.etcd_member import LocalEtcdMember, peer_url
 
 if TYPE_CHECKING:
     from warrenmq.server.stores.etcd.client import EtcdClient
@@ -42,19 +42,19 @@ def is_settled(cluster: Cluster, members: Mapping[str, Member], is_up: IsUp) -> 
     )
 
 
-class Steward:
+class VoterReconciler:
     def __init__(
         self,
         catalog: Catalog,
         peers: Peers,
-        seat: LocalSeat,
+        seat: LocalEtcdMember,
         commit: Callable[[Command], Awaitable[None]],
     ) -> None:
         self._catalog = catalog
         self._peers = peers
         self._seat = seat
         self._commit = commit
-        self._learning_since: dict[Seat, float] = {}
+        self._learning_since: dict[EtcdMember, float] = {}
         self._passed_over_until: dict[str, float] = {}
 
     async def step(self) -> None:
@@ -69,7 +69,7 @@ class Steward:
         else:
             return
         if changed != cluster:
-            await self._commit(Reseat(cluster, changed.voters, changed.seats))
+            await self._commit(ChangeVoters(cluster, changed.voters, changed.seats))
         if changed.voters != cluster.voters:
             log.info("the voters are now %s", ", ".join(changed.voters))
 
@@ -80,7 +80,7 @@ class Steward:
             smaller = without_vote(cluster, self._peers.name)
             if not smaller.voters:
                 raise UnavailableError("the only voter has lost its etcd data: use force_boot")
-            await self._commit(Reseat(cluster, smaller.voters, smaller.seats))
+            await self._commit(ChangeVoters(cluster, smaller.voters, smaller.seats))
             log.warning("this node's etcd data is gone, so it gives up its vote and applies anew")
 
     def _wanted(self, cluster: Cluster, members: Mapping[str, Member]) -> list[str]:
@@ -136,7 +136,7 @@ class Steward:
             if name not in cluster.voters:
                 url = peer_url(members[name])
                 etcd_id = await etcd.add_learner(url)
-                seat = Seat(name, members[name].node_id, secrets.token_hex(8), etcd_id, url)
+                seat = EtcdMember(name, members[name].node_id, secrets.token_hex(8), etcd_id, url)
                 return replace(cluster, seats=(*cluster.seats, seat))
         return self._without_surplus(cluster, wanted)
 

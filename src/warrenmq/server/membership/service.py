@@ -27,7 +27,7 @@ from warrenmq.core.members.commands import (
     Retire,
     SetNodeType,
 )
-from warrenmq.core.members.peers import Reach
+from warrenmq.core.members.peers import Reachability
 from warrenmq.core.members.voters import IsUp, choose_voters
 from warrenmq.core.runtime import Runtime
 from warrenmq.server.errors import NodeError
@@ -37,8 +37,14 @@ from warrenmq.server.links.names import Address
 from warrenmq.server.links.registry import registered
 from warrenmq.server.membership.arrival import arrival
 from warrenmq.server.membership.level import LevelRaiser
-from warrenmq.server.membership.local import JOIN_VERB, ROSTER_VERB, JoinRequest, Roster, Site
-from warrenmq.server.membership.reconciler import Steward, is_settled
+from warrenmq.server.membership.local import (
+    JOIN_VERB,
+    ROSTER_VERB,
+    JoinRequest,
+    LocalMembership,
+    Roster,
+)
+from warrenmq.server.membership.reconciler import VoterReconciler, is_settled
 from warrenmq.server.membership.status import ClusterStatus, status_of
 from warrenmq.server.membership.stores import LocalStores
 
@@ -68,7 +74,7 @@ class Membership:
 
     def __init__(
         self,
-        site: Site,
+        site: LocalMembership,
         runtime: Runtime,
         mesh: Mesh,
         catalog: Catalog,
@@ -83,7 +89,7 @@ class Membership:
         catalog.watch(self._raise_format)
         self.changes = ClusterChanges(runtime, self._peers, catalog)
         self._stores = LocalStores(site, catalog, self.changes, self._on_roster, on_failure)
-        self._steward = Steward(catalog, self._peers, self._stores.seat, self._commit)
+        self._steward = VoterReconciler(catalog, self._peers, self._stores.seat, self._commit)
         self.levels = LevelRaiser(catalog, mesh, self._commit)
         self._news = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
@@ -220,7 +226,7 @@ class Membership:
         return self._site.name in wanted
 
     def _may_be_up(self, name: str) -> bool:
-        return self._peers.reach(name) is not Reach.DEAD
+        return self._peers.reach(name) is not Reachability.DEAD
 
     async def _commit(self, command: Command) -> None:
         answer: asyncio.Future[BrokerError | None] = asyncio.get_running_loop().create_future()

@@ -9,8 +9,14 @@ from warrenmq.core.catalog.state import Catalog, Change
 from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.core.members.changes import ClusterChanges
 from warrenmq.core.members.store import Store
-from warrenmq.server.membership.etcd_member import LocalSeat
-from warrenmq.server.membership.local import Roster, Site, read_roster, roster_of, write_roster
+from warrenmq.server.membership.etcd_member import LocalEtcdMember
+from warrenmq.server.membership.local import (
+    LocalMembership,
+    Roster,
+    read_roster,
+    roster_of,
+    write_roster,
+)
 from warrenmq.server.stores.errors import StoreFileError
 from warrenmq.server.stores.sqlite import SqliteStore, erase
 
@@ -20,7 +26,7 @@ class LocalStores:
 
     def __init__(
         self,
-        site: Site,
+        site: LocalMembership,
         catalog: Catalog,
         changes: ClusterChanges,
         on_roster: Callable[[], None],
@@ -34,7 +40,7 @@ class LocalStores:
         self._open = False
         self._sqlite: SqliteStore | None = None
         self.roster = read_roster(site)
-        self.seat = LocalSeat(site, changes.ledger, lambda: self.roster)
+        self.seat = LocalEtcdMember(site, changes.ledger, lambda: self.roster)
         member = self.roster.member_at(site)
         if member is not None and member.name != site.name:
             raise PreconditionFailedError(

@@ -10,7 +10,7 @@ from msgspec import DecodeError, msgpack
 from warrenmq.core.catalog.levels import LEVEL_0_1, TOP_LEVEL
 from warrenmq.core.catalog.records import FeatureLevel
 from warrenmq.core.members.history_coding import decode_snapshot, encode_snapshot
-from warrenmq.core.members.store import Entry, Snapshot
+from warrenmq.core.members.store import CatalogEntry, CatalogSnapshot
 
 # The newest that can be read. A store's format is the feature level of the catalog in it.
 FORMAT_VERSION: Final = TOP_LEVEL
@@ -20,18 +20,20 @@ CHECKPOINT_BYTES: Final = 16 * 1024 * 1024
 
 _CHECKSUM_BYTES: Final = 4
 _Result = TypeVar("_Result")
-_Stored = TypeVar("_Stored", Entry, Snapshot)
+_Stored = TypeVar("_Stored", CatalogEntry, CatalogSnapshot)
 
 
-def pack(item: Entry | Snapshot) -> bytes:
+def pack(item: CatalogEntry | CatalogSnapshot) -> bytes:
     """A snapshot takes long, so pack it on a thread."""
-    content = msgpack.encode(item) if isinstance(item, Entry) else _politely(encode_snapshot(item))
+    content = (
+        msgpack.encode(item) if isinstance(item, CatalogEntry) else _politely(encode_snapshot(item))
+    )
     return _checksum(content) + content
 
 
-def format_for(item: Entry | Snapshot) -> int:
+def format_for(item: CatalogEntry | CatalogSnapshot) -> int:
     """The format that a store must have at least, to hold `item`."""
-    records = item.transaction.puts if isinstance(item, Entry) else item.records
+    records = item.transaction.puts if isinstance(item, CatalogEntry) else item.records
     return next((record.level for record in records if type(record) is FeatureLevel), LEVEL_0_1)
 
 
@@ -40,7 +42,7 @@ def unpack(packed: bytes, kind: type[_Stored]) -> _Stored:
     content = packed[_CHECKSUM_BYTES:]
     if packed[:_CHECKSUM_BYTES] != _checksum(content):
         raise DecodeError("a checksum does not match")
-    if kind is Snapshot:
+    if kind is CatalogSnapshot:
         snapshot = _politely(decode_snapshot(content))
         assert isinstance(snapshot, kind)
         return snapshot

@@ -16,7 +16,7 @@ from msgspec import DecodeError
 
 from warrenmq.core.catalog.levels import LEVEL_0_1
 from warrenmq.core.errors import UnavailableError
-from warrenmq.core.members.store import Entry, History, Snapshot
+from warrenmq.core.members.store import CatalogEntry, CatalogHistory, CatalogSnapshot
 from warrenmq.server.stores.encoding import (
     CHECKPOINT_BYTES,
     CHECKPOINT_ENTRIES,
@@ -44,7 +44,7 @@ class _Row(NamedTuple):
     version: int
     is_snapshot: bool
     # A snapshot is packed only by the writing thread.
-    body: bytes | Snapshot
+    body: bytes | CatalogSnapshot
     # Not a column: the format that the file must have, to hold this row.
     format: int
 
@@ -53,7 +53,7 @@ class SqliteStore:
     """Implements `Store` and `Copy`. `snapshot` gives the catalog as it stands."""
 
     def __init__(
-        self, path: Path, snapshot: Callable[[], Snapshot], on_failure: Callable[[str], None]
+        self, path: Path, snapshot: Callable[[], CatalogSnapshot], on_failure: Callable[[str], None]
     ) -> None:
         self._path = path
         self._snapshot = snapshot
@@ -69,7 +69,7 @@ class SqliteStore:
         # The writing thread's: after one failed write, no later one may leave a hole.
         self._failure: str | None = None
 
-    def load(self) -> History:
+    def load(self) -> CatalogHistory:
         """What the file holds. Call it once, before anything else."""
         history = _read(self._database, self._path)
         self._entries = len(history.entries)
@@ -78,7 +78,7 @@ class SqliteStore:
         return history
 
     def commit(
-        self, entry: Entry, durable: bool, done: Callable[[bool | UnavailableError], None]
+        self, entry: CatalogEntry, durable: bool, done: Callable[[bool | UnavailableError], None]
     ) -> None:
         if entry.version != self._version + 1:
             done(False)
@@ -89,15 +89,15 @@ class SqliteStore:
         else:
             done(True)
 
-    def read(self, after: int, done: Callable[[History | UnavailableError], None]) -> None:
+    def read(self, after: int, done: Callable[[CatalogHistory | UnavailableError], None]) -> None:
         if after == self._version:
-            done(History())
+            done(CatalogHistory())
             return
         self._flush()
         reading = self._loop.run_in_executor(self._thread, self._read_past, after)
         reading.add_done_callback(lambda _: done(reading.result()))
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: CatalogEntry) -> None:
         if entry.version <= self._version:
             return
         if self._entries >= CHECKPOINT_ENTRIES or self._entry_bytes >= CHECKPOINT_BYTES:
@@ -107,7 +107,7 @@ class SqliteStore:
         self._entry_bytes += len(body)
         self._add(_Row(entry.version, False, body, format_for(entry)))
 
-    def replace(self, snapshot: Snapshot) -> None:
+    def replace(self, snapshot: CatalogSnapshot) -> None:
         self._unwritten.clear()
         self._entries = self._entry_bytes = 0
         self._add(_Row(snapshot.version, True, snapshot, format_for(snapshot)))
@@ -139,7 +139,7 @@ class SqliteStore:
                 self._loop.call_soon_threadsafe(self._on_failure, self._failure)
         return None if self._failure is None else UnavailableError(self._failure)
 
-    def _read_past(self, version: int) -> History | UnavailableError:
+    def _read_past(self, version: int) -> CatalogHistory | UnavailableError:
         if self._failure is not None or version > self._version:
             return UnavailableError(self._failure or f"{self._path} is behind the catalog in use")
         try:
@@ -148,13 +148,13 @@ class SqliteStore:
             return UnavailableError(str(error))
 
 
-def read_history(path: Path) -> History:
+def read_history(path: Path) -> CatalogHistory:
     """Read the file of a node that is not running."""
     with closing(_connect(path)) as database:
         return _read(database, path)
 
 
-def write_snapshot(path: Path, snapshot: Snapshot) -> None:
+def write_snapshot(path: Path, snapshot: CatalogSnapshot) -> None:
     """Replace all that the file of a node that is not running holds."""
     with closing(_connect(path)) as database:
         try:
@@ -194,18 +194,18 @@ def _prepare(database: sqlite3.Connection, path: Path) -> None:
         database.executescript(_SCHEMA)
 
 
-def _read(database: sqlite3.Connection, path: Path) -> History:
+def _read(database: sqlite3.Connection, path: Path) -> CatalogHistory:
     try:
         bodies = [body for (body,) in database.execute("SELECT body FROM history ORDER BY version")]
         if not bodies:
-            return History()
-        snapshot = unpack(bodies[0], Snapshot)
-        entries = [unpack(body, Entry) for body in bodies[1:]]
+            return CatalogHistory()
+        snapshot = unpack(bodies[0], CatalogSnapshot)
+        entries = [unpack(body, CatalogEntry) for body in bodies[1:]]
     except (sqlite3.Error, DecodeError) as error:
         raise StoreFileError(f"the catalog {path} is damaged: {error}") from None
     if entries and entries[-1].version != snapshot.version + len(entries):
         raise StoreFileError(f"the catalog {path} is damaged: a change is missing")
-    return History(snapshot, entries)
+    return CatalogHistory(snapshot, entries)
 
 
 def _insert(database: sqlite3.Connection, rows: list[_Row]) -> None:

@@ -9,7 +9,12 @@ from typing import Final, final
 
 from msgspec import msgpack
 
-from warrenmq.core.broker.replies.records import Answer, Question, Reply, decode_record
+from warrenmq.core.broker.replies.records import (
+    DirectReply,
+    ReplyQueueAnswer,
+    ReplyQueueQuery,
+    decode_record,
+)
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.message.message import NO_TTL, Message
@@ -50,7 +55,9 @@ class DirectReplies:
             return True
         node = self._other_node_of(name)
         if node is not None:
-            self._tell(node, Reply(vhost, name, message.address, message.properties, message.body))
+            self._tell(
+                node, DirectReply(vhost, name, message.address, message.properties, message.body)
+            )
         return node is not None
 
     def ask(self, vhost: str, name: bytes, done: Callable[[bool], None]) -> None:
@@ -61,7 +68,7 @@ class DirectReplies:
             return
         self._last_question += 1
         self._questions.setdefault(node, {})[self._last_question] = done
-        self._tell(node, Question(self._last_question, vhost, name))
+        self._tell(node, ReplyQueueQuery(self._last_question, vhost, name))
 
     def _other_node_of(self, name: bytes) -> str | None:
         for node in self._catalog.members:
@@ -75,12 +82,15 @@ class DirectReplies:
 
     def _received(self, node: str, payload: bytes) -> None:
         record = decode_record(payload)
-        if isinstance(record, Reply):
+        if isinstance(record, DirectReply):
             receiver = self._receivers.get((record.vhost, record.name))
             if receiver is not None:
                 receiver(Message(record.address, record.properties, record.body, False, 0, NO_TTL))
-        elif isinstance(record, Question):
-            self._tell(node, Answer(record.number, (record.vhost, record.name) in self._receivers))
+        elif isinstance(record, ReplyQueueQuery):
+            self._tell(
+                node,
+                ReplyQueueAnswer(record.number, (record.vhost, record.name) in self._receivers),
+            )
         elif record.number in self._questions.get(node, {}):
             self._questions[node].pop(record.number)(record.exists)
 

@@ -5,7 +5,7 @@
 from msgspec import Struct, msgpack
 
 
-class Reply(Struct, tag="Reply", array_like=True):
+class DirectReply(Struct, tag="Reply", array_like=True):
     vhost: str
     name: bytes
     address: bytes
@@ -13,7 +13,7 @@ class Reply(Struct, tag="Reply", array_like=True):
     body: bytes
 
 
-class Question(Struct, tag="Question", array_like=True):
+class ReplyQueueQuery(Struct, tag="Question", array_like=True):
     """Is anyone waiting for replies under this name?"""
 
     number: int
@@ -21,11 +21,11 @@ class Question(Struct, tag="Question", array_like=True):
     name: bytes
 
 
-class Answer(Struct, tag="Answer", array_like=True):
+class ReplyQueueAnswer(Struct, tag="Answer", array_like=True):
     number: int
     exists: bool
 
 
-Record = Reply | Question | Answer
+Record = DirectReply | ReplyQueueQuery | ReplyQueueAnswer
 
 decode_record = msgpack.Decoder(Record).decode

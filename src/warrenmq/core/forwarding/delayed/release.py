@@ -11,12 +11,12 @@ from warrenmq.core.forwarding.dead_letters import IN_FLIGHT_BYTES
 from warrenmq.core.forwarding.delayed.schedule import Schedule
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import Publisher
-from warrenmq.core.forwarding.republisher import Post
+from warrenmq.core.forwarding.republisher import Republisher
 from warrenmq.core.message.message import NO_TTL, Message
 from warrenmq.core.message.properties import headers_of
 from warrenmq.core.message.scan import PropertyScan
 from warrenmq.core.queues.rules import QueueRules
-from warrenmq.core.replication.leader import Leader
+from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.routing.consistent_hash import scramble
 from warrenmq.core.routing.delays import Retry, delay_in, read_retry, with_delay_served
 from warrenmq.core.routing.trail import read_trail
@@ -47,12 +47,12 @@ def _waiting(message: Message, trail: bytes, due_ms: i64) -> Message:
 
 
 @final
-class Delays:
+class DelayReleaser:
     def __init__(
         self,
-        post: Post,
+        post: Republisher,
         queue: Queue,
-        leader: Leader,
+        leader: LogLeader,
         rules: QueueRules,
         on_room: Callable[[], None],
     ) -> None:
@@ -71,7 +71,7 @@ class Delays:
         self._mark_ms: i64 = self._inherited_mark_ms
         self._scan = PropertyScan()
         # Oldest first, and without the overdue ones.
-        self._flying: dict[_Firing, None] = {}
+        self._flying: dict[_Release, None] = {}
         self._in_flight: i64 = 0
         # By queue id, how many overdue messages it has not answered.
         self.stalled: dict[int, int] = {}
@@ -98,7 +98,7 @@ class Delays:
             schedule.pop()
         return self._next_overdue_ms()
 
-    def retry(self, firing: "_Firing", target: QueueHandle) -> None:
+    def retry(self, firing: "_Release", target: QueueHandle) -> None:
         """Back in the log, where it costs no memory and holds up no other queue's messages."""
         stored = firing.stored
         before = read_retry(stored.trail)
@@ -112,7 +112,7 @@ class Delays:
         wall_ms = self._post.clock.wall_ms()
         self._rules.admit([_waiting(stored, retry.encode(), wall_ms + wait_ms)], None, wall_ms)
 
-    def finished(self, firing: "_Firing") -> None:
+    def finished(self, firing: "_Release") -> None:
         if not firing.is_overdue:
             self._land(firing)
         self._journal.settle(firing.id, firing.stored.size)
@@ -130,7 +130,7 @@ class Delays:
             self._journal.advance_marks(replace(marks, fired_through_ms=through_ms))
             self._leader.after_commit(committed)
 
-    def _land(self, firing: "_Firing") -> None:
+    def _land(self, firing: "_Release") -> None:
         del self._flying[firing]
         self._in_flight -= firing.stored.weight
 
@@ -172,7 +172,7 @@ class Delays:
             scan.ttl_ms,
             trail,
         )
-        firing = _Firing(self, message_id, stored, may_repeat, wall_ms + STALLED_AFTER_MS)
+        firing = _Release(self, message_id, stored, may_repeat, wall_ms + STALLED_AFTER_MS)
         self._flying[firing] = None
         self._in_flight += stored.weight
         firing.send(message, [post.handle(queue) for queue in queues])
@@ -187,11 +187,16 @@ class Delays:
 
 
 @final
-class _Firing(Publisher):
+class _Release(Publisher):
     """One due message, which leaves the log once each of its queues has answered."""
 
     def __init__(
-        self, delays: Delays, message_id: i64, stored: Message, may_repeat: bool, overdue_ms: i64
+        self,
+        delays: DelayReleaser,
+        message_id: i64,
+        stored: Message,
+        may_repeat: bool,
+        overdue_ms: i64,
     ) -> None:
         self._delays = delays
         self.id = message_id

@@ -9,7 +9,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from warrenmq.core.log.messages.index import NO_ID, Messages
+from warrenmq.core.log.messages.index import NO_ID, MessageIndex
 from warrenmq.core.message.message import Message
 
 STRETCH_BYTES: Final = 1024 * 1024
@@ -47,7 +47,7 @@ class _Stretch:
 class Schedule:
     """A message's time is its `expires_at_ms`. Equal times keep the log's order."""
 
-    def __init__(self, messages: Messages) -> None:
+    def __init__(self, messages: MessageIndex) -> None:
         self._messages = messages
         self._last = _Stretch(1)
         self._stretches: i64 = 1

@@ -4,11 +4,11 @@ from typing import Final, final
 
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.forwarding.dead_letters import DeadLetters
-from warrenmq.core.forwarding.delayed.release import Delays
-from warrenmq.core.forwarding.leader.sessions import Sessions
-from warrenmq.core.forwarding.republisher import Post
+from warrenmq.core.forwarding.delayed.release import DelayReleaser
+from warrenmq.core.forwarding.leader.sessions import NodeSessions
+from warrenmq.core.forwarding.republisher import Republisher
 from warrenmq.core.queues.rules import QueueRules
-from warrenmq.core.replication.leader import Leader
+from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.runtime import Timer
 
 # How long a new message outlives its TTL for a consumer that must first be asked for credit.
@@ -19,7 +19,12 @@ _TIMER_MAX_MS: Final = 60_000
 @final
 class Dispatcher:
     def __init__(
-        self, post: Post, queue: Queue, leader: Leader, rules: QueueRules, sessions: Sessions
+        self,
+        post: Republisher,
+        queue: Queue,
+        leader: LogLeader,
+        rules: QueueRules,
+        sessions: NodeSessions,
     ) -> None:
         self._runtime = leader.runtime
         self._clock = leader.runtime.clock
@@ -32,9 +37,9 @@ class Dispatcher:
         self._offer_timer_set = False
         self._closed = False
         self.dead_letters = DeadLetters(post, queue, leader, rules, self.soon)
-        self._delays: Delays | None = None
+        self._delays: DelayReleaser | None = None
         if queue.delays:
-            self._delays = Delays(post, queue, leader, rules, self.soon)
+            self._delays = DelayReleaser(post, queue, leader, rules, self.soon)
 
     def close(self) -> None:
         self._closed = self.dead_letters.closed = True

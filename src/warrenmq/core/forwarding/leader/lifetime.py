@@ -6,12 +6,12 @@ from typing import Final, final
 from warrenmq.core.catalog.commands.topology import DeleteQueue
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.errors import BrokerError, OutcomeUnknownError
-from warrenmq.core.forwarding.republisher import Post
+from warrenmq.core.forwarding.republisher import Republisher
 from warrenmq.core.members.commands import Barrier
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.queues.control import QueueStatus
 from warrenmq.core.queues.rules import QueueRules
-from warrenmq.core.replication.leader import Leader
+from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.replication.succession import is_gone
 from warrenmq.core.runtime import Timer
 
@@ -27,10 +27,10 @@ _TIMER_MAX_MS: Final = 3_600_000
 class Lifetime:
     def __init__(
         self,
-        post: Post,
+        post: Republisher,
         peers: Peers,
         queue: Queue,
-        leader: Leader,
+        leader: LogLeader,
         rules: QueueRules,
         on_spared: Callable[[], None],
     ) -> None:

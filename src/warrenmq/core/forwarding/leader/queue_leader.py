@@ -17,7 +17,7 @@ from warrenmq.core.forwarding.control import (
     Consuming,
     Credit,
     Detached,
-    Get,
+    GetRequest,
     Inspect,
     Publish,
     Purge,
@@ -28,17 +28,17 @@ from warrenmq.core.forwarding.control import (
 from warrenmq.core.forwarding.delayed.release import dated
 from warrenmq.core.forwarding.leader.dispatcher import Dispatcher
 from warrenmq.core.forwarding.leader.lifetime import Lifetime
-from warrenmq.core.forwarding.leader.session import Session
-from warrenmq.core.forwarding.leader.sessions import Sessions
-from warrenmq.core.forwarding.republisher import Post
+from warrenmq.core.forwarding.leader.session import NodeSession
+from warrenmq.core.forwarding.leader.sessions import NodeSessions
+from warrenmq.core.forwarding.republisher import Republisher
 from warrenmq.core.log.queue_log import EPOCH_SHIFT
 from warrenmq.core.log.ranges import ids_in
-from warrenmq.core.log.records import Mark
+from warrenmq.core.log.records import ProducerSequence
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.queues.control import QueueStatus
 from warrenmq.core.queues.rules import QueueRules
-from warrenmq.core.replication.leader import Leader
-from warrenmq.core.replication.outbox import Outbox
+from warrenmq.core.replication.leader import LogLeader
+from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.runtime import Timer
 
 # A get or a count waits for earlier publishes to commit, but not on a queue that cannot commit.
@@ -49,15 +49,15 @@ GET_PATIENCE_MS: Final = 10_000
 
 
 @final
-class ServedQueue:
+class QueueLeader:
     def __init__(
         self,
         peers: Peers,
-        outbox: Outbox,
-        post: Post,
+        outbox: PeerOutbox,
+        post: Republisher,
         queue: Queue,
         settings: QueueSettings,
-        leader: Leader,
+        leader: LogLeader,
     ) -> None:
         self.runtime = leader.runtime
         self._clock = leader.runtime.clock
@@ -66,7 +66,7 @@ class ServedQueue:
         self._leader = leader
         rules = self._rules = QueueRules(leader.journal, settings, queue, self._after_mark)
         self.lifetime = Lifetime(post, peers, queue, leader, rules, self._carry_on)
-        self._sessions = Sessions(
+        self._sessions = NodeSessions(
             peers, outbox, leader, rules, self._carry_on, self.lifetime.consumers_lost
         )
         # What has arrived and may not be served yet, with its node and session.
@@ -174,11 +174,11 @@ class ServedQueue:
         else:
             self._serve(session, item)
 
-    def _publish(self, session: Session, publish: Publish) -> None:
+    def _publish(self, session: NodeSession, publish: Publish) -> None:
         leader = self._leader
         mark = leader.log.marks.get(session.node)
         if mark is None or mark.boot != session.boot:
-            mark = Mark(session.boot, 0, {})
+            mark = ProducerSequence(session.boot, 0, {})
         if publish.shipment <= mark.shipment:
             refused = mark.refused.get(publish.shipment, [])
         else:
@@ -192,7 +192,9 @@ class ServedQueue:
                 if self._rules.settings.overflow == "reject-publish-dlx":
                     for position in ids_in(refused):
                         self._dispatcher.dead_letters.send_refused(messages[position])
-            leader.journal.mark(session.node, Mark(session.boot, publish.shipment, outcomes))
+            leader.journal.mark(
+                session.node, ProducerSequence(session.boot, publish.shipment, outcomes)
+            )
         confirm = Confirm(publish.shipment, refused)
         leader.after_commit(lambda: session.send(confirm))
 
@@ -204,8 +206,8 @@ class ServedQueue:
             return [0, len(publish.parcel.messages)]
         return publish.repeats
 
-    def _serve(self, session: Session, item: object) -> None:
-        if isinstance(item, Get):
+    def _serve(self, session: NodeSession, item: object) -> None:
+        if isinstance(item, GetRequest):
             self.lifetime.renew()
             self._when_current(session, lambda committed: self._get(session, item, committed))
         elif isinstance(item, Inspect):
@@ -226,7 +228,7 @@ class ServedQueue:
             self.lifetime.consumer_cancelled(lambda: session.send(Cancelled(item.consumer)))
             self._dispatcher.soon()
 
-    def _inspect(self, session: Session, inspect: Inspect) -> None:
+    def _inspect(self, session: NodeSession, inspect: Inspect) -> None:
         if self.lifetime.is_deleting:
             self._serve_again(session, inspect)
             return
@@ -241,7 +243,7 @@ class ServedQueue:
         if (if_empty or if_unused) and not is_needed:
             self.lifetime.delete_now()
 
-    def _consume(self, session: Session, consume: Consume) -> None:
+    def _consume(self, session: NodeSession, consume: Consume) -> None:
         if not self._rules.consumers.admits(consume.options):
             session.send(Consuming(consume.consumer, False))
             return
@@ -260,7 +262,7 @@ class ServedQueue:
             session.send(accepted)
 
     def _when_current(
-        self, session: Session, action: Callable[[bool], None], patience_ms: int = PATIENCE_MS
+        self, session: NodeSession, action: Callable[[bool], None], patience_ms: int = PATIENCE_MS
     ) -> None:
         """Run `action` on a queue that shows everything that reached the leader before.
 
@@ -280,7 +282,9 @@ class ServedQueue:
             timers.append(self.runtime.call_later(patience_ms, lambda: proceed(False)))
         self._leader.after_commit(lambda: proceed(True))
 
-    def _get(self, session: Session, get: Get, is_committing: bool, may_wait: bool = True) -> None:
+    def _get(
+        self, session: NodeSession, get: GetRequest, is_committing: bool, may_wait: bool = True
+    ) -> None:
         rules, sessions = self._rules, self._sessions
         if self._leader.log.damaged:
             # This leader is about to step down, and the next will be asked.
@@ -314,20 +318,20 @@ class ServedQueue:
         session.send(answer)
         self._dispatcher.soon()
 
-    def _serve_again(self, session: Session, request: Get | Inspect | Purge) -> None:
+    def _serve_again(self, session: NodeSession, request: GetRequest | Inspect | Purge) -> None:
         def serve() -> None:
             if session.is_open:
                 self.receive(session.node, session.number, request)
 
         self.runtime.defer(serve)
 
-    def _purge(self, session: Session, purge: Purge) -> None:
+    def _purge(self, session: NodeSession, purge: Purge) -> None:
         if self._sessions.is_busy:
             self._serve_again(session, purge)
         else:
             self._sessions.run(self._purge_steps(session, purge.request))
 
-    def _purge_steps(self, session: Session, request: int) -> Iterator[None]:
+    def _purge_steps(self, session: NodeSession, request: int) -> Iterator[None]:
         stuck = self._dispatcher.dead_letters.stuck()
         answer = Answer(request, self._rules.backlog.ready() + stuck)
         yield from self._rules.purge()

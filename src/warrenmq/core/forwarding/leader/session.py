@@ -11,11 +11,11 @@ from warrenmq.core.forwarding.control import (
     Revoked,
     Wanted,
 )
-from warrenmq.core.log.message_batch import Parcel
-from warrenmq.core.queues.consumers import Consumer, Consumers
+from warrenmq.core.log.message_batch import MessageBatch
+from warrenmq.core.queues.consumers import QueueConsumer, QueueConsumers
 from warrenmq.core.queues.control import ConsumerOptions
-from warrenmq.core.queues.node_deliveries import Holder
-from warrenmq.core.replication.outbox import Outbox
+from warrenmq.core.queues.node_deliveries import NodeDeliveries
+from warrenmq.core.replication.outbox import PeerOutbox
 
 
 @final
@@ -28,12 +28,12 @@ class _Demand:
 
 
 @final
-class Session:
+class NodeSession:
     def __init__(
         self,
-        outbox: Outbox,
+        outbox: PeerOutbox,
         queue_id: int,
-        rotation: Consumers,
+        rotation: QueueConsumers,
         node: str,
         boot: int,
         number: int,
@@ -45,7 +45,7 @@ class Session:
         self.node = node
         self.boot = boot
         self.number = number
-        self.holder = Holder()
+        self.holder = NodeDeliveries()
         # False once its link or its leader has ended. It may live on for its node to reclaim.
         self.is_open = True
         self.absent_since_ms = 0
@@ -59,15 +59,15 @@ class Session:
         self.lingers = False
         self.released_ms: int | None = None
         self.awaits_idle_check = False
-        self._consumers: dict[int, Consumer] = {}
-        self._demands: dict[Consumer, _Demand] = {}
+        self._consumers: dict[int, QueueConsumer] = {}
+        self._demands: dict[QueueConsumer, _Demand] = {}
 
     def send(self, item: object, weight: int = 0) -> None:
         if self.is_open:
             self._outbox.send(self.node, self._queue_id, self.number, item, weight)
 
     def take_deliveries(self) -> Deliver:
-        parcel = Parcel(self.holder.messages)
+        parcel = MessageBatch(self.holder.messages)
         return Deliver(self.holder.take_runs(), parcel)
 
     def after_dispatch(self, messages_wait: bool) -> None:
@@ -96,8 +96,8 @@ class Session:
             not (self._consumers or self.awaits_idle_check or self.holder.count()) and self.is_taker
         )
 
-    def add_consumer(self, consumer_id: int, options: ConsumerOptions, rank: int) -> Consumer:
-        consumer = self._consumers[consumer_id] = Consumer(consumer_id, self.holder, options)
+    def add_consumer(self, consumer_id: int, options: ConsumerOptions, rank: int) -> QueueConsumer:
+        consumer = self._consumers[consumer_id] = QueueConsumer(consumer_id, self.holder, options)
         consumer.rank = rank
         self._rotation.add(consumer)
         return consumer
@@ -113,7 +113,7 @@ class Session:
     def may_resume(self, boot: int, tenure: int) -> bool:
         return self.is_taker and self.boot == boot and self.tenure == tenure != 0
 
-    def succeed(self, before: "Session", consumers: list[Consume]) -> bool:
+    def succeed(self, before: "NodeSession", consumers: list[Consume]) -> bool:
         """Carry on from the node's last session. Returns whether it has fewer consumers now."""
         before.suspend(0)
         self.holder, self.is_taker = before.holder, True
@@ -159,6 +159,6 @@ class Session:
             self._rotation.remove(consumer)
         return bool(self._consumers)
 
-    def _stop(self, consumer: Consumer) -> None:
+    def _stop(self, consumer: QueueConsumer) -> None:
         consumer.limit = consumer.sent
         self._rotation.update(consumer)

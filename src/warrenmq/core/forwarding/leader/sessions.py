@@ -11,13 +11,13 @@ from typing import Final, final
 from msgspec.structs import replace
 
 from warrenmq.core.forwarding.control import Attach, Attached, Detached, Reclaim, Settle, Settled
-from warrenmq.core.forwarding.leader.session import Session
+from warrenmq.core.forwarding.leader.session import NodeSession
 from warrenmq.core.log.deliveries.records import Taker
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.queues import reclaiming
 from warrenmq.core.queues.rules import ACK, REJECT, REQUEUE, QueueRules
-from warrenmq.core.replication.leader import Leader
-from warrenmq.core.replication.outbox import Outbox
+from warrenmq.core.replication.leader import LogLeader
+from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.replication.succession import LINK_GRACE_MS, is_down
 from warrenmq.core.runtime import Timer
 
@@ -35,12 +35,12 @@ LINGER_MS: Final = 1_000
 
 
 @final
-class Sessions:
+class NodeSessions:
     def __init__(
         self,
         peers: Peers,
-        outbox: Outbox,
-        leader: Leader,
+        outbox: PeerOutbox,
+        leader: LogLeader,
         rules: QueueRules,
         on_change: Callable[[], None],
         on_consumers_lost: Callable[[list[str]], None],
@@ -53,7 +53,7 @@ class Sessions:
         self._rules = rules
         self._on_change = on_change
         self._on_consumers_lost = on_consumers_lost
-        self.by_node: dict[str, Session] = {}
+        self.by_node: dict[str, NodeSession] = {}
         # Until the earlier leader's takers have reclaimed or been given up.
         self.is_gathering = True
         # While a job changes who holds what.
@@ -113,7 +113,7 @@ class Sessions:
                 session.suspend(self._runtime.clock.now_ms())
             self._review_absences()
 
-    def enlist(self, session: Session) -> None:
+    def enlist(self, session: NodeSession) -> None:
         """Make the node a taker. Deliveries wait until that is committed."""
         if not session.is_taker:
             session.is_taker = True
@@ -124,7 +124,7 @@ class Sessions:
             # After a restart, a log with no taker must prove that nothing was out.
             self._await_commit(synced=is_first)
 
-    def settle(self, session: Session, settlement: Settle) -> None:
+    def settle(self, session: NodeSession, settlement: Settle) -> None:
         self._apply(session, settlement)
         number = settlement.number
         if number >= session.reported_settlement + REPORT_EVERY_SETTLEMENTS and session.tenure:
@@ -132,7 +132,7 @@ class Sessions:
             self._report_once_committed(session, number)
         self.release_if_idle(session)
 
-    def release_if_idle(self, session: Session) -> None:
+    def release_if_idle(self, session: NodeSession) -> None:
         """A node with no consumer and no delivery stops being a taker, and can go unmissed."""
         if not session.is_idle():
             return
@@ -154,11 +154,11 @@ class Sessions:
             session.is_open = False
         self.by_node = {}
 
-    def _new_session(self, node: str, boot: int, number: int, tenure: int) -> Session:
+    def _new_session(self, node: str, boot: int, number: int, tenure: int) -> NodeSession:
         consumers = self._rules.consumers
-        return Session(self._outbox, self._log.queue_id, consumers, node, boot, number, tenure)
+        return NodeSession(self._outbox, self._log.queue_id, consumers, node, boot, number, tenure)
 
-    def _report_once_committed(self, session: Session, number: int) -> None:
+    def _report_once_committed(self, session: NodeSession, number: int) -> None:
         def committed() -> None:
             self._reports_awaited -= 1
             session.send(Settled(number))
@@ -168,12 +168,12 @@ class Sessions:
         if self._reports_awaited * REPORT_EVERY_SETTLEMENTS >= UNCOMMITTED_SETTLEMENTS_MAX:
             self._await_commit(synced=False)
 
-    def _check_idle(self, session: Session) -> None:
+    def _check_idle(self, session: NodeSession) -> None:
         session.awaits_idle_check = False
         if session.is_open and not self.is_busy:
             self.release_if_idle(session)
 
-    def _resume(self, before: Session, number: int, reclaim: Reclaim) -> None:
+    def _resume(self, before: NodeSession, number: int, reclaim: Reclaim) -> None:
         session = self._new_session(before.node, before.boot, number, before.tenure)
         self.by_node[session.node] = session
         lost_consumers = session.succeed(before, reclaim.consumers)
@@ -187,14 +187,14 @@ class Sessions:
         if lost_consumers:
             self._on_consumers_lost([])
 
-    def _reconcile(self, session: Session, reclaim: Reclaim) -> Iterator[None]:
+    def _reconcile(self, session: NodeSession, reclaim: Reclaim) -> Iterator[None]:
         for settlement in reclaim.settlements:
             if settlement.number > session.last_settlement:
                 self._apply(session, settlement)
         yield from reclaiming.keep_only(self._rules, session.holder, reclaim.held)
         self.release_if_idle(session)
 
-    def _apply(self, session: Session, settlement: Settle) -> None:
+    def _apply(self, session: NodeSession, settlement: Settle) -> None:
         self._rules.settle(session.holder, settlement.ids, settlement.outcome)
         session.last_settlement = settlement.number
         if settlement.outcome == REQUEUE and session.is_taker:
@@ -219,7 +219,7 @@ class Sessions:
         if self.is_gathering and all(session.reclaim is not None for session in takers):
             self.run(self._inherit(takers))
 
-    def _is_gone(self, session: Session) -> bool:
+    def _is_gone(self, session: NodeSession) -> bool:
         peers, node = self._peers, session.node
         return (
             not (session.is_taker and session.tenure)
@@ -229,7 +229,7 @@ class Sessions:
             or self._runtime.clock.now_ms() - session.absent_since_ms >= RECLAIM_WITHIN_MS
         )
 
-    def _next_look_ms(self, session: Session) -> int:
+    def _next_look_ms(self, session: NodeSession) -> int:
         peers, node = self._peers, session.node
         waited_ms = self._runtime.clock.now_ms() - session.absent_since_ms
         left_ms = RECLAIM_WITHIN_MS - waited_ms
@@ -239,7 +239,7 @@ class Sessions:
             return min(left_ms, max(_LOOK_AGAIN_MS, waited_ms // 2))
         return min(left_ms, LINK_GRACE_MS - peers.down_for_ms(node))
 
-    def _end(self, session: Session) -> Iterator[None]:
+    def _end(self, session: NodeSession) -> Iterator[None]:
         had_consumers = session.close()
         if session.is_taker:
             if self.is_gathering:
@@ -253,7 +253,7 @@ class Sessions:
         if had_consumers:
             self._on_consumers_lost([session.node])
 
-    def _inherit(self, takers: list[Session]) -> Iterator[None]:
+    def _inherit(self, takers: list[NodeSession]) -> Iterator[None]:
         rules, log = self._rules, self._log
         reclaims = [(session, session.take_reclaim()) for session in takers]
         yield from reclaiming.inherit_dead_letters(rules, log)
@@ -286,7 +286,7 @@ class Sessions:
         self._review_absences()
         self._on_change()
 
-    def _write_taker(self, session: Session) -> None:
+    def _write_taker(self, session: NodeSession) -> None:
         marks = self._log.deliveries.marks
         takers = {node: taker for node, taker in marks.takers.items() if node != session.node}
         if session.is_taker:

@@ -21,7 +21,7 @@ from warrenmq.core.forwarding.proxy.consuming import (
     Subscriber,
     Subscription,
 )
-from warrenmq.core.forwarding.proxy.queue_proxy import LeaderHandle
+from warrenmq.core.forwarding.proxy.queue_proxy import QueueProxy
 from warrenmq.core.message.message import Message
 from warrenmq.core.queues.control import ConsumerOptions
 from warrenmq.core.runtime import Runtime
@@ -43,7 +43,7 @@ class PartitionedSubscription(Subscription):
     def __init__(
         self,
         runtime: Runtime,
-        parts: list[LeaderHandle],
+        parts: list[QueueProxy],
         subscriber: Subscriber,
         options: ConsumerOptions,
         on_started: Callable[[BrokerError | None], None],
@@ -60,12 +60,12 @@ class PartitionedSubscription(Subscription):
         self._on_demand = False
         self._has_asked = False
         self._has_loan = False
-        self._wanting_here: deque[_Tap] = deque()
-        self._wanting_away: deque[_Tap] = deque()
+        self._wanting_here: deque[_PartitionSubscriber] = deque()
+        self._wanting_away: deque[_PartitionSubscriber] = deque()
         self._is_busy = False
         self._recent_deliveries: i64 = 0
         self._local_streak: i64 = 0
-        self._taps = [_Tap(self, part) for part in parts]
+        self._taps = [_PartitionSubscriber(self, part) for part in parts]
         self._unopened = deque(self._taps)
         self._unopened.popleft().open()
 
@@ -135,7 +135,7 @@ class PartitionedSubscription(Subscription):
     def window_bytes(self) -> i64:
         return self._subscriber.window_bytes()
 
-    def wanted_by(self, tap: "_Tap") -> None:
+    def wanted_by(self, tap: "_PartitionSubscriber") -> None:
         (self._wanting_here if tap.is_local else self._wanting_away).append(tap)
         self.grant_soon()
 
@@ -146,7 +146,7 @@ class PartitionedSubscription(Subscription):
             self._report_start(None)
         self.grant_soon()
 
-    def tap_ended(self, tap: "_Tap", cause: BrokerError | None) -> None:
+    def tap_ended(self, tap: "_PartitionSubscriber", cause: BrokerError | None) -> None:
         """The consumer outlasts a partition that is down, if it has another."""
         is_started = self._on_started is None
         wants_to_know = self.options.cancel_on_failover and is_started and cause is None
@@ -258,7 +258,7 @@ class PartitionedSubscription(Subscription):
         return free
 
 
-def _share_out(credit: i64, wanting: deque["_Tap"], loans_left: i64) -> None:
+def _share_out(credit: i64, wanting: deque["_PartitionSubscriber"], loans_left: i64) -> None:
     while wanting and credit > 0 and loans_left > 0:
         amount: i64 = max(1, credit // min(len(wanting), loans_left))
         lent = wanting.popleft().lend(amount)
@@ -268,10 +268,10 @@ def _share_out(credit: i64, wanting: deque["_Tap"], loans_left: i64) -> None:
 
 
 @final
-class _Tap(Subscriber):
+class _PartitionSubscriber(Subscriber):
     """The consumer's subscription to one partition."""
 
-    def __init__(self, whole: PartitionedSubscription, part: LeaderHandle) -> None:
+    def __init__(self, whole: PartitionedSubscription, part: QueueProxy) -> None:
         self._whole = whole
         self.part = part
         # None while the partition is down.

@@ -13,24 +13,24 @@ from warrenmq.core.forwarding.proxy.attachment import Origin
 from warrenmq.core.forwarding.proxy.consuming import Subscriber, Subscription
 from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import Publisher
-from warrenmq.core.forwarding.proxy.queue_proxy import LeaderHandle
+from warrenmq.core.forwarding.proxy.queue_proxy import QueueProxy
 from warrenmq.core.message.message import Message
 from warrenmq.core.queues.control import ConsumerOptions, QueueStatus, combined
 from warrenmq.core.routing.partition_keys import NO_KEY, partition_for
 
 
 @final
-class PartitionedHandle(QueueHandle):
-    def __init__(self, origin: Origin, parts: list[LeaderHandle]) -> None:
+class PartitionedProxy(QueueHandle):
+    def __init__(self, origin: Origin, parts: list[QueueProxy]) -> None:
         super().__init__(parts[0].queue)
         self._origin = origin
         self._parts = parts
         # Where messages without a key go, in turn. Empty until it is next needed.
-        self._preferred: list[LeaderHandle] = []
+        self._preferred: list[QueueProxy] = []
         self._publishes: i64 = 0
         self._gets = 0
         self._last = parts[0]
-        self._congested_parts: set[LeaderHandle] = set()
+        self._congested_parts: set[QueueProxy] = set()
 
     def leaders_changed(self) -> None:
         self._preferred = []
@@ -111,14 +111,14 @@ class PartitionedHandle(QueueHandle):
         runtime = self._parts[0].runtime
         return PartitionedSubscription(runtime, self._parts, subscriber, options, done)
 
-    def _next_preferred(self) -> LeaderHandle:
+    def _next_preferred(self) -> QueueProxy:
         if not self._preferred:
             led = [part for part in self._parts if part.has_leader()]
             self._preferred = [part for part in led if part.is_local()] or led or self._parts
         self._publishes += 1
         return self._preferred[self._publishes % len(self._preferred)]
 
-    def _cleared(self, part: LeaderHandle) -> None:
+    def _cleared(self, part: QueueProxy) -> None:
         self._congested_parts.discard(part)
         self.congested = self._last.congested
 
@@ -141,7 +141,7 @@ class PartitionedHandle(QueueHandle):
 
     def _ask_all(
         self,
-        ask: Callable[[LeaderHandle, Callable[[Any], None]], None],
+        ask: Callable[[QueueProxy, Callable[[Any], None]], None],
         done: Callable[[list[Any]], None],
     ) -> None:
         """`done` gets the answers in the partitions' order."""

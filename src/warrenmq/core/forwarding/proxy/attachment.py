@@ -11,8 +11,8 @@ from warrenmq.core.forwarding.control import Attach, Consume
 from warrenmq.core.forwarding.proxy.holdings import Holdings
 from warrenmq.core.forwarding.proxy.publishing import UnconfirmedTotal
 from warrenmq.core.members.peers import Peers
-from warrenmq.core.replication.orphans import Janitor
-from warrenmq.core.replication.outbox import Outbox
+from warrenmq.core.replication.orphans import OrphanCleaner
+from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.replication.succession import is_gone
 from warrenmq.core.runtime import Runtime, Timer
 
@@ -30,7 +30,12 @@ class Origin:
     """What all of a node's attachments share."""
 
     def __init__(
-        self, runtime: Runtime, peers: Peers, catalog: Catalog, janitor: Janitor, outbox: Outbox
+        self,
+        runtime: Runtime,
+        peers: Peers,
+        catalog: Catalog,
+        janitor: OrphanCleaner,
+        outbox: PeerOutbox,
     ) -> None:
         self.runtime = runtime
         self.peers = peers

@@ -12,7 +12,7 @@ from warrenmq.core.catalog.levels import LEVEL_0_2
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import BrokerError, OutcomeUnknownError
-from warrenmq.core.forwarding.proxy.queue_proxy import LeaderHandle
+from warrenmq.core.forwarding.proxy.queue_proxy import QueueProxy
 from warrenmq.core.members.commands import Barrier
 from warrenmq.core.members.submitter import CHANGE_TIMEOUT_MS
 from warrenmq.core.queues.control import QueueStatus, check_deletable
@@ -33,7 +33,7 @@ class ConditionalDeletion:
         runtime: Runtime,
         catalog: Catalog,
         changes: Changes,
-        handle: LeaderHandle,
+        handle: QueueProxy,
         if_empty: bool,
         if_unused: bool,
     ) -> None:

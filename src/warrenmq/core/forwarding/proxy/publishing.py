@@ -7,7 +7,7 @@ from typing import Final, final
 from mypy_extensions import i64, mypyc_attr
 
 from warrenmq.core.forwarding.control import Publish
-from warrenmq.core.log.message_batch import Parcel
+from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.log.ranges import ids_in
 from warrenmq.core.message.message import Message
 
@@ -25,7 +25,7 @@ class Publisher:
 
 
 @final
-class Shipment:
+class PublishBatch:
     """The messages of one batch."""
 
     def __init__(self, number: int) -> None:
@@ -73,8 +73,8 @@ class UnconfirmedTotal:
 class Unconfirmed:
     def __init__(self, total: UnconfirmedTotal) -> None:
         self._total = total
-        self.open = Shipment(1)
-        self.sealed: deque[Shipment] = deque()
+        self.open = PublishBatch(1)
+        self.sealed: deque[PublishBatch] = deque()
         self._sealed_weight: i64 = 0
         self._waiters: list[Callable[[], None]] = []
 
@@ -84,20 +84,20 @@ class Unconfirmed:
     def is_full(self) -> bool:
         return self.weight() > WINDOW_BYTES or self._total.weight > NODE_WINDOW_BYTES
 
-    def seal(self) -> Shipment | None:
+    def seal(self) -> PublishBatch | None:
         shipment = self.open
         if not shipment.messages:
             return None
-        self.open = Shipment(shipment.number + 1)
+        self.open = PublishBatch(shipment.number + 1)
         self.sealed.append(shipment)
         self._sealed_weight += shipment.weight
         self._total.weight += shipment.weight
         return shipment
 
-    def publish_for(self, shipment: Shipment, epoch: int) -> Publish:
+    def publish_for(self, shipment: PublishBatch, epoch: int) -> Publish:
         resent = shipment.first_epoch != 0 or shipment.repeats is not None
         shipment.first_epoch = shipment.first_epoch or epoch
-        oldest, parcel = self.sealed[0].number, Parcel(shipment.messages)
+        oldest, parcel = self.sealed[0].number, MessageBatch(shipment.messages)
         return Publish(
             shipment.number, oldest, resent, parcel, shipment.first_epoch, shipment.repeats
         )

@@ -19,7 +19,7 @@ from warrenmq.core.forwarding.control import (
     Consuming,
     Deliver,
     Detached,
-    Get,
+    GetRequest,
     Inspect,
     LoanOver,
     Purge,
@@ -31,7 +31,12 @@ from warrenmq.core.forwarding.control import (
 from warrenmq.core.forwarding.proxy.attachment import Attachment, Origin
 from warrenmq.core.forwarding.proxy.consuming import LeaderSubscription, Receipt, Subscriber
 from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
-from warrenmq.core.forwarding.proxy.publishing import WINDOW_BYTES, Publisher, Shipment, Unconfirmed
+from warrenmq.core.forwarding.proxy.publishing import (
+    WINDOW_BYTES,
+    PublishBatch,
+    Publisher,
+    Unconfirmed,
+)
 from warrenmq.core.message.message import Message
 from warrenmq.core.queues.control import ConsumerOptions, QueueStatus
 from warrenmq.core.queues.node_deliveries import RUN_FIELDS
@@ -42,7 +47,7 @@ from warrenmq.core.replication.succession import kept_running
 class _Question:
     def __init__(
         self,
-        request: Inspect | Get | Purge | Sync,
+        request: Inspect | GetRequest | Purge | Sync,
         answered: Callable[[Answer], None],
         failed: Callable[[BrokerError], None],
     ) -> None:
@@ -52,7 +57,7 @@ class _Question:
 
 
 @final
-class LeaderHandle(QueueHandle):
+class QueueProxy(QueueHandle):
     def __init__(self, origin: Origin, queue: Queue) -> None:
         super().__init__(queue)
         self._is_unavailable = False
@@ -124,7 +129,7 @@ class LeaderHandle(QueueHandle):
                 done(Fetched(got.parcel.messages[0], receipt, redelivered != 0, answer.count))
 
         self._has_taken = True
-        self._ask(_Question(Get(self._origin.next_number()), answered, done))
+        self._ask(_Question(GetRequest(self._origin.next_number()), answered, done))
 
     def purge(self, done: Callable[[int | BrokerError], None]) -> None:
         request = Purge(self._origin.next_number())
@@ -225,7 +230,7 @@ class LeaderHandle(QueueHandle):
             subscription.send_credit()
         self._changed.clear()
 
-    def _send_shipment(self, shipment: Shipment) -> None:
+    def _send_shipment(self, shipment: PublishBatch) -> None:
         publish = self._unconfirmed.publish_for(shipment, self._attachment.epoch)
         self._attachment.send(publish, shipment.weight)
 

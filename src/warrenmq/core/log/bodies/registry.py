@@ -39,7 +39,7 @@ class Body:
 
 
 @final
-class Bodies:
+class BodyRegistry:
     """Within a node a body is known by its `bytes` object, which copies of a message share."""
 
     def __init__(self, random: Random, budget: MemoryBudget) -> None:

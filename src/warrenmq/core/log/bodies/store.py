@@ -5,7 +5,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from warrenmq.core.log.bodies.registry import Bodies, Body, buffer_for
+from warrenmq.core.log.bodies.registry import Body, BodyRegistry, buffer_for
 from warrenmq.core.log.folder import Folder
 from warrenmq.core.log.formats import FILE_HEADER_BYTES, FRAME_HEADER_BYTES, SHARED
 from warrenmq.core.log.records import BodyPlace
@@ -27,7 +27,11 @@ class BodyStore:
     """A body stays here until a checkpoint finds that nothing refers to it."""
 
     def __init__(
-        self, runtime: Runtime, folder: Folder, bodies: Bodies, on_loss: Callable[[Body], None]
+        self,
+        runtime: Runtime,
+        folder: Folder,
+        bodies: BodyRegistry,
+        on_loss: Callable[[Body], None],
     ) -> None:
         self._runtime = runtime
         self._folder = folder

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Final, final
 
-from warrenmq.core.log.messages.index import Messages
+from warrenmq.core.log.messages.index import MessageIndex
 from warrenmq.core.log.messages.memory import MemoryBudget
 from warrenmq.core.log.queue_log import QueueLog
 from warrenmq.core.runtime import Runtime, Timer
@@ -70,7 +70,7 @@ class Evictor:
 
     def _steps(self) -> Iterator[None]:
         """The largest queues go first. Sorting them by powers of two takes no long step."""
-        by_magnitude: list[list[Messages]] = [[] for _ in range(64)]
+        by_magnitude: list[list[MessageIndex]] = [[] for _ in range(64)]
         for position, log in enumerate(list(self._logs.values()), 1):
             weight: int = log.messages.weight
             if weight:

@@ -32,7 +32,7 @@ _EVICTION_STEP_BYTES: Final = 1024 * 1024
 
 
 @final
-class Messages:
+class MessageIndex:
     def __init__(
         self, disk: Blocks, budget: MemoryBudget, durable: bool, on_loss: Callable[[int], None]
     ) -> None:

@@ -7,7 +7,7 @@ from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from warrenmq.core.log.bodies.registry import Body
-from warrenmq.core.log.message_batch import SHARED_ABOVE_BYTES, Parcel
+from warrenmq.core.log.message_batch import SHARED_ABOVE_BYTES, MessageBatch
 from warrenmq.core.log.messages.blocks import Blocks
 from warrenmq.core.log.messages.slots import (
     FULL_SLOTS,
@@ -344,7 +344,7 @@ class Page:
         for slot in slots:
             ids.add((self.number << PAGE_BITS) + slot)
         bodiless = [slot for slot in slots if slot in self.bodies] if self.bodies else []
-        block = self._disk.write(BlockContent(ids.take(), Parcel(messages), bodiless))
+        block = self._disk.write(BlockContent(ids.take(), MessageBatch(messages), bodiless))
         if block is None:
             return False
         self.blocks.append(block)

@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Final, final
 
-from warrenmq.core.log.bodies.registry import Bodies, Body, buffer_for
+from warrenmq.core.log.bodies.registry import Body, BodyRegistry, buffer_for
 from warrenmq.core.replication.bodies.records import Got, Lend, Note, Piece, Recall
 
 # From this size on, the receiver is first asked whether it has the body from elsewhere.
@@ -29,7 +29,7 @@ class Loan:
 
 @final
 class Lender:
-    def __init__(self, bodies: Bodies) -> None:
+    def __init__(self, bodies: BodyRegistry) -> None:
         self._bodies = bodies
         self._by_body: dict[Body, Loan] = {}
         self._by_number: dict[int, Loan] = {}
@@ -107,7 +107,7 @@ class Lender:
 
 @final
 class Borrower:
-    def __init__(self, bodies: Bodies) -> None:
+    def __init__(self, bodies: BodyRegistry) -> None:
         self._bodies = bodies
         self._by_number: dict[int, Body] = {}
 

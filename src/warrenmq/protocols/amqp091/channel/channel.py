@@ -14,9 +14,9 @@ from warrenmq.core.forwarding.proxy.consuming import REQUEUE
 from warrenmq.protocols.amqp091.channel.consumers import Consumers
 from warrenmq.protocols.amqp091.channel.content import Content
 from warrenmq.protocols.amqp091.channel.publishing import Publishing
-from warrenmq.protocols.amqp091.channel.transactions import Transaction
+from warrenmq.protocols.amqp091.channel.transactions import ChannelTransaction
 from warrenmq.protocols.amqp091.codec.methods import NO_METHOD
-from warrenmq.protocols.amqp091.connection.context import Session
+from warrenmq.protocols.amqp091.connection.context import ConnectionContext
 
 # How long a close waits for the cluster to take in what the client did. A failover fits in this;
 # after it, the client is answered and the work goes on without it.
@@ -39,7 +39,7 @@ class ChannelHost:
 
 @final
 class Channel:
-    def __init__(self, host: ChannelHost, session: Session, number: i64) -> None:
+    def __init__(self, host: ChannelHost, session: ConnectionContext, number: i64) -> None:
         session.broker.quotas.add_channel(session.user)
         self._host = host
         self.session = session
@@ -93,7 +93,7 @@ class Channel:
         transaction = self.publishing.transaction
         if transaction is not None:
             self.consumers.unacked.put_back([delivery for delivery, _ in transaction.settlements])
-            self.publishing.transaction = Transaction()
+            self.publishing.transaction = ChannelTransaction()
             self.session.intake.end_transaction(transaction.weight)
 
     def hold_frames(self) -> None:

@@ -26,7 +26,7 @@ from warrenmq.protocols.amqp091.channel.prefetch import Prefetch, Window
 from warrenmq.protocols.amqp091.channel.unacked import Delivery, Unacked
 from warrenmq.protocols.amqp091.codec.arguments import flag, short_string
 from warrenmq.protocols.amqp091.codec.methods import BASIC_CANCEL
-from warrenmq.protocols.amqp091.connection.context import Session
+from warrenmq.protocols.amqp091.connection.context import ConnectionContext
 
 # Consumer timeouts are looked at this often, and only while something is unacknowledged.
 TIMEOUT_CHECK_MS: Final = 1_000
@@ -36,7 +36,7 @@ TIMEOUT_CHECK_MS: Final = 1_000
 class Consumers:
     def __init__(
         self,
-        session: Session,
+        session: ConnectionContext,
         channel: i64,
         traffic: Traffic,
         work: ChannelWork,

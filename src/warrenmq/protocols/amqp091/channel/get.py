@@ -2,7 +2,7 @@
 
 from typing import final
 
-from warrenmq.core.broker.budget import Request
+from warrenmq.core.broker.budget import BudgetRequest
 from warrenmq.core.broker.windows import WINDOW_FLOOR_BYTES
 from warrenmq.core.errors import BrokerError
 from warrenmq.core.forwarding.proxy.consuming import ACK, REQUEUE
@@ -15,7 +15,7 @@ from warrenmq.protocols.amqp091.codec.arguments import flag, long, long_long, sh
 
 
 @final
-class Get:
+class PendingGet:
     """A large message that the node has no room for goes back, and is fetched once there is."""
 
     def __init__(self, channel: Channel, handle: QueueHandle, no_ack: bool) -> None:
@@ -23,7 +23,7 @@ class Get:
         self._outbox = channel.session.outbox
         self._window = Window(handle, channel.used.note(handle), is_consumer=False)
         self._no_ack = no_ack
-        self._request: Request | None = None
+        self._request: BudgetRequest | None = None
 
     def start(self) -> None:
         if self._outbox.is_overrun():

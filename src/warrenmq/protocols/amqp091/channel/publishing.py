@@ -22,11 +22,15 @@ from warrenmq.core.message.tables import decode_text
 from warrenmq.core.routing.trail import blind_copy_trail
 from warrenmq.protocols.amqp091.channel.confirms import Confirms
 from warrenmq.protocols.amqp091.channel.consumers import Consumers
-from warrenmq.protocols.amqp091.channel.transactions import Commit, Publish, Transaction
+from warrenmq.protocols.amqp091.channel.transactions import (
+    ChannelTransaction,
+    Commit,
+    PendingPublish,
+)
 from warrenmq.protocols.amqp091.codec.arguments import decode_name, short, short_string
 from warrenmq.protocols.amqp091.codec.methods import BASIC_RETURN
 from warrenmq.protocols.amqp091.codec.replies import NO_ROUTE
-from warrenmq.protocols.amqp091.connection.context import Session
+from warrenmq.protocols.amqp091.connection.context import ConnectionContext
 from warrenmq.protocols.amqp091.connection.throttle import FANNING_OUT
 
 # A channel that has this much waiting to be handed over is not read until all of it has been.
@@ -42,7 +46,7 @@ BATCHES_PER_TURN: Final = 256
 class Publishing:
     def __init__(
         self,
-        session: Session,
+        session: ConnectionContext,
         channel: i64,
         consumers: Consumers,
         used: UsedQueues,
@@ -62,7 +66,7 @@ class Publishing:
         self._batches: i64 = 0
         # At most one of these is set.
         self.confirms: Confirms | None = None
-        self.transaction: Transaction | None = None
+        self.transaction: ChannelTransaction | None = None
 
     def publish(self, address: bytes, mandatory: bool, properties: bytes, body: bytes) -> None:
         """`address` is the exchange and the routing key, as two well-formed short strings."""
@@ -92,7 +96,7 @@ class Publishing:
         elif self.confirms is not None:
             self.confirms.confirm(self.confirms.issue(0), accepted)
 
-    def commit(self, transaction: Transaction, countdown: Countdown) -> Iterator[int]:
+    def commit(self, transaction: ChannelTransaction, countdown: Countdown) -> Iterator[int]:
         commit, intake = Commit(countdown), self._session.intake
         publishes = transaction.publishes
         publishes.reverse()
@@ -170,7 +174,9 @@ class Publishing:
         session.broker.routes.remember(self._routes, route)
         return route
 
-    def _prepare(self, route: Route, mandatory: bool, properties: bytes, body: bytes) -> Publish:
+    def _prepare(
+        self, route: Route, mandatory: bool, properties: bytes, body: bytes
+    ) -> PendingPublish:
         """Does all that the ordinary message is spared."""
         scan = self._scan
         keys, trail = [route.key], b""
@@ -194,7 +200,7 @@ class Publishing:
         if not route.exchange:
             replies = [key for key in dict.fromkeys(keys) if key.startswith(REPLY_PREFIX)]
         handles = self._handles_for(route, keys, properties, cache=len(keys) == 1 and not replies)
-        return Publish(message, handles, replies, mandatory)
+        return PendingPublish(message, handles, replies, mandatory)
 
     def _permitted(self, route: Route, keys: list[bytes]) -> list[bytes]:
         # Or CC would be a way around topic permissions.
@@ -224,7 +230,7 @@ class Publishing:
                 f"user_id property set to '{claimed}' but authenticated user was '{name}'"
             )
 
-    def _send_beside_queues(self, publish: Publish) -> bool:
+    def _send_beside_queues(self, publish: PendingPublish) -> bool:
         """Send the direct replies, or deal with a message that goes nowhere. False is a nack."""
         session, message = self._session, publish.message
         is_routed = bool(publish.handles)

@@ -13,7 +13,7 @@ from warrenmq.protocols.amqp091.channel.unacked import Delivery
 
 
 @final
-class Publish:
+class PendingPublish:
     """A message and where it goes, as routed when it was published."""
 
     def __init__(
@@ -27,14 +27,14 @@ class Publish:
 
 
 @final
-class Transaction:
+class ChannelTransaction:
     def __init__(self) -> None:
-        self.publishes: list[Publish] = []
+        self.publishes: list[PendingPublish] = []
         # Each with its outcome.
         self.settlements: list[tuple[Delivery, int]] = []
         self.weight: i64 = 0
 
-    def add(self, publish: Publish) -> None:
+    def add(self, publish: PendingPublish) -> None:
         self.weight += publish.message.weight
         self.publishes.append(publish)
 

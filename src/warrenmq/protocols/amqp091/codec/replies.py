@@ -26,7 +26,7 @@ from warrenmq.protocols.amqp091.codec.errors import (
 
 
 @dataclass(frozen=True)
-class Reply:
+class ReplyCode:
     code: int
     name: str
     closes_connection: bool
@@ -39,28 +39,28 @@ class Reply:
         return whole[:252].decode("utf-8", "ignore").encode() + b"..."
 
 
-NO_ROUTE: Final = Reply(312, "NO_ROUTE", False)
+NO_ROUTE: Final = ReplyCode(312, "NO_ROUTE", False)
 
-_REPLIES: Final[dict[type, Reply]] = {
-    AccessRefusedError: Reply(403, "ACCESS_REFUSED", False),
-    NotFoundError: Reply(404, "NOT_FOUND", False),
-    ResourceLockedError: Reply(405, "RESOURCE_LOCKED", False),
-    PreconditionFailedError: Reply(406, "PRECONDITION_FAILED", False),
-    AlreadyExistsError: Reply(406, "PRECONDITION_FAILED", False),
+_REPLIES: Final[dict[type, ReplyCode]] = {
+    AccessRefusedError: ReplyCode(403, "ACCESS_REFUSED", False),
+    NotFoundError: ReplyCode(404, "NOT_FOUND", False),
+    ResourceLockedError: ReplyCode(405, "RESOURCE_LOCKED", False),
+    PreconditionFailedError: ReplyCode(406, "PRECONDITION_FAILED", False),
+    AlreadyExistsError: ReplyCode(406, "PRECONDITION_FAILED", False),
     # Only the channel, so that the connection's other work, which needs no change, goes on.
-    UnavailableError: Reply(406, "PRECONDITION_FAILED", False),
-    ConnectionForcedError: Reply(320, "CONNECTION_FORCED", True),
-    LoginRefusedError: Reply(403, "ACCESS_REFUSED", True),
-    FrameError: Reply(501, "FRAME_ERROR", True),
-    CommandInvalidError: Reply(503, "COMMAND_INVALID", True),
-    ChannelError: Reply(504, "CHANNEL_ERROR", True),
-    UnexpectedFrameError: Reply(505, "UNEXPECTED_FRAME", True),
-    ResourceError: Reply(506, "RESOURCE_ERROR", True),
-    NotAllowedError: Reply(530, "NOT_ALLOWED", True),
-    UnsupportedError: Reply(540, "NOT_IMPLEMENTED", True),
-    BrokerError: Reply(541, "INTERNAL_ERROR", True),
+    UnavailableError: ReplyCode(406, "PRECONDITION_FAILED", False),
+    ConnectionForcedError: ReplyCode(320, "CONNECTION_FORCED", True),
+    LoginRefusedError: ReplyCode(403, "ACCESS_REFUSED", True),
+    FrameError: ReplyCode(501, "FRAME_ERROR", True),
+    CommandInvalidError: ReplyCode(503, "COMMAND_INVALID", True),
+    ChannelError: ReplyCode(504, "CHANNEL_ERROR", True),
+    UnexpectedFrameError: ReplyCode(505, "UNEXPECTED_FRAME", True),
+    ResourceError: ReplyCode(506, "RESOURCE_ERROR", True),
+    NotAllowedError: ReplyCode(530, "NOT_ALLOWED", True),
+    UnsupportedError: ReplyCode(540, "NOT_IMPLEMENTED", True),
+    BrokerError: ReplyCode(541, "INTERNAL_ERROR", True),
 }
 
 
-def reply_for(error: BrokerError) -> Reply:
+def reply_for(error: BrokerError) -> ReplyCode:
     return next(_REPLIES[kind] for kind in type(error).__mro__ if kind in _REPLIES)

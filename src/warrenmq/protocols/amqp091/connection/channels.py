@@ -22,8 +22,8 @@ from warrenmq.protocols.amqp091.codec.errors import (
 )
 from warrenmq.protocols.amqp091.codec.frames import METHOD
 from warrenmq.protocols.amqp091.codec.replies import reply_for
-from warrenmq.protocols.amqp091.connection.context import Session
-from warrenmq.protocols.amqp091.connection.log import Journal
+from warrenmq.protocols.amqp091.connection.context import ConnectionContext
+from warrenmq.protocols.amqp091.connection.log import ConnectionLog
 from warrenmq.protocols.amqp091.connection.throttle import HOLDING
 from warrenmq.protocols.amqp091.methods.channel import handle_method
 
@@ -48,7 +48,10 @@ def close_arguments(error: BrokerError, method: i64) -> bytes:
 @final
 class Channels(ChannelHost):
     def __init__(
-        self, session: Session, journal: Journal, fail: Callable[[Exception, int], None]
+        self,
+        session: ConnectionContext,
+        journal: ConnectionLog,
+        fail: Callable[[Exception, int], None],
     ) -> None:
         self._session = session
         self._journal = journal

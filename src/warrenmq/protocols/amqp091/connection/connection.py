@@ -27,12 +27,12 @@ from warrenmq.protocols.amqp091.codec.frames import (
     PROTOCOL_HEADER,
 )
 from warrenmq.protocols.amqp091.connection.channels import Channels
-from warrenmq.protocols.amqp091.connection.context import Session
+from warrenmq.protocols.amqp091.connection.context import ConnectionContext
 from warrenmq.protocols.amqp091.connection.handshake import Handshake, Terms
 from warrenmq.protocols.amqp091.connection.heartbeats import Heartbeats
 from warrenmq.protocols.amqp091.connection.intake import Intake
 from warrenmq.protocols.amqp091.connection.lifecycle import Lifecycle, State
-from warrenmq.protocols.amqp091.connection.log import Journal
+from warrenmq.protocols.amqp091.connection.log import ConnectionLog
 from warrenmq.protocols.amqp091.connection.outbox import Outbox
 from warrenmq.protocols.amqp091.connection.reader import FrameReader, FrameSink
 from warrenmq.protocols.amqp091.connection.sockets import Endpoints, Socket
@@ -73,10 +73,10 @@ class Connection(FrameSink):
         self._work = WorkQueue(runtime)
         unsent = Unsent(broker.unsent, lambda: runtime.run(self._stopped_reading), kernel_bytes)
         self.outbox = Outbox(runtime, socket, self.throttle, unsent, self._work)
-        self.session: Session | None = None
+        self.session: ConnectionContext | None = None
         self.channels: Channels | None = None
         self._broker = broker
-        self._journal = Journal(endpoints, self.terms)
+        self._journal = ConnectionLog(endpoints, self.terms)
         self._handshake = Handshake(broker, endpoints, self.outbox, self.terms)
         self._reader = FrameReader(self, broker, self.throttle)
         self._heartbeats = Heartbeats(
@@ -233,7 +233,7 @@ class Connection(FrameSink):
     def _open(self) -> None:
         broker, runtime, throttle = self._broker, self.runtime, self.throttle
         intake = Intake(runtime, broker.intake, throttle, self._life.refuse)
-        self.session = Session(
+        self.session = ConnectionContext(
             broker, runtime, self.number, self.terms, self.outbox, throttle, self._work, intake
         )
         self.channels = Channels(self.session, self._journal, self._life.fail)

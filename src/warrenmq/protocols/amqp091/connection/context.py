@@ -18,7 +18,7 @@ from warrenmq.protocols.amqp091.connection.throttle import CONGESTED, Throttle
 
 
 @final
-class Session:
+class ConnectionContext:
     def __init__(
         self,
         broker: Broker,

@@ -9,7 +9,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from warrenmq.core.broker.budget import NO_LIMIT, PATIENCE_MS, Budget, Holder, Request
+from warrenmq.core.broker.budget import NO_LIMIT, PATIENCE_MS, Budget, BudgetHolder, BudgetRequest
 from warrenmq.core.errors import BrokerError, PreconditionFailedError
 from warrenmq.core.runtime import Runtime
 from warrenmq.protocols.amqp091.codec.errors import ResourceError
@@ -56,7 +56,7 @@ class IntakeBudgets:
 
 
 @final
-class Intake(Holder):
+class Intake(BudgetHolder):
     """One connection's share."""
 
     def __init__(
@@ -79,7 +79,7 @@ class Intake(Holder):
         self._since_progress: i64 = 0
         self._budget = budgets.medium
         self._reserved: i64 = 0
-        self._request: Request | None = None
+        self._request: BudgetRequest | None = None
 
     def begin_body(self, size: i64) -> None:
         self._announced += size

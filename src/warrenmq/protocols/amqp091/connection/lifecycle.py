@@ -18,10 +18,10 @@ from warrenmq.protocols.amqp091.codec.errors import (
 )
 from warrenmq.protocols.amqp091.codec.replies import reply_for
 from warrenmq.protocols.amqp091.connection.channels import Channels, close_arguments
-from warrenmq.protocols.amqp091.connection.context import Session
+from warrenmq.protocols.amqp091.connection.context import ConnectionContext
 from warrenmq.protocols.amqp091.connection.handshake import Handshake, Terms
 from warrenmq.protocols.amqp091.connection.heartbeats import Heartbeats
-from warrenmq.protocols.amqp091.connection.log import Journal
+from warrenmq.protocols.amqp091.connection.log import ConnectionLog
 from warrenmq.protocols.amqp091.connection.outbox import Outbox
 from warrenmq.protocols.amqp091.connection.reader import FrameReader
 from warrenmq.protocols.amqp091.connection.sockets import Socket
@@ -56,7 +56,7 @@ class Lifecycle:
         heartbeats: Heartbeats,
         handshake: Handshake,
         terms: Terms,
-        journal: Journal,
+        journal: ConnectionLog,
         work: WorkQueue,
         on_change: Callable[[], None],
     ) -> None:
@@ -72,7 +72,7 @@ class Lifecycle:
         self._work = work
         self._on_change = on_change
         self.state = State.STARTING
-        self._session: Session | None = None
+        self._session: ConnectionContext | None = None
         self._channels: Channels | None = None
         # Our connection.close, until it has been sent.
         self._unsent_close = b""
@@ -81,7 +81,7 @@ class Lifecycle:
         self._is_faulty = False
         self._timer: Timer | None = None
 
-    def open(self, session: Session, channels: Channels) -> None:
+    def open(self, session: ConnectionContext, channels: Channels) -> None:
         self.set_timer(0, None)
         self.state = State.RUNNING
         self._session = session

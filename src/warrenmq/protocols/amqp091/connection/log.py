@@ -10,7 +10,7 @@ logger: Final = logging.getLogger("warrenmq.connections")
 
 
 @final
-class Journal:
+class ConnectionLog:
     def __init__(self, endpoints: Endpoints, terms: Terms) -> None:
         self._endpoints = endpoints
         self._terms = terms

@@ -6,7 +6,7 @@ from typing import Final, final
 from librt.strings import BytesWriter, write_i64_be, write_u32_be
 from mypy_extensions import i64, u8, u32
 
-from warrenmq.core.broker.budget import Request
+from warrenmq.core.broker.budget import BudgetRequest
 from warrenmq.core.broker.work import QUEUE_COST, WorkQueue
 from warrenmq.core.message.message import Message
 from warrenmq.core.runtime import Runtime
@@ -135,7 +135,7 @@ class Outbox:
         budget = self.unsent.budget_for(message.size)
         return budget.has_room(message.size) or budget.has_body(message.body)
 
-    def request_room(self, size: i64, granted: Callable[[], None]) -> Request:
+    def request_room(self, size: i64, granted: Callable[[], None]) -> BudgetRequest:
         budget = self.unsent.budget_for(size)
         return budget.request(self.unsent, size, lambda: self._runtime.run(granted))
 

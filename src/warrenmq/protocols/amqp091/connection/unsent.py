@@ -7,7 +7,7 @@ from typing import Final, final
 from librt.strings import BytesWriter
 from mypy_extensions import i64
 
-from warrenmq.core.broker.budget import NO_LIMIT, Budget, Holder
+from warrenmq.core.broker.budget import NO_LIMIT, Budget, BudgetHolder
 from warrenmq.core.runtime import Runtime
 from warrenmq.protocols.amqp091.codec.frames import BODY, FRAME_END, begin_frame
 
@@ -34,13 +34,13 @@ class UnsentBudgets:
     def of(self, is_reader: bool, size: i64) -> Budget:
         return self._all[2 * int(is_reader) + int(size > MEDIUM_MAX_BYTES)]
 
-    def note_progress(self, holder: Holder) -> None:
+    def note_progress(self, holder: BudgetHolder) -> None:
         for budget in self._all:
             budget.note_progress(holder)
 
 
 @final
-class _Part:
+class _UnsentPart:
     def __init__(self, data: bytes, channel: i64, budget: Budget) -> None:
         self.data = data
         self.channel = channel
@@ -49,7 +49,7 @@ class _Part:
 
 
 @final
-class Unsent(Holder):
+class Unsent(BudgetHolder):
     """A long body is not copied: its frames are cut as the socket takes them."""
 
     def __init__(
@@ -60,7 +60,7 @@ class Unsent(Holder):
         self._budgets = budgets
         self._evict = evict
         # Made when first needed, as most connections never fall behind.
-        self._parts: deque[_Part] | None = None
+        self._parts: deque[_UnsentPart] | None = None
         self.size: i64 = 0
         # The write that the socket has stalled on, and keeps.
         self._stalled_bytes: i64 = 0
@@ -72,10 +72,10 @@ class Unsent(Holder):
         return self._budgets.of(self.is_reader, size)
 
     def add_frames(self, data: bytes) -> None:
-        self._add(_Part(data, _FRAMED, self.budget_for(0)))
+        self._add(_UnsentPart(data, _FRAMED, self.budget_for(0)))
 
     def add_body(self, channel: i64, body: bytes) -> None:
-        self._add(_Part(body, channel, self.budget_for(len(body))))
+        self._add(_UnsentPart(body, channel, self.budget_for(len(body))))
 
     def take(self, size: i64, payload_max: i64) -> bytes:
         """Whole frames, of about `size` bytes in all."""
@@ -129,7 +129,7 @@ class Unsent(Holder):
     def evict(self) -> None:
         self._evict()
 
-    def _add(self, part: _Part) -> None:
+    def _add(self, part: _UnsentPart) -> None:
         if self._parts is None:
             self._parts = deque()
         self._parts.append(part)
@@ -139,7 +139,7 @@ class Unsent(Holder):
         else:
             part.budget.hold_body(self, part.data)
 
-    def _release(self, part: _Part) -> None:
+    def _release(self, part: _UnsentPart) -> None:
         if part.channel == _FRAMED:
             part.budget.release(self, len(part.data) + _PART_OVERHEAD_BYTES)
         else:

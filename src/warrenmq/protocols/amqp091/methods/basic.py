@@ -13,7 +13,7 @@ from warrenmq.core.queues.control import ConsumerOptions
 from warrenmq.protocols.amqp091.channel.channel import Channel
 from warrenmq.protocols.amqp091.channel.consumers import Consumer
 from warrenmq.protocols.amqp091.channel.content import Content
-from warrenmq.protocols.amqp091.channel.get import Get
+from warrenmq.protocols.amqp091.channel.get import PendingGet
 from warrenmq.protocols.amqp091.channel.prefetch import Window
 from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import Arguments, short_string
@@ -136,7 +136,7 @@ def get(channel: Channel, arguments: Arguments) -> None:
     name = channel.queue_named(name)
     session.check("read", "queue", name)
     handle = session.broker.queues.handle(session.open_queue(name))
-    Get(channel, handle, no_ack).start()
+    PendingGet(channel, handle, no_ack).start()
 
 
 def ack(channel: Channel, arguments: Arguments) -> None:

@@ -8,7 +8,7 @@ from warrenmq.core.broker.used_queues import UsedQueues
 from warrenmq.core.errors import PreconditionFailedError, UnsupportedError
 from warrenmq.protocols.amqp091.channel.channel import Channel
 from warrenmq.protocols.amqp091.channel.confirms import Confirms
-from warrenmq.protocols.amqp091.channel.transactions import Transaction
+from warrenmq.protocols.amqp091.channel.transactions import ChannelTransaction
 from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import Arguments, flag, short
 from warrenmq.protocols.amqp091.codec.errors import ChannelError, CommandInvalidError
@@ -70,19 +70,21 @@ def _select_transactions(channel: Channel, arguments: Arguments) -> None:
     if publishing.confirms is not None:
         raise PreconditionFailedError("cannot switch from confirm to tx mode")
     if publishing.transaction is None:
-        publishing.transaction = Transaction()
+        publishing.transaction = ChannelTransaction()
     channel.reply(methods.TX_SELECT_OK)
 
 
 def _commit(channel: Channel, arguments: Arguments) -> None:
     arguments.end()
     transaction = _transaction_of(channel)
-    channel.publishing.transaction = Transaction()
+    channel.publishing.transaction = ChannelTransaction()
     countdown = Countdown(channel.wait(lambda _: channel.reply(methods.TX_COMMIT_OK)))
     channel.work.run(_carry_out(channel, transaction, countdown))
 
 
-def _carry_out(channel: Channel, transaction: Transaction, countdown: Countdown) -> Iterator[int]:
+def _carry_out(
+    channel: Channel, transaction: ChannelTransaction, countdown: Countdown
+) -> Iterator[int]:
     """Runs to its end even if the client goes meanwhile."""
     yield from channel.publishing.commit(transaction, countdown)
     settled_at = UsedQueues(channel.session.broker)
@@ -101,7 +103,7 @@ def _roll_back(channel: Channel, arguments: Arguments) -> None:
     channel.reply(methods.TX_ROLLBACK_OK)
 
 
-def _transaction_of(channel: Channel) -> Transaction:
+def _transaction_of(channel: Channel) -> ChannelTransaction:
     if channel.publishing.transaction is None:
         raise PreconditionFailedError("channel is not transactional")
     return channel.publishing.transaction

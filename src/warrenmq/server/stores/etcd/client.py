@@ -23,7 +23,7 @@ SOCKET_PATH_MAX_BYTES: Final = 103
 Json = dict[str, Any]
 
 
-class EtcdMember(NamedTuple):
+class ListedMember(NamedTuple):
     id: int
     url: str
     is_learner: bool
@@ -73,7 +73,7 @@ class EtcdClient:
                 if not copy.cancel() and not copy.cancelled():
                     copy.exception()
 
-    async def members(self) -> list[EtcdMember]:
+    async def members(self) -> list[ListedMember]:
         # Before 3.5 the list is the local member's, so first have it catch up through a read.
         await self.insist("kv/range", {"key": field("head")})
         return [_member(item) for item in (await self.post("cluster/member/list", {}))["members"]]
@@ -122,8 +122,8 @@ def _may_pass(error: BaseException | None) -> bool:
     return isinstance(error, _PassingError)
 
 
-def _member(item: Json) -> EtcdMember:
-    return EtcdMember(int(item["ID"]), item["peerURLs"][0], item.get("isLearner", False))
+def _member(item: Json) -> ListedMember:
+    return ListedMember(int(item["ID"]), item["peerURLs"][0], item.get("isLearner", False))
 
 
 def field(value: str | bytes) -> str:

@@ -19,7 +19,7 @@ from msgspec import DecodeError
 
 from warrenmq.core.catalog.levels import LEVEL_0_1
 from warrenmq.core.errors import UnavailableError
-from warrenmq.core.members.store import Entry, History, Snapshot
+from warrenmq.core.members.store import CatalogEntry, CatalogHistory, CatalogSnapshot
 from warrenmq.server.stores.encoding import (
     CHECKPOINT_BYTES,
     CHECKPOINT_ENTRIES,
@@ -51,7 +51,10 @@ class EtcdStore:
     """
 
     def __init__(
-        self, client: EtcdClient, snapshot: Callable[[], Snapshot], may_seed: Callable[[], bool]
+        self,
+        client: EtcdClient,
+        snapshot: Callable[[], CatalogSnapshot],
+        may_seed: Callable[[], bool],
     ) -> None:
         self._client = client
         self._snapshot = snapshot
@@ -62,11 +65,11 @@ class EtcdStore:
         self._checkpointing = False
 
     def commit(
-        self, entry: Entry, durable: bool, done: Callable[[bool | UnavailableError], None]
+        self, entry: CatalogEntry, durable: bool, done: Callable[[bool | UnavailableError], None]
     ) -> None:
         self._spawn(_answer(lambda: self._commit(entry), done))
 
-    def read(self, after: int, done: Callable[[History | UnavailableError], None]) -> None:
+    def read(self, after: int, done: Callable[[CatalogHistory | UnavailableError], None]) -> None:
         self._spawn(_answer(lambda: self._read(after), done))
 
     async def close(self) -> None:
@@ -79,7 +82,7 @@ class EtcdStore:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _commit(self, entry: Entry) -> bool:
+    async def _commit(self, entry: CatalogEntry) -> bool:
         body = pack(entry)
         needed = format_for(entry)
         # If a resent copy answers first, it reports a conflict with the original. The coordinator
@@ -104,7 +107,7 @@ class EtcdStore:
             self._spawn(self._checkpoint())
         return bool(reply.get("succeeded"))
 
-    async def _read(self, after: int) -> History:
+    async def _read(self, after: int) -> CatalogHistory:
         # This range holds `base`, `format` and `head`.
         marks = pairs(await self._client.insist("kv/range", _span("base", "log/")))
         if "head" not in marks:
@@ -117,21 +120,21 @@ class EtcdStore:
         if head < after:
             raise EtcdError("the catalog in etcd is behind the one in use")
         if head == after:
-            return History()
+            return CatalogHistory()
         try:
             return await self._read_entries(after) or await self._read_all()
         except DecodeError as error:
             raise EtcdError(f"the catalog in etcd is damaged: {error}") from None
 
-    async def _read_entries(self, after: int) -> History | None:
+    async def _read_entries(self, after: int) -> CatalogHistory | None:
         (found,) = await self._read_locally(_span(f"log/{_number(after + 1)}", "log0"))
         if f"log/{_number(after + 1)}" not in found:
             return None
         return await asyncio.to_thread(
-            lambda: History(entries=[unpack(body, Entry) for body in found.values()])
+            lambda: CatalogHistory(entries=[unpack(body, CatalogEntry) for body in found.values()])
         )
 
-    async def _read_all(self) -> History:
+    async def _read_all(self) -> CatalogHistory:
         found = await self._read_locally(
             _span("base", "log/"), _span("snapshot/", "snapshot0"), _span("log/", "log0")
         )
@@ -184,7 +187,7 @@ class EtcdStore:
         finally:
             self._checkpointing = False
 
-    async def _upload(self, snapshot: Snapshot) -> str:
+    async def _upload(self, snapshot: CatalogSnapshot) -> str:
         # Two coordinators may encode one version differently, so their chunks must never mix.
         name = f"{_number(snapshot.version)}-{secrets.token_hex(4)}"
         packed = await asyncio.to_thread(pack, snapshot)
@@ -211,13 +214,13 @@ async def _answer(
 
 def _history_in(
     marks: dict[str, bytes], chunks: dict[str, bytes], entries: dict[str, bytes]
-) -> History:
+) -> CatalogHistory:
     prefix = f"snapshot/{marks['base'].decode()}/"
     packed = b"".join(chunk for key, chunk in chunks.items() if key.startswith(prefix))
-    snapshot = unpack(packed, Snapshot)
+    snapshot = unpack(packed, CatalogSnapshot)
     last_covered = f"log/{_number(snapshot.version)}"
-    later = [unpack(body, Entry) for key, body in entries.items() if key > last_covered]
-    return History(snapshot, later)
+    later = [unpack(body, CatalogEntry) for key, body in entries.items() if key > last_covered]
+    return CatalogHistory(snapshot, later)
 
 
 def _number(value: int) -> str:
