@@ -1,1 +1,1 @@
-"""Measurements on real processes. docs/performance.md describes them."""
+"""Measurements on real processes. docs/using/performance.md describes them."""

@@ -53,7 +53,7 @@ def main(
     scale: float,
     no_write: bool,
 ) -> None:
-    """Measure, print the tables, and rewrite those that were run whole in docs/performance.md."""
+    """Measure, print the tables, and rewrite those that were run whole in the docs."""
     if against:
         rows = [row for row in ROWS if row.key in only]
         if not rows:

@@ -126,7 +126,7 @@ def main(
     scale: float,
     no_write: bool,
 ) -> None:
-    """Measure, print the tables, and rewrite those that were run whole in docs/performance.md."""
+    """Measure, print the tables, and rewrite those that were run whole in the docs."""
     if only == ["soak"] and not soak:
         raise click.UsageError("--only soak needs --soak MINUTES")
     rows, attempts, soaking = [row for row in ROWS if row.key in only], Attempts(), Attempts()

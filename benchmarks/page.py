@@ -1,4 +1,4 @@
-"""Writing figures, and putting tables into docs/performance.md."""
+"""Writing figures, and putting tables into docs/using/performance.md."""
 
 import os
 import platform
@@ -15,7 +15,7 @@ from warrenmq import __version__
 from warrenmq.server.build import build_kind
 from warrenmq.server.logs import printable
 
-PAGE: Final = Path(__file__).resolve().parent.parent / "docs" / "performance.md"
+PAGE: Final = Path(__file__).resolve().parent.parent / "docs/using/performance.md"
 _CPU_AT_START: Final = psutil.cpu_times()
 
 

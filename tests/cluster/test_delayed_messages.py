@@ -67,7 +67,7 @@ def delay(channel, exchange, body, delay_ms, key="key", headers=None, **properti
 
 
 def test_the_example_in_the_docs(lone):
-    assert run_example("delayed-messages.md", lone.url) == ["after 100 ms", "after 900 ms"]
+    assert run_example("using/delayed-messages.md", lone.url) == ["after 100 ms", "after 900 ms"]
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def leaders(node, queue):
 
 
 def test_the_example_in_the_docs(trio):
-    lines = run_example("partitioned-queues.md", trio[1].url)
+    lines = run_example("using/partitioned-queues.md", trio[1].url)
     for customer in ("ann", "bob"):
         steps = [line.split()[1] for line in lines if line.startswith(customer)]
         assert steps == ["placed", "paid", "shipped"]

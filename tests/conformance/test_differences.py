@@ -1,6 +1,6 @@
 """Each deliberate difference from RabbitMQ 3.13, as both brokers behave.
 
-No other test may ask which broker it is talking to. docs/compatibility.md gives the reasons.
+No other test may ask which broker it is talking to. See docs/using/compatibility.md.
 """
 
 import struct

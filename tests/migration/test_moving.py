@@ -161,7 +161,7 @@ def test_a_terminal_shows_a_progress_bar(source, target, old):
 
 def test_the_example_in_the_docs(source, target):
     try:
-        lines = run_example("migrating.md", source.url, target.url)
+        lines = run_example("operating/migrating.md", source.url, target.url)
     finally:
         Api(source).send("DELETE", "queues/%2F/greetings")
     assert lines[-3:] == ["hello 0", "hello 1", "hello 2"]

@@ -5,7 +5,7 @@ from collections import Counter
 MIB = 1024 * 1024
 # Each limit may be passed by the message that reaches it. No simulated one is larger than this.
 MESSAGE_MAX_BYTES = 320_000
-# The figures are those of docs/limits.md. A queue's window, and frames held behind a method:
+# The figures are those of docs/using/limits.md. A queue's window, and frames held behind a method:
 _UNCONFIRMED_MAX_BYTES = 4 * MIB + MIB + 2 * MESSAGE_MAX_BYTES
 _IN_FLIGHT_MAX_BYTES = MIB + MESSAGE_MAX_BYTES
 # What a turn may gather for a socket before it has tried to write any of it.

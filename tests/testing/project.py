@@ -13,7 +13,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def documented_examples():
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.DOTALL)
+    return re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/using/testing.md").read_text(), re.DOTALL
+    )
 
 
 class Project:
