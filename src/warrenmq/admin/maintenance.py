@@ -5,7 +5,7 @@ from typing import Final
 from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.core.catalog.commands.topology import SetDrained
-from warrenmq.core.catalog.queue_settings import in_sync_floor
+from warrenmq.core.catalog.kinds import QUORUM
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.replication.succession import kept_running
 from warrenmq.server.broker import RunningBroker
@@ -52,7 +52,7 @@ async def critical_queues(node: NodeServer, quorum: bool) -> list[Row]:
     critical = {
         (part.vhost, part.name)
         async for part in in_slices(list(broker.catalog.queues_by_id.values()))
-        if part.quorum == quorum and _depends_on_this_node(broker, part)
+        if (part.kind is QUORUM) == quorum and _depends_on_this_node(broker, part)
     }
     return [{"vhost": vhost, "name": name} for vhost, name in sorted(critical)]
 
@@ -63,8 +63,7 @@ def _depends_on_this_node(broker: RunningBroker, queue: Queue) -> bool:
         return False
     others = [name for name in placement.in_sync if name != peers.name and peers.is_up(name)]
     others = broker.queues.placer.working(others)
-    settings = broker.catalog.settings_of(queue)
-    return len(others) < in_sync_floor(queue, settings, 1 + len(placement.mirrors))
+    return len(others) < broker.queues.placer.floor(queue, 1 + len(placement.mirrors))
 
 
 def heirs_of(broker: RunningBroker, placement: Placement) -> list[str]:

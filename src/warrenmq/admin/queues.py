@@ -175,7 +175,7 @@ def _definition_of(broker: RunningBroker, queue: Queue) -> Row:
     policy, owner = broker.catalog.policy_of(queue), queue.owner
     return {
         "name": queue.name,
-        "type": "quorum" if queue.quorum else "classic",
+        "type": queue.kind.type,
         "durable": queue.durable,
         "auto_delete": queue.auto_delete,
         "exclusive": owner is not None,

@@ -40,7 +40,7 @@ async def rebalance(
         queue.id
         async for queue in in_slices(list(catalog.queues_by_id.values()))
         if not queue.partition
-        and kind in ("all", "quorum" if queue.quorum else "classic")
+        and kind in ("all", queue.kind.type)
         and vhosts.matches(queue.vhost)
         and names.matches(queue.name)
     ]

@@ -194,8 +194,8 @@ def _vhost_entry(vhost: Vhost) -> Row:
 def _queue_entry(catalog: Catalog, queue: Queue) -> Row:
     arguments = plain_table(queue.arguments)
     # The type must not be left to a default that differs where, or when, the file is imported.
-    if queue.quorum or catalog.queue_type_in(queue.vhost) == "quorum":
-        arguments["x-queue-type"] = "quorum" if queue.quorum else "classic"
+    if queue.kind.type != "classic" or catalog.queue_type_in(queue.vhost) != "classic":
+        arguments["x-queue-type"] = queue.kind.type
     return {
         "name": queue.name,
         "vhost": queue.vhost,

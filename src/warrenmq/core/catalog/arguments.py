@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from typing import Final
 
-from warrenmq.core.catalog.parts import PARTITIONS_MAX, PARTITIONS_MIN
 from warrenmq.core.catalog.wording import erlang_binary, type_name, value_text
 from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.core.message.tables import Field, decode_fields, decode_table
@@ -11,6 +10,8 @@ from warrenmq.core.message.tables import Field, decode_fields, decode_table
 # Ten years, as in RabbitMQ.
 EXPIRY_MAX_MS: Final = 315_360_000_000
 PRIORITY_MAX: Final = 255
+PARTITIONS_MIN: Final = 2
+PARTITIONS_MAX: Final = 256
 
 Arguments = dict[str, Field]
 # Returns what is wrong with the value, as RabbitMQ prints it.
@@ -163,17 +164,17 @@ _STREAM_ARGUMENTS: Final = (
 )
 
 
-def check_queue_arguments(subject: str, arguments: Arguments, quorum: bool) -> None:
+def check_queue_arguments(
+    subject: str, arguments: Arguments, queue_type: str, allowed: tuple[str, ...]
+) -> None:
     declared = arguments.get("x-queue-type")
     if declared is not None and declared.data == b"stream":
         raise _invalid(subject, "x-queue-type", "WarrenMQ does not support streams")
     _check_exchange_name(subject, arguments, "x-dead-letter-exchange")
-    allowed = QUORUM_ARGUMENTS if quorum else CLASSIC_ARGUMENTS
     for name in (*CLASSIC_ARGUMENTS, *QUORUM_ARGUMENTS, *_STREAM_ARGUMENTS):
         if name in arguments and name not in allowed:
-            kind = "quorum" if quorum else "classic"
             raise PreconditionFailedError(
-                f"invalid arg '{name}' for {subject} of queue type rabbit_{kind}_queue"
+                f"invalid arg '{name}' for {subject} of queue type rabbit_{queue_type}_queue"
             )
     for name, rule in _QUEUE_RULES.items():
         if name in arguments and (problem := rule(arguments[name])):

@@ -10,8 +10,8 @@ from typing import Final
 from msgspec.structs import replace
 
 from warrenmq.core.catalog.arguments import (
-    CLASSIC_ARGUMENTS,
-    QUORUM_ARGUMENTS,
+    PARTITIONS_MAX,
+    PARTITIONS_MIN,
     check_exchange_arguments,
     check_match_mode,
     check_queue_arguments,
@@ -21,7 +21,8 @@ from warrenmq.core.catalog.arguments import (
     parse_arguments,
 )
 from warrenmq.core.catalog.errors import NoSuchQueueError, NoSuchVhostError
-from warrenmq.core.catalog.parts import DELAYED, PARTITIONS_MAX, PARTITIONS_MIN, routing_kind
+from warrenmq.core.catalog.kinds import QUORUM
+from warrenmq.core.catalog.parts import DELAYED, routing_kind
 from warrenmq.core.catalog.records import Binding, Exchange, Owner, Queue, Vhost
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.catalog.wording import erlang_binary, exchange_name, queue_name
@@ -120,7 +121,7 @@ def with_queue_type(catalog: Catalog, queue: Queue) -> Queue:
     if declared is not None:
         return replace(queue, quorum=declared.tag == "S" and declared.data == b"quorum")
     current = catalog.queues.get((queue.vhost, queue.name))
-    if current is not None and not current.quorum:
+    if current is not None and current.kind is not QUORUM:
         return replace(queue, quorum=False)
     by_default = catalog.queue_type_in(queue.vhost) == "quorum"
     # The default yields to a queue that could not be a quorum queue.
@@ -143,9 +144,9 @@ def check_queue_declare(catalog: Catalog, queue: Queue) -> Queue | None:
     arguments = parse_arguments(queue.arguments)
     current = catalog.queues.get((queue.vhost, queue.name))
     if current is None:
-        check_queue_arguments(subject, arguments, queue.quorum)
-        if queue.quorum:
-            _check_quorum_flags(subject, queue)
+        check_queue_arguments(subject, arguments, queue.kind.type, queue.kind.arguments)
+        if queue.kind.is_permanent:
+            _check_permanent(subject, queue)
         if limit is not None and len(catalog.queues_in(queue.vhost)) >= limit:
             raise PreconditionFailedError(
                 f"cannot declare queue '{queue.name}': "
@@ -159,11 +160,12 @@ def check_queue_declare(catalog: Catalog, queue: Queue) -> Queue | None:
         check_same_flag(subject, "durable", queue.durable, current.durable)
     check_same_flag(subject, "auto_delete", queue.auto_delete, current.auto_delete)
     current_arguments = parse_arguments(current.arguments)
-    for table, quorum in ((arguments, queue.quorum), (current_arguments, current.quorum)):
-        if quorum or queue.quorum == current.quorum:
-            table.setdefault("x-queue-type", to_field("quorum" if quorum else "classic"))
-    names = QUORUM_ARGUMENTS if current.quorum else CLASSIC_ARGUMENTS
-    check_same_arguments(subject, ["x-queue-type", *names], arguments, current_arguments)
+    for table, kind in ((arguments, queue.kind), (current_arguments, current.kind)):
+        # In a mismatch, RabbitMQ's error gives a classic queue's unstated type as "none".
+        if kind.type != "classic" or queue.kind.type == current.kind.type:
+            table.setdefault("x-queue-type", to_field(kind.type))
+    names = ["x-queue-type", *current.kind.arguments]
+    check_same_arguments(subject, names, arguments, current_arguments)
     return current
 
 
@@ -224,7 +226,7 @@ def _locked(queue: Queue) -> ResourceLockedError:
     )
 
 
-def _check_quorum_flags(subject: str, queue: Queue) -> None:
+def _check_permanent(subject: str, queue: Queue) -> None:
     for name, has_it in (
         ("auto-delete", queue.auto_delete),
         ("exclusive-owner", queue.owner is not None),

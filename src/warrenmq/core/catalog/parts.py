@@ -7,12 +7,11 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from warrenmq.core.catalog.kinds import DELAY
 from warrenmq.core.catalog.records import Exchange, Queue
 from warrenmq.core.message.tables import find_field
 
 DELAYED: Final = "x-delayed-message"
-PARTITIONS_MIN: Final = 2
-PARTITIONS_MAX: Final = 256
 
 
 def parts_of(queue: Queue) -> list[Queue]:
@@ -41,7 +40,7 @@ def routing_kind(exchange: Exchange) -> str:
 
 def title_of(part: Queue) -> str:
     """For logs."""
-    if part.delays:
+    if part.kind is DELAY:
         return f"the delayed messages of exchange {part.name!r} in vhost {part.vhost!r}"
     whole = f"queue {part.name!r} in vhost {part.vhost!r}"
     return f"partition {part.partition} of {whole}" if part.partitions else whole

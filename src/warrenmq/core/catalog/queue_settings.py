@@ -6,12 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warrenmq.core.catalog.arguments import EXPIRY_MAX_MS
-from warrenmq.core.catalog.policies.matching import EffectivePolicy
-from warrenmq.core.catalog.records import Queue
 from warrenmq.core.message.tables import decode_table, encode_text
-
-# RabbitMQ 3.13's default: the smallest group that survives the loss of a node.
-QUORUM_GROUP_SIZE: Final = 3
 
 # An argument can be an unsigned 64-bit number, which the compiled code would not take.
 _LIMIT_MAX: Final = 2**63 - 1
@@ -53,12 +48,18 @@ class QueueSettings(Struct, frozen=True):
     operator_policy: str = ""
 
 
-class _Sources:
-    """A setting is named `key` in a policy and `x-key` among a queue's arguments."""
+class SettingSources:
+    """A queue's arguments and its policy, in which a setting is named `x-key` and `key`.
 
-    def __init__(self, arguments: bytes, definition: dict[str, Any]) -> None:
+    Of two limits the lower wins. Otherwise an argument beats a policy.
+    """
+
+    def __init__(
+        self, arguments: bytes, definition: dict[str, Any], defaults: QueueSettings
+    ) -> None:
         self.arguments: dict[str, Any] = decode_table(arguments)
         self.policy = definition
+        self.defaults = defaults
 
     def lowest(self, key: str) -> int | None:
         given = [self.arguments.get(f"x-{key}"), self.policy.get(key)]
@@ -75,16 +76,12 @@ class _Sources:
         return next((value for value in given if isinstance(value, str)), None)
 
 
-def resolve_settings(
-    queue: Queue, effective: EffectivePolicy, default_locator: str
-) -> QueueSettings:
-    """Of two limits the lower wins. Otherwise an argument beats a policy."""
-    if queue.delays:
-        return QueueSettings(locator="balanced", ha_mode="exactly", ha_count=QUORUM_GROUP_SIZE)
-    sources = _Sources(queue.arguments, effective.definition)
+def shared_settings(sources: SettingSources) -> QueueSettings:
+    """The settings that every type of queue has. See `QueueKind.settings` for the rest."""
     routing_key = sources.text("dead-letter-routing-key")
     locator = sources.text("queue-leader-locator") or sources.text("queue-master-locator")
-    settings = QueueSettings(
+    return replace(
+        sources.defaults,
         message_ttl_ms=sources.lowest_ms("message-ttl"),
         expires_ms=sources.lowest_ms("expires"),
         max_length=sources.lowest("max-length"),
@@ -94,47 +91,5 @@ def resolve_settings(
         dead_letter_routing_key=None if routing_key is None else encode_text(routing_key),
         single_active_consumer=sources.arguments.get("x-single-active-consumer") is True,
         consumer_timeout_ms=sources.lowest_ms("consumer-timeout"),
-        locator=_LOCATORS.get(locator or "", default_locator),
-        policy=effective.policy,
-        operator_policy=effective.operator_policy,
-    )
-    if queue.quorum:
-        return _as_quorum(settings, sources)
-    settings = replace(settings, max_priority=sources.lowest("max-priority") or 0)
-    # An exclusive queue ends with its connection, so a mirror could never take over.
-    return settings if queue.owner else _with_mirroring(settings, sources.policy)
-
-
-def in_sync_floor(queue: Queue, settings: QueueSettings, replicas: int) -> int:
-    """The size below which the in-sync set never shrinks."""
-    if queue.quorum:
-        return replicas // 2 + 1
-    chosen = settings.min_in_sync
-    return max(1, min(chosen, replicas)) if chosen else (replicas + 1) // 2
-
-
-def _as_quorum(settings: QueueSettings, sources: _Sources) -> QueueSettings:
-    # Unlike a classic queue, RabbitMQ's quorum queue prefers the policy's overflow mode.
-    overflow = sources.policy.get("overflow", settings.overflow)
-    rejects = overflow == "reject-publish"
-    at_least_once = sources.text("dead-letter-strategy") == "at-least-once"
-    return replace(
-        settings,
-        overflow="reject-publish" if rejects else "drop-head",
-        dead_letter_at_least_once=at_least_once and rejects,
-        delivery_limit=sources.lowest("delivery-limit"),
-        ha_mode="exactly",
-        ha_count=sources.lowest("quorum-initial-group-size") or QUORUM_GROUP_SIZE,
-    )
-
-
-def _with_mirroring(settings: QueueSettings, policy: dict[str, Any]) -> QueueSettings:
-    mode = policy.get("ha-mode", "")
-    return replace(
-        settings,
-        ha_mode=mode,
-        ha_count=policy["ha-params"] if mode == "exactly" else 0,
-        ha_nodes=tuple(policy["ha-params"]) if mode == "nodes" else (),
-        min_in_sync=policy.get("ha-min-in-sync"),
-        promote_stale=policy.get("ha-promote-on-failure") == "always",
+        locator=_LOCATORS.get(locator or "", sources.defaults.locator),
     )

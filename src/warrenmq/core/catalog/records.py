@@ -8,6 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from warrenmq.core.catalog.kinds import CLASSIC, DELAY, EXCLUSIVE, QUORUM, QueueKind
+
 
 class _Record(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
     pass
@@ -146,6 +148,15 @@ class Queue(_Record, frozen=True, tag="Queue"):
     # These two are never stored: see `catalog.parts`.
     partition: int = 0
     delays: bool = False
+
+    @property
+    def kind(self) -> QueueKind:
+        """Go by this, and not by the `quorum` and `delays` flags in which it is kept."""
+        if self.delays:
+            return DELAY
+        if self.quorum:
+            return QUORUM
+        return CLASSIC if self.owner is None else EXCLUSIVE
 
 
 class Binding(_Record, frozen=True, tag="Binding"):

@@ -6,7 +6,7 @@ from typing import Final, TypeVar
 from warrenmq.core.catalog.levels import LEVEL_0_1
 from warrenmq.core.catalog.parts import delay_queue_of, parts_of
 from warrenmq.core.catalog.policies.matching import Choice, EffectivePolicy, PolicyIndex
-from warrenmq.core.catalog.queue_settings import QueueSettings, resolve_settings
+from warrenmq.core.catalog.queue_settings import QueueSettings, SettingSources
 from warrenmq.core.catalog.records import (
     Binding,
     Cluster,
@@ -216,7 +216,14 @@ class Catalog:
         if known and choice.user is known[0].user and choice.operator is known[0].operator:
             settings = known[1]
         else:
-            settings = resolve_settings(queue, choice.effective(), self.default_locator)
+            effective = choice.effective()
+            defaults = QueueSettings(
+                locator=self.default_locator,
+                policy=effective.policy,
+                operator_policy=effective.operator_policy,
+            )
+            sources = SettingSources(queue.arguments, effective.definition, defaults)
+            settings = queue.kind.settings(sources)
         if queue.id in self.queues_by_id:
             self._settings[queue.id] = choice, settings
         return choice, settings

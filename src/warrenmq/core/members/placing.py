@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from warrenmq.core.catalog.commands.deletions import must_leave_rest, remove_queue
 from warrenmq.core.catalog.commands.topology import DeclareExchange, DeclareQueue
 from warrenmq.core.catalog.draft import Draft
+from warrenmq.core.catalog.kinds import DELAY
 from warrenmq.core.catalog.parts import DELAYED, delay_queue_of, parts_of
-from warrenmq.core.catalog.queue_settings import in_sync_floor
 from warrenmq.core.catalog.records import Deletion, Exchange, Placement, Queue
 from warrenmq.core.catalog.state import Catalog, Change
 from warrenmq.core.members.peers import Peers
@@ -90,7 +90,7 @@ class Placer:
 
     def floor(self, queue: Queue, replicas: int) -> int:
         """The size below which the in-sync set never shrinks."""
-        return in_sync_floor(queue, self._catalog.settings_of(queue), replicas)
+        return queue.kind.in_sync_floor(self._catalog.settings_of(queue), replicas)
 
     def willing(self, nodes: list[str]) -> list[str]:
         """Those that are working and not drained."""
@@ -180,7 +180,7 @@ def forget_node(draft: Draft, node: str) -> None:
         in_sync = {member: boot for member, boot in placement.in_sync.items() if member != node}
         if not leader and not mirrors:
             queue = draft.catalog.queues_by_id[placement.queue_id]
-            if not (queue.delays or queue.partitions):
+            if not (queue.kind is DELAY or queue.partitions):
                 remove_queue(draft, queue)
                 continue
             others = sorted(set(draft.catalog.members) - {node})

@@ -46,7 +46,8 @@ class QueueRules:
     ) -> None:
         self._journal = journal
         self._log = journal.log
-        self._quorum = queue.quorum
+        self._persists_all = queue.kind.persists_every_message
+        self._counts_returns = queue.kind.counts_returns
         self.backlog = Backlog(journal.log, settings.max_priority)
         self.consumers = QueueConsumers(settings.single_active_consumer, queue)
         # Each stays in the log until `bury` is called for it.
@@ -95,8 +96,10 @@ class QueueRules:
                 ttl_ms = self._ttl_ms
             if ttl_ms != NO_TTL:
                 self._may_expire = True
-                message = message.stamped(message.persistent or self._quorum, wall_ms + ttl_ms)
-            elif self._quorum and not message.persistent:
+                message = message.stamped(
+                    message.persistent or self._persists_all, wall_ms + ttl_ms
+                )
+            elif self._persists_all and not message.persistent:
                 message = message.stamped(True, 0)
             self._journal.add(message)
             body_bytes += message.size
@@ -346,7 +349,7 @@ class QueueRules:
 
     def _is_returned_too_often(self, message_id: i64) -> bool:
         limit = self.settings.delivery_limit
-        if limit is None and not self._quorum:
+        if limit is None and not self._counts_returns:
             return False
         returns = self._journal.count_return(message_id)
         return limit is not None and returns > limit

@@ -4,6 +4,7 @@ import logging
 from functools import lru_cache
 from typing import Final, final
 
+from warrenmq.core.catalog.kinds import DELAY
 from warrenmq.core.catalog.queue_settings import QueueSettings
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.message.message import NO_TTL, Message
@@ -132,7 +133,7 @@ def dead_letter(
     targets: list[Queue] = []
     keys = [key, *trail.extra_keys, *trail.blind_keys]
     for target in router.route(queue.vhost, exchange, keys, properties):
-        if encode_text(target.name) in died_in and not target.delays:
+        if encode_text(target.name) in died_in and target.kind is not DELAY:
             _warn_of_cycle(queue.vhost, queue.name, target.name)
         else:
             targets.append(target)

@@ -117,12 +117,12 @@ def queue_row(
     """
     policy, status = call.catalog.policy_of(queue), snapshot.status_of_whole(placements)
     arguments = plain_table(queue.arguments)
-    if queue.quorum:
-        arguments["x-queue-type"] = "quorum"
+    if queue.kind.type != "classic":
+        arguments["x-queue-type"] = queue.kind.type
     row: Row = {
         "name": queue.name,
         "vhost": queue.vhost,
-        "type": "quorum" if queue.quorum else "classic",
+        "type": queue.kind.type,
         "durable": queue.durable,
         "auto_delete": queue.auto_delete,
         "exclusive": queue.owner is not None,

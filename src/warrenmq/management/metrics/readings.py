@@ -9,6 +9,7 @@ from warrenmq.admin.queues import counts_of
 from warrenmq.admin.reach import Row, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.figures import Figures, local_figures
+from warrenmq.core.catalog.kinds import DELAY
 from warrenmq.protocols.amqp091 import listings
 from warrenmq.server.broker import RunningBroker
 from warrenmq.server.loop.lag import LAG_BOUNDS_SECONDS, LagMonitor
@@ -42,7 +43,7 @@ def _node_row(broker: RunningBroker, figures: Figures) -> Row:
     status, peers = figures.status, broker.peers
     led = filter(None, map(broker.catalog.queues_by_id.get, figures.queues))
     # So that the nodes' figures add up to the cluster's.
-    counted = [queue for queue in led if not (queue.partition or queue.delays)]
+    counted = [queue for queue in led if not (queue.partition or queue.kind is DELAY)]
     alarms = broker.alarms.by_node.get(peers.name, ())
     return {
         **status,
@@ -96,7 +97,7 @@ async def _queues(broker: RunningBroker, figures: Figures) -> Readings:
             "lacking": sum(status.catching_up.values()),
             "unsynchronised": sum(name not in placement.in_sync for name in placement.mirrors),
         }
-        if queue.delays:
+        if queue.kind is DELAY:
             readings["delayed"].append(({"vhost": queue.vhost, "exchange": queue.name}, row))
             continue
         labels = {"vhost": queue.vhost, "queue": queue.name}
@@ -106,7 +107,7 @@ async def _queues(broker: RunningBroker, figures: Figures) -> Readings:
         readings["queue"].append((labels, row))
     async for (kind, key, *_), counts in in_slices(list(figures.totals.items())):
         queue = catalog.queues_by_id.get(int(key)) if kind == "queue" else None
-        if queue is not None and not queue.delays:
+        if queue is not None and queue.kind is not DELAY:
             readings["queue_traffic"].append(({"vhost": queue.vhost, "queue": queue.name}, counts))
     return readings
 

@@ -6,6 +6,7 @@ from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
 
+from warrenmq.core.catalog.kinds import QueueKind
 from warrenmq.core.catalog.patterns import STEPS_MAX, Pattern, compile_pattern
 from warrenmq.core.catalog.policies.rules import problem_with
 from warrenmq.core.catalog.records import Exchange, Policy, Queue
@@ -20,6 +21,8 @@ _CHANGES_KEPT: Final = 64
 
 # A policy's name, and whether it is an operator policy.
 _Key = tuple[str, bool]
+# What decides which policies fit: a queue's kind, or "exchanges".
+_Kind = QueueKind | str
 
 # An operator policy caps these. For the others, its value replaces the user policy's.
 _CAPPED_KEYS: Final = frozenset(
@@ -33,24 +36,6 @@ _CAPPED_KEYS: Final = frozenset(
         "message-ttl",
     }
 )
-_CLASSIC_KEYS: Final = frozenset({"ha-mode", "queue-master-locator", "queue-mode"})
-_QUORUM_KEYS: Final = frozenset(
-    {
-        "dead-letter-strategy",
-        "delivery-limit",
-        "max-in-memory-bytes",
-        "max-in-memory-length",
-        "target-group-size",
-    }
-)
-_STREAM_KEYS: Final = frozenset(
-    {"initial-cluster-size", "max-age", "stream-max-segment-size-bytes"}
-)
-# As in RabbitMQ 3.13, one key for another type of queue rules out the whole policy.
-_FOREIGN_KEYS: Final = {
-    "classic_queues": _STREAM_KEYS | _QUORUM_KEYS,
-    "quorum_queues": _STREAM_KEYS | _CLASSIC_KEYS,
-}
 _HA_MODES_WEAKEST_FIRST: Final = ("nodes", "exactly", "all")
 
 
@@ -86,7 +71,7 @@ class PolicyIndex:
         self._patterns: dict[_Key, Pattern] = {}
         self._changed: deque[_Key] = deque(maxlen=_CHANGES_KEPT)
         # By the kind of subject, and whether they are operator policies.
-        self._ranked: dict[tuple[str, bool], list[tuple[Policy, Pattern]]] = {}
+        self._ranked: dict[tuple[_Kind, bool], list[tuple[Policy, Pattern]]] = {}
 
     def write(self, policy: Policy, present: bool) -> None:
         key = (policy.name, policy.operator)
@@ -137,7 +122,7 @@ class PolicyIndex:
             return None
         return Choice(best[False], best[True], self.revision, search.steps)
 
-    def _ranking(self, kind: str, operator: bool) -> list[tuple[Policy, Pattern]]:
+    def _ranking(self, kind: _Kind, operator: bool) -> list[tuple[Policy, Pattern]]:
         ranking = self._ranked.get((kind, operator))
         if ranking is None:
             ranking = self._ranked[kind, operator] = [
@@ -179,18 +164,17 @@ def _rank(policy: Policy) -> tuple[int, str]:
     return -policy.priority, policy.name
 
 
-def _kind_of(subject: Queue | Exchange) -> str:
-    """As `apply-to` names it. No policy applies to the default exchange."""
+def _kind_of(subject: Queue | Exchange) -> _Kind:
+    """No policy applies to the default exchange."""
     if isinstance(subject, Exchange):
         return "exchanges" if subject.name else ""
-    return "quorum_queues" if subject.quorum else "classic_queues"
+    return subject.kind
 
 
-def _fits(policy: Policy, kind: str) -> bool:
-    foreign = _FOREIGN_KEYS.get(kind)
-    if foreign is None:
-        return bool(kind) and policy.apply_to in ("all", kind)
-    return policy.apply_to in ("all", "queues", kind) and foreign.isdisjoint(policy.definition)
+def _fits(policy: Policy, kind: _Kind) -> bool:
+    if isinstance(kind, QueueKind):
+        return kind.takes_policy(policy.apply_to, policy.definition)
+    return bool(kind) and policy.apply_to in ("all", kind)
 
 
 def _merge(user: dict[str, Any], operator: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """An exchange's delayed messages on their leader: dated on the way in, and routed when due."""
 
-from collections.abc import Callable
 from typing import Final, final
 
 from msgspec.structs import replace
@@ -9,6 +8,8 @@ from mypy_extensions import i64
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.forwarding.dead_letters import IN_FLIGHT_BYTES
 from warrenmq.core.forwarding.delayed.schedule import Schedule
+from warrenmq.core.forwarding.leader.dispatcher import Dispatcher
+from warrenmq.core.forwarding.leader.sessions import NodeSessions
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import Publisher
 from warrenmq.core.forwarding.republisher import Republisher
@@ -34,11 +35,6 @@ MARK_AHEAD_MS: Final = 500
 _CUT_OFF_MS: Final = 250
 
 
-def dated(message: Message, wall_ms: i64) -> Message:
-    """The clock is rounded down, so one more millisecond keeps the message from being early."""
-    return _waiting(message, message.trail, wall_ms + delay_in(message.properties) + 1)
-
-
 def _waiting(message: Message, trail: bytes, due_ms: i64) -> Message:
     """Always persisted. Its own delivery mode and TTL apply from when it reaches a queue."""
     waiting = Message(message.address, message.properties, message.body, True, 0, NO_TTL, trail)
@@ -47,22 +43,21 @@ def _waiting(message: Message, trail: bytes, due_ms: i64) -> Message:
 
 
 @final
-class DelayReleaser:
+class DelayReleaser(Dispatcher):
+    """The dispatcher of a delay queue. It has no consumers, and routes each message when due."""
+
     def __init__(
         self,
         post: Republisher,
         queue: Queue,
         leader: LogLeader,
         rules: QueueRules,
-        on_room: Callable[[], None],
+        sessions: NodeSessions,
     ) -> None:
-        self.closed = False
+        super().__init__(post, queue, leader, rules, sessions)
         self._post = post
         self._queue = queue
-        self._leader = leader
         self._journal = leader.journal
-        self._rules = rules
-        self._on_room = on_room
         self._schedule = Schedule(leader.log.messages)
         # Earlier leaders may have sent on what they had that was due by then.
         self._inherited_id: i64 = leader.log.last_id
@@ -76,7 +71,17 @@ class DelayReleaser:
         # By queue id, how many overdue messages it has not answered.
         self.stalled: dict[int, int] = {}
 
-    def send_due(self, wall_ms: i64) -> i64:
+    def on_arrival(self, messages: list[Message], wall_ms: i64) -> list[Message]:
+        """The clock is rounded down, so one more millisecond keeps a message from being early."""
+        return [
+            _waiting(message, message.trail, wall_ms + delay_in(message.properties) + 1)
+            for message in messages
+        ]
+
+    def _dispatch(self, wall_ms: i64) -> None:
+        self._wake_at(self._send_due(wall_ms), wall_ms)
+
+    def _send_due(self, wall_ms: i64) -> i64:
         """Returns when there is next something to do, unless a confirm comes first; 0 for never."""
         schedule, tick_ms = self._schedule, wall_ms - wall_ms % TICK_MS
         schedule.begin_turn(self._rules.backlog.visible_id)
@@ -117,12 +122,12 @@ class DelayReleaser:
             self._land(firing)
         self._journal.settle(firing.id, firing.stored.size)
         self._schedule.settled(firing.id)
-        self._on_room()
+        self.soon()
 
     def _write_mark(self, through_ms: int) -> None:
         def committed() -> None:
             self._mark_ms = through_ms
-            self._on_room()
+            self.soon()
 
         if through_ms > self._written_mark_ms:
             self._written_mark_ms = through_ms

@@ -1,12 +1,14 @@
-"""When a leader delivers, expires, and sends on its dead letters and delayed messages."""
+"""Decides when a queue's leader delivers, and wakes it for the next expiry."""
 
-from typing import Final, final
+from typing import Final
+
+from mypy_extensions import i64
 
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.forwarding.dead_letters import DeadLetters
-from warrenmq.core.forwarding.delayed.release import DelayReleaser
 from warrenmq.core.forwarding.leader.sessions import NodeSessions
 from warrenmq.core.forwarding.republisher import Republisher
+from warrenmq.core.message.message import Message
 from warrenmq.core.queues.rules import QueueRules
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.runtime import Timer
@@ -16,8 +18,9 @@ OFFER_MS: Final = 50
 _TIMER_MAX_MS: Final = 60_000
 
 
-@final
 class Dispatcher:
+    """Delivers and expires a queue's messages, and sends on its dead letters, once per batch."""
+
     def __init__(
         self,
         post: Republisher,
@@ -35,16 +38,15 @@ class Dispatcher:
         self._wake_timer: Timer | None = None
         self._wake_ms = 0
         self._offer_timer_set = False
-        self._closed = False
+        self.closed = False
         self.dead_letters = DeadLetters(post, queue, leader, rules, self.soon)
-        self._delays: DelayReleaser | None = None
-        if queue.delays:
-            self._delays = DelayReleaser(post, queue, leader, rules, self.soon)
+
+    def on_arrival(self, messages: list[Message], wall_ms: i64) -> list[Message]:
+        """Published messages as they are to be stored."""
+        return messages
 
     def close(self) -> None:
-        self._closed = self.dead_letters.closed = True
-        if self._delays is not None:
-            self._delays.closed = True
+        self.closed = self.dead_letters.closed = True
         if self._wake_timer is not None:
             self._wake_timer.cancel()
 
@@ -58,15 +60,14 @@ class Dispatcher:
         self.now()
 
     def now(self) -> None:
-        if self._closed or not self._may_deliver():
+        if not self.closed and self._may_deliver():
+            self._dispatch(self._clock.wall_ms())
+        else:
             for session in self._sessions.by_node.values():
                 session.after_dispatch(False)
-            return
+
+    def _dispatch(self, wall_ms: i64) -> None:
         rules = self._rules
-        wall_ms = self._clock.wall_ms()
-        if self._delays is not None:
-            self._wake_at(self._delays.send_due(wall_ms), wall_ms)
-            return
         has_demands = self._sessions.has_demands()
         keeps_offering = has_demands and rules.is_offering()
         if rules.dispatch(wall_ms, keeps_offering):

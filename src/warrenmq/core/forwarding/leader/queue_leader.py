@@ -5,6 +5,7 @@ from typing import Final, final
 
 from msgspec.structs import replace
 
+from warrenmq.core.catalog.kinds import DELAY
 from warrenmq.core.catalog.queue_settings import QueueSettings
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.forwarding.control import (
@@ -25,7 +26,7 @@ from warrenmq.core.forwarding.control import (
     Settle,
     Sync,
 )
-from warrenmq.core.forwarding.delayed.release import dated
+from warrenmq.core.forwarding.delayed.release import DelayReleaser
 from warrenmq.core.forwarding.leader.dispatcher import Dispatcher
 from warrenmq.core.forwarding.leader.lifetime import Lifetime
 from warrenmq.core.forwarding.leader.session import NodeSession
@@ -75,7 +76,8 @@ class QueueLeader:
         self._replaying: list[tuple[str, int, object]] = []
         self._holds_publishes = False
         self._last_rank = leader.placement.epoch << EPOCH_SHIFT
-        self._dispatcher = Dispatcher(post, queue, leader, rules, self._sessions)
+        dispatcher: type[Dispatcher] = DelayReleaser if queue.kind is DELAY else Dispatcher
+        self._dispatcher = dispatcher(post, queue, leader, rules, self._sessions)
         leader.on_progress = self._committed
 
     def start(self, nodes: list[str]) -> None:
@@ -182,9 +184,8 @@ class QueueLeader:
         if publish.shipment <= mark.shipment:
             refused = mark.refused.get(publish.shipment, [])
         else:
-            messages, wall_ms = publish.parcel.messages, self._clock.wall_ms()
-            if self.queue.delays:
-                messages = [dated(message, wall_ms) for message in messages]
+            wall_ms = self._clock.wall_ms()
+            messages = self._dispatcher.on_arrival(publish.parcel.messages, wall_ms)
             refused = self._rules.admit(messages, self._repeats_in(publish), wall_ms)
             outcomes = {n: ranges for n, ranges in mark.refused.items() if n >= publish.oldest}
             if refused:

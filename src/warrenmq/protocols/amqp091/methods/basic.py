@@ -106,7 +106,7 @@ def _check_consumer_arguments(queue: Queue, fields: dict[str, Field]) -> None:
         elif name == "x-cancel-on-ha-failover" and field.tag != "t":
             problem = f": {{unacceptable_type,{type_name(field)}}}"
         elif name == "x-stream-offset":
-            problem = f" of queue type rabbit_{'quorum' if queue.quorum else 'classic'}_queue"
+            problem = f" of queue type rabbit_{queue.kind.type}_queue"
         else:
             continue
         raise PreconditionFailedError(f"invalid arg '{name}' for {subject}{problem}")

@@ -59,9 +59,9 @@ def declare(channel: Channel, arguments: Arguments) -> None:
         )
         session.check("configure", "queue", wanted.name)
         wanted = with_queue_type(session.broker.catalog, wanted)
-        if wanted.quorum and not name:
+        if wanted.kind.is_permanent and not name:
             raise PreconditionFailedError(
-                "Cannot declare a server-named queue for type rabbit_quorum_queue"
+                f"Cannot declare a server-named queue for type rabbit_{wanted.kind.type}_queue"
             )
         _Declaration(channel, wanted, nowait).attempt()
 

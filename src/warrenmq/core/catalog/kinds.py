@@ -1,0 +1,124 @@
+"""The kinds of queue: one class for each, holding all in which it differs from the others.
+
+`Queue.kind` gives a queue's. Partitioning is no kind, as any declared queue may be partitioned.
+"""
+
+from typing import Any, Final
+
+from msgspec.structs import replace
+
+from warrenmq.core.catalog.arguments import CLASSIC_ARGUMENTS, QUORUM_ARGUMENTS
+from warrenmq.core.catalog.queue_settings import QueueSettings, SettingSources, shared_settings
+
+# RabbitMQ 3.13's default: the smallest group that survives the loss of a node.
+QUORUM_GROUP_SIZE: Final = 3
+
+# Policy keys that only one type of queue has.
+_CLASSIC_KEYS: Final = frozenset({"ha-mode", "queue-master-locator", "queue-mode"})
+_QUORUM_KEYS: Final = frozenset(
+    {
+        "dead-letter-strategy",
+        "delivery-limit",
+        "max-in-memory-bytes",
+        "max-in-memory-length",
+        "target-group-size",
+    }
+)
+_STREAM_KEYS: Final = frozenset(
+    {"initial-cluster-size", "max-age", "stream-max-segment-size-bytes"}
+)
+
+
+class QueueKind:
+    """What a kind of queue accepts, and how it is stored and replicated."""
+
+    # As `x-queue-type` and the listings name it.
+    type: str
+    # The arguments that it takes, which a redeclare must repeat.
+    arguments: tuple[str, ...]
+    foreign_policy_keys: frozenset[str]
+    # It cannot be transient, exclusive, auto-delete or server-named.
+    is_permanent = False
+    persists_every_message = False
+    # Whether it counts each message's returns also when it has no delivery limit.
+    counts_returns = False
+
+    def settings(self, sources: SettingSources) -> QueueSettings:
+        raise NotImplementedError
+
+    def in_sync_floor(self, settings: QueueSettings, replicas: int) -> int:
+        """The size below which the in-sync set never shrinks."""
+        chosen = settings.min_in_sync
+        return max(1, min(chosen, replicas)) if chosen else (replicas + 1) // 2
+
+    def takes_policy(self, apply_to: str, definition: dict[str, Any]) -> bool:
+        """As in RabbitMQ 3.13, one key for another type of queue rules out the whole policy."""
+        is_named = apply_to in ("all", "queues", f"{self.type}_queues")
+        return is_named and self.foreign_policy_keys.isdisjoint(definition)
+
+
+class ClassicKind(QueueKind):
+    """A classic queue, mirrored if its policy has an `ha-mode`."""
+
+    type = "classic"
+    arguments = CLASSIC_ARGUMENTS
+    foreign_policy_keys = _STREAM_KEYS | _QUORUM_KEYS
+
+    def settings(self, sources: SettingSources) -> QueueSettings:
+        policy = sources.policy
+        mode = policy.get("ha-mode", "")
+        return replace(
+            shared_settings(sources),
+            max_priority=sources.lowest("max-priority") or 0,
+            ha_mode=mode,
+            ha_count=policy["ha-params"] if mode == "exactly" else 0,
+            ha_nodes=tuple(policy["ha-params"]) if mode == "nodes" else (),
+            min_in_sync=policy.get("ha-min-in-sync"),
+            promote_stale=policy.get("ha-promote-on-failure") == "always",
+        )
+
+
+class ExclusiveKind(ClassicKind):
+    """A classic queue that ends with its connection, so that a mirror could never take over."""
+
+    def settings(self, sources: SettingSources) -> QueueSettings:
+        return replace(shared_settings(sources), max_priority=sources.lowest("max-priority") or 0)
+
+
+class DelayKind(ClassicKind):
+    """The hidden queue in which an `x-delayed-message` exchange's messages wait."""
+
+    def settings(self, sources: SettingSources) -> QueueSettings:
+        return QueueSettings(locator="balanced", ha_mode="exactly", ha_count=QUORUM_GROUP_SIZE)
+
+
+class QuorumKind(QueueKind):
+    """A quorum queue: always replicated, and confirmed by at least a majority of its replicas."""
+
+    type = "quorum"
+    arguments = QUORUM_ARGUMENTS
+    foreign_policy_keys = _STREAM_KEYS | _CLASSIC_KEYS
+    is_permanent = persists_every_message = counts_returns = True
+
+    def settings(self, sources: SettingSources) -> QueueSettings:
+        shared = shared_settings(sources)
+        # Unlike a classic queue, RabbitMQ's quorum queue prefers the policy's overflow mode.
+        rejects = sources.policy.get("overflow", shared.overflow) == "reject-publish"
+        at_least_once = sources.text("dead-letter-strategy") == "at-least-once"
+        return replace(
+            shared,
+            overflow="reject-publish" if rejects else "drop-head",
+            dead_letter_at_least_once=at_least_once and rejects,
+            delivery_limit=sources.lowest("delivery-limit"),
+            ha_mode="exactly",
+            ha_count=sources.lowest("quorum-initial-group-size") or QUORUM_GROUP_SIZE,
+        )
+
+    def in_sync_floor(self, settings: QueueSettings, replicas: int) -> int:
+        return replicas // 2 + 1
+
+
+CLASSIC: Final[QueueKind] = ClassicKind()
+EXCLUSIVE: Final[QueueKind] = ExclusiveKind()
+DELAY: Final[QueueKind] = DelayKind()
+QUORUM: Final[QueueKind] = QuorumKind()
