@@ -5,6 +5,10 @@ PYTHON ?= python3
 ARGS ?=
 # Each test worker runs a cluster of its own.
 WORKERS ?= 3
+# The core and the protocols in one process, and everyday AMQP on one real node.
+QUICK_TESTS := tests/core tests/protocols tests/formats tests/project tests/cli tests/server/config \
+	tests/simulation $(patsubst %,tests/conformance/test_%.py,publishing consuming queues)
+QUICK_LEFT_OUT := test_seeds test_memory test_upkeep test_long_work test_many_mirrors
 
 VENV := .venv
 BIN := $(VENV)/bin
@@ -14,7 +18,7 @@ SOURCES := $(shell find src/warrenmq -name __pycache__ -prune -o -print)
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help run demo test lint conformance simulate mutations chaos failovers fuzz bench bench-failover bench-limits upgrade-test build etcd clean
+.PHONY: help run demo test test-quick lint conformance simulate mutations chaos failovers fuzz bench bench-failover bench-limits upgrade-test build etcd clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -30,6 +34,12 @@ demo: etcd build $(VENV)/.has-demo ## Kill a queue's leader under load, and coun
 test: etcd build $(VENV)/.has-test ## Run the tests on the compiled build
 	echo "==> Running the tests"
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+
+# From the source, so the plugin is named: the package may not be installed, or be an older build.
+test-quick: $(VENV)/.has-build $(VENV)/.has-test ## Run the quickest tests, with no compiling
+	PYTHONPATH=$(CURDIR)/src $(BIN)/pytest -n $(WORKERS) -p no:warrenmq -p warrenmq.testing.plugin \
+		--broker node $(QUICK_LEFT_OUT:%=--ignore-glob='*/%.py') $(QUICK_TESTS) $(ARGS)
+	PYTHONPATH=$(CURDIR)/src $(BIN)/python -m tests.simulation --seeds 20
 
 lint: $(VENV)/.has-build $(VENV)/.has-lint ## Check style, types and layers
 	echo "==> Checking style, types and layers"

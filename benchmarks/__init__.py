@@ -1,1 +1,1 @@
-"""Measurements on real processes. docs/using/performance.md describes them."""
+"""Measurements on real processes. docs/internals/benchmarks.md describes them."""

@@ -84,10 +84,10 @@ def main(
     click.echo(paragraphs(targets if comparisons else "", growth if studies else ""))
     if not no_write and scale == 1:
         if len(comparisons) == len(ROWS) and len(brokers) == len(BROKERS):
-            image = page.PAGE.parent / _CHART
+            image = page.DOCS / _CHART
             image.parent.mkdir(exist_ok=True)
             image.write_text(chart(comparisons, brokers), encoding="utf-8")
-            page.rewrite("targets", paragraphs(f"![Rates by scenario]({_CHART})", targets))
+            page.rewrite("targets", paragraphs(f"![Rates by scenario](../{_CHART})", targets))
         if len(studies) == len(STUDIES):
             page.rewrite("growth", growth)
     sys.exit(1 if compared.failures or studied.failures else 0)

@@ -1,4 +1,4 @@
-"""Writing figures, and putting tables into docs/using/performance.md."""
+"""Writing figures, and putting tables into the docs."""
 
 import os
 import platform
@@ -15,7 +15,8 @@ from warrenmq import __version__
 from warrenmq.server.build import build_kind
 from warrenmq.server.logs import printable
 
-PAGE: Final = Path(__file__).resolve().parent.parent / "docs/using/performance.md"
+DOCS: Final = Path(__file__).resolve().parent.parent / "docs"
+_SECTIONS_FOR_USERS: Final = ("targets", "failover")
 _CPU_AT_START: Final = psutil.cpu_times()
 
 
@@ -65,8 +66,14 @@ def _stolen_time() -> str:
     return f" Its host withheld {spent['steal'] / sum(spent.values()):.0%} of the CPU time wanted."
 
 
-def rewrite(section: str, text: str, page: Path = PAGE) -> None:
+def page_with(section: str) -> Path:
+    is_for_users = section in _SECTIONS_FOR_USERS
+    return DOCS / ("using/performance.md" if is_for_users else "internals/benchmarks.md")
+
+
+def rewrite(section: str, text: str, page: Path | None = None) -> None:
     """Replace what stands between the section's two marker lines."""
+    page = page or page_with(section)
     opening, closing = f"<!-- {section} -->\n", f"<!-- /{section} -->\n"
     before, opened, rest = page.read_text(encoding="utf-8").partition(opening)
     _, closed, after = rest.partition(closing)

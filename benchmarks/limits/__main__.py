@@ -36,7 +36,7 @@ _BUG: Final = re.compile(r"internal error.*|Traceback")
 @scale_option
 @write_option
 def main(only: list[str], scale: float, no_write: bool) -> None:
-    """Measure, print the table, and rewrite it in docs/using/performance.md if it was run whole."""
+    """Measure, print the table, and rewrite it in the docs if it was run whole."""
     attempts = Attempts()
     outcomes = {case: _run(case, scale, attempts) for case in CASES if case.key in only}
     table = page.table(_HEADING, [cells_of(case, outcome) for case, outcome in outcomes.items()])

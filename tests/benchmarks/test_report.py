@@ -48,9 +48,9 @@ def test_a_failed_run_shows_as_failed_beside_the_others():
     assert {"1,230,000/s", "failed", "88,000/s"} <= texts
 
 
-@pytest.mark.parametrize("section", ["targets", "growth", "failover", "soak"])
+@pytest.mark.parametrize("section", ["targets", "growth", "failover", "soak", "limits"])
 def test_rewriting_a_table_leaves_the_rest_of_the_page(tmp_path, section):
-    copy, original = tmp_path / "page.md", page.PAGE.read_text()
+    copy, original = tmp_path / "page.md", page.page_with(section).read_text()
     copy.write_text(original)
     page.rewrite(section, "OLD TABLE", copy)
     page.rewrite(section, "NEW TABLE", copy)
