@@ -17,7 +17,7 @@ from warrenmq.server.links.credentials import Credentials
 from warrenmq.server.links.names import Address, full_name, host_of
 from warrenmq.server.links.registry import Registration, RegistryError, locate
 from warrenmq.server.links.server import LinkServer
-from warrenmq.server.membership import enrolment
+from warrenmq.server.membership import joining
 from warrenmq.server.membership.first_records import first_records
 from warrenmq.server.membership.formation import form
 from warrenmq.server.membership.local import LocalMembership
@@ -122,7 +122,7 @@ class NodeServer:
     async def reset(self, force: bool = False) -> None:
         """Leave the cluster and forget everything. With `force`, the others are not told."""
         async with self._stopped():
-            if not force and enrolment.has_company(self._site()):
+            if not force and joining.has_company(self._site()):
                 async with self._briefly_a_member() as membership:
                     await membership.leave()
             self.folder.reset()
@@ -133,11 +133,11 @@ class NodeServer:
         if self._is_myself(seed):
             raise PreconditionFailedError(f"{self.name} cannot join itself")
         async with self._stopped():
-            await enrolment.join(self._site(), seed, not ram)
+            await joining.join(self._site(), seed, not ram)
 
     async def change_cluster_node_type(self, disc: bool) -> None:
         async with self._stopped():
-            if not enrolment.is_enrolled(self._site()):
+            if not joining.is_enrolled(self._site()):
                 raise PreconditionFailedError(f"{self.name} is not in a cluster: join one first")
             async with self._briefly_a_member() as membership:
                 await membership.change_type(disc)
@@ -153,7 +153,7 @@ class NodeServer:
 
     async def force_boot(self) -> None:
         async with self._stopped():
-            enrolment.force_boot(self._site())
+            joining.force_boot(self._site())
 
     def _site(self) -> LocalMembership:
         return LocalMembership(
@@ -174,17 +174,17 @@ class NodeServer:
 
     async def _enrol(self, join: str | None, ram: bool) -> None:
         site, config = self._site(), self.config
-        if enrolment.is_enrolled(site):
+        if joining.is_enrolled(site):
             return
         seed = _located(join) if join else None
         disc = not (ram or config.ram)
         if seed is not None and not self._is_myself(seed):
             log.info("joining the cluster of %s", seed.node)
-            await enrolment.join(site, seed, disc, _JOIN_PATIENCE_SECONDS)
+            await joining.join(site, seed, disc, _JOIN_PATIENCE_SECONDS)
         elif config.formation_nodes:
             await form(site, config.formation_nodes, disc, first_records(config))
         elif disc:
-            enrolment.found(site, first_records(config))
+            joining.found(site, first_records(config))
         else:
             raise NodeError("a RAM node cannot start a cluster: name a node with --join")
 

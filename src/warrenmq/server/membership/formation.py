@@ -16,7 +16,7 @@ from warrenmq.server.links.calls import call
 from warrenmq.server.links.errors import UnreachableError, WrongCookieError
 from warrenmq.server.links.names import Address
 from warrenmq.server.links.registry import locate
-from warrenmq.server.membership.enrolment import found, join
+from warrenmq.server.membership.joining import found, join
 from warrenmq.server.membership.local import LocalMembership
 
 # Only a node that is looking for a cluster answers this.
