@@ -149,7 +149,7 @@ def test_the_sqlite_voter_hands_over_when_it_leaves(start_cluster):
     assert (has_exchange(second, kept), has_exchange(first, kept)) == (True, False)
 
 
-def test_a_voter_that_lost_its_etcd_data_is_seated_anew(warrenmq_cluster):
+def test_a_voter_that_lost_its_etcd_data_joins_etcd_anew(warrenmq_cluster):
     warrenmq_cluster[1].stop()
     (lost,) = warrenmq_cluster[1].data_dir.glob("*/etcd-*")
     shutil.rmtree(lost)
@@ -174,8 +174,8 @@ def test_a_voter_says_that_its_etcd_port_is_taken_and_moves_to_another(
         mover.stop()
         mover.port = spare.port
         mover.start()
-        (roster,) = warrenmq_cluster[1].data_dir.glob("*/roster.json")
-        eventually(lambda: f":{mover.cluster_port + 100}" in roster.read_text(), "the seat to move")
+        (members,) = warrenmq_cluster[1].data_dir.glob("*/roster.json")
+        eventually(lambda: f":{mover.cluster_port + 100}" in members.read_text(), "etcd to move")
         warrenmq_cluster[0].kill()
         assert has_exchange(mover, await_changes(warrenmq_cluster[1]))
 

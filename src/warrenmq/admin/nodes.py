@@ -125,10 +125,17 @@ async def set_memory_limit(node: NodeServer, limit: float | str) -> None:
     if not isinstance(limit, str) and not 0 <= limit <= 1:
         raise PreconditionFailedError("the memory limit must be a fraction from 0 to 1")
     node.resources.set_memory_limit(_in_bytes(limit) if isinstance(limit, str) else limit)
+    _check_alarms(node)
 
 
 async def set_disk_limit(node: NodeServer, limit: str) -> None:
     node.resources.set_disk_limit(_in_bytes(limit))
+    _check_alarms(node)
+
+
+def _check_alarms(node: NodeServer) -> None:
+    if node.broker is not None:
+        node.broker.alarms.check()
 
 
 def suspended_queues(node: NodeServer) -> Row:

@@ -1,4 +1,4 @@
-"""A shortage on any reachable node blocks publishers on all, since any may feed its queues."""
+"""Resource alarms. One on any reachable node blocks publishers on all, as any may publish to it."""
 
 import logging
 from collections.abc import Callable
@@ -33,20 +33,17 @@ class Alarms:
         self._linked: set[str] = set()
         peers.listen(Topic.ALARMS, self._received)
         peers.watch(self._reach_changed)
-        resources.on_new_limit = self._check
         self._check_regularly()
-
-    def close(self) -> None:
-        self._resources.on_new_limit = lambda: None
 
     def _check_regularly(self) -> None:
         self._clock.call_later(CHECK_EVERY_MS, self._check_regularly)
         # Out of file descriptors, say. The alarms stay as they are until the next look.
         with suppress(OSError):
-            self._check()
+            self.check()
             self._resources.reserve.take_if_due()
 
-    def _check(self) -> None:
+    def check(self) -> None:
+        """Raise or clear this node's alarms now."""
         shortages = self._resources.shortages()
         if self._note(self._peers.name, shortages):
             self._set_disk_low("disk" in shortages)

@@ -41,23 +41,23 @@ _GOODBYE_POLL_SECONDS: Final = 0.005
 class ClusterPresence:
     """The part that makes a node a member. It is enough for leaving, or for changing type."""
 
-    def __init__(self, site: LocalMembership, on_failure: Callable[[str], None]) -> None:
-        self._site = site
+    def __init__(self, local: LocalMembership, on_failure: Callable[[str], None]) -> None:
+        self._local = local
         self.supervisor = NodeSupervisor(on_failure)
         self._clock = LoopClock(asyncio.get_running_loop(), self.supervisor)
         self.runtime = Runtime(self._clock, SystemRandom(), self.supervisor)
         boot = 1 + secrets.randbelow(2**62)
         self._mesh = Mesh(
-            self.runtime, site.credentials, site.name, site.node_id, boot, site.holds_level
+            self.runtime, local.credentials, local.name, local.node_id, boot, local.holds_level
         )
         self.peers = self._mesh.peers
         self.catalog = Catalog()
         try:
-            self.membership = Membership(site, self.runtime, self._mesh, self.catalog, on_failure)
+            self.membership = Membership(local, self.runtime, self._mesh, self.catalog, on_failure)
         except BaseException:
             self._hang_up()
             raise
-        site.links.mesh = self._mesh
+        local.links.mesh = self._mesh
 
     async def close(self) -> None:
         try:
@@ -66,7 +66,7 @@ class ClusterPresence:
             self._hang_up()
 
     def _hang_up(self) -> None:
-        self._site.links.mesh = None
+        self._local.links.mesh = None
         self._mesh.close()
         self._clock.close()
 
@@ -78,13 +78,13 @@ class RunningBroker:
         self,
         config: Config,
         folder: DataFolder,
-        site: LocalMembership,
+        local: LocalMembership,
         resources: Resources,
         on_failure: Callable[[str], None],
     ) -> None:
         self._config = config
         self._folder = folder
-        self._site = site
+        self._local = local
         self._resources = resources
         self._on_failure = on_failure
         self._listeners: list[Listener] = []
@@ -96,7 +96,7 @@ class RunningBroker:
         self._resources.reserve.release_if_needed()
         # The store's undoing comes last: until the links end, peers may still cause writes.
         storage_undo = await self._undo.enter_async_context(AsyncExitStack())
-        presence = ClusterPresence(self._site, self._on_failure)
+        presence = ClusterPresence(self._local, self._on_failure)
         self._undo.push_async_callback(presence.close)
         self.supervisor = presence.supervisor
         self.supervisor.lag.start()
@@ -173,7 +173,6 @@ class RunningBroker:
             self.clients.set_blocked,
             self.queues.replicas.set_disk_low,
         )
-        self._undo.callback(self.alarms.close)
 
     async def _dismiss_clients(self) -> None:
         self.clients.close_all("broker forced connection closure with reason 'shutdown'")

@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 
 from warrenmq.core.catalog.levels import LEVEL_0_1, TOP_LEVEL
 from warrenmq.server.config.settings import Config
+from warrenmq.server.disk.durable import write_json
 from warrenmq.server.errors import NodeError
 
 IDENTITY_FILE: Final = "node.json"
@@ -121,13 +122,7 @@ class DataFolder:
             raise NodeError(f"the data folder {self.path} has data but no {IDENTITY_FILE}")
 
     def _save(self, identity: _Identity) -> None:
-        draft = self.path / f"{IDENTITY_FILE}.new"
-        with draft.open("wb") as file:
-            file.write(msgspec.json.format(msgspec.json.encode(identity)) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path / IDENTITY_FILE)
-        os.fsync(self._descriptor)
+        write_json(self.path / IDENTITY_FILE, identity)
         self._identity = identity
 
     def _unusable(self, error: OSError) -> NodeError:

@@ -122,7 +122,7 @@ class NodeServer:
     async def reset(self, force: bool = False) -> None:
         """Leave the cluster and forget everything. With `force`, the others are not told."""
         async with self._stopped():
-            if not force and joining.has_company(self._site()):
+            if not force and joining.has_other_members(self._local_membership()):
                 async with self._briefly_a_member() as membership:
                     await membership.leave()
             self.folder.reset()
@@ -133,11 +133,11 @@ class NodeServer:
         if self._is_myself(seed):
             raise PreconditionFailedError(f"{self.name} cannot join itself")
         async with self._stopped():
-            await joining.join(self._site(), seed, not ram)
+            await joining.join(self._local_membership(), seed, not ram)
 
     async def change_cluster_node_type(self, disc: bool) -> None:
         async with self._stopped():
-            if not joining.is_enrolled(self._site()):
+            if not joining.has_cluster(self._local_membership()):
                 raise PreconditionFailedError(f"{self.name} is not in a cluster: join one first")
             async with self._briefly_a_member() as membership:
                 await membership.change_type(disc)
@@ -153,9 +153,9 @@ class NodeServer:
 
     async def force_boot(self) -> None:
         async with self._stopped():
-            joining.force_boot(self._site())
+            joining.force_boot(self._local_membership())
 
-    def _site(self) -> LocalMembership:
+    def _local_membership(self) -> LocalMembership:
         return LocalMembership(
             name=self.name,
             node_id=self.folder.node_id,
@@ -172,19 +172,19 @@ class NodeServer:
     def _is_myself(self, address: Address) -> bool:
         return (address.node, address.port) == (self.name, self.config.dist_port)
 
-    async def _enrol(self, join: str | None, ram: bool) -> None:
-        site, config = self._site(), self.config
-        if joining.is_enrolled(site):
+    async def _join_or_found(self, join: str | None, ram: bool) -> None:
+        local, config = self._local_membership(), self.config
+        if joining.has_cluster(local):
             return
         seed = _located(join) if join else None
         disc = not (ram or config.ram)
         if seed is not None and not self._is_myself(seed):
             log.info("joining the cluster of %s", seed.node)
-            await joining.join(site, seed, disc, _JOIN_PATIENCE_SECONDS)
+            await joining.join(local, seed, disc, _JOIN_PATIENCE_SECONDS)
         elif config.formation_nodes:
-            await form(site, config.formation_nodes, disc, first_records(config))
+            await form(local, config.formation_nodes, disc, first_records(config))
         elif disc:
-            joining.found(site, first_records(config))
+            joining.found(local, first_records(config))
         else:
             raise NodeError("a RAM node cannot start a cluster: name a node with --join")
 
@@ -197,9 +197,11 @@ class NodeServer:
         return self._start
 
     async def _start_broker(self, join: str | None, ram: bool) -> None:
-        broker = RunningBroker(self.config, self.folder, self._site(), self.resources, self._fail)
+        broker = RunningBroker(
+            self.config, self.folder, self._local_membership(), self.resources, self._fail
+        )
         try:
-            await self._enrol(join, ram)
+            await self._join_or_found(join, ram)
             self.starting = broker
             await broker.start(self._prepare)
         except Exception:
@@ -232,7 +234,7 @@ class NodeServer:
 
     @asynccontextmanager
     async def _briefly_a_member(self) -> AsyncIterator[Membership]:
-        presence = ClusterPresence(self._site(), lambda line: log.warning("%s", line))
+        presence = ClusterPresence(self._local_membership(), lambda line: log.warning("%s", line))
         try:
             yield presence.membership
         finally:

@@ -1,11 +1,10 @@
-"""Whether this node is short of memory or disk space."""
+"""Measures this node's memory and disk space against their limits."""
 
 import gc
 import os
 import resource
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -32,7 +31,6 @@ class Resources:
     """Holds the limits, which an operator may change and which outlast `stop_app`."""
 
     def __init__(self, folder: Path, limits: Limits) -> None:
-        self.on_new_limit: Callable[[], None] = lambda: None
         self.memory_total = limits.memory_total or _machine_memory()
         self.memory_limit = self._in_bytes(limits.memory)
         self.disk_free_limit = self._in_bytes(limits.disk_free)
@@ -41,11 +39,9 @@ class Resources:
 
     def set_memory_limit(self, limit: float | int) -> None:
         self.memory_limit = self._in_bytes(limit)
-        self.on_new_limit()
 
     def set_disk_limit(self, limit: float | int) -> None:
         self.disk_free_limit = self._in_bytes(limit)
-        self.on_new_limit()
 
     def memory_used(self) -> int:
         if sys.platform == "linux":

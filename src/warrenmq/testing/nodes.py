@@ -86,8 +86,8 @@ class LocalNode(NodeProcess):
     def voters(self) -> set[str]:
         """As this node last knew them: none, if it has yet to found or join a cluster."""
         try:
-            roster = json.loads((self.data_dir / "catalog" / "roster.json").read_bytes())
-            return set(roster["cluster"]["voters"])
+            members = json.loads((self.data_dir / "catalog" / "roster.json").read_bytes())
+            return set(members["cluster"]["voters"])
         except (OSError, ValueError):
             return set()
 

@@ -126,7 +126,7 @@ def catalog_with_etcd(**minors):
 
 
 @pytest.mark.parametrize(("minor", "suits"), [(4, False), (5, True), (6, True), (7, False)])
-def test_a_join_is_refused_if_its_etcd_could_not_take_the_seat_that_it_calls_for(minor, suits):
+def test_a_join_is_refused_if_its_etcd_could_not_take_the_vote_that_it_calls_for(minor, suits):
     refused = refusal(catalog_with_etcd(A=5, B=5), AddMember(with_etcd("C", minor), level=2))
     expected = f"needs etcd 3.5 or 3.6, to work with that of A, but C has 3.{minor}"
     assert not refused if suits else expected in refused

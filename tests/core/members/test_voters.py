@@ -12,8 +12,8 @@ def chosen(nodes, voters, down="", retiring="", without_etcd=""):
         )
         for name in nodes
     }
-    seats = tuple(EtcdMember(name, name, name, 1, "url") for name in voters if len(voters) > 1)
-    cluster = Cluster("id", "name", tuple(voters), seats)
+    in_etcd = tuple(EtcdMember(name, name, name, 1, "url") for name in voters if len(voters) > 1)
+    cluster = Cluster("id", "name", tuple(voters), in_etcd)
     return "".join(sorted(choose_voters(cluster, members, lambda name: name not in down)))
 
 

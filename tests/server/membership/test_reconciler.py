@@ -51,17 +51,17 @@ def test_a_learner_that_never_catches_up_makes_way_for_another(monkeypatch):
         catalog.apply(draft.finish())
 
     peers = SimpleNamespace(name="a", is_up=bool)
-    steward = VoterReconciler(catalog, peers, SimpleNamespace(client=Etcd(url, broken="b")), commit)
+    voters = VoterReconciler(catalog, peers, SimpleNamespace(client=Etcd(url, broken="b")), commit)
 
     async def scenario():
         for _ in range(20):
             try:
-                await steward.step()
+                await voters.step()
             except EtcdError:
                 monkeypatch.setattr(reconciler, "LEARNER_PATIENCE_S", 1e-9)
             else:
                 monkeypatch.undo()
 
     asyncio.run(scenario())
-    assert [seat.node for seat in catalog.cluster.seats] == ["a", "c", "d"]
+    assert [each.node for each in catalog.cluster.etcd_members] == ["a", "c", "d"]
     assert catalog.cluster.voters == ("a", "c", "d")

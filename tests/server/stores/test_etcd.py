@@ -111,11 +111,11 @@ def test_a_move_that_was_cut_short_counts_for_nothing_and_is_made_again(tmp_path
         def __init__(self, client):
             self.client, self.requests = client, 0
 
-        async def insist(self, path, request):
+        async def post_with_resends(self, path, request):
             self.requests += 1
             if self.requests > 3:
                 raise EtcdError("the node died here")
-            return await self.client.insist(path, request)
+            return await self.client.post_with_resends(path, request)
 
     async def scenario():
         async with running_etcd(tmp_path) as (_, client):

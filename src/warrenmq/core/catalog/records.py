@@ -6,7 +6,7 @@ They are stored and sent as MessagePack maps, so a new field needs a default and
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from warrenmq.core.catalog.kinds import CLASSIC, DELAY, EXCLUSIVE, QUORUM, QueueKind
 
@@ -35,7 +35,7 @@ class Cluster(_Record, frozen=True, tag="Cluster"):
     # The nodes of which a majority must be up for a change to commit.
     voters: tuple[str, ...] = ()
     # Empty for as long as the one voter's SQLite commits the changes.
-    seats: tuple[EtcdMember, ...] = ()
+    etcd_members: tuple[EtcdMember, ...] = field(default=(), name="seats")
 
 
 class FeatureLevel(_Record, frozen=True, tag="FeatureLevel"):

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from msgspec import field
 from msgspec.structs import replace
 
 from warrenmq.core.catalog.commands.topology import DeleteExchange
@@ -175,25 +176,25 @@ class ChangeVoters(Command, frozen=True, tag="Reseat"):
 
     seen: Cluster
     voters: tuple[str, ...]
-    seats: tuple[EtcdMember, ...]
+    etcd_members: tuple[EtcdMember, ...] = field(name="seats")
 
     def apply(self, draft: Draft) -> None:
         cluster, members = _cluster(draft), draft.catalog.members
         if (
-            (cluster.voters, cluster.seats) != (self.seen.voters, self.seen.seats)
+            (cluster.voters, cluster.etcd_members) != (self.seen.voters, self.seen.etcd_members)
             or not all(name in members for name in self.voters)
             or not any(members[name].disc for name in self.voters)
         ):
             raise PreconditionFailedError("the cluster's members have changed meanwhile")
-        draft.put(replace(cluster, voters=self.voters, seats=self.seats))
+        draft.put(replace(cluster, voters=self.voters, etcd_members=self.etcd_members))
 
 
 def without_vote(cluster: Cluster, node: str) -> Cluster:
     return replace(
         cluster,
         voters=tuple(name for name in cluster.voters if name != node),
-        seats=tuple(
-            replace(seat, leaving=True) if seat.node == node else seat for seat in cluster.seats
+        etcd_members=tuple(
+            replace(m, leaving=True) if m.node == node else m for m in cluster.etcd_members
         ),
     )
 

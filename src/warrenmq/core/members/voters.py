@@ -54,11 +54,11 @@ def etcd_mismatch(cluster: Cluster, members: Mapping[str, Member]) -> str | None
 def choose_voters(cluster: Cluster, members: Mapping[str, Member], is_up: IsUp) -> list[str]:
     """The voters to work towards. One that is down keeps its vote; only one that is up gains it."""
     count = voter_count(members.values())
-    sitting = [members[name] for name in cluster.voters if not members[name].retiring]
-    if not cluster.seats and any(not member.has_etcd for member in sitting):
+    current = [members[name] for name in cluster.voters if not members[name].retiring]
+    if not cluster.etcd_members and any(not member.has_etcd for member in current):
         count = 1
-    needs_etcd = count > 1 or bool(cluster.seats)
-    seated = [seat.node for seat in cluster.seats if not seat.leaving]
+    needs_etcd = count > 1 or bool(cluster.etcd_members)
+    in_etcd = [each.node for each in cluster.etcd_members if not each.leaving]
     in_use = voters_etcd(cluster, members)
     newcomers = [
         member
@@ -67,9 +67,9 @@ def choose_voters(cluster: Cluster, members: Mapping[str, Member], is_up: IsUp) 
         if has_suitable_etcd(member, in_use) or not needs_etcd
     ]
     # Of too many, those that are down go first. One that is half way in keeps its place.
-    sitting.sort(key=lambda member: not is_up(member.name))
-    newcomers.sort(key=lambda member: member.name not in seated)
-    candidates = sitting + newcomers
+    current.sort(key=lambda member: not is_up(member.name))
+    newcomers.sort(key=lambda member: member.name not in in_etcd)
+    candidates = current + newcomers
     chosen = [member.name for member in candidates if member.disc][:count]
     if len(chosen) == 2 and count > 1:
         chosen += [member.name for member in candidates if not member.disc][:1]

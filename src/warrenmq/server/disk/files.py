@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from warrenmq.core.log.records import StorageError
+from warrenmq.server.disk.durable import sync_path
 from warrenmq.server.disk.worker import Worker
 from warrenmq.server.disk.write_behind import WriteBehind
 
@@ -50,7 +51,7 @@ class Files:
         self._finished: deque[_Action] = deque()
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            _sync_path(folder.parent)
+            sync_path(folder.parent)
         except OSError as error:
             raise StorageError(f"cannot use {folder}: {error.strerror}") from None
         self._wal_thread = Worker("write-ahead log")
@@ -108,7 +109,7 @@ class Files:
                 self._close_wal()
                 self._wal = _private(self._folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
                 self._wal_name = name
-                _sync_path(self._folder)
+                sync_path(self._folder)
             _write_all(self._wal, parts)
             started = time.monotonic()
             _sync_data(self._wal)
@@ -126,7 +127,7 @@ class Files:
                     _sync_data(file.fileno())
             if name != self._extended_name:
                 self._extended_name = name
-                _sync_path(self._folder)
+                sync_path(self._folder)
 
         self._in_background(self._body_thread, name, write, done)
 
@@ -142,9 +143,9 @@ class Files:
             with open(draft, "wb", buffering=0, opener=_private) as file:
                 _write_all(file.fileno(), parts)
                 os.fsync(file.fileno())
-            _sync_path(self._folder)
+            sync_path(self._folder)
             draft.replace(self._folder / name)
-            _sync_path(self._folder)
+            sync_path(self._folder)
 
         self._in_background(self._checkpoint_thread, name, write, done)
 
@@ -161,8 +162,8 @@ class Files:
     def cut_and_sync(self, name: str, size: int) -> None:
         try:
             os.truncate(self._folder / name, size)
-            _sync_path(self._folder / name)
-            _sync_path(self._folder)
+            sync_path(self._folder / name)
+            sync_path(self._folder)
         except OSError as error:
             raise StorageError(f"cannot write {self._folder / name}: {error.strerror}") from None
 
@@ -204,7 +205,7 @@ class Files:
         def sync() -> None:
             # A segment that has gone missing is reported when it is read.
             with contextlib.suppress(FileNotFoundError):
-                _sync_path(self._folder / name)
+                sync_path(self._folder / name)
 
         with self._syncing_segment:
             return self._attempt(name, sync)
@@ -219,12 +220,12 @@ class Files:
             while is_large and size > _FREED_AT_ONCE_BYTES:
                 size -= _FREED_AT_ONCE_BYTES
                 os.truncate(path, size)
-                _sync_path(path)
+                sync_path(path)
             path.unlink()
             self._freed_bytes += size
         if self._freed_bytes >= _FREED_AT_ONCE_BYTES:
             self._freed_bytes = 0
-            _sync_path(self._folder)
+            sync_path(self._folder)
 
     def _probe(self) -> None:
         """The write-ahead log's own fsyncs do as well, so a busy node pays nothing."""
@@ -290,11 +291,3 @@ def _write_all(descriptor: int, parts: list[bytes]) -> None:
             while written < len(part):
                 written += os.write(descriptor, memoryview(part)[written:])
             written -= len(part)
-
-
-def _sync_path(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

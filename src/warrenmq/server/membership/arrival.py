@@ -1,4 +1,4 @@
-"""What a node tells its cluster as it is about to open for clients."""
+"""Builds the command with which a starting node records its boot, address and etcd version."""
 
 import asyncio
 from typing import Final
@@ -14,11 +14,11 @@ from warrenmq.server.stores.etcd.program import EtcdProgram
 _POLL_S: Final = 0.02
 
 
-async def arrival(
-    site: LocalMembership, peers: Peers, catalog: Catalog, program: EtcdProgram
+async def arrive_command(
+    local: LocalMembership, peers: Peers, catalog: Catalog, program: EtcdProgram
 ) -> Arrive:
     def others() -> list[Member]:
-        return [member for member in catalog.members.values() if member.name != site.name]
+        return [member for member in catalog.members.values() if member.name != local.name]
 
     etcd = await program.version() if others() else None
     # Transient exchanges go if no node has kept running. That is worth a moment, to be sure.
@@ -27,11 +27,11 @@ async def arrival(
             await asyncio.sleep(_POLL_S)
     ended = {member.name: member.boot for member in others() if _has_ended(peers, member)}
     has_etcd = etcd is not None
-    return Arrive(site.name, site.host, site.port, has_etcd, peers.boot, ended, TOP_LEVEL, etcd)
+    return Arrive(local.name, local.host, local.port, has_etcd, peers.boot, ended, TOP_LEVEL, etcd)
 
 
 def _has_ended(peers: Peers, member: Member) -> bool:
-    """Of the boot in which it last opened for clients."""
+    """Whether the boot in which it last opened for clients is over."""
     if peers.is_up(member.name):
         return peers.boot_of(member.name) != member.boot
     return peers.has_ended(member.name)

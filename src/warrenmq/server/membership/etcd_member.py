@@ -1,4 +1,4 @@
-"""This node's seat in etcd: its etcd member runs for exactly as long as the roster lists one."""
+"""This node's etcd member, which runs for exactly as long as the member list has one for it."""
 
 import asyncio
 import shutil
@@ -12,7 +12,7 @@ from warrenmq.core.catalog.records import EtcdMember, Member
 from warrenmq.core.members.applier import CatalogApplier
 from warrenmq.core.members.store import GENERATION_SHIFT
 from warrenmq.server.links.names import endpoint_text
-from warrenmq.server.membership.local import LocalMembership, Roster
+from warrenmq.server.membership.local import LocalMembership, MemberList
 from warrenmq.server.stores.errors import EtcdError
 from warrenmq.server.stores.etcd.process import EtcdProcess, EtcdSettings, has_data
 from warrenmq.server.stores.etcd.program import EtcdProgram
@@ -30,55 +30,55 @@ def peer_url(member: Member) -> str:
     return f"https://{endpoint_text(member.host, member.port + PEER_PORT_OFFSET)}"
 
 
-def erase_seats(site: LocalMembership, keep: Path | None = None) -> None:
-    for folder in site.folder.glob("etcd-*"):
+def erase_etcd_folders(local: LocalMembership, keep: Path | None = None) -> None:
+    for folder in local.folder.glob("etcd-*"):
         if folder != keep:
             shutil.rmtree(folder, ignore_errors=True)
 
 
 class LocalEtcdMember:
-    """Its coroutines are for one task at a time."""
+    """Starts and stops this node's etcd. Its coroutines are for one task at a time."""
 
     def __init__(
-        self, site: LocalMembership, ledger: CatalogApplier, roster: Callable[[], Roster]
+        self, local: LocalMembership, applier: CatalogApplier, member_list: Callable[[], MemberList]
     ) -> None:
-        self._site = site
-        self._ledger = ledger
-        self._roster = roster
+        self._local = local
+        self._applier = applier
+        self._member_list = member_list
         self.program = EtcdProgram()
-        # Of the seat that is running.
+        # The name of the etcd member that is running.
         self.name: str | None = None
         self.client: EtcdClient | None = None
         self.store: EtcdStore | None = None
         self._process: EtcdProcess | None = None
 
-    async def follow_roster(self) -> None:
-        roster = self._roster()
-        seat = roster.seat_at(self._site)
-        if self.name is not None and (seat is None or seat.name != self.name):
+    async def follow_member_list(self) -> None:
+        member_list = self._member_list()
+        own = member_list.etcd_member_of(self._local)
+        if self.name is not None and (own is None or own.name != self.name):
             await self.stop()
             # A founding whose record is still on its way to the catalog will need its folder.
-            if roster.cluster.seats:
-                erase_seats(self._site)
-        if seat is None:
+            if member_list.cluster.etcd_members:
+                erase_etcd_folders(self._local)
+        if own is None:
             return
         # A voter that came back without its data could vote twice, or for a stale leader.
-        is_joining = not seat.leaving and seat.node not in roster.cluster.voters
-        if self.name is None and (is_joining or has_data(self._folder_of(seat.name))):
-            await self._start(seat.name, seat.url, founding=False)
-        await self._step_back_if_leaving(roster, seat)
+        is_joining = not own.leaving and own.node not in member_list.cluster.voters
+        if self.name is None and (is_joining or has_data(self._folder_of(own.name))):
+            await self._start(own.name, own.url, founding=False)
+        await self._hand_lead_over_if_leaving(member_list, own)
 
-    def is_lost(self, roster: Roster) -> bool:
-        """Whether the roster counts on a vote that this node can no longer cast."""
-        seat = roster.seat_at(self._site)
-        if seat is None or seat.node not in roster.cluster.voters:
+    def is_lost(self, member_list: MemberList) -> bool:
+        """Whether the member list counts on a vote that this node can no longer cast."""
+        own = member_list.etcd_member_of(self._local)
+        if own is None or own.node not in member_list.cluster.voters:
             return False
-        return self.name is None and not has_data(self._folder_of(seat.name))
+        return self.name is None and not has_data(self._folder_of(own.name))
 
     async def found(self, member: Member) -> EtcdMember:
         """Start a new etcd cluster of this node alone."""
-        roster, url = self._roster(), peer_url(member)
-        name = f"{roster.cluster.id[:12]}{roster.version >> GENERATION_SHIFT:04x}"
+        member_list, url = self._member_list(), peer_url(member)
+        name = f"{member_list.cluster.id[:12]}{member_list.version >> GENERATION_SHIFT:04x}"
         await self._start(name, url, founding=True)
         assert self.client is not None
         deadline = asyncio.get_running_loop().time() + FOUNDING_TIMEOUT_S
@@ -102,17 +102,19 @@ class LocalEtcdMember:
         self.store = self.client = self._process = None
 
     async def _start(self, name: str, url: str, founding: bool) -> None:
-        site = self._site
+        local = self._local
         await self.program.require()
         folder = self._folder_of(name)
-        erase_seats(site, keep=folder)
-        pem = site.credentials.write_pem(folder, [site.host])
-        listen_url = f"https://{endpoint_text(site.interface, site.port + PEER_PORT_OFFSET)}"
+        erase_etcd_folders(local, keep=folder)
+        pem = local.credentials.write_pem(folder, [local.host])
+        listen_url = f"https://{endpoint_text(local.interface, local.port + PEER_PORT_OFFSET)}"
 
         def settings() -> EtcdSettings:
-            members = {seat.name: seat.url for seat in self._roster().cluster.seats} | {name: url}
+            members = {m.name: m.url for m in self._member_list().cluster.etcd_members} | {
+                name: url
+            }
             ca, certificate, key = (path.absolute() for path in (pem.ca, pem.certificate, pem.key))
-            token, timeout_ms = name if founding else None, site.election_timeout_ms
+            token, timeout_ms = name if founding else None, local.election_timeout_ms
             return EtcdSettings(
                 name, url, listen_url, members, token, ca, certificate, key, timeout_ms
             )
@@ -125,21 +127,23 @@ class LocalEtcdMember:
         from warrenmq.server.stores.etcd.store import EtcdStore
 
         self.client = EtcdClient(self._process.socket)
-        self.store = EtcdStore(self.client, self._ledger.snapshot, self._is_founder)
+        self.store = EtcdStore(self.client, self._applier.snapshot, self._is_founder)
 
     def _folder_of(self, name: str) -> Path:
-        return self._site.folder / f"etcd-{name}"
+        return self._local.folder / f"etcd-{name}"
 
     def _is_founder(self) -> bool:
-        """No second seat is added until the catalog is in etcd."""
-        cluster = self._ledger.catalog.cluster
-        return cluster is not None and [seat.name for seat in cluster.seats] == [self.name]
+        """No second member is added until the catalog is in etcd."""
+        cluster = self._applier.catalog.cluster
+        return cluster is not None and [m.name for m in cluster.etcd_members] == [self.name]
 
-    async def _step_back_if_leaving(self, roster: Roster, seat: EtcdMember) -> None:
+    async def _hand_lead_over_if_leaving(self, member_list: MemberList, own: EtcdMember) -> None:
         """etcd commits nothing for over a second after its own leader is removed."""
-        member = roster.member_at(self._site)
-        cluster = roster.cluster
-        heirs = [other for other in cluster.seats if other != seat and other.node in cluster.voters]
-        if self.client is not None and heirs and (seat.leaving or (member and member.retiring)):
+        member = member_list.member_of(self._local)
+        cluster = member_list.cluster
+        successors = [
+            other for other in cluster.etcd_members if other != own and other.node in cluster.voters
+        ]
+        if self.client is not None and successors and (own.leaving or (member and member.retiring)):
             with suppress(EtcdError):
-                await self.client.hand_lead_to(heirs[0].etcd_id)
+                await self.client.hand_lead_to(successors[0].etcd_id)

@@ -1,4 +1,4 @@
-"""What a new cluster starts with."""
+"""The default user, vhost and permissions of a new cluster."""
 
 from random import SystemRandom
 

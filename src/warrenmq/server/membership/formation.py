@@ -1,4 +1,4 @@
-"""How nodes that are given the same list of names form one cluster, whatever order they start in.
+"""Cluster formation: nodes with the same list of names form one cluster, in any order of start.
 
 A node joins any listed node that is in a cluster. If it finds none, only the first disc node by
 name founds one, so two can never decide to at the same time.
@@ -27,47 +27,47 @@ ASK_AGAIN_S: Final = 0.1
 log = logging.getLogger(__name__)
 
 
-class _Standing(Enum):
+class _PeerState(Enum):
     NEW_DISC = b"disc"
     NEW_RAM = b"ram"
     ABSENT = b"absent"
     # It runs and is not looking, so it has a cluster or is about to say otherwise.
-    PLACED = b"placed"
+    CLUSTERED = b"placed"
 
 
 async def form(
-    site: LocalMembership, nodes: Sequence[str], disc: bool, records: Iterable[Record]
+    local: LocalMembership, nodes: Sequence[str], disc: bool, records: Iterable[Record]
 ) -> None:
-    """Enrol a new node, however long that takes. `records` are for a cluster that it founds."""
+    """Join or found a cluster, however long it takes. A new one starts with `records`."""
 
     async def answer(_: bytes) -> bytes:
-        return bytes((_Standing.NEW_DISC if disc else _Standing.NEW_RAM).value)
+        return bytes((_PeerState.NEW_DISC if disc else _PeerState.NEW_RAM).value)
 
-    site.links.register(FORMATION_VERB, answer)
+    local.links.register(FORMATION_VERB, answer)
     try:
         reported = ""
-        while (obstacle := await _try_to_enrol(site, nodes, disc, records)) is not None:
+        while (obstacle := await _join_or_found(local, nodes, disc, records)) is not None:
             if obstacle != reported:
                 reported = obstacle
                 log.info("waiting to form a cluster: %s", obstacle)
             await asyncio.sleep(ASK_AGAIN_S)
     finally:
-        site.links.unregister(FORMATION_VERB)
+        local.links.unregister(FORMATION_VERB)
 
 
-async def _try_to_enrol(
-    site: LocalMembership, nodes: Sequence[str], disc: bool, records: Iterable[Record]
+async def _join_or_found(
+    local: LocalMembership, nodes: Sequence[str], disc: bool, records: Iterable[Record]
 ) -> str | None:
-    """Returns what is in the way, if this node is not enrolled yet."""
+    """Returns what is in the way, if this node has no cluster yet."""
     listed = {address.node: address for address in map(locate, nodes)}
-    is_listed = listed.pop(site.name, None) is not None
-    answers = await asyncio.gather(*(_ask(site, address) for address in listed.values()))
-    standings = dict(sorted(zip(listed, answers, strict=True), key=lambda pair: pair[0]))
+    is_listed = listed.pop(local.name, None) is not None
+    answers = await asyncio.gather(*(_ask(local, address) for address in listed.values()))
+    states = dict(sorted(zip(listed, answers, strict=True), key=lambda pair: pair[0]))
 
     obstacle = None
-    for name in (name for name, standing in standings.items() if standing is _Standing.PLACED):
+    for name in (name for name, state in states.items() if state is _PeerState.CLUSTERED):
         try:
-            await join(site, listed[name], disc)
+            await join(local, listed[name], disc)
         except WrongCookieError:
             raise
         except UnavailableError as error:
@@ -77,9 +77,9 @@ async def _try_to_enrol(
     if obstacle is not None:
         return obstacle
 
-    founders = [name for name, standing in standings.items() if standing is not _Standing.NEW_RAM]
-    if disc and is_listed and all(site.name < name for name in founders):
-        found(site, records)
+    founders = [name for name, state in states.items() if state is not _PeerState.NEW_RAM]
+    if disc and is_listed and all(local.name < name for name in founders):
+        found(local, records)
         log.info("no listed node has a cluster, so this one founds it")
         return None
     if not founders:
@@ -87,9 +87,11 @@ async def _try_to_enrol(
     return f"{founders[0]} is to found it"
 
 
-async def _ask(site: LocalMembership, address: Address) -> _Standing:
+async def _ask(local: LocalMembership, address: Address) -> _PeerState:
     try:
-        return _Standing(await call(site.credentials, address, FORMATION_VERB, b"", ASK_TIMEOUT_S))
+        return _PeerState(
+            await call(local.credentials, address, FORMATION_VERB, b"", ASK_TIMEOUT_S)
+        )
     except UnavailableError as error:
         absent = isinstance(error, UnreachableError) and not isinstance(error, WrongCookieError)
-        return _Standing.ABSENT if absent else _Standing.PLACED
+        return _PeerState.ABSENT if absent else _PeerState.CLUSTERED

@@ -1,4 +1,4 @@
-"""How a node that is not running comes to belong to a cluster: by founding, joining or force."""
+"""Founding a cluster, joining one and `force_boot`. All run while the broker is stopped."""
 
 import asyncio
 import logging
@@ -17,20 +17,20 @@ from warrenmq.core.errors import OutcomeUnknownError, PreconditionFailedError, U
 from warrenmq.core.members.applier import CatalogApplier
 from warrenmq.core.members.placing import past_unseen_epochs
 from warrenmq.core.members.store import GENERATION_SHIFT, CatalogSnapshot
+from warrenmq.server.disk.durable import sync_path
 from warrenmq.server.links.calls import call
 from warrenmq.server.links.errors import WrongCookieError
 from warrenmq.server.links.names import Address
 from warrenmq.server.links.registry import registered
-from warrenmq.server.membership.etcd_member import erase_seats
+from warrenmq.server.membership.etcd_member import erase_etcd_folders
 from warrenmq.server.membership.local import (
     JOIN_VERB,
     JoinRequest,
     LocalMembership,
-    Roster,
-    read_roster,
-    roster_of,
-    sync_folder,
-    write_roster,
+    MemberList,
+    member_list_of,
+    read_member_list,
+    write_member_list,
 )
 from warrenmq.server.stores.errors import StoreFileError
 from warrenmq.server.stores.etcd.program import EtcdProgram
@@ -45,96 +45,96 @@ JOIN_DOUBT_S: Final = 30.0
 log = logging.getLogger(__name__)
 
 
-def is_enrolled(site: LocalMembership) -> bool:
-    return site.roster_path.exists()
+def has_cluster(local: LocalMembership) -> bool:
+    return local.member_list_path.exists()
 
 
-def has_company(site: LocalMembership) -> bool:
-    return is_enrolled(site) and bool(read_roster(site).others(site))
+def has_other_members(local: LocalMembership) -> bool:
+    return has_cluster(local) and bool(read_member_list(local).others(local))
 
 
-def found(site: LocalMembership, records: Iterable[Record]) -> None:
+def found(local: LocalMembership, records: Iterable[Record]) -> None:
     """Make this node the one disc node of a new cluster that holds `records`."""
-    cluster = Cluster(secrets.token_hex(16), site.name, voters=(site.name,))
-    member = Member(site.name, site.node_id, site.host, site.port, disc=True)
-    _clear(site)
-    site.data.raise_format(TOP_LEVEL)
+    cluster = Cluster(secrets.token_hex(16), local.name, voters=(local.name,))
+    member = Member(local.name, local.node_id, local.host, local.port, disc=True)
+    _clear(local)
+    local.data.raise_format(TOP_LEVEL)
     first = [cluster, FeatureLevel(TOP_LEVEL), member, *records]
-    write_snapshot(site.catalog_path, CatalogSnapshot(1, first, []))
-    write_roster(site, roster_of(1, cluster, [member], TOP_LEVEL))
+    write_snapshot(local.catalog_path, CatalogSnapshot(1, first, []))
+    write_member_list(local, member_list_of(1, cluster, [member], TOP_LEVEL))
 
 
-async def join(site: LocalMembership, seed: Address, disc: bool, patience_s: float = 0) -> None:
+async def join(local: LocalMembership, seed: Address, disc: bool, patience_s: float = 0) -> None:
     """Join the cluster that `seed` is in, waiting up to `patience_s` for it to be ready."""
-    if seed.node == site.name:
+    if seed.node == local.name:
         raise PreconditionFailedError(
-            f"{site.name} cannot join itself, or another node of the same name"
+            f"{local.name} cannot join itself, or another node of the same name"
         )
-    if is_enrolled(site):
-        others = [member.name for member in read_roster(site).others(site)]
+    if has_cluster(local):
+        others = [member.name for member in read_member_list(local).others(local)]
         if seed.node in others:
             return
-        _require_empty(site, others)
+        _require_empty(local, others)
     etcd = await EtcdProgram().version()
     member = Member(
-        site.name, site.node_id, site.host, site.port, disc, etcd is not None, etcd_version=etcd
+        local.name, local.node_id, local.host, local.port, disc, etcd is not None, etcd_version=etcd
     )
-    roster = await _apply_to(site, seed, member, patience_s)
-    _clear(site)
+    member_list = await _request_join(local, seed, member, patience_s)
+    _clear(local)
     # The cluster's level may be lower than the one at which this node ran by itself.
-    site.data.erase_messages()
-    write_roster(site, roster)
+    local.data.erase_messages()
+    write_member_list(local, member_list)
     log.info("joined the cluster of %s as a %s node", seed.node or seed, "disc" if disc else "RAM")
 
 
-def force_boot(site: LocalMembership) -> None:
+def force_boot(local: LocalMembership) -> None:
     """Make this node the only voter, with its own copy of the catalog as a new generation."""
-    if not is_enrolled(site):
+    if not has_cluster(local):
         return
-    roster, catalog = read_roster(site), _stored_catalog(site)
-    member = roster.member_at(site)
+    member_list, catalog = read_member_list(local), _stored_catalog(local)
+    member = member_list.member_of(local)
     if member is None or not member.disc or catalog.cluster is None:
         raise PreconditionFailedError(
-            f"{site.name} keeps no copy of the catalog: use force_boot on a disc node"
+            f"{local.name} keeps no copy of the catalog: use force_boot on a disc node"
         )
     # Should two nodes be forced, their generations differ, and one wins when they meet.
-    generation = (roster.version >> GENERATION_SHIFT) + 1 + roster.members.index(member)
+    generation = (member_list.version >> GENERATION_SHIFT) + 1 + member_list.members.index(member)
     version = generation << GENERATION_SHIFT
-    cluster = replace(roster.cluster, voters=(site.name,), seats=())
+    cluster = replace(member_list.cluster, voters=(local.name,), etcd_members=())
     rest: list[Record] = [
         past_unseen_epochs(record) if isinstance(record, Placement) else record
         for record in catalog.records()
         if not isinstance(record, Cluster | Member | FeatureLevel)
     ]
     # The copy is written a moment later than these two, and may have missed a rise.
-    level = max(catalog.level, roster.level, site.data.format)
+    level = max(catalog.level, member_list.level, local.data.format)
     if level > LEVEL_0_1:
-        site.data.raise_format(level)
+        local.data.raise_format(level)
         rest.append(FeatureLevel(level))
     write_snapshot(
-        site.catalog_path, CatalogSnapshot(version, [cluster, *roster.members, *rest], [])
+        local.catalog_path, CatalogSnapshot(version, [cluster, *member_list.members, *rest], [])
     )
-    write_roster(site, roster_of(version, cluster, list(roster.members), level))
-    erase_seats(site)
+    write_member_list(local, member_list_of(version, cluster, list(member_list.members), level))
+    erase_etcd_folders(local)
 
 
-async def _apply_to(
-    site: LocalMembership, seed: Address, member: Member, patience_s: float
-) -> Roster:
+async def _request_join(
+    local: LocalMembership, seed: Address, member: Member, patience_s: float
+) -> MemberList:
     loop = asyncio.get_running_loop()
     deadline, reported = loop.time() + patience_s, ""
     payload = msgpack.encode(to_builtins(member) | asdict(JoinRequest(TOP_LEVEL)))
     in_doubt = False
     while True:
         try:
-            reply = await call(site.credentials, seed, JOIN_VERB, payload, JOIN_TIMEOUT_S)
-            return msgpack.decode(reply, type=Roster)
+            reply = await call(local.credentials, seed, JOIN_VERB, payload, JOIN_TIMEOUT_S)
+            return msgpack.decode(reply, type=MemberList)
         except UnavailableError as error:
             if isinstance(error, OutcomeUnknownError) and not in_doubt:
                 in_doubt, deadline = True, max(deadline, loop.time() + JOIN_DOUBT_S)
             if in_doubt and loop.time() >= deadline:
                 raise OutcomeUnknownError(
-                    f"the cluster may already count {site.name} as a member: join again, "
+                    f"the cluster may already count {local.name} as a member: join again, "
                     f"or use forget_cluster_node there ({error})"
                 ) from None
             if isinstance(error, WrongCookieError) or loop.time() >= deadline:
@@ -147,13 +147,13 @@ async def _apply_to(
         seed = (seed.node and registered(seed.node)) or seed
 
 
-def _require_empty(site: LocalMembership, others: list[str]) -> None:
+def _require_empty(local: LocalMembership, others: list[str]) -> None:
     if others:
         raise PreconditionFailedError(
-            f"{site.name} is already in a cluster with {', '.join(others)}: reset it first"
+            f"{local.name} is already in a cluster with {', '.join(others)}: reset it first"
         )
-    catalog = _stored_catalog(site)
-    holdings = {
+    catalog = _stored_catalog(local)
+    contents = {
         "queues": any(queue.durable and not queue.owner for queue in catalog.queues.values()),
         "exchanges": any(
             exchange.durable and exchange.name and not exchange.name.startswith("amq.")
@@ -163,27 +163,27 @@ def _require_empty(site: LocalMembership, others: list[str]) -> None:
         "vhosts": len(catalog.vhosts) > 1,
         "users": len(catalog.users) > 1,
     }
-    if held := [kind for kind, present in holdings.items() if present]:
+    if held := [kind for kind, present in contents.items() if present]:
         raise PreconditionFailedError(
-            f"only an empty node may join a cluster, and {site.name} has {', '.join(held)} "
+            f"only an empty node may join a cluster, and {local.name} has {', '.join(held)} "
             "of its own: reset it first"
         )
 
 
-def _stored_catalog(site: LocalMembership) -> Catalog:
+def _stored_catalog(local: LocalMembership) -> Catalog:
     catalog = Catalog()
-    if site.catalog_path.exists():
-        CatalogApplier(catalog, lambda: None).catch_up(read_history(site.catalog_path))
+    if local.catalog_path.exists():
+        CatalogApplier(catalog, lambda: None).catch_up(read_history(local.catalog_path))
     return catalog
 
 
-def _clear(site: LocalMembership) -> None:
-    """The roster goes first and is written last, so a crash leaves a node that is not enrolled."""
+def _clear(local: LocalMembership) -> None:
+    """The member list goes first and is written last, so a crash leaves a new node."""
     try:
-        site.roster_path.unlink(missing_ok=True)
-        if site.folder.exists():
-            shutil.rmtree(site.folder)
-        site.folder.mkdir(mode=0o700, parents=True)
-        sync_folder(site.folder.parent)
+        local.member_list_path.unlink(missing_ok=True)
+        if local.folder.exists():
+            shutil.rmtree(local.folder)
+        local.folder.mkdir(mode=0o700, parents=True)
+        sync_path(local.folder.parent)
     except OSError as error:
-        raise StoreFileError(f"cannot prepare {site.folder}: {error.strerror}") from None
+        raise StoreFileError(f"cannot prepare {local.folder}: {error.strerror}") from None

@@ -36,7 +36,7 @@ class LevelRaiser:
         log.info("the cluster is now at feature level %d", level)
 
     async def raise_if_due(self) -> None:
-        """For a node that has arrived. Any member may have left the rise to the operator."""
+        """Raise the level if every member supports a higher one, and none holds it back."""
         peers = self._mesh.peers
         me = self._catalog.members.get(peers.name)
         if me is not None and me.boot != peers.boot:

@@ -1,6 +1,5 @@
-"""Where a node stands, and what it remembers of its cluster while it has no catalog."""
+"""This node's identity and last known members, available before the catalog loads."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
@@ -11,19 +10,22 @@ from msgspec.structs import replace
 from warrenmq.core.catalog.levels import LEVEL_0_1
 from warrenmq.core.catalog.records import Cluster, EtcdMember, Member
 from warrenmq.server.data_folder import DataFolder
+from warrenmq.server.disk.durable import write_json
 from warrenmq.server.links.credentials import Credentials
 from warrenmq.server.links.server import LinkServer
 from warrenmq.server.stores.errors import StoreFileError
 
-ROSTER_FORMAT: Final = 1
+MEMBER_LIST_FORMAT: Final = 1
 
 # The calls that membership answers on the cluster port.
 JOIN_VERB: Final = "membership.join"
-ROSTER_VERB: Final = "membership.roster"
+MEMBER_LIST_VERB: Final = "membership.roster"
 
 
 @dataclass(frozen=True)
 class LocalMembership:
+    """This node's identity, address, files and cluster port."""
+
     name: str
     node_id: str
     host: str
@@ -39,7 +41,7 @@ class LocalMembership:
 
     @property
     def folder(self) -> Path:
-        """Holds the roster, the catalog and etcd's data, and nothing else."""
+        """Holds the member list, the catalog and etcd's data, and nothing else."""
         return self.data.catalog
 
     @property
@@ -47,7 +49,7 @@ class LocalMembership:
         return self.folder / "catalog.sqlite"
 
     @property
-    def roster_path(self) -> Path:
+    def member_list_path(self) -> Path:
         return self.folder / "roster.json"
 
 
@@ -57,7 +59,7 @@ class JoinRequest(Struct, frozen=True):
     level: int = LEVEL_0_1
 
 
-class Roster(Struct, frozen=True):
+class MemberList(Struct, frozen=True):
     """The membership as of a catalog version. RAM nodes keep it too, to find the others by."""
 
     format: int
@@ -66,48 +68,34 @@ class Roster(Struct, frozen=True):
     members: tuple[Member, ...]
     level: int = LEVEL_0_1
 
-    def member_at(self, site: LocalMembership) -> Member | None:
-        return next((member for member in self.members if member.node_id == site.node_id), None)
+    def member_of(self, local: LocalMembership) -> Member | None:
+        return next((member for member in self.members if member.node_id == local.node_id), None)
 
-    def seat_at(self, site: LocalMembership) -> EtcdMember | None:
-        return next((seat for seat in self.cluster.seats if seat.node_id == site.node_id), None)
+    def etcd_member_of(self, local: LocalMembership) -> EtcdMember | None:
+        return next((m for m in self.cluster.etcd_members if m.node_id == local.node_id), None)
 
-    def others(self, site: LocalMembership) -> list[Member]:
-        return [member for member in self.members if member.node_id != site.node_id]
+    def others(self, local: LocalMembership) -> list[Member]:
+        return [member for member in self.members if member.node_id != local.node_id]
 
 
-def roster_of(version: int, cluster: Cluster, members: list[Member], level: int) -> Roster:
+def member_list_of(version: int, cluster: Cluster, members: list[Member], level: int) -> MemberList:
     # Leaving the boots out spares every node a write whenever one restarts.
     listed = sorted((replace(member, boot=0) for member in members), key=lambda member: member.name)
-    return Roster(ROSTER_FORMAT, version, cluster, tuple(listed), level)
+    return MemberList(MEMBER_LIST_FORMAT, version, cluster, tuple(listed), level)
 
 
-def read_roster(site: LocalMembership) -> Roster:
+def read_member_list(local: LocalMembership) -> MemberList:
     try:
-        roster = json.decode(site.roster_path.read_bytes(), type=Roster)
+        member_list = json.decode(local.member_list_path.read_bytes(), type=MemberList)
     except (OSError, DecodeError) as error:
-        raise StoreFileError(f"cannot read {site.roster_path}: {error}") from None
-    if roster.format > ROSTER_FORMAT:
-        raise StoreFileError(f"{site.roster_path} was written by a newer version of WarrenMQ")
-    return roster
+        raise StoreFileError(f"cannot read {local.member_list_path}: {error}") from None
+    if member_list.format > MEMBER_LIST_FORMAT:
+        raise StoreFileError(f"{local.member_list_path} was written by a newer version of WarrenMQ")
+    return member_list
 
 
-def write_roster(site: LocalMembership, roster: Roster) -> None:
-    draft = site.roster_path.with_suffix(".new")
+def write_member_list(local: LocalMembership, member_list: MemberList) -> None:
     try:
-        with draft.open("wb") as file:
-            file.write(json.format(json.encode(roster)) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(site.roster_path)
-        sync_folder(site.folder)
+        write_json(local.member_list_path, member_list)
     except OSError as error:
-        raise StoreFileError(f"cannot write {site.roster_path}: {error.strerror}") from None
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        raise StoreFileError(f"cannot write {local.member_list_path}: {error.strerror}") from None

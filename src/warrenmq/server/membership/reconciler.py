@@ -28,73 +28,77 @@ if TYPE_CHECKING:
 # candidate, if there is one: its etcd may be unable to start, or its port closed.
 LEARNER_PATIENCE_S: Final = 30.0
 # And is left out for this long.
-PASSED_OVER_S: Final = 300.0
+SKIP_FOR_S: Final = 300.0
 
 log = logging.getLogger(__name__)
 
 
 def is_settled(cluster: Cluster, members: Mapping[str, Member], is_up: IsUp) -> bool:
     return sorted(cluster.voters) == sorted(choose_voters(cluster, members, is_up)) and all(
-        not seat.leaving
-        and seat.node in cluster.voters
-        and seat.url == peer_url(members[seat.node])
-        for seat in cluster.seats
+        not entry.leaving
+        and entry.node in cluster.voters
+        and entry.url == peer_url(members[entry.node])
+        for entry in cluster.etcd_members
     )
 
 
 class VoterReconciler:
+    """Adds, promotes, moves and removes etcd members, and records each step in the catalog."""
+
     def __init__(
         self,
         catalog: Catalog,
         peers: Peers,
-        seat: LocalEtcdMember,
+        etcd: LocalEtcdMember,
         commit: Callable[[Command], Awaitable[None]],
     ) -> None:
         self._catalog = catalog
         self._peers = peers
-        self._seat = seat
+        self._etcd = etcd
         self._commit = commit
         self._learning_since: dict[EtcdMember, float] = {}
-        self._passed_over_until: dict[str, float] = {}
+        self._skipped_until: dict[str, float] = {}
 
     async def step(self) -> None:
         """Raises `BrokerError` if the step cannot be taken yet."""
         cluster, members = self._catalog.cluster, dict(self._catalog.members)
         assert cluster is not None
         wanted = self._wanted(cluster, members)
-        if not cluster.seats:
+        if not cluster.etcd_members:
             changed = await self._step_in_sqlite(cluster, members, wanted)
-        elif self._seat.client is not None:
-            changed = await self._step_in_etcd(self._seat.client, cluster, members, wanted)
+        elif self._etcd.client is not None:
+            changed = await self._step_in_etcd(self._etcd.client, cluster, members, wanted)
         else:
             return
         if changed != cluster:
-            await self._commit(ChangeVoters(cluster, changed.voters, changed.seats))
+            await self._commit(ChangeVoters(cluster, changed.voters, changed.etcd_members))
         if changed.voters != cluster.voters:
             log.info("the voters are now %s", ", ".join(changed.voters))
 
-    async def give_up_seat(self) -> None:
-        """Have this node's seat removed. It is given a new one if it is still wanted."""
+    async def give_up_vote(self) -> None:
+        """Have this node's etcd member removed. It is given a new one if it is still wanted."""
         cluster = self._catalog.cluster
         if cluster is not None:
             smaller = without_vote(cluster, self._peers.name)
             if not smaller.voters:
                 raise UnavailableError("the only voter has lost its etcd data: use force_boot")
-            await self._commit(ChangeVoters(cluster, smaller.voters, smaller.seats))
+            await self._commit(ChangeVoters(cluster, smaller.voters, smaller.etcd_members))
             log.warning("this node's etcd data is gone, so it gives up its vote and applies anew")
 
     def _wanted(self, cluster: Cluster, members: Mapping[str, Member]) -> list[str]:
         now, is_up = asyncio.get_running_loop().time(), self._peers.is_up
-        learners = [s for s in cluster.seats if not s.leaving and s.node not in cluster.voters]
-        self._learning_since = {seat: self._learning_since.get(seat, now) for seat in learners}
-        for seat, since in self._learning_since.items():
+        learners = [
+            e for e in cluster.etcd_members if not e.leaving and e.node not in cluster.voters
+        ]
+        self._learning_since = {entry: self._learning_since.get(entry, now) for entry in learners}
+        for entry, since in self._learning_since.items():
             if now - since >= LEARNER_PATIENCE_S:
-                log.warning("the etcd of %s has not caught up: see that node's log", seat.node)
-                self._learning_since[seat] = now
-                self._passed_over_until[seat.node] = now + PASSED_OVER_S
-        passed_over = {name for name, until in self._passed_over_until.items() if now < until}
+                log.warning("the etcd of %s has not caught up: see that node's log", entry.node)
+                self._learning_since[entry] = now
+                self._skipped_until[entry.node] = now + SKIP_FOR_S
+        skipped = {name for name, until in self._skipped_until.items() if now < until}
         usual = choose_voters(cluster, members, is_up)
-        others = choose_voters(cluster, members, lambda n: is_up(n) and n not in passed_over)
+        others = choose_voters(cluster, members, lambda n: is_up(n) and n not in skipped)
         return others if len(others) == len(usual) else usual
 
     async def _step_in_sqlite(
@@ -104,40 +108,44 @@ class VoterReconciler:
         if self._peers.name not in wanted:
             return replace(cluster, voters=(wanted[0],))
         if len(wanted) > 1:
-            return replace(cluster, seats=(await self._seat.found(members[self._peers.name]),))
+            return replace(
+                cluster, etcd_members=(await self._etcd.found(members[self._peers.name]),)
+            )
         return cluster
 
     async def _step_in_etcd(
         self, etcd: "EtcdClient", cluster: Cluster, members: Mapping[str, Member], wanted: list[str]
     ) -> Cluster:
         listed = {member.id: member for member in await etcd.members()}
-        seated = {seat.etcd_id for seat in cluster.seats}
-        for stray in listed.values():
-            if stray.is_learner and stray.id not in seated:
-                await etcd.remove(stray.id)
-        for seat in cluster.seats:
-            if seat.leaving or seat.etcd_id not in listed:
-                if seat.etcd_id in listed:
-                    await etcd.remove(seat.etcd_id)
-                seats = tuple(other for other in cluster.seats if other != seat)
-                return replace(without_vote(cluster, seat.node), seats=seats)
-        for seat in cluster.seats:
-            if (url := peer_url(members[seat.node])) != seat.url:
-                await etcd.move(seat.etcd_id, url)
-                seats = tuple(replace(s, url=url) if s == seat else s for s in cluster.seats)
-                return replace(cluster, seats=seats)
-            if seat.node not in cluster.voters:
-                if listed[seat.etcd_id].is_learner:
-                    if seat.node not in wanted:
-                        return without_vote(cluster, seat.node)
-                    await etcd.promote(seat.etcd_id)
-                return replace(cluster, voters=(*cluster.voters, seat.node))
+        recorded = {entry.etcd_id for entry in cluster.etcd_members}
+        for unknown in listed.values():
+            if unknown.is_learner and unknown.id not in recorded:
+                await etcd.remove(unknown.id)
+        for entry in cluster.etcd_members:
+            if entry.leaving or entry.etcd_id not in listed:
+                if entry.etcd_id in listed:
+                    await etcd.remove(entry.etcd_id)
+                entries = tuple(other for other in cluster.etcd_members if other != entry)
+                return replace(without_vote(cluster, entry.node), etcd_members=entries)
+        for entry in cluster.etcd_members:
+            if (url := peer_url(members[entry.node])) != entry.url:
+                await etcd.move(entry.etcd_id, url)
+                entries = tuple(
+                    replace(e, url=url) if e == entry else e for e in cluster.etcd_members
+                )
+                return replace(cluster, etcd_members=entries)
+            if entry.node not in cluster.voters:
+                if listed[entry.etcd_id].is_learner:
+                    if entry.node not in wanted:
+                        return without_vote(cluster, entry.node)
+                    await etcd.promote(entry.etcd_id)
+                return replace(cluster, voters=(*cluster.voters, entry.node))
         for name in wanted:
             if name not in cluster.voters:
                 url = peer_url(members[name])
                 etcd_id = await etcd.add_learner(url)
-                seat = EtcdMember(name, members[name].node_id, secrets.token_hex(8), etcd_id, url)
-                return replace(cluster, seats=(*cluster.seats, seat))
+                entry = EtcdMember(name, members[name].node_id, secrets.token_hex(8), etcd_id, url)
+                return replace(cluster, etcd_members=(*cluster.etcd_members, entry))
         return self._without_surplus(cluster, wanted)
 
     def _without_surplus(self, cluster: Cluster, wanted: list[str]) -> Cluster:

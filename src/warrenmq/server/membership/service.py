@@ -1,4 +1,4 @@
-"""A running node's part in its cluster: getting current, admitting others, and leaving."""
+"""The membership service: catches up with the cluster, admits and forgets nodes, and leaves."""
 
 import asyncio
 import logging
@@ -35,14 +35,14 @@ from warrenmq.server.links.calls import call
 from warrenmq.server.links.mesh import Mesh
 from warrenmq.server.links.names import Address
 from warrenmq.server.links.registry import registered
-from warrenmq.server.membership.arrival import arrival
+from warrenmq.server.membership.arrival import arrive_command
 from warrenmq.server.membership.level import LevelRaiser
 from warrenmq.server.membership.local import (
     JOIN_VERB,
-    ROSTER_VERB,
+    MEMBER_LIST_VERB,
     JoinRequest,
     LocalMembership,
-    Roster,
+    MemberList,
 )
 from warrenmq.server.membership.reconciler import VoterReconciler, is_settled
 from warrenmq.server.membership.status import ClusterStatus, status_of
@@ -50,15 +50,15 @@ from warrenmq.server.membership.stores import LocalStores
 
 # How often a wait looks at its condition, and a change of voters tries its next step.
 POLL_S: Final = 0.02
-UPKEEP_IDLE_S: Final = 1.0
+MAINTAIN_EVERY_S: Final = 1.0
 # A wait or a failing step is routine for this long, and logged after that.
 REPORT_AFTER_S: Final = 1.0
 REPORT_EVERY_S: Final = 10.0
 # How long an operator's command waits for a majority, and then for the voters to change.
 PATIENCE_S: Final = 15.0
 # A node that has been forgotten can only learn of it by asking those that it has no link to.
-INQUIRE_EVERY_S: Final = 2.0
-INQUIRE_TIMEOUT_S: Final = 1.0
+ASK_EVERY_S: Final = 2.0
+ASK_TIMEOUT_S: Final = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -70,17 +70,20 @@ class ForgottenError(PreconditionFailedError):
 
 
 class Membership:
-    """Loads `catalog` from this node's copy, if it keeps one. Refusals are `BrokerError`s."""
+    """This node's membership of its cluster.
+
+    It loads `catalog` from this node's copy, if there is one. Refusals are `BrokerError`s.
+    """
 
     def __init__(
         self,
-        site: LocalMembership,
+        local: LocalMembership,
         runtime: Runtime,
         mesh: Mesh,
         catalog: Catalog,
         on_failure: Callable[[str], None],
     ) -> None:
-        self._site = site
+        self._local = local
         self._mesh = mesh
         self._peers = mesh.peers
         self._catalog = catalog
@@ -88,43 +91,45 @@ class Membership:
         # The first watcher, so that no other can write at a level that the folder does not show.
         catalog.watch(self._raise_format)
         self.changes = ClusterChanges(runtime, self._peers, catalog)
-        self._stores = LocalStores(site, catalog, self.changes, self._on_roster, on_failure)
-        self._steward = VoterReconciler(catalog, self._peers, self._stores.seat, self._commit)
+        self._stores = LocalStores(local, catalog, self.changes, self._on_member_list, on_failure)
+        self._reconciler = VoterReconciler(catalog, self._peers, self._stores.etcd, self._commit)
         self.levels = LevelRaiser(catalog, mesh, self._commit)
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._serving = False
-        self._peers.watch(lambda _: self._news.set())
+        self._peers.watch(lambda _: self._changed.set())
 
     async def start(self) -> None:
         """Returns once the catalog is current, however long that takes."""
-        was_voter = self._site.name in self._roster.cluster.voters
+        was_voter = self._local.name in self._member_list.cluster.voters
         await self._open(patience_s=None)
         while True:
             with suppress(UnavailableError):
-                program = self._stores.seat.program
-                await self._commit(await arrival(self._site, self._peers, self._catalog, program))
+                program = self._stores.etcd.program
+                await self._commit(
+                    await arrive_command(self._local, self._peers, self._catalog, program)
+                )
                 break
             await self._become_current(patience_s=None)
         self._serving = True
-        self._news.set()
+        self._changed.set()
         if not was_voter and self._is_wanted_as_voter():
             # So that a cluster whose nodes are all open can already lose one.
-            await self._settle(self._may_be_up)
+            await self._await_voters(self._may_be_up)
 
     async def stop(self) -> None:
         self._serving = False
         tasks, self._tasks = self._tasks, []
         if tasks:
-            self._site.links.unregister(JOIN_VERB)
-            self._site.links.unregister(ROSTER_VERB)
+            self._local.links.unregister(JOIN_VERB)
+            self._local.links.unregister(MEMBER_LIST_VERB)
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._stores.close()
 
     def status(self) -> ClusterStatus:
-        return status_of(self._roster, self._peers.is_up, self.changes.is_current())
+        return status_of(self._member_list, self._peers.is_up, self.changes.is_current())
 
     async def forget(self, name: str) -> None:
         member = self._catalog.members.get(name)
@@ -132,54 +137,54 @@ class Membership:
             raise NotFoundError(f"{name} is not a member of the cluster")
         if self._peers.is_up(name):
             raise PreconditionFailedError(f"{name} is running: stop it before it is forgotten")
-        if self._cluster.voters == (name,) and sum(m.disc for m in self._roster.members) > 1:
+        if self._cluster.voters == (name,) and sum(m.disc for m in self._member_list.members) > 1:
             raise UnavailableError(
                 f"{name} is the only voter, so nothing can change without it: run reset there, "
                 "or if it is gone for good, run force_boot on a disc node first"
             )
         await self._commit(RemoveMember(name, member.node_id))
         log.info("forgot node %s", name)
-        await self._settle(self._peers.is_up)
+        await self._await_voters(self._peers.is_up)
 
     async def change_type(self, disc: bool) -> None:
         await self._open(PATIENCE_S)
-        name, members = self._site.name, self._catalog.members
+        name, members = self._local.name, self._catalog.members
         if not disc and [v for v in self._cluster.voters if members[v].disc] == [name]:
             await self._retire()
-        await self._insist(SetNodeType(name, disc))
-        await self._settle(self._peers.is_up)
+        await self._commit_with_retry(SetNodeType(name, disc))
+        await self._await_voters(self._peers.is_up)
 
     async def leave(self) -> None:
         with suppress(ForgottenError):
             await self._open(PATIENCE_S)
-            if self._roster.others(self._site):
+            if self._member_list.others(self._local):
                 await self._retire()
-                await self._insist(RemoveMember(self._site.name, self._site.node_id))
+                await self._commit_with_retry(RemoveMember(self._local.name, self._local.node_id))
 
     @property
-    def _roster(self) -> Roster:
-        return self._stores.roster
+    def _member_list(self) -> MemberList:
+        return self._stores.member_list
 
     @property
     def _cluster(self) -> Cluster:
-        """As the catalog has it, once there is one. The roster's may be newer."""
+        """As the catalog has it, once there is one. The member list's may be newer."""
         assert self._catalog.cluster is not None
         return self._catalog.cluster
 
     async def _open(self, patience_s: float | None) -> None:
         if not self._tasks:
-            if self._roster.cluster.voters == (self._site.name,):
+            if self._member_list.cluster.voters == (self._local.name,):
                 # It needs nobody to be current, but the others may have gone on without it.
-                await self._inquire()
+                await self._ask_absent_members()
             self._require_membership()
             self._stores.open()
-            self._on_roster()
-            await self._stores.follow_roster()
-            self._site.links.register(JOIN_VERB, self._admit)
-            self._site.links.register(ROSTER_VERB, self._tell_roster)
+            self._on_member_list()
+            await self._stores.follow_member_list()
+            self._local.links.register(JOIN_VERB, self._admit)
+            self._local.links.register(MEMBER_LIST_VERB, self._send_member_list)
             self._tasks = [
-                asyncio.create_task(self._keep_up()),
-                asyncio.create_task(self._keep_inquiring()),
+                asyncio.create_task(self._maintain()),
+                asyncio.create_task(self._poll_absent_members()),
             ]
         await self._become_current(patience_s)
 
@@ -193,27 +198,29 @@ class Membership:
                 with suppress(UnavailableError):
                     return await self._commit(Barrier())
             if patience_s is not None and loop.time() - started > patience_s:
-                raise UnavailableError(f"{self._site.name} gave up waiting for {self._awaited()}")
+                raise UnavailableError(f"{self._local.name} gave up waiting for {self._awaited()}")
             if loop.time() >= report_at:
                 report_at = loop.time() + REPORT_EVERY_S
                 log.warning("waiting for %s, to get a current catalog", self._awaited())
-            await asyncio.sleep(POLL_S if self._roster.others(self._site) else 0.001)
+            await asyncio.sleep(POLL_S if self._member_list.others(self._local) else 0.001)
 
     def _awaited(self) -> str:
         return ", ".join(self.status().waiting_for) or "the voters' store to answer"
 
     async def _retire(self) -> None:
         """Hand this node's vote on, if it has one."""
-        await self._insist(Retire(self._site.name))
+        await self._commit_with_retry(Retire(self._local.name))
         if not await _until(
             lambda: (
-                self._site.name not in self._roster.cluster.voters
-                and self._roster.seat_at(self._site) is None
+                self._local.name not in self._member_list.cluster.voters
+                and self._member_list.etcd_member_of(self._local) is None
             )
         ):
-            raise UnavailableError(f"{self._site.name} found no running disc node to take its vote")
+            raise UnavailableError(
+                f"{self._local.name} found no running disc node to take its vote"
+            )
 
-    async def _settle(self, is_up: IsUp) -> None:
+    async def _await_voters(self, is_up: IsUp) -> None:
         if not await _until(lambda: self._is_settled(is_up) and self.changes.is_current()):
             log.warning("the voters are still being changed: see cluster_status")
 
@@ -223,7 +230,7 @@ class Membership:
 
     def _is_wanted_as_voter(self) -> bool:
         wanted = choose_voters(self._cluster, self._catalog.members, self._may_be_up)
-        return self._site.name in wanted
+        return self._local.name in wanted
 
     def _may_be_up(self, name: str) -> bool:
         return self._peers.reach(name) is not Reachability.DEAD
@@ -234,25 +241,25 @@ class Membership:
         if (error := await answer) is not None:
             raise error
 
-    async def _insist(self, command: Command) -> None:
+    async def _commit_with_retry(self, command: Command) -> None:
         """Commit a command that is safe to repeat, and whose own effect may cut off its answer."""
         try:
             await self._commit(command)
         except UnavailableError:
-            await self._inquire()
+            await self._ask_absent_members()
             await self._become_current(PATIENCE_S)
             await self._commit(command)
 
     def _raise_format(self, _: list[Change]) -> None:
         try:
-            self._site.data.raise_format(self._catalog.level)
+            self._local.data.raise_format(self._catalog.level)
         except NodeError as error:
             # The node is stopping. Until it has, it must write as it did before.
-            self._catalog.level = self._site.data.format
+            self._catalog.level = self._local.data.format
             self._on_failure(str(error))
 
-    def _on_roster(self) -> None:
-        self._news.set()
+    def _on_member_list(self) -> None:
+        self._changed.set()
         try:
             self._require_membership()
         except ForgottenError as error:
@@ -261,19 +268,19 @@ class Membership:
                 self._on_failure(str(error))
         else:
             self._mesh.set_members(
-                self._roster.cluster.id, self._roster.members, self._roster.level
+                self._member_list.cluster.id, self._member_list.members, self._member_list.level
             )
 
     def _require_membership(self) -> None:
-        if self._roster.member_at(self._site) is None:
+        if self._member_list.member_of(self._local) is None:
             raise ForgottenError(
-                f"{self._site.name} has been removed from its cluster: before it starts again, "
-                f"reset it or delete its data folder {self._site.folder.parent}"
+                f"{self._local.name} has been removed from its cluster: before it starts again, "
+                f"reset it or delete its data folder {self._local.folder.parent}"
             )
 
     async def _admit(self, payload: bytes) -> bytes:
         if not self._serving:
-            raise UnavailableError(f"{self._site.name} is still starting")
+            raise UnavailableError(f"{self._local.name} is still starting")
         try:
             member = msgpack.decode(payload, type=Member)
             request = msgpack.decode(payload, type=JoinRequest)
@@ -282,36 +289,36 @@ class Membership:
         await self._note_etcd()
         await self._commit(AddMember(member, request.level))
         log.info("node %s joined the cluster", member.name)
-        return msgpack.encode(self._roster)
+        return msgpack.encode(self._member_list)
 
-    async def _tell_roster(self, _: bytes) -> bytes:
-        return msgpack.encode(self._roster)
+    async def _send_member_list(self, _: bytes) -> bytes:
+        return msgpack.encode(self._member_list)
 
     async def _note_etcd(self) -> None:
-        member = self._roster.member_at(self._site)
-        version = await self._stores.seat.program.version()
+        member = self._member_list.member_of(self._local)
+        version = await self._stores.etcd.program.version()
         if member is None or version is None:
             return
         is_kept = self._catalog.level >= LEVEL_0_2
         if not member.has_etcd or (is_kept and member.etcd_version != version):
             await self._commit(NoteEtcd(member.name, version))
 
-    async def _keep_up(self) -> None:
+    async def _maintain(self) -> None:
         loop = asyncio.get_running_loop()
         report_at = loop.time() + REPORT_EVERY_S
         while True:
-            self._news.clear()
-            pause_s = UPKEEP_IDLE_S
+            self._changed.clear()
+            pause_s = MAINTAIN_EVERY_S
             try:
-                await self._stores.follow_roster()
+                await self._stores.follow_member_list()
                 if self._serving and self.changes.is_current():
                     await self._follow_upgrades()
-                if self._stores.seat.is_lost(self._roster):
-                    await self._steward.give_up_seat()
+                if self._stores.etcd.is_lost(self._member_list):
+                    await self._reconciler.give_up_vote()
                 elif not self._is_settled(self._peers.is_up):
                     pause_s = POLL_S
-                    if self.changes.coordinator() == self._site.name:
-                        await self._steward.step()
+                    if self.changes.coordinator() == self._local.name:
+                        await self._reconciler.step()
                 report_at = loop.time() + REPORT_EVERY_S
             except (BrokerError, OSError) as error:
                 if loop.time() >= report_at:
@@ -319,37 +326,39 @@ class Membership:
                     log.warning("cannot change the voters yet: %s", error)
             except Exception:
                 log.exception("changing the voters failed unexpectedly")
-                pause_s = UPKEEP_IDLE_S
+                pause_s = MAINTAIN_EVERY_S
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause_s):
-                    await self._news.wait()
+                    await self._changed.wait()
 
     async def _follow_upgrades(self) -> None:
-        """Of etcd on this node, and of WarrenMQ on any. What fails is tried at the next round."""
+        """Note upgrades of etcd here, and of WarrenMQ anywhere. A failure is retried next round."""
         with suppress(BrokerError):
-            if self._roster.others(self._site):
+            if self._member_list.others(self._local):
                 await self._note_etcd()
             await self.levels.raise_if_due()
 
-    async def _keep_inquiring(self) -> None:
+    async def _poll_absent_members(self) -> None:
         # Most links come up in a moment, and then there is nobody to ask.
         await asyncio.sleep(10 * POLL_S)
         while True:
-            await self._inquire()
-            await asyncio.sleep(INQUIRE_EVERY_S)
+            await self._ask_absent_members()
+            await asyncio.sleep(ASK_EVERY_S)
 
-    async def _inquire(self) -> None:
+    async def _ask_absent_members(self) -> None:
         """Ask the members that have no link to this node whether the membership has moved on."""
-        absent = [m for m in self._roster.others(self._site) if not self._peers.is_up(m.name)]
-        await asyncio.gather(*map(self._ask_for_roster, absent))
+        absent = [m for m in self._member_list.others(self._local) if not self._peers.is_up(m.name)]
+        await asyncio.gather(*map(self._ask_for_member_list, absent))
 
-    async def _ask_for_roster(self, member: Member) -> None:
+    async def _ask_for_member_list(self, member: Member) -> None:
         address = registered(member.name) or Address(member.host, member.port, member.name)
         with suppress(BrokerError, DecodeError):
-            reply = await call(self._site.credentials, address, ROSTER_VERB, b"", INQUIRE_TIMEOUT_S)
-            roster = msgpack.decode(reply, type=Roster)
-            if roster.cluster.id == self._roster.cluster.id:
-                self._stores.adopt(roster)
+            reply = await call(
+                self._local.credentials, address, MEMBER_LIST_VERB, b"", ASK_TIMEOUT_S
+            )
+            member_list = msgpack.decode(reply, type=MemberList)
+            if member_list.cluster.id == self._member_list.cluster.id:
+                self._stores.adopt(member_list)
 
 
 async def _until(condition: Callable[[], bool]) -> bool:

@@ -1,9 +1,9 @@
-"""What `cluster_status` says of the membership."""
+"""The members, voters and notes that `cluster_status` shows."""
 
 from msgspec import Struct
 
 from warrenmq.core.members.voters import IsUp, etcd_mismatch, voter_count
-from warrenmq.server.membership.local import Roster
+from warrenmq.server.membership.local import MemberList
 
 
 class ClusterStatus(Struct, frozen=True):
@@ -19,33 +19,33 @@ class ClusterStatus(Struct, frozen=True):
     notes: list[str]
 
 
-def status_of(roster: Roster, is_up: IsUp, current: bool) -> ClusterStatus:
-    cluster = roster.cluster
-    needed = {*cluster.voters, *(seat.node for seat in cluster.seats)}
+def status_of(member_list: MemberList, is_up: IsUp, current: bool) -> ClusterStatus:
+    cluster = member_list.cluster
+    needed = {*cluster.voters, *(each.node for each in cluster.etcd_members)}
     return ClusterStatus(
         cluster_name=cluster.name,
-        disk_nodes=[member.name for member in roster.members if member.disc],
-        ram_nodes=[member.name for member in roster.members if not member.disc],
-        running_nodes=[member.name for member in roster.members if is_up(member.name)],
+        disk_nodes=[member.name for member in member_list.members if member.disc],
+        ram_nodes=[member.name for member in member_list.members if not member.disc],
+        running_nodes=[member.name for member in member_list.members if is_up(member.name)],
         voters=sorted(cluster.voters),
-        store="etcd" if cluster.seats else "sqlite",
+        store="etcd" if cluster.etcd_members else "sqlite",
         current=current,
         waiting_for=[] if current else sorted(name for name in needed if not is_up(name)),
-        notes=_notes(roster),
+        notes=_notes(member_list),
     )
 
 
-def _notes(roster: Roster) -> list[str]:
-    voters, count = roster.cluster.voters, voter_count(roster.members)
+def _notes(member_list: MemberList) -> list[str]:
+    voters, count = member_list.cluster.voters, voter_count(member_list.members)
     if len(voters) < count:
         notes = [f"Only {len(voters)} of {count} voters are in place so far."]
-        if lacking := [member.name for member in roster.members if not member.has_etcd]:
+        if lacking := [member.name for member in member_list.members if not member.has_etcd]:
             notes.append(f"etcd is not installed on {', '.join(lacking)}.")
-        if mismatch := etcd_mismatch(roster.cluster, {m.name: m for m in roster.members}):
+        if mismatch := etcd_mismatch(member_list.cluster, {m.name: m for m in member_list.members}):
             notes.append(f"{mismatch[0].upper()}{mismatch[1:]}.")
         return notes
-    if len(voters) == 1 and len(roster.members) > 1:
-        discs = sum(member.disc for member in roster.members)
+    if len(voters) == 1 and len(member_list.members) > 1:
+        discs = sum(member.disc for member in member_list.members)
         remedy = "a third node" if discs > 1 else "three nodes, two of them disc nodes"
         return [f"While {voters[0]} is down nothing can change: failover needs {remedy}."]
     return []

@@ -12,98 +12,100 @@ from warrenmq.core.members.store import Store
 from warrenmq.server.membership.etcd_member import LocalEtcdMember
 from warrenmq.server.membership.local import (
     LocalMembership,
-    Roster,
-    read_roster,
-    roster_of,
-    write_roster,
+    MemberList,
+    member_list_of,
+    read_member_list,
+    write_member_list,
 )
 from warrenmq.server.stores.errors import StoreFileError
 from warrenmq.server.stores.sqlite import SqliteStore, erase
 
 
 class LocalStores:
-    """Loads the roster, and on a disc node the catalog. Raises `BrokerError` if it cannot."""
+    """This node's member list, catalog file and etcd. Raises `BrokerError` if they do not load."""
 
     def __init__(
         self,
-        site: LocalMembership,
+        local: LocalMembership,
         catalog: Catalog,
         changes: ClusterChanges,
-        on_roster: Callable[[], None],
+        on_member_list: Callable[[], None],
         on_failure: Callable[[str], None],
     ) -> None:
-        self._site = site
+        self._local = local
         self._catalog = catalog
         self._changes = changes
-        self._on_roster = on_roster
+        self._on_member_list = on_member_list
         self._on_failure = on_failure
         self._open = False
         self._sqlite: SqliteStore | None = None
-        self.roster = read_roster(site)
-        self.seat = LocalEtcdMember(site, changes.ledger, lambda: self.roster)
-        member = self.roster.member_at(site)
-        if member is not None and member.name != site.name:
+        self.member_list = read_member_list(local)
+        self.etcd = LocalEtcdMember(local, changes.ledger, lambda: self.member_list)
+        member = self.member_list.member_of(local)
+        if member is not None and member.name != local.name:
             raise PreconditionFailedError(
-                f"the data folder {site.folder.parent} belongs to {member.name}, not {site.name}"
+                f"the data folder {local.folder.parent} belongs to {member.name}, not {local.name}"
             )
         if self._is_disc():
             self._load_copy()
         else:
-            erase(site.catalog_path)
+            erase(local.catalog_path)
         catalog.watch(self._on_changes)
 
     def open(self) -> None:
         self._open = True
-        self._read_roster_from_catalog()
+        self._read_member_list_from_catalog()
         self._choose_store()
 
-    async def follow_roster(self) -> None:
-        """The part of following that has to wait. For one task at a time."""
-        await self.seat.follow_roster()
+    async def follow_member_list(self) -> None:
+        """Start or stop etcd as the member list says. For one task at a time."""
+        await self.etcd.follow_member_list()
         self._choose_store()
 
-    def adopt(self, roster: Roster) -> None:
-        known = self.roster
-        if roster.version <= known.version:
+    def adopt(self, member_list: MemberList) -> None:
+        known = self.member_list
+        if member_list.version <= known.version:
             return
-        self.roster = roster
-        if replace(known, version=roster.version) == roster:
+        self.member_list = member_list
+        if replace(known, version=member_list.version) == member_list:
             return
         try:
-            # Before anything is done about it: a seat that is taken must be taken again at restart.
-            write_roster(self._site, roster)
+            # Before anything is done about it: an etcd that has started must start after a restart.
+            write_member_list(self._local, member_list)
             self._keep_copy_if_disc()
         except StoreFileError as error:
             self._open = False
             self._on_failure(str(error))
         self._choose_store()
-        self._on_roster()
+        self._on_member_list()
 
     async def close(self) -> None:
         self._open = False
         self._choose_store()
         self._changes.ledger.copy = None
         sqlite, self._sqlite = self._sqlite, None
-        await self.seat.stop()
+        await self.etcd.stop()
         if sqlite is not None:
             await sqlite.close()
         if not self._is_disc():
-            erase(self._site.catalog_path)
+            erase(self._local.catalog_path)
 
     def _is_disc(self) -> bool:
-        member = self.roster.member_at(self._site)
+        member = self.member_list.member_of(self._local)
         return member is not None and member.disc
 
     def _open_sqlite(self) -> SqliteStore:
-        return SqliteStore(self._site.catalog_path, self._changes.ledger.snapshot, self._on_failure)
+        return SqliteStore(
+            self._local.catalog_path, self._changes.ledger.snapshot, self._on_failure
+        )
 
     def _load_copy(self) -> None:
         self._sqlite = self._open_sqlite()
         self._changes.ledger.catch_up(self._sqlite.load())
         self._changes.ledger.copy = self._sqlite
-        if self._catalog.cluster is None and self._commits_in_sqlite(self.roster.cluster):
+        if self._catalog.cluster is None and self._commits_in_sqlite(self.member_list.cluster):
             raise StoreFileError(
-                f"the catalog {self._site.catalog_path} is missing: restore it, "
+                f"the catalog {self._local.catalog_path} is missing: restore it, "
                 "or use force_boot on another disc node"
             )
 
@@ -119,27 +121,31 @@ class LocalStores:
         if self._open and any(
             isinstance(new or old, Cluster | Member | FeatureLevel) for old, new in changes
         ):
-            self._read_roster_from_catalog()
+            self._read_member_list_from_catalog()
             self._choose_store()
 
-    def _read_roster_from_catalog(self) -> None:
+    def _read_member_list_from_catalog(self) -> None:
         catalog = self._catalog
         if catalog.cluster is not None:
             members = list(catalog.members.values())
-            self.adopt(roster_of(catalog.version, catalog.cluster, members, catalog.level))
+            self.adopt(member_list_of(catalog.version, catalog.cluster, members, catalog.level))
 
     def _choose_store(self) -> None:
         self._changes.use_store(self._store() if self._open and self._is_disc() else None)
 
     def _store(self) -> Store | None:
-        if (seat := self.roster.seat_at(self._site)) is not None:
-            return self.seat.store if seat.name == self.seat.name and not seat.leaving else None
-        # The roster can be ahead of the catalog, and then the file lacks what a store must have.
-        if self._commits_in_sqlite(self.roster.cluster) and self._commits_in_sqlite(
+        if (own := self.member_list.etcd_member_of(self._local)) is not None:
+            return self.etcd.store if own.name == self.etcd.name and not own.leaving else None
+        # The member list can be ahead of the catalog, and then the file is too old to commit to.
+        if self._commits_in_sqlite(self.member_list.cluster) and self._commits_in_sqlite(
             self._catalog.cluster
         ):
             return self._sqlite
         return None
 
     def _commits_in_sqlite(self, cluster: Cluster | None) -> bool:
-        return cluster is not None and not cluster.seats and cluster.voters == (self._site.name,)
+        return (
+            cluster is not None
+            and not cluster.etcd_members
+            and cluster.voters == (self._local.name,)
+        )

@@ -1,4 +1,4 @@
-"""Entries and snapshots as bytes, the same in both stores."""
+"""Encodes catalog entries and snapshots with a checksum, the same way for both stores."""
 
 import time
 from collections.abc import Generator
@@ -26,7 +26,9 @@ _Stored = TypeVar("_Stored", CatalogEntry, CatalogSnapshot)
 def pack(item: CatalogEntry | CatalogSnapshot) -> bytes:
     """A snapshot takes long, so pack it on a thread."""
     content = (
-        msgpack.encode(item) if isinstance(item, CatalogEntry) else _politely(encode_snapshot(item))
+        msgpack.encode(item)
+        if isinstance(item, CatalogEntry)
+        else _yielding_to_loop(encode_snapshot(item))
     )
     return _checksum(content) + content
 
@@ -43,13 +45,13 @@ def unpack(packed: bytes, kind: type[_Stored]) -> _Stored:
     if packed[:_CHECKSUM_BYTES] != _checksum(content):
         raise DecodeError("a checksum does not match")
     if kind is CatalogSnapshot:
-        snapshot = _politely(decode_snapshot(content))
+        snapshot = _yielding_to_loop(decode_snapshot(content))
         assert isinstance(snapshot, kind)
         return snapshot
     return msgpack.decode(content, type=kind)
 
 
-def _politely(steps: Generator[None, None, _Result]) -> _Result:
+def _yielding_to_loop(steps: Generator[None, None, _Result]) -> _Result:
     """Take all the steps, and between them let the event loop's thread have the interpreter."""
     try:
         while True:

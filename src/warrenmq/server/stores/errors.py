@@ -1,3 +1,5 @@
+"""Errors of the catalog's stores."""
+
 from warrenmq.core.errors import BrokerError, UnavailableError
 
 

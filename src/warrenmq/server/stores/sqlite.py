@@ -50,7 +50,7 @@ class _Row(NamedTuple):
 
 
 class SqliteStore:
-    """Implements `Store` and `Copy`. `snapshot` gives the catalog as it stands."""
+    """Implements `Store` and `CatalogCopy`. `snapshot` gives the catalog as it stands."""
 
     def __init__(
         self, path: Path, snapshot: Callable[[], CatalogSnapshot], on_failure: Callable[[str], None]

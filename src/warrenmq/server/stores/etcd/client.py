@@ -1,4 +1,4 @@
-"""The few calls that we make on etcd's JSON gateway, over the local member's Unix socket."""
+"""A client for etcd's JSON gateway, over the local member's Unix socket."""
 
 import asyncio
 import os
@@ -46,7 +46,7 @@ class EtcdClient:
     async def post(self, path: str, request: Json, timeout_s: float = REQUEST_TIMEOUT_S) -> Json:
         return await self._post(path, json.encode(request), timeout_s)
 
-    async def insist(self, path: str, request: Json) -> Json:
+    async def post_with_resends(self, path: str, request: Json) -> Json:
         """Send a request that is safe to repeat until one of its copies is answered."""
         body = json.encode(request)
         pause_s = RESEND_AFTER_S + len(body) / RESEND_BYTES_PER_S
@@ -65,7 +65,7 @@ class EtcdClient:
                         open_copies, timeout=wait_s, return_when=asyncio.FIRST_COMPLETED
                     )
                     for copy in open_copies:
-                        if copy.done() and not _may_pass(copy.exception()):
+                        if copy.done() and not _is_transient(copy.exception()):
                             return copy.result()
             raise EtcdError("etcd did not answer: a majority of the voters may be out of reach")
         finally:
@@ -75,7 +75,7 @@ class EtcdClient:
 
     async def members(self) -> list[ListedMember]:
         # Before 3.5 the list is the local member's, so first have it catch up through a read.
-        await self.insist("kv/range", {"key": field("head")})
+        await self.post_with_resends("kv/range", {"key": field("head")})
         return [_member(item) for item in (await self.post("cluster/member/list", {}))["members"]]
 
     async def add_learner(self, url: str) -> int:
@@ -105,21 +105,21 @@ class EtcdClient:
             ):
                 reply: Json = json.decode(await response.read())
         except TimeoutError:
-            raise _PassingError("etcd did not answer in time") from None
+            raise _TransientError("etcd did not answer in time") from None
         except (aiohttp.ClientError, OSError, DecodeError):
             raise EtcdError("this node's etcd is not running") from None
         if response.status != 200:
-            kind = _PassingError if response.status >= 500 else EtcdError
+            kind = _TransientError if response.status >= 500 else EtcdError
             raise kind(f"etcd said: {reply.get('message', response.reason)}")
         return reply
 
 
-class _PassingError(EtcdError):
-    """Such as a change of leader: the same request may soon succeed."""
+class _TransientError(EtcdError):
+    """A failure, such as a change of leader, after which the same request may soon succeed."""
 
 
-def _may_pass(error: BaseException | None) -> bool:
-    return isinstance(error, _PassingError)
+def _is_transient(error: BaseException | None) -> bool:
+    return isinstance(error, _TransientError)
 
 
 def _member(item: Json) -> ListedMember:

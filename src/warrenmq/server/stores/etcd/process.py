@@ -33,7 +33,7 @@ LOG_MAX_BYTES: Final = 4 * 1024 * 1024
 
 # The shell becomes etcd, leaving a watcher on its standard input. That pipe closes when the node
 # dies, even by SIGKILL, and the watcher then kills the process group, which is etcd's alone.
-_TETHER: Final = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" 3<&- </dev/null'
+_DIE_WITH_PARENT: Final = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" 3<&- </dev/null'
 
 log = logging.getLogger(__name__)
 
@@ -132,13 +132,13 @@ class EtcdProcess:
         """Run etcd once, and say how it ended."""
         program = await self._program.require()
         self.socket.unlink(missing_ok=True)
-        tether, held_end = os.pipe()
+        read_end, write_end = os.pipe()
         try:
             with self._log_path.open("ab") as output:
                 process = await asyncio.create_subprocess_exec(
-                    *("/bin/sh", "-c", _TETHER, "etcd-tether", program.path),
+                    *("/bin/sh", "-c", _DIE_WITH_PARENT, "etcd-tether", program.path),
                     *etcd_flags(self._settings(), program.version),
-                    stdin=tether,
+                    stdin=read_end,
                     stdout=output,
                     stderr=output,
                     cwd=self._folder,
@@ -146,17 +146,17 @@ class EtcdProcess:
                     start_new_session=True,
                 )
             self.pid = process.pid
-            await self._attend(process)
+            await self._watch(process)
         finally:
             self.pid = None
-            os.close(tether)
-            os.close(held_end)
+            os.close(read_end)
+            os.close(write_end)
         status = await process.wait()
         if status <= 0:
             return f"signal {-status}" if status else "by itself"
-        return f"status {status}: {self._last_words()}"
+        return f"status {status}: {self._last_error()}"
 
-    async def _attend(self, process: asyncio.subprocess.Process) -> None:
+    async def _watch(self, process: asyncio.subprocess.Process) -> None:
         ended = asyncio.create_task(process.wait())
         stopping = asyncio.create_task(self._stopping.wait())
         try:
@@ -180,7 +180,7 @@ class EtcdProcess:
                 shutil.copyfile(self._log_path, self._log_path.with_suffix(".log.1"))
                 os.truncate(self._log_path, 0)
 
-    def _last_words(self) -> str:
+    def _last_error(self) -> str:
         with self._log_path.open("rb") as output:
             output.seek(max(0, self._log_path.stat().st_size - 8192))
             last_line = output.read().strip().rpartition(b"\n")[2].decode(errors="replace")

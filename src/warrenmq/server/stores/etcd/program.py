@@ -1,4 +1,4 @@
-"""The operator's etcd program: where it is, and of which version."""
+"""Finds the installed etcd program, and its version."""
 
 import asyncio
 import os
@@ -22,7 +22,7 @@ class InstalledEtcd(NamedTuple):
 
 
 class EtcdProgram:
-    """It may be installed or upgraded while the node runs.
+    """The etcd program on PATH, which may be installed or upgraded while the node runs.
 
     Cheap enough to ask often: a program is not run again until its file has changed.
     """

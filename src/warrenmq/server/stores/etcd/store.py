@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 
 
 class EtcdStore:
-    """Implements `Store`. `snapshot` gives the catalog as it stands.
+    """The `Store` of a cluster with several voters. `snapshot` gives the catalog as it stands.
 
     `may_seed` says whether that catalog is the last one that SQLite committed, and so may be copied
     into an etcd that has none.
@@ -87,7 +87,7 @@ class EtcdStore:
         needed = format_for(entry)
         # If a resent copy answers first, it reports a conflict with the original. The coordinator
         # then reads the entry back and finds its own outcomes in it.
-        reply = await self._client.insist(
+        reply = await self._client.post_with_resends(
             "kv/txn",
             {
                 "compare": [_compare("head", "EQUAL", _number(entry.version - 1))],
@@ -109,14 +109,14 @@ class EtcdStore:
 
     async def _read(self, after: int) -> CatalogHistory:
         # This range holds `base`, `format` and `head`.
-        marks = pairs(await self._client.insist("kv/range", _span("base", "log/")))
-        if "head" not in marks:
+        header = pairs(await self._client.post_with_resends("kv/range", _span("base", "log/")))
+        if "head" not in header:
             await self._seed()
             return await self._read(after)
-        if int(marks["format"]) > FORMAT_VERSION:
+        if int(header["format"]) > FORMAT_VERSION:
             raise EtcdError("the catalog in etcd was written by a newer version of WarrenMQ")
-        self._base_version = int(marks["base"].partition(b"-")[0])
-        head = int(marks["head"])
+        self._base_version = int(header["base"].partition(b"-")[0])
+        head = int(header["head"])
         if head < after:
             raise EtcdError("the catalog in etcd is behind the one in use")
         if head == after:
@@ -154,12 +154,12 @@ class EtcdStore:
         snapshot = self._snapshot()
         name = await self._upload(snapshot)
         absent = {"key": field("head"), "target": "VERSION", "result": "EQUAL", "version": "0"}
-        marks = [
+        header = [
             _put("format", str(format_for(snapshot))),
             _put("base", name),
             _put("head", _number(snapshot.version)),
         ]
-        await self._client.insist("kv/txn", {"compare": [absent], "success": marks})
+        await self._client.post_with_resends("kv/txn", {"compare": [absent], "success": header})
         log.info("the catalog has moved from SQLite to etcd")
 
     async def _checkpoint(self) -> None:
@@ -169,7 +169,7 @@ class EtcdStore:
             self._entry_bytes = 0
             name = await self._upload(snapshot)
             oldest_kept = _number(max(snapshot.version - SPARE_ENTRIES, 0))
-            reply = await self._client.insist(
+            reply = await self._client.post_with_resends(
                 "kv/txn",
                 {
                     "compare": [_compare("base", "LESS", name)],
@@ -193,7 +193,7 @@ class EtcdStore:
         packed = await asyncio.to_thread(pack, snapshot)
         for start in range(0, len(packed), CHUNK_BYTES):
             chunk = _put(f"snapshot/{name}/{_number(start)}", packed[start : start + CHUNK_BYTES])
-            await self._client.insist("kv/txn", {"success": [chunk]})
+            await self._client.post_with_resends("kv/txn", {"success": [chunk]})
         return name
 
 
@@ -213,9 +213,9 @@ async def _answer(
 
 
 def _history_in(
-    marks: dict[str, bytes], chunks: dict[str, bytes], entries: dict[str, bytes]
+    header: dict[str, bytes], chunks: dict[str, bytes], entries: dict[str, bytes]
 ) -> CatalogHistory:
-    prefix = f"snapshot/{marks['base'].decode()}/"
+    prefix = f"snapshot/{header['base'].decode()}/"
     packed = b"".join(chunk for key, chunk in chunks.items() if key.startswith(prefix))
     snapshot = unpack(packed, CatalogSnapshot)
     last_covered = f"log/{_number(snapshot.version)}"
