@@ -98,7 +98,7 @@ MUTATIONS = {
         "pass",
     ),
     "reclaiming: settlements are not repeated": (
-        "core/forwarding/proxy/holdings.py",
+        "core/forwarding/proxy/claim.py",
         "self._uncommitted.append(settlement)",
         "pass",
     ),

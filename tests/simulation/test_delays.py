@@ -10,7 +10,7 @@ from tests.simulation.node import WALL_CLOCK_START_MS
 from tests.simulation.world import World
 from warrenmq.core.catalog.commands.topology import DeleteExchange
 from warrenmq.core.catalog.draft import Together, encode_command
-from warrenmq.core.forwarding.delayed.release import RETRY_MAX_MS
+from warrenmq.core.forwarding.delayed.dispatcher import RETRY_MAX_MS
 from warrenmq.core.forwarding.delayed.schedule import HELD_BYTES, STRETCH_BYTES, Schedule
 
 YEAR_MS = 365 * 86_400_000

@@ -22,7 +22,7 @@ from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import Publisher
 from warrenmq.core.message.message import Message
 from warrenmq.core.message.scan import PropertyScan, copy_keys, string_at, without_bcc
-from warrenmq.core.routing.trail import blind_copy_trail
+from warrenmq.core.routing.history import blind_copy_trail
 from warrenmq.protocols.amqp091.codec.arguments import short_string
 from warrenmq.protocols.amqp091.codec.errors import FrameError
 from warrenmq.server.broker import RunningBroker

@@ -8,7 +8,7 @@ from warrenmq.core.message.message import NO_TTL, Message
 from warrenmq.core.message.properties import EXPIRATION, find_property, headers_of, with_property
 from warrenmq.core.message.tables import Field, decode_fields, decode_table, split_array
 from warrenmq.core.routing.dead_letters import DeadLetterBuilder, dead_letter
-from warrenmq.core.routing.trail import blind_copy_trail
+from warrenmq.core.routing.history import blind_copy_trail
 
 
 @pytest.fixture

@@ -9,12 +9,12 @@ from warrenmq.core.catalog.parts import parts_of, whole_id
 from warrenmq.core.catalog.records import Placement, Policy, Queue
 from warrenmq.core.catalog.state import Catalog, Change
 from warrenmq.core.forwarding.control import FROM_LEADER, TO_LEADER, Attach, Detached
+from warrenmq.core.forwarding.leader.context import Republisher
 from warrenmq.core.forwarding.leader.queue_leader import QueueLeader
 from warrenmq.core.forwarding.partitioned.proxy import PartitionedProxy
 from warrenmq.core.forwarding.proxy.attachment import Origin
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.forwarding.proxy.queue_proxy import QueueProxy
-from warrenmq.core.forwarding.republisher import Republisher
 from warrenmq.core.log.storage import Storage
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.members.placing import Placer

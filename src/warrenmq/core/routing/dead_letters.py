@@ -24,8 +24,8 @@ from warrenmq.core.message.tables import (
     split_array,
     to_field,
 )
+from warrenmq.core.routing.history import RouteHistory, read_trail
 from warrenmq.core.routing.router import Router
-from warrenmq.core.routing.trail import RouteHistory, read_trail
 
 _log: Final = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from typing import Final
 from mypy_extensions import i64
 
 from warrenmq.core.catalog.records import Queue
-from warrenmq.core.forwarding.dead_letters import DeadLetters
+from warrenmq.core.forwarding.leader.context import Republisher
+from warrenmq.core.forwarding.leader.dead_letters import DeadLetters
 from warrenmq.core.forwarding.leader.sessions import NodeSessions
-from warrenmq.core.forwarding.republisher import Republisher
 from warrenmq.core.message.message import Message
 from warrenmq.core.queues.rules import QueueRules
 from warrenmq.core.replication.leader import LogLeader

@@ -6,7 +6,7 @@ from typing import Final, final
 from warrenmq.core.catalog.commands.topology import DeleteQueue
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.errors import BrokerError, OutcomeUnknownError
-from warrenmq.core.forwarding.republisher import Republisher
+from warrenmq.core.forwarding.leader.context import Republisher
 from warrenmq.core.members.commands import Barrier
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.queues.control import QueueStatus

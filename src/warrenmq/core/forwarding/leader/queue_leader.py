@@ -26,12 +26,12 @@ from warrenmq.core.forwarding.control import (
     Settle,
     Sync,
 )
-from warrenmq.core.forwarding.delayed.release import DelayReleaser
+from warrenmq.core.forwarding.delayed.dispatcher import DelayReleaser
+from warrenmq.core.forwarding.leader.context import Republisher
 from warrenmq.core.forwarding.leader.dispatcher import Dispatcher
 from warrenmq.core.forwarding.leader.lifetime import Lifetime
 from warrenmq.core.forwarding.leader.session import NodeSession
 from warrenmq.core.forwarding.leader.sessions import NodeSessions
-from warrenmq.core.forwarding.republisher import Republisher
 from warrenmq.core.log.queue_log import EPOCH_SHIFT
 from warrenmq.core.log.ranges import ids_in
 from warrenmq.core.log.records import ProducerSequence

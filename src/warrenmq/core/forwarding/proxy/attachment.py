@@ -8,7 +8,7 @@ from mypy_extensions import i64
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.forwarding.control import Attach, Consume
-from warrenmq.core.forwarding.proxy.holdings import Holdings
+from warrenmq.core.forwarding.proxy.claim import Holdings
 from warrenmq.core.forwarding.proxy.publishing import UnconfirmedTotal
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.replication.orphans import OrphanCleaner

@@ -19,7 +19,7 @@ from warrenmq.core.forwarding.proxy.publishing import Publisher
 from warrenmq.core.message.message import Message
 from warrenmq.core.message.scan import copy_keys, string_at, with_string, without_bcc
 from warrenmq.core.message.tables import decode_text
-from warrenmq.core.routing.trail import blind_copy_trail
+from warrenmq.core.routing.history import blind_copy_trail
 from warrenmq.protocols.amqp091.channel.confirms import Confirms
 from warrenmq.protocols.amqp091.channel.consumers import Consumers
 from warrenmq.protocols.amqp091.channel.transactions import (

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 from mypy_extensions import i64
 
 from warrenmq.core.catalog.records import Queue
-from warrenmq.core.forwarding.dead_letters import IN_FLIGHT_BYTES
 from warrenmq.core.forwarding.delayed.schedule import Schedule
+from warrenmq.core.forwarding.leader.context import Republisher
+from warrenmq.core.forwarding.leader.dead_letters import IN_FLIGHT_BYTES
 from warrenmq.core.forwarding.leader.dispatcher import Dispatcher
 from warrenmq.core.forwarding.leader.sessions import NodeSessions
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import Publisher
-from warrenmq.core.forwarding.republisher import Republisher
 from warrenmq.core.message.message import NO_TTL, Message
 from warrenmq.core.message.properties import headers_of
 from warrenmq.core.message.scan import PropertyScan
@@ -20,7 +20,7 @@ from warrenmq.core.queues.rules import QueueRules
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.routing.consistent_hash import scramble
 from warrenmq.core.routing.delays import Retry, delay_in, read_retry, with_delay_served
-from warrenmq.core.routing.trail import read_trail
+from warrenmq.core.routing.history import read_trail
 
 # A message that a queue cannot take waits here again, twice as long each time.
 RETRY_FIRST_MS: Final = 500

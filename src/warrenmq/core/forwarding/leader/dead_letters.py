@@ -6,9 +6,9 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.core.catalog.records import Queue
+from warrenmq.core.forwarding.leader.context import Republisher
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import Publisher
-from warrenmq.core.forwarding.republisher import Republisher
 from warrenmq.core.message.message import Message
 from warrenmq.core.queues.rules import STEP_MESSAGES, QueueRules
 from warrenmq.core.replication.leader import LogLeader
