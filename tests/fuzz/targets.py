@@ -70,10 +70,10 @@ def links(random):
 
 def parcels(random):
     """A damaged run of messages is refused, or holds no more than its bytes."""
-    sent = [Message(b"\0\1k", b"\0\0", b"body", True, n, n - 1, b"trail" * n) for n in range(3)]
+    sent = [Message(b"\0\1k", b"\0\0", b"body", True, n, n - 1, b"history" * n) for n in range(3)]
     data = damaged(MessageBatch(sent).encoded(), random)
     with suppress(ValueError):
-        assert sum(len(m.body) + len(m.trail) for m in decode_parcel(data).messages) <= len(data)
+        assert sum(len(m.body) + len(m.history) for m in decode_parcel(data).messages) <= len(data)
 
 
 def log(random):

@@ -84,7 +84,7 @@ MUTATIONS = {
     ),
     "forwarding: repeats are not recognised": (
         "core/forwarding/leader/queue_leader.py",
-        "if publish.shipment <= mark.shipment:",
+        "if publish.sequence <= mark.sequence:",
         "if False:",
     ),
     "deletion: an unknown outcome is treated as failure": (
@@ -94,7 +94,7 @@ MUTATIONS = {
     ),
     "reclaiming: a new leader ignores what nodes hold": (
         "core/forwarding/leader/sessions.py",
-        "yield from reclaiming.inherit_held(rules, log, session.holder, reclaim.held)",
+        "yield from reclaiming.inherit_held(rules, log, session.deliveries, reclaim.held)",
         "pass",
     ),
     "reclaiming: settlements are not repeated": (
@@ -104,7 +104,7 @@ MUTATIONS = {
     ),
     "reclaiming: a repeated requeue counts again": (
         "core/forwarding/leader/sessions.py",
-        "session.last_settlement = taker.requeued_through",
+        "session.last_settlement = recipient.requeued_through",
         "pass",
     ),
     "reclaiming: consumers keep the order in which they come back": (

@@ -23,16 +23,16 @@ class Repeats:
         self._world = world
         self._histories = defaultdict(History)
         # By queue, the AMQP consumers and gets that it has ever had.
-        self._takers = defaultdict(list)
+        self._receivers = defaultdict(list)
 
-    def watch(self, taker):
-        self._takers[taker.queue].append(taker)
+    def watch(self, receiver):
+        self._receivers[receiver.queue].append(receiver)
 
     def is_all_seen(self, queue):
         return not self._missing_deliveries(queue)
 
     def may_lose_unseen(self, queue):
-        return any(taker.no_ack for taker in self._missing_deliveries(queue))
+        return any(receiver.no_ack for receiver in self._missing_deliveries(queue))
 
     def was_seen(self, queue, sent):
         return self._histories[queue, sent].seen
@@ -40,14 +40,14 @@ class Repeats:
     def is_exact(self, queue):
         """Whether clients know all that has become of the queue's messages."""
         return self._world.checker.is_exact and all(
-            taker.channel.is_open for taker in self._missing_deliveries(queue)
+            receiver.channel.is_open for receiver in self._missing_deliveries(queue)
         )
 
     def catch_up(self, queue):
         """A node may have delivered to a channel and closed it, and not yet have written that."""
-        for taker in self._takers[queue]:
-            if taker.channel.is_open:
-                taker.channel.socket.catch_up()
+        for receiver in self._receivers[queue]:
+            if receiver.channel.is_open:
+                receiver.channel.socket.catch_up()
 
     def delivered(self, queue, sent, consumer, redelivered, delivery_count):
         history = self._histories[queue, sent]
@@ -86,7 +86,9 @@ class Repeats:
         return catalog.settings_of(queue).delivery_limit if queue and queue.quorum else None
 
     def _missing_deliveries(self, queue):
-        return [taker for taker in self._takers[queue] if taker.channel.misses_deliveries]
+        return [
+            receiver for receiver in self._receivers[queue] if receiver.channel.misses_deliveries
+        ]
 
     def _check_count(self, name, queue, history, redelivered, delivery_count):
         assert redelivered or not delivery_count, f"{name} has a delivery count, and no mark"

@@ -64,7 +64,7 @@ def leader_of(world, name="q"):
 
 
 def fail_halfway_through_a_publish(leader):
-    leader.journal.add(Message(b"\0\1q", b"\0\0", b"half of a shipment", True, 0, -1))
+    leader.journal.add(Message(b"\0\1q", b"\0\0", b"half of a batch", True, 0, -1))
     raise ZeroDivisionError("a bug")
 
 

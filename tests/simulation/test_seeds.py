@@ -20,7 +20,7 @@ def test_the_promises_hold_under_random_faults(first):
 @pytest.mark.parametrize(
     "seed",
     [
-        pytest.param(3891, id="a new leader has yet to link to a taker"),
+        pytest.param(3891, id="a new leader has yet to link to a recipient"),
         pytest.param(4607, id="a queue is handed over before its first batch"),
     ],
 )

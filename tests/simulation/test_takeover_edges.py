@@ -1,4 +1,4 @@
-"""What must still hold while a leader waits for its takers, or for a commit."""
+"""What must still hold while a leader waits for its recipients, or for a commit."""
 
 from tests.simulation.test_reclaiming import holding, lose_leader, mirrored, take_the_rest
 from tests.simulation.world import World
@@ -47,7 +47,7 @@ def test_a_get_does_not_find_a_queue_empty_because_a_mirror_hangs():
     assert fetched.message.body == body
 
 
-def test_a_queue_does_not_expire_while_its_users_wait_for_a_slow_taker(monkeypatch):
+def test_a_queue_does_not_expire_while_its_users_wait_for_a_slow_recipient(monkeypatch):
     world = World("abcd")
     world.set_policy({"ha-mode": "nodes", "ha-params": ["a", "b", "c"]})
     world.declare("q", arguments={"x-expires": 1_500})

@@ -22,7 +22,7 @@ from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import Publisher
 from warrenmq.core.message.message import Message
 from warrenmq.core.message.scan import PropertyScan, copy_keys, string_at, without_bcc
-from warrenmq.core.routing.history import blind_copy_trail
+from warrenmq.core.routing.history import blind_copy_history
 from warrenmq.protocols.amqp091.codec.arguments import short_string
 from warrenmq.protocols.amqp091.codec.errors import FrameError
 from warrenmq.server.broker import RunningBroker
@@ -186,8 +186,10 @@ def _compose(
     for each in keys:
         actor.check_topic("write", exchange, each)
     address = short_string(exchange.encode()) + short_string(key)
-    trail = blind_copy_trail(blind_keys)
-    message = Message(address, properties, body, scan.persistent, scan.priority, scan.ttl_ms, trail)
+    history = blind_copy_history(blind_keys)
+    message = Message(
+        address, properties, body, scan.persistent, scan.priority, scan.ttl_ms, history
+    )
     return message, keys
 
 

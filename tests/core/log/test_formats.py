@@ -7,7 +7,7 @@ from warrenmq.core.log.message_batch import MessageBatch, decode_parcel, encode_
 from warrenmq.core.log.ranges import RangeBuilder, count_in, ids_in, split_after, subtract
 from warrenmq.core.message.message import Message
 
-FIELDS = ("address", "properties", "body", "persistent", "priority", "ttl_ms", "trail")
+FIELDS = ("address", "properties", "body", "persistent", "priority", "ttl_ms", "history")
 SHORT = st.sampled_from([b"", b"a", b"bc"]) | st.binary(max_size=20)
 MESSAGES = st.builds(
     lambda expires_at_ms, fields: Message(*fields).stamped(fields[3], expires_at_ms),

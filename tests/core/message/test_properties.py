@@ -51,11 +51,11 @@ def test_removing_a_header_keeps_the_rest():
 
 
 def test_the_delivery_count_replaces_an_earlier_one():
-    message = Message(b"\x00\x01q", encoded(headers={"a": 1}), b"body", True, 3, 50, b"trail")
+    message = Message(b"\x00\x01q", encoded(headers={"a": 1}), b"body", True, 3, 50, b"history")
     counted = wire.with_delivery_count(wire.with_delivery_count(message, 1), 2)
     assert decode_table(wire.headers_of(counted.properties)) == {"a": 1, "x-delivery-count": 2}
     assert (counted.body, counted.priority, counted.ttl_ms) == (b"body", 3, 50)
-    assert counted.trail == b"trail"
+    assert counted.history == b"history"
 
 
 def test_cut_properties_are_a_value_error():

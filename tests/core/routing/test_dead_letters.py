@@ -8,7 +8,7 @@ from warrenmq.core.message.message import NO_TTL, Message
 from warrenmq.core.message.properties import EXPIRATION, find_property, headers_of, with_property
 from warrenmq.core.message.tables import Field, decode_fields, decode_table, split_array
 from warrenmq.core.routing.dead_letters import DeadLetterBuilder, dead_letter
-from warrenmq.core.routing.history import blind_copy_trail
+from warrenmq.core.routing.history import blind_copy_history
 
 
 @pytest.fixture
@@ -20,8 +20,8 @@ def bench():
     return bench
 
 
-def published(properties=NO_PROPERTIES, trail=b""):
-    return Message(b"\x02in\x03key", properties, b"body", True, 4, 50, trail)
+def published(properties=NO_PROPERTIES, history=b""):
+    return Message(b"\x02in\x03key", properties, b"body", True, 4, 50, history)
 
 
 def die(bench, name, message, reason="expired", wall_ms=7_000):
@@ -87,7 +87,7 @@ def test_cc_and_bcc_keys_route_a_dead_letter_until_a_queue_gives_it_a_key(bench)
     bench.queue("keyless", {"x-dead-letter-exchange": "amq.direct"})
     for key in ("key", "cc", "bcc", "b"):
         bench.bind("amq.direct", f"by-{key}", key)
-    message = published(properties_with({"CC": ["cc"]}), blind_copy_trail([b"bcc"]))
+    message = published(properties_with({"CC": ["cc"]}), blind_copy_history([b"bcc"]))
     dead, targets = die(bench, "keyless", message)
     assert targets == ["by-bcc", "by-cc", "by-key"]
     assert headers(dead)["x-death"][0]["routing-keys"] == ["key", "cc"]
@@ -130,12 +130,12 @@ def test_the_quick_way_gives_the_same_letters_and_targets(bench):
     ]
     for name in "ac":
         queue = bench.catalog.queues["/", name]
-        settings, undertaker = (
+        settings, builder = (
             bench.catalog.settings_of(queue),
             DeadLetterBuilder(bench.router, queue),
         )
         for wall_ms, reason, message in product((7_000, 8_000), ("expired", "rejected"), messages):
-            quick, quick_targets = undertaker.prepare(settings, message, reason, wall_ms)
+            quick, quick_targets = builder.prepare(settings, message, reason, wall_ms)
             slow, targets = dead_letter(bench.router, queue, settings, message, reason, wall_ms)
             assert MessageBatch([quick]).encoded() == MessageBatch([slow]).encoded()
             assert quick_targets == targets

@@ -18,9 +18,9 @@ class _ForwardingItem(Struct, array_like=True, tag=True):
 
 
 class Publish(_ForwardingItem, tag="Publish"):
-    """Shipments are numbered per boot and queue, and each is taken in as one step of the log."""
+    """Batches are numbered per boot and queue, and each is taken in as one step of the log."""
 
-    shipment: int
+    sequence: int
     # The oldest one that the sender still waits for.
     oldest: int
     # Whether any of it may have been in a queue before. The last two fields say which, and why.
@@ -35,7 +35,7 @@ class Publish(_ForwardingItem, tag="Publish"):
 class Settle(_ForwardingItem, tag="Settle"):
     outcome: int
     ids: list[int]
-    # From 1 in each tenure.
+    # From 1 in each claim.
     number: int = 0
 
 
@@ -48,7 +48,7 @@ class Consume(_ForwardingItem, tag="Consume"):
 
 
 class Reclaim(Struct, array_like=True):
-    tenure: int
+    claim_id: int
     # The deliveries that the node has, and has not settled.
     held: list[int]
     # Those that it does not know to be committed.
@@ -104,11 +104,11 @@ class Sync(_ForwardingItem, tag="Sync"):
 
 class Attached(_ForwardingItem, tag="Attached"):
     # The one that was reclaimed, or else a new one, and what the node held is no longer its own.
-    tenure: int = 0
+    claim_id: int = 0
 
 
 class Settled(_ForwardingItem, tag="Settled"):
-    """Settlements up to this number are committed. Only for a node that has a tenure."""
+    """Settlements up to this number are committed. Only for a node that has a claim."""
 
     number: int
 
@@ -121,12 +121,12 @@ class Detached(_ForwardingItem, tag="Detached"):
 
 
 class Confirm(_ForwardingItem, tag="Confirm"):
-    shipment: int
+    sequence: int
     refused: list[int]
 
 
 class Deliver(_ForwardingItem, tag="Deliver"):
-    # See `queues.holder`.
+    # See `NodeDeliveries`.
     runs: list[int]
     parcel: MessageBatch
 

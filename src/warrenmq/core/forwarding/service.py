@@ -9,10 +9,10 @@ from warrenmq.core.catalog.parts import parts_of, whole_id
 from warrenmq.core.catalog.records import Placement, Policy, Queue
 from warrenmq.core.catalog.state import Catalog, Change
 from warrenmq.core.forwarding.control import FROM_LEADER, TO_LEADER, Attach, Detached
-from warrenmq.core.forwarding.leader.context import Republisher
+from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.leader.queue_leader import QueueLeader
 from warrenmq.core.forwarding.partitioned.proxy import PartitionedProxy
-from warrenmq.core.forwarding.proxy.attachment import Origin
+from warrenmq.core.forwarding.proxy.attachment import ProxyContext
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.forwarding.proxy.queue_proxy import QueueProxy
 from warrenmq.core.log.storage import Storage
@@ -43,19 +43,19 @@ class QueueService:
         self._runtime = runtime
         self._peers = peers
         self._catalog = catalog
-        self._handles: dict[int, QueueProxy] = {}
+        self._proxies: dict[int, QueueProxy] = {}
         self._partitioned: dict[int, PartitionedProxy] = {}
-        self._served: dict[int, QueueLeader] = {}
+        self._leaders: dict[int, QueueLeader] = {}
         # The ids of those that have yet to follow a change of the policies.
         self._outdated: dict[int, None] = {}
         self.placer = Placer(catalog, peers, runtime.random)
-        self._janitor = OrphanCleaner(runtime, peers, catalog, changes, self.placer)
+        self._orphans = OrphanCleaner(runtime, peers, catalog, changes, self.placer)
         self._from_leader = PeerOutbox(
-            runtime, peers, storage, Topic.FROM_LEADER, FROM_LEADER, self._to_handle
+            runtime, peers, storage, Topic.FROM_LEADER, FROM_LEADER, self._to_proxy
         )
-        to_leader = PeerOutbox(runtime, peers, storage, Topic.TO_LEADER, TO_LEADER, self._to_served)
-        self._origin = Origin(runtime, peers, catalog, self._janitor, to_leader)
-        self._post = Republisher(runtime.clock, catalog, changes, router, self.handle)
+        to_leader = PeerOutbox(runtime, peers, storage, Topic.TO_LEADER, TO_LEADER, self._to_leader)
+        self._proxy_context = ProxyContext(runtime, peers, catalog, self._orphans, to_leader)
+        self._leader_context = LeaderContext(runtime.clock, catalog, changes, router, self.handle)
         self.replicas = Replicas(
             runtime, peers, catalog, changes, self.placer, storage, self._leader_changed
         )
@@ -65,14 +65,14 @@ class QueueService:
     def start(self) -> None:
         """Call once the catalog is current."""
         self.replicas.start()
-        self._janitor.start()
+        self._orphans.start()
 
     def hand_over(self, done: Callable[[], None]) -> None:
         """Before a clean stop: let mirrors take over the queues that this node leads."""
         self.replicas.hand_over(done)
 
     def stop(self) -> None:
-        self._janitor.stop()
+        self._orphans.stop()
         self.replicas.stop()
 
     def handle(self, queue: Queue) -> QueueHandle:
@@ -81,66 +81,66 @@ class QueueService:
         handle = self._partitioned.get(queue.id)
         if handle is None:
             parts = [self.handle_of_part(part) for part in parts_of(queue)]
-            handle = PartitionedProxy(self._origin, parts)
+            handle = PartitionedProxy(self._proxy_context, parts)
             if queue.id in self._catalog.placements:
                 self._partitioned[queue.id] = handle
         return handle
 
     def handle_of_part(self, part: Queue) -> QueueProxy:
         """It lives as long as the queue, since its numbering is how repeats are recognised."""
-        handle = self._handles.get(part.id)
+        handle = self._proxies.get(part.id)
         if handle is None:
-            handle = QueueProxy(self._origin, part)
+            handle = QueueProxy(self._proxy_context, part)
             if part.id in self._catalog.placements:
-                self._handles[part.id] = handle
+                self._proxies[part.id] = handle
         return handle
 
     def led(self) -> list[int]:
         """The ids of the queues that this node leads."""
-        return list(self._served)
+        return list(self._leaders)
 
     def status_of(self, queue_id: int) -> QueueStatus | None:
         """None unless this node leads the queue."""
-        served = self._served.get(queue_id)
-        return None if served is None else served.status()
+        leader = self._leaders.get(queue_id)
+        return None if leader is None else leader.status()
 
     def failovers(self) -> int:
         return self.replicas.failovers()
 
     def is_abandoned(self, queue: Queue) -> bool:
         """Whether the queue went with its nodes, and only awaits deletion."""
-        return self._janitor.is_abandoned(queue)
+        return self._orphans.is_abandoned(queue)
 
-    def _leader_changed(self, queue: Queue, leader: LogLeader | None) -> None:
-        if leader is None:
+    def _leader_changed(self, queue: Queue, log_leader: LogLeader | None) -> None:
+        if log_leader is None:
             # It is missing if a fault kept it from being made.
-            if queue.id in self._served:
-                self._served.pop(queue.id).close()
+            if queue.id in self._leaders:
+                self._leaders.pop(queue.id).close()
             return
         settings = self._catalog.settings_of(queue)
-        served = self._served[queue.id] = QueueLeader(
-            self._peers, self._from_leader, self._post, queue, settings, leader
+        leader = self._leaders[queue.id] = QueueLeader(
+            self._peers, self._from_leader, self._leader_context, queue, settings, log_leader
         )
-        inherited = leader.placement.epoch > 1
-        served.start(list(self._catalog.members) if inherited else [])
+        inherited = log_leader.placement.epoch > 1
+        leader.start(list(self._catalog.members) if inherited else [])
 
     def _catalog_changed(self, changes: list[Change]) -> None:
         policies_changed = False
         for old, new in changes:
             if isinstance(new, Placement):
-                handle = self._handles.get(new.queue_id)
+                handle = self._proxies.get(new.queue_id)
                 if handle is not None:
                     handle.placement_changed(new)
                     if whole_id(handle.queue) in self._partitioned:
                         self._partitioned[whole_id(handle.queue)].leaders_changed()
-            elif isinstance(old, Placement) and old.queue_id in self._handles:
+            elif isinstance(old, Placement) and old.queue_id in self._proxies:
                 self._partitioned.pop(old.queue_id, None)
-                self._handles.pop(old.queue_id).placement_changed(None)
+                self._proxies.pop(old.queue_id).placement_changed(None)
             policies_changed |= isinstance(old if new is None else new, Policy)
         if policies_changed:
             if not self._outdated:
                 self._runtime.in_slices(self._follow_policies())
-            self._outdated = dict.fromkeys(self._served)
+            self._outdated = dict.fromkeys(self._leaders)
 
     def _follow_policies(self) -> Iterator[None]:
         while self._outdated:
@@ -148,34 +148,34 @@ class QueueService:
             yield
 
     def _configure(self, queue_id: int) -> None:
-        served = self._served.get(queue_id)
-        if served is not None:
-            served.runtime.run(lambda: served.configure(self._catalog.settings_of(served.queue)))
+        leader = self._leaders.get(queue_id)
+        if leader is not None:
+            leader.runtime.run(lambda: leader.configure(self._catalog.settings_of(leader.queue)))
 
     def _reach_changed(self, node: str) -> None:
-        for served in list(self._served.values()):
-            served.runtime.run(partial(served.link_changed, node))
-        for handle in list(self._handles.values()):
+        for leader in list(self._leaders.values()):
+            leader.runtime.run(partial(leader.link_changed, node))
+        for handle in list(self._proxies.values()):
             handle.reach_changed(node)
         for whole in self._partitioned.values():
             whole.leaders_changed()
 
-    def _to_served(self, node: str, queue_id: int, session: int, item: object) -> None:
+    def _to_leader(self, node: str, queue_id: int, session: int, item: object) -> None:
         if self._outdated and queue_id in self._outdated:
             del self._outdated[queue_id]
             self._configure(queue_id)
-        served = self._served.get(queue_id)
-        if served is not None:
+        leader = self._leaders.get(queue_id)
+        if leader is not None:
             try:
-                served.receive(node, session, item)
+                leader.receive(node, session, item)
             except Exception as error:
-                served.runtime.fail(error)
+                leader.runtime.fail(error)
         elif isinstance(item, Attach):
             suspension = self.replicas.suspension_of(queue_id) or ""
             self._from_leader.send(node, queue_id, session, Detached(suspension))
 
-    def _to_handle(self, _node: str, queue_id: int, session: int, item: object) -> None:
-        handle = self._handles.get(queue_id)
+    def _to_proxy(self, _node: str, queue_id: int, session: int, item: object) -> None:
+        handle = self._proxies.get(queue_id)
         if handle is not None:
             try:
                 handle.receive(session, item)

@@ -19,7 +19,7 @@ _ADDRESS: Final = 2
 _PROPERTIES: Final = 4
 _PRIORITY: Final = 8
 _TIMES: Final = 16
-_TRAIL: Final = 32
+_HISTORY: Final = 32
 
 # Bodies from this size on are copied once, by a join, instead of through a growing buffer.
 _JOINED_FROM_BYTES: Final = 4096
@@ -93,8 +93,8 @@ def encode_parts(messages: list[Message], start: i64, end: i64) -> list[bytes]:
             flags |= _PRIORITY
         if message.ttl_ms != NO_TTL or message.expires_at_ms:
             flags |= _TIMES
-        if len(message.trail) != 0:
-            flags |= _TRAIL
+        if len(message.history) != 0:
+            flags |= _HISTORY
         out.append(u8(flags))
         if flags & _ADDRESS:
             address = message.address
@@ -107,8 +107,8 @@ def encode_parts(messages: list[Message], start: i64, end: i64) -> list[bytes]:
         if flags & _TIMES:
             write_i64_be(out, message.ttl_ms)
             write_i64_be(out, message.expires_at_ms)
-        if flags & _TRAIL:
-            _write_sized(out, message.trail)
+        if flags & _HISTORY:
+            _write_sized(out, message.history)
         write_u32_be(out, u32(message.size))
         if message.size < _JOINED_FROM_BYTES:
             out.write(message.body)
@@ -148,14 +148,14 @@ def _decode(data: bytes) -> list[Message]:
             ttl_ms = read_i64_be(data, at)
             expires_at_ms = read_i64_be(data, at + 8)
             at += 16
-        trail = b""
-        if flags & _TRAIL:
-            trail = _read_sized(data, at)
-            at += 4 + len(trail)
+        history = b""
+        if flags & _HISTORY:
+            history = _read_sized(data, at)
+            at += 4 + len(history)
         body = _read_sized(data, at)
         at += 4 + len(body)
         persistent = flags & _PERSISTENT != 0
-        message = Message(address, properties, body, persistent, priority, ttl_ms, trail)
+        message = Message(address, properties, body, persistent, priority, ttl_ms, history)
         message.expires_at_ms = expires_at_ms
         messages.append(message)
     return messages

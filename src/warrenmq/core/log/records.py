@@ -20,11 +20,11 @@ class StorageError(Exception):
 
 
 class ProducerSequence(Struct, array_like=True, frozen=True):
-    """How far one node's shipments have been taken in, so that a repeat is recognised."""
+    """How far one node's batches have been taken in, so that a repeat is recognised."""
 
     boot: int
-    shipment: int
-    # The positions that were refused, for each shipment that its sender may still ask about.
+    sequence: int
+    # The positions that were refused, for each batch that its sender may still ask about.
     refused: dict[int, list[int]]
 
 

@@ -139,6 +139,6 @@ def _inherited_marks(log: QueueLog, epoch: int) -> DeliveryMarks:
     if marks.epoch != log.epoch or not (log.epoch or state.is_original):
         return DeliveryMarks(epoch, unknown_through=first_id, gap_epoch=epoch)
     if state.is_recovered:
-        unknown_through = first_id if marks.takers else marks.unknown_through
+        unknown_through = first_id if marks.recipients else marks.unknown_through
         return replace(marks, epoch=epoch, unknown_through=unknown_through, gap_epoch=epoch)
     return replace(marks, epoch=epoch)

@@ -22,7 +22,7 @@ class Message:
         persistent: bool,
         priority: i64,
         ttl_ms: i64,
-        trail: bytes = b"",
+        history: bytes = b"",
     ) -> None:
         # The exchange and the routing key as two short strings, as basic.deliver carries them.
         self.address = address
@@ -33,7 +33,7 @@ class Message:
         self.priority = priority
         self.ttl_ms = ttl_ms
         # The broker's own record of a dead letter's travels, which no client sees or can forge.
-        self.trail = trail
+        self.history = history
         # Wall-clock time, set on a queue's own copy; 0 for never.
         self.expires_at_ms: i64 = 0
         # Kept here so that accounting does not have to touch the body's memory.
@@ -49,7 +49,7 @@ class Message:
             persistent,
             self.priority,
             self.ttl_ms,
-            self.trail,
+            self.history,
         )
         copy.expires_at_ms = expires_at_ms
         return copy
@@ -62,7 +62,7 @@ class Message:
             self.persistent,
             self.priority,
             self.ttl_ms,
-            self.trail,
+            self.history,
         )
         copy.expires_at_ms = self.expires_at_ms
         return copy

@@ -79,7 +79,7 @@ def with_delivery_count(message: Message, count: int) -> Message:
         message.persistent,
         message.priority,
         message.ttl_ms,
-        message.trail,
+        message.history,
     )
 
 

@@ -14,9 +14,11 @@ from warrenmq.core.queues.node_deliveries import NodeDeliveries
 class QueueConsumer:
     """Its node sets the limits, as running totals, so that they hold whatever is in flight."""
 
-    def __init__(self, consumer_id: int, holder: NodeDeliveries, options: ConsumerOptions) -> None:
+    def __init__(
+        self, consumer_id: int, deliveries: NodeDeliveries, options: ConsumerOptions
+    ) -> None:
         self.id: i64 = consumer_id
-        self.holder = holder
+        self.deliveries = deliveries
         self.tag = options.tag
         self.priority = options.priority
         self.exclusive = options.exclusive

@@ -29,7 +29,9 @@ class NodeDeliveries:
         # Those that a later one's settlement has passed.
         self._passed: dict[int, int] = {}
 
-    def hand(self, message_id: i64, message: Message, consumer_id: i64, redelivered: bool) -> None:
+    def deliver(
+        self, message_id: i64, message: Message, consumer_id: i64, redelivered: bool
+    ) -> None:
         if (
             message_id != self._end_id
             or consumer_id != self._consumer_id
@@ -85,7 +87,7 @@ class NodeDeliveries:
         return released
 
     def take_all(self) -> "NodeDeliveries":
-        """Move every unsettled delivery to another holder."""
+        """Move every unsettled delivery to a new object."""
         other = NodeDeliveries()
         other._in_order, other._head, other._passed = self._in_order, self._head, self._passed
         self._in_order, self._head, self._passed = vec[i64](), 0, {}

@@ -20,7 +20,7 @@ class PendingDeadLetters:
 
     def __init__(self) -> None:
         self.count: i64 = 0
-        # Popped, and not yet buried.
+        # Popped, and not yet confirmed.
         self.in_flight: i64 = 0
         # Of both kinds.
         self.body_bytes: i64 = 0

@@ -16,23 +16,23 @@ from warrenmq.core.queues.rules import RELEASE, REQUEUE, STEP_MESSAGES, QueueRul
 _STEP_BYTES: Final = 512 * 1024
 
 
-def requeue_all(rules: QueueRules, holder: NodeDeliveries) -> Iterator[None]:
-    while holder.count():
-        for message_id, body_bytes in holder.release_some(STEP_MESSAGES).items():
+def requeue_all(rules: QueueRules, deliveries: NodeDeliveries) -> Iterator[None]:
+    while deliveries.count():
+        for message_id, body_bytes in deliveries.release_some(STEP_MESSAGES).items():
             rules.settle_taken(message_id, body_bytes, REQUEUE)
-        if holder.count():
+        if deliveries.count():
             yield
 
 
-def keep_only(rules: QueueRules, holder: NodeDeliveries, held: list[int]) -> Iterator[None]:
+def keep_only(rules: QueueRules, deliveries: NodeDeliveries, held: list[int]) -> Iterator[None]:
     """What the node does not hold was lost on its way there, so no client has seen it."""
     kept = IdSet()
     kept.add_all(held)
-    before = holder.take_all()
+    before = deliveries.take_all()
     while before.count():
         for message_id, body_bytes in before.release_some(STEP_MESSAGES).items():
             if kept.has(message_id):
-                holder.hold(message_id, body_bytes)
+                deliveries.hold(message_id, body_bytes)
             else:
                 rules.settle_taken(message_id, body_bytes, RELEASE)
         if before.count():
@@ -44,18 +44,18 @@ def inherit_dead_letters(rules: QueueRules, log: QueueLog) -> Iterator[None]:
         for step in _steps(log, ids.ranges()):
             for message_id, body_bytes in step.items():
                 if rules.backlog.take_out(message_id, body_bytes):
-                    rules.dying.add(message_id, body_bytes, reason)
+                    rules.dead_letters.add(message_id, body_bytes, reason)
             yield
-    rules.dying.inherited = rules.dying.added
+    rules.dead_letters.inherited = rules.dead_letters.added
 
 
 def inherit_held(
-    rules: QueueRules, log: QueueLog, holder: NodeDeliveries, ids: list[int]
+    rules: QueueRules, log: QueueLog, deliveries: NodeDeliveries, ids: list[int]
 ) -> Iterator[None]:
     for step in _steps(log, ids):
         for message_id, body_bytes in step.items():
             if rules.backlog.take_out(message_id, body_bytes):
-                holder.hold(message_id, body_bytes)
+                deliveries.hold(message_id, body_bytes)
         yield
 
 

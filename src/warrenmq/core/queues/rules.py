@@ -34,7 +34,7 @@ DROPS_PER_TURN: Final = 2_000
 # How many one step of a sliced job handles.
 STEP_MESSAGES: Final = 4_000
 # Expiry that no consumer is waiting on pauses while this many dead letters are not sent on.
-DYING_MAX: Final = 10_000
+PENDING_DEAD_LETTERS_MAX: Final = 10_000
 
 _NO_LIMIT: Final = 1 << 60
 
@@ -50,8 +50,8 @@ class QueueRules:
         self._counts_returns = queue.kind.counts_returns
         self.backlog = Backlog(journal.log, settings.max_priority)
         self.consumers = QueueConsumers(settings.single_active_consumer, queue)
-        # Each stays in the log until `bury` is called for it.
-        self.dying = PendingDeadLetters()
+        # Each stays in the log until `remove_dead_letter` is called for it.
+        self.dead_letters = PendingDeadLetters()
         self._window = DeliveryWindow(journal, after_commit)
         # Whether the last delivery or fetch stopped at a mark that has yet to be committed.
         self.awaits_mark = False
@@ -123,7 +123,7 @@ class QueueRules:
         self._drops_left = DROPS_PER_TURN
         self.awaits_mark = False
         consumers = self.consumers
-        if self.backlog.taken == self.dying.count + self.dying.in_flight:
+        if self.backlog.taken == self.dead_letters.count + self.dead_letters.in_flight:
             consumers.all_settled()
         delivered: i64 = 0
         while (consumer := consumers.next) is not None:
@@ -133,14 +133,14 @@ class QueueRules:
             if not self._is_under_the_mark(consumer.limit - consumer.sent, wall_ms):
                 # Nothing may expire or be dropped that a consumer is about to get.
                 return False
-            weight = self._hand_out(message, consumer.holder, consumer.id)
+            weight = self._hand_out(message, consumer.deliveries, consumer.id)
             consumers.served(consumer, weight)
             delivered += weight
             if delivered >= DELIVERY_BYTES_PER_TURN:
                 return True
         if not keeps_offering:
             self.end_offer(self.backlog.visible_id)
-        if self._may_expire and self.dying.count < DYING_MAX:
+        if self._may_expire and self.dead_letters.count < PENDING_DEAD_LETTERS_MAX:
             for lane in self.backlog.lanes:
                 if 0 < self._log.messages.expires_at_ms(self.backlog.head(lane)) <= wall_ms:
                     self._live_head(lane, wall_ms)
@@ -172,20 +172,24 @@ class QueueRules:
     def end_offer(self, through_id: i64) -> None:
         self._offered_id = max(self._offered_id, through_id)
 
-    def fetch(self, holder: NodeDeliveries, wall_ms: i64) -> bool:
-        """Give `holder` the next message, under no consumer. Returns whether there was one."""
+    def fetch(self, deliveries: NodeDeliveries, wall_ms: i64) -> bool:
+        """Give `deliveries` the next message, under no consumer. Returns whether there was one."""
         self._drops_left = DROPS_PER_TURN
         self.awaits_mark = False
         message = self._advance(wall_ms)
         if message is None or not self._is_under_the_mark(1, wall_ms):
             return False
-        self._hand_out(message, holder, 0)
+        self._hand_out(message, deliveries, 0)
         return True
 
     def next_expiry_ms(self) -> i64:
         """When `dispatch` next has something to expire; 0 for no such time."""
         earliest: i64 = 0
-        if self._may_expire and self.dying.count < DYING_MAX and not self.awaits_mark:
+        if (
+            self._may_expire
+            and self.dead_letters.count < PENDING_DEAD_LETTERS_MAX
+            and not self.awaits_mark
+        ):
             for lane in self.backlog.lanes:
                 message_id = self.backlog.head(lane)
                 expires_at_ms = self._log.messages.expires_at_ms(message_id)
@@ -193,26 +197,26 @@ class QueueRules:
                     earliest = min(earliest or expires_at_ms, expires_at_ms)
         return earliest
 
-    def settle(self, holder: NodeDeliveries, ranges: list[int], outcome: i64) -> None:
+    def settle(self, deliveries: NodeDeliveries, ranges: list[int], outcome: i64) -> None:
         for index in range(0, len(ranges), 2):
             message_id: i64 = ranges[index]
             end: i64 = ranges[index + 1]
             while message_id < end:
-                body_bytes = holder.release(message_id)
+                body_bytes = deliveries.release(message_id)
                 if body_bytes != NOT_HELD:
                     self.settle_taken(message_id, body_bytes, outcome)
                 message_id += 1
-        holder.tidy()
+        deliveries.tidy()
 
     def settle_taken(self, message_id: i64, body_bytes: i64, outcome: i64) -> None:
         if outcome == ACK:
             self._remove(message_id, body_bytes)
         elif outcome == REJECT:
-            self._kill(message_id, body_bytes, "rejected")
+            self._dead_letter(message_id, body_bytes, "rejected")
         elif outcome == RELEASE:
             self.backlog.put_back(message_id, body_bytes)
         elif self._is_returned_too_often(message_id):
-            self._kill(message_id, body_bytes, "delivery_limit")
+            self._dead_letter(message_id, body_bytes, "delivery_limit")
         else:
             self._journal.note_redelivered(message_id)
             self.backlog.put_back(message_id, body_bytes)
@@ -223,7 +227,7 @@ class QueueRules:
         if self._is_returned_too_often(message_id) and self.backlog.take_out(
             message_id, body_bytes
         ):
-            self._kill(message_id, body_bytes, "delivery_limit")
+            self._dead_letter(message_id, body_bytes, "delivery_limit")
 
     def doubt_all_under_the_marks(self) -> None:
         """A node that took deliveries from an earlier leader has not said which."""
@@ -235,9 +239,9 @@ class QueueRules:
         """Whether the log may have lost word that the message was sent on to another queue."""
         return message_id >> EPOCH_SHIFT < self._log.deliveries.marks.gap_epoch
 
-    def bury(self, message_id: i64, body_bytes: i64) -> None:
-        self.dying.in_flight -= 1
-        self.dying.body_bytes -= body_bytes
+    def remove_dead_letter(self, message_id: i64, body_bytes: i64) -> None:
+        self.dead_letters.in_flight -= 1
+        self.dead_letters.body_bytes -= body_bytes
         self._remove(message_id, body_bytes)
 
     def purge(self) -> Iterator[None]:
@@ -277,8 +281,8 @@ class QueueRules:
         body_bytes = backlog.ready_bytes() + backlog.hidden_bytes
         max_length, max_bytes = self._max_length, self._max_bytes
         if self.settings.dead_letter_at_least_once:
-            max_length -= self.dying.count + self.dying.in_flight
-            max_bytes -= self.dying.body_bytes
+            max_length -= self.dead_letters.count + self.dead_letters.in_flight
+            max_bytes -= self.dead_letters.body_bytes
         fitting: list[Message] = []
         refused = RangeBuilder()
         for position, message in enumerate(messages):
@@ -334,9 +338,9 @@ class QueueRules:
     def _drop_head(self, message: Message, reason: str) -> None:
         self._drops_left -= 1
         self.backlog.take(self._lane, message.size)
-        self._kill(self._head_id, message.size, reason)
+        self._dead_letter(self._head_id, message.size, reason)
 
-    def _hand_out(self, message: Message, holder: NodeDeliveries, consumer_id: i64) -> i64:
+    def _hand_out(self, message: Message, deliveries: NodeDeliveries, consumer_id: i64) -> i64:
         """Returns the weight as sent, which the consumer's node counts towards its window."""
         message_id = self._head_id
         self.backlog.take(self._lane, message.size)
@@ -344,7 +348,7 @@ class QueueRules:
         redelivered = message_id <= self._lane.doubtful_id or marked.has(message_id)
         if redelivered and self._log.returns and message_id in self._log.returns:
             message = with_delivery_count(message, self._log.returns[message_id])
-        holder.hand(message_id, message, consumer_id, redelivered)
+        deliveries.deliver(message_id, message, consumer_id, redelivered)
         return message.weight
 
     def _is_returned_too_often(self, message_id: i64) -> bool:
@@ -354,11 +358,11 @@ class QueueRules:
         returns = self._journal.count_return(message_id)
         return limit is not None and returns > limit
 
-    def _kill(self, message_id: i64, body_bytes: i64, reason: str) -> None:
+    def _dead_letter(self, message_id: i64, body_bytes: i64, reason: str) -> None:
         if self.settings.dead_letter_exchange is None:
             self._remove(message_id, body_bytes)
         else:
-            self.dying.add(message_id, body_bytes, reason)
+            self.dead_letters.add(message_id, body_bytes, reason)
             self._journal.note_dead(message_id, reason)
 
     def _remove(self, message_id: i64, body_bytes: i64) -> None:

@@ -199,7 +199,7 @@ class LogLeader:
         self.journal.open()
 
     def _take_back_publishes(self) -> None:
-        """The open batch may hold half a shipment. None of it was confirmed, so it comes again."""
+        """The open batch may hold half a publish. None of it was confirmed, so it comes again."""
         log, journal = self.log, self.journal
         log.marks = self._written_marks
         for message_id in range(self._written_id + 1, log.last_id + 1):

@@ -24,13 +24,13 @@ from warrenmq.core.message.tables import (
     split_array,
     to_field,
 )
-from warrenmq.core.routing.history import RouteHistory, read_trail
+from warrenmq.core.routing.history import RouteHistory, read_history
 from warrenmq.core.routing.router import Router
 
 _log: Final = logging.getLogger(__name__)
 
-# Clients choose the routing keys, so the models are forgotten at this number.
-_MODELS_MAX: Final = 4_096
+# Clients choose the routing keys, so the templates are forgotten at this number.
+_TEMPLATES_MAX: Final = 4_096
 
 
 @final
@@ -46,52 +46,54 @@ class DeadLetterBuilder:
         self._settings: QueueSettings | None = None
         self._generation = 0
         self._second = 0
-        self._models: dict[tuple[bytes, bytes | None, str], _Model] = {}
+        self._templates: dict[tuple[bytes, bytes | None, str], _Template] = {}
 
     def prepare(
         self, settings: QueueSettings, message: Message, reason: str, wall_ms: int
     ) -> tuple[Message, list[Queue]]:
         properties = message.properties
         headers = headers_of(properties)
-        model: _Model | None = None
-        if not (message.trail or b"-death" in headers or b"\2CC" in headers):
-            model = self._model_for(settings, message, reason, wall_ms)
-        if model is None or not model.holds_for_all:
+        template: _Template | None = None
+        if not (message.history or b"-death" in headers or b"\2CC" in headers):
+            template = self._template_for(settings, message, reason, wall_ms)
+        if template is None or not template.holds_for_all:
             return dead_letter(self._router, self._queue, settings, message, reason, wall_ms)
-        if properties != model.last_original:
-            model.last_original = properties
+        if properties != template.last_original:
+            template.last_original = properties
             if message.ttl_ms != NO_TTL:
                 properties = with_property(properties, EXPIRATION, None)
-            model.last_rewritten = with_property(properties, HEADERS, headers + model.headers)
-        bare = model.letter
-        return _reissued(message, bare.address, model.last_rewritten, bare.trail), model.targets
+            template.last_rewritten = with_property(properties, HEADERS, headers + template.headers)
+        bare = template.letter
+        return _reissued(
+            message, bare.address, template.last_rewritten, bare.history
+        ), template.targets
 
-    def _model_for(
+    def _template_for(
         self, settings: QueueSettings, message: Message, reason: str, wall_ms: int
-    ) -> "_Model":
+    ) -> "_Template":
         router = self._router
         if (
             settings is not self._settings
             or router.generation != self._generation
             or wall_ms // 1000 != self._second
-            or len(self._models) >= _MODELS_MAX
+            or len(self._templates) >= _TEMPLATES_MAX
         ):
             self._settings, self._generation = settings, router.generation
             self._second = wall_ms // 1000
-            self._models = {}
+            self._templates = {}
         expiration = find_property(message.properties, EXPIRATION)
-        model = self._models.get((message.address, expiration, reason))
-        if model is None:
+        template = self._templates.get((message.address, expiration, reason))
+        if template is None:
             properties = with_property(b"\0\0", EXPIRATION, expiration)
             bare = Message(message.address, properties, b"", False, 0, NO_TTL)
             letter, targets = dead_letter(router, self._queue, settings, bare, reason, wall_ms)
-            model = _Model(letter, targets, router.by_key_alone)
-            self._models[message.address, expiration, reason] = model
-        return model
+            template = _Template(letter, targets, router.by_key_alone)
+            self._templates[message.address, expiration, reason] = template
+        return template
 
 
 @final
-class _Model:
+class _Template:
     """The dead letter of a message that had no headers."""
 
     def __init__(self, letter: Message, targets: list[Queue], holds_for_all: bool) -> None:
@@ -118,32 +120,32 @@ def dead_letter(
         return message, []
     key_at = 1 + message.address[0]
     old_exchange, key = message.address[1:key_at], message.address[key_at + 1 :]
-    trail = read_trail(message.trail, headers_of(message.properties))
-    death = _death(message, queue, reason, wall_ms, old_exchange, [key, *trail.extra_keys])
+    history = read_history(message.history, headers_of(message.properties))
+    death = _death(message, queue, reason, wall_ms, old_exchange, [key, *history.extra_keys])
     properties = with_property(_with_death(message.properties, death), EXPIRATION, None)
 
     # A rejection is a client's doing, so a loop that has one in it cannot spin by itself.
-    died_in = [] if reason == "rejected" else [*trail.queues, encode_text(queue.name)]
+    died_in = [] if reason == "rejected" else [*history.queues, encode_text(queue.name)]
     if settings.dead_letter_routing_key is None:
-        trail = RouteHistory(trail.extra_keys, trail.blind_keys, died_in)
+        history = RouteHistory(history.extra_keys, history.blind_keys, died_in)
     else:
         key = settings.dead_letter_routing_key
-        trail = RouteHistory([], [], died_in)
+        history = RouteHistory([], [], died_in)
 
     targets: list[Queue] = []
-    keys = [key, *trail.extra_keys, *trail.blind_keys]
+    keys = [key, *history.extra_keys, *history.blind_keys]
     for target in router.route(queue.vhost, exchange, keys, properties):
         if encode_text(target.name) in died_in and target.kind is not DELAY:
             _warn_of_cycle(queue.vhost, queue.name, target.name)
         else:
             targets.append(target)
     address = _short_string(encode_text(exchange)) + _short_string(key)
-    return _reissued(message, address, properties, trail.encode()), targets
+    return _reissued(message, address, properties, history.encode()), targets
 
 
-def _reissued(message: Message, address: bytes, properties: bytes, trail: bytes) -> Message:
+def _reissued(message: Message, address: bytes, properties: bytes, history: bytes) -> Message:
     return Message(
-        address, properties, message.body, message.persistent, message.priority, NO_TTL, trail
+        address, properties, message.body, message.persistent, message.priority, NO_TTL, history
     )
 
 

@@ -14,21 +14,21 @@ _HEADER: Final = b"x-delay"
 
 @final
 class Retry:
-    """The trail of a message that was due, and that one of its queues could not take."""
+    """The history of a message that was due, and that one of its queues could not take."""
 
-    def __init__(self, queue_id: int, wait_ms: int, may_repeat: bool, trail: bytes) -> None:
+    def __init__(self, queue_id: int, wait_ms: int, may_repeat: bool, history: bytes) -> None:
         self.queue_id = queue_id
         self.wait_ms = wait_ms
         self.may_repeat = may_repeat
         # The one that it had before.
-        self.trail = trail
+        self.history = history
 
     def encode(self) -> bytes:
-        return encode_table({"retry": [self.queue_id, self.wait_ms, self.may_repeat, self.trail]})
+        return encode_table({"retry": [self.queue_id, self.wait_ms, self.may_repeat, self.history]})
 
 
-def read_retry(trail: bytes) -> Retry | None:
-    field = find_field(trail, b"retry")
+def read_retry(history: bytes) -> Retry | None:
+    field = find_field(history, b"retry")
     if field is None:
         return None
     queue_id, wait_ms, may_repeat, before = split_array(field.data)

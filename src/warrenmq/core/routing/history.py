@@ -1,6 +1,6 @@
 """What the broker remembers about a message's route, out of any client's sight and reach.
 
-It travels as `Message.trail`, a field table, and is empty for almost every message.
+It travels as `Message.history`, a field table, and is empty for almost every message.
 """
 
 from typing import final
@@ -24,16 +24,16 @@ class RouteHistory:
         return encode_table({"cc": self.extra_keys, "bcc": self.blind_keys, "died": self.queues})
 
 
-def blind_copy_trail(keys: list[bytes]) -> bytes:
-    """The trail of a message just published with these BCC keys."""
+def blind_copy_history(keys: list[bytes]) -> bytes:
+    """The history of a message just published with these BCC keys."""
     return encode_table({"bcc": keys}) if keys else b""
 
 
-def read_trail(trail: bytes, headers: bytes) -> RouteHistory:
+def read_history(history: bytes, headers: bytes) -> RouteHistory:
     # Until a message first dies, its CC header says what its other keys were.
-    has_died = find_field(trail, b"died") is not None
-    extra_keys = _strings(trail, b"cc") if has_died else _strings(headers, b"CC")
-    return RouteHistory(extra_keys, _strings(trail, b"bcc"), _strings(trail, b"died"))
+    has_died = find_field(history, b"died") is not None
+    extra_keys = _strings(history, b"cc") if has_died else _strings(headers, b"CC")
+    return RouteHistory(extra_keys, _strings(history, b"bcc"), _strings(history, b"died"))
 
 
 def _strings(table: bytes, name: bytes) -> list[bytes]:

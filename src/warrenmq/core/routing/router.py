@@ -30,7 +30,7 @@ def _matcher_for(exchange: Exchange, headers: HeadersReader) -> Matcher:
 
 
 @final
-class _Junction:
+class _LiveExchange:
     """An exchange, ready to route."""
 
     def __init__(self, catalog: Catalog, exchange: Exchange, headers: HeadersReader) -> None:
@@ -61,8 +61,8 @@ class Router:
         self.by_key_alone = True
         self._catalog = catalog
         self._headers = HeadersReader()
-        self._junctions: dict[tuple[str, str], _Junction] = {
-            key: _Junction(catalog, exchange, self._headers)
+        self._exchanges: dict[tuple[str, str], _LiveExchange] = {
+            key: _LiveExchange(catalog, exchange, self._headers)
             for key, exchange in catalog.exchanges.items()
         }
         catalog.watch(self._on_changes)
@@ -95,21 +95,21 @@ class Router:
         visited: set[str] = set()
         while pending:
             name = pending.pop()
-            junction = self._junctions.get((vhost, name))
-            if junction is None or name in visited:
+            live = self._exchanges.get((vhost, name))
+            if live is None or name in visited:
                 continue
             visited.add(name)
-            if junction.delay_queue is not None:
+            if live.delay_queue is not None:
                 self.by_key_alone = False
                 if delay_in(properties) > 0:
-                    delaying.append(junction.delay_queue)
+                    delaying.append(live.delay_queue)
                     continue
-            if junction.matcher.reads_properties():
+            if live.matcher.reads_properties():
                 self.by_key_alone = False
             if self._catalog.deletions:
-                bindings = junction.matcher.match_among(self._catalog.is_in_force, keys, properties)
+                bindings = live.matcher.match_among(self._catalog.is_in_force, keys, properties)
             else:
-                bindings = junction.matcher.match(keys, properties)
+                bindings = live.matcher.match(keys, properties)
             for binding in bindings:
                 if binding.to_queue:
                     queue_names[binding.destination] = None
@@ -117,7 +117,7 @@ class Router:
                     pending.append(binding.destination)
             # As in RabbitMQ, a binding to an exchange counts even if no queue lies behind it.
             if not bindings:
-                alternate = junction.alternate(self._catalog)
+                alternate = live.alternate(self._catalog)
                 if alternate is not None:
                     pending.append(alternate)
         return queue_names
@@ -138,15 +138,15 @@ class Router:
 
     def _set_exchange(self, exchange: Exchange, present: bool) -> None:
         if present:
-            junction = _Junction(self._catalog, exchange, self._headers)
-            self._junctions[exchange.vhost, exchange.name] = junction
+            live = _LiveExchange(self._catalog, exchange, self._headers)
+            self._exchanges[exchange.vhost, exchange.name] = live
         else:
-            del self._junctions[exchange.vhost, exchange.name]
+            del self._exchanges[exchange.vhost, exchange.name]
 
     def _set_binding(self, binding: Binding, present: bool) -> None:
         # A deleted exchange's bindings may be removed after it.
-        junction = self._junctions.get((binding.vhost, binding.source))
-        if junction is not None and present:
-            junction.matcher.add(binding)
-        elif junction is not None:
-            junction.matcher.remove(binding)
+        live = self._exchanges.get((binding.vhost, binding.source))
+        if live is not None and present:
+            live.matcher.add(binding)
+        elif live is not None:
+            live.matcher.remove(binding)

@@ -7,7 +7,7 @@ from mypy_extensions import i64
 
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.forwarding.delayed.schedule import Schedule
-from warrenmq.core.forwarding.leader.context import Republisher
+from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.leader.dead_letters import IN_FLIGHT_BYTES
 from warrenmq.core.forwarding.leader.dispatcher import Dispatcher
 from warrenmq.core.forwarding.leader.sessions import NodeSessions
@@ -20,7 +20,7 @@ from warrenmq.core.queues.rules import QueueRules
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.routing.consistent_hash import scramble
 from warrenmq.core.routing.delays import Retry, delay_in, read_retry, with_delay_served
-from warrenmq.core.routing.history import read_trail
+from warrenmq.core.routing.history import read_history
 
 # A message that a queue cannot take waits here again, twice as long each time.
 RETRY_FIRST_MS: Final = 500
@@ -35,27 +35,27 @@ MARK_AHEAD_MS: Final = 500
 _CUT_OFF_MS: Final = 250
 
 
-def _waiting(message: Message, trail: bytes, due_ms: i64) -> Message:
+def _waiting(message: Message, history: bytes, due_ms: i64) -> Message:
     """Always persisted. Its own delivery mode and TTL apply from when it reaches a queue."""
-    waiting = Message(message.address, message.properties, message.body, True, 0, NO_TTL, trail)
+    waiting = Message(message.address, message.properties, message.body, True, 0, NO_TTL, history)
     waiting.expires_at_ms = due_ms
     return waiting
 
 
 @final
-class DelayReleaser(Dispatcher):
+class DelayDispatcher(Dispatcher):
     """The dispatcher of a delay queue. It has no consumers, and routes each message when due."""
 
     def __init__(
         self,
-        post: Republisher,
+        context: LeaderContext,
         queue: Queue,
         leader: LogLeader,
         rules: QueueRules,
         sessions: NodeSessions,
     ) -> None:
-        super().__init__(post, queue, leader, rules, sessions)
-        self._post = post
+        super().__init__(context, queue, leader, rules, sessions)
+        self._context = context
         self._queue = queue
         self._journal = leader.journal
         self._schedule = Schedule(leader.log.messages)
@@ -66,7 +66,7 @@ class DelayReleaser(Dispatcher):
         self._mark_ms: i64 = self._inherited_mark_ms
         self._scan = PropertyScan()
         # Oldest first, and without the overdue ones.
-        self._flying: dict[_Release, None] = {}
+        self._releases: dict[_Release, None] = {}
         self._in_flight: i64 = 0
         # By queue id, how many overdue messages it has not answered.
         self.stalled: dict[int, int] = {}
@@ -74,7 +74,7 @@ class DelayReleaser(Dispatcher):
     def on_arrival(self, messages: list[Message], wall_ms: i64) -> list[Message]:
         """The clock is rounded down, so one more millisecond keeps a message from being early."""
         return [
-            _waiting(message, message.trail, wall_ms + delay_in(message.properties) + 1)
+            _waiting(message, message.history, wall_ms + delay_in(message.properties) + 1)
             for message in messages
         ]
 
@@ -103,25 +103,25 @@ class DelayReleaser(Dispatcher):
             schedule.pop()
         return self._next_overdue_ms()
 
-    def retry(self, firing: "_Release", target: QueueHandle) -> None:
+    def retry(self, release: "_Release", target: QueueHandle) -> None:
         """Back in the log, where it costs no memory and holds up no other queue's messages."""
-        stored = firing.stored
-        before = read_retry(stored.trail)
+        stored = release.stored
+        before = read_retry(stored.history)
         wait_ms = RETRY_FIRST_MS if before is None else min(2 * before.wait_ms, RETRY_MAX_MS)
-        trail = stored.trail if before is None else before.trail
-        may_repeat = firing.may_repeat or target.is_unavailable()
-        retry = Retry(target.queue.id, wait_ms, may_repeat, trail)
+        history = stored.history if before is None else before.history
+        may_repeat = release.may_repeat or target.is_unavailable()
+        retry = Retry(target.queue.id, wait_ms, may_repeat, history)
         if wait_ms == RETRY_MAX_MS:
             # A crowd that came back together would each time find room for only a few.
-            wait_ms -= scramble(firing.id & 0xFFFFFFFF) % (RETRY_MAX_MS // 2)
-        wall_ms = self._post.clock.wall_ms()
+            wait_ms -= scramble(release.id & 0xFFFFFFFF) % (RETRY_MAX_MS // 2)
+        wall_ms = self._context.clock.wall_ms()
         self._rules.admit([_waiting(stored, retry.encode(), wall_ms + wait_ms)], None, wall_ms)
 
-    def finished(self, firing: "_Release") -> None:
-        if not firing.is_overdue:
-            self._land(firing)
-        self._journal.settle(firing.id, firing.stored.size)
-        self._schedule.settled(firing.id)
+    def finished(self, release: "_Release") -> None:
+        if not release.is_overdue:
+            self._stop_counting(release)
+        self._journal.settle(release.id, release.stored.size)
+        self._schedule.settled(release.id)
         self.soon()
 
     def _write_mark(self, through_ms: int) -> None:
@@ -135,38 +135,38 @@ class DelayReleaser(Dispatcher):
             self._journal.advance_marks(replace(marks, fired_through_ms=through_ms))
             self._leader.after_commit(committed)
 
-    def _land(self, firing: "_Release") -> None:
-        del self._flying[firing]
-        self._in_flight -= firing.stored.weight
+    def _stop_counting(self, release: "_Release") -> None:
+        del self._releases[release]
+        self._in_flight -= release.stored.weight
 
     def _next_overdue_ms(self) -> i64:
-        return next(iter(self._flying)).overdue_ms
+        return next(iter(self._releases)).overdue_ms
 
     def _write_off_overdue(self, wall_ms: i64) -> None:
         """What a stalled queue sits on must not use up the room of the others."""
-        for firing in [each for each in self._flying if each.overdue_ms <= wall_ms]:
-            self._land(firing)
-            firing.become_overdue()
+        for release in [each for each in self._releases if each.overdue_ms <= wall_ms]:
+            self._stop_counting(release)
+            release.become_overdue()
 
     def _send(self, message_id: i64, stored: Message, wall_ms: i64) -> bool:
         """False if it cannot be told yet where the message goes."""
-        post, scan = self._post, self._scan
+        context, scan = self._context, self._scan
         properties = with_delay_served(stored.properties)
         scan.read(properties)
         # An earlier leader may have sent it without living to settle it.
         may_repeat = self._rules.precedes_gap(message_id) or (
             message_id <= self._inherited_id and stored.expires_at_ms <= self._inherited_mark_ms
         )
-        retry = read_retry(stored.trail)
+        retry = read_retry(stored.history)
         if retry is None:
-            trail = stored.trail
+            history = stored.history
             queues = self._route(stored, properties)
-            if not queues and not post.changes.is_current():
+            if not queues and not context.changes.is_current():
                 return False
         else:
-            trail = retry.trail
+            history = retry.history
             may_repeat |= retry.may_repeat
-            target = post.catalog.queues_by_id.get(retry.queue_id)
+            target = context.catalog.queues_by_id.get(retry.queue_id)
             queues = [] if target is None else [target]
         message = Message(
             stored.address,
@@ -175,20 +175,20 @@ class DelayReleaser(Dispatcher):
             scan.persistent,
             scan.priority,
             scan.ttl_ms,
-            trail,
+            history,
         )
-        firing = _Release(self, message_id, stored, may_repeat, wall_ms + STALLED_AFTER_MS)
-        self._flying[firing] = None
+        release = _Release(self, message_id, stored, may_repeat, wall_ms + STALLED_AFTER_MS)
+        self._releases[release] = None
         self._in_flight += stored.weight
-        firing.send(message, [post.handle(queue) for queue in queues])
+        release.send(message, [context.handle(queue) for queue in queues])
         return True
 
     def _route(self, stored: Message, properties: bytes) -> list[Queue]:
         keys = [stored.address[stored.address[0] + 2 :]]
-        if stored.trail or self._scan.copies_at:
-            trail = read_trail(stored.trail, headers_of(properties))
-            keys += trail.extra_keys + trail.blind_keys
-        return self._post.router.route(self._queue.vhost, self._queue.name, keys, properties)
+        if stored.history or self._scan.copies_at:
+            history = read_history(stored.history, headers_of(properties))
+            keys += history.extra_keys + history.blind_keys
+        return self._context.router.route(self._queue.vhost, self._queue.name, keys, properties)
 
 
 @final
@@ -197,13 +197,13 @@ class _Release(Publisher):
 
     def __init__(
         self,
-        delays: DelayReleaser,
+        dispatcher: DelayDispatcher,
         message_id: i64,
         stored: Message,
         may_repeat: bool,
         overdue_ms: i64,
     ) -> None:
-        self._delays = delays
+        self._dispatcher = dispatcher
         self.id = message_id
         self.stored = stored
         self.may_repeat = may_repeat
@@ -213,17 +213,17 @@ class _Release(Publisher):
         self._unanswered: dict[int, QueueHandle] = {}
 
     def send(self, message: Message, targets: list[QueueHandle]) -> None:
-        delays = self._delays
+        dispatcher = self._dispatcher
         for index, target in enumerate(targets):
-            if delays.stalled and target.queue.id in delays.stalled:
-                delays.retry(self, target)
+            if dispatcher.stalled and target.queue.id in dispatcher.stalled:
+                dispatcher.retry(self, target)
                 continue
             self._unanswered[index + 1] = target
             target.publish(message, self, index + 1)
             if self.may_repeat:
                 target.flag_as_repeat()
         if not self._unanswered:
-            delays.finished(self)
+            dispatcher.finished(self)
 
     def become_overdue(self) -> None:
         self.is_overdue = True
@@ -231,19 +231,19 @@ class _Release(Publisher):
             self._count_overdue(target, 1)
 
     def confirm(self, tag: i64, accepted: bool) -> None:
-        delays = self._delays
-        if delays.closed:
+        dispatcher = self._dispatcher
+        if dispatcher.closed:
             return
         target = self._unanswered.pop(tag)
         if self.is_overdue:
             self._count_overdue(target, -1)
         if not accepted:
-            delays.retry(self, target)
+            dispatcher.retry(self, target)
         if not self._unanswered:
-            delays.finished(self)
+            dispatcher.finished(self)
 
     def _count_overdue(self, target: QueueHandle, change: int) -> None:
-        stalled = self._delays.stalled
+        stalled = self._dispatcher.stalled
         count = stalled.pop(target.queue.id, 0) + change
         if count:
             stalled[target.queue.id] = count

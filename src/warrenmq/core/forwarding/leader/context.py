@@ -12,7 +12,7 @@ from warrenmq.core.runtime import Clock
 
 
 @final
-class Republisher:
+class LeaderContext:
     """What dead letters, delayed messages and a queue's own deletion need from their node."""
 
     def __init__(

@@ -6,7 +6,7 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.core.catalog.records import Queue
-from warrenmq.core.forwarding.leader.context import Republisher
+from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import Publisher
 from warrenmq.core.message.message import Message
@@ -19,19 +19,19 @@ RETRY_MS: Final = 1_000
 
 
 @final
-class DeadLetters:
+class DeadLetterSender:
     def __init__(
         self,
-        post: Republisher,
+        context: LeaderContext,
         queue: Queue,
         leader: LogLeader,
         rules: QueueRules,
         on_room: Callable[[], None],
     ) -> None:
-        self.post = post
+        self.context = context
         self.rules = rules
         self.closed = False
-        self._undertaker = DeadLetterBuilder(post.router, queue)
+        self._builder = DeadLetterBuilder(context.router, queue)
         # Most letters go where the last one went, at the same time.
         self._queues: list[Queue] = []
         self._handles: list[QueueHandle] = []
@@ -48,67 +48,65 @@ class DeadLetters:
         # Whether a letter has had to be tried again since all were last gone.
         self._is_stuck = False
 
-    def send_dying(self) -> None:
+    def send_pending(self) -> None:
         """A death is committed first, so the next leader knows which letters may have been sent."""
-        self._wall_ms = self.post.clock.wall_ms()
-        dying = self.rules.dying
-        if self._written < dying.added:
-            self._await_commit(dying.added)
-        while dying.popped() < self._committed and self._in_flight_bytes < IN_FLIGHT_BYTES:
-            if not self._leader.log.messages.is_at_hand(dying.oldest_id()):
+        self._wall_ms = self.context.clock.wall_ms()
+        pending = self.rules.dead_letters
+        if self._written < pending.added:
+            self._await_commit(pending.added)
+        while pending.popped() < self._committed and self._in_flight_bytes < IN_FLIGHT_BYTES:
+            if not self._leader.log.messages.is_at_hand(pending.oldest_id()):
                 self._on_room()
                 return
-            is_inherited = dying.popped() < dying.inherited
-            message_id, reason = dying.pop()
+            is_inherited = pending.popped() < pending.inherited
+            message_id, reason = pending.pop()
             message = self._leader.log.messages.get(message_id)
             # Without its message the log is damaged, and the next leader has the letter again.
             if message is not None:
                 self.in_flight[message_id] = message
                 self._in_flight_bytes += message.weight
                 may_repeat = is_inherited or self.rules.precedes_gap(message_id)
-                _Letter(self, message_id, reason, message, may_repeat).route()
+                _DeadLetter(self, message_id, reason, message, may_repeat).route()
 
     def stuck(self) -> int:
         """How many letters wait behind a target that refuses them, is down or does not exist."""
-        dying = self.rules.dying
-        waiting = dying.count + len(self.in_flight)
-        has_inherited = dying.added - waiting < dying.inherited
+        pending = self.rules.dead_letters
+        waiting = pending.count + len(self.in_flight)
+        has_inherited = pending.added - waiting < pending.inherited
         return waiting if self._is_stuck or has_inherited else 0
 
     def drop_all(self) -> Iterator[None]:
-        dying = self.rules.dying
+        pending = self.rules.dead_letters
         self._retries = []
         self._is_stuck = False
         for message_id in list(self.in_flight):
             self.finished(message_id)
-        while dying.count:
+        while pending.count:
             # They are not read, so each counts as average.
-            share = dying.body_bytes // dying.count
-            self.rules.bury(dying.pop()[0], share)
-            if dying.count % STEP_MESSAGES == 1:
+            share = pending.body_bytes // pending.count
+            self.rules.remove_dead_letter(pending.pop()[0], share)
+            if pending.count % STEP_MESSAGES == 1:
                 yield
 
     def send_refused(self, message: Message) -> None:
         """For `reject-publish-dlx`. The publisher is told no, so nothing is promised for it."""
-        self._wall_ms = self.post.clock.wall_ms()
+        self._wall_ms = self.context.clock.wall_ms()
         letter, targets = self.address(message, "maxlen")
         for handle in targets:
             if not handle.congested:
-                handle.publish(letter, _NOBODY, 0)
+                handle.publish(letter, _NO_CONFIRMS, 0)
 
     def address(self, message: Message, reason: str) -> tuple[Message, list[QueueHandle]]:
-        letter, queues = self._undertaker.prepare(
-            self.rules.settings, message, reason, self._wall_ms
-        )
+        letter, queues = self._builder.prepare(self.rules.settings, message, reason, self._wall_ms)
         if queues is not self._queues:
-            self._queues, self._handles = queues, [self.post.handle(queue) for queue in queues]
+            self._queues, self._handles = queues, [self.context.handle(queue) for queue in queues]
         return letter, self._handles
 
     def finished(self, message_id: i64) -> None:
         original = self.in_flight.pop(message_id)
         self._in_flight_bytes -= original.weight
         self._is_stuck = self._is_stuck and bool(self.in_flight)
-        self.rules.bury(message_id, original.size)
+        self.rules.remove_dead_letter(message_id, original.size)
         self._on_room()
 
     def retry_later(self, action: Callable[[], None]) -> None:
@@ -133,9 +131,14 @@ class DeadLetters:
 
 
 @final
-class _Letter(Publisher):
+class _DeadLetter(Publisher):
     def __init__(
-        self, sender: DeadLetters, message_id: i64, reason: str, message: Message, may_repeat: bool
+        self,
+        sender: DeadLetterSender,
+        message_id: i64,
+        reason: str,
+        message: Message,
+        may_repeat: bool,
     ) -> None:
         self._sender = sender
         self._id = message_id
@@ -166,7 +169,7 @@ class _Letter(Publisher):
         elif self._reached:
             sender.finished(self._id)
         elif settings.dead_letter_exchange is not None and (
-            settings.dead_letter_at_least_once or not sender.post.changes.is_current()
+            settings.dead_letter_at_least_once or not sender.context.changes.is_current()
         ):
             # The missing binding may yet be made, or be one that this node has not heard of.
             sender.retry_later(self.route)
@@ -180,7 +183,7 @@ class _Letter(Publisher):
         insists = sender.rules.settings.dead_letter_at_least_once
         target = self._targets[tag - 1]
         # A queue that has been deleted confirms whatever it is sent.
-        is_gone = insists and target.queue.id not in sender.post.catalog.placements
+        is_gone = insists and target.queue.id not in sender.context.catalog.placements
         if is_gone or (not accepted and (insists or target.is_unavailable())):
             self._may_repeat |= target.is_unavailable()
             self._must_retry = True
@@ -197,9 +200,9 @@ class _Letter(Publisher):
 
 
 @final
-class _Nobody(Publisher):
+class _NoConfirms(Publisher):
     def confirm(self, tag: i64, accepted: bool) -> None:
         pass
 
 
-_NOBODY: Final = _Nobody()
+_NO_CONFIRMS: Final = _NoConfirms()

@@ -5,8 +5,8 @@ from typing import Final
 from mypy_extensions import i64
 
 from warrenmq.core.catalog.records import Queue
-from warrenmq.core.forwarding.leader.context import Republisher
-from warrenmq.core.forwarding.leader.dead_letters import DeadLetters
+from warrenmq.core.forwarding.leader.context import LeaderContext
+from warrenmq.core.forwarding.leader.dead_letters import DeadLetterSender
 from warrenmq.core.forwarding.leader.sessions import NodeSessions
 from warrenmq.core.message.message import Message
 from warrenmq.core.queues.rules import QueueRules
@@ -23,7 +23,7 @@ class Dispatcher:
 
     def __init__(
         self,
-        post: Republisher,
+        context: LeaderContext,
         queue: Queue,
         leader: LogLeader,
         rules: QueueRules,
@@ -39,14 +39,14 @@ class Dispatcher:
         self._wake_ms = 0
         self._offer_timer_set = False
         self.closed = False
-        self.dead_letters = DeadLetters(post, queue, leader, rules, self.soon)
+        self.dead_letter_sender = DeadLetterSender(context, queue, leader, rules, self.soon)
 
     def on_arrival(self, messages: list[Message], wall_ms: i64) -> list[Message]:
         """Published messages as they are to be stored."""
         return messages
 
     def close(self) -> None:
-        self.closed = self.dead_letters.closed = True
+        self.closed = self.dead_letter_sender.closed = True
         if self._wake_timer is not None:
             self._wake_timer.cancel()
 
@@ -79,8 +79,8 @@ class Dispatcher:
         for session in self._sessions.by_node.values():
             session.after_dispatch(messages_wait)
         self._wake_at(rules.next_expiry_ms(), wall_ms)
-        if rules.dying.count:
-            self.dead_letters.send_dying()
+        if rules.dead_letters.count:
+            self.dead_letter_sender.send_pending()
 
     def _wake_at(self, wake_ms: int, wall_ms: int) -> None:
         if wake_ms and (self._wake_timer is None or wake_ms < self._wake_ms):

@@ -6,7 +6,7 @@ from typing import Final, final
 from warrenmq.core.catalog.commands.topology import DeleteQueue
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.errors import BrokerError, OutcomeUnknownError
-from warrenmq.core.forwarding.leader.context import Republisher
+from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.members.commands import Barrier
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.queues.control import QueueStatus
@@ -27,21 +27,21 @@ _TIMER_MAX_MS: Final = 3_600_000
 class Lifetime:
     def __init__(
         self,
-        post: Republisher,
+        context: LeaderContext,
         peers: Peers,
         queue: Queue,
         leader: LogLeader,
         rules: QueueRules,
         on_spared: Callable[[], None],
     ) -> None:
-        self._post = post
-        self._clock = post.clock
+        self._context = context
+        self._clock = context.clock
         self._runtime = leader.runtime
         self._peers = peers
         self._queue = queue
         self._leader = leader
         self._rules = rules
-        self._used_at_ms = post.clock.now_ms()
+        self._used_at_ms = context.clock.now_ms()
         self._spared_until_ms = 0
         self._awaited_nodes: list[str] = []
         self._timer: Timer | None = None
@@ -135,7 +135,7 @@ class Lifetime:
             if done is not None:
                 done()
 
-        self._post.handle(self._queue).inspect(answered)
+        self._context.handle(self._queue).inspect(answered)
 
     def _is_due(self) -> bool:
         wait_ms = self._time_left_ms()
@@ -158,7 +158,7 @@ class Lifetime:
         self.is_deleting = True
         # A leader that has been replaced without knowing it sees no consumers either.
         deletion = DeleteQueue(self._queue.id, self._leader.placement.version)
-        self._post.changes.submit(deletion, answered)
+        self._context.changes.submit(deletion, answered)
 
     def _fence(self) -> None:
         """The deletion may still commit until a later change has, so nobody is served till then."""
@@ -170,7 +170,7 @@ class Lifetime:
                 self._runtime.call_later(_FENCE_AGAIN_MS, self._fence)
 
         if not self._closed:
-            self._post.changes.submit(Barrier(), answered)
+            self._context.changes.submit(Barrier(), answered)
 
     def _deletion_over(self) -> None:
         self.is_deleting = False

@@ -26,8 +26,8 @@ from warrenmq.core.forwarding.control import (
     Settle,
     Sync,
 )
-from warrenmq.core.forwarding.delayed.dispatcher import DelayReleaser
-from warrenmq.core.forwarding.leader.context import Republisher
+from warrenmq.core.forwarding.delayed.dispatcher import DelayDispatcher
+from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.leader.dispatcher import Dispatcher
 from warrenmq.core.forwarding.leader.lifetime import Lifetime
 from warrenmq.core.forwarding.leader.session import NodeSession
@@ -55,7 +55,7 @@ class QueueLeader:
         self,
         peers: Peers,
         outbox: PeerOutbox,
-        post: Republisher,
+        context: LeaderContext,
         queue: Queue,
         settings: QueueSettings,
         leader: LogLeader,
@@ -66,7 +66,7 @@ class QueueLeader:
         self.queue = queue
         self._leader = leader
         rules = self._rules = QueueRules(leader.journal, settings, queue, self._after_mark)
-        self.lifetime = Lifetime(post, peers, queue, leader, rules, self._carry_on)
+        self.lifetime = Lifetime(context, peers, queue, leader, rules, self._carry_on)
         self._sessions = NodeSessions(
             peers, outbox, leader, rules, self._carry_on, self.lifetime.consumers_lost
         )
@@ -76,8 +76,8 @@ class QueueLeader:
         self._replaying: list[tuple[str, int, object]] = []
         self._holds_publishes = False
         self._last_rank = leader.placement.epoch << EPOCH_SHIFT
-        dispatcher: type[Dispatcher] = DelayReleaser if queue.kind is DELAY else Dispatcher
-        self._dispatcher = dispatcher(post, queue, leader, rules, self._sessions)
+        dispatcher: type[Dispatcher] = DelayDispatcher if queue.kind is DELAY else Dispatcher
+        self._dispatcher = dispatcher(context, queue, leader, rules, self._sessions)
         leader.on_progress = self._committed
 
     def start(self, nodes: list[str]) -> None:
@@ -105,7 +105,7 @@ class QueueLeader:
         feeds = self._leader.feeds.values()
         return QueueStatus(
             ready=backlog.ready(),
-            unacked=sum([other.holder.count() for other in self._sessions.by_node.values()]),
+            unacked=sum([other.deliveries.count() for other in self._sessions.by_node.values()]),
             consumers=self._rules.consumers.count(),
             ready_bytes=backlog.ready_bytes(),
             body_bytes=self._leader.log.body_bytes,
@@ -113,7 +113,7 @@ class QueueLeader:
             lag_bytes={feed.node: feed.lag_bytes for feed in feeds},
             ram_bytes=self._leader.log.messages.weight,
             active_consumers=self._rules.consumers.active_tags(),
-            dead_letters=self._rules.dying.count + self._rules.dying.in_flight,
+            dead_letters=self._rules.dead_letters.count + self._rules.dead_letters.in_flight,
         )
 
     def link_changed(self, node: str) -> None:
@@ -132,7 +132,7 @@ class QueueLeader:
     def _must_hold(self, item: object) -> bool:
         sessions = self._sessions
         if not (
-            self._held or sessions.is_gathering or sessions.is_busy or self.lifetime.is_deleting
+            self._held or sessions.awaits_reclaims or sessions.is_busy or self.lifetime.is_deleting
         ):
             return False
         if isinstance(item, Attach):
@@ -152,7 +152,7 @@ class QueueLeader:
         for node, number, item in self._replaying:
             self.receive(node, number, item)
         self._replaying = []
-        if not (self._held or self._sessions.is_gathering):
+        if not (self._held or self._sessions.awaits_reclaims):
             self.lifetime.start()
 
     def _take_in(self, node: str, number: int, item: object) -> None:
@@ -181,28 +181,28 @@ class QueueLeader:
         mark = leader.log.marks.get(session.node)
         if mark is None or mark.boot != session.boot:
             mark = ProducerSequence(session.boot, 0, {})
-        if publish.shipment <= mark.shipment:
-            refused = mark.refused.get(publish.shipment, [])
+        if publish.sequence <= mark.sequence:
+            refused = mark.refused.get(publish.sequence, [])
         else:
             wall_ms = self._clock.wall_ms()
             messages = self._dispatcher.on_arrival(publish.parcel.messages, wall_ms)
             refused = self._rules.admit(messages, self._repeats_in(publish), wall_ms)
             outcomes = {n: ranges for n, ranges in mark.refused.items() if n >= publish.oldest}
             if refused:
-                outcomes[publish.shipment] = refused
+                outcomes[publish.sequence] = refused
                 if self._rules.settings.overflow == "reject-publish-dlx":
                     for position in ids_in(refused):
-                        self._dispatcher.dead_letters.send_refused(messages[position])
+                        self._dispatcher.dead_letter_sender.send_refused(messages[position])
             leader.journal.mark(
-                session.node, ProducerSequence(session.boot, publish.shipment, outcomes)
+                session.node, ProducerSequence(session.boot, publish.sequence, outcomes)
             )
-        confirm = Confirm(publish.shipment, refused)
+        confirm = Confirm(publish.sequence, refused)
         leader.after_commit(lambda: session.send(confirm))
 
     def _repeats_in(self, publish: Publish) -> list[int] | None:
-        """A shipment that a whole log lacks was never committed, so nobody has seen it."""
+        """A batch that a whole log lacks was never committed, so nobody has seen it."""
         gap_epoch = self._leader.log.deliveries.marks.gap_epoch
-        # Release 0.1.0 gives no epoch, and does not tell a resent shipment from a repeated letter.
+        # Release 0.1.0 gives no epoch, and does not tell a resent batch from a repeated letter.
         if publish.resent and publish.first_epoch < max(1, gap_epoch):
             return [0, len(publish.parcel.messages)]
         return publish.repeats
@@ -248,7 +248,7 @@ class QueueLeader:
         if not self._rules.consumers.admits(consume.options):
             session.send(Consuming(consume.consumer, False))
             return
-        self._sessions.enlist(session)
+        self._sessions.add_recipient(session)
         self._last_rank += 1
         session.add_consumer(consume.consumer, consume.options, self._last_rank)
         if self.queue.auto_delete:
@@ -257,7 +257,7 @@ class QueueLeader:
         self._rules.mark_head(self._clock.wall_ms())
         is_sole = consume.options.exclusive or self._rules.settings.single_active_consumer
         if is_sole or self.queue.partitions:
-            # Once its node is a taker, its place outlasts a failover, and partitions start level.
+            # Once that is committed, its place outlasts a failover, and partitions start level.
             self._when_current(session, lambda _: session.send(accepted))
         else:
             session.send(accepted)
@@ -297,9 +297,9 @@ class QueueLeader:
         if self._leader.may_deliver and rules.backlog.ready():
             session.lingers = True
             if not sessions.is_busy:
-                sessions.enlist(session)
+                sessions.add_recipient(session)
                 rules.mark_head(self._clock.wall_ms())
-            if sessions.may_deliver() and rules.fetch(session.holder, self._clock.wall_ms()):
+            if sessions.may_deliver() and rules.fetch(session.deliveries, self._clock.wall_ms()):
                 answer.delivery = session.take_deliveries()
                 answer.count = rules.backlog.ready()
             elif not sessions.may_deliver() or rules.awaits_mark:
@@ -333,11 +333,11 @@ class QueueLeader:
             self._sessions.run(self._purge_steps(session, purge.request))
 
     def _purge_steps(self, session: NodeSession, request: int) -> Iterator[None]:
-        stuck = self._dispatcher.dead_letters.stuck()
+        stuck = self._dispatcher.dead_letter_sender.stuck()
         answer = Answer(request, self._rules.backlog.ready() + stuck)
         yield from self._rules.purge()
         if stuck:
-            yield from self._dispatcher.dead_letters.drop_all()
+            yield from self._dispatcher.dead_letter_sender.drop_all()
         self._leader.after_commit(lambda: session.send(answer), True)
 
     def _after_mark(self, action: Callable[[], None]) -> None:
@@ -350,7 +350,7 @@ class QueueLeader:
             self._leader.journal.note_consumer()
         if self._held:
             self.runtime.defer(self._serve_held)
-        elif not self._sessions.is_gathering:
+        elif not self._sessions.awaits_reclaims:
             self.lifetime.start()
         self._dispatcher.soon()
 

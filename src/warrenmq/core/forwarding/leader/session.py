@@ -37,7 +37,7 @@ class NodeSession:
         node: str,
         boot: int,
         number: int,
-        tenure: int,
+        claim_id: int,
     ) -> None:
         self._outbox = outbox
         self._queue_id = queue_id
@@ -45,12 +45,12 @@ class NodeSession:
         self.node = node
         self.boot = boot
         self.number = number
-        self.holder = NodeDeliveries()
+        self.deliveries = NodeDeliveries()
         # False once its link or its leader has ended. It may live on for its node to reclaim.
         self.is_open = True
         self.absent_since_ms = 0
-        self.tenure = tenure
-        self.is_taker = False
+        self.claim_id = claim_id
+        self.is_recipient = False
         # What the node has told a leader that still waits for other nodes.
         self.reclaim: Reclaim | None = None
         self.last_settlement = 0
@@ -67,12 +67,12 @@ class NodeSession:
             self._outbox.send(self.node, self._queue_id, self.number, item, weight)
 
     def take_deliveries(self) -> Deliver:
-        parcel = MessageBatch(self.holder.messages)
-        return Deliver(self.holder.take_runs(), parcel)
+        parcel = MessageBatch(self.deliveries.messages)
+        return Deliver(self.deliveries.take_runs(), parcel)
 
     def after_dispatch(self, messages_wait: bool) -> None:
-        if self.holder.messages:
-            weight = self.holder.weight
+        if self.deliveries.messages:
+            weight = self.deliveries.weight
             self.send(self.take_deliveries(), weight)
         for consumer, demand in self._demands.items():
             if demand.on_loan:
@@ -93,11 +93,14 @@ class NodeSession:
 
     def is_idle(self) -> bool:
         return (
-            not (self._consumers or self.awaits_idle_check or self.holder.count()) and self.is_taker
+            not (self._consumers or self.awaits_idle_check or self.deliveries.count())
+            and self.is_recipient
         )
 
     def add_consumer(self, consumer_id: int, options: ConsumerOptions, rank: int) -> QueueConsumer:
-        consumer = self._consumers[consumer_id] = QueueConsumer(consumer_id, self.holder, options)
+        consumer = self._consumers[consumer_id] = QueueConsumer(
+            consumer_id, self.deliveries, options
+        )
         consumer.rank = rank
         self._rotation.add(consumer)
         return consumer
@@ -110,13 +113,13 @@ class NodeSession:
         for consumer in self._consumers.values():
             self._stop(consumer)
 
-    def may_resume(self, boot: int, tenure: int) -> bool:
-        return self.is_taker and self.boot == boot and self.tenure == tenure != 0
+    def may_resume(self, boot: int, claim_id: int) -> bool:
+        return self.is_recipient and self.boot == boot and self.claim_id == claim_id != 0
 
     def succeed(self, before: "NodeSession", consumers: list[Consume]) -> bool:
         """Carry on from the node's last session. Returns whether it has fewer consumers now."""
         before.suspend(0)
-        self.holder, self.is_taker = before.holder, True
+        self.deliveries, self.is_recipient = before.deliveries, True
         self.last_settlement = before.last_settlement
         for consume in consumers:
             consumer = before._consumers.pop(consume.consumer, None)

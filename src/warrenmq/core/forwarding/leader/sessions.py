@@ -1,7 +1,7 @@
 """A leader's sessions with all nodes: who may take deliveries, and who gets them back.
 
-A node that takes deliveries is a *taker* in the log first. When its session ends, with a link or
-with the last leader, what it held waits for it to reclaim that. If it does not, its end is
+The log names a node as a *recipient* before it gets a delivery. When its session ends, with a link
+or with the last leader, what it held waits for it to reclaim that. If it does not, its end is
 committed before anyone else gets those messages, so no later leader can give them back to it.
 """
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from warrenmq.core.forwarding.control import Attach, Attached, Detached, Reclaim, Settle, Settled
 from warrenmq.core.forwarding.leader.session import NodeSession
-from warrenmq.core.log.deliveries.records import Taker
+from warrenmq.core.log.deliveries.records import Recipient
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.queues import reclaiming
 from warrenmq.core.queues.rules import ACK, REJECT, REQUEUE, QueueRules
@@ -29,7 +29,7 @@ _LOOK_AGAIN_MS: Final = 5
 REPORT_EVERY_SETTLEMENTS: Final = 64
 # Requeues would let a queue that cannot commit deliver for ever. This many stop it.
 UNCOMMITTED_SETTLEMENTS_MAX: Final = 4_096
-# A node that gets, or whose consumers come and go, stays a taker this long. Each return would
+# A node that gets, or whose consumers come and go, stays a recipient this long. Each return would
 # otherwise hold up all deliveries for a commit.
 LINGER_MS: Final = 1_000
 
@@ -54,8 +54,8 @@ class NodeSessions:
         self._on_change = on_change
         self._on_consumers_lost = on_consumers_lost
         self.by_node: dict[str, NodeSession] = {}
-        # Until the earlier leader's takers have reclaimed or been given up.
-        self.is_gathering = True
+        # Until the earlier leader's recipients have reclaimed or been given up.
+        self.awaits_reclaims = True
         # While a job changes who holds what.
         self.is_busy = False
         self._commits_awaited = 0
@@ -64,15 +64,17 @@ class NodeSessions:
         self._closed = False
 
     def take_over(self) -> None:
-        for node, taker in self._log.deliveries.marks.takers.items():
-            session = self.by_node[node] = self._new_session(node, taker.boot, 0, taker.tenure)
-            session.is_taker = True
-            session.last_settlement = taker.requeued_through
+        for node, recipient in self._log.deliveries.marks.recipients.items():
+            session = self.by_node[node] = self._new_session(
+                node, recipient.boot, 0, recipient.claim_id
+            )
+            session.is_recipient = True
+            session.last_settlement = recipient.requeued_through
             session.suspend(self._runtime.clock.now_ms())
         self._review_absences()
 
     def may_deliver(self) -> bool:
-        return not (self.is_gathering or self.is_busy or self._commits_awaited)
+        return not (self.awaits_reclaims or self.is_busy or self._commits_awaited)
 
     def has_demands(self) -> bool:
         for session in self.by_node.values():  # noqa: SIM110 (compiled, this allocates nothing)
@@ -93,16 +95,16 @@ class NodeSessions:
         before, reclaim = self.by_node.get(node), attach.reclaim
         if before is not None:
             before.is_open = False
-            if reclaim is not None and before.may_resume(attach.boot, reclaim.tenure):
+            if reclaim is not None and before.may_resume(attach.boot, reclaim.claim_id):
                 self._resume(before, number, reclaim)
                 return
         session = self._new_session(node, attach.boot, number, 0 if reclaim is None else number)
         self.by_node[node] = session
-        if reclaim is not None and reclaim.tenure and not (reclaim.held or reclaim.consumers):
-            # That it is no taker may not be committed yet, so it must keep its settlements.
-            session.tenure = reclaim.tenure
+        if reclaim is not None and reclaim.claim_id and not (reclaim.held or reclaim.consumers):
+            # That it is no recipient may not be committed yet, so it must keep its settlements.
+            session.claim_id = reclaim.claim_id
             session.last_settlement = max([0, *[each.number for each in reclaim.settlements]])
-        session.send(Attached(session.tenure))
+        session.send(Attached(session.claim_id))
         if before is not None:
             self.run(self._end(before))
 
@@ -113,33 +115,33 @@ class NodeSessions:
                 session.suspend(self._runtime.clock.now_ms())
             self._review_absences()
 
-    def enlist(self, session: NodeSession) -> None:
-        """Make the node a taker. Deliveries wait until that is committed."""
-        if not session.is_taker:
-            session.is_taker = True
+    def add_recipient(self, session: NodeSession) -> None:
+        """Make the node a recipient. Deliveries wait until that is committed."""
+        if not session.is_recipient:
+            session.is_recipient = True
             if session.released_ms is not None:
                 session.lingers |= self._runtime.clock.now_ms() - session.released_ms < LINGER_MS
-            is_first = not self._log.deliveries.marks.takers
-            self._write_taker(session)
-            # After a restart, a log with no taker must prove that nothing was out.
+            is_first = not self._log.deliveries.marks.recipients
+            self._write_recipient(session)
+            # After a restart, a log with no recipient must prove that nothing was out.
             self._await_commit(synced=is_first)
 
     def settle(self, session: NodeSession, settlement: Settle) -> None:
         self._apply(session, settlement)
         number = settlement.number
-        if number >= session.reported_settlement + REPORT_EVERY_SETTLEMENTS and session.tenure:
+        if number >= session.reported_settlement + REPORT_EVERY_SETTLEMENTS and session.claim_id:
             session.reported_settlement = number
             self._report_once_committed(session, number)
         self.release_if_idle(session)
 
     def release_if_idle(self, session: NodeSession) -> None:
-        """A node with no consumer and no delivery stops being a taker, and can go unmissed."""
+        """A node with no consumer and no delivery stops being a recipient, and can go unmissed."""
         if not session.is_idle():
             return
         if not session.lingers:
-            session.is_taker = False
+            session.is_recipient = False
             session.released_ms = self._runtime.clock.now_ms()
-            self._write_taker(session)
+            self._write_recipient(session)
         elif not session.awaits_idle_check:
             session.awaits_idle_check = True
             session.lingers = False
@@ -154,9 +156,11 @@ class NodeSessions:
             session.is_open = False
         self.by_node = {}
 
-    def _new_session(self, node: str, boot: int, number: int, tenure: int) -> NodeSession:
+    def _new_session(self, node: str, boot: int, number: int, claim_id: int) -> NodeSession:
         consumers = self._rules.consumers
-        return NodeSession(self._outbox, self._log.queue_id, consumers, node, boot, number, tenure)
+        return NodeSession(
+            self._outbox, self._log.queue_id, consumers, node, boot, number, claim_id
+        )
 
     def _report_once_committed(self, session: NodeSession, number: int) -> None:
         def committed() -> None:
@@ -174,11 +178,11 @@ class NodeSessions:
             self.release_if_idle(session)
 
     def _resume(self, before: NodeSession, number: int, reclaim: Reclaim) -> None:
-        session = self._new_session(before.node, before.boot, number, before.tenure)
+        session = self._new_session(before.node, before.boot, number, before.claim_id)
         self.by_node[session.node] = session
         lost_consumers = session.succeed(before, reclaim.consumers)
-        session.send(Attached(session.tenure))
-        if self.is_gathering:
+        session.send(Attached(session.claim_id))
+        if self.awaits_reclaims:
             session.reclaim = reclaim
             self._rules.consumers.restore_order()
             self._review_absences()
@@ -191,14 +195,14 @@ class NodeSessions:
         for settlement in reclaim.settlements:
             if settlement.number > session.last_settlement:
                 self._apply(session, settlement)
-        yield from reclaiming.keep_only(self._rules, session.holder, reclaim.held)
+        yield from reclaiming.keep_only(self._rules, session.deliveries, reclaim.held)
         self.release_if_idle(session)
 
     def _apply(self, session: NodeSession, settlement: Settle) -> None:
-        self._rules.settle(session.holder, settlement.ids, settlement.outcome)
+        self._rules.settle(session.deliveries, settlement.ids, settlement.outcome)
         session.last_settlement = settlement.number
-        if settlement.outcome == REQUEUE and session.is_taker:
-            self._write_taker(session)
+        if settlement.outcome == REQUEUE and session.is_recipient:
+            self._write_recipient(session)
 
     def _review_absences(self) -> None:
         if self._absence_timer is not None:
@@ -215,14 +219,14 @@ class NodeSessions:
         if absent:
             wait_ms = min([self._next_look_ms(session) for session in absent])
             self._absence_timer = self._runtime.call_later(wait_ms, self._review_absences)
-        takers = [session for session in self.by_node.values() if session.is_taker]
-        if self.is_gathering and all(session.reclaim is not None for session in takers):
-            self.run(self._inherit(takers))
+        recipients = [session for session in self.by_node.values() if session.is_recipient]
+        if self.awaits_reclaims and all(session.reclaim is not None for session in recipients):
+            self.run(self._inherit(recipients))
 
     def _is_gone(self, session: NodeSession) -> bool:
         peers, node = self._peers, session.node
         return (
-            not (session.is_taker and session.tenure)
+            not (session.is_recipient and session.claim_id)
             # While others have a link to it, ours may be about to come up.
             or (is_down(peers, node) and peers.unheard_for_ms(node) > 0)
             or peers.boot_of(node) not in (0, session.boot)
@@ -241,24 +245,24 @@ class NodeSessions:
 
     def _end(self, session: NodeSession) -> Iterator[None]:
         had_consumers = session.close()
-        if session.is_taker:
-            if self.is_gathering:
+        if session.is_recipient:
+            if self.awaits_reclaims:
                 self._rules.doubt_all_under_the_marks()
-            elif session.holder.count():
-                yield from reclaiming.requeue_all(self._rules, session.holder)
+            elif session.deliveries.count():
+                yield from reclaiming.requeue_all(self._rules, session.deliveries)
                 self._leader.journal.open()
                 self._await_commit(synced=False)
-            session.is_taker = False
-            self._write_taker(session)
+            session.is_recipient = False
+            self._write_recipient(session)
         if had_consumers:
             self._on_consumers_lost([session.node])
 
-    def _inherit(self, takers: list[NodeSession]) -> Iterator[None]:
+    def _inherit(self, recipients: list[NodeSession]) -> Iterator[None]:
         rules, log = self._rules, self._log
-        reclaims = [(session, session.take_reclaim()) for session in takers]
+        reclaims = [(session, session.take_reclaim()) for session in recipients]
         yield from reclaiming.inherit_dead_letters(rules, log)
         for session, reclaim in reclaims:
-            yield from reclaiming.inherit_held(rules, log, session.holder, reclaim.held)
+            yield from reclaiming.inherit_held(rules, log, session.deliveries, reclaim.held)
         for _, reclaim in reclaims:
             for settlement in reclaim.settlements:
                 if settlement.outcome in (ACK, REJECT):
@@ -271,9 +275,9 @@ class NodeSessions:
                     if settlement.outcome == REQUEUE:
                         yield from reclaiming.inherit_settled(rules, log, settlement.ids, REQUEUE)
                     session.last_settlement = settlement.number
-                    self._write_taker(session)
+                    self._write_recipient(session)
             self.release_if_idle(session)
-        self.is_gathering = False
+        self.awaits_reclaims = False
         # Also for the messages that the last leader had not committed.
         self._await_commit(synced=False)
 
@@ -286,12 +290,16 @@ class NodeSessions:
         self._review_absences()
         self._on_change()
 
-    def _write_taker(self, session: NodeSession) -> None:
+    def _write_recipient(self, session: NodeSession) -> None:
         marks = self._log.deliveries.marks
-        takers = {node: taker for node, taker in marks.takers.items() if node != session.node}
-        if session.is_taker:
-            takers[session.node] = Taker(session.boot, session.tenure, session.last_settlement)
-        self._leader.journal.set_marks(replace(marks, takers=takers))
+        recipients = {
+            node: recipient for node, recipient in marks.recipients.items() if node != session.node
+        }
+        if session.is_recipient:
+            recipients[session.node] = Recipient(
+                session.boot, session.claim_id, session.last_settlement
+            )
+        self._leader.journal.set_marks(replace(marks, recipients=recipients))
 
     def _await_commit(self, synced: bool) -> None:
         self._commits_awaited += 1

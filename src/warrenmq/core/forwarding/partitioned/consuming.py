@@ -43,7 +43,7 @@ class PartitionedSubscription(Subscription):
     def __init__(
         self,
         runtime: Runtime,
-        parts: list[QueueProxy],
+        proxies: list[QueueProxy],
         subscriber: Subscriber,
         options: ConsumerOptions,
         on_started: Callable[[BrokerError | None], None],
@@ -60,13 +60,13 @@ class PartitionedSubscription(Subscription):
         self._on_demand = False
         self._has_asked = False
         self._has_loan = False
-        self._wanting_here: deque[_PartitionSubscriber] = deque()
-        self._wanting_away: deque[_PartitionSubscriber] = deque()
+        self._wanting_local: deque[_PartitionSubscriber] = deque()
+        self._wanting_remote: deque[_PartitionSubscriber] = deque()
         self._is_busy = False
         self._recent_deliveries: i64 = 0
         self._local_streak: i64 = 0
-        self._taps = [_PartitionSubscriber(self, part) for part in parts]
-        self._unopened = deque(self._taps)
+        self._partitions = [_PartitionSubscriber(self, proxy) for proxy in proxies]
+        self._unopened = deque(self._partitions)
         self._unopened.popleft().open()
 
     def set_credit(self, credit: i64) -> None:
@@ -114,8 +114,8 @@ class PartitionedSubscription(Subscription):
             if not awaited[0]:
                 subscriptions[0].cancel(all_cancelled)
 
-        for tap in self._taps:
-            tap.subscription = None
+        for partition in self._partitions:
+            partition.subscription = None
         if not subscriptions:
             all_cancelled()
             return
@@ -135,26 +135,28 @@ class PartitionedSubscription(Subscription):
     def window_bytes(self) -> i64:
         return self._subscriber.window_bytes()
 
-    def wanted_by(self, tap: "_PartitionSubscriber") -> None:
-        (self._wanting_here if tap.is_local else self._wanting_away).append(tap)
+    def wanted_by(self, partition: "_PartitionSubscriber") -> None:
+        (self._wanting_local if partition.is_local else self._wanting_remote).append(partition)
         self.grant_soon()
 
-    def tap_started(self) -> None:
+    def partition_started(self) -> None:
         while self._unopened:
             self._unopened.popleft().open()
-        if self._on_started is not None and all(tap.has_answered for tap in self._taps):
+        if self._on_started is not None and all(
+            partition.has_answered for partition in self._partitions
+        ):
             self._report_start(None)
         self.grant_soon()
 
-    def tap_ended(self, tap: "_PartitionSubscriber", cause: BrokerError | None) -> None:
+    def partition_ended(self, partition: "_PartitionSubscriber", cause: BrokerError | None) -> None:
         """The consumer outlasts a partition that is down, if it has another."""
         is_started = self._on_started is None
         wants_to_know = self.options.cancel_on_failover and is_started and cause is None
         has_another = bool(self._unopened or self._subscriptions())
-        if tap.part.is_unavailable() and has_another and not wants_to_know:
-            self._runtime.call_later(RETRY_MS, tap.open)
+        if partition.proxy.is_unavailable() and has_another and not wants_to_know:
+            self._runtime.call_later(RETRY_MS, partition.open)
             if self._subscriptions():
-                self.tap_started()
+                self.partition_started()
             else:
                 self._unopened.popleft().open()
         elif is_started:
@@ -174,13 +176,17 @@ class PartitionedSubscription(Subscription):
             on_started(error)
 
     def _subscriptions(self) -> list[LeaderSubscription]:
-        return [tap.subscription for tap in self._taps if tap.subscription is not None]
+        return [
+            partition.subscription
+            for partition in self._partitions
+            if partition.subscription is not None
+        ]
 
     def _take_all_back(self) -> None:
-        self._wanting_here.clear()
-        self._wanting_away.clear()
-        for tap in self._taps:
-            tap.start_over()
+        self._wanting_local.clear()
+        self._wanting_remote.clear()
+        for partition in self._partitions:
+            partition.start_over()
 
     def _grant(self) -> None:
         self._deferred = False
@@ -188,41 +194,41 @@ class PartitionedSubscription(Subscription):
             return
         if self._on_demand:
             self._pass_on_demand()
-        elif self._wanting_here or self._wanting_away:
+        elif self._wanting_local or self._wanting_remote:
             self._become_busy()
             self._lend_to_wanting()
         elif not (self._is_busy or self.is_paused):
             self._spread()
 
     def _pass_on_demand(self) -> None:
-        if self._has_loan and not any(tap.has_loan for tap in self._taps):
+        if self._has_loan and not any(partition.has_loan for partition in self._partitions):
             self._has_loan = False
             self.credit = 0
             self._subscriber.credit_returned()
-        is_wanted = bool(self._wanting_here or self._wanting_away) and not self.is_paused
+        is_wanted = bool(self._wanting_local or self._wanting_remote) and not self.is_paused
         if is_wanted and not (self._has_loan or self._has_asked):
             self._has_asked = True
             self._subscriber.credit_wanted()
 
     def _spread(self) -> None:
-        share: i64 = min(self.credit, SPREAD_MAX) // len(self._taps)
+        share: i64 = min(self.credit, SPREAD_MAX) // len(self._partitions)
         free = self._free()
-        for tap in self._taps:
-            free -= tap.top_up(share, free)
+        for partition in self._partitions:
+            free -= partition.top_up(share, free)
 
     def _become_busy(self) -> None:
         if not self._is_busy:
             self._is_busy = True
             self._await_calm()
-            for tap in self._taps:
-                tap.give_up_share()
+            for partition in self._partitions:
+                partition.give_up_share()
 
     def _await_calm(self) -> None:
         self._recent_deliveries = 0
         self._runtime.call_later(CALM_AFTER_MS, self._check_calm)
 
     def _check_calm(self) -> None:
-        is_wanted = bool(self._wanting_here or self._wanting_away)
+        is_wanted = bool(self._wanting_local or self._wanting_remote)
         if self._recent_deliveries > SPREAD_MAX and not self.is_over:
             self._await_calm()
         else:
@@ -234,27 +240,29 @@ class PartitionedSubscription(Subscription):
     def _lend_to_wanting(self) -> None:
         if self.is_paused:
             return
-        here, away = self._wanting_here, self._wanting_away
+        local, remote = self._wanting_local, self._wanting_remote
         free = self._free()
-        loans_left: i64 = LOANS_MAX - sum([tap.has_loan for tap in self._taps])
-        if away and free > 0 and loans_left > 0:
-            if here or any(tap.has_loan and tap.is_local for tap in self._taps):
+        loans_left: i64 = LOANS_MAX - sum([partition.has_loan for partition in self._partitions])
+        if remote and free > 0 and loans_left > 0:
+            if local or any(
+                partition.has_loan and partition.is_local for partition in self._partitions
+            ):
                 amount = min(free, self._local_streak // LOCAL_PER_REMOTE)
                 if amount:
                     self._local_streak = 0
-                    free -= away.popleft().lend(amount)
+                    free -= remote.popleft().lend(amount)
                     loans_left -= 1
             else:
                 # A loan is away for a round trip, so half stays for local messages that come.
                 self._local_streak = 0
-                _share_out((free + 1) // 2, away, loans_left)
-        _share_out(free, here, loans_left)
+                _share_out((free + 1) // 2, remote, loans_left)
+        _share_out(free, local, loans_left)
 
     def _free(self) -> i64:
         free = self.credit
-        for tap in self._taps:
-            if tap.subscription is not None:
-                free -= tap.subscription.credit
+        for partition in self._partitions:
+            if partition.subscription is not None:
+                free -= partition.subscription.credit
         return free
 
 
@@ -271,9 +279,9 @@ def _share_out(credit: i64, wanting: deque["_PartitionSubscriber"], loans_left: 
 class _PartitionSubscriber(Subscriber):
     """The consumer's subscription to one partition."""
 
-    def __init__(self, whole: PartitionedSubscription, part: QueueProxy) -> None:
+    def __init__(self, whole: PartitionedSubscription, proxy: QueueProxy) -> None:
         self._whole = whole
-        self.part = part
+        self.proxy = proxy
         # None while the partition is down.
         self.subscription: LeaderSubscription | None = None
         self.has_answered = False
@@ -284,7 +292,7 @@ class _PartitionSubscriber(Subscriber):
         whole = self._whole
         if not whole.is_over:
             self.has_loan = False
-            self.subscription = self.part.subscribe(self, whole.options, self._answered)
+            self.subscription = self.proxy.subscribe(self, whole.options, self._answered)
             self.subscription.set_on_demand(True)
             if whole.is_paused:
                 self.subscription.pause()
@@ -330,7 +338,7 @@ class _PartitionSubscriber(Subscriber):
         self._ended(None)
 
     def credit_wanted(self) -> None:
-        self.is_local = self.part.is_local()
+        self.is_local = self.proxy.is_local()
         self._whole.wanted_by(self)
 
     def credit_returned(self) -> None:
@@ -342,10 +350,10 @@ class _PartitionSubscriber(Subscriber):
         if error is not None:
             self._ended(error)
         elif not self._whole.is_over:
-            self._whole.tap_started()
+            self._whole.partition_started()
 
     def _ended(self, cause: BrokerError | None) -> None:
         self.subscription = None
         self.has_loan = False
         if not self._whole.is_over:
-            self._whole.tap_ended(self, cause)
+            self._whole.partition_ended(self, cause)

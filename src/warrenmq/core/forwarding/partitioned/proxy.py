@@ -9,7 +9,7 @@ from mypy_extensions import i64
 
 from warrenmq.core.errors import BrokerError
 from warrenmq.core.forwarding.partitioned.consuming import PartitionedSubscription
-from warrenmq.core.forwarding.proxy.attachment import Origin
+from warrenmq.core.forwarding.proxy.attachment import ProxyContext
 from warrenmq.core.forwarding.proxy.consuming import Subscriber, Subscription
 from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import Publisher
@@ -21,9 +21,9 @@ from warrenmq.core.routing.partition_keys import NO_KEY, partition_for
 
 @final
 class PartitionedProxy(QueueHandle):
-    def __init__(self, origin: Origin, parts: list[QueueProxy]) -> None:
+    def __init__(self, context: ProxyContext, parts: list[QueueProxy]) -> None:
         super().__init__(parts[0].queue)
-        self._origin = origin
+        self._context = context
         self._parts = parts
         # Where messages without a key go, in turn. Empty until it is next needed.
         self._preferred: list[QueueProxy] = []
@@ -105,8 +105,8 @@ class PartitionedProxy(QueueHandle):
         options: ConsumerOptions,
         done: Callable[[BrokerError | None], None],
     ) -> Subscription:
-        origin = self._origin
-        seniority = (origin.runtime.clock.wall_ms(), origin.peers.name, origin.next_number())
+        context = self._context
+        seniority = (context.runtime.clock.wall_ms(), context.peers.name, context.next_number())
         options = replace(options, seniority=seniority)
         runtime = self._parts[0].runtime
         return PartitionedSubscription(runtime, self._parts, subscriber, options, done)

@@ -8,7 +8,7 @@ from mypy_extensions import i64
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.forwarding.control import Attach, Consume
-from warrenmq.core.forwarding.proxy.claim import Holdings
+from warrenmq.core.forwarding.proxy.claim import DeliveryClaim
 from warrenmq.core.forwarding.proxy.publishing import UnconfirmedTotal
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.replication.orphans import OrphanCleaner
@@ -26,7 +26,7 @@ LEADERLESS_MAX_MS: Final = 30_000
 
 
 @final
-class Origin:
+class ProxyContext:
     """What all of a node's attachments share."""
 
     def __init__(
@@ -34,13 +34,13 @@ class Origin:
         runtime: Runtime,
         peers: Peers,
         catalog: Catalog,
-        janitor: OrphanCleaner,
+        orphans: OrphanCleaner,
         outbox: PeerOutbox,
     ) -> None:
         self.runtime = runtime
         self.peers = peers
         self.catalog = catalog
-        self.janitor = janitor
+        self.orphans = orphans
         self.outbox = outbox
         self.unconfirmed = UnconfirmedTotal()
         # From a random start, so that an answer to an earlier boot is never taken for ours.
@@ -60,14 +60,14 @@ class Origin:
 class Attachment:
     def __init__(
         self,
-        origin: Origin,
+        context: ProxyContext,
         runtime: Runtime,
         queue: Queue,
         on_flush: Callable[[], None],
         on_lost: Callable[[], None],
         consumers: Callable[[], list[Consume]],
     ) -> None:
-        self._origin = origin
+        self._context = context
         self._runtime = runtime
         self._queue = queue
         self._consumers = consumers
@@ -79,7 +79,7 @@ class Attachment:
         self.leader = ""
         self.epoch = 0
         self.deferred = False
-        self.holdings = Holdings(0)
+        self.claim = DeliveryClaim(0)
         self._seeking_since_ms = -1
         self._retry: Timer | None = None
         self._retry_ms = RETRY_FIRST_MS
@@ -90,34 +90,34 @@ class Attachment:
             self._runtime.defer(self._flush)
 
     def send(self, item: object, weight: int = 0) -> None:
-        self._origin.outbox.send(self.leader, self._queue.id, self.session, item, weight)
+        self._context.outbox.send(self.leader, self._queue.id, self.session, item, weight)
 
     def send_settled(self) -> None:
-        if self.holdings.has_unsent:
-            for settlement in self.holdings.seal():
+        if self.claim.has_unsent:
+            for settlement in self.claim.seal():
                 self.send(settlement)
 
     def ask_leader(self) -> bool:
         """Ask for a session, unless that has been done or cannot be. Returns whether it did."""
-        origin = self._origin
-        placement = origin.catalog.placements.get(self._queue.id)
+        context = self._context
+        placement = context.catalog.placements.get(self._queue.id)
         if placement is None or self.session or self._retry is not None:
             return False
-        if not origin.peers.is_up(placement.leader):
+        if not context.peers.is_up(placement.leader):
             return False
         self.leader, self.epoch = placement.leader, placement.epoch
-        self.session = origin.next_session()
-        reclaim = self.holdings.reclaim(self._consumers())
-        self.send(Attach(origin.peers.boot, placement.epoch, reclaim))
+        self.session = context.next_session()
+        reclaim = self.claim.reclaim(self._consumers())
+        self.send(Attach(context.peers.boot, placement.epoch, reclaim))
         return True
 
     def seek(self) -> bool:
         """Work towards a session. Returns False if clients should not wait for one."""
-        origin = self._origin
-        placement = origin.catalog.placements.get(self._queue.id)
+        context = self._context
+        placement = context.catalog.placements.get(self._queue.id)
         if placement is None:
             return False
-        now_ms = origin.runtime.clock.now_ms()
+        now_ms = context.runtime.clock.now_ms()
         if self._seeking_since_ms < 0:
             self._seeking_since_ms = now_ms
         if not (self.ask_leader() or self.session) and self._retry is None:
@@ -130,11 +130,11 @@ class Attachment:
         """Nobody is waiting for a session."""
         self._seeking_since_ms = -1
 
-    def accepted(self, tenure: int) -> bool:
+    def accepted(self, claim_id: int) -> bool:
         """Returns whether the node's deliveries and consumers were reclaimed."""
-        is_resumed = tenure == self.holdings.tenure != 0
+        is_resumed = claim_id == self.claim.id != 0
         if not is_resumed:
-            self.holdings = Holdings(tenure)
+            self.claim = DeliveryClaim(claim_id)
         self.attached = True
         self._seeking_since_ms = -1
         self._retry_ms = RETRY_FIRST_MS
@@ -142,7 +142,7 @@ class Attachment:
 
     def forfeit(self) -> None:
         """What the node holds goes back to the queue, whenever that returns."""
-        self.holdings = Holdings(0)
+        self.claim = DeliveryClaim(0)
 
     def refused(self) -> None:
         self.drop()
@@ -161,13 +161,13 @@ class Attachment:
             self._on_lost()
 
     def _has_prospects(self, placement: Placement) -> bool:
-        origin = self._origin
-        holders = list(placement.in_sync)
-        if origin.catalog.settings_of(self._queue).promote_stale:
-            holders += placement.mirrors
+        context = self._context
+        replicas = list(placement.in_sync)
+        if context.catalog.settings_of(self._queue).promote_stale:
+            replicas += placement.mirrors
         return not (
-            all(is_gone(origin.peers, node, SILENCE_MAX_MS) for node in holders)
-            or origin.janitor.is_abandoned(self._queue)
+            all(is_gone(context.peers, node, SILENCE_MAX_MS) for node in replicas)
+            or context.orphans.is_abandoned(self._queue)
         )
 
     def _retry_later(self) -> None:

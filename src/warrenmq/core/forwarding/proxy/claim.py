@@ -13,12 +13,12 @@ from warrenmq.core.queues.rules import ACK, REJECT, RELEASE, REQUEUE
 
 
 @final
-class Holdings:
-    """It lasts for one tenure: as long as each leader in turn lets the node reclaim."""
+class DeliveryClaim:
+    """A node's unsettled deliveries. It lasts while each leader in turn lets the node reclaim."""
 
-    def __init__(self, tenure: int) -> None:
+    def __init__(self, claim_id: int) -> None:
         # 0 before the first session, and with a leader of release 0.1.0.
-        self.tenure = tenure
+        self.id = claim_id
         self.has_unsent = False
         self._held = IdSet()
         # What has been settled and not yet sealed: acknowledged, or by its other outcome.
@@ -56,7 +56,7 @@ class Holdings:
 
     def reclaim(self, consumers: list[Consume]) -> Reclaim:
         self.seal()
-        return Reclaim(self.tenure, self._held.ranges(), list(self._uncommitted), consumers)
+        return Reclaim(self.id, self._held.ranges(), list(self._uncommitted), consumers)
 
     def _seal(self, outcome: int, ids: RangeBuilder, sealed: list[Settle]) -> None:
         if not ids.is_empty():
@@ -65,5 +65,5 @@ class Holdings:
             self._last_number += 1
             settlement = Settle(outcome, ranges, self._last_number)
             sealed.append(settlement)
-            if self.tenure:
+            if self.id:
                 self._uncommitted.append(settlement)

@@ -26,16 +26,16 @@ WINDOW_BYTES: Final = 1024 * 1024
 class Receipt:
     def __init__(self, attachment: Attachment, message_id: i64) -> None:
         self._attachment = attachment
-        self._holdings = attachment.holdings
+        self._claim = attachment.claim
         self._message_id = message_id
 
     def is_open(self) -> bool:
-        """Once its tenure is over the message has been requeued, and may be someone else's."""
-        return self._message_id != 0 and self._holdings is self._attachment.holdings
+        """Once its claim is over the message has been requeued, and may be someone else's."""
+        return self._message_id != 0 and self._claim is self._attachment.claim
 
     def settle(self, outcome: i64) -> None:
         if self.is_open():
-            self._holdings.settle(self._message_id, outcome)
+            self._claim.settle(self._message_id, outcome)
             self._message_id = 0
             self._attachment.defer()
 

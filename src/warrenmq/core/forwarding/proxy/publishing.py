@@ -63,7 +63,7 @@ class PublishBatch:
 
 @final
 class UnconfirmedTotal:
-    """The weight of all of a node's sealed shipments."""
+    """The weight of all of a node's sealed batches."""
 
     def __init__(self) -> None:
         self.weight: i64 = 0
@@ -85,28 +85,26 @@ class Unconfirmed:
         return self.weight() > WINDOW_BYTES or self._total.weight > NODE_WINDOW_BYTES
 
     def seal(self) -> PublishBatch | None:
-        shipment = self.open
-        if not shipment.messages:
+        batch = self.open
+        if not batch.messages:
             return None
-        self.open = PublishBatch(shipment.number + 1)
-        self.sealed.append(shipment)
-        self._sealed_weight += shipment.weight
-        self._total.weight += shipment.weight
-        return shipment
+        self.open = PublishBatch(batch.number + 1)
+        self.sealed.append(batch)
+        self._sealed_weight += batch.weight
+        self._total.weight += batch.weight
+        return batch
 
-    def publish_for(self, shipment: PublishBatch, epoch: int) -> Publish:
-        resent = shipment.first_epoch != 0 or shipment.repeats is not None
-        shipment.first_epoch = shipment.first_epoch or epoch
-        oldest, parcel = self.sealed[0].number, MessageBatch(shipment.messages)
-        return Publish(
-            shipment.number, oldest, resent, parcel, shipment.first_epoch, shipment.repeats
-        )
+    def publish_for(self, batch: PublishBatch, epoch: int) -> Publish:
+        resent = batch.first_epoch != 0 or batch.repeats is not None
+        batch.first_epoch = batch.first_epoch or epoch
+        oldest, parcel = self.sealed[0].number, MessageBatch(batch.messages)
+        return Publish(batch.number, oldest, resent, parcel, batch.first_epoch, batch.repeats)
 
     def confirm_oldest(self, accepted: bool, refused: list[int]) -> None:
-        shipment = self.sealed.popleft()
-        self._sealed_weight -= shipment.weight
-        self._total.weight -= shipment.weight
-        shipment.confirm(accepted, refused)
+        batch = self.sealed.popleft()
+        self._sealed_weight -= batch.weight
+        self._total.weight -= batch.weight
+        batch.confirm(accepted, refused)
 
     def confirm_all(self, accepted: bool) -> None:
         self.seal()

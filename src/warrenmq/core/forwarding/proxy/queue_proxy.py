@@ -28,7 +28,7 @@ from warrenmq.core.forwarding.control import (
     Sync,
     Wanted,
 )
-from warrenmq.core.forwarding.proxy.attachment import Attachment, Origin
+from warrenmq.core.forwarding.proxy.attachment import Attachment, ProxyContext
 from warrenmq.core.forwarding.proxy.consuming import LeaderSubscription, Receipt, Subscriber
 from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import (
@@ -44,7 +44,7 @@ from warrenmq.core.replication.succession import kept_running
 
 
 @final
-class _Question:
+class _PendingRequest:
     def __init__(
         self,
         request: Inspect | GetRequest | Purge | Sync,
@@ -58,22 +58,22 @@ class _Question:
 
 @final
 class QueueProxy(QueueHandle):
-    def __init__(self, origin: Origin, queue: Queue) -> None:
+    def __init__(self, context: ProxyContext, queue: Queue) -> None:
         super().__init__(queue)
         self._is_unavailable = False
-        self._origin = origin
-        self.runtime = origin.runtime.scope(f"the use of {title_of(queue)}", self._contain)
+        self._context = context
+        self.runtime = context.runtime.scope(f"the use of {title_of(queue)}", self._contain)
         self._attachment = Attachment(
-            origin, self.runtime, queue, self._flush, self._session_lost, self._list_consumers
+            context, self.runtime, queue, self._flush, self._session_lost, self._list_consumers
         )
         # Once it has, any new leader may be waiting to hear what this node holds.
         self._has_taken = False
         # The consumers that the last request for a session named.
         self._reclaiming: list[int] = []
-        self._unconfirmed = Unconfirmed(origin.unconfirmed)
+        self._unconfirmed = Unconfirmed(context.unconfirmed)
         self._subscriptions: dict[int, LeaderSubscription] = {}
         self._changed: list[LeaderSubscription] = []
-        self._questions: dict[int, _Question] = {}
+        self._requests: dict[int, _PendingRequest] = {}
 
     def publish(self, message: Message, publisher: Publisher, tag: i64) -> None:
         self._unconfirmed.open.add(message, publisher, tag)
@@ -91,31 +91,31 @@ class QueueProxy(QueueHandle):
         return self._is_unavailable
 
     def has_leader(self) -> bool:
-        placement = self._origin.catalog.placements.get(self.queue.id)
+        placement = self._context.catalog.placements.get(self.queue.id)
         return placement is not None and kept_running(
-            self._origin.peers, placement, placement.leader
+            self._context.peers, placement, placement.leader
         )
 
     def is_local(self) -> bool:
-        placement = self._origin.catalog.placements.get(self.queue.id)
-        return placement is not None and placement.leader == self._origin.peers.name
+        placement = self._context.catalog.placements.get(self.queue.id)
+        return placement is not None and placement.leader == self._context.peers.name
 
     def when_clear(self, action: Callable[[], None]) -> None:
         if self.congested:
             self._unconfirmed.wait(action)
         else:
-            self._origin.runtime.defer(action)
+            self._context.runtime.defer(action)
 
     def inspect(
         self, done: Callable[[QueueStatus | BrokerError], None], renew: bool = False
     ) -> None:
-        self._inspect(Inspect(self._origin.next_number(), renew), done)
+        self._inspect(Inspect(self._context.next_number(), renew), done)
 
     def delete_if(
         self, empty: bool, unused: bool, done: Callable[[QueueStatus | BrokerError], None]
     ) -> None:
         """`done` gets the status that the leader went by. See `ConditionalDeletion`."""
-        self._inspect(Inspect(self._origin.next_number(), False, empty, unused), done)
+        self._inspect(Inspect(self._context.next_number(), False, empty, unused), done)
 
     def get(self, done: Callable[[Fetched | BrokerError], None]) -> None:
         def answered(answer: Answer) -> None:
@@ -124,19 +124,19 @@ class QueueProxy(QueueHandle):
                 done(Fetched(None, Receipt(self._attachment, 0), False, 0))
             else:
                 _, redelivered, message_id, _ = got.runs
-                self._attachment.holdings.received(got.runs)
+                self._attachment.claim.received(got.runs)
                 receipt = Receipt(self._attachment, message_id)
                 done(Fetched(got.parcel.messages[0], receipt, redelivered != 0, answer.count))
 
         self._has_taken = True
-        self._ask(_Question(GetRequest(self._origin.next_number()), answered, done))
+        self._ask(_PendingRequest(GetRequest(self._context.next_number()), answered, done))
 
     def purge(self, done: Callable[[int | BrokerError], None]) -> None:
-        request = Purge(self._origin.next_number())
-        self._ask(_Question(request, lambda answer: done(answer.count), done))
+        request = Purge(self._context.next_number())
+        self._ask(_PendingRequest(request, lambda answer: done(answer.count), done))
 
     def sync(self, done: Callable[[BrokerError | None], None]) -> None:
-        self._ask(_Question(Sync(self._origin.next_number()), lambda _: done(None), done))
+        self._ask(_PendingRequest(Sync(self._context.next_number()), lambda _: done(None), done))
 
     def subscribe(
         self,
@@ -145,7 +145,7 @@ class QueueProxy(QueueHandle):
         done: Callable[[BrokerError | None], None],
     ) -> LeaderSubscription:
         attachment = self._attachment
-        number = self._origin.next_number()
+        number = self._context.next_number()
         subscription = LeaderSubscription(
             number, subscriber, options, attachment, self._changed, done
         )
@@ -173,15 +173,15 @@ class QueueProxy(QueueHandle):
             self._deliver(item)
         elif isinstance(item, Confirm):
             sealed = self._unconfirmed.sealed
-            if sealed and sealed[0].number == item.shipment:
+            if sealed and sealed[0].number == item.sequence:
                 self._unconfirmed.confirm_oldest(True, item.refused)
                 self._check_congestion()
         elif isinstance(item, Answer):
-            self._questions.pop(item.request).answered(item)
+            self._requests.pop(item.request).answered(item)
         elif isinstance(item, Attached):
-            self._attached(item.tenure)
+            self._attached(item.claim_id)
         elif isinstance(item, Settled):
-            self._attachment.holdings.committed(item.number)
+            self._attachment.claim.committed(item.number)
         elif isinstance(item, Detached):
             self._attachment.refused()
             if item.suspension:
@@ -196,13 +196,13 @@ class QueueProxy(QueueHandle):
             assert answer.status is not None
             done(answer.status)
 
-        self._ask(_Question(inspect, answered, done))
+        self._ask(_PendingRequest(inspect, answered, done))
 
-    def _ask(self, question: _Question) -> None:
-        self._questions[question.request.request] = question
+    def _ask(self, pending: _PendingRequest) -> None:
+        self._requests[pending.request.request] = pending
         if self._attachment.attached:
             self._send_pending()
-            self._attachment.send(question.request)
+            self._attachment.send(pending.request)
         else:
             self._attachment.defer()
 
@@ -213,7 +213,7 @@ class QueueProxy(QueueHandle):
             return
         self._unconfirmed.seal()
         self._forget_ended()
-        if not (self._unconfirmed.sealed or self._subscriptions or self._questions):
+        if not (self._unconfirmed.sealed or self._subscriptions or self._requests):
             attachment.rest()
             if self._has_taken:
                 attachment.ask_leader()
@@ -221,30 +221,30 @@ class QueueProxy(QueueHandle):
             self._give_up()
 
     def _send_pending(self) -> None:
-        shipment = self._unconfirmed.seal()
-        if shipment is not None:
-            self._send_shipment(shipment)
+        batch = self._unconfirmed.seal()
+        if batch is not None:
+            self._send_batch(batch)
         # Requeues go before the credit that they free, so that they are delivered first.
         self._attachment.send_settled()
         for subscription in self._changed:
             subscription.send_credit()
         self._changed.clear()
 
-    def _send_shipment(self, shipment: PublishBatch) -> None:
-        publish = self._unconfirmed.publish_for(shipment, self._attachment.epoch)
-        self._attachment.send(publish, shipment.weight)
+    def _send_batch(self, batch: PublishBatch) -> None:
+        publish = self._unconfirmed.publish_for(batch, self._attachment.epoch)
+        self._attachment.send(publish, batch.weight)
 
     def _list_consumers(self) -> list[Consume]:
         self._reclaiming = [each.id for each in self._subscriptions.values() if each.rank]
         return [self._subscriptions[number].description() for number in self._reclaiming]
 
-    def _attached(self, tenure: int) -> None:
+    def _attached(self, claim_id: int) -> None:
         attachment = self._attachment
-        reclaimed = self._reclaiming if attachment.accepted(tenure) else []
+        reclaimed = self._reclaiming if attachment.accepted(claim_id) else []
         self._is_unavailable = False
         self._unconfirmed.seal()
-        for shipment in self._unconfirmed.sealed:
-            self._send_shipment(shipment)
+        for batch in self._unconfirmed.sealed:
+            self._send_batch(batch)
         self._forget_ended()
         attachment.send_settled()
         for number in reclaimed:
@@ -254,8 +254,8 @@ class QueueProxy(QueueHandle):
         for subscription in self._subscriptions.values():
             subscription.attach(subscription.id in known)
         self._send_pending()
-        for question in self._questions.values():
-            attachment.send(question.request)
+        for pending in self._requests.values():
+            attachment.send(pending.request)
 
     def _session_lost(self) -> None:
         for subscription in list(self._subscriptions.values()):
@@ -276,9 +276,9 @@ class QueueProxy(QueueHandle):
 
     def _give_up(self, trouble: str = "") -> None:
         """Publishes to a deleted queue are confirmed, as if they had come just before."""
-        placement = self._origin.catalog.placements.get(self.queue.id)
+        placement = self._context.catalog.placements.get(self.queue.id)
         name = queue_name(self.queue.vhost, self.queue.name)
-        if placement is None or self._origin.janitor.is_abandoned(self.queue):
+        if placement is None or self._context.orphans.is_abandoned(self.queue):
             error = NotFoundError(f"no {name}")
         elif trouble:
             error = NotFoundError(f"{name} {trouble}")
@@ -290,7 +290,7 @@ class QueueProxy(QueueHandle):
                 f"home node '{placement.leader}' of {kind}{name} is down or inaccessible"
             )
         self._is_unavailable = placement is not None
-        questions, self._questions = self._questions, {}
+        requests, self._requests = self._requests, {}
         subscriptions, self._subscriptions = self._subscriptions, {}
         self._changed.clear()
         self._attachment.forfeit()
@@ -298,8 +298,8 @@ class QueueProxy(QueueHandle):
         self._check_congestion()
         for subscription in subscriptions.values():
             subscription.end(error)
-        for question in questions.values():
-            question.failed(error)
+        for pending in requests.values():
+            pending.failed(error)
 
     def _check_congestion(self) -> None:
         if self.congested and self._unconfirmed.weight() <= WINDOW_BYTES // 2:
@@ -308,7 +308,7 @@ class QueueProxy(QueueHandle):
 
     def _deliver(self, item: Deliver) -> None:
         runs, messages = item.runs, item.parcel.messages
-        self._attachment.holdings.received(runs)
+        self._attachment.claim.received(runs)
         position: i64 = 0
         for at in range(0, len(runs), RUN_FIELDS):
             subscription = self._subscriptions[runs[at]]

@@ -8,12 +8,12 @@ Like the other log records, these are MessagePack arrays: a new field goes last,
 from msgspec import Struct
 
 
-class Taker(Struct, array_like=True, frozen=True):
+class Recipient(Struct, array_like=True, frozen=True):
     """A node that may hold deliveries. It gets none before this is committed."""
 
     boot: int
     # Names the span over which the node's deliveries stay its own. 0 if it cannot reclaim them.
-    tenure: int
+    claim_id: int
     # The number of its last requeue, which must not count twice.
     requeued_through: int
 
@@ -23,7 +23,7 @@ class DeliveryMarks(Struct, array_like=True, frozen=True):
 
     # The last epoch whose leader kept this state. Release 0.1.0 keeps none.
     epoch: int = 0
-    takers: dict[str, Taker] = {}
+    recipients: dict[str, Recipient] = {}
     # By priority, the id beyond which nothing has been delivered.
     delivered_through: dict[int, int] = {}
     # By priority, the id up to which a node that is gone may have been given any message.

@@ -14,7 +14,7 @@ class DeliveryState:
         self.marks = _NO_MARKS
         self.redelivered = IdSet()
         self.dead: dict[str, IdSet] = {}
-        # It was read from disk, where only the arrival of a taker is sure to have been synced.
+        # It was read from disk, where only the arrival of a recipient is sure to have been synced.
         self.is_recovered = False
         # The replica was in sync at the declaration, so while it has no batch, none is committed.
         self.is_original = False

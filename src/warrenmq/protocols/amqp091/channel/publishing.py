@@ -19,7 +19,7 @@ from warrenmq.core.forwarding.proxy.publishing import Publisher
 from warrenmq.core.message.message import Message
 from warrenmq.core.message.scan import copy_keys, string_at, with_string, without_bcc
 from warrenmq.core.message.tables import decode_text
-from warrenmq.core.routing.history import blind_copy_trail
+from warrenmq.core.routing.history import blind_copy_history
 from warrenmq.protocols.amqp091.channel.confirms import Confirms
 from warrenmq.protocols.amqp091.channel.consumers import Consumers
 from warrenmq.protocols.amqp091.channel.transactions import (
@@ -179,7 +179,7 @@ class Publishing:
     ) -> PendingPublish:
         """Does all that the ordinary message is spared."""
         scan = self._scan
-        keys, trail = [route.key], b""
+        keys, history = [route.key], b""
         if scan.user_id_at != 0:
             self._check_user_id(decode_text(string_at(properties, scan.user_id_at)))
         # From the back to the front, so that each edit leaves the next one's position right.
@@ -191,10 +191,10 @@ class Publishing:
             keys += self._permitted(route, copy_keys(properties, scan.copies_at, "CC"))
             blind_keys = self._permitted(route, copy_keys(properties, scan.copies_at, "BCC"))
             keys += blind_keys
-            trail = blind_copy_trail(blind_keys)
+            history = blind_copy_history(blind_keys)
             properties = without_bcc(properties, scan.copies_at)
         message = Message(
-            route.address, properties, body, scan.persistent, scan.priority, scan.ttl_ms, trail
+            route.address, properties, body, scan.persistent, scan.priority, scan.ttl_ms, history
         )
         replies: list[bytes] = []
         if not route.exchange:
