@@ -64,7 +64,6 @@ class Supervisor:
 class Runtime:
     """Collects the work that a batch of input gives rise to, and does it once at the end.
 
-    Callers keep their own "already deferred" flag, so marking work costs one test per message.
     A fault in work that was given to the node's own runtime stops the node. A connection or a
     queue uses a `scope` of it instead, and then a fault ends only that one.
     """
@@ -96,12 +95,12 @@ class Runtime:
         self.is_closed = True
         self._on_fault = None
 
-    def defer(self, action: Callable[[], None]) -> None:
+    def defer(self, action: "Callable[[], None] | Deferred") -> None:
         """Run `action` at the end of this batch."""
         self._turns.work.add(self, action)
         self._turns.schedule()
 
-    def defer_write(self, action: Callable[[], None]) -> None:
+    def defer_write(self, action: "Callable[[], None] | Deferred") -> None:
         """Run `action` after the deferred work, so that a socket is written once per batch."""
         self._turns.writes.add(self, action)
         self._turns.schedule()
@@ -143,16 +142,51 @@ class Runtime:
 
 
 @final
+class Deferred:
+    """An action that runs once, however often it is requested before it starts.
+
+    A request costs one test while the action is pending, so it may be made for every message.
+    """
+
+    def __init__(self, runtime: Runtime, action: Callable[[], None]) -> None:
+        self._runtime = runtime
+        self.action = action
+        self.is_pending = False
+
+    def request(self) -> None:
+        """Run at the end of this batch, as with `Runtime.defer`."""
+        if not self.is_pending:
+            self.is_pending = True
+            self._runtime.defer(self)
+
+    def request_write(self) -> None:
+        """Run after the deferred work, as with `Runtime.defer_write`."""
+        if not self.is_pending:
+            self.is_pending = True
+            self._runtime.defer_write(self)
+
+    def request_after(self, delay_ms: int) -> None:
+        """Run `delay_ms` after the first request."""
+        if not self.is_pending:
+            self.is_pending = True
+            self._runtime.call_later(delay_ms, self._run)
+
+    def _run(self) -> None:
+        self.is_pending = False
+        self.action()
+
+
+@final
 class _Actions:
     """A queue of deferred actions, each with its scope."""
 
     def __init__(self) -> None:
         self.scopes: list[Runtime] = []
-        self.actions: list[Callable[[], None]] = []
+        self.actions: list[Callable[[], None] | Deferred] = []
         # Those before this position have run.
         self.head: i64 = 0
 
-    def add(self, scope: Runtime, action: Callable[[], None]) -> None:
+    def add(self, scope: Runtime, action: Callable[[], None] | Deferred) -> None:
         self.scopes.append(scope)
         self.actions.append(action)
 
@@ -223,6 +257,10 @@ class _Turns:
         while queue.head < end and self._now_ms < deadline_ms:
             scope, action = queue.scopes[queue.head], queue.actions[queue.head]
             queue.head += 1
+            if isinstance(action, Deferred):
+                # In a closed scope it stays pending, so that further requests queue nothing.
+                action.is_pending = scope.is_closed
+                action = action.action
             scope.run(action)
             self._note_time(scope, action)
 

@@ -14,7 +14,7 @@ from warrenmq.core.log.formats import FORMAT_0_1, file_header, frame_header, wal
 from warrenmq.core.log.large_entries import ENTRY_MAX_BYTES, LargeFrame, split_batch
 from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.log.records import LogBatch, WalEntry, encode
-from warrenmq.core.runtime import Runtime
+from warrenmq.core.runtime import Deferred, Runtime
 
 # Settlements that nobody waits for share the next publish's fsync instead of delaying it with
 # their own. A crash within this time redelivers their messages.
@@ -68,22 +68,18 @@ class WriteAheadLog:
         self._encoding: Iterator[None] | None = None
         # How many of the queued entries, from the first on, someone may be waiting for.
         self._awaited: i64 = 0
-        self._deferred = False
-        self._idle_timer_set = False
+        self._next_write = Deferred(runtime, self._write)
+        self._idle_write = Deferred(runtime, self._write_idle)
         # Those with entries that are not on disk yet. A dictionary, to keep their order.
         self.busy_writers: dict[WalWriter, None] = {}
 
     def enqueue(self, pending: _Pending) -> None:
         self._queued.append(pending)
-        if not self._idle_timer_set:
-            self._idle_timer_set = True
-            self.runtime.call_later(IDLE_WRITE_AFTER_MS, self._write_idle)
+        self._idle_write.request_after(IDLE_WRITE_AFTER_MS)
 
     def hurry(self) -> None:
         self._awaited = len(self._queued)
-        if not self._deferred:
-            self._deferred = True
-            self.runtime.defer_write(self._write)
+        self._next_write.request_write()
 
     def is_writing(self) -> bool:
         return bool(self._group)
@@ -104,7 +100,6 @@ class WriteAheadLog:
             self._folder.finish()
 
     def _write(self) -> None:
-        self._deferred = False
         queued, group = self._queued, self._group
         if group or not queued:
             return
@@ -148,7 +143,6 @@ class WriteAheadLog:
         self._folder.append_durably(wal_name(self.number), parts, self._group_synced)
 
     def _write_idle(self) -> None:
-        self._idle_timer_set = False
         if self._queued:
             self.hurry()
 

@@ -14,7 +14,7 @@ from warrenmq.core.members.history_coding import decode_history, encode_history
 from warrenmq.core.members.messages import CatalogProgress, Committed, Fetch, HistoryChunk, send
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.members.store import CatalogEntry, CatalogHistory
-from warrenmq.core.runtime import Runtime
+from warrenmq.core.runtime import Deferred, Runtime
 
 # A peer's progress may be heard just before the entry itself, which then needs no fetching.
 FETCH_DELAY_MS: Final = 10
@@ -36,8 +36,8 @@ class Follower:
         # Of the peers that are up.
         self.progress: dict[str, CatalogProgress] = {}
         self._can_commit = False
-        self._announcing = False
-        self._fetch_due = False
+        self._announcement = Deferred(runtime, self._announce)
+        self._next_fetch = Deferred(runtime, self._fetch)
         self._source: str | None = None
         self._chunks: list[bytes] = []
         # What has arrived and is not yet applied, in order.
@@ -88,9 +88,8 @@ class Follower:
         send(self._peers, list(self.progress), Committed(entry))
 
     def announce_version(self) -> None:
-        if self.progress and not self._announcing:
-            self._announcing = True
-            self._runtime.defer(self._announce)
+        if self.progress:
+            self._announcement.request()
 
     def announce_ability(self, can_commit: bool) -> None:
         # Never merged with the next announcement: senders resend when they see it go and return.
@@ -136,7 +135,6 @@ class Follower:
             yield
 
     def _announce(self) -> None:
-        self._announcing = False
         send(self._peers, list(self.progress), self._own_progress())
 
     def _own_progress(self) -> CatalogProgress:
@@ -151,12 +149,10 @@ class Follower:
         )
 
     def _fetch_if_behind(self) -> None:
-        if self._source is None and not self._fetch_due and self._best_source() is not None:
-            self._fetch_due = True
-            self._runtime.call_later(FETCH_DELAY_MS, self._fetch)
+        if self._source is None and self._best_source() is not None:
+            self._next_fetch.request_after(FETCH_DELAY_MS)
 
     def _fetch(self) -> None:
-        self._fetch_due = False
         self._source = None if self._backlog else self._best_source()
         if self._source is not None:
             send(self._peers, [self._source], Fetch(self._catalog.version))

@@ -27,7 +27,7 @@ from warrenmq.core.errors import (
 )
 from warrenmq.core.members.messages import CommandAnswer, CommandBatch
 from warrenmq.core.members.peers import Peers
-from warrenmq.core.runtime import Runtime, Timer
+from warrenmq.core.runtime import Deferred, Runtime, Timer
 
 # Outlasts an election of etcd's, and the two seconds that it takes to suspect a frozen node.
 CHANGE_TIMEOUT_MS: Final = 5_000
@@ -93,7 +93,7 @@ class Submitter:
         self._number = 0
         # Set while a batch that was given up on might still be run.
         self._must_fence = False
-        self._deferred = False
+        self._next_advance = Deferred(runtime, self._advance)
 
     def submit(self, command: Command, done: Done) -> None:
         try:
@@ -108,9 +108,8 @@ class Submitter:
 
     def review(self) -> None:
         """Something has happened that may let a command move on."""
-        if not self._deferred and (self._waiting or self._flight or self._landed):
-            self._deferred = True
-            self._runtime.defer(self._advance)
+        if self._waiting or self._flight or self._landed:
+            self._next_advance.request()
 
     def on_coordinator_lost(self, node: str) -> None:
         if self._flight is not None and self._flight.holder == node:
@@ -136,7 +135,6 @@ class Submitter:
         self.review()
 
     def _advance(self) -> None:
-        self._deferred = False
         while self._landed and self._route.applied_everywhere(_version_of(self._landed[0])):
             self._complete(self._landed.popleft())
         if self._flight is None and self._waiting:

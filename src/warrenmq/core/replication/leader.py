@@ -14,7 +14,7 @@ from warrenmq.core.replication.control import Held
 from warrenmq.core.replication.mirror_link import MirrorLink
 from warrenmq.core.replication.mirror_sender import MirrorSender
 from warrenmq.core.replication.outbox import PeerOutbox
-from warrenmq.core.runtime import Runtime
+from warrenmq.core.runtime import Deferred, Runtime
 
 # A newcomer this close is waited for, which then costs the publishers one short pause.
 NEARLY_LEVEL_BYTES: Final = 4 * 1024 * 1024
@@ -72,7 +72,7 @@ class LogLeader:
         self._forced = True
         self._has_unforced_writes = False
         self._stall_checks = 0
-        self._stall_check_set = False
+        self._stall_check = Deferred(runtime, self._check_for_stall)
         self._closed = False
         self._has_failed = False
         # How the log stood after the last batch that was written whole.
@@ -240,7 +240,7 @@ class LogLeader:
                 if not feed.append(batch, self._position, forced, feed.node in self._awaited):
                     self.feeds.pop(feed.node).dismiss()
         if self._awaited:
-            self._watch_for_stall()
+            self._stall_check.request_after(STALL_CHECK_MS)
         self._commit()
 
     def _synced(self) -> None:
@@ -282,16 +282,10 @@ class LogLeader:
         members = [node for node in self.placement.in_sync if node != self.placement.leader]
         self._awaited = members + list(self._newcomers)
 
-    def _watch_for_stall(self) -> None:
-        if not self._stall_check_set:
-            self._stall_check_set = True
-            self.runtime.call_later(STALL_CHECK_MS, self._check_for_stall)
-
     def _check_for_stall(self) -> None:
-        self._stall_check_set = False
         if not self._steps:
             return
-        self._watch_for_stall()
+        self._stall_check.request_after(STALL_CHECK_MS)
         self._stall_checks += 1
         laggards = self.laggards()
         for node in laggards:

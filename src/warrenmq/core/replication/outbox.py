@@ -21,7 +21,7 @@ from warrenmq.core.replication.bodies.records import (
     encode_with,
 )
 from warrenmq.core.replication.bodies.transfer import Borrower, Lender, Loan
-from warrenmq.core.runtime import Runtime
+from warrenmq.core.runtime import Deferred, Runtime
 
 # Items that carry this many bytes of messages end a payload, which a link limits in size.
 PAYLOAD_BYTES: Final = 8 * 1024 * 1024
@@ -82,7 +82,7 @@ class PeerOutbox:
         self._remote: dict[str, list[tuple[int, int, object]]] = {}
         self._remote_bytes = 0
         self._links: dict[str, _PeerBuffer] = {}
-        self._recall_timer_set = False
+        self._recall = Deferred(runtime, self._recall_idle)
         peers.listen(topic, self._received)
         peers.watch(self._reach_changed)
 
@@ -166,25 +166,19 @@ class PeerOutbox:
         link.lender.trim()
         self._send_notes(node, link)
         if link.lender.has_loans():
-            self._recall_later()
+            self._recall.request_after(RECALL_EVERY_MS)
 
     def _send_notes(self, node: str, link: _PeerBuffer) -> None:
         if link.lender.notes:
             notes, link.lender.notes = link.lender.notes, []
             self._peers.send(node, self._topic, encode(Notes(notes)))
 
-    def _recall_later(self) -> None:
-        if not self._recall_timer_set:
-            self._recall_timer_set = True
-            self._runtime.call_later(RECALL_EVERY_MS, self._recall_idle)
-
     def _recall_idle(self) -> None:
-        self._recall_timer_set = False
         for node, link in self._links.items():
             link.lender.recall_idle()
             self._send_notes(node, link)
             if link.lender.has_loans():
-                self._recall_later()
+                self._recall.request_after(RECALL_EVERY_MS)
 
     def _received(self, node: str, payload: bytes) -> None:
         if are_notes(payload):
