@@ -109,7 +109,7 @@ class _Gate:
             raise not_found()
         extra = context.broker.clients.settings.max_message_size if route.plus_one_message else 0
         content = await _body_of(request, route.body_max_bytes + extra)
-        call = Call(context, request, route, user, content)
+        call = Call(context, request, route.path, route.rule, user, content)
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 result = await route.handler(call)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Final, TypeVar
+from typing import Any, Final, TypeVar
 
 from aiohttp import web
 from msgspec import DecodeError, ValidationError, convert, json
@@ -13,11 +13,9 @@ from warrenmq.core.catalog.access import Access
 from warrenmq.core.catalog.records import User
 from warrenmq.management.errors import bad_request, not_found
 from warrenmq.management.history import ChartHistory
+from warrenmq.management.rules import Rule
 from warrenmq.server.broker import RunningBroker
 from warrenmq.server.node import NodeServer
-
-if TYPE_CHECKING:
-    from warrenmq.management.routes import HttpRoute
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -40,14 +38,20 @@ class Context:
 
 class Call:
     def __init__(
-        self, context: Context, request: web.Request, route: "HttpRoute", user: User, content: bytes
+        self,
+        context: Context,
+        request: web.Request,
+        pattern: str,
+        rule: Rule,
+        user: User,
+        content: bytes,
     ) -> None:
         self.node = context.node
         self.broker = context.broker
         self.catalog = context.broker.catalog
         self.history = context.history
         self.matching_turn = context.matching_turn
-        self.pattern = route.path
+        self.pattern = pattern
         self.path: Mapping[str, str] = request.match_info
         self.query: Mapping[str, str] = request.query
         self.headers: Mapping[str, str] = request.headers
@@ -56,7 +60,7 @@ class Call:
         # The nodes whose part of the answer is missing.
         self.unreachable: set[str] = set()
         self._context = context
-        self._rule = route.rule
+        self._rule = rule
 
     @property
     def vhost(self) -> str:
