@@ -20,7 +20,7 @@ from warrenmq.server.config.settings import Options, load_config
 from warrenmq.server.errors import NodeError
 from warrenmq.server.links import messages
 from warrenmq.server.links.errors import ProtocolError
-from warrenmq.server.links.framing import PayloadQueue, Reassembler
+from warrenmq.server.links.framing import BULK, PayloadQueue, Reassembler
 
 CONFIG = """\
 # A comment.
@@ -61,7 +61,7 @@ def links(random):
     identity = messages.Identity("cluster", "rabbit@host", "node")
     outbox, reassembler = PayloadQueue(), Reassembler(payload_max_bytes=1000)
     for message in (messages.Hello(1, identity, 7, identity), messages.Refusal("no", True)):
-        outbox.add(random.randrange(8), messages.encode(message), urgent=False)
+        outbox.add(random.randrange(8), messages.encode(message), BULK)
     with suppress(ProtocolError):
         for piece in in_pieces(damaged(outbox.take_batch(), random), random):
             for _, payload in reassembler.feed(piece):

@@ -1,5 +1,6 @@
 """Paging, sorting, columns and rates."""
 
+import psutil
 import pytest
 
 from tests.support.http_api import eventually, quoted
@@ -108,3 +109,17 @@ def test_the_api_and_warrenctl_name_the_single_active_consumer(api, vhost, chann
         api.node.ctl_json("list_consumers", "-p", vhost, *columns),
     ):
         assert sorted(tuple(row[name] for name in columns) for row in rows) == expected
+
+
+def test_listings_open_no_connection_between_nodes(shared, api, queues):
+    def sockets():
+        """A connection that has been closed is still listed for a minute."""
+        ports = {node.cluster_port for node in shared}
+        ends = [(each.laddr, each.raddr) for each in psutil.net_connections("tcp") if each.raddr]
+        return {pair for pair in ends if any(end.port in ports for end in pair)}
+
+    before = sockets()
+    for path in (queues, "connections", "channels", "consumers", "overview"):
+        assert "X-Unreachable-Nodes" not in api.send("GET", path).headers
+    assert shared[1].name in {each["node"] for each in api.get("connections")}
+    assert before and sockets() <= before

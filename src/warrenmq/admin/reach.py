@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Final, TypeVar
 
@@ -10,12 +11,11 @@ from msgspec import msgpack
 from warrenmq.admin.errors import BrokerStateError
 from warrenmq.admin.slices import decode_in_slices
 from warrenmq.core.catalog.draft import Changes, Command
+from warrenmq.core.catalog.levels import LEVEL_0_2
 from warrenmq.core.catalog.records import Member
-from warrenmq.core.errors import BrokerError
+from warrenmq.core.errors import BrokerError, OutcomeUnknownError
 from warrenmq.server.broker import RunningBroker
-from warrenmq.server.links.calls import call
-from warrenmq.server.links.names import Address
-from warrenmq.server.links.registry import registered
+from warrenmq.server.links.calls import address_of, call
 from warrenmq.server.node import NodeServer
 
 Row = dict[str, Any]
@@ -26,7 +26,7 @@ _Result = TypeVar("_Result")
 
 # A listing marks a node as down rather than wait for it longer than this.
 ANSWER_SECONDS: Final = 5.0
-_REACH_POLL_SECONDS: Final = 0.1
+_LINK_POLL_SECONDS: Final = 0.1
 
 
 def verb_of(action: Action) -> str:
@@ -58,31 +58,31 @@ async def change(node: NodeServer, command: Command) -> None:
 
 async def on_every_node(node: NodeServer, action: Action, **arguments: object) -> dict[str, Any]:
     """Each member's result by its name, or None for a member that is down."""
-    broker = running(node)
 
     async def ask(member: Member) -> Any:
         if member.name == node.name:
             return await action(node, **arguments)
-        asking = asyncio.ensure_future(_call(node, member, action, arguments))
-        try:
-            # A frozen node is noticed as such well before the call would time out.
-            while broker.peers.is_up(member.name) and not asking.done():
-                await asyncio.wait([asking], timeout=_REACH_POLL_SECONDS)
-            return asking.result() if asking.done() else None
-        finally:
-            asking.cancel()
+        with suppress(BrokerError):
+            return await _on_member(node, member, action, arguments)
+        return None
 
-    members = dict(sorted(broker.catalog.members.items()))
+    members = dict(sorted(running(node).catalog.members.items()))
     return dict(zip(members, await asyncio.gather(*map(ask, members.values())), strict=True))
 
 
-async def _call(
+async def _on_member(
     node: NodeServer, member: Member, action: Action, arguments: dict[str, object]
 ) -> Any:
-    address = registered(member.name) or Address(member.host, member.port, member.name)
-    payload = msgpack.encode(arguments)
+    broker, request = running(node), (verb_of(action), msgpack.encode(arguments), ANSWER_SECONDS)
+    if broker.catalog.level >= LEVEL_0_2:
+        return await decode_in_slices(await broker.calls.call(member.name, *request))
+    asking = asyncio.ensure_future(call(node.credentials, address_of(member), *request))
     try:
-        reply = await call(node.credentials, address, verb_of(action), payload, ANSWER_SECONDS)
-    except BrokerError:
-        return None
-    return await decode_in_slices(reply)
+        # A frozen node is noticed as such well before the call would time out.
+        while not asking.done():
+            if not broker.peers.is_up(member.name):
+                raise OutcomeUnknownError(f"{member.name} is down")
+            await asyncio.wait([asking], timeout=_LINK_POLL_SECONDS)
+    finally:
+        asking.cancel()
+    return await decode_in_slices(asking.result())

@@ -20,6 +20,7 @@ from warrenmq.server.config.settings import Config
 from warrenmq.server.data_folder import DataFolder
 from warrenmq.server.disk.files import Files
 from warrenmq.server.errors import NodeError
+from warrenmq.server.links.link_calls import LinkCalls
 from warrenmq.server.links.mesh import Mesh
 from warrenmq.server.listeners import Listener, listen
 from warrenmq.server.loop.clock import LoopClock
@@ -51,6 +52,7 @@ class ClusterPresence:
             self.runtime, local.credentials, local.name, local.node_id, boot, local.holds_level
         )
         self.peers = self._mesh.peers
+        self.calls = LinkCalls(self.peers, local.links.serve)
         self.catalog = Catalog()
         try:
             self.membership = Membership(local, self.runtime, self._mesh, self.catalog, on_failure)
@@ -68,6 +70,7 @@ class ClusterPresence:
     def _hang_up(self) -> None:
         self._local.links.mesh = None
         self._mesh.close()
+        self.calls.close()
         self._clock.close()
 
 
@@ -98,7 +101,7 @@ class RunningBroker:
         storage_undo = await self._undo.enter_async_context(AsyncExitStack())
         presence = ClusterPresence(self._local, self._on_failure)
         self._undo.push_async_callback(presence.close)
-        self.supervisor = presence.supervisor
+        self.supervisor, self.calls = presence.supervisor, presence.calls
         self.supervisor.lag.start()
         self._undo.callback(self.supervisor.lag.stop)
         self.runtime, self.peers, self.catalog = presence.runtime, presence.peers, presence.catalog

@@ -6,9 +6,17 @@ from hypothesis import strategies as st
 
 from warrenmq.server.links import messages
 from warrenmq.server.links.errors import ProtocolError
-from warrenmq.server.links.framing import BATCH_BYTES, PayloadQueue, Reassembler
+from warrenmq.server.links.framing import (
+    BATCH_BYTES,
+    BULK,
+    CALLS,
+    CALLS_SHARE_BYTES,
+    URGENT,
+    PayloadQueue,
+    Reassembler,
+)
 
-URGENT_TOPICS = {0, 1, 2}
+LANES = {0: URGENT, 1: URGENT, 2: URGENT, 3: CALLS}
 
 long_payloads = st.builds(
     lambda pattern, size: (pattern * size)[:size],
@@ -30,7 +38,7 @@ def test_payloads_arrive_whole_and_in_order_however_the_stream_is_cut(steps, ran
         if step is None:
             stream += outbox.take_batch()
         else:
-            outbox.add(*step, urgent=step[0] in URGENT_TOPICS)
+            outbox.add(*step, LANES.get(step[0], BULK))
     while outbox:
         stream += outbox.take_batch()
 
@@ -47,17 +55,37 @@ def test_payloads_arrive_whole_and_in_order_however_the_stream_is_cut(steps, ran
 def test_a_stream_may_arrive_byte_by_byte(payloads):
     outbox, reassembler = PayloadQueue(), Reassembler()
     for topic, payload in payloads:
-        outbox.add(topic, payload, urgent=False)
+        outbox.add(topic, payload, BULK)
     arrived = [item for byte in outbox.take_batch() for item in reassembler.feed(bytes([byte]))]
     assert arrived == payloads
 
 
 def test_an_urgent_payload_overtakes_a_long_one_that_has_begun():
     outbox, reassembler = PayloadQueue(), Reassembler()
-    outbox.add(6, bytes(10 * BATCH_BYTES), urgent=False)
+    outbox.add(6, bytes(10 * BATCH_BYTES), BULK)
     assert reassembler.feed(outbox.take_batch()) == []
-    outbox.add(1, b"change", urgent=True)
+    outbox.add(1, b"change", URGENT)
     assert reassembler.feed(outbox.take_batch()) == [(1, b"change")]
+
+
+def test_a_long_answer_holds_up_neither_heartbeats_nor_messages():
+    outbox, reassembler = PayloadQueue(), Reassembler()
+    outbox.add(3, bytes(10 * BATCH_BYTES), CALLS)
+    assert reassembler.feed(outbox.take_batch()) == []
+    outbox.add(6, b"message", BULK)
+    outbox.add(0, b"", URGENT)
+    batch = outbox.take_batch()
+    assert reassembler.feed(batch) == [(0, b""), (6, b"message")]
+    assert len(batch) < CALLS_SHARE_BYTES + 100
+
+
+def test_a_flood_of_messages_does_not_starve_an_answer():
+    outbox, reassembler = PayloadQueue(), Reassembler()
+    outbox.add(6, bytes(10 * BATCH_BYTES), BULK)
+    outbox.add(3, bytes(2 * CALLS_SHARE_BYTES), CALLS)
+    assert [topic for topic, _ in reassembler.feed(outbox.take_batch() + outbox.take_batch())] == [
+        3
+    ]
 
 
 def test_an_oversized_payload_is_refused_from_its_header():

@@ -17,6 +17,7 @@ from warrenmq.server.links import blocking, calls
 from warrenmq.server.links import mesh as mesh_module
 from warrenmq.server.links.credentials import Credentials
 from warrenmq.server.links.errors import UnreachableError, WrongCookieError
+from warrenmq.server.links.link_calls import PENDING_MAX, LinkCalls
 from warrenmq.server.links.mesh import Mesh
 from warrenmq.server.links.messages import Hello, Identity, Refusal
 from warrenmq.server.links.names import Address
@@ -75,14 +76,16 @@ class Station:
         self.mesh = Mesh(runtime, self.credentials, self.name, node_id, boot)
         self.peers = self.mesh.peers
         self.peers.watch(lambda node: self.changes.append(self.peers.reach(node)))
-        for topic in set(Topic) - {Topic.MEMBERSHIP}:
+        for topic in set(Topic) - {Topic.MEMBERSHIP, Topic.ADMIN}:
             self.peers.listen(topic, lambda _, payload: self.arrived.append(payload))
+        self.calls = LinkCalls(self.peers, self.server.serve)
         self.server.mesh = self.mesh
         self.mesh.set_members(cluster_id, [self.member, *(other.member for other in others)])
 
     def stop(self):
         self.server.mesh = None
         self.mesh.close()
+        self.calls.close()
 
     async def sees(self, other, reach):
         await until(lambda: self.peers.reach(other.name) is reach)
@@ -340,3 +343,88 @@ async def test_connections_that_say_nothing_make_way_for_a_caller():
     assert not idle[1][0].at_eof()
     for _, writer in idle:
         writer.close()
+
+
+class HeldCalls:
+    """A handler that echoes, but only once it is released."""
+
+    def __init__(self, node):
+        self.payloads = []
+        self.released = asyncio.Event()
+        node.server.register("hold", self)
+
+    async def __call__(self, payload):
+        self.payloads.append(payload)
+        await self.released.wait()
+        return payload
+
+
+@on_loop
+async def test_a_call_on_a_link_needs_no_listener_and_brings_back_results_and_errors():
+    a, b = await linked_pair()
+    b.server.register("reverse", reverse)
+    await b.server.close()
+    assert await a.calls.call(b.name, "reverse", b"ab", 20) == b"ba"
+    with pytest.raises(UnavailableError, match="cannot serve 'other'"):
+        await a.calls.call(b.name, "other", b"", 20)
+
+
+@on_loop
+async def test_a_message_overtakes_a_huge_answer():
+    a, b = await linked_pair()
+    huge = Random(1).randbytes(1024 * 1024) * 50
+
+    async def answer(_):
+        asyncio.get_running_loop().call_soon(b.peers.send, a.name, Topic.REPLICATION, b"message")
+        return huge
+
+    b.server.register("huge", answer)
+    answered_first = []
+    asking = asyncio.create_task(a.calls.call(b.name, "huge", b"", 60))
+    a.peers.listen(Topic.REPLICATION, lambda *_: answered_first.append(asking.done()))
+    assert await asking == huge, "the answer was changed on its way"
+    assert answered_first == [False]
+
+
+@pytest.mark.parametrize("caller_stops", [False, True])
+@on_loop
+async def test_a_call_whose_link_ends_has_an_unknown_outcome(caller_stops):
+    a, b = await linked_pair()
+    held = HeldCalls(b)
+    asking = asyncio.create_task(a.calls.call(b.name, "hold", b"", 60))
+    await until(lambda: held.payloads)
+    (a if caller_stops else b).stop()
+    with pytest.raises(OutcomeUnknownError, match="its link ended"):
+        await asking
+    with pytest.raises(UnreachableError, match="no link to b@localhost"):
+        await a.calls.call(b.name, "hold", b"", 60)
+
+
+@on_loop
+async def test_a_restarted_caller_is_not_given_the_answer_to_its_former_self():
+    a, b = await linked_pair()
+    held = HeldCalls(b)
+    with pytest.raises(OutcomeUnknownError, match="timed out"):
+        await a.calls.call(b.name, "hold", b"old", 0.01)
+    await until(lambda: held.payloads)
+    a.stop()
+    a.start([b], boot=2)
+    await a.sees(b, Reachability.UP)
+    asking = asyncio.create_task(a.calls.call(b.name, "hold", b"new", 60))
+    await until(lambda: len(held.payloads) == 2)
+    held.released.set()
+    assert await asking == b"new"
+
+
+@on_loop
+async def test_unanswered_calls_are_bounded_even_if_their_callers_give_up():
+    a, b = await linked_pair()
+    held = HeldCalls(b)
+    asking = [a.calls.call(b.name, "hold", b"", 0.05) for _ in range(PENDING_MAX + 5)]
+    errors = await asyncio.gather(*asking, return_exceptions=True)
+    assert list(map(type, errors)) == [OutcomeUnknownError] * PENDING_MAX + [UnreachableError] * 5
+    waiting = asyncio.create_task(a.calls.call(b.name, "hold", b"last", 60))
+    await until(lambda: len(held.payloads) >= PENDING_MAX)
+    assert b"last" not in held.payloads
+    held.released.set()
+    assert await waiting == b"last"

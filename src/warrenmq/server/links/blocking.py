@@ -7,7 +7,7 @@ from typing import Final
 from warrenmq.server.links.credentials import Credentials
 from warrenmq.server.links.errors import ProtocolError
 from warrenmq.server.links.failures import unanswered, unreachable
-from warrenmq.server.links.framing import BATCH_BYTES, PayloadQueue, Reassembler
+from warrenmq.server.links.framing import BATCH_BYTES, URGENT, PayloadQueue, Reassembler
 from warrenmq.server.links.messages import (
     OWN_TOPIC,
     PROTOCOL_VERSION,
@@ -46,7 +46,7 @@ def call(
 
 def _send(connection: socket.socket, payload: bytes, deadline: float) -> None:
     outbox = PayloadQueue()
-    outbox.add(OWN_TOPIC, payload, urgent=True)
+    outbox.add(OWN_TOPIC, payload, URGENT)
     while outbox:
         connection.settimeout(_time_left(deadline))
         connection.sendall(outbox.take_batch())

@@ -3,12 +3,19 @@
 import asyncio
 from contextlib import closing
 
+from warrenmq.core.catalog.records import Member
 from warrenmq.server.links.credentials import Credentials
 from warrenmq.server.links.errors import ProtocolError
 from warrenmq.server.links.failures import unanswered, unreachable
 from warrenmq.server.links.messages import PROTOCOL_VERSION, CallRequest, result_of
 from warrenmq.server.links.names import Address
+from warrenmq.server.links.registry import registered
 from warrenmq.server.links.stream import dial
+
+
+def address_of(member: Member) -> Address:
+    """A member on this machine may have restarted on another port."""
+    return registered(member.name) or Address(member.host, member.port, member.name)
 
 
 async def call(

@@ -16,33 +16,43 @@ BATCH_BYTES: Final = 256 * 1024
 # Room for the largest message that can be configured, 512 MiB, in a batch. More ends the link.
 PAYLOAD_MAX_BYTES: Final = 1024 * 1024 * 1024
 
+# A topic always uses the same lane. Urgent payloads go first. While bulk ones wait, calls get a
+# fixed share of each batch, so that a large listing and a flood of messages both move.
+URGENT: Final = 0
+CALLS: Final = 1
+BULK: Final = 2
+CALLS_SHARE_BYTES: Final = BATCH_BYTES // 4
+
 _HEADER: Final = struct.Struct(">BI")
 _MORE: Final = 0x80
 
 
 class PayloadQueue:
-    """Payloads that wait for the socket, in two lanes. A topic always uses the same lane."""
+    """Payloads that wait for the socket, in three lanes."""
 
     def __init__(self) -> None:
-        self._urgent: deque[tuple[int, bytes | memoryview]] = deque()
-        self._bulk: deque[tuple[int, bytes | memoryview]] = deque()
+        self._lanes: list[deque[tuple[int, bytes | memoryview]]] = [deque(), deque(), deque()]
+        self._urgent, self._calls, self._bulk = self._lanes
 
     def __bool__(self) -> bool:
-        return bool(self._urgent or self._bulk)
+        return bool(self._bulk or self._urgent or self._calls)
 
-    def add(self, topic: int, payload: bytes, urgent: bool) -> None:
-        (self._urgent if urgent else self._bulk).append((topic, payload))
+    def add(self, topic: int, payload: bytes, lane: int) -> None:
+        self._lanes[lane].append((topic, payload))
 
     def take_batch(self) -> bytes:
         parts: list[bytes | memoryview] = []
         room = BATCH_BYTES
-        for lane in (self._urgent, self._bulk):
-            while lane and room > 0:
+        for lane in self._lanes:
+            if not lane:
+                continue
+            kept = max(room - CALLS_SHARE_BYTES, 0) if lane is self._calls and self._bulk else 0
+            while lane and room > kept:
                 topic, payload = lane.popleft()
-                if len(payload) > room:
+                if len(payload) > room - kept:
                     view = memoryview(payload)
-                    lane.appendleft((topic, view[room:]))
-                    topic, payload = topic | _MORE, view[:room]
+                    lane.appendleft((topic, view[room - kept :]))
+                    topic, payload = topic | _MORE, view[: room - kept]
                 parts += (_HEADER.pack(topic, len(payload)), payload)
                 room -= _HEADER.size + len(payload)
         return b"".join(parts)

@@ -17,9 +17,11 @@ from warrenmq.core.catalog.levels import LEVEL_0_1, TOP_LEVEL, too_old
 from warrenmq.core.catalog.records import Member
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.runtime import Runtime
+from warrenmq.server.links.calls import address_of
 from warrenmq.server.links.credentials import Credentials
 from warrenmq.server.links.errors import ProtocolError, UnreachableError, WrongCookieError
 from warrenmq.server.links.failures import cause_of, unreachable
+from warrenmq.server.links.framing import BULK, CALLS, URGENT
 from warrenmq.server.links.messages import (
     OWN_TOPIC,
     PROTOCOL_VERSION,
@@ -29,8 +31,6 @@ from warrenmq.server.links.messages import (
     Refusal,
     version_refusal,
 )
-from warrenmq.server.links.names import Address
-from warrenmq.server.links.registry import registered
 from warrenmq.server.links.stream import Stream, dial
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,11 @@ _REDIAL_MAX_SECONDS: Final = 0.5
 _REDIAL_WRONG_COOKIE_SECONDS: Final = 10.0
 # Attempts that fail sooner are routine: two nodes rarely learn of each other at the same moment.
 _REPORT_FROM_ATTEMPT: Final = 6
-_URGENT_TOPICS: Final = frozenset({Topic.CATALOG, Topic.MEMBERSHIP, Topic.ADMIN})
+_LANES: Final[dict[int, int]] = {
+    Topic.CATALOG: URGENT,
+    Topic.MEMBERSHIP: URGENT,
+    Topic.ADMIN: CALLS,
+}
 
 
 @dataclass(slots=True)
@@ -109,7 +113,7 @@ class Mesh:
     def send(self, node: str, topic: int, payload: bytes) -> None:
         link = self._links.get(node)
         if link is not None:
-            link.stream.send(topic, payload, topic in _URGENT_TOPICS)
+            link.stream.send(topic, payload, _LANES.get(topic, BULK))
 
     def close(self) -> None:
         """End every link after what was sent on it, without a word to our own `Peers`."""
@@ -229,7 +233,7 @@ class Mesh:
             if link.silent_beats * HEARTBEAT_MS >= SUSPECT_AFTER_MS:
                 link.stream.fail(ConnectionError(f"it was silent for {SUSPECT_AFTER_MS} ms"))
             else:
-                link.stream.send(OWN_TOPIC, b"", urgent=True)
+                link.stream.send(OWN_TOPIC, b"", URGENT)
 
     def _start_dialling(self, name: str) -> None:
         self._stop_dialling(name)
@@ -263,7 +267,7 @@ class Mesh:
             self.peers.link_down(name, error.refused, stopped=error.gone)
 
     async def _dial(self, member: Member) -> bool:
-        address = registered(member.name) or Address(member.host, member.port, member.name)
+        address = address_of(member)
         receiver = Identity(self._identity.cluster_id, member.name, member.node_id)
         stream, linked = None, False
         try:

@@ -1,4 +1,4 @@
-"""What the two ends of a connection say to each other, apart from the payloads of the mesh.
+"""The messages of the cluster port's own protocol.
 
 A connection is either one call (`CallRequest`, then `CallReply` or `CallFailure`), or a link
 (`Hello` each way, then `Accept`). Either may be answered with a `Refusal`.
@@ -61,6 +61,19 @@ class Refusal(Struct, tag="Refusal"):
     reason: str
     # The broker that was asked for does not run at this address.
     gone: bool = False
+
+
+class LinkRequest(Struct, tag="LinkRequest"):
+    """A call on a standing link, in `Topic.ADMIN`."""
+
+    id: int
+    verb: str
+    payload: bytes
+
+
+class LinkAnswer(Struct, tag="LinkAnswer"):
+    id: int
+    result: CallReply | CallFailure
 
 
 Message = CallRequest | CallReply | CallFailure | Hello | Accept | Refusal

@@ -53,6 +53,20 @@ class LinkServer:
     def unregister(self, verb: str) -> None:
         self._handlers.pop(verb, None)
 
+    async def serve(self, verb: str, payload: bytes) -> CallReply | CallFailure:
+        """Run a call's handler, whether it came on a link or on a connection of its own."""
+        try:
+            handler = self._handlers.get(verb)
+            if handler is None:
+                state = "stopped" if self.mesh is None else "starting, or of another version"
+                raise UnavailableError(f"{self._name} cannot serve {verb!r}: its broker is {state}")
+            return CallReply(await handler(payload))
+        except BrokerError as error:
+            return CallFailure(error.kind, str(error))
+        except Exception as error:
+            log.exception("serving %r failed", verb)
+            return CallFailure(BrokerError.kind, f"internal error on {self._name}: {error!r}")
+
     async def listen(self, host: str | None, port: int) -> None:
         self._server = await asyncio.get_running_loop().create_server(
             lambda: Stream(self._credentials, self._answer), host, port
@@ -108,19 +122,7 @@ class LinkServer:
             return version_refusal(self._name, request.protocol)
         if request.node not in ("", self._name):
             return Refusal(f"the node on that port is {self._name}", gone=True)
-        try:
-            handler = self._handlers.get(request.verb)
-            if handler is None:
-                state = "stopped" if self.mesh is None else "starting, or of another version"
-                raise UnavailableError(
-                    f"{self._name} cannot serve {request.verb!r}: its broker is {state}"
-                )
-            return CallReply(await handler(request.payload))
-        except BrokerError as error:
-            return CallFailure(error.kind, str(error))
-        except Exception as error:
-            log.exception("serving %r failed", request.verb)
-            return CallFailure(BrokerError.kind, f"internal error on {self._name}: {error!r}")
+        return await self.serve(request.verb, request.payload)
 
 
 def _report(host: str, error: Exception) -> None:

@@ -15,7 +15,7 @@ from typing import Final, cast
 
 from warrenmq.server.links.credentials import Credentials
 from warrenmq.server.links.errors import ProtocolError
-from warrenmq.server.links.framing import BATCH_BYTES, PayloadQueue, Reassembler
+from warrenmq.server.links.framing import BATCH_BYTES, URGENT, PayloadQueue, Reassembler
 from warrenmq.server.links.messages import OWN_TOPIC, Message, decode, encode
 from warrenmq.server.links.names import Address
 
@@ -63,7 +63,7 @@ class Stream(asyncio.Protocol):
             await self._await_progress()
 
     def say(self, message: Message) -> None:
-        self.send(OWN_TOPIC, encode(message), urgent=True)
+        self.send(OWN_TOPIC, encode(message), URGENT)
 
     async def hear(self) -> Message:
         while not self._inbox:
@@ -80,10 +80,10 @@ class Stream(asyncio.Protocol):
         self._on_payload, self._on_end = on_payload, on_end
         self._deliver()
 
-    def send(self, topic: int, payload: bytes, urgent: bool) -> None:
+    def send(self, topic: int, payload: bytes, lane: int) -> None:
         """All that is sent in one turn of the loop leaves in one write."""
         if self._ended is None:
-            self._outbox.add(topic, payload, urgent)
+            self._outbox.add(topic, payload, lane)
             self._flush_soon()
 
     @property

@@ -31,10 +31,8 @@ from warrenmq.core.members.peers import Reachability
 from warrenmq.core.members.voters import IsUp, choose_voters
 from warrenmq.core.runtime import Runtime
 from warrenmq.server.errors import NodeError
-from warrenmq.server.links.calls import call
+from warrenmq.server.links.calls import address_of, call
 from warrenmq.server.links.mesh import Mesh
-from warrenmq.server.links.names import Address
-from warrenmq.server.links.registry import registered
 from warrenmq.server.membership.arrival import arrive_command
 from warrenmq.server.membership.level import LevelRaiser
 from warrenmq.server.membership.local import (
@@ -351,7 +349,7 @@ class Membership:
         await asyncio.gather(*map(self._ask_for_member_list, absent))
 
     async def _ask_for_member_list(self, member: Member) -> None:
-        address = registered(member.name) or Address(member.host, member.port, member.name)
+        address = address_of(member)
         with suppress(BrokerError, DecodeError):
             reply = await call(
                 self._local.credentials, address, MEMBER_LIST_VERB, b"", ASK_TIMEOUT_S
