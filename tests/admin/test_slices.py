@@ -6,7 +6,7 @@ import pytest
 from msgspec import msgpack
 
 from warrenmq.admin.slices import decode_in_slices, encode_in_slices
-from warrenmq.admin.statistics.figures import Figures, Presence, figures_from
+from warrenmq.admin.statistics.figures import ConnectionSummary, Figures, figures_from
 from warrenmq.core.queues.control import QueueStatus
 
 MANY = range(2_000)
@@ -15,7 +15,7 @@ FIGURES = Figures(
     2.0,
     {"uptime": 3},
     {number: QueueStatus(number, 0, 0, 0, 0) for number in MANY},
-    [Presence("/", "guest", number) for number in MANY],
+    [ConnectionSummary("/", "guest", number) for number in MANY],
     {("queue", number): {"publish": number} for number in MANY},
 )
 

@@ -24,7 +24,7 @@ def test_the_node_runs_between_two_slow_patterns():
 
     async def ask_together():
         call = SimpleNamespace(
-            query={"name": "(a+)+[bc]"}, flag=lambda _: True, matching_turn=asyncio.Lock()
+            query={"name": "(a+)+[bc]"}, flag=lambda _: True, regex_lock=asyncio.Lock()
         )
         asks = [listing.lazy_listing(call, ["a" * 60], name_of, dict) for _ in range(3)]
         return await asyncio.gather(*asks, return_exceptions=True)

@@ -29,7 +29,7 @@ async def drain_progress(node: NodeServer) -> Row:
     async for queue_id in in_slices(list(placements)):
         placement = placements.get(queue_id)
         if placement is not None and placement.leader == node.name:
-            progress["moving" if heirs_of(broker, placement) else "staying"] += 1
+            progress["moving" if successors_of(broker, placement) else "staying"] += 1
     return progress
 
 
@@ -66,7 +66,7 @@ def _depends_on_this_node(broker: RunningBroker, queue: Queue) -> bool:
     return len(others) < broker.queues.placer.floor(queue, 1 + len(placement.mirrors))
 
 
-def heirs_of(broker: RunningBroker, placement: Placement) -> list[str]:
+def successors_of(broker: RunningBroker, placement: Placement) -> list[str]:
     """The mirrors that could take over now, with nothing lost."""
     catalog = broker.catalog
     allowed = catalog.settings_of(catalog.queues_by_id[placement.queue_id]).ha_nodes

@@ -1,4 +1,4 @@
-"""A node's life and health, and the cluster's membership."""
+"""A node's status, start and stop, and changes of the cluster's membership."""
 
 import os
 import platform

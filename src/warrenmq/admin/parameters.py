@@ -6,7 +6,7 @@ their own, and parameters are only another way to read and write them.
 
 from typing import Any, Final
 
-from msgspec import Struct, ValidationError, convert, field, json
+from msgspec import Struct, ValidationError, convert, field, json, to_builtins
 
 from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.core.catalog.checks import require_vhost
@@ -167,12 +167,10 @@ def _vhosts(catalog: Catalog, name: str | None) -> list[Vhost]:
 
 
 def _policy_value(policy: Policy) -> Row:
-    return {
-        "pattern": policy.pattern,
-        "definition": policy.definition,
-        "priority": policy.priority,
-        "apply-to": policy.apply_to,
-    }
+    row: Row = to_builtins(
+        PolicyTerms(policy.pattern, policy.definition, policy.priority, policy.apply_to)
+    )
+    return row
 
 
 ACTIONS: Final[tuple[Action, ...]] = (

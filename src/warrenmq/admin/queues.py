@@ -1,4 +1,4 @@
-"""Queues, wherever they live."""
+"""Listing, purging and deleting queues, on whichever node leads them."""
 
 import asyncio
 from contextlib import suppress
@@ -187,7 +187,9 @@ def _definition_of(broker: RunningBroker, queue: Queue) -> Row:
     }
 
 
-def holders_of(peers: Peers, placements: list[Placement]) -> tuple[str, list[str], list[str]]:
+def leader_and_mirrors(
+    peers: Peers, placements: list[Placement]
+) -> tuple[str, list[str], list[str]]:
     """The leader, the mirrors, and those in sync.
 
     Of partitions: the first one's leader, the other nodes that mirror any, and those of them that
@@ -208,7 +210,7 @@ def holders_of(peers: Peers, placements: list[Placement]) -> tuple[str, list[str
 def replicas_of(broker: RunningBroker, queue: Queue) -> Row:
     placements, peers = broker.catalog.placements_of(queue), broker.peers
     placement = placements[0]
-    _, mirrors, synchronised = holders_of(peers, placements)
+    _, mirrors, synchronised = leader_and_mirrors(peers, placements)
     online = [name for name in mirrors if peers.is_up(name)]
     is_mirrored = bool(broker.catalog.settings_of(queue).ha_mode)
 

@@ -1,4 +1,4 @@
-"""How an action reaches this node's broker, the catalog and the other nodes."""
+"""What admin actions share: the running broker, catalog changes and calls to other nodes."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

@@ -7,7 +7,7 @@ from typing import Final, Literal
 
 from msgspec.structs import replace
 
-from warrenmq.admin.maintenance import heirs_of
+from warrenmq.admin.maintenance import successors_of
 from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.core.catalog.commands.topology import MovePlacement
@@ -51,7 +51,7 @@ async def rebalance(
     ]
     placements = [placement for queue in queues for placement in catalog.placements_of(queue)]
     whole = [catalog.placements[queue.id] for queue in queues if not queue.partitions]
-    leaders = balanced_leaders({p.queue_id: [p.leader, *heirs_of(broker, p)] for p in whole})
+    leaders = balanced_leaders({p.queue_id: [p.leader, *successors_of(broker, p)] for p in whole})
     for queue in queues:
         if queue.partitions:
             leaders |= balanced_leaders(_partition_candidates(broker, queue))
@@ -86,7 +86,7 @@ def _partition_candidates(broker: RunningBroker, queue: Queue) -> dict[int, list
     """A partition may also go to a node that must first be given a copy."""
     anywhere = [] if queue.owner else broker.queues.placer.leaders_for(queue)
     return {
-        each.queue_id: [each.leader, *heirs_of(broker, each), *anywhere]
+        each.queue_id: [each.leader, *successors_of(broker, each), *anywhere]
         if kept_running(broker.peers, each, each.leader)
         else [each.leader]
         for each in broker.catalog.placements_of(queue)
@@ -97,7 +97,7 @@ async def _move(node: NodeServer, placement: Placement, leader: str) -> None:
     broker = running(node)
     if placement.queue_id not in broker.catalog.placements:
         return
-    if leader in heirs_of(broker, placement):
+    if leader in successors_of(broker, placement):
         moved = led_by(placement, leader, placement.in_sync, placement.epoch + 1)
     else:
         moved = replace(placement, version=placement.version + 1, moving_to=leader)

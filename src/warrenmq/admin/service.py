@@ -1,4 +1,4 @@
-"""Offers every action on the cluster port, to whoever holds the cookie."""
+"""Registers every admin action as a call on the cluster port."""
 
 from functools import partial
 from inspect import signature

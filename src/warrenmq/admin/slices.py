@@ -1,4 +1,4 @@
-"""Long loops that share the event loop with clients."""
+"""Iterating, sorting and encoding in slices, so that a listing does not stall clients."""
 
 import asyncio
 import heapq

@@ -1,4 +1,4 @@
-"""The broker's own values as plain data, fit for JSON."""
+"""Conversion of field tables, names and ids to plain data, fit for JSON."""
 
 from decimal import Decimal
 

@@ -1,4 +1,4 @@
-"""The way of every request to the management port: login, rule, body, handler, reply."""
+"""The HTTP API's application. Each request passes login, rule, body, handler and reply."""
 
 import asyncio
 import logging
@@ -59,7 +59,7 @@ ROUTES: Final = (
 )
 
 # For a body to arrive, and again for the answer. Only a cluster that cannot commit takes so long.
-_PATIENCE_SECONDS: Final = 60.0
+_TIMEOUT_SECONDS: Final = 60.0
 # All that is read from someone who has not logged in.
 _LOGIN_MAX_BYTES: Final = 8 * 1024
 _SAFETY_HEADERS: Final = {
@@ -111,10 +111,10 @@ class _Gate:
         content = await _body_of(request, route.body_max_bytes + extra)
         call = Call(context, request, route.path, route.rule, user, content)
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 result = await route.handler(call)
         except TimeoutError:
-            reason = f"no answer in {_PATIENCE_SECONDS:g} s: a change may still take effect"
+            reason = f"no answer in {_TIMEOUT_SECONDS:g} s: a change may still take effect"
             raise HttpError(503, "outcome_unknown", reason) from None
         finally:
             if route.method != hdrs.METH_GET:
@@ -179,7 +179,7 @@ async def _body_of(request: web.Request, max_bytes: int) -> bytes:
         raise too_large
     bounded = request.clone(client_max_size=max_bytes)
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             if request.content_type != "multipart/form-data" or max_bytes <= _LOGIN_MAX_BYTES:
                 return await bounded.read()
             upload = (await bounded.post()).get("file")

@@ -1,4 +1,4 @@
-"""One request that has passed its route's rule, and what handlers need to answer it."""
+"""An authorised API request, and helpers for the handlers that answer it."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -33,10 +33,12 @@ class Context:
         self.access = Access(broker.catalog)
         self.observer = Observer(node)
         self.history = ChartHistory()
-        self.matching_turn = asyncio.Lock()
+        self.regex_lock = asyncio.Lock()
 
 
 class Call:
+    """A handler's view of its request: the user, the path, the body and the broker."""
+
     def __init__(
         self,
         context: Context,
@@ -50,7 +52,7 @@ class Call:
         self.broker = context.broker
         self.catalog = context.broker.catalog
         self.history = context.history
-        self.matching_turn = context.matching_turn
+        self.regex_lock = context.regex_lock
         self.pattern = pattern
         self.path: Mapping[str, str] = request.match_info
         self.query: Mapping[str, str] = request.query

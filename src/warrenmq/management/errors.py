@@ -1,4 +1,4 @@
-"""The one place where a refusal gets its HTTP status."""
+"""HTTP errors, and the table from the broker's errors to HTTP statuses."""
 
 from typing import Final
 

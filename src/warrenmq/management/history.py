@@ -8,7 +8,7 @@ from typing import Final
 
 from warrenmq.admin.reach import Row
 
-# Ten minutes at one look a second. Older points are dropped.
+# Ten minutes at one request a second. Older points are dropped.
 _POINTS_MAX: Final = 600
 # Beyond this many charted subjects, the one that was looked at longest ago is dropped.
 _SUBJECTS_MAX: Final = 200
@@ -33,8 +33,8 @@ class ChartHistory:
         # Only what was seen, and at most one point for each step.
         seen = [point for point in points if point[0] >= now_s - age_s]
         times = [at for at, _ in seen]
-        marks = range(now_s, times[0] - 1, -step_s)[:_POINTS_MAX]
-        chosen = dict(seen[bisect_right(times, mark) - 1] for mark in marks)
+        ticks = range(now_s, times[0] - 1, -step_s)[:_POINTS_MAX]
+        chosen = dict(seen[bisect_right(times, tick) - 1] for tick in ticks)
         span_s = now_s - min(chosen)
         for name in figures:
             values = [past.get(name, 0) for past in chosen.values()]

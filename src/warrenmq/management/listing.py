@@ -76,7 +76,7 @@ async def _named(
         wanted = wanted.lower()
         return [item async for item in in_slices(items) if wanted in name_of(item).lower()]
     # One at a time, or the slices of many requests would add up to a stall.
-    async with call.matching_turn:
+    async with call.regex_lock:
         await asyncio.sleep(0)
         try:
             pattern = check_pattern(wanted, ignore_case=True)

@@ -29,6 +29,8 @@ class HttpRoute:
 
 
 class HttpRoutes(list[HttpRoute]):
+    """A module's routes. Calling it gives the decorator that adds a handler."""
+
     def __call__(
         self,
         rule: Rule,

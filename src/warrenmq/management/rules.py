@@ -1,4 +1,4 @@
-"""Who may use a route. A route cannot be declared without one of these."""
+"""Authorisation rules by user tag. A route cannot be declared without one."""
 
 from dataclasses import dataclass
 from typing import Final

@@ -51,7 +51,7 @@ async def until(condition):
             await asyncio.sleep(0.002)
 
 
-class Station:
+class LinkedNode:
     """A node that has nothing but its links."""
 
     def __init__(self, prefix, cookie=COOKIE):
@@ -92,7 +92,7 @@ class Station:
 
 
 async def linked_pair():
-    a, b = await Station("a").listen(), await Station("b").listen()
+    a, b = await LinkedNode("a").listen(), await LinkedNode("b").listen()
     a.start([b])
     b.start([a])
     await a.sees(b, Reachability.UP)
@@ -210,7 +210,7 @@ async def test_a_fault_in_the_catalog_is_fatal_but_an_unreadable_payload_is_not(
 )
 @on_loop
 async def test_another_node_under_a_members_name_is_not_that_member(impostor, reason, caplog):
-    a, b = await Station("a").listen(), await Station("b").listen()
+    a, b = await LinkedNode("a").listen(), await LinkedNode("b").listen()
     a.start([b])
     b.start([a], **impostor)
     await until(lambda: any(reason in line and "link to b@" in line for line in caplog.messages))
@@ -232,8 +232,10 @@ async def test_another_protocol_version_is_refused():
     a, b = await linked_pair()
     stream = await dial(b.credentials, a.address)
     sender, receiver = Identity("cluster", b.name, "id-b"), Identity("cluster", a.name, "id-a")
-    stream.say(Hello(99, sender, 5, receiver))
-    assert await stream.hear() == Refusal("a@localhost speaks cluster protocol 1, not 99")
+    stream.send_message(Hello(99, sender, 5, receiver))
+    assert await stream.receive_message() == Refusal(
+        "a@localhost speaks cluster protocol 1, not 99"
+    )
 
 
 @on_loop
@@ -249,7 +251,7 @@ async def test_an_older_release_loses_its_link_at_the_rise_and_is_told_why(monke
 
 @on_loop
 async def test_members_with_different_cookies_both_say_so(caplog):
-    a, b = await Station("a").listen(), await Station("b", b"wrong").listen()
+    a, b = await LinkedNode("a").listen(), await LinkedNode("b", b"wrong").listen()
     a.start([b])
     await until(lambda: len(caplog.messages) >= 2)
     assert sorted(caplog.messages) == [
@@ -272,7 +274,7 @@ async def reverse(payload):
 
 @on_loop
 async def test_a_call_returns_what_its_handler_does(call):
-    a = await Station("a").listen()
+    a = await LinkedNode("a").listen()
     a.server.register("reverse", reverse)
     payload = Random(2).randbytes(3_000_000)
     assert await call(a.credentials, a.address, "reverse", payload, 20) == payload[::-1]
@@ -283,7 +285,7 @@ async def test_an_error_crosses_as_itself(call):
     async def refuse(_):
         raise NotFoundError("no such thing")
 
-    a = await Station("a").listen()
+    a = await LinkedNode("a").listen()
     a.server.register("refuse", refuse)
     with pytest.raises(NotFoundError, match="no such thing"):
         await call(a.credentials, a.address, "refuse", b"", 20)
@@ -293,7 +295,7 @@ async def test_an_error_crosses_as_itself(call):
 
 @on_loop
 async def test_a_call_with_the_wrong_cookie_is_refused_on_both_sides(call, caplog):
-    a = await Station("a").listen()
+    a = await LinkedNode("a").listen()
     a.server.register("reverse", reverse)
     with pytest.raises(WrongCookieError, match="cookie"):
         await call(credentials_for(b"wrong"), a.address, "reverse", b"", 20)
@@ -302,7 +304,7 @@ async def test_a_call_with_the_wrong_cookie_is_refused_on_both_sides(call, caplo
 
 @on_loop
 async def test_a_call_is_not_served_by_a_node_of_another_name(call):
-    a = await Station("a").listen()
+    a = await LinkedNode("a").listen()
     a.server.register("reverse", reverse)
     with pytest.raises(UnreachableError, match="the node on that port is a@localhost"):
         await call(a.credentials, a.address._replace(node="b@localhost"), "reverse", b"", 20)
@@ -310,7 +312,7 @@ async def test_a_call_is_not_served_by_a_node_of_another_name(call):
 
 @on_loop
 async def test_a_call_that_was_not_sent_differs_from_one_that_was_not_answered(call):
-    a = Station("a")
+    a = LinkedNode("a")
     with pytest.raises(UnreachableError, match="nothing listens there") as raised:
         await call(a.credentials, a.address, "wait", b"", 20)
     assert raised.value.refused
@@ -335,7 +337,7 @@ async def test_a_client_on_the_wrong_port_is_hung_up_on_and_harms_no_link():
 
 @on_loop
 async def test_connections_that_say_nothing_make_way_for_a_caller():
-    a = await Station("a").listen()
+    a = await LinkedNode("a").listen()
     a.server.register("reverse", reverse)
     idle = [await asyncio.open_connection(*a.address[:2]) for _ in range(HANDSHAKES_MAX)]
     assert await calls.call(a.credentials, a.address, "reverse", b"ab", 20) == b"ba"

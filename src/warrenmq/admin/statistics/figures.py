@@ -21,8 +21,8 @@ Subject = tuple[str | int, ...]
 Counts = dict[str, int]
 
 
-class Presence(Struct):
-    """What one connection has open."""
+class ConnectionSummary(Struct):
+    """A connection's vhost, user and number of channels."""
 
     vhost: str
     user: str
@@ -30,13 +30,15 @@ class Presence(Struct):
 
 
 class Figures(Struct):
+    """One sample of a node's statistics."""
+
     boot: int
     # On that node's own monotonic clock.
     taken_at: float
     status: Row
     # Only those that the node leads, so reading them attaches it to nothing.
     queues: dict[int, QueueStatus] = {}
-    connections: list[Presence] = []
+    connections: list[ConnectionSummary] = []
     # Running totals of what the node's own clients have done.
     totals: dict[Subject, Counts] = {}
 
@@ -68,7 +70,7 @@ async def figures_from(answer: Figures | Row) -> Figures:
     async for queue_id, queue in in_slices(answer["queues"].items()):
         figures.queues[queue_id] = convert(queue, QueueStatus)
     async for connection in in_slices(answer["connections"]):
-        figures.connections.append(convert(connection, Presence))
+        figures.connections.append(convert(connection, ConnectionSummary))
     figures.totals = answer["totals"]
     return figures
 
@@ -83,7 +85,7 @@ def _add_connection(figures: Figures, connection: Connection) -> None:
     if not terms.vhost:
         return
     channels: list[Row] = listings.channel_rows(connection)
-    figures.connections.append(Presence(terms.vhost, terms.user, len(channels)))
+    figures.connections.append(ConnectionSummary(terms.vhost, terms.user, len(channels)))
     figures.totals["connection", connection.endpoints.describe()] = {
         "recv_oct": connection.bytes_received,
         "send_oct": connection.outbox.bytes_sent,

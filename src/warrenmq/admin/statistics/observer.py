@@ -1,4 +1,4 @@
-"""The whole cluster's numbers, and the rates that follow from looking twice."""
+"""The cluster's statistics: samples of every node, and rates from comparing two samples."""
 
 import asyncio
 import time
@@ -25,18 +25,18 @@ from warrenmq.server.node import NodeServer
 _FRESH_SECONDS: Final = 0.9
 # Rates are averages over at least this long, once someone has watched for so long.
 _WINDOW_SECONDS: Final = 2.5
-# An older look says little about now, so it is dropped and the next request looks twice.
+# An older sample says little about now, so it is dropped and the next request takes two.
 _FORGET_SECONDS: Final = 90.0
 _FIRST_WINDOW_SECONDS: Final = 0.25
 # A queue that is changing its leader keeps its last known lengths for this long.
 _MOVING_MAX_SECONDS: Final = 30.0
 
-_Look = dict[str, Figures]
+_Sample = dict[str, Figures]
 
 
 @dataclass(slots=True)
 class _Lengths:
-    """Of any number of queues."""
+    """The message counts of any number of queues, added up."""
 
     counts: Counts = field(default_factory=lambda: _lengths_of(None))
     rates: dict[str, float] = field(default_factory=dict)
@@ -48,7 +48,9 @@ class _Lengths:
 
 
 class ClusterFigures:
-    def __init__(self, nodes: _Look, before: _Look, members: Iterable[str]) -> None:
+    """One sample of every node that answered, with rates against an earlier sample."""
+
+    def __init__(self, nodes: _Sample, before: _Sample, members: Iterable[str]) -> None:
         self.nodes = nodes
         # By id, the queues that are between leaders: when each was last heard of, and its status.
         self._moving: dict[int, tuple[float, QueueStatus]] = {}
@@ -162,17 +164,17 @@ class ClusterFigures:
 
 
 class Observer:
-    """Has no timer of its own, but for the one that drops what it remembers."""
+    """Takes and caches `ClusterFigures`, only when asked. Its one timer drops the cache."""
 
     def __init__(self, node: NodeServer) -> None:
         self._node = node
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._latest: ClusterFigures | None = None
         self._latest_at = 0.0
         self._latest_version = 0
         self._expired_at = 0.0
-        # At most two earlier looks, at least a window apart, with their times.
-        self._earlier: list[tuple[float, _Look]] = []
+        # At most two earlier samples, at least a window apart, with their times.
+        self._earlier: list[tuple[float, _Sample]] = []
         self._forgetting: asyncio.TimerHandle | None = None
 
     def expire(self) -> None:
@@ -183,7 +185,7 @@ class Observer:
         catalog = running(self._node).catalog
         fresh_after = max(time.monotonic() - _FRESH_SECONDS, self._expired_at)
         version = catalog.version
-        async with self._turn:
+        async with self._lock:
             is_fresh = self._latest_at > fresh_after and self._latest_version >= version
             if self._latest is None or not is_fresh or self._is_awaiting_leader():
                 at, version = time.monotonic(), catalog.version
@@ -200,19 +202,19 @@ class Observer:
         if self._forgetting is not None:
             self._forgetting.cancel()
         self._forgetting = asyncio.get_running_loop().call_later(_FORGET_SECONDS, self._forget)
-        look = await self._look()
+        sample = await self._sample()
         if not self._earlier:
-            self._earlier = [(time.monotonic(), look)]
-            if any(node.connections for node in look.values()):
+            self._earlier = [(time.monotonic(), sample)]
+            if any(node.connections for node in sample.values()):
                 await asyncio.sleep(_FIRST_WINDOW_SECONDS)
-                look = await self._look()
+                sample = await self._sample()
         if time.monotonic() - self._earlier[-1][0] >= _WINDOW_SECONDS:
-            self._earlier = [self._earlier[-1], (time.monotonic(), look)]
-        snapshot = ClusterFigures(look, self._earlier[0][1], members)
+            self._earlier = [self._earlier[-1], (time.monotonic(), sample)]
+        snapshot = ClusterFigures(sample, self._earlier[0][1], members)
         await snapshot.sum_up(catalog, self._latest)
         return snapshot
 
-    async def _look(self) -> _Look:
+    async def _sample(self) -> _Sample:
         answers = await on_every_node(self._node, local_figures)
         return {
             name: await figures_from(each) for name, each in answers.items() if each is not None

@@ -3,22 +3,13 @@
 import socket
 from typing import Final
 
-from warrenmq.admin.compatibility import RABBITMQ_VERSION
+from warrenmq.admin.compatibility import RABBITMQ_VERSION, listener_protocol
 from warrenmq.admin.errors import BrokerStateError
 from warrenmq.cli.ctl.nodes import alarm_lines, listener_text
 from warrenmq.cli.ctl.output import Row
 from warrenmq.cli.ctl.session import CtlSession, failure, integer
 
 _CONNECT_SECONDS: Final = 5.0
-_PROTOCOL_ALIASES: Final = {
-    "amqp091": "amqp",
-    "amqp0-9-1": "amqp",
-    "amqps": "amqp/ssl",
-    "amqp+ssl": "amqp/ssl",
-    "management": "http",
-    "prometheus": "http/prometheus",
-    "distribution": "clustering",
-}
 
 
 def check_running(ctl: CtlSession) -> None:
@@ -86,7 +77,7 @@ def check_port_listener(ctl: CtlSession, port: str) -> None:
 
 def check_protocol_listener(ctl: CtlSession, protocol: str) -> None:
     """Fail unless the node listens for that protocol."""
-    _check_listener(ctl, "protocol", _PROTOCOL_ALIASES.get(protocol.lower(), protocol.lower()))
+    _check_listener(ctl, "protocol", listener_protocol(protocol))
 
 
 def check_port_connectivity(ctl: CtlSession, *, address: str | None = None) -> None:

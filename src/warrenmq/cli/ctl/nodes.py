@@ -96,7 +96,7 @@ def ping(ctl: CtlSession) -> None:
 
 def await_startup(ctl: CtlSession) -> None:
     """Wait until the node serves clients."""
-    ctl.wait(ctl.name, lambda: None if ctl.call("is_running") else "its broker is not running")
+    ctl.wait(ctl.name, lambda: _why_not_running(ctl))
 
 
 def wait(ctl: CtlSession, pid_file: str | None = None, *, pid: str | None = None) -> None:
@@ -107,7 +107,7 @@ def wait(ctl: CtlSession, pid_file: str | None = None, *, pid: str | None = None
         if known is not None and not _is_alive(known):
             raise failure(f"process {known} is not running")
         try:
-            return None if ctl.call("is_running") else "its broker is not running"
+            return _why_not_running(ctl)
         except UnreachableError as error:
             if not error.refused:
                 raise
@@ -220,6 +220,10 @@ def set_disk_free_limit(ctl: CtlSession, size: str) -> None:
     """Block publishers while less disk space than this is free."""
     ctl.announce(f"Setting disk free limit on {ctl.name} to {size} ...")
     ctl.call("set_disk_limit", limit=size)
+
+
+def _why_not_running(ctl: CtlSession) -> str | None:
+    return None if ctl.call("is_running") else "its broker is not running"
 
 
 def _is_gone(ctl: CtlSession) -> bool:

@@ -1,4 +1,4 @@
-"""What a `warrenctl` verb works with: the node to ask, and the way to answer the operator."""
+"""One run of `warrenctl`: its common options, its calls to the node and its output."""
 
 import os
 import sys
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 # rabbitmqctl's, for a verb that is not expected to wait for other nodes.
 _TIMEOUT_SECONDS: Final = 60.0
 # For one that is. It is how long rabbitmqctl waits for a start.
-PATIENCE_SECONDS: Final = 300.0
+_LONG_TIMEOUT_SECONDS: Final = 300.0
 _POLL_SECONDS: Final = 0.2
 
 
@@ -70,6 +70,8 @@ def chosen_columns(asked: Sequence[str], default: str, others: str = "") -> list
 
 @dataclass
 class CtlSession:
+    """The first argument of every verb."""
+
     node: str
     # Kept apart from `vhost` for the verbs to which leaving it out means "all of them".
     chosen_vhost: str | None = None
@@ -162,11 +164,11 @@ class CtlSession:
     def call_patiently(self, doing: str, action: str, /, **arguments: object) -> Any:
         """For an action that may wait on other nodes, or has much to do."""
         with self.progress(doing):
-            return self.call(action, PATIENCE_SECONDS, **arguments)
+            return self.call(action, _LONG_TIMEOUT_SECONDS, **arguments)
 
     def wait(self, for_what: str, what_remains: Callable[[], str | None]) -> None:
         """Until nothing remains."""
-        seconds = self.timeout or PATIENCE_SECONDS
+        seconds = self.timeout or _LONG_TIMEOUT_SECONDS
         deadline = time.monotonic() + seconds
         with self.progress(f"Waiting for {for_what}") as update:
             while remains := what_remains():

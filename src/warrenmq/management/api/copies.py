@@ -1,4 +1,4 @@
-"""Where a queue, a partition or an exchange's delayed messages are held, and in what state."""
+"""The replica fields of a queue, a partition or an exchange's delayed messages."""
 
 from warrenmq.admin import queues
 from warrenmq.admin.reach import Row
@@ -11,7 +11,7 @@ from warrenmq.management.call import Call
 def copies_row(
     call: Call, snapshot: ClusterFigures, queue: Queue, placements: list[Placement]
 ) -> Row:
-    leader, mirrors, synchronised = queues.holders_of(call.broker.peers, placements)
+    leader, mirrors, synchronised = queues.leader_and_mirrors(call.broker.peers, placements)
     online = [name for name in mirrors if name in snapshot.nodes]
     synchronised = [name for name in synchronised if name in online]
     row: Row = {

@@ -9,6 +9,7 @@ from typing import Final
 from aiohttp import web
 
 from warrenmq.admin import declaring, maintenance, messages
+from warrenmq.admin.compatibility import listener_protocol
 from warrenmq.admin.reach import Row
 from warrenmq.core.catalog.wording import queue_name
 from warrenmq.core.errors import AccessRefusedError, BrokerError
@@ -25,14 +26,6 @@ _ALIVENESS_QUEUE: Final = "aliveness-test"
 _ALIVENESS_SECONDS: Final = 10.0
 _DAY_SECONDS: Final = 24 * 60 * 60
 _DAYS_IN: Final = {"days": 1, "weeks": 7, "months": 30, "years": 365}
-_PROTOCOL_ALIASES: Final = {
-    "amqp091": "amqp",
-    "amqp0.9.1": "amqp",
-    "amqp-0-9-1": "amqp",
-    "amqps": "amqp/ssl",
-    "management": "http",
-    "prometheus": "http/prometheus",
-}
 
 _Check = Callable[[Call], Awaitable[object]]
 
@@ -120,7 +113,7 @@ async def port_is_open(call: Call) -> object:
 @routes(MANAGEMENT, "GET", "health/checks/protocol-listener/{name}")
 @_needs_disk
 async def protocol_is_served(call: Call) -> object:
-    wanted = _PROTOCOL_ALIASES.get(call.name.lower(), call.name.lower())
+    wanted = listener_protocol(call.name)
     protocols = [protocol for protocol, _, _ in call.node.listeners]
     if wanted in protocols:
         return {"status": "ok", "protocol": call.name}

@@ -18,16 +18,16 @@ from warrenmq.server.node import NodeServer
 def metrics_application(node: NodeServer) -> web.Application:
     application = web.Application(middlewares=[refusals_as_json])
     # One at a time, so that callers who need no login cannot pile up work.
-    turn = asyncio.Lock()
+    lock = asyncio.Lock()
     for path, view in (("", _Totals), ("/per-object", _PerObject), ("/detailed", _Detailed)):
-        application.router.add_get(f"/metrics{path}", partial(_serve, node, turn, view))
+        application.router.add_get(f"/metrics{path}", partial(_serve, node, lock, view))
     return application
 
 
 async def _serve(
-    node: NodeServer, turn: asyncio.Lock, view: type["_PerObject"], request: web.Request
+    node: NodeServer, lock: asyncio.Lock, view: type["_PerObject"], request: web.Request
 ) -> web.Response:
-    async with turn:
+    async with lock:
         # Scrapers that time out and ask again would otherwise build an endless backlog.
         if request.transport is None:
             raise web.HTTPRequestTimeout

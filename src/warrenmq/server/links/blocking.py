@@ -25,7 +25,7 @@ _CONNECT_SECONDS: Final = 10.0
 def call(
     credentials: Credentials, address: Address, verb: str, payload: bytes, timeout: float
 ) -> bytes:
-    """The blocking twin of `links.calls.call`."""
+    """As `calls.call`, but blocking."""
     deadline = time.monotonic() + timeout
     try:
         endpoint = (address.host, address.port)

@@ -1,4 +1,4 @@
-"""One request and its answer on a connection of their own. It takes the cookie, not membership."""
+"""A call on a connection of its own, for a caller that has the cookie but no link."""
 
 import asyncio
 from contextlib import closing
@@ -34,9 +34,9 @@ async def call(
         raise unreachable(address, error) from error
     try:
         with closing(stream):
-            stream.say(CallRequest(PROTOCOL_VERSION, address.node, verb, payload))
+            stream.send_message(CallRequest(PROTOCOL_VERSION, address.node, verb, payload))
             async with asyncio.timeout_at(deadline):
-                answer = await stream.hear()
+                answer = await stream.receive_message()
     except (OSError, ProtocolError) as error:
         raise unanswered(address, error) from error
     return result_of(answer, address)

@@ -1,6 +1,6 @@
 """Mutual TLS from the cookie alone.
 
-Every holder of the cookie derives the same authority key and signs a certificate of its own with
+Whoever has the cookie derives the same authority key and signs a certificate of its own with
 it. A peer whose certificate verifies therefore knows the cookie, which itself never travels.
 """
 
@@ -29,7 +29,7 @@ _P256_ORDER: Final = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2F
 _VALID_FROM: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _VALID_UNTIL: Final = datetime(9999, 12, 31, tzinfo=UTC)
 _AUTHORITY: Final = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "WarrenMQ cookie")])
-_HOLDER: Final = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "WarrenMQ node")])
+_LEAF: Final = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "WarrenMQ node")])
 # What a side hears when the other has rejected its certificate.
 _REJECTION_ALERTS: Final = ("TLSV1_ALERT_UNKNOWN_CA", "TLSV1_ALERT_DECRYPT_ERROR")
 
@@ -41,6 +41,8 @@ class PemFiles(NamedTuple):
 
 
 class Credentials:
+    """The TLS contexts for both ends of a connection to a cluster port."""
+
     def __init__(self, cookie: bytes) -> None:
         seed = hashlib.scrypt(cookie, salt=_SALT, n=_SCRYPT_COST, r=8, p=1, dklen=48)
         scalar = int.from_bytes(seed) % (_P256_ORDER - 1) + 1
@@ -61,11 +63,11 @@ class Credentials:
             x509.BasicConstraints(ca=True, path_length=0), critical=True
         )
         usages = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
-        holder = self._certificate(_HOLDER, key).add_extension(
+        leaf = self._certificate(_LEAF, key).add_extension(
             x509.ExtendedKeyUsage(usages), critical=False
         )
         if names := [_alternative_name(host) for host in hosts]:
-            holder = holder.add_extension(x509.SubjectAlternativeName(names), critical=False)
+            leaf = leaf.add_extension(x509.SubjectAlternativeName(names), critical=False)
         key_pem = key.private_bytes(
             serialization.Encoding.PEM,
             serialization.PrivateFormat.PKCS8,
@@ -74,7 +76,7 @@ class Credentials:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return PemFiles(
             _write_private(folder / "ca.pem", self._sign(authority)),
-            _write_private(folder / "certificate.pem", self._sign(holder)),
+            _write_private(folder / "certificate.pem", self._sign(leaf)),
             _write_private(folder / "key.pem", key_pem),
         )
 
@@ -111,7 +113,7 @@ def is_cookie_mismatch(error: BaseException) -> bool:
 def _context(protocol: int, files: PemFiles) -> ssl.SSLContext:
     context = ssl.SSLContext(protocol)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
-    # Any holder of the cookie can sign any name, so names are checked in the greeting instead.
+    # Anyone with the cookie can sign any name, so names are checked in the greeting instead.
     context.check_hostname = False
     context.verify_mode = ssl.CERT_REQUIRED
     context.load_verify_locations(files.ca)

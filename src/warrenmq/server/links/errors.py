@@ -1,10 +1,10 @@
-"""Why a node could not be talked to."""
+"""Errors of a connection to another node."""
 
 from warrenmq.core.errors import UnavailableError
 
 
 class UnreachableError(UnavailableError):
-    """No conversation came about.
+    """No connection was made, so the request was not run.
 
     `refused` says that the node does not listen at the address, and `gone` that this is the word
     of the process that does.

@@ -1,4 +1,4 @@
-"""Plain words for a connection that failed, the same for nodes and for `warrenctl`."""
+"""Error messages for a connection that failed, the same for nodes and for `warrenctl`."""
 
 import os
 import socket

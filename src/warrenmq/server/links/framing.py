@@ -1,4 +1,4 @@
-"""Payloads on a byte stream.
+"""The framing of payloads on a connection between nodes.
 
 A frame is a topic byte, a 32-bit length and that many bytes. A long payload is cut into frames
 that have the topic's top bit set on all but the last, so that urgent ones can pass between them.

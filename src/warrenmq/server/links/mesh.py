@@ -64,6 +64,8 @@ class _Link:
 
 
 class Mesh:
+    """This node's links. It dials, greets, sends heartbeats and passes payloads to `Peers`."""
+
     def __init__(
         self,
         runtime: Runtime,
@@ -84,7 +86,7 @@ class Mesh:
         self._links: dict[str, _Link] = {}
         self._diallers: dict[str, asyncio.Task[None]] = {}
         self._closed = False
-        self._heartbeat = self._clock.call_later(HEARTBEAT_MS, self._beat)
+        self._heartbeat = self._clock.call_later(HEARTBEAT_MS, self._send_heartbeats)
 
     def set_members(
         self, cluster_id: str, members: Iterable[Member], level: int = LEVEL_0_1
@@ -130,11 +132,11 @@ class Mesh:
     async def answer(self, stream: Stream, hello: Hello) -> bool:
         """Take a connection that another node dialled. Returns whether it became the link."""
         if refusal := self._check(hello):
-            stream.say(refusal)
+            stream.send_message(refusal)
             return False
-        stream.say(self._hello(hello.sender))
+        stream.send_message(self._hello(hello.sender))
         async with asyncio.timeout(_GREETING_SECONDS):
-            return await self._agree(stream, hello)
+            return await self._choose_link(stream, hello)
 
     def _hello(self, receiver: Identity) -> Hello:
         return Hello(
@@ -168,16 +170,16 @@ class Mesh:
             return Refusal(too_old(sender.name, self._level))
         return None
 
-    async def _agree(self, stream: Stream, hello: Hello) -> bool:
+    async def _choose_link(self, stream: Stream, hello: Hello) -> bool:
         name = hello.sender.name
         if self._identity.name < name:
             current = self._links.get(name)
             # Should the current link be broken, that will show within the time for silence.
             if current is not None and current.greeting.boot == hello.boot:
-                stream.say(Refusal(f"{self._identity.name} has a link already"))
+                stream.send_message(Refusal(f"{self._identity.name} has a link already"))
                 return False
-            stream.say(Accept())
-        elif not isinstance(await stream.hear(), Accept) or self._check(hello):
+            stream.send_message(Accept())
+        elif not isinstance(await stream.receive_message(), Accept) or self._check(hello):
             return False
         self._link_up(_Link(stream, hello))
         return True
@@ -224,12 +226,12 @@ class Mesh:
                     self._start_dialling(name)
                 self.peers.link_down(name, dead=is_former, stopped=is_former)
 
-    def _beat(self) -> None:
-        self._heartbeat = self._clock.call_later(HEARTBEAT_MS, self._beat)
+    def _send_heartbeats(self) -> None:
+        self._heartbeat = self._clock.call_later(HEARTBEAT_MS, self._send_heartbeats)
         for link in list(self._links.values()):
             # Counting beats, not time, makes a stall of our own loop cost the peers one beat.
-            link.silent_beats = 0 if link.stream.heard else link.silent_beats + 1
-            link.stream.heard = False
+            link.silent_beats = 0 if link.stream.has_read else link.silent_beats + 1
+            link.stream.has_read = False
             if link.silent_beats * HEARTBEAT_MS >= SUSPECT_AFTER_MS:
                 link.stream.fail(ConnectionError(f"it was silent for {SUSPECT_AFTER_MS} ms"))
             else:
@@ -273,14 +275,14 @@ class Mesh:
         try:
             async with asyncio.timeout(_GREETING_SECONDS):
                 stream = await dial(self._credentials, address)
-                stream.say(self._hello(receiver))
-                answer = await stream.hear()
+                stream.send_message(self._hello(receiver))
+                answer = await stream.receive_message()
                 if not isinstance(answer, Hello | Refusal):
                     raise ProtocolError("it did not answer the greeting")
                 if isinstance(answer, Hello) and answer.level < self._level:
                     answer = Refusal(too_old(member.name, self._level))
                 if isinstance(answer, Hello) and not self._check(answer):
-                    linked = await self._agree(stream, answer)
+                    linked = await self._choose_link(stream, answer)
         except (OSError, UnicodeError, ProtocolError) as error:
             raise unreachable(address, error) from error
         finally:

@@ -1,4 +1,4 @@
-"""Where the nodes of this machine listen, so that they find each other with no port mapper.
+"""A registry of this machine's running nodes and their ports, in place of a port mapper.
 
 Each running node holds a lock on a file with its name. A file without a lock is a leftover.
 """

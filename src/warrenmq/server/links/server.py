@@ -38,14 +38,16 @@ _CLOSING_SECONDS: Final = 0.5
 
 
 class LinkServer:
+    """Accepts connections, and serves each as one call or passes it to the mesh as a link."""
+
     def __init__(self, name: str, credentials: Credentials) -> None:
         self.mesh: Mesh | None = None
         self._name = name
         self._credentials = credentials
         self._handlers: dict[str, Handler] = {}
         self._server: asyncio.Server | None = None
-        self._conversations: set[asyncio.Task[None]] = set()
-        self._unproven: dict[Stream, None] = {}
+        self._connections: set[asyncio.Task[None]] = set()
+        self._handshaking: dict[Stream, None] = {}
 
     def register(self, verb: str, handler: Handler) -> None:
         self._handlers[verb] = handler
@@ -69,39 +71,39 @@ class LinkServer:
 
     async def listen(self, host: str | None, port: int) -> None:
         self._server = await asyncio.get_running_loop().create_server(
-            lambda: Stream(self._credentials, self._answer), host, port
+            lambda: Stream(self._credentials, self._accept), host, port
         )
 
     async def close(self) -> None:
         if self._server is not None:
             self._server.close()
-        if self._conversations:
-            await asyncio.wait(self._conversations, timeout=_CLOSING_SECONDS)
-        for conversation in self._conversations:
-            conversation.cancel()
+        if self._connections:
+            await asyncio.wait(self._connections, timeout=_CLOSING_SECONDS)
+        for task in self._connections:
+            task.cancel()
 
-    def _answer(self, stream: Stream) -> None:
-        if len(self._unproven) >= HANDSHAKES_MAX:
-            oldest = next(iter(self._unproven))
-            del self._unproven[oldest]
+    def _accept(self, stream: Stream) -> None:
+        if len(self._handshaking) >= HANDSHAKES_MAX:
+            oldest = next(iter(self._handshaking))
+            del self._handshaking[oldest]
             oldest.fail(ConnectionError("too many connections have not shown the cookie"))
-        self._unproven[stream] = None
-        conversation = asyncio.create_task(self._converse(stream))
-        self._conversations.add(conversation)
-        conversation.add_done_callback(self._conversations.discard)
+        self._handshaking[stream] = None
+        task = asyncio.create_task(self._handle(stream))
+        self._connections.add(task)
+        task.add_done_callback(self._connections.discard)
 
-    async def _converse(self, stream: Stream) -> None:
+    async def _handle(self, stream: Stream) -> None:
         linked = False
         try:
-            await self._await_proof(stream)
+            await self._await_handshake(stream)
             async with asyncio.timeout(_REQUEST_SECONDS):
-                opening = await stream.hear()
+                opening = await stream.receive_message()
             if isinstance(opening, CallRequest):
-                stream.say(await self._serve(opening))
+                stream.send_message(await self._serve(opening))
             elif not isinstance(opening, Hello):
                 raise ProtocolError(f"{type(opening).__name__} cannot open a conversation")
             elif self.mesh is None:
-                stream.say(Refusal(f"the broker on {self._name} is stopped", gone=True))
+                stream.send_message(Refusal(f"the broker on {self._name} is stopped", gone=True))
             else:
                 linked = await self.mesh.answer(stream, opening)
         except (OSError, ProtocolError) as error:
@@ -110,12 +112,12 @@ class LinkServer:
             if not linked:
                 stream.close()
 
-    async def _await_proof(self, stream: Stream) -> None:
+    async def _await_handshake(self, stream: Stream) -> None:
         try:
             async with asyncio.timeout(_HANDSHAKE_SECONDS):
                 await stream.secured()
         finally:
-            self._unproven.pop(stream, None)
+            self._handshaking.pop(stream, None)
 
     async def _serve(self, request: CallRequest) -> Message:
         if request.protocol != PROTOCOL_VERSION:

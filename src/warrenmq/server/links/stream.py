@@ -1,4 +1,4 @@
-"""One encrypted, framed connection between two holders of the cookie.
+"""One encrypted, framed connection between two processes that have the cookie.
 
 TLS runs here on memory buffers, not in the event loop's transport, which hides a failed handshake
 from the answering side: both sides must be able to say that the cookie was wrong.
@@ -29,19 +29,19 @@ _LINGER_SECONDS: Final = 5.0
 
 
 class Stream(asyncio.Protocol):
-    """Starts as a conversation (`say`, `hear`); `attach` turns it into a flow of payloads."""
+    """A connection that exchanges single messages, until `attach` makes it carry payloads."""
 
     _transport: asyncio.Transport
 
     def __init__(
-        self, credentials: Credentials, on_answer: Callable[["Stream"], None] | None = None
+        self, credentials: Credentials, on_accept: Callable[["Stream"], None] | None = None
     ) -> None:
-        answering = on_answer is not None
+        answering = on_accept is not None
         context = credentials.answering if answering else credentials.dialling
         self.peer_host = "an unknown address"
         # Set by every read, and cleared by whoever watches for silence.
-        self.heard = False
-        self._on_answer = on_answer
+        self.has_read = False
+        self._on_accept = on_accept
         self._loop = asyncio.get_running_loop()
         self._incoming = ssl.MemoryBIO()
         self._outgoing = ssl.MemoryBIO()
@@ -62,10 +62,10 @@ class Stream(asyncio.Protocol):
         while not self._secure:
             await self._await_progress()
 
-    def say(self, message: Message) -> None:
+    def send_message(self, message: Message) -> None:
         self.send(OWN_TOPIC, encode(message), URGENT)
 
-    async def hear(self) -> Message:
+    async def receive_message(self) -> Message:
         while not self._inbox:
             await self._await_progress()
         return decode(self._inbox.popleft()[1])
@@ -115,18 +115,18 @@ class Stream(asyncio.Protocol):
             transport.get_extra_info("socket").setsockopt(
                 socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * BATCH_BYTES
             )
-        if self._on_answer is None:
-            self._shake_hands()
+        if self._on_accept is None:
+            self._handshake()
         else:
-            self._on_answer(self)
+            self._on_accept(self)
 
     def data_received(self, data: bytes) -> None:
         if self._ended is not None:
             return
-        self.heard = True
+        self.has_read = True
         self._incoming.write(data)
         if not self._secure:
-            self._shake_hands()
+            self._handshake()
         if self._secure:
             try:
                 self._decrypt()
@@ -147,7 +147,7 @@ class Stream(asyncio.Protocol):
         self._outbox = PayloadQueue()
         self._end(exc or ConnectionError("the connection was closed"))
 
-    def _shake_hands(self) -> None:
+    def _handshake(self) -> None:
         try:
             self._tls.do_handshake()
             self._secure = True
