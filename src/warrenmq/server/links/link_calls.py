@@ -51,7 +51,8 @@ class LinkCalls:
 
     async def call(self, node: str, verb: str, payload: bytes, timeout: float) -> bytes:
         """Raises as `calls.call` does: `OutcomeUnknownError` once the request has been sent."""
-        link, answer = self._links.get(node), None
+        link = self._links.get(node)
+        answer: asyncio.Future[CallReply | CallFailure] | None = None
         no_link = UnreachableError(f"there is no link to {node}")
         if link is None:
             raise no_link
