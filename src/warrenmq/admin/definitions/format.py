@@ -7,7 +7,7 @@ from msgspec import DecodeError, Raw, Struct, ValidationError, defstruct, field,
 
 from warrenmq.admin.slices import in_slices
 from warrenmq.core.errors import PreconditionFailedError
-from warrenmq.server.links.text_files import decode_text
+from warrenmq.server.text_files import decode_text
 
 # RabbitMQ writes some empty objects as `[]`, and older versions write tags as one string.
 Object = dict[str, Any] | tuple[()] | None

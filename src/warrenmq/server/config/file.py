@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Final, NamedTuple, TypeVar
 
 from warrenmq.server.errors import NodeError
-from warrenmq.server.links.text_files import decode_text
+from warrenmq.server.text_files import decode_text
 
 T = TypeVar("T")
 D = TypeVar("D")

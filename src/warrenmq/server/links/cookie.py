@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from warrenmq.server.links.text_files import decode_text
+from warrenmq.server.text_files import decode_text
 
 COOKIE_VARIABLE: Final = "RABBITMQ_ERLANG_COOKIE"
 _SYSTEM_COOKIE: Final = Path("/var/lib/rabbitmq/.erlang.cookie")
