@@ -1,34 +1,14 @@
-"""Reading the files that people edit, whichever editor saved them."""
+"""Decoding the text files that people edit: configuration, the cookie and definitions."""
 
-import codecs
-from typing import Final
-
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS: Final = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+import json
+import re
 
 
 def decode_text(content: bytes) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, with every line ending as `\\n`.
+    """Decode UTF-8 or UTF-16, with every line ending as `\\n`. Raises `UnicodeError` if damaged.
 
     Bytes that are not UTF-8 become lone surrogates, so that they only matter where they are used.
     """
-    encoding = _encoding_of(content)
-    text = content.decode(encoding, "surrogateescape" if encoding == "utf-8" else "replace")
+    text = content.decode(json.detect_encoding(content), "surrogateescape")
     # Files that were joined have a mark in the middle, and DOS editors end theirs with Ctrl-Z.
-    text = text.replace("\ufeff", "").rstrip("\x1a")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding_of(content: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero byte of a first character that is ASCII.
-    if content[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-16-be" if content[:1] == b"\0" else "utf-8"
+    return re.sub(r"\r\n?", "\n", text.replace("\ufeff", "").rstrip("\x1a"))

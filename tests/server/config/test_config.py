@@ -222,6 +222,11 @@ def test_the_editor_that_saved_it_does_not_matter(load, encoding, line_end, equa
     assert load(variant) == load(TYPICAL)
 
 
+def test_utf_16_that_was_cut_short_is_refused(load):
+    with pytest.raises(NodeError, match="this is not UTF-8 or UTF-16 text"):
+        load("heartbeat = 17".encode("utf-16-be")[:-1])
+
+
 keys = st.sampled_from([line.split()[0] for line in TYPICAL.splitlines()[1:]])
 settings_with_any_value = st.builds(lambda k, v: f"{k} = {v}".encode(), keys, st.text(max_size=12))
 

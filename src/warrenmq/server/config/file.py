@@ -44,6 +44,8 @@ class ConfigFile:
             return cls(decode_text(path.read_bytes()), str(path), environ)
         except OSError as error:
             raise NodeError(f"cannot read the config file {path}: {error.strerror}") from error
+        except UnicodeError as error:
+            raise NodeError(f"{path}: this is not UTF-8 or UTF-16 text") from error
 
     def take(self, key: str, read: Callable[[str], T], default: D) -> T | D:
         self._asked.add(key)

@@ -65,6 +65,8 @@ def _read(path: Path) -> Cookie:
         secret = decode_text(path.read_bytes()).strip()
     except OSError as error:
         raise CookieError(f"cannot read the cookie file {path}: {error.strerror}") from error
+    except UnicodeError as error:
+        raise CookieError(f"the cookie file {path} is not UTF-8 or UTF-16 text") from error
     if not secret:
         raise CookieError(f"the cookie file {path} is empty")
     return Cookie(secret.encode("utf-8", "surrogateescape"), str(path))
