@@ -1,4 +1,4 @@
-"""`warrenmq check-config`: all that a start would say about the settings, without a start."""
+"""`warrenmq check-config`: validates the settings and prints their warnings, starting nothing."""
 
 import os
 from pathlib import Path

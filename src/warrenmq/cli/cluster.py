@@ -30,7 +30,7 @@ def run_cluster(
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise NodeError(f"cannot use the data folder {folder}: {error.strerror}") from error
-    _check_fit(folder, count, port)
+    _check_folder_matches(folder, count, port)
     nodes = _plan(count, ram_count, port, folder, cookie_file)
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
@@ -50,7 +50,7 @@ def run_cluster(
         stop_all(nodes)
 
 
-def _check_fit(folder: Path, count: int, port: int) -> None:
+def _check_folder_matches(folder: Path, count: int, port: int) -> None:
     """A cluster that lacks members, or whose voters have all moved, would wait for ever."""
     if (folder / _name_of(count) / IDENTITY_FILE).exists():
         raise NodeError(
@@ -120,8 +120,8 @@ def _watch(nodes: list[NodeProcess]) -> None:
             running.remove(node)
             status = node.wait_for_exit()
             if status < 0:
-                fate = f"was killed by signal {-status}"
+                outcome = f"was killed by signal {-status}"
             else:
-                fate = f"failed: {node.last_words()}" if status else "has stopped"
-            click.echo(f"{node.name} {fate} ({len(running)} still running)")
+                outcome = f"failed: {node.last_log_line()}" if status else "has stopped"
+            click.echo(f"{node.name} {outcome} ({len(running)} still running)")
     raise NodeError("no node is running any more")

@@ -58,12 +58,12 @@ def server(
     """Run a node until Ctrl-C or SIGTERM."""
     # Imports make many objects and no garbage. The server turns collection on again.
     gc.disable()
-    from warrenmq.cli.server import Launch, run_server
+    from warrenmq.cli.server import StartOptions, run_server
     from warrenmq.server.config.settings import Options
 
     with _plain_errors():
         run_server(
-            Options(name, port, data_dir, config), Launch(cookie_file, join, ram, stop_at_eof)
+            Options(name, port, data_dir, config), StartOptions(cookie_file, join, ram, stop_at_eof)
         )
 
 

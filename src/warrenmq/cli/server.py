@@ -43,7 +43,7 @@ _THREAD_SWITCH_SECONDS: Final = 0.0005
 _AMQP_HEAD_START_SECONDS: Final = 1.0
 
 
-class Launch(NamedTuple):
+class StartOptions(NamedTuple):
     """The options that concern this start alone."""
 
     cookie_file: Path | None
@@ -52,10 +52,10 @@ class Launch(NamedTuple):
     stop_at_eof: bool
 
 
-def run_server(options: Options, launch: Launch) -> None:
+def run_server(options: Options, start: StartOptions) -> None:
     config = load_config(options, os.environ)
     try:
-        cookie = find_cookie(launch.cookie_file)
+        cookie = find_cookie(start.cookie_file)
     except CookieError as error:
         raise NodeError(str(error)) from error
     _raise_file_limit()
@@ -63,13 +63,13 @@ def run_server(options: Options, launch: Launch) -> None:
     with closing(DataFolder(config)) as folder:
         start_logging(config.logs)
         node = NodeServer(config, folder, Credentials(cookie.secret), partial(apply_config, config))
-        uvloop.run(_serve(node, cookie, launch))
+        uvloop.run(_serve(node, cookie, start))
     if node.failure:
         raise NodeError(node.failure)
 
 
-async def _serve(node: NodeServer, cookie: Cookie, launch: Launch) -> None:
-    _arrange_stop(node, launch.stop_at_eof)
+async def _serve(node: NodeServer, cookie: Cookie, start: StartOptions) -> None:
+    _stop_on_signals(node, start.stop_at_eof)
     attach(node)
     async with AsyncExitStack() as undo:
         _collect_garbage(node, undo)
@@ -77,11 +77,11 @@ async def _serve(node: NodeServer, cookie: Cookie, launch: Launch) -> None:
         http = await undo.enter_async_context(AsyncExitStack())
         undo.push_async_callback(node.close)
         await node.open()
-        api = _claim(http, "management", node.config.management)
-        metrics = _claim(http, "Prometheus", node.config.prometheus)
-        _announce(node, cookie)
+        api = _bind(http, "management", node.config.management)
+        metrics = _bind(http, "Prometheus", node.config.prometheus)
+        _print_banner(node, cookie)
 
-        boot = asyncio.create_task(node.boot(launch.join, launch.ram))
+        boot = asyncio.create_task(node.boot(start.join, start.ram))
         stop = asyncio.create_task(node.stop_requested())
         undo.callback(boot.cancel)
         first = asyncio.FIRST_COMPLETED
@@ -107,7 +107,7 @@ def _collect_garbage(node: NodeServer, undo: AsyncExitStack) -> None:
     undo.callback(collector.stop)
 
 
-def _claim(
+def _bind(
     undo: AsyncExitStack, purpose: str, listeners: tuple[ListenerSettings, ...]
 ) -> list[tuple[socket.socket, ssl.SSLContext | None]]:
     return [
@@ -117,7 +117,7 @@ def _claim(
     ]
 
 
-def _arrange_stop(node: NodeServer, at_eof: bool) -> None:
+def _stop_on_signals(node: NodeServer, at_eof: bool) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, node.request_stop)
@@ -141,7 +141,7 @@ def _raise_file_limit() -> None:
                 return
 
 
-def _announce(node: NodeServer, cookie: Cookie) -> None:
+def _print_banner(node: NodeServer, cookie: Cookie) -> None:
     config = node.config
     build = "compiled" if is_compiled() else "interpreted, so slower: build it with a C compiler"
     title = f"WarrenMQ {__version__} ({build})"

@@ -33,7 +33,7 @@ async def serving(
     node: NodeServer, api: Sequence[Endpoint], metrics: Sequence[Endpoint]
 ) -> AsyncIterator[None]:
     """Serve until the block ends. While the broker is not running, requests get a 503."""
-    log.addFilter(_is_our_fault)
+    log.addFilter(_is_server_fault)
     async with AsyncExitStack() as undo:
         await _listen(undo, management_application(node), api)
         if metrics:
@@ -76,6 +76,6 @@ def _admit(server: web.Server) -> web.RequestHandler:
     return server()
 
 
-def _is_our_fault(record: logging.LogRecord) -> bool:
+def _is_server_fault(record: logging.LogRecord) -> bool:
     """aiohttp logs a traceback for anything that is not HTTP. Its sender is told, with a 400."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

@@ -32,15 +32,18 @@ from warrenmq.server.ports import opening
 from warrenmq.server.resources import Resources
 
 # Runs at each start, once changes can be made and before any client gets in.
-Preparation = Callable[["RunningBroker"], Awaitable[None]]
+StartHook = Callable[["RunningBroker"], Awaitable[None]]
 
 # How long closed connections get to delete their exclusive queues. The other nodes do the rest.
-_GOODBYE_SECONDS: Final = 1.0
-_GOODBYE_POLL_SECONDS: Final = 0.005
+_CLOSE_WAIT_SECONDS: Final = 1.0
+_CLOSE_WAIT_POLL_SECONDS: Final = 0.005
 
 
-class ClusterPresence:
-    """The part that makes a node a member. It is enough for leaving, or for changing type."""
+class ClusterLayer:
+    """A node's links, catalog and membership, without queues or clients.
+
+    It is all that leaving a cluster, or changing the node's type, needs.
+    """
 
     def __init__(self, local: LocalMembership, on_failure: Callable[[str], None]) -> None:
         self._local = local
@@ -57,7 +60,7 @@ class ClusterPresence:
         try:
             self.membership = Membership(local, self.runtime, self._mesh, self.catalog, on_failure)
         except BaseException:
-            self._hang_up()
+            self._close_links()
             raise
         local.links.mesh = self._mesh
 
@@ -65,9 +68,9 @@ class ClusterPresence:
         try:
             await self.membership.stop()
         finally:
-            self._hang_up()
+            self._close_links()
 
-    def _hang_up(self) -> None:
+    def _close_links(self) -> None:
         self._local.links.mesh = None
         self._mesh.close()
         self.calls.close()
@@ -75,7 +78,7 @@ class ClusterPresence:
 
 
 class RunningBroker:
-    """Does nothing until `start`. Whatever becomes of that, `stop` undoes what it did."""
+    """The broker's services. `start` builds them, and `stop` undoes even a start that failed."""
 
     def __init__(
         self,
@@ -94,26 +97,26 @@ class RunningBroker:
         self._undo = AsyncExitStack()
         self._stopped = threading.Event()
 
-    async def start(self, prepare: Preparation) -> None:
+    async def start(self, on_start: StartHook) -> None:
         """Returns once clients are served, which may take until other nodes are back."""
         self._resources.reserve.release_if_needed()
         # The store's undoing comes last: until the links end, peers may still cause writes.
         storage_undo = await self._undo.enter_async_context(AsyncExitStack())
-        presence = ClusterPresence(self._local, self._on_failure)
-        self._undo.push_async_callback(presence.close)
-        self.supervisor, self.calls = presence.supervisor, presence.calls
+        cluster = ClusterLayer(self._local, self._on_failure)
+        self._undo.push_async_callback(cluster.close)
+        self.supervisor, self.calls = cluster.supervisor, cluster.calls
         self.supervisor.lag.start()
         self._undo.callback(self.supervisor.lag.stop)
-        self.runtime, self.peers, self.catalog = presence.runtime, presence.peers, presence.catalog
-        self.membership, self.changes = presence.membership, presence.membership.changes
+        self.runtime, self.peers, self.catalog = cluster.runtime, cluster.peers, cluster.catalog
+        self.membership, self.changes = cluster.membership, cluster.membership.changes
         self._build_services(self._open_storage(storage_undo))
         self._undo.callback(lambda: limit_stop(self.files, self._stopped, self.is_disk_hung))
 
         await self.membership.start()
         self.queues.start()
         self._undo.push_async_callback(self._hand_over)
-        await prepare(self)
-        self._undo.push_async_callback(self._dismiss_clients)
+        await on_start(self)
+        self._undo.push_async_callback(self._close_clients)
         self._undo.callback(self.suspend_listeners)
         await self.resume_listeners()
 
@@ -177,12 +180,12 @@ class RunningBroker:
             self.queues.replicas.set_disk_low,
         )
 
-    async def _dismiss_clients(self) -> None:
+    async def _close_clients(self) -> None:
         self.clients.close_all("broker forced connection closure with reason 'shutdown'")
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + _GOODBYE_SECONDS
+        deadline = loop.time() + _CLOSE_WAIT_SECONDS
         while True:
-            await asyncio.sleep(_GOODBYE_POLL_SECONDS)
+            await asyncio.sleep(_CLOSE_WAIT_POLL_SECONDS)
             if not self.clients.connections or loop.time() >= deadline:
                 return
 

@@ -33,8 +33,10 @@ class _Identity(_Format, omit_defaults=True):
 
 
 class DataFolder:
+    """The opened and locked folder. Its `node.json` says which node owns it."""
+
     def __init__(self, config: Config) -> None:
-        self.path = (config.data_dir or _usual_path(config)).absolute()
+        self.path = (config.data_dir or _default_path(config)).absolute()
         self.catalog = self.path / "catalog"
         self.messages = self.path / "messages"
         try:
@@ -70,7 +72,7 @@ class DataFolder:
                 raise self._unusable(error) from error
 
     def erase_messages(self) -> None:
-        """For a node without a catalog, whose folder any release can then open."""
+        """Delete the messages of a node that has no catalog, so any release opens its folder."""
         try:
             if self.messages.exists():
                 shutil.rmtree(self.messages)
@@ -156,13 +158,15 @@ def _was_renamed(identity: _Identity, config: Config) -> bool:
     return same_prefix and identity.host_implied and config.host_implied
 
 
-def _usual_path(config: Config) -> Path:
+def _default_path(config: Config) -> Path:
     """The folder with the node's name, or the one it used before the machine was renamed."""
     path = config.data_base / config.name
     if os.path.exists(path) or not config.host_implied:
         return path
-    namesakes = config.data_base.glob(f"{config.name.partition('@')[0]}@*/{IDENTITY_FILE}")
-    former = [f.parent for f in sorted(namesakes) if _was_renamed(_read_identity(f.parent), config)]
+    same_prefix = config.data_base.glob(f"{config.name.partition('@')[0]}@*/{IDENTITY_FILE}")
+    former = [
+        f.parent for f in sorted(same_prefix) if _was_renamed(_read_identity(f.parent), config)
+    ]
     if len(former) > 1:
         raise NodeError(
             f"{former[0]} and {former[1]} could each be this node's data: choose with --data-dir"

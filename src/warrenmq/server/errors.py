@@ -1,4 +1,4 @@
-"""What keeps a node from starting, or from going on."""
+"""The error that keeps a node from starting, or from going on."""
 
 from warrenmq.core.errors import BrokerError
 

@@ -26,7 +26,7 @@ def printable(text: str) -> str:
 
 
 class TextFormatter(logging.Formatter):
-    """Only the traceback of a bug takes more than one line."""
+    """Formats an event as one line of text. Only the traceback of a bug takes more."""
 
     def format(self, record: logging.LogRecord) -> str:
         lines = [f"{_time_of(record)} [{record.levelname.lower()}] {record.getMessage()}"]
@@ -36,7 +36,7 @@ class TextFormatter(logging.Formatter):
 
 
 class JsonFormatter(logging.Formatter):
-    """Uses the names of RabbitMQ's fields, so that the same parsers read it."""
+    """Formats an event as JSON, with RabbitMQ's field names so that the same parsers read it."""
 
     def format(self, record: logging.LogRecord) -> str:
         event = {

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Final
 
 from warrenmq.core.errors import PreconditionFailedError, UnavailableError
-from warrenmq.server.broker import ClusterPresence, Preparation, RunningBroker
+from warrenmq.server.broker import ClusterLayer, RunningBroker, StartHook
 from warrenmq.server.config.ports import ListenerSettings
 from warrenmq.server.config.settings import Config
 from warrenmq.server.data_folder import DataFolder
@@ -28,12 +28,14 @@ from warrenmq.server.resources import Resources
 log = logging.getLogger(__name__)
 
 # Nodes that are started together wait this long for the one that they join.
-_JOIN_PATIENCE_SECONDS: Final = 60.0
+_JOIN_TIMEOUT_SECONDS: Final = 60.0
 
 
 class NodeServer:
+    """The node as `warrenctl` sees it: it starts, stops, resets and re-clusters the broker."""
+
     def __init__(
-        self, config: Config, folder: DataFolder, credentials: Credentials, prepare: Preparation
+        self, config: Config, folder: DataFolder, credentials: Credentials, on_start: StartHook
     ) -> None:
         self.name = folder.name
         self.config = config
@@ -47,7 +49,7 @@ class NodeServer:
         self.starting: RunningBroker | None = None
         # Why the node could not go on, if that is why it is stopping.
         self.failure: str | None = None
-        self._prepare = prepare
+        self._on_start = on_start
         self._start: asyncio.Task[None] | None = None
         self._changing_state = asyncio.Lock()
         self._stop_requested = asyncio.Event()
@@ -123,7 +125,7 @@ class NodeServer:
         """Leave the cluster and forget everything. With `force`, the others are not told."""
         async with self._stopped():
             if not force and joining.has_other_members(self._local_membership()):
-                async with self._briefly_a_member() as membership:
+                async with self._temporary_membership() as membership:
                     await membership.leave()
             self.folder.reset()
             log.info("%s has been reset", self.name)
@@ -139,7 +141,7 @@ class NodeServer:
         async with self._stopped():
             if not joining.has_cluster(self._local_membership()):
                 raise PreconditionFailedError(f"{self.name} is not in a cluster: join one first")
-            async with self._briefly_a_member() as membership:
+            async with self._temporary_membership() as membership:
                 await membership.change_type(disc)
 
     async def forget_cluster_node(self, name: str) -> None:
@@ -180,7 +182,7 @@ class NodeServer:
         disc = not (ram or config.ram)
         if seed is not None and not self._is_myself(seed):
             log.info("joining the cluster of %s", seed.node)
-            await joining.join(local, seed, disc, _JOIN_PATIENCE_SECONDS)
+            await joining.join(local, seed, disc, _JOIN_TIMEOUT_SECONDS)
         elif config.formation_nodes:
             await form(local, config.formation_nodes, disc, first_records(config))
         elif disc:
@@ -189,7 +191,7 @@ class NodeServer:
             raise NodeError("a RAM node cannot start a cluster: name a node with --join")
 
     def _begin_start(self, join: str | None = None, ram: bool = False) -> asyncio.Task[None]:
-        """A task of its own, since it may wait for other nodes until `stop_app` cancels it."""
+        """Start in a task, since a start may wait for other nodes until `stop_app` cancels it."""
         if self._stop_requested.is_set():
             raise UnavailableError(f"{self.name} is shutting down")
         if self._start is None:
@@ -203,7 +205,7 @@ class NodeServer:
         try:
             await self._join_or_found(join, ram)
             self.starting = broker
-            await broker.start(self._prepare)
+            await broker.start(self._on_start)
         except Exception:
             await broker.stop()
             self.starting = self._start = None
@@ -233,12 +235,12 @@ class NodeServer:
             yield
 
     @asynccontextmanager
-    async def _briefly_a_member(self) -> AsyncIterator[Membership]:
-        presence = ClusterPresence(self._local_membership(), lambda line: log.warning("%s", line))
+    async def _temporary_membership(self) -> AsyncIterator[Membership]:
+        cluster = ClusterLayer(self._local_membership(), lambda line: log.warning("%s", line))
         try:
-            yield presence.membership
+            yield cluster.membership
         finally:
-            await presence.close()
+            await cluster.close()
 
     def _fail(self, line: str) -> None:
         self.failure = self.failure or line

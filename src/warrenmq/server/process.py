@@ -105,18 +105,18 @@ class NodeProcess:
             self.wait_until_ready()
 
     def wait_until_ready(self, timeout: float = _START_SECONDS) -> None:
-        """Wait for the AMQP port. If the node ends instead, raise its last words."""
+        """Wait for the AMQP port. If the node ends instead, raise its last log line."""
         deadline = time.monotonic() + timeout
         while not port_answers(self.port):
             if not self.running:
-                raise NodeError(f"{self.name} did not start: {self.last_words()}")
+                raise NodeError(f"{self.name} did not start: {self.last_log_line()}")
             if time.monotonic() > deadline:
                 raise NodeError(
-                    f"{self.name} is not ready after {timeout:g} s: {self.last_words()}"
+                    f"{self.name} is not ready after {timeout:g} s: {self.last_log_line()}"
                 )
             time.sleep(_POLL_SECONDS)
 
-    def last_words(self) -> str:
+    def last_log_line(self) -> str:
         return self.log().strip().rpartition("\n")[2].removeprefix("Error: ")
 
     def wait_for_exit(self, timeout: float = _STOP_SECONDS) -> int:

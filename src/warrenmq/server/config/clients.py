@@ -11,33 +11,33 @@ _MESSAGE_SIZE_MAX_BYTES: Final = 512 * 1024 * 1024
 
 
 def client_settings(file: ConfigFile) -> ClientSettings:
-    usual = ClientSettings()
+    default = ClientSettings()
     short, long = values.integer(0, 2**16 - 1), values.integer(1, 2**53)
     mechanisms = file.take_all("auth_mechanisms", values.one_of(*MECHANISMS)).values()
     return ClientSettings(
-        heartbeat=file.take("heartbeat", short, usual.heartbeat),
-        frame_max=file.take("frame_max", _frame_max, usual.frame_max),
-        channel_max=file.take("channel_max", short, usual.channel_max),
+        heartbeat=file.take("heartbeat", short, default.heartbeat),
+        frame_max=file.take("frame_max", _frame_max, default.frame_max),
+        channel_max=file.take("channel_max", short, default.channel_max),
         max_message_size=file.take(
-            "max_message_size", values.integer(1, _MESSAGE_SIZE_MAX_BYTES), usual.max_message_size
+            "max_message_size", values.integer(1, _MESSAGE_SIZE_MAX_BYTES), default.max_message_size
         ),
         client_memory_limits=file.take(
-            "client_memory_limits", values.boolean, usual.client_memory_limits
+            "client_memory_limits", values.boolean, default.client_memory_limits
         ),
-        consumer_timeout=file.take("consumer_timeout", long, usual.consumer_timeout),
-        handshake_timeout=file.take("handshake_timeout", long, usual.handshake_timeout),
-        loopback_users=_loopback_users(file, usual.loopback_users),
-        auth_mechanisms=tuple(dict.fromkeys(mechanisms)) or usual.auth_mechanisms,
+        consumer_timeout=file.take("consumer_timeout", long, default.consumer_timeout),
+        handshake_timeout=file.take("handshake_timeout", long, default.handshake_timeout),
+        loopback_users=_loopback_users(file, default.loopback_users),
+        auth_mechanisms=tuple(dict.fromkeys(mechanisms)) or default.auth_mechanisms,
         ssl_cert_login_from=file.take(
-            "ssl_cert_login_from", values.one_of(*CERTIFICATE_LOGINS), usual.ssl_cert_login_from
+            "ssl_cert_login_from", values.one_of(*CERTIFICATE_LOGINS), default.ssl_cert_login_from
         ),
         ssl_cert_login_san_type=file.take(
             "ssl_cert_login_san_type",
             values.one_of("dns", "ip", "email", "uri"),
-            usual.ssl_cert_login_san_type,
+            default.ssl_cert_login_san_type,
         ),
         ssl_cert_login_san_index=file.take(
-            "ssl_cert_login_san_index", short, usual.ssl_cert_login_san_index
+            "ssl_cert_login_san_index", short, default.ssl_cert_login_san_index
         ),
     )
 
@@ -46,8 +46,8 @@ def _frame_max(value: str) -> int:
     return 0 if value == "0" else values.integer(4096, 2**32 - 1)(value)
 
 
-def _loopback_users(file: ConfigFile, usual: tuple[str, ...]) -> tuple[str, ...]:
+def _loopback_users(file: ConfigFile, default: tuple[str, ...]) -> tuple[str, ...]:
     none = file.take("loopback_users", values.one_of("none"), None)
-    users = dict.fromkeys(() if none else usual, True)
+    users = dict.fromkeys(() if none else default, True)
     users |= file.take_all("loopback_users", values.boolean)
     return tuple(user for user, restricted in users.items() if restricted)

@@ -25,7 +25,7 @@ class _Entry(NamedTuple):
 
 
 class ConfigFile:
-    """Notes which keys are asked for, so that the others can be reported, and corrected."""
+    """A parsed rabbitmq.conf. It notes which keys are read, so that the others can be reported."""
 
     def __init__(self, text: str, origin: str, environ: Mapping[str, str]) -> None:
         self._origin = origin

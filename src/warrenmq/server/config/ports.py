@@ -52,8 +52,8 @@ def amqp_listeners(file: ConfigFile, port_option: int | None) -> tuple[ListenerS
 
 def cluster_port(file: ConfigFile, amqp: tuple[ListenerSettings, ...]) -> int:
     read = values.integer(1, PORT_MAX - ETCD_PORT_OFFSET)
-    usual = cluster_port_for(_main_port(amqp))
-    port = file.take("distribution.listener.port_range.min", read, usual)
+    default = cluster_port_for(_main_port(amqp))
+    port = file.take("distribution.listener.port_range.min", read, default)
     file.take("distribution.listener.port_range.max", values.integer(port, PORT_MAX), None)
     return file.variable("RABBITMQ_DIST_PORT", read) or port
 
@@ -62,25 +62,25 @@ def management_listeners(
     file: ConfigFile, amqp: tuple[ListenerSettings, ...]
 ) -> tuple[ListenerSettings, ...]:
     """As in RabbitMQ, a TLS port replaces the default plain one."""
-    usual = ListenerSettings(_usual_host(amqp), management_port_for(_main_port(amqp)))
-    host = file.take("management.tcp.ip", values.ip_address, usual.host)
-    return _http_listeners(file, "management", usual.host) or (usual._replace(host=host),)
+    default = ListenerSettings(_default_host(amqp), management_port_for(_main_port(amqp)))
+    host = file.take("management.tcp.ip", values.ip_address, default.host)
+    return _http_listeners(file, "management", default.host) or (default._replace(host=host),)
 
 
 def prometheus_listeners(
     file: ConfigFile, amqp: tuple[ListenerSettings, ...]
 ) -> tuple[ListenerSettings, ...]:
-    return _http_listeners(file, "prometheus", _usual_host(amqp))
+    return _http_listeners(file, "prometheus", _default_host(amqp))
 
 
 def _http_listeners(
-    file: ConfigFile, service: str, usual_host: str | None
+    file: ConfigFile, service: str, default_host: str | None
 ) -> tuple[ListenerSettings, ...]:
     listeners = []
     for kind in ("tcp", "ssl"):
         prefix = f"{service}.{kind}"
         if port := file.take(f"{prefix}.port", parse_port, None):
-            host = file.take(f"{prefix}.ip", values.ip_address, usual_host)
+            host = file.take(f"{prefix}.ip", values.ip_address, default_host)
             tls = tls_context(file, prefix, f"{prefix}.port") if kind == "ssl" else None
             listeners.append(ListenerSettings(host, port, tls))
         elif prefix != "management.tcp":
@@ -92,7 +92,7 @@ def _main_port(amqp: tuple[ListenerSettings, ...]) -> int:
     return amqp[0].port if amqp and not amqp[0].tls else DEFAULT_AMQP_PORT
 
 
-def _usual_host(amqp: tuple[ListenerSettings, ...]) -> str | None:
+def _default_host(amqp: tuple[ListenerSettings, ...]) -> str | None:
     """A node that keeps AMQP to its own machine does the same with HTTP."""
     local = [
         each.host for each in amqp if each.host and ipaddress.ip_address(each.host).is_loopback

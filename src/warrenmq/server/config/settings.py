@@ -56,7 +56,7 @@ _NO_EFFECT: Final = {
 
 @dataclass(frozen=True)
 class Options:
-    """What the command line said."""
+    """The settings given on the command line."""
 
     name: str | None = None
     port: int | None = None
@@ -64,7 +64,7 @@ class Options:
     config_file: Path | None = None
 
 
-class Seed(NamedTuple):
+class DefaultUser(NamedTuple):
     """The first user and vhost of a new cluster."""
 
     user: str
@@ -77,6 +77,8 @@ class Seed(NamedTuple):
 
 @dataclass(frozen=True)
 class Config:
+    """All of a node's settings, checked and with their defaults filled in."""
+
     name: str
     # The host part was not given but taken from this machine, whose name may change.
     host_implied: bool
@@ -97,7 +99,7 @@ class Config:
     # Whether the operator decides when the feature level rises.
     holds_level: bool
     election_timeout_ms: int
-    seed: Seed
+    seed: DefaultUser
     definitions: Path | None
     clients: ClientSettings
     queue_locator: str
@@ -151,7 +153,7 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         ram=node_type == "ram",
         holds_level=not file.take("feature_flags.auto_enable", values.boolean, True),
         election_timeout_ms=file.take("etcd.election_timeout", timeouts, ELECTION_TIMEOUT_MS),
-        seed=_seed(file),
+        seed=_default_user(file),
         definitions=_definitions(file),
         clients=client_settings(file),
         queue_locator=_queue_locator(file),
@@ -197,7 +199,7 @@ def _formation_nodes(file: ConfigFile) -> tuple[str, ...]:
     return tuple(file.take_all("cluster_formation.classic_config.nodes", values.node_name).values())
 
 
-def _seed(file: ConfigFile) -> Seed:
+def _default_user(file: ConfigFile) -> DefaultUser:
     def setting(key: str, default: str) -> str:
         in_file = file.take(key, values.text, default)
         return file.variable(f"RABBITMQ_{key.upper()}", values.text) or in_file
@@ -206,7 +208,7 @@ def _seed(file: ConfigFile) -> Seed:
         return file.take(f"default_permissions.{kind}", values.pattern, ".*")
 
     tags = file.take_all("default_user_tags", values.boolean) or {"administrator": True}
-    return Seed(
+    return DefaultUser(
         setting("default_user", "guest"),
         setting("default_pass", "guest"),
         setting("default_vhost", "/"),

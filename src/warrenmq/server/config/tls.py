@@ -14,7 +14,7 @@ _VERSIONS: Final = {"tlsv1.2": ssl.TLSVersion.TLSv1_2, "tlsv1.3": ssl.TLSVersion
 
 
 class ServerTls(ssl.SSLContext):
-    """Remembers what it serves, since the file may be replaced while the node runs."""
+    """A listener's TLS context, with the path and expiry of the certificate that it loaded."""
 
     certfile: Path
     expires_at: datetime
