@@ -11,7 +11,7 @@ import pika
 from tests.fuzz.amqp import HEADERS, amqp
 from tests.fuzz.damage import damaged, in_pieces
 from tests.simulation.world import World
-from warrenmq.core.log.message_batch import MessageBatch, decode_parcel
+from warrenmq.core.log.message_batch import MessageBatch, decode_message_batch
 from warrenmq.core.message.message import Message
 from warrenmq.core.message.scan import PropertyScan
 from warrenmq.core.message.tables import decode_table, join_table, split_table
@@ -68,12 +68,14 @@ def links(random):
                 assert isinstance(messages.decode(payload), messages.Message)
 
 
-def parcels(random):
+def message_batches(random):
     """A damaged run of messages is refused, or holds no more than its bytes."""
     sent = [Message(b"\0\1k", b"\0\0", b"body", True, n, n - 1, b"history" * n) for n in range(3)]
     data = damaged(MessageBatch(sent).encoded(), random)
     with suppress(ValueError):
-        assert sum(len(m.body) + len(m.history) for m in decode_parcel(data).messages) <= len(data)
+        assert sum(
+            len(m.body) + len(m.history) for m in decode_message_batch(data).messages
+        ) <= len(data)
 
 
 def log(random):
@@ -116,7 +118,9 @@ def config(random):
             assert str(path) in str(error) and "\n" not in str(error), error
 
 
-TARGETS = {target.__name__: target for target in (amqp, headers, links, parcels, log, config)}
+TARGETS = {
+    target.__name__: target for target in (amqp, headers, links, message_batches, log, config)
+}
 
 
 class _Bugs(logging.Handler):

@@ -29,8 +29,8 @@ MUTATIONS = {
     ),
     "2: stop waiting for a member whose link is down": (
         "core/replication/leader.py",
-        "return 0 if feed is None else feed.held_position",
-        "return self._position if feed is None else feed.held_position",
+        "return 0 if sender is None else sender.held_position",
+        "return self._position if sender is None else sender.held_position",
     ),
     "3: shrink below the floor": (
         "core/replication/succession.py",
@@ -84,7 +84,7 @@ MUTATIONS = {
     ),
     "forwarding: repeats are not recognised": (
         "core/forwarding/leader/queue_leader.py",
-        "if publish.sequence <= mark.sequence:",
+        "if publish.sequence <= known.sequence:",
         "if False:",
     ),
     "deletion: an unknown outcome is treated as failure": (

@@ -1,4 +1,4 @@
-"""One boot of a simulated node: the same parts as in the server, on simulated surroundings."""
+"""One boot of a simulated node: the same parts as in the server, with a simulated clock and I/O."""
 
 from warrenmq.core.broker.settings import ClientSettings
 from warrenmq.core.catalog.state import Catalog

@@ -64,7 +64,7 @@ def leader_of(world, name="q"):
 
 
 def fail_halfway_through_a_publish(leader):
-    leader.journal.add(Message(b"\0\1q", b"\0\0", b"half of a batch", True, 0, -1))
+    leader.writer.add(Message(b"\0\1q", b"\0\0", b"half of a batch", True, 0, -1))
     raise ZeroDivisionError("a bug")
 
 
@@ -125,7 +125,7 @@ def test_a_mirror_that_fails_halfway_through_a_batch_claims_none_of_it(faults):
     # It names two ids and has one message. The first id is that of the next real message.
     ids = [log.last_id + 1, log.last_id + 3]
     batch = log.batch(ids, [Message(b"\0\1q", b"\0\0", b"never written", True, 0, -1)])
-    envelope = (log.queue_id, leader.feeds["b"].session, Append(batch, 0, 0, False, False))
+    envelope = (log.queue_id, leader.senders["b"].session, Append(batch, 0, 0, False, False))
     world["b"].peers.received("a", Topic.REPLICATION, encode([envelope]))
     bodies += world.publisher("a").publish_confirmed("q")
     world.run_until(lambda: world.is_whole("q"))

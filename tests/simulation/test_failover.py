@@ -295,7 +295,7 @@ def test_refused_messages_take_no_memory_on_any_replica():
     for name in "abc":
         log = world.log_of("q", name)
         assert log.messages.weight < 1_000
-        assert len(log.marks["b"].refused) == 1
+        assert len(log.sequences["b"].refused) == 1
 
 
 def test_a_restarted_mirror_of_a_deep_priority_queue_leads_in_priority_order():

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warrenmq.core.log.formats import FILE_HEADER_BYTES, FrameScan, file_header, frame_header
-from warrenmq.core.log.message_batch import MessageBatch, decode_parcel, encode_parts
+from warrenmq.core.log.message_batch import MessageBatch, decode_message_batch, encode_parts
 from warrenmq.core.log.ranges import RangeBuilder, count_in, ids_in, split_after, subtract
 from warrenmq.core.message.message import Message
 
@@ -31,14 +31,14 @@ def ranges_of(ids):
 
 
 @given(st.lists(MESSAGES, max_size=6))
-def test_a_parcel_comes_back_as_it_went(messages):
-    assert fields_of(decode_parcel(MessageBatch(messages).encoded()).messages) == fields_of(
+def test_a_message_batch_comes_back_as_it_went(messages):
+    assert fields_of(decode_message_batch(MessageBatch(messages).encoded()).messages) == fields_of(
         messages
     )
 
 
 @given(st.lists(MESSAGES, max_size=4), st.integers(0, 4))
-def test_a_parcel_encoded_in_stretches_is_the_same(messages, cut):
+def test_a_message_batch_encoded_in_stretches_is_the_same(messages, cut):
     cut = min(cut, len(messages))
     parts = encode_parts(messages, 0, cut) + encode_parts(messages, cut, len(messages))
     assert b"".join(parts) == MessageBatch(messages).encoded()
@@ -51,10 +51,10 @@ def test_ranges_split_after_a_number_of_ids(ids, count):
 
 
 @given(MESSAGES, st.data())
-def test_a_parcel_that_is_cut_short_is_refused(message, data):
+def test_a_message_batch_that_is_cut_short_is_refused(message, data):
     encoded = MessageBatch([message]).encoded()
     with pytest.raises(ValueError, match="cut short"):
-        decode_parcel(encoded[: data.draw(st.integers(1, len(encoded) - 1))])
+        decode_message_batch(encoded[: data.draw(st.integers(1, len(encoded) - 1))])
 
 
 @given(st.lists(st.integers(0, 20), unique=True))

@@ -112,8 +112,8 @@ def test_a_huge_body_is_read_back_in_slices():
     node = LoneStorage()
     (message_id,) = node.add(1, message(HUGE))
     node.stop_and_start()
-    assert not node.messages(1).is_at_hand(message_id)
-    node.run_until(lambda: node.messages(1).is_at_hand(message_id))
+    assert not node.messages(1).is_readable(message_id)
+    node.run_until(lambda: node.messages(1).is_readable(message_id))
     node.disk.flip(b"<huge>")
     assert node.bodies(1) == [HUGE]
 

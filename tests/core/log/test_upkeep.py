@@ -41,16 +41,16 @@ def test_an_entry_larger_than_a_group_comes_back_whole(level):
     assert node.bodies(1) == [*(each.body for each in sent), b"next"]
 
 
-def test_a_batch_too_large_for_a_frame_is_split_with_its_marks_last():
+def test_a_batch_too_large_for_a_frame_is_split_with_its_sequences_last():
     log = LoneStorage().storage.open(1, True)
     sent = [numbered(number, 1_000) for number in range(7)]
     batch = log.batch([1, 3, 5, 9, 20, 21], sent)
-    batch.keep, batch.marks = [1, 21], {"a": ProducerSequence(1, 2, {})}
+    batch.keep, batch.sequences = [1, 21], {"a": ProducerSequence(1, 2, {})}
     parts = split_batch(batch, 2_000)
     assert [ids_in(part.added) for part in parts] == [[1, 2], [5, 6], [7, 8], [20]]
-    assert [each for part in parts for each in part.parcel.messages] == sent
+    assert [each for part in parts for each in part.message_batch.messages] == sent
     assert [part.keep for part in parts] == [[1, 21], None, None, None]
-    assert [part.marks for part in parts] == [{}, {}, {}, batch.marks]
+    assert [part.sequences for part in parts] == [{}, {}, {}, batch.sequences]
 
 
 def test_a_checkpoint_of_many_queues_takes_many_turns_and_few_files():

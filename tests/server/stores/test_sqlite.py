@@ -27,11 +27,11 @@ def entry(version):
 
 
 def opened(path, on_failure=pytest.fail):
-    ledger = CatalogApplier(Catalog(), lambda: None)
-    store = SqliteStore(path, ledger.snapshot, on_failure)
-    ledger.catch_up(store.load())
-    ledger.copy = store
-    return store, ledger
+    applier = CatalogApplier(Catalog(), lambda: None)
+    store = SqliteStore(path, applier.snapshot, on_failure)
+    applier.catch_up(store.load())
+    applier.copy = store
+    return store, applier
 
 
 async def commit(store, version, durable=True):
@@ -65,9 +65,9 @@ def test_a_commit_is_in_the_file_with_all_before_it_when_it_is_answered(path):
 
 def test_a_copy_replaces_its_entries_by_a_snapshot(path):
     async def scenario():
-        store, ledger = opened(path)
+        store, applier = opened(path)
         for version in range(2, CHECKPOINT_ENTRIES + 500):
-            ledger.apply(entry(version))
+            applier.apply(entry(version))
         await store.close()
 
     asyncio.run(scenario())

@@ -25,7 +25,7 @@ class Publish(_ForwardingItem, tag="Publish"):
     oldest: int
     # Whether any of it may have been in a queue before. The last two fields say which, and why.
     resent: bool
-    parcel: MessageBatch
+    message_batch: MessageBatch
     # The epoch of the leader that it was first sent to.
     first_epoch: int = 0
     # The positions of dead letters and delayed messages that may have been sent on before.
@@ -128,7 +128,7 @@ class Confirm(_ForwardingItem, tag="Confirm"):
 class Deliver(_ForwardingItem, tag="Deliver"):
     # See `NodeDeliveries`.
     runs: list[int]
-    parcel: MessageBatch
+    message_batch: MessageBatch
 
 
 class Consuming(_ForwardingItem, tag="Consuming"):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from warrenmq.core.log.formats import frame_header_for
 from warrenmq.core.log.message_batch import MessageBatch, encode_parts
 from warrenmq.core.log.ranges import split_after
-from warrenmq.core.log.records import LogBatch, WalEntry, encode_around_parcel
+from warrenmq.core.log.records import LogBatch, WalEntry, encode_around_messages
 from warrenmq.core.message.message import Message
 
 # A frame holds under 4 GiB, and a message up to 512 MiB. A heavier batch is written as several.
@@ -28,7 +28,7 @@ class LargeFrame:
     def encode(self, entry: WalEntry, salt: int) -> Iterator[None]:
         parts: list[bytes] = []
         assert entry.batch is not None
-        messages = entry.batch.parcel.messages
+        messages = entry.batch.message_batch.messages
         start = size = 0
         while start < len(messages):
             end = _end_of_run(messages, start, _STEP_BYTES)
@@ -37,7 +37,7 @@ class LargeFrame:
                 size += len(part)
             start = end
             yield
-        before, after = encode_around_parcel([entry])
+        before, after = encode_around_messages([entry])
         parts = [before + _BINARY_32 + size.to_bytes(4, "big"), *parts, after]
         length = checksum = 0
         for part in parts:
@@ -49,16 +49,19 @@ class LargeFrame:
 
 
 def split_batch(batch: LogBatch, weight: int = ENTRY_MAX_BYTES) -> list[LogBatch]:
-    """Batches that add up to this one. The marks come last, so none is without its messages."""
+    """Batches that add up to this one. The sequences come last, so none is without its messages."""
     parts: list[LogBatch] = []
-    messages, added, keep = batch.parcel.messages, batch.added, batch.keep
+    messages, added, keep = batch.message_batch.messages, batch.added, batch.keep
     start = 0
     while (end := _end_of_run(messages, start, weight)) < len(messages):
         ids, added = split_after(added, end - start)
-        part = replace(batch, keep=keep, added=ids, parcel=MessageBatch(messages[start:end]))
-        parts.append(replace(part, returns={}, settled=[], marks={}, deliveries=None))
+        part = replace(batch, keep=keep, added=ids, message_batch=MessageBatch(messages[start:end]))
+        parts.append(replace(part, returns={}, settled=[], sequences={}, deliveries=None))
         start, keep = end, None
-    return [*parts, replace(batch, keep=keep, added=added, parcel=MessageBatch(messages[start:]))]
+    return [
+        *parts,
+        replace(batch, keep=keep, added=added, message_batch=MessageBatch(messages[start:])),
+    ]
 
 
 def _end_of_run(messages: list[Message], start: int, weight: int) -> int:

@@ -67,8 +67,8 @@ class MessageBatch:
         return MessageBatch(messages)
 
 
-def decode_parcel(data: bytes) -> MessageBatch:
-    """Raises ValueError if `data` is not a whole parcel."""
+def decode_message_batch(data: bytes) -> MessageBatch:
+    """Raises ValueError if `data` is not a whole message batch."""
     try:
         return MessageBatch(_decode(data), data)
     except IndexError:
@@ -76,7 +76,7 @@ def decode_parcel(data: bytes) -> MessageBatch:
 
 
 def encode_parts(messages: list[Message], start: i64, end: i64) -> list[bytes]:
-    """A stretch of a parcel's encoding. A large body is a part of its own, and is not copied."""
+    """Encode some of a batch. A large body is a part of its own, and is not copied."""
     parts: list[bytes] = []
     out = BytesWriter()
     address = properties = b""

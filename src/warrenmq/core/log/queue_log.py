@@ -45,7 +45,7 @@ class QueueLog:
         self.body_bytes: i64 = 0
         self.persistent_body_bytes: i64 = 0
         self.had_consumers = False
-        self.marks: dict[str, ProducerSequence] = {}
+        self.sequences: dict[str, ProducerSequence] = {}
         # How often each message has been returned, where the queue counts that.
         self.returns: dict[int, int] = {}
         self.deliveries = DeliveryState()
@@ -82,10 +82,10 @@ class QueueLog:
         self.is_changed = True
         if batch.keep is not None:
             removed = messages.remove_ranges(subtract(messages.held(), batch.keep))
-            self.marks = {}
+            self.sequences = {}
             self.returns = {}
             self.deliveries.clear()
-        added = batch.parcel.messages
+        added = batch.message_batch.messages
         position: i64 = 0
         for index in range(0, len(batch.added), 2):
             message_id: i64 = batch.added[index]
@@ -101,7 +101,7 @@ class QueueLog:
             for returned_id in ids_in(batch.settled) if few else list(self.returns):
                 if not messages.state(returned_id):
                     self.returns.pop(returned_id, None)
-        self.marks.update(batch.marks)
+        self.sequences.update(batch.sequences)
         self.deliveries.apply(batch.deliveries, batch.settled)
         self.epoch = batch.epoch
         self.last_id = batch.last_id
@@ -136,7 +136,7 @@ class QueueLog:
     def state(self) -> LogBatch:
         """A batch that leads from an empty log to this one, except for its messages."""
         state = self.batch([], [])
-        state.marks = dict(self.marks)
+        state.sequences = dict(self.sequences)
         state.returns = dict(self.returns)
         state.deliveries = self.deliveries.whole()
         return state
@@ -158,7 +158,7 @@ class QueueLog:
 
 
 def _without_transient(batch: LogBatch) -> LogBatch:
-    messages = batch.parcel.messages
+    messages = batch.message_batch.messages
     persistent = [message for message in messages if message.persistent]
     if len(persistent) == len(messages):
         return batch
@@ -174,7 +174,7 @@ def _without_transient(batch: LogBatch) -> LogBatch:
         MessageBatch(persistent),
         batch.returns,
         batch.settled,
-        batch.marks,
+        batch.sequences,
         batch.last_id,
         batch.committed_id,
         batch.body_bytes,

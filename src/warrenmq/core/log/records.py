@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Raw, Struct, ValidationError, msgpack
 
 from warrenmq.core.log.deliveries.records import DeliveryChanges
-from warrenmq.core.log.message_batch import MessageBatch, decode_parcel
+from warrenmq.core.log.message_batch import MessageBatch, decode_message_batch
 
 
 class StorageError(Exception):
@@ -33,13 +33,13 @@ class LogBatch(Struct, array_like=True):
 
     epoch: int
     # Only in the first batch that a leader sends to a mirror: every id that the leader holds.
-    # The mirror drops all others, and its marks, returns and deliveries are replaced, not updated.
+    # The mirror drops all others, and replaces its sequences, returns and deliveries.
     keep: list[int] | None
     added: list[int]
-    parcel: MessageBatch
+    message_batch: MessageBatch
     returns: dict[int, int]
     settled: list[int]
-    marks: dict[str, ProducerSequence]
+    sequences: dict[str, ProducerSequence]
     last_id: int
     committed_id: int
     body_bytes: int
@@ -82,7 +82,7 @@ class Block(Struct, array_like=True, frozen=True, gc=False):
 
 class BlockContent(Struct, array_like=True):
     ids: list[int]
-    parcel: MessageBatch
+    message_batch: MessageBatch
     # The slots whose messages have an empty body here. Their page names the real one.
     bodiless: list[int] = []
 
@@ -125,8 +125,8 @@ def _flatten(value: MessageBatch) -> bytes:
 
 def _unflatten(_kind: type, value: Any) -> MessageBatch:
     if not isinstance(value, bytes):
-        raise TypeError("a parcel must be binary")
-    return decode_parcel(value)
+        raise TypeError("a message batch must be binary")
+    return decode_message_batch(value)
 
 
 def decoder_for(kind: Any) -> msgpack.Decoder[Any]:
@@ -154,8 +154,8 @@ def encode_image(queue_id: int, pages: list[bytes], state: LogBatch, damaged: bo
     return encode((queue_id, list(map(Raw, pages)), state, damaged))
 
 
-def encode_around_parcel(group: list[WalEntry]) -> list[bytes]:
-    """What comes before and after the one parcel in a group."""
+def encode_around_messages(group: list[WalEntry]) -> list[bytes]:
+    """What comes before and after the one message batch in a group."""
     # MessagePack and UTF-8 never use this byte, except in numbers, which take eight at most.
     gap = b"\xc1" * 16
     before, _, after = msgpack.encode(group, enc_hook=lambda _: Raw(gap)).rpartition(gap)

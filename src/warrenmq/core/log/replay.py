@@ -26,7 +26,7 @@ def replay(
     ids = RangeBuilder()
     messages: list[Message] = []
     for position, message_id in enumerate(ids_in(batch.added)):
-        message = batch.parcel.messages[position]
+        message = batch.message_batch.messages[position]
         if position in bodies:
             data = store.load(bodies[position])
             if data is None:
@@ -34,7 +34,7 @@ def replay(
             message = message.with_body(data)
         ids.add(message_id)
         messages.append(message)
-    log.apply(replace(batch, added=ids.take(), parcel=MessageBatch(messages)))
-    if len(messages) < len(batch.parcel.messages):
-        log.note_loss(len(batch.parcel.messages) - len(messages))
+    log.apply(replace(batch, added=ids.take(), message_batch=MessageBatch(messages)))
+    if len(messages) < len(batch.message_batch.messages):
+        log.note_loss(len(batch.message_batch.messages) - len(messages))
     return list(bodies.values())

@@ -176,7 +176,7 @@ class WalWriter:
 
     def append(self, batch: LogBatch) -> int:
         """Returns the entry's ticket."""
-        if batch.parcel.weight() <= ENTRY_MAX_BYTES:
+        if batch.message_batch.weight() <= ENTRY_MAX_BYTES:
             self._add(batch)
         else:
             for part in split_batch(batch):
@@ -221,10 +221,10 @@ class WalWriter:
         self._wal.busy_writers[self] = None
         pending = _Pending(self, self.issued, WalEntry(self._queue_id, batch))
         if batch is not None:
-            parcel = batch.parcel
-            if parcel.has_large() and self._wal.store.is_enabled:
-                parcel = self._leave_out_bodies(pending, batch)
-            pending.weight += parcel.weight() + 4 * len(batch.settled)
+            message_batch = batch.message_batch
+            if message_batch.has_large() and self._wal.store.is_enabled:
+                message_batch = self._leave_out_bodies(pending, batch)
+            pending.weight += message_batch.weight() + 4 * len(batch.settled)
         if pending.bodies is None and not self._held_back:
             self._wal.enqueue(pending)
         else:
@@ -235,18 +235,18 @@ class WalWriter:
     def _leave_out_bodies(self, pending: _Pending, batch: LogBatch) -> MessageBatch:
         store = self._wal.store
         bodies: dict[int, Body] = {}
-        for position in batch.parcel.large_positions():
-            body = store.bodies.use(batch.parcel.messages[position].body)
+        for position in batch.message_batch.large_positions():
+            body = store.bodies.use(batch.message_batch.messages[position].body)
             if store.store_if_worthwhile(body):
                 bodies[position] = body
             else:
                 store.bodies.release(body)
         if not bodies:
-            return batch.parcel
-        parcel = batch.parcel.without_bodies(list(bodies))
+            return batch.message_batch
+        message_batch = batch.message_batch.without_bodies(list(bodies))
         pending.bodies = bodies
-        pending.entry.batch = replace(batch, parcel=parcel)
-        return parcel
+        pending.entry.batch = replace(batch, message_batch=message_batch)
+        return message_batch
 
     def _pass_on(self) -> None:
         """An entry may not reach the disk before its bodies, or a crash would look like damage."""

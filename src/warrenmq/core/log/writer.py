@@ -29,7 +29,7 @@ class LogWriter:
         self._added: list[Message] = []
         self._settled = RangeBuilder()
         self._returns: dict[int, int] = {}
-        self._marks: dict[str, ProducerSequence] = {}
+        self._sequences: dict[str, ProducerSequence] = {}
         self._deliveries: DeliveryChanges | None = DeliveryChanges(log.deliveries.marks, [], {})
         self._redelivered = RangeBuilder()
         self._dead: dict[str, RangeBuilder] = {}
@@ -61,8 +61,8 @@ class LogWriter:
         self.open()
         return count
 
-    def mark(self, node: str, mark: ProducerSequence) -> None:
-        self.log.marks[node] = self._marks[node] = mark
+    def note_sequence(self, node: str, sequence: ProducerSequence) -> None:
+        self.log.sequences[node] = self._sequences[node] = sequence
         self.open()
 
     def set_marks(self, marks: DeliveryMarks) -> None:
@@ -108,7 +108,7 @@ class LogWriter:
         batch = log.batch(added, self._added)
         batch.settled = self._settled.take()
         batch.returns = self._returns
-        batch.marks = self._marks
+        batch.sequences = self._sequences
         changes = batch.deliveries = self._deliveries
         if changes is not None:
             changes.redelivered = self._redelivered.take()
@@ -119,7 +119,7 @@ class LogWriter:
         self._cut_at_id = log.last_id
         self._added = []
         self._returns = {}
-        self._marks = {}
+        self._sequences = {}
         self.is_open = self.removes_persistent = False
         return batch
 

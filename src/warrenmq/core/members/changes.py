@@ -35,12 +35,12 @@ class ClusterChanges:
         self._catalog = catalog
         self._store: Store | None = None
         self._abstaining = False
-        self.ledger = CatalogApplier(catalog, self._on_advance)
+        self.applier = CatalogApplier(catalog, self._on_advance)
         self._submitter = Submitter(runtime, peers, self)
-        self._follower = Follower(runtime, peers, self.ledger, self._submitter.review)
+        self._follower = Follower(runtime, peers, self.applier, self._submitter.review)
         self._coordinator = Coordinator(
             runtime,
-            self.ledger,
+            self.applier,
             self._follower.spread,
             self._answer,
             self._on_ability,

@@ -32,15 +32,15 @@ class Coordinator:
     def __init__(
         self,
         runtime: Runtime,
-        ledger: CatalogApplier,
+        applier: CatalogApplier,
         spread: Callable[[CatalogEntry], None],
         answer: Callable[[CommandAnswer], None],
         on_ability: Callable[[bool], None],
         is_first: Callable[[], bool],
     ) -> None:
         self._runtime = runtime
-        self._ledger = ledger
-        self._catalog = ledger.catalog
+        self._applier = applier
+        self._catalog = applier.catalog
         self._spread = spread
         self._answer = answer
         self._on_ability = on_ability
@@ -99,7 +99,7 @@ class Coordinator:
         self._store.commit(entry, durable, self._supervised(self._on_commit, entry))
 
     def _is_repeat(self, batch: CommandBatch) -> bool:
-        known = self._ledger.outcomes.get(batch.node)
+        known = self._applier.outcomes.get(batch.node)
         if known is None or known.boot != batch.boot or known.number < batch.number:
             return False
         del self._batches[batch.node]
@@ -116,7 +116,7 @@ class Coordinator:
             self._rest()
             self._spread(entry)
             self._conclude(entry.outcomes, entry.version)
-            self._ledger.apply(entry)
+            self._applier.apply(entry)
         else:
             self._read()
 
@@ -141,7 +141,7 @@ class Coordinator:
             self._runtime.in_slices(self._catch_up(round_, result))
 
     def _catch_up(self, round_: int, history: CatalogHistory) -> Iterator[None]:
-        yield from self._ledger.catch_up_in_steps(history)
+        yield from self._applier.catch_up_in_steps(history)
         # What was just applied may have taken the store away.
         if round_ == self._round:
             self._rest()

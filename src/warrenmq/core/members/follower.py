@@ -26,12 +26,12 @@ _UNHEARD: Final = CatalogProgress(version=0, can_commit=False)
 
 class Follower:
     def __init__(
-        self, runtime: Runtime, peers: Peers, ledger: CatalogApplier, on_news: Callable[[], None]
+        self, runtime: Runtime, peers: Peers, applier: CatalogApplier, on_news: Callable[[], None]
     ) -> None:
         self._runtime = runtime
         self._peers = peers
-        self._ledger = ledger
-        self._catalog = ledger.catalog
+        self._applier = applier
+        self._catalog = applier.catalog
         self._on_news = on_news
         # Of the peers that are up.
         self.progress: dict[str, CatalogProgress] = {}
@@ -65,11 +65,11 @@ class Follower:
     def on_committed(self, entry: CatalogEntry) -> None:
         """One read from a link can bring many entries, which must not all be applied at once."""
         if self._backlog or self._has_applied_this_turn:
-            self._apply_later(self._ledger.catch_up_in_steps(CatalogHistory(entries=[entry])))
+            self._apply_later(self._applier.catch_up_in_steps(CatalogHistory(entries=[entry])))
             return
         self._has_applied_this_turn = True
         self._runtime.defer(self._end_turn)
-        self._runtime.run(partial(self._ledger.apply, entry))
+        self._runtime.run(partial(self._applier.apply, entry))
 
     def on_fetch(self, node: str, fetch: Fetch) -> None:
         self._fetches[node] = fetch
@@ -123,10 +123,10 @@ class Follower:
 
     def _catch_up(self, encoded: bytes) -> Iterator[None]:
         history = yield from decode_history(encoded)
-        yield from self._ledger.catch_up_in_steps(history)
+        yield from self._applier.catch_up_in_steps(history)
 
     def _answer_fetch(self, node: str, fetch: Fetch) -> Iterator[None]:
-        encoded = yield from encode_history(self._ledger.history_after(fetch.after))
+        encoded = yield from encode_history(self._applier.history_after(fetch.after))
         for start in range(0, len(encoded), CHUNK_BYTES):
             if self._fetches.get(node) is not fetch:
                 return

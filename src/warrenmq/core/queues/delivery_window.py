@@ -26,8 +26,8 @@ AfterCommit = Callable[[Callable[[], None]], None]
 
 @final
 class DeliveryWindow:
-    def __init__(self, journal: LogWriter, after_commit: AfterCommit) -> None:
-        self._journal = journal
+    def __init__(self, writer: LogWriter, after_commit: AfterCommit) -> None:
+        self._writer = writer
         self._after_commit = after_commit
 
     def admits(self, lane: PriorityLane, message_id: i64, credit: i64, wall_ms: i64) -> bool:
@@ -45,10 +45,10 @@ class DeliveryWindow:
         size = min(WINDOW_MAX, max(WINDOW_MIN, max(size, min(2 * credit, WINDOW_FOR_CREDIT_MAX))))
         lane.window, lane.extended_ms, lane.has_waited = size, wall_ms, False
         lane.renew_id = message_id + size // 2
-        marks = self._journal.log.deliveries.marks
+        marks = self._writer.log.deliveries.marks
         through: int = max(message_id + size, marks.delivered_through.get(lane.lowest, 0))
         lanes = {**marks.delivered_through, lane.lowest: through}
-        self._journal.advance_marks(replace(marks, delivered_through=lanes))
+        self._writer.advance_marks(replace(marks, delivered_through=lanes))
 
         def committed() -> None:
             lane.mark_id = through

@@ -42,22 +42,22 @@ _NO_LIMIT: Final = 1 << 60
 @final
 class QueueRules:
     def __init__(
-        self, journal: LogWriter, settings: QueueSettings, queue: Queue, after_commit: AfterCommit
+        self, writer: LogWriter, settings: QueueSettings, queue: Queue, after_commit: AfterCommit
     ) -> None:
-        self._journal = journal
-        self._log = journal.log
+        self._writer = writer
+        self._log = writer.log
         self._persists_all = queue.kind.persists_every_message
         self._counts_returns = queue.kind.counts_returns
-        self.backlog = Backlog(journal.log, settings.max_priority)
+        self.backlog = Backlog(writer.log, settings.max_priority)
         self.consumers = QueueConsumers(settings.single_active_consumer, queue)
         # Each stays in the log until `remove_dead_letter` is called for it.
         self.dead_letters = PendingDeadLetters()
-        self._window = DeliveryWindow(journal, after_commit)
+        self._window = DeliveryWindow(writer, after_commit)
         # Whether the last delivery or fetch stopped at a mark that has yet to be committed.
         self.awaits_mark = False
         # Messages beyond this one are having their first chance, which even a TTL of 0 allows.
-        self._offered_id: i64 = journal.log.last_id
-        self._may_expire = journal.log.messages.count > 0
+        self._offered_id: i64 = writer.log.last_id
+        self._may_expire = writer.log.messages.count > 0
         self._drops_left: i64 = 0
         # What `_advance` found.
         self._lane = self.backlog.lanes[0]
@@ -101,7 +101,7 @@ class QueueRules:
                 )
             elif self._persists_all and not message.persistent:
                 message = message.stamped(True, 0)
-            self._journal.add(message)
+            self._writer.add(message)
             body_bytes += message.size
         if messages:
             self.backlog.hide(len(messages), body_bytes)
@@ -112,7 +112,7 @@ class QueueRules:
         if repeats:
             left_out = ids_in(refused)
             for position in ids_in(subtract(repeats, refused)):
-                self._journal.note_redelivered(first_id + position - bisect(left_out, position))
+                self._writer.note_redelivered(first_id + position - bisect(left_out, position))
         return refused
 
     def dispatch(self, wall_ms: i64, keeps_offering: bool) -> bool:
@@ -218,12 +218,12 @@ class QueueRules:
         elif self._is_returned_too_often(message_id):
             self._dead_letter(message_id, body_bytes, "delivery_limit")
         else:
-            self._journal.note_redelivered(message_id)
+            self._writer.note_redelivered(message_id)
             self.backlog.put_back(message_id, body_bytes)
 
     def count_earlier_requeue(self, message_id: i64, body_bytes: i64) -> None:
         """One that the last leader did not commit. The message is ready unless someone has it."""
-        self._journal.note_redelivered(message_id)
+        self._writer.note_redelivered(message_id)
         if self._is_returned_too_often(message_id) and self.backlog.take_out(
             message_id, body_bytes
         ):
@@ -232,7 +232,7 @@ class QueueRules:
     def doubt_all_under_the_marks(self) -> None:
         """A node that took deliveries from an earlier leader has not said which."""
         marks = self._log.deliveries.marks
-        self._journal.set_marks(replace(marks, doubtful_through=marks.delivered_through))
+        self._writer.set_marks(replace(marks, doubtful_through=marks.delivered_through))
         self._follow_marks()
 
     def precedes_gap(self, message_id: i64) -> bool:
@@ -314,7 +314,7 @@ class QueueRules:
             message_id = self.backlog.head(lane)
             if message_id == NO_ID:
                 break
-            message = self._log.messages.get_if_at_hand(message_id)
+            message = self._log.messages.get_if_readable(message_id)
             if message is None:
                 # Being read, or damaged here and perhaps intact on a mirror. Nothing may pass it.
                 self._drops_left = 0
@@ -355,7 +355,7 @@ class QueueRules:
         limit = self.settings.delivery_limit
         if limit is None and not self._counts_returns:
             return False
-        returns = self._journal.count_return(message_id)
+        returns = self._writer.count_return(message_id)
         return limit is not None and returns > limit
 
     def _dead_letter(self, message_id: i64, body_bytes: i64, reason: str) -> None:
@@ -363,11 +363,11 @@ class QueueRules:
             self._remove(message_id, body_bytes)
         else:
             self.dead_letters.add(message_id, body_bytes, reason)
-            self._journal.note_dead(message_id, reason)
+            self._writer.note_dead(message_id, reason)
 
     def _remove(self, message_id: i64, body_bytes: i64) -> None:
         self.backlog.let_go(body_bytes)
-        self._journal.settle(message_id, body_bytes)
+        self._writer.settle(message_id, body_bytes)
 
 
 def _limit(setting: int | None, unset: i64) -> i64:

@@ -55,11 +55,11 @@ class LogLeader:
         self._on_mirror_news = on_mirror_news
         self.log = log
         self.placement = placement
-        self.journal = LogWriter(log, placement.epoch, self._defer_write)
+        self.writer = LogWriter(log, placement.epoch, self._defer_write)
         # Called when more is committed, or `may_deliver` has changed.
         self.on_progress: Callable[[], None] = _nothing
         self.may_deliver = True
-        self.feeds: dict[str, MirrorSender] = {}
+        self.senders: dict[str, MirrorSender] = {}
         # Mirrors that commits wait for although they are not in the set yet, each with the
         # placement version on which it was proposed.
         self._newcomers: dict[str, int] = {}
@@ -77,19 +77,19 @@ class LogLeader:
         self._has_failed = False
         # How the log stood after the last batch that was written whole.
         self._written_id: i64 = log.last_id
-        self._written_marks = dict(log.marks)
+        self._written_sequences = dict(log.sequences)
         self._list_awaited()
-        self.journal.open()
+        self.writer.open()
 
     def after_commit(self, action: Callable[[], None], settlements_too: bool = False) -> None:
         """Call `action` once all written so far is committed. Actions keep their order.
 
         A settlement normally counts as held before its fsync, as losing it only repeats a delivery.
         """
-        if settlements_too and (self._has_unforced_writes or self.journal.removes_persistent):
+        if settlements_too and (self._has_unforced_writes or self.writer.removes_persistent):
             self._forced = True
-            self.journal.open()
-        if self.journal.is_open:
+            self.writer.open()
+        if self.writer.is_open:
             self._actions.append(action)
         elif self._steps:
             self._steps[-1].actions.append(action)
@@ -99,64 +99,64 @@ class LogLeader:
     def after_sync(self, action: Callable[[], None]) -> None:
         """Call `action` once all written so far is committed, and fsynced at every member."""
         self._forced = True
-        self.journal.open()
+        self.writer.open()
         self._actions.append(action)
 
     def is_all_committed(self) -> bool:
-        return not self._steps and not self.journal.is_open
+        return not self._steps and not self.writer.is_open
 
     def follow_placement(self, placement: Placement) -> None:
         """A later version in the same epoch."""
         self.placement = placement
         # A proposal made on an older version has committed by now, or never will.
         self._newcomers = {}
-        for node in [node for node in self.feeds if node not in placement.mirrors]:
-            self.feeds.pop(node).dismiss()
+        for node in [node for node in self.senders if node not in placement.mirrors]:
+            self.senders.pop(node).dismiss()
         self._list_awaited()
-        for feed in self.feeds.values():
-            self._welcome(feed)
+        for sender in self.senders.values():
+            self._welcome(sender)
         self._stall_checks = 0
         self._commit()
 
-    def start_feed(self, link: MirrorLink, session: int, held: list[int]) -> None:
+    def start_sender(self, link: MirrorLink, session: int, held: list[int]) -> None:
         self._write()
-        self.end_feed(link.node)
-        feed = self.feeds[link.node] = MirrorSender(
+        self.stop_sender(link.node)
+        sender = self.senders[link.node] = MirrorSender(
             self.runtime, self._outbox, self.log, link, session
         )
-        feed.begin(held, self._position)
+        sender.begin(held, self._position)
 
-    def end_feed(self, node: str) -> None:
-        if node in self.feeds:
-            self.feeds.pop(node).close()
+    def stop_sender(self, node: str) -> None:
+        if node in self.senders:
+            self.senders.pop(node).close()
         if self._newcomers.get(node) == _NOT_PROPOSED:
             del self._newcomers[node]
             self._list_awaited()
             self._commit()
 
     def mirror_left(self, node: str, session: int) -> None:
-        if node in self.feeds and self.feeds[node].session == session:
-            self.end_feed(node)
+        if node in self.senders and self.senders[node].session == session:
+            self.stop_sender(node)
 
     def held(self, node: str, session: int, report: Held) -> None:
-        feed = self.feeds.get(node)
-        if feed is None or feed.session != session:
+        sender = self.senders.get(node)
+        if sender is None or sender.session != session:
             return
         self._write()
-        feed.held(report)
+        sender.held(report)
         self._commit()
-        if self.placement.in_sync.get(node) != feed.boot and feed.is_whole():
-            self._welcome(feed)
+        if self.placement.in_sync.get(node) != sender.boot and sender.is_whole():
+            self._welcome(sender)
             self._on_mirror_news()
 
     def level_mirrors(self) -> dict[str, int]:
         """The mirrors that commits wait for and that hold all that is committed, with boots."""
         return {
-            node: feed.boot
-            for node, feed in self.feeds.items()
+            node: sender.boot
+            for node, sender in self.senders.items()
             if node in self._awaited
-            and feed.is_whole()
-            and feed.held_position >= self._committed_position
+            and sender.is_whole()
+            and sender.held_position >= self._committed_position
         }
 
     def note_proposal(self, proposal: Placement) -> None:
@@ -185,9 +185,9 @@ class LogLeader:
             self.runtime.close()
             self._closed = True
             self._steps.clear()
-            for feed in self.feeds.values():
-                feed.dismiss()
-            self.feeds = {}
+            for sender in self.senders.values():
+                sender.dismiss()
+            self.senders = {}
 
     def halt(self) -> None:
         """After a fault: write, send and commit nothing more."""
@@ -196,32 +196,32 @@ class LogLeader:
         self.may_deliver = False
         self._steps.clear()
         # While it is open, nothing counts as committed.
-        self.journal.open()
+        self.writer.open()
 
     def _take_back_publishes(self) -> None:
         """The open batch may hold half a publish. None of it was confirmed, so it comes again."""
-        log, journal = self.log, self.journal
-        log.marks = self._written_marks
+        log, writer = self.log, self.writer
+        log.sequences = self._written_sequences
         for message_id in range(self._written_id + 1, log.last_id + 1):
             message = log.messages.get(message_id)
             if message is not None:
-                journal.settle(message_id, message.size)
-        removes_persistent = journal.removes_persistent
-        batch = journal.cut()
-        batch.added, batch.parcel, batch.marks = [], MessageBatch([]), {}
+                writer.settle(message_id, message.size)
+        removes_persistent = writer.removes_persistent
+        batch = writer.cut()
+        batch.added, batch.message_batch, batch.sequences = [], MessageBatch([]), {}
         log.persist(batch, removes_persistent, False)
 
     def _defer_write(self) -> None:
         self.runtime.defer(self._write)
 
     def _write(self) -> None:
-        journal = self.journal
-        if self._closed or not journal.is_open:
+        writer = self.writer
+        if self._closed or not writer.is_open:
             return
         log = self.log
         forced, self._forced = self._forced, False
-        removes_persistent = journal.removes_persistent
-        batch = journal.cut()
+        removes_persistent = writer.removes_persistent
+        batch = writer.cut()
         ticket = 0
         if log.persist(batch, removes_persistent, forced):
             ticket = log.ticket
@@ -230,15 +230,15 @@ class LogLeader:
         elif removes_persistent:
             self._has_unforced_writes = True
         self._written_id = log.last_id
-        if batch.marks:
-            self._written_marks.update(batch.marks)
+        if batch.sequences:
+            self._written_sequences.update(batch.sequences)
         self._position += 1
         self._steps.append(_Step(self._position, log.last_id, ticket, self._actions))
         self._actions = []
-        if self.feeds:
-            for feed in list(self.feeds.values()):
-                if not feed.append(batch, self._position, forced, feed.node in self._awaited):
-                    self.feeds.pop(feed.node).dismiss()
+        if self.senders:
+            for sender in list(self.senders.values()):
+                if not sender.append(batch, self._position, forced, sender.node in self._awaited):
+                    self.senders.pop(sender.node).dismiss()
         if self._awaited:
             self._stall_check.request_after(STALL_CHECK_MS)
         self._commit()
@@ -266,16 +266,16 @@ class LogLeader:
                 action()
 
     def _held_by(self, node: str) -> int:
-        feed = self.feeds.get(node)
-        return 0 if feed is None else feed.held_position
+        sender = self.senders.get(node)
+        return 0 if sender is None else sender.held_position
 
-    def _welcome(self, feed: MirrorSender) -> None:
+    def _welcome(self, sender: MirrorSender) -> None:
         if (
-            feed.node not in self._awaited
-            and feed.is_whole()
-            and feed.lag_bytes <= NEARLY_LEVEL_BYTES
+            sender.node not in self._awaited
+            and sender.is_whole()
+            and sender.lag_bytes <= NEARLY_LEVEL_BYTES
         ):
-            self._newcomers[feed.node] = _NOT_PROPOSED
+            self._newcomers[sender.node] = _NOT_PROPOSED
             self._list_awaited()
 
     def _list_awaited(self) -> None:
@@ -290,9 +290,9 @@ class LogLeader:
         laggards = self.laggards()
         for node in laggards:
             # It must be fed afresh before it is waited for again.
-            if node in self.feeds:
-                self.feeds[node].dismiss()
-            self.end_feed(node)
+            if node in self.senders:
+                self.senders[node].dismiss()
+            self.stop_sender(node)
         if laggards:
             self._on_mirror_news()
 

@@ -119,8 +119,8 @@ class Mirror:
 
     def _take_back(self, batch: LogBatch) -> None:
         """What is in memory but was never written must not be claimed in the next session."""
-        for node in batch.marks:
-            self._log.marks.pop(node, None)
+        for node in batch.sequences:
+            self._log.sequences.pop(node, None)
         self._log.messages.remove_ranges(batch.added)
 
     def _report_when_synced(self) -> None:

@@ -50,8 +50,8 @@ class MirrorSender:
     def begin(self, held: list[int], position: int) -> None:
         """Make the mirror's log agree with ours in one step, then fill in the rest.
 
-        Uncommitted messages go in that first step, with the marks that cover them: a mirror that
-        had a mark without its message would, as leader, confirm a repeat that it does not hold.
+        Uncommitted messages go in that first step, with their producers' sequences: a mirror with a
+        sequence but not its messages would, as leader, confirm a repeat that it does not hold.
         """
         log = self._log
         ours = log.messages.held()
@@ -68,7 +68,7 @@ class MirrorSender:
                 messages.append(message)
         batch = log.batch(ids.take(), messages)
         batch.keep = ours
-        batch.marks = dict(log.marks)
+        batch.sequences = dict(log.sequences)
         batch.returns = dict(log.returns)
         batch.deliveries = log.deliveries.whole()
         self._send_refill(batch, True)
@@ -76,7 +76,7 @@ class MirrorSender:
 
     def append(self, batch: LogBatch, position: int, forced: bool, is_awaited: bool) -> bool:
         """Returns False, having sent nothing, if the mirror has fallen too far behind."""
-        size = batch.parcel.size() + _BATCH_BYTES
+        size = batch.message_batch.size() + _BATCH_BYTES
         if not is_awaited and not self._charge(size):
             return False
         self._position = position
@@ -137,7 +137,7 @@ class MirrorSender:
         weight: i64 = 0
         while missing and weight < REFILL_BYTES:
             message_id: i64 = missing[-1]
-            if not self._log.messages.is_at_hand(message_id):
+            if not self._log.messages.is_readable(message_id):
                 break
             message = self._log.messages.get(message_id)
             if message is None:
@@ -154,7 +154,7 @@ class MirrorSender:
         self._await_turn()
 
     def _send_refill(self, batch: LogBatch, forced: bool) -> None:
-        size = batch.parcel.size() + _BATCH_BYTES
+        size = batch.message_batch.size() + _BATCH_BYTES
         self._unheld_refills.append(size)
         self._link.refills.used += size
         self._refills_sent += 1
@@ -164,5 +164,5 @@ class MirrorSender:
         # Reading may just have found damage. The leader is then about to step down, and the
         # mirror must not drop, or be thought whole without, what only this disk has lost.
         if self._link.is_open and not self._log.damaged:
-            size = append.batch.parcel.size()
+            size = append.batch.message_batch.size()
             self._outbox.send(self.node, self._log.queue_id, self.session, append, size)

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from warrenmq.core.catalog.levels import LEVEL_0_2
 from warrenmq.core.log.bodies.registry import BodyRegistry
-from warrenmq.core.log.message_batch import MessageBatch, decode_parcel
+from warrenmq.core.log.message_batch import MessageBatch, decode_message_batch
 from warrenmq.core.log.records import encode
 from warrenmq.core.log.storage import Storage
 from warrenmq.core.members.peers import Peers, Topic
@@ -44,15 +44,15 @@ class _PeerBuffer:
         self._loans = []
         return encode_with(value, self._flatten), self._loans
 
-    def _flatten(self, parcel: MessageBatch) -> object:
+    def _flatten(self, message_batch: MessageBatch) -> object:
         """Large bodies are left out, and named by their positions and keys."""
-        if not parcel.has_large():
-            return parcel.encoded()
-        positions = parcel.large_positions()
-        loans = [self.lender.lend(parcel.messages[position].body) for position in positions]
+        if not message_batch.has_large():
+            return message_batch.encoded()
+        positions = message_batch.large_positions()
+        loans = [self.lender.lend(message_batch.messages[position].body) for position in positions]
         self._loans.extend(loans)
         keys: list[int] = [loan.body.key for loan in loans]
-        return [parcel.without_bodies(positions).encoded(), positions, keys]
+        return [message_batch.without_bodies(positions).encoded(), positions, keys]
 
 
 @final
@@ -200,9 +200,9 @@ class PeerOutbox:
 
     def _unflatten(self, _kind: Any, value: Any) -> MessageBatch:
         if isinstance(value, bytes):
-            return decode_parcel(value)
+            return decode_message_batch(value)
         encoded, positions, keys = value
-        messages = decode_parcel(encoded).messages
+        messages = decode_message_batch(encoded).messages
         for position, key in zip(positions, keys, strict=True):
             body = self._storage.bodies.find(key)
             if body is None or body.data is None:

@@ -145,7 +145,7 @@ class Replica:
         for node, number in self._node.last_reach_change.items():
             if number > heard:
                 if self.leader is not None:
-                    self.leader.end_feed(node)
+                    self.leader.stop_sender(node)
                 elif self._mirror is not None and node == self.placement.leader:
                     self._mirror.ask()
         is_alone = self.leader is not None and not self.placement.mirrors
@@ -162,7 +162,7 @@ class Replica:
                 and item.placement_version == self.placement.version
                 and node in self.placement.mirrors
             ):
-                self.leader.start_feed(self._node.link_to(node), session, item.held)
+                self.leader.start_sender(self._node.link_to(node), session, item.held)
             else:
                 self._refuse(node, session, item)
         elif isinstance(item, Held):

@@ -40,7 +40,7 @@ class LocalStores:
         self._open = False
         self._sqlite: SqliteStore | None = None
         self.member_list = read_member_list(local)
-        self.etcd = LocalEtcdMember(local, changes.ledger, lambda: self.member_list)
+        self.etcd = LocalEtcdMember(local, changes.applier, lambda: self.member_list)
         member = self.member_list.member_of(local)
         if member is not None and member.name != local.name:
             raise PreconditionFailedError(
@@ -82,7 +82,7 @@ class LocalStores:
     async def close(self) -> None:
         self._open = False
         self._choose_store()
-        self._changes.ledger.copy = None
+        self._changes.applier.copy = None
         sqlite, self._sqlite = self._sqlite, None
         await self.etcd.stop()
         if sqlite is not None:
@@ -96,13 +96,13 @@ class LocalStores:
 
     def _open_sqlite(self) -> SqliteStore:
         return SqliteStore(
-            self._local.catalog_path, self._changes.ledger.snapshot, self._on_failure
+            self._local.catalog_path, self._changes.applier.snapshot, self._on_failure
         )
 
     def _load_copy(self) -> None:
         self._sqlite = self._open_sqlite()
-        self._changes.ledger.catch_up(self._sqlite.load())
-        self._changes.ledger.copy = self._sqlite
+        self._changes.applier.catch_up(self._sqlite.load())
+        self._changes.applier.copy = self._sqlite
         if self._catalog.cluster is None and self._commits_in_sqlite(self.member_list.cluster):
             raise StoreFileError(
                 f"the catalog {self._local.catalog_path} is missing: restore it, "
@@ -110,12 +110,12 @@ class LocalStores:
             )
 
     def _keep_copy_if_disc(self) -> None:
-        ledger = self._changes.ledger
+        applier = self._changes.applier
         if not self._is_disc():
-            ledger.copy = None
-        elif ledger.copy is None:
-            ledger.copy = self._sqlite = self._sqlite or self._open_sqlite()
-            self._sqlite.replace(ledger.snapshot())
+            applier.copy = None
+        elif applier.copy is None:
+            applier.copy = self._sqlite = self._sqlite or self._open_sqlite()
+            self._sqlite.replace(applier.snapshot())
 
     def _on_changes(self, changes: list[Change]) -> None:
         if self._open and any(

@@ -57,7 +57,7 @@ class DelayDispatcher(Dispatcher):
         super().__init__(context, queue, leader, rules, sessions)
         self._context = context
         self._queue = queue
-        self._journal = leader.journal
+        self._writer = leader.writer
         self._schedule = Schedule(leader.log.messages)
         # Earlier leaders may have sent on what they had that was due by then.
         self._inherited_id: i64 = leader.log.last_id
@@ -120,7 +120,7 @@ class DelayDispatcher(Dispatcher):
     def finished(self, release: "_Release") -> None:
         if not release.is_overdue:
             self._stop_counting(release)
-        self._journal.settle(release.id, release.stored.size)
+        self._writer.settle(release.id, release.stored.size)
         self._schedule.settled(release.id)
         self.soon()
 
@@ -132,7 +132,7 @@ class DelayDispatcher(Dispatcher):
         if through_ms > self._written_mark_ms:
             self._written_mark_ms = through_ms
             marks = self._leader.log.deliveries.marks
-            self._journal.advance_marks(replace(marks, fired_through_ms=through_ms))
+            self._writer.advance_marks(replace(marks, fired_through_ms=through_ms))
             self._leader.after_commit(committed)
 
     def _stop_counting(self, release: "_Release") -> None:

@@ -83,7 +83,7 @@ class Schedule:
             listed_ms, _, _, stretch = self._unread[0]
             if listed_ms != stretch.listed_ms:
                 heappop(self._unread)
-            elif stretch.last_id in self._taken or self._is_at_hand(stretch.last_id):
+            elif stretch.last_id in self._taken or self._is_readable(stretch.last_id):
                 heappop(self._unread)
                 self._read(stretch, wall_ms)
         return None
@@ -110,9 +110,9 @@ class Schedule:
         """Each read holds at least one message, so large ones could otherwise fill the memory."""
         return READ_AHEAD_MS if self.held_bytes < 2 * HELD_BYTES else 0
 
-    def _is_at_hand(self, message_id: i64) -> bool:
+    def _is_readable(self, message_id: i64) -> bool:
         """If not, a huge body is being read, and the turn ends."""
-        if self._messages.is_at_hand(message_id):
+        if self._messages.is_readable(message_id):
             return True
         self._budget = 0
         return False
@@ -130,7 +130,7 @@ class Schedule:
             if message_id == NO_ID or message_id > self._committed_id:
                 self._last.end_id = self._committed_id + 1
                 return
-            if not self._is_at_hand(message_id):
+            if not self._is_readable(message_id):
                 return
             message = self._messages.get(message_id)
             if self._last.weight >= STRETCH_BYTES:

@@ -55,7 +55,7 @@ class DeadLetterSender:
         if self._written < pending.added:
             self._await_commit(pending.added)
         while pending.popped() < self._committed and self._in_flight_bytes < IN_FLIGHT_BYTES:
-            if not self._leader.log.messages.is_at_hand(pending.oldest_id()):
+            if not self._leader.log.messages.is_readable(pending.oldest_id()):
                 self._on_room()
                 return
             is_inherited = pending.popped() < pending.inherited

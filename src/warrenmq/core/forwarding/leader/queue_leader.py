@@ -65,7 +65,7 @@ class QueueLeader:
         self._outbox = outbox
         self.queue = queue
         self._leader = leader
-        rules = self._rules = QueueRules(leader.journal, settings, queue, self._after_mark)
+        rules = self._rules = QueueRules(leader.writer, settings, queue, self._after_mark)
         self.lifetime = Lifetime(context, peers, queue, leader, rules, self._carry_on)
         self._sessions = NodeSessions(
             peers, outbox, leader, rules, self._carry_on, self.lifetime.consumers_lost
@@ -102,15 +102,17 @@ class QueueLeader:
 
     def status(self) -> QueueStatus:
         backlog = self._rules.backlog
-        feeds = self._leader.feeds.values()
+        senders = self._leader.senders.values()
         return QueueStatus(
             ready=backlog.ready(),
             unacked=sum([other.deliveries.count() for other in self._sessions.by_node.values()]),
             consumers=self._rules.consumers.count(),
             ready_bytes=backlog.ready_bytes(),
             body_bytes=self._leader.log.body_bytes,
-            catching_up={feed.node: feed.lacking() for feed in feeds if not feed.is_whole()},
-            lag_bytes={feed.node: feed.lag_bytes for feed in feeds},
+            catching_up={
+                sender.node: sender.lacking() for sender in senders if not sender.is_whole()
+            },
+            lag_bytes={sender.node: sender.lag_bytes for sender in senders},
             ram_bytes=self._leader.log.messages.weight,
             active_consumers=self._rules.consumers.active_tags(),
             dead_letters=self._rules.dead_letters.count + self._rules.dead_letters.in_flight,
@@ -178,22 +180,22 @@ class QueueLeader:
 
     def _publish(self, session: NodeSession, publish: Publish) -> None:
         leader = self._leader
-        mark = leader.log.marks.get(session.node)
-        if mark is None or mark.boot != session.boot:
-            mark = ProducerSequence(session.boot, 0, {})
-        if publish.sequence <= mark.sequence:
-            refused = mark.refused.get(publish.sequence, [])
+        known = leader.log.sequences.get(session.node)
+        if known is None or known.boot != session.boot:
+            known = ProducerSequence(session.boot, 0, {})
+        if publish.sequence <= known.sequence:
+            refused = known.refused.get(publish.sequence, [])
         else:
             wall_ms = self._clock.wall_ms()
-            messages = self._dispatcher.on_arrival(publish.parcel.messages, wall_ms)
+            messages = self._dispatcher.on_arrival(publish.message_batch.messages, wall_ms)
             refused = self._rules.admit(messages, self._repeats_in(publish), wall_ms)
-            outcomes = {n: ranges for n, ranges in mark.refused.items() if n >= publish.oldest}
+            outcomes = {n: ranges for n, ranges in known.refused.items() if n >= publish.oldest}
             if refused:
                 outcomes[publish.sequence] = refused
                 if self._rules.settings.overflow == "reject-publish-dlx":
                     for position in ids_in(refused):
                         self._dispatcher.dead_letter_sender.send_refused(messages[position])
-            leader.journal.mark(
+            leader.writer.note_sequence(
                 session.node, ProducerSequence(session.boot, publish.sequence, outcomes)
             )
         confirm = Confirm(publish.sequence, refused)
@@ -204,7 +206,7 @@ class QueueLeader:
         gap_epoch = self._leader.log.deliveries.marks.gap_epoch
         # Release 0.1.0 gives no epoch, and does not tell a resent batch from a repeated letter.
         if publish.resent and publish.first_epoch < max(1, gap_epoch):
-            return [0, len(publish.parcel.messages)]
+            return [0, len(publish.message_batch.messages)]
         return publish.repeats
 
     def _serve(self, session: NodeSession, item: object) -> None:
@@ -252,7 +254,7 @@ class QueueLeader:
         self._last_rank += 1
         session.add_consumer(consume.consumer, consume.options, self._last_rank)
         if self.queue.auto_delete:
-            self._leader.journal.note_consumer()
+            self._leader.writer.note_consumer()
         accepted = Consuming(consume.consumer, True, self._last_rank)
         self._rules.mark_head(self._clock.wall_ms())
         is_sole = consume.options.exclusive or self._rules.settings.single_active_consumer
@@ -347,7 +349,7 @@ class QueueLeader:
     def _carry_on(self) -> None:
         if self.queue.auto_delete and self._rules.consumers.count():
             # They may have been reclaimed from a leader that restarted, and so forgot them.
-            self._leader.journal.note_consumer()
+            self._leader.writer.note_consumer()
         if self._held:
             self.runtime.defer(self._serve_held)
         elif not self._sessions.awaits_reclaims:

@@ -67,8 +67,8 @@ class NodeSession:
             self._outbox.send(self.node, self._queue_id, self.number, item, weight)
 
     def take_deliveries(self) -> Deliver:
-        parcel = MessageBatch(self.deliveries.messages)
-        return Deliver(self.deliveries.take_runs(), parcel)
+        message_batch = MessageBatch(self.deliveries.messages)
+        return Deliver(self.deliveries.take_runs(), message_batch)
 
     def after_dispatch(self, messages_wait: bool) -> None:
         if self.deliveries.messages:

@@ -250,7 +250,7 @@ class NodeSessions:
                 self._rules.doubt_all_under_the_marks()
             elif session.deliveries.count():
                 yield from reclaiming.requeue_all(self._rules, session.deliveries)
-                self._leader.journal.open()
+                self._leader.writer.open()
                 self._await_commit(synced=False)
             session.is_recipient = False
             self._write_recipient(session)
@@ -299,7 +299,7 @@ class NodeSessions:
             recipients[session.node] = Recipient(
                 session.boot, session.claim_id, session.last_settlement
             )
-        self._leader.journal.set_marks(replace(marks, recipients=recipients))
+        self._leader.writer.set_marks(replace(marks, recipients=recipients))
 
     def _await_commit(self, synced: bool) -> None:
         self._commits_awaited += 1

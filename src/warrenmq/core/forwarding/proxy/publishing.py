@@ -97,8 +97,10 @@ class Unconfirmed:
     def publish_for(self, batch: PublishBatch, epoch: int) -> Publish:
         resent = batch.first_epoch != 0 or batch.repeats is not None
         batch.first_epoch = batch.first_epoch or epoch
-        oldest, parcel = self.sealed[0].number, MessageBatch(batch.messages)
-        return Publish(batch.number, oldest, resent, parcel, batch.first_epoch, batch.repeats)
+        oldest, message_batch = self.sealed[0].number, MessageBatch(batch.messages)
+        return Publish(
+            batch.number, oldest, resent, message_batch, batch.first_epoch, batch.repeats
+        )
 
     def confirm_oldest(self, accepted: bool, refused: list[int]) -> None:
         batch = self.sealed.popleft()

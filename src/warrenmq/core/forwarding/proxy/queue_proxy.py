@@ -126,7 +126,9 @@ class QueueProxy(QueueHandle):
                 _, redelivered, message_id, _ = got.runs
                 self._attachment.claim.received(got.runs)
                 receipt = Receipt(self._attachment, message_id)
-                done(Fetched(got.parcel.messages[0], receipt, redelivered != 0, answer.count))
+                done(
+                    Fetched(got.message_batch.messages[0], receipt, redelivered != 0, answer.count)
+                )
 
         self._has_taken = True
         self._ask(_PendingRequest(GetRequest(self._context.next_number()), answered, done))
@@ -307,7 +309,7 @@ class QueueProxy(QueueHandle):
             self._unconfirmed.wake()
 
     def _deliver(self, item: Deliver) -> None:
-        runs, messages = item.runs, item.parcel.messages
+        runs, messages = item.runs, item.message_batch.messages
         self._attachment.claim.received(runs)
         position: i64 = 0
         for at in range(0, len(runs), RUN_FIELDS):

@@ -39,7 +39,7 @@ class Blocks:
             return None
         length = FRAME_HEADER_BYTES + len(payload)
         first, last = content.ids[0] & SLOT_MASK, (content.ids[-1] - 1) & SLOT_MASK
-        count = len(content.parcel.messages)
+        count = len(content.message_batch.messages)
         return Block(file.number, file.size - length, length, first, last, count, shared)
 
     def read(self, block: Block) -> BlockContent | None:

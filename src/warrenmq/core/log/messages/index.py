@@ -110,14 +110,14 @@ class MessageIndex:
             return page.resident(slot)
         return message
 
-    def is_at_hand(self, message_id: i64) -> bool:
+    def is_readable(self, message_id: i64) -> bool:
         """Whether `get` would be quick. If not, a huge body is being read: ask again next turn."""
         body = self._page_of(message_id).body(message_id & SLOT_MASK)
         return body is None or self.disk.store.load_soon(body)
 
-    def get_if_at_hand(self, message_id: i64) -> Message | None:
+    def get_if_readable(self, message_id: i64) -> Message | None:
         message = self._page_of(message_id).resident(message_id & SLOT_MASK)
-        if message is None and self.is_at_hand(message_id):
+        if message is None and self.is_readable(message_id):
             return self.get(message_id)
         return message
 

@@ -330,7 +330,9 @@ class Page:
         slots: list[int] = []
         messages: list[Message] = []
         bodiless = set(content.bodiless)
-        for message_id, message in zip(ids_in(content.ids), content.parcel.messages, strict=True):
+        for message_id, message in zip(
+            ids_in(content.ids), content.message_batch.messages, strict=True
+        ):
             slot: i64 = message_id & SLOT_MASK
             if self.state(slot) & IN_SEGMENT and (
                 not bodiless or slot not in bodiless or self.body(slot) is not None
