@@ -7,9 +7,9 @@ from typing import Final
 
 from librt.strings import BytesWriter
 
-from warrenmq.perf.address import Address
-from warrenmq.perf.connection import CHANNEL, Connection, open_connection
-from warrenmq.perf.requests import Request, text
+from warrenmq.client.connection import CHANNEL, Connection, open_connection
+from warrenmq.client.requests import Request, text
+from warrenmq.client.url import Address
 from warrenmq.protocols.amqp091.codec import frames
 from warrenmq.protocols.amqp091.codec.arguments import short
 from warrenmq.protocols.amqp091.codec.methods import BASIC_PUBLISH

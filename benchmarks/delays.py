@@ -14,10 +14,10 @@ from benchmarks.client import BenchmarkError, call_all, connect, publish_frames
 from benchmarks.load import MIB, Load
 from benchmarks.probes import PERSISTENT
 from benchmarks.series import Rule, Series
+from warrenmq.client import requests
+from warrenmq.client.connection import Connection
 from warrenmq.core.message.properties import with_headers
 from warrenmq.core.message.tables import long_field
-from warrenmq.perf import requests
-from warrenmq.perf.connection import Connection
 from warrenmq.perf.errors import PerfError
 from warrenmq.protocols.amqp091.codec import frames, methods
 

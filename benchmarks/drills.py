@@ -18,8 +18,8 @@ from benchmarks.client import BenchmarkError, call_all, connect, depth_of, publi
 from benchmarks.hung_disk import HangableDisk
 from benchmarks.load import DURABLE, ENDLESS_COUNT, Load
 from benchmarks.probes import PERSISTENT, Sender, check_nothing_lost, probing
+from warrenmq.client.requests import Request, declare_queue, delete_queue, purge_queue, text
 from warrenmq.core.message.properties import DELIVERY_MODE, EXPIRATION
-from warrenmq.perf.requests import Request, declare_queue, delete_queue, purge_queue, text
 from warrenmq.protocols.amqp091.codec.arguments import flag, short
 from warrenmq.protocols.amqp091.codec.methods import BASIC_GET
 from warrenmq.server.stores.errors import EtcdError

@@ -13,7 +13,7 @@ from benchmarks.client import call_all, connect
 from benchmarks.load import DURABLE, MIB, Load
 from benchmarks.probes import probing
 from benchmarks.series import Rule, Series, Study
-from warrenmq.perf.requests import bind, declare_exchange, declare_queue
+from warrenmq.client.requests import bind, declare_exchange, declare_queue
 
 # Runs differ by about a fifth, so that much counts as "the same".
 _SAME: Final = 0.8

@@ -11,7 +11,7 @@ from typing import Final
 
 from benchmarks.brokers import Deployment
 from benchmarks.client import BenchmarkError, call_all
-from warrenmq.perf.requests import delete_queue
+from warrenmq.client.requests import delete_queue
 
 DURABLE: Final = "--size 1024 --persistent --confirm 1000 --ack 100"
 MIB: Final = 1024 * 1024

@@ -12,9 +12,9 @@ from benchmarks.client import PATIENCE_SECONDS, BenchmarkError, call_all, connec
 from benchmarks.load import Load
 from benchmarks.probes import PERSISTENT
 from benchmarks.series import Rule, Series
-from warrenmq.perf import requests
-from warrenmq.perf.connection import NO_FRAME, Connection
-from warrenmq.perf.requests import Request
+from warrenmq.client import requests
+from warrenmq.client.connection import NO_FRAME, Connection
+from warrenmq.client.requests import Request
 from warrenmq.protocols.amqp091.codec import frames, methods
 from warrenmq.protocols.amqp091.codec.arguments import flag, long_long, short
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Final
 
 from benchmarks.client import BenchmarkError, connect, publish_frames, wait_for
+from warrenmq.client import requests
+from warrenmq.client.connection import Connection
 from warrenmq.core.message import properties
-from warrenmq.perf import requests
-from warrenmq.perf.connection import Connection
 from warrenmq.protocols.amqp091.codec import frames, methods
 from warrenmq.protocols.amqp091.codec.arguments import long_long, short
 

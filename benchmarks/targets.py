@@ -10,8 +10,8 @@ from typing import Final
 from benchmarks.brokers import OURS, RABBITMQ_VERSIONS, Deployment, Stand
 from benchmarks.client import BenchmarkError, connect, depth_of, wait_for
 from benchmarks.load import DURABLE, MIB, Load
+from warrenmq.client.requests import declare_exclusive_queue, delete_queue
 from warrenmq.perf.errors import PerfError
-from warrenmq.perf.requests import declare_exclusive_queue, delete_queue
 
 _BACKLOG_MESSAGES: Final = 1_000_000
 _BACKLOG: Final = "backlog-"

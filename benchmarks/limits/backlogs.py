@@ -11,9 +11,9 @@ from benchmarks.limits import usage
 from benchmarks.limits.traffic import ack, comes_true, deliveries, drain, get, message, publish
 from benchmarks.limits.trial import Case, Figure, Trial, expect
 from benchmarks.load import MIB
+from warrenmq.client import requests
+from warrenmq.client.requests import declare_queue
 from warrenmq.core.message.properties import DELIVERY_MODE, PRIORITY
-from warrenmq.perf import requests
-from warrenmq.perf.requests import declare_queue
 from warrenmq.protocols.amqp091.codec.arguments import long_long, short
 from warrenmq.testing.nodes import LocalNode
 

@@ -11,7 +11,7 @@ from typing import Final
 from benchmarks.client import PATIENCE_SECONDS, BenchmarkError, call_all
 from benchmarks.page import reason_of
 from benchmarks.probes import check_nothing_lost, probing
-from warrenmq.perf.requests import declare_queue
+from warrenmq.client.requests import declare_queue
 
 _READY: Final = "ready\n"
 

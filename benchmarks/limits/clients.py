@@ -18,10 +18,10 @@ from benchmarks.client import BenchmarkError, call_all, connect, depth_of, wait_
 from benchmarks.limits.traffic import comes_true, consumers_of, deliveries, get, message, publish
 from benchmarks.limits.trial import Case, Figure, Trial, expect
 from benchmarks.load import MIB
-from warrenmq.perf import requests
-from warrenmq.perf.connection import CHANNEL
+from warrenmq.client import requests
+from warrenmq.client.connection import CHANNEL
+from warrenmq.client.requests import Request, declare_queue, table, text
 from warrenmq.perf.errors import PerfError
-from warrenmq.perf.requests import Request, declare_queue, table, text
 from warrenmq.protocols.amqp091.codec import frames, methods
 from warrenmq.protocols.amqp091.codec.arguments import long, long_string, short
 from warrenmq.server.process import LOOPBACK

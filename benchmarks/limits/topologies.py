@@ -4,7 +4,7 @@ from typing import Final
 
 from benchmarks.client import call_all, connect
 from benchmarks.limits.trial import Case, Trial, expect
-from warrenmq.perf.requests import declare_queue
+from warrenmq.client.requests import declare_queue
 
 _BINDINGS_PER_IMPORT: Final = 5000
 

@@ -9,9 +9,9 @@ from librt.strings import BytesWriter
 from benchmarks.client import BenchmarkError, connect
 from benchmarks.load import MIB
 from benchmarks.probes import PERSISTENT
-from warrenmq.perf import requests
-from warrenmq.perf.connection import CHANNEL, Connection
-from warrenmq.perf.requests import Request, text
+from warrenmq.client import requests
+from warrenmq.client.connection import CHANNEL, Connection
+from warrenmq.client.requests import Request, text
 from warrenmq.protocols.amqp091.codec import frames, methods
 from warrenmq.protocols.amqp091.codec.arguments import flag, long_long, short
 

@@ -110,7 +110,7 @@ def perf(
     amqp://USER:PASSWORD@HOST:PORT/VHOST, HOST:PORT, or a port on this machine. The user is guest
     unless one is given.
     """
-    from warrenmq.perf.address import parse_address
+    from warrenmq.client.url import parse_address
     from warrenmq.perf.errors import PerfError
     from warrenmq.perf.run import run
     from warrenmq.perf.scenario import Scenario

@@ -5,11 +5,11 @@ from typing import Any, Final
 
 from msgspec import Raw, Struct
 
+from warrenmq.client.requests import inspect_queue
+from warrenmq.client.streams import Connection, open_connection
 from warrenmq.migration.api import Api, Overview
-from warrenmq.migration.connection import Connection, open_connection
 from warrenmq.migration.endpoints import Endpoint
 from warrenmq.migration.errors import MigrationError, RefusedError
-from warrenmq.perf.requests import inspect_queue
 
 # RabbitMQ writes some empty objects as `[]`.
 _Table = dict[str, Any] | tuple[()] | None

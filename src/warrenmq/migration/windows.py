@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator
 from typing import Final
 
 from warrenmq.admin.migration.format import MigratedMessage
+from warrenmq.client.requests import Request, cancel, consume, limit_prefetch, text
+from warrenmq.client.streams import Connection
 from warrenmq.core.message.properties import HEADERS, headers_of, with_property, without_header
-from warrenmq.migration.connection import Connection
-from warrenmq.perf.requests import Request, cancel, consume, limit_prefetch, text
 from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import Arguments, flag, long_long, short
 

@@ -6,7 +6,7 @@ from typing import Final, final
 from librt.strings import read_i64_be, write_i64_be, write_u32_be
 from mypy_extensions import i64
 
-from warrenmq.perf.connection import CHANNEL, NO_FRAME, Connection
+from warrenmq.client.connection import CHANNEL, NO_FRAME, Connection
 from warrenmq.perf.errors import PerfError
 from warrenmq.perf.latency import Latencies
 from warrenmq.perf.scenario import STAMP_BYTES, Scenario

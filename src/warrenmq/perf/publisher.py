@@ -6,7 +6,7 @@ from typing import Final, final
 from librt.strings import read_i64_be
 from mypy_extensions import i64
 
-from warrenmq.perf.connection import NO_FRAME, Connection
+from warrenmq.client.connection import NO_FRAME, Connection
 from warrenmq.perf.errors import PerfError
 from warrenmq.perf.template import Template
 from warrenmq.protocols.amqp091.codec.frames import METHOD

@@ -5,9 +5,9 @@ from contextlib import ExitStack, suppress
 from time import monotonic, process_time
 from typing import Final, NamedTuple, final
 
-from warrenmq.perf import requests
-from warrenmq.perf.address import Address
-from warrenmq.perf.connection import Connection, open_connection
+from warrenmq.client import requests
+from warrenmq.client.connection import Connection, open_connection
+from warrenmq.client.url import Address
 from warrenmq.perf.consumer import Consumer
 from warrenmq.perf.errors import PerfError
 from warrenmq.perf.latency import Latencies

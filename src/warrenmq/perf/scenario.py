@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Final
 
-from warrenmq.perf.address import Address
+from warrenmq.client.url import Address
 from warrenmq.perf.errors import PerfError
 
 # Every body starts with its sequence number and the time at which it was sent.

@@ -6,9 +6,9 @@ from typing import Final, final
 from librt.strings import BytesWriter, write_i64_be
 from mypy_extensions import i64
 
+from warrenmq.client.connection import CHANNEL
+from warrenmq.client.requests import table, text
 from warrenmq.core.message import properties
-from warrenmq.perf.connection import CHANNEL
-from warrenmq.perf.requests import table, text
 from warrenmq.perf.scenario import STAMP_BYTES, Scenario
 from warrenmq.protocols.amqp091.codec.arguments import short
 from warrenmq.protocols.amqp091.codec.frames import (

@@ -4,8 +4,8 @@ from contextlib import suppress
 from time import monotonic, sleep
 from typing import Final, final
 
-from warrenmq.perf import requests
-from warrenmq.perf.connection import Connection, open_connection
+from warrenmq.client import requests
+from warrenmq.client.connection import Connection, open_connection
 from warrenmq.perf.errors import PerfError
 from warrenmq.perf.scenario import Scenario, dealt
 from warrenmq.perf.template import topic_pattern

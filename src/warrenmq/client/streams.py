@@ -6,10 +6,10 @@ from typing import Final
 
 from librt.strings import BytesWriter
 
+from warrenmq.client.requests import Request, table, text
 from warrenmq.core.message.tables import decode_table
 from warrenmq.migration.endpoints import Endpoint
 from warrenmq.migration.errors import MigrationError, RefusedError, cause_of
-from warrenmq.perf.requests import Request, table, text
 from warrenmq.protocols.amqp091.codec import frames, methods
 from warrenmq.protocols.amqp091.codec.arguments import Arguments, long, long_string, short
 

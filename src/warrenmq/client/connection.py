@@ -10,10 +10,10 @@ from typing import Final, final
 from librt.strings import BytesWriter, read_u32_be
 from mypy_extensions import i64
 
+from warrenmq.client.requests import Request, inspect_queue, table, text
+from warrenmq.client.url import Address
 from warrenmq.core.errors import BrokerError
-from warrenmq.perf.address import Address
 from warrenmq.perf.errors import PerfError
-from warrenmq.perf.requests import Request, inspect_queue, table, text
 from warrenmq.protocols.amqp091.codec import frames, methods
 from warrenmq.protocols.amqp091.codec.arguments import Arguments, long, long_string, short
 from warrenmq.protocols.amqp091.codec.frames import (
