@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks import rabbitmq
 from benchmarks.client import BenchmarkError, connect, wait_for
-from warrenmq.perf.errors import PerfError
+from warrenmq.client.errors import ClientError
 from warrenmq.testing.nodes import LocalCluster, LocalNode
 
 OURS: Final = "warrenmq"
@@ -79,7 +79,7 @@ class Deployment:
 
 
 def _admits(port: int) -> bool:
-    with suppress(PerfError), connect(port):
+    with suppress(ClientError), connect(port):
         return True
     return False
 

@@ -7,9 +7,10 @@ from typing import Final
 
 from librt.strings import BytesWriter
 
-from warrenmq.client.connection import CHANNEL, Connection, open_connection
+from warrenmq.client.blocking import BlockingConnection
+from warrenmq.client.connection import CHANNEL
 from warrenmq.client.requests import Request, text
-from warrenmq.client.url import Address
+from warrenmq.client.url import BrokerUrl
 from warrenmq.protocols.amqp091.codec import frames
 from warrenmq.protocols.amqp091.codec.arguments import short
 from warrenmq.protocols.amqp091.codec.methods import BASIC_PUBLISH
@@ -24,8 +25,8 @@ class BenchmarkError(Exception):
     """A measurement could not be taken, or the broker broke a promise."""
 
 
-def connect(port: int, heartbeat: int = 0) -> Connection:
-    return open_connection(Address(port=port), PATIENCE_SECONDS, heartbeat)
+def connect(port: int, heartbeat: int = 0) -> BlockingConnection:
+    return BlockingConnection(BrokerUrl(port=port), "benchmark", PATIENCE_SECONDS, None, heartbeat)
 
 
 def depth_of(port: int, queue: str) -> int:

@@ -15,10 +15,10 @@ from benchmarks.load import MIB, Load
 from benchmarks.probes import PERSISTENT
 from benchmarks.series import Rule, Series
 from warrenmq.client import requests
-from warrenmq.client.connection import Connection
+from warrenmq.client.blocking import BlockingConnection
+from warrenmq.client.errors import ClientError
 from warrenmq.core.message.properties import with_headers
 from warrenmq.core.message.tables import long_field
-from warrenmq.perf.errors import PerfError
 from warrenmq.protocols.amqp091.codec import frames, methods
 
 _NAME: Final = "delayed"
@@ -113,10 +113,10 @@ def _publish(port: int, count: int, delays_ms: range, half_way: Callable[[], Non
                 pass
 
 
-def _receive(consumer: Connection, count: int) -> list[float]:
+def _receive(consumer: BlockingConnection, count: int) -> list[float]:
     late_ms: dict[int, float] = {}
     # What has not come when the connection's patience ends is lost.
-    with suppress(PerfError):
+    with suppress(ClientError):
         while len(late_ms) < count:
             if consumer.await_frame() == frames.BODY:
                 number, due = _STAMP.unpack_from(consumer.data, consumer.start)

@@ -13,10 +13,10 @@ from benchmarks.load import Load
 from benchmarks.probes import PERSISTENT
 from benchmarks.series import Rule, Series
 from warrenmq.client import requests
-from warrenmq.client.connection import NO_FRAME, Connection
-from warrenmq.client.requests import Request
-from warrenmq.protocols.amqp091.codec import frames, methods
-from warrenmq.protocols.amqp091.codec.arguments import flag, long_long, short
+from warrenmq.client.blocking import BlockingConnection
+from warrenmq.client.connection import NO_FRAME
+from warrenmq.protocols.amqp091.codec import frames
+from warrenmq.protocols.amqp091.codec.arguments import short
 
 _NODES: Final = 3
 _BODY: Final = bytes(256)
@@ -62,7 +62,10 @@ def _cost(cluster: Deployment, queue: str, batch: bytes, seconds: float) -> floa
 
 
 def _flow(
-    publishers: list[Connection], consumers: list[Connection], batch: bytes, until: float
+    publishers: list[BlockingConnection],
+    consumers: list[BlockingConnection],
+    batch: bytes,
+    until: float,
 ) -> int:
     """Returns how many messages were sent, once as many have arrived."""
     sent, received = 0, dict.fromkeys(consumers, 0)
@@ -83,12 +86,12 @@ def _flow(
     return sent
 
 
-def _acknowledge_arrivals(consumer: Connection, count: int) -> int:
+def _acknowledge_arrivals(consumer: BlockingConnection, count: int) -> int:
     before = count
     consumer.receive()
     while (kind := consumer.next_frame()) != NO_FRAME:
         count += kind == frames.BODY
     if count > before:
-        consumer.send(Request(methods.BASIC_ACK, long_long(count) + flag(True)))
+        consumer.send(requests.ack(count, multiple=True))
         consumer.flush()
     return count

@@ -8,7 +8,7 @@ from typing import Final
 
 from benchmarks.client import BenchmarkError, connect, publish_frames, wait_for
 from warrenmq.client import requests
-from warrenmq.client.connection import Connection
+from warrenmq.client.blocking import BlockingConnection
 from warrenmq.core.message import properties
 from warrenmq.protocols.amqp091.codec import frames, methods
 from warrenmq.protocols.amqp091.codec.arguments import long_long, short
@@ -23,7 +23,7 @@ _FIRST_NUMBER: Final = 1 << 48
 class Sender:
     """Publishes persistent, numbered messages, and remembers which were confirmed."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: BlockingConnection) -> None:
         self.confirmed: dict[str, set[int]] = {}
         self._connection = connection
         self._sent = 0
@@ -55,7 +55,7 @@ class Sender:
             answer = connection.arguments()
             if answer.method in (methods.BASIC_ACK, methods.BASIC_NACK):
                 return answer.method, answer.long_long(), answer.flag()
-            connection.take_notice()
+            connection.handle_unexpected()
 
 
 class Probe:
@@ -110,7 +110,7 @@ def check_nothing_lost(port: int, confirmed: dict[str, set[int]]) -> None:
                 raise BenchmarkError(f"{queue} LOST {len(lost)} of {len(numbers)} confirmed")
 
 
-def _drain(connection: Connection, queue: str) -> set[int]:
+def _drain(connection: BlockingConnection, queue: str) -> set[int]:
     left = connection.depth_of(queue)
     connection.call(requests.consume(queue, no_ack=True))
     numbers = set()
@@ -120,6 +120,6 @@ def _drain(connection: Connection, queue: str) -> set[int]:
             numbers.add(int.from_bytes(connection.data[connection.start : connection.start + 8]))
             left -= 1
         elif kind == frames.METHOD and connection.method() != methods.BASIC_DELIVER:
-            connection.take_notice()
+            connection.handle_unexpected()
     connection.call(requests.cancel())
     return numbers

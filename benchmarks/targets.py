@@ -10,8 +10,8 @@ from typing import Final
 from benchmarks.brokers import OURS, RABBITMQ_VERSIONS, Deployment, Stand
 from benchmarks.client import BenchmarkError, connect, depth_of, wait_for
 from benchmarks.load import DURABLE, MIB, Load
+from warrenmq.client.errors import ClientError
 from warrenmq.client.requests import declare_exclusive_queue, delete_queue
-from warrenmq.perf.errors import PerfError
 
 _BACKLOG_MESSAGES: Final = 1_000_000
 _BACKLOG: Final = "backlog-"
@@ -80,7 +80,7 @@ def _idle_memory(stand: Stand, load: Load) -> Figure:
 
 
 def _backlog_depth(node: Deployment) -> int:
-    with suppress(PerfError):
+    with suppress(ClientError):
         return depth_of(node.ports[0], _BACKLOG_QUEUE)
     return 0
 

@@ -8,7 +8,7 @@ from typing import Final
 
 from benchmarks.client import call_all, connect, depth_of, wait_for
 from benchmarks.limits import usage
-from benchmarks.limits.traffic import ack, comes_true, deliveries, drain, get, message, publish
+from benchmarks.limits.traffic import comes_true, deliveries, drain, get, message, publish
 from benchmarks.limits.trial import Case, Figure, Trial, expect
 from benchmarks.load import MIB
 from warrenmq.client import requests
@@ -178,7 +178,7 @@ def _sparse_acks(trial: Trial) -> None:
         connection.call(requests.consume("sparse", no_ack=False))
         for number, _ in enumerate(deliveries(connection, count)):
             if number % one_in:
-                connection.send(ack(number + 1))
+                connection.send(requests.ack(number + 1, multiple=False))
         connection.call(requests.cancel())
         comes_true(lambda: usage.bytes_on_disk(trial.node) < bound * MIB, _COMPACTED_WITHIN_SECONDS)
         trial.report(Figure("Left on disk", usage.bytes_on_disk(trial.node) / MIB, "MiB", bound))

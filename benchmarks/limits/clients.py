@@ -20,8 +20,8 @@ from benchmarks.limits.trial import Case, Figure, Trial, expect
 from benchmarks.load import MIB
 from warrenmq.client import requests
 from warrenmq.client.connection import CHANNEL
+from warrenmq.client.errors import ClientError
 from warrenmq.client.requests import Request, declare_queue, table, text
-from warrenmq.perf.errors import PerfError
 from warrenmq.protocols.amqp091.codec import frames, methods
 from warrenmq.protocols.amqp091.codec.arguments import long, long_string, short
 from warrenmq.server.process import LOOPBACK
@@ -167,7 +167,7 @@ def _hung_consumer(trial: Trial) -> None:
 def _exists(port: int, queue: str) -> bool:
     try:
         depth_of(port, queue)
-    except PerfError as error:
+    except ClientError as error:
         return "answered 404" not in str(error)
     return True
 

@@ -10,10 +10,11 @@ from benchmarks.client import BenchmarkError, connect
 from benchmarks.load import MIB
 from benchmarks.probes import PERSISTENT
 from warrenmq.client import requests
-from warrenmq.client.connection import CHANNEL, Connection
-from warrenmq.client.requests import Request, text
+from warrenmq.client.blocking import BlockingConnection
+from warrenmq.client.connection import CHANNEL
+from warrenmq.client.requests import text
 from warrenmq.protocols.amqp091.codec import frames, methods
-from warrenmq.protocols.amqp091.codec.arguments import flag, long_long, short
+from warrenmq.protocols.amqp091.codec.arguments import short
 
 BODY_FRAME_BYTES: Final = 128 * 1024 - frames.OVERHEAD
 # What a well-behaved publisher has unconfirmed.
@@ -46,7 +47,7 @@ def publish(port: int, messages: Iterable[bytes]) -> None:
         _await_confirms(connection, confirmed + 1, sent)
 
 
-def _await_confirms(connection: Connection, first: int, last: int) -> None:
+def _await_confirms(connection: BlockingConnection, first: int, last: int) -> None:
     waiting = set(range(first, last + 1))
     while waiting:
         if connection.await_frame() != frames.METHOD:
@@ -58,25 +59,25 @@ def _await_confirms(connection: Connection, first: int, last: int) -> None:
         elif answer.method == methods.BASIC_NACK:
             raise BenchmarkError("a message was refused")
         else:
-            connection.take_notice()
+            connection.handle_unexpected()
 
 
-def get(connection: Connection, queue: str, no_ack: bool = True) -> bytes:
-    connection.send(Request(methods.BASIC_GET, short(0) + text(queue) + flag(no_ack)))
+def get(connection: BlockingConnection, queue: str, no_ack: bool = True) -> bytes:
+    connection.send(requests.get(queue, no_ack))
     while connection.await_frame() != frames.METHOD or connection.method() != methods.BASIC_GET_OK:
         if connection.method() == methods.BASIC_GET_EMPTY:
             raise BenchmarkError(f"{queue} is empty")
-        connection.take_notice()
+        connection.handle_unexpected()
     return _read_body(connection)
 
 
-def deliveries(connection: Connection, count: int) -> Iterator[bytes]:
+def deliveries(connection: BlockingConnection, count: int) -> Iterator[bytes]:
     for _ in range(count):
         connection.expect(methods.BASIC_DELIVER)
         yield _read_body(connection)
 
 
-def drain(connection: Connection, queue: str) -> list[bytes]:
+def drain(connection: BlockingConnection, queue: str) -> list[bytes]:
     depth = connection.depth_of(queue)
     connection.call(requests.consume(queue, no_ack=True))
     bodies = list(deliveries(connection, depth))
@@ -84,27 +85,20 @@ def drain(connection: Connection, queue: str) -> list[bytes]:
     return bodies
 
 
-def _read_body(connection: Connection) -> bytes:
+def _read_body(connection: BlockingConnection) -> bytes:
     connection.await_frame()
     left = int.from_bytes(connection.data[connection.start + 4 : connection.start + 12])
     parts = []
     while left:
         if connection.await_frame() == frames.BODY:
-            parts.append(connection.data[connection.start : connection.end])
+            parts.append(connection.payload())
             left -= len(parts[-1])
     return b"".join(parts)
 
 
-def ack(tag: int) -> Request:
-    return Request(methods.BASIC_ACK, long_long(tag) + flag(False))
-
-
 def consumers_of(port: int, queue: str) -> int:
     with connect(port) as connection:
-        answer = connection.call(requests.inspect_queue(queue))
-    answer.short_string()
-    answer.long()
-    return answer.long()
+        return requests.read_depth(connection.call(requests.inspect_queue(queue))).consumers
 
 
 def comes_true(condition: Callable[[], bool], within_seconds: float) -> bool:

@@ -11,6 +11,7 @@ import pika
 import pytest
 from click.testing import CliRunner
 
+from tests.support.certificates import Authority
 from warrenmq.cli.main import main
 from warrenmq.testing.nodes import LocalCluster
 from warrenmq.testing.ports import free_port
@@ -19,8 +20,23 @@ QUEUE = "warrenmq-perf-0"
 
 
 @pytest.fixture(scope="module")
-def node(watched, tmp_path_factory):
-    with watched(LocalCluster(tmp_path_factory.mktemp("perf"), 1)) as cluster:
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("tls"))
+
+
+@pytest.fixture(scope="module")
+def tls_port():
+    return free_port()
+
+
+@pytest.fixture(scope="module")
+def node(watched, tmp_path_factory, authority, tls_port):
+    certificate, key = authority.issue("server")
+    settings = (
+        f"listeners.ssl.default = 127.0.0.1:{tls_port}\n"
+        f"ssl_options.certfile = {certificate}\nssl_options.keyfile = {key}"
+    )
+    with watched(LocalCluster(tmp_path_factory.mktemp("perf"), 1, settings)) as cluster:
         yield cluster[0]
 
 
@@ -151,9 +167,26 @@ def test_a_url_gives_the_user_and_the_vhost(perf, node):
     assert "secret" not in line
 
 
+@pytest.mark.parametrize(
+    ("options", "messages"),
+    [("--count 2000 --confirm 100 --ack 10", 2000), ("--count 3 --size 8000000", 3)],
+)
+def test_messages_travel_over_tls(perf, authority, tls_port, options, messages):
+    result = perf(f"{options} --ca-file {authority.file} --json", f"amqps://localhost:{tls_port}")
+    assert figures(result)["messages"] == messages
+
+
+def test_tls_checks_the_authority_and_the_name(perf, node, authority, tls_port):
+    trusting = f"--count 5 --ca-file {authority.file}"
+    assert "certificate verify failed" in complaint(perf("", f"amqps://localhost:{tls_port}"))
+    assert "mismatch" in complaint(perf(trusting, f"amqps://127.0.0.1:{tls_port}"))
+    assert "403 ACCESS_REFUSED" in complaint(perf(trusting, f"amqps://a:b@localhost:{tls_port}"))
+    assert "cannot connect" in complaint(perf(trusting, f"amqps://localhost:{node.port}"))
+
+
 def test_mistakes_get_one_line(perf):
     assert "Connection refused" in complaint(perf("", free_port()))
-    assert "TLS is not supported" in complaint(perf("", "amqps://127.0.0.1"))
+    assert "as a CA file" in complaint(perf("--ca-file missing.pem"))
     assert "not valid" in complaint(perf("", "127.0.0.1:port"))
     assert "would wait for ever" in complaint(perf("--ack 20 --prefetch 10"))
 

@@ -5,6 +5,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
 import click
@@ -13,8 +14,8 @@ from warrenmq.server.build import is_compiled
 from warrenmq.server.logs import printable
 
 if TYPE_CHECKING:
-    from warrenmq.perf.run import Result
-    from warrenmq.perf.traffic import Progress
+    from warrenmq.perf.run import PerfResult
+    from warrenmq.perf.traffic import PerfProgress
 
 # Each queue takes two sockets, and select(), the one portable wait that is finer than a
 # millisecond, takes no descriptor above 1023.
@@ -51,6 +52,12 @@ def _number(name: str, default: int, help: str, least: int = 0, most: int = _NUM
 @click.option("--consume", metavar="BROKERS", help="Where consumers do.  [default: as --publish]")
 @click.option(
     "--declare", metavar="BROKERS", help="Where queues are declared.  [default: the same]"
+)
+@click.option(
+    "--ca-file",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="Certificates to trust for amqps, besides the system's.",
 )
 @click.option(
     "--mode",
@@ -97,6 +104,7 @@ def perf(
     publish: str,
     consume: str | None,
     declare: str | None,
+    ca_file: Path | None,
     queue_type: str | None,
     argument: tuple[str, ...],
     as_json: bool,
@@ -106,14 +114,14 @@ def perf(
 
     It measures rate and latency, and fails unless every message arrives once, in order and whole.
 
-    BROKERS is a list with commas between, dealt out over the queues. Each is
-    amqp://USER:PASSWORD@HOST:PORT/VHOST, HOST:PORT, or a port on this machine. The user is guest
-    unless one is given.
+    BROKERS is a list with commas between, which the queues use in turn. Each is
+    amqp[s]://USER:PASSWORD@HOST:PORT/VHOST, HOST:PORT, or a port on this machine. The user is
+    guest unless one is given.
     """
-    from warrenmq.client.url import parse_address
-    from warrenmq.perf.errors import PerfError
+    from warrenmq.client.errors import ClientError
+    from warrenmq.client.tls import tls_context
     from warrenmq.perf.run import run
-    from warrenmq.perf.scenario import Scenario
+    from warrenmq.perf.scenario import Scenario, parse_broker
 
     arguments = dict(map(_queue_argument, argument))
     if queue_type:
@@ -128,12 +136,14 @@ def perf(
         signal.signal(number, live.interrupt)
     try:
         publishers, consumers, declarers = (
-            [parse_address(text.strip()) for text in (brokers or publish).split(",")]
+            [parse_broker(text.strip()) for text in (brokers or publish).split(",")]
             for brokers in (publish, consume, declare)
         )
-        scenario = Scenario(publishers, consumers, declarers, arguments=arguments, **options)
+        uses_tls = any(url.is_secure for url in publishers + consumers + declarers)
+        tls = tls_context(ca_file) if uses_tls or ca_file else None
+        scenario = Scenario(publishers, consumers, declarers, tls, arguments=arguments, **options)
         result = run(scenario, live.show)
-    except PerfError as error:
+    except ClientError as error:
         raise click.ClickException(printable(str(error))) from error
     except UnicodeError as error:
         raise click.ClickException("names, addresses and arguments must be UTF-8") from error
@@ -160,7 +170,7 @@ class _LiveRates:
         self._interrupted = True
         signal.signal(number, signal.SIG_DFL)
 
-    def show(self, progress: "Progress") -> None:
+    def show(self, progress: "PerfProgress") -> None:
         if self._interrupted:
             raise click.Abort
         if not self.shown:
@@ -183,7 +193,7 @@ def _duration(microseconds: int | None) -> str:
     return f"{microseconds} µs" if microseconds < 1000 else f"{microseconds / 1000:,.1f} ms"
 
 
-def _summary(result: "Result", mode: str) -> str:
+def _summary(result: "PerfResult", mode: str) -> str:
     lines = [f"{result.messages:,} messages in {result.seconds:.2f} s: {result.rate:,.0f} a second"]
     if result.p50_us is not None:
         lines.append(

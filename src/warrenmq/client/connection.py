@@ -1,37 +1,38 @@
-"""A client's connection, with one channel, on a socket that never blocks.
+"""The client's side of a connection, without I/O: the frame reader, the handshake and closing."""
 
-Setting up uses `call`, which waits. A run uses `flush`, `receive` and `next_frame`, which do not.
-"""
-
-import select
-import socket
-from typing import Final, final
+from typing import Final
 
 from librt.strings import BytesWriter, read_u32_be
 from mypy_extensions import i64
 
-from warrenmq.client.requests import Request, inspect_queue, table, text
-from warrenmq.client.url import Address
-from warrenmq.core.errors import BrokerError
-from warrenmq.perf.errors import PerfError
-from warrenmq.protocols.amqp091.codec import frames, methods
+from warrenmq.client.errors import ClientError, RefusedError, cause_of
+from warrenmq.client.requests import Request, table, text
+from warrenmq.client.url import BrokerUrl
+from warrenmq.core.message.tables import decode_table
+from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import Arguments, long, long_string, short
+from warrenmq.protocols.amqp091.codec.errors import FrameError
 from warrenmq.protocols.amqp091.codec.frames import (
     FRAME_END,
+    HEADER,
     METHOD,
     OVERHEAD,
     PAYLOAD_AT,
+    PROTOCOL_HEADER,
     write_method,
 )
 
 CHANNEL: Final = 1
 NO_FRAME: Final = 0
+# The most that a driver reads at once.
+READ_MAX_BYTES: Final = 256 * 1024
 
 _FRAME_MAX_BYTES: Final = 128 * 1024
-# The read buffer grows only while reads fill it, so that an idle connection is small.
-_READ_MIN_BYTES: Final = 4 * 1024
-_READ_MAX_BYTES: Final = 256 * 1024
+# A content header cannot be split, so a broker may send one that is larger than it agreed to.
+_HEADER_MAX_BYTES: Final = 16 * 1024 * 1024
 _CONNECTION_CLASS: Final = 10
+# NOT_ALLOWED and NOT_IMPLEMENTED close the connection, but are about one vhost or queue.
+_REFUSALS: Final = (530, 540)
 _CAPABILITIES: Final = (
     "authentication_failure_close",
     "basic.nack",
@@ -41,120 +42,43 @@ _CAPABILITIES: Final = (
 )
 
 
-@final
-class Connection:
-    def __init__(self, address: Address, timeout: float) -> None:
-        self.address = address
+class ClientConnection:
+    """A connection with one channel. A driver sends what is in `out`, and feeds it what arrives.
+
+    Its user steps through the frames, and passes each method that it was not waiting for to
+    `handle_method`. That is also what drives the handshake, which ends with channel.open-ok.
+    No heartbeat is ever sent, so a connection that asks for them must not outlast two.
+    """
+
+    def __init__(self, url: BrokerUrl, vhost: str, name: str, heartbeat: int) -> None:
+        self.url = url
+        self.server_properties: dict[str, object] = {}
         self.frame_max: i64 = _FRAME_MAX_BYTES
         # Why the broker has stopped reading, if it has said so.
         self.blocked_by = ""
+        self.is_closed = False
+        self.is_channel_closed = False
         self.out = BytesWriter()
         # The current frame's payload is data[start:end].
         self.data = b""
         self.start: i64 = 0
         self.end: i64 = 0
         self._next: i64 = 0
-        self._timeout = timeout
-        self._unsent = memoryview(b"")
-        self._buffer = memoryview(bytearray(_READ_MIN_BYTES))
-        self._socket = _connect(address, timeout)
-        self.descriptor = self._socket.fileno()
-
-    def __enter__(self) -> "Connection":
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        try:
-            if error is None:
-                self.call(Request(methods.CONNECTION_CLOSE, short(200) + text("") + long(0)))
-        finally:
-            self.abort()
-
-    def abort(self) -> None:
-        self._socket.close()
-
-    def log_in(self, heartbeat: int) -> None:
-        address = self.address
-        self.out.write(frames.PROTOCOL_HEADER)
-        self.expect(methods.CONNECTION_START)
-        about = table(
-            {"product": "warrenmq perf", "capabilities": dict.fromkeys(_CAPABILITIES, True)}
-        )
-        secret = long_string(f"\0{address.user}\0{address.password}".encode())
-        self.send(
-            Request(methods.CONNECTION_START_OK, about + text("PLAIN") + secret + text("en_US"))
-        )
-        offer = self.expect(methods.CONNECTION_TUNE)
-        offer.short()
-        self.frame_max = min(offer.long() or _FRAME_MAX_BYTES, _FRAME_MAX_BYTES)
-        limits = short(CHANNEL) + long(self.frame_max) + short(heartbeat)
-        self.send(Request(methods.CONNECTION_TUNE_OK, limits))
-        self.call(Request(methods.CONNECTION_OPEN, text(address.vhost) + text("") + b"\x00"))
-        self.call(Request(methods.CHANNEL_OPEN, text("")))
+        self._vhost = vhost
+        self._name = name
+        self._heartbeat = heartbeat
+        self.out.write(PROTOCOL_HEADER)
 
     def send(self, request: Request) -> None:
         channel = 0 if request.method >> 16 == _CONNECTION_CLASS else CHANNEL
         write_method(self.out, channel, request.method, request.arguments)
 
-    def call(self, request: Request) -> Arguments:
-        self.send(request)
-        return self.expect(request.answer)
-
-    def expect(self, method: int) -> Arguments:
-        while True:
-            if self.await_frame() == METHOD:
-                if self.method() == method:
-                    return self.arguments()
-                self.take_notice()
-
-    def depth_of(self, queue: str) -> int:
-        answer = self.call(inspect_queue(queue))
-        answer.short_string()
-        return answer.long()
-
-    def await_frame(self) -> i64:
-        while True:
-            kind = self.next_frame()
-            if kind != NO_FRAME:
-                return kind
-            waiter = select.poll()
-            waiter.register(
-                self.descriptor, select.POLLIN | (0 if self.flush() else select.POLLOUT)
-            )
-            if not waiter.poll(self._timeout * 1000):
-                raise PerfError(f"{self.address} has not answered in {self._timeout:g} s")
-            self.receive()
-
-    def is_flushed(self) -> bool:
-        return not self._unsent and len(self.out) == 0
-
-    def flush(self) -> bool:
-        """Send what the socket takes. Returns whether that was all."""
-        while not self.is_flushed():
-            if not self._unsent:
-                self._unsent = memoryview(self.out.getvalue())
-                self.out.truncate(0)
-            try:
-                self._unsent = self._unsent[self._socket.send(self._unsent) :]
-            except BlockingIOError:
-                return False
-            except OSError as error:
-                raise self._lost(error) from None
-        return True
-
-    def receive(self) -> None:
-        try:
-            size = self._socket.recv_into(self._buffer)
-        except BlockingIOError:
-            return
-        except OSError as error:
-            raise self._lost(error) from None
-        if size == 0:
-            raise PerfError(f"{self.address} closed the connection")
-        self.data = self.data[self._next :] + self._buffer[:size]
+    def feed(self, received: bytes | memoryview) -> None:
+        """Nothing, as from a socket, is the end of the stream."""
+        if not received:
+            raise ClientError(f"{self.url} closed the connection")
+        self.data = self.data[self._next :] + received
         self._next = 0
-        if size == len(self._buffer) and size < _READ_MAX_BYTES:
-            self._buffer = memoryview(bytearray(2 * size))
 
     def next_frame(self) -> i64:
         """Step to the next frame and return its type, or NO_FRAME if it is not all here."""
@@ -162,14 +86,14 @@ class Connection:
         if at + OVERHEAD > len(data):
             return NO_FRAME
         size = i64(read_u32_be(data, at + 3))
-        if size > _FRAME_MAX_BYTES:
-            raise self._gibberish()
+        if size > _FRAME_MAX_BYTES and (data[at] != HEADER or size > _HEADER_MAX_BYTES):
+            raise self._not_amqp()
         end = at + PAYLOAD_AT + size
         if end >= len(data):
             return NO_FRAME
         kind: i64 = data[at]
         if data[end] != FRAME_END or kind == NO_FRAME or (kind == METHOD and size < 4):
-            raise self._gibberish()
+            raise self._not_amqp()
         self.start = at + PAYLOAD_AT
         self.end = end
         self._next = end + 1
@@ -178,52 +102,60 @@ class Connection:
     def method(self) -> i64:
         return i64(read_u32_be(self.data, self.start))
 
+    def payload(self) -> bytes:
+        return self.data[self.start : self.end]
+
     def arguments(self) -> Arguments:
-        return Arguments(self.data[self.start : self.end])
+        return Arguments(self.payload())
 
-    def take_notice(self) -> None:
-        """Deal with the current method, which is not one that was waited for."""
-        method, arguments = self.method(), self.arguments()
-        if method in (methods.CONNECTION_CLOSE, methods.CHANNEL_CLOSE):
-            code = arguments.short()
-            reason = arguments.short_string().decode(errors="replace")
-            raise PerfError(f"{self.address} answered {code} {reason}")
-        if method == methods.CONNECTION_BLOCKED:
-            self.blocked_by = arguments.short_string().decode(errors="replace")
-        elif method == methods.CONNECTION_UNBLOCKED:
-            self.blocked_by = ""
-        elif method == methods.BASIC_CANCEL:
-            raise PerfError(f"{self.address} cancelled a consumer, as its queue is gone")
-        elif method == methods.BASIC_DELIVER:
-            raise PerfError(f"{self.address} delivered more messages than were sent")
+    def handle_method(self) -> None:
+        """Answer the current method if it is about the connection or the channel itself."""
+        method = self.method()
+        try:
+            if method == methods.CONNECTION_START:
+                self._log_in(self.arguments())
+            elif method == methods.CONNECTION_TUNE:
+                self._tune(self.arguments())
+            elif method == methods.CONNECTION_OPEN_OK:
+                self.send(Request(methods.CHANNEL_OPEN, text("")))
+            elif method == methods.CONNECTION_BLOCKED:
+                self.blocked_by = self.arguments().short_string().decode(errors="replace")
+            elif method == methods.CONNECTION_UNBLOCKED:
+                self.blocked_by = ""
+            elif method in (methods.CONNECTION_CLOSE, methods.CHANNEL_CLOSE):
+                raise self._closed_by_broker(self.arguments())
+        except FrameError:
+            raise self._not_amqp() from None
 
-    def _lost(self, error: OSError) -> PerfError:
-        return PerfError(f"lost the connection to {self.address}: {error.strerror or error}")
+    def _log_in(self, start: Arguments) -> None:
+        start.short()
+        self.server_properties = decode_table(start.table())
+        capabilities = dict.fromkeys(_CAPABILITIES, True)
+        about = table(
+            {"product": self._name, "connection_name": self._name, "capabilities": capabilities}
+        )
+        secret = long_string(f"\0{self.url.user}\0{self.url.password}".encode())
+        self.send(
+            Request(methods.CONNECTION_START_OK, about + text("PLAIN") + secret + text("en_US"))
+        )
 
-    def _gibberish(self) -> PerfError:
-        return PerfError(f"{self.address} sent something that is not AMQP 0-9-1")
+    def _tune(self, offer: Arguments) -> None:
+        offer.short()
+        self.frame_max = min(offer.long() or _FRAME_MAX_BYTES, _FRAME_MAX_BYTES)
+        limits = short(CHANNEL) + long(self.frame_max) + short(self._heartbeat)
+        self.send(Request(methods.CONNECTION_TUNE_OK, limits))
+        self.send(Request(methods.CONNECTION_OPEN, text(self._vhost) + text("") + b"\x00"))
 
+    def _closed_by_broker(self, close: Arguments) -> ClientError:
+        code, reason = close.short(), close.short_string().decode(errors="replace")
+        self.send(Request(close.method + 1, b""))
+        self.is_channel_closed = True
+        self.is_closed = close.method == methods.CONNECTION_CLOSE
+        kind = ClientError if self.is_closed and code not in _REFUSALS else RefusedError
+        return kind(f"{self.url} answered {code} {reason}")
 
-def open_connection(address: Address, timeout: float = 30.0, heartbeat: int = 0) -> Connection:
-    """No heartbeat is ever sent, so a connection that asks for them must not outlast two."""
-    connection = Connection(address, timeout)
-    try:
-        connection.log_in(heartbeat)
-    except BrokerError as error:
-        connection.abort()
-        raise PerfError(f"{address} does not speak AMQP 0-9-1: {error}") from None
-    except BaseException:
-        connection.abort()
-        raise
-    return connection
+    def _lost(self, error: Exception) -> ClientError:
+        return ClientError(f"lost the connection to {self.url}: {cause_of(error)}")
 
-
-def _connect(address: Address, timeout: float) -> socket.socket:
-    try:
-        connected = socket.create_connection((address.host, address.port), timeout)
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise PerfError(f"cannot connect to {address}: {reason}") from None
-    connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    connected.setblocking(False)
-    return connected
+    def _not_amqp(self) -> ClientError:
+        return ClientError(f"{self.url} does not speak AMQP 0-9-1")

@@ -1,10 +1,18 @@
-"""The methods that a run sends and awaits an answer to."""
+"""The methods that a client sends, encoded."""
 
 from typing import Final, NamedTuple
 
 from warrenmq.core.message.tables import encode_table
 from warrenmq.protocols.amqp091.codec import methods
-from warrenmq.protocols.amqp091.codec.arguments import flag, long, long_string, short, short_string
+from warrenmq.protocols.amqp091.codec.arguments import (
+    Arguments,
+    flag,
+    long,
+    long_long,
+    long_string,
+    short,
+    short_string,
+)
 
 _PASSIVE: Final = 1
 _DURABLE: Final = 2
@@ -13,6 +21,7 @@ _NO_ACK: Final = 2
 _NO_TICKET: Final = b"\x00\x00"
 _NO_FLAGS: Final = b"\x00"
 _NO_TABLE: Final = b"\x00\x00\x00\x00"
+# A connection has one consumer at a time.
 _CONSUMER_TAG: Final = "perf"
 
 
@@ -23,6 +32,16 @@ class Request(NamedTuple):
     @property
     def answer(self) -> int:
         return self.method + 1
+
+
+class QueueDepth(NamedTuple):
+    ready: int
+    consumers: int
+
+
+def read_depth(declare_ok: Arguments) -> QueueDepth:
+    declare_ok.short_string()
+    return QueueDepth(declare_ok.long(), declare_ok.long())
 
 
 def text(value: str) -> bytes:
@@ -84,6 +103,19 @@ def consume(queue: str, no_ack: bool) -> Request:
     flags = bytes([_NO_ACK if no_ack else 0])
     fields = _NO_TICKET + text(queue) + text(_CONSUMER_TAG) + flags + _NO_TABLE
     return Request(methods.BASIC_CONSUME, fields)
+
+
+def get(queue: str, no_ack: bool) -> Request:
+    return Request(methods.BASIC_GET, _NO_TICKET + text(queue) + flag(no_ack))
+
+
+def ack(tag: int, multiple: bool) -> Request:
+    return Request(methods.BASIC_ACK, long_long(tag) + flag(multiple))
+
+
+def close(method: int) -> Request:
+    """`method` is connection.close or channel.close."""
+    return Request(method, short(200) + text("") + long(methods.NO_METHOD))
 
 
 def cancel() -> Request:

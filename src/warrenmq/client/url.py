@@ -1,47 +1,54 @@
-"""Where a broker is, and how to log in."""
+"""A broker's URL: where it is, and how to log in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
 from urllib.parse import unquote, urlsplit
 
-from warrenmq.perf.errors import PerfError
-
-AMQP_PORT: Final = 5672
-_FORMS: Final = "give amqp://USER:PASSWORD@HOST:PORT/VHOST, HOST:PORT, or a port on this machine"
+AMQP_PORTS: Final = {"amqp": 5672, "amqps": 5671}
 
 
 @dataclass(frozen=True)
-class Address:
+class BrokerUrl:
+    """As text it has no user and no password, so errors and logs may quote it."""
+
+    scheme: str = "amqp"
     host: str = "127.0.0.1"
-    port: int = AMQP_PORT
+    port: int = 5672
     user: str = "guest"
-    password: str = "guest"
-    vhost: str = "/"
+    password: str = field(default="guest", repr=False)
+    # Still percent-encoded.
+    path: str = ""
+
+    @property
+    def is_secure(self) -> bool:
+        return self.scheme.endswith("s")
+
+    @property
+    def vhost(self) -> str:
+        return unquote(self.path[1:]) or "/"
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.scheme}://{host}:{self.port}"
 
 
-def parse_address(text: str) -> Address:
-    """Errors never quote the text, which may hold a password."""
-    if text.isdecimal():
-        text = f"127.0.0.1:{text}"
+def parse_url(text: str, ports: dict[str, int], login: BrokerUrl | None = None) -> BrokerUrl | None:
+    """None if it is not valid. `ports` has each scheme that is allowed, with its default port.
+
+    A URL that names no user logs in as `login` does. What is still missing is "guest".
+    """
     try:
-        url = urlsplit(text if "://" in text else f"amqp://{text}")
-        port = url.port
+        text.encode()
+        url = urlsplit(text)
+        host, port = url.hostname or "", url.port
+        host.encode("idna")
     except ValueError:
-        raise PerfError(f"the broker's host or port is not valid: {_FORMS}") from None
-    if url.scheme == "amqps":
-        raise PerfError("TLS is not supported: give an amqp:// URL")
-    if url.scheme != "amqp" or not url.hostname or url.query or url.fragment:
-        raise PerfError(f"the broker's address is not valid: {_FORMS}")
-    address = Address(
-        url.hostname,
-        AMQP_PORT if port is None else port,
-        "guest" if url.username is None else unquote(url.username),
-        "guest" if url.password is None else unquote(url.password),
-        unquote(url.path[1:]) or "/",
-    )
-    if len(address.vhost.encode()) > 255:
-        raise PerfError("a vhost's name holds at most 255 bytes")
-    return address
+        return None
+    if url.scheme not in ports or not host or url.query or url.fragment:
+        return None
+    user, password = (login.user, login.password) if login else ("guest", "guest")
+    if url.username is not None:
+        user = unquote(url.username)
+        password = "guest" if url.password is None else unquote(url.password)
+    port = ports[url.scheme] if port is None else port
+    return BrokerUrl(url.scheme, host, port, user, password, url.path)

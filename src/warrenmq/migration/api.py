@@ -7,8 +7,9 @@ from typing import Final, TypeVar
 import aiohttp
 from msgspec import DecodeError, Struct, json
 
-from warrenmq.migration.endpoints import Endpoint
-from warrenmq.migration.errors import MigrationError, RefusedError, UnreachableError, cause_of
+from warrenmq.client.errors import RefusedError, cause_of
+from warrenmq.client.url import BrokerUrl
+from warrenmq.migration.errors import ApiUnavailableError, MigrationError
 
 _Shape = TypeVar("_Shape")
 
@@ -27,15 +28,15 @@ class Overview(Struct):
         return f"{self.product_name} {self.product_version}, cluster '{self.cluster_name}'"
 
 
-class _Refusal(Struct):
+class _ErrorBody(Struct):
     reason: object
 
 
-class Api:
-    def __init__(self, session: aiohttp.ClientSession, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
+class ManagementClient:
+    def __init__(self, session: aiohttp.ClientSession, url: BrokerUrl) -> None:
+        self.url = url
         self._session = session
-        login = b64encode(f"{endpoint.user}:{endpoint.password}".encode()).decode()
+        login = b64encode(f"{url.user}:{url.password}".encode()).decode()
         self._headers = {"Authorization": f"Basic {login}"}
 
     async def get(self, path: str, shape: type[_Shape]) -> _Shape:
@@ -47,11 +48,12 @@ class Api:
     async def _call(
         self, method: str, path: str, body: BytesIO | None, shape: type[_Shape]
     ) -> _Shape:
-        where = self.endpoint
+        where = self.url
         try:
             async with self._session.request(
                 method,
-                f"{where}{where.prefix}/api/{path}",
+                # The URL's path is what a proxy puts before /api.
+                f"{where}{where.path.rstrip('/')}/api/{path}",
                 data=body,
                 headers=self._headers,
                 timeout=_TIMEOUT,
@@ -64,9 +66,9 @@ class Api:
         except aiohttp.ClientResponseError:
             raise MigrationError(f"{where} does not speak HTTP") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise UnreachableError(f"cannot reach {where}: {cause_of(error)}") from None
+            raise ApiUnavailableError(f"cannot reach {where}: {cause_of(error)}") from None
         if reply.status != 200:
-            kind = UnreachableError if reply.status >= 500 else RefusedError
+            kind = ApiUnavailableError if reply.status >= 500 else RefusedError
             user = f" to user '{where.user}'" if reply.status == 401 else ""
             raise kind(f"{where} answered {reply.status}{user}: {_reason(content, reply.reason)}")
         try:
@@ -77,6 +79,6 @@ class Api:
 
 def _reason(content: bytes, otherwise: str | None) -> object:
     try:
-        return json.decode(content, type=_Refusal).reason
+        return json.decode(content, type=_ErrorBody).reason
     except (DecodeError, UnicodeError, RecursionError):
         return otherwise

@@ -1,19 +1,11 @@
-"""Why a migration, or one queue's part of it, stops. Each text is one line, for the user."""
+"""The errors of a migration, besides those of its AMQP client."""
+
+from warrenmq.client.errors import ClientError
 
 
-class MigrationError(Exception):
-    """Ends the run, unless it is one of the kinds below and is dealt with."""
+class MigrationError(ClientError):
+    """The run cannot go on."""
 
 
-class RefusedError(MigrationError):
-    """A broker said no to this request, and may say yes to others."""
-
-
-class UnreachableError(MigrationError):
-    """A broker cannot answer now. What it was asked may still have happened."""
-
-
-def cause_of(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return "no answer in time"
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+class ApiUnavailableError(MigrationError):
+    """A management API cannot answer now. What it was asked may still have happened."""

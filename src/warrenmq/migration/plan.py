@@ -1,20 +1,21 @@
-"""What a run will do and what it cannot, found without changing either side."""
+"""The plan of a migration: what will move and what cannot. Making it changes nothing."""
 
 from dataclasses import dataclass, field
 
 from warrenmq.admin.definitions.format import Definitions, parse_definitions
 from warrenmq.admin.migration.format import DefinitionsResult, Remark
+from warrenmq.client.errors import RefusedError
+from warrenmq.client.requests import QueueDepth
 from warrenmq.core.catalog.patterns import STEPS_MAX, compile_pattern
 from warrenmq.core.catalog.wording import exchange_name, queue_name
-from warrenmq.migration.errors import RefusedError
-from warrenmq.migration.source import Depth, Source, SourceQueue
-from warrenmq.migration.target import Target
+from warrenmq.migration.source import SourceBroker, SourceQueue
+from warrenmq.migration.target import TargetCluster
 
 
 @dataclass
-class Plan:
+class MigrationPlan:
     definitions: Definitions
-    admission: DefinitionsResult
+    imported: DefinitionsResult
     # The queues whose messages can move, with how many each has now.
     moves: list[tuple[SourceQueue, int]] = field(default_factory=list)
     # Why the messages of each other queue cannot.
@@ -32,7 +33,7 @@ class Plan:
         return self.definitions_left + self.messages_left
 
 
-async def make_plan(source: Source, target: Target) -> Plan:
+async def make_plan(source: SourceBroker, target: TargetCluster) -> MigrationPlan:
     definitions = parse_definitions(await source.definitions())
     queues = await source.queues()
     # An export does not always say of which type a queue is.
@@ -40,18 +41,18 @@ async def make_plan(source: Source, target: Target) -> Plan:
     for entry in definitions.queues:
         entry.type = types.get((entry.vhost or "", entry.name), entry.type)
     exported = {(entry.vhost, entry.name) for entry in definitions.queues}
-    admission = await target.admit(definitions, dry_run=True)
-    plan = Plan(definitions, admission, notes=list(admission.notes))
-    plan.definitions_left += admission.left_out
-    admitted = set(admission.queues)
-    user = source.endpoint.user
+    imported = await target.import_definitions(definitions, dry_run=True)
+    plan = MigrationPlan(definitions, imported, notes=list(imported.notes))
+    plan.definitions_left += imported.left_out
+    copied = set(imported.queues)
+    user = source.url.user
     readable = {each.vhost: each.read for each in definitions.permissions if each.user == user}
     for queue in queues:
         if queue.key not in exported:
             reason = "it is exclusive to a connection" if queue.exclusive else "it is not exported"
             plan.definitions_left.append(Remark(queue_name(*queue.key), reason))
-        if queue.key not in admitted:
-            _hold_back(plan, queue, queue.messages_ready, "the queue is not carried over")
+        if queue.key not in copied:
+            _leave_behind(plan, queue, queue.messages_ready, "the queue is not carried over")
         else:
             await _plan_queue(plan, source, queue, readable.get(queue.vhost))
     delayed, uncounted = await delayed_messages(source)
@@ -60,7 +61,7 @@ async def make_plan(source: Source, target: Target) -> Plan:
     return plan
 
 
-async def delayed_messages(source: Source) -> tuple[list[Remark], list[Remark]]:
+async def delayed_messages(source: SourceBroker) -> tuple[list[Remark], list[Remark]]:
     """The exchanges that are known to hold messages back, and those that may."""
     reason = "delayed messages cannot be read out: run again once they are due"
     exchanges = await source.delaying_exchanges()
@@ -88,21 +89,25 @@ def unacknowledged_in(queue: SourceQueue) -> list[Remark]:
     return ready_in(queue, queue.messages_unacknowledged or 0, reason)
 
 
-async def _plan_queue(plan: Plan, source: Source, queue: SourceQueue, read: str | None) -> None:
+async def _plan_queue(
+    plan: MigrationPlan, source: SourceBroker, queue: SourceQueue, read: str | None
+) -> None:
     try:
         await source.connection(queue.vhost)
         # Asking the queue itself would put off its expiry.
         expires = queue.has_setting("expires")
-        depth = Depth(queue.messages_ready or 0, 0) if expires else await source.depth_of(queue)
+        depth = (
+            QueueDepth(queue.messages_ready or 0, 0) if expires else await source.depth_of(queue)
+        )
     except RefusedError as error:
-        _hold_back(plan, queue, queue.messages_ready, str(error))
+        _leave_behind(plan, queue, queue.messages_ready, str(error))
         return
     if read is not None and not _may_match(read, queue.name):
-        reason = f"user '{source.endpoint.user}' may not read it on the source"
-        _hold_back(plan, queue, depth.ready, reason)
-    elif queue.vhost in plan.admission.closed_vhosts:
+        reason = f"user '{source.url.user}' may not read it on the source"
+        _leave_behind(plan, queue, depth.ready, reason)
+    elif queue.vhost in plan.imported.closed_vhosts:
         reason = "the target's user may not write to amq.default in that vhost"
-        _hold_back(plan, queue, depth.ready, reason)
+        _leave_behind(plan, queue, depth.ready, reason)
     else:
         plan.moves.append((queue, depth.ready))
         if depth.consumers:
@@ -110,7 +115,7 @@ async def _plan_queue(plan: Plan, source: Source, queue: SourceQueue, read: str 
         plan.notes += [Remark(queue_name(*queue.key), text) for text in _cautions(queue, depth)]
 
 
-def _cautions(queue: SourceQueue, depth: Depth) -> list[str]:
+def _cautions(queue: SourceQueue, depth: QueueDepth) -> list[str]:
     cautions = {
         "it has consumers on the source, which compete for its messages": depth.consumers,
         # For some seconds the statistics still show what an earlier run held.
@@ -127,7 +132,7 @@ def _cautions(queue: SourceQueue, depth: Depth) -> list[str]:
     return [text for text, applies in cautions.items() if applies]
 
 
-def _hold_back(plan: Plan, queue: SourceQueue, ready: int | None, reason: str) -> None:
+def _leave_behind(plan: MigrationPlan, queue: SourceQueue, ready: int | None, reason: str) -> None:
     plan.obstacles[queue.key] = reason
     plan.messages_left += ready_in(queue, ready, reason) + unacknowledged_in(queue)
 

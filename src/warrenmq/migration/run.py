@@ -1,4 +1,4 @@
-"""A run from start to end: meet both sides, plan, copy definitions, move, count what is left."""
+"""A migration from start to end: plan, copy definitions, move messages, count what is left."""
 
 import asyncio
 import signal
@@ -10,22 +10,23 @@ from typing import Final, Protocol
 import aiohttp
 
 from warrenmq.admin.migration.format import Remark
-from warrenmq.migration.api import Api, Overview
-from warrenmq.migration.endpoints import Endpoints
-from warrenmq.migration.errors import MigrationError, RefusedError, UnreachableError
+from warrenmq.client.errors import RefusedError
+from warrenmq.migration.api import ManagementClient, Overview
+from warrenmq.migration.endpoints import MigrationEndpoints
+from warrenmq.migration.errors import ApiUnavailableError, MigrationError
 from warrenmq.migration.leftovers import messages_left
 from warrenmq.migration.mover import QueueMover
-from warrenmq.migration.plan import Plan, make_plan
-from warrenmq.migration.source import Source, SourceQueue
-from warrenmq.migration.target import Target
+from warrenmq.migration.plan import MigrationPlan, make_plan
+from warrenmq.migration.source import SourceBroker, SourceQueue
+from warrenmq.migration.target import TargetCluster
 
 _STOP_SIGNALS: Final = (signal.SIGINT, signal.SIGTERM)
 
 
-class Watcher(Protocol):
-    """Is told how a run goes."""
+class ProgressListener(Protocol):
+    """Receives the progress of a migration, to show it."""
 
-    def planned(self, source: str, target: str, plan: Plan) -> None: ...
+    def planned(self, source: str, target: str, plan: MigrationPlan) -> None: ...
 
     def moving(self, queue: SourceQueue) -> None: ...
 
@@ -39,70 +40,80 @@ class Watcher(Protocol):
 
 
 @dataclass
-class Outcome:
+class MigrationOutcome:
     left: list[Remark]
     is_interrupted: bool = False
 
 
-async def run(endpoints: Endpoints, dry_run: bool, watcher: Watcher) -> Outcome:
+async def run(
+    endpoints: MigrationEndpoints, dry_run: bool, listener: ProgressListener
+) -> MigrationOutcome:
     stop = asyncio.Event()
     connector = aiohttp.TCPConnector(ssl=endpoints.tls)
     async with aiohttp.ClientSession(connector=connector) as session:
-        api = Api(session, endpoints.source_api)
-        source = Source(endpoints.source, endpoints.tls, api, await api.get("overview", Overview))
-        target = Target(
-            [Api(session, each) for each in endpoints.target_apis], stop, watcher.waiting
+        api = ManagementClient(session, endpoints.source_api)
+        source = SourceBroker(
+            endpoints.source, endpoints.tls, api, await api.get("overview", Overview)
         )
-        overview = await target.meet()
+        target = TargetCluster(
+            [ManagementClient(session, each) for each in endpoints.target_apis],
+            stop,
+            listener.waiting,
+        )
+        overview = await target.identify()
         if overview.cluster_id == source.overview.cluster_id:
             raise MigrationError("the source and the target are the same cluster")
         try:
             plan = await make_plan(source, target)
-            watcher.planned(
-                f"{source.endpoint} ({source.overview})",
-                f"{target.node.endpoint} ({overview})",
+            listener.planned(
+                f"{source.url} ({source.overview})",
+                f"{target.node.url} ({overview})",
                 plan,
             )
             if dry_run:
-                outcome = Outcome(plan.left)
+                outcome = MigrationOutcome(plan.left)
             else:
-                outcome = await _carry_out(plan, source, target, watcher, stop)
+                outcome = await _execute(plan, source, target, listener, stop)
             await source.disconnect()
         finally:
             source.abort()
     return outcome
 
 
-async def _carry_out(
-    plan: Plan, source: Source, target: Target, watcher: Watcher, stop: asyncio.Event
-) -> Outcome:
+async def _execute(
+    plan: MigrationPlan,
+    source: SourceBroker,
+    target: TargetCluster,
+    listener: ProgressListener,
+    stop: asyncio.Event,
+) -> MigrationOutcome:
     # The target may have changed since the plan, so only this answer counts.
-    admission = await target.admit(plan.definitions, dry_run=False)
-    admitted, obstacles = set(admission.queues), dict(plan.obstacles)
-    with _stopping_gently(stop, watcher):
+    imported = await target.import_definitions(plan.definitions, dry_run=False)
+    copied, obstacles = set(imported.queues), dict(plan.obstacles)
+    with _graceful_stop(stop, listener):
         for queue, _ in plan.moves:
             if stop.is_set():
                 break
-            watcher.moving(queue)
+            listener.moving(queue)
             try:
-                if queue.key not in admitted:
+                if queue.key not in copied:
                     raise RefusedError("the queue is not carried over")
-                await QueueMover(source, target, queue, watcher.moved).move(stop)
+                await QueueMover(source, target, queue, listener.moved).move(stop)
             except RefusedError as error:
                 obstacles[queue.key] = str(error)
-            except UnreachableError:
+            except ApiUnavailableError:
                 if not stop.is_set():
                     raise
         await source.disconnect()
     if stop.is_set():
-        return Outcome([], is_interrupted=True)
-    watcher.counting()
-    definitions_left = list(dict.fromkeys(plan.definitions_left + admission.left_out))
-    return Outcome(definitions_left + await messages_left(source, obstacles))
+        return MigrationOutcome([], is_interrupted=True)
+    listener.counting()
+    definitions_left = list(dict.fromkeys(plan.definitions_left + imported.left_out))
+    return MigrationOutcome(definitions_left + await messages_left(source, obstacles))
 
 
 @contextmanager
-def _stopping_gently(stop: asyncio.Event, watcher: Watcher) -> Iterator[None]:
+def _graceful_stop(stop: asyncio.Event, listener: ProgressListener) -> Iterator[None]:
     """The first signal lets the window finish, so that nothing repeats. A second does not."""
     loop = asyncio.get_running_loop()
 
@@ -113,7 +124,7 @@ def _stopping_gently(stop: asyncio.Event, watcher: Watcher) -> Iterator[None]:
     def on_signal() -> None:
         restore()
         stop.set()
-        watcher.stopping()
+        listener.stopping()
 
     for number in _STOP_SIGNALS:
         loop.add_signal_handler(number, on_signal)

@@ -1,15 +1,16 @@
-"""The broker that is being left: what it has, and a connection to one vhost at a time."""
+"""The source broker: its listings, and an AMQP connection to one of its vhosts at a time."""
 
 import ssl
 from typing import Any, Final
 
 from msgspec import Raw, Struct
 
-from warrenmq.client.requests import inspect_queue
-from warrenmq.client.streams import Connection, open_connection
-from warrenmq.migration.api import Api, Overview
-from warrenmq.migration.endpoints import Endpoint
-from warrenmq.migration.errors import MigrationError, RefusedError
+from warrenmq.client.errors import RefusedError
+from warrenmq.client.requests import QueueDepth, inspect_queue, read_depth
+from warrenmq.client.streams import AsyncConnection, open_connection
+from warrenmq.client.url import BrokerUrl
+from warrenmq.migration.api import ManagementClient, Overview
+from warrenmq.migration.errors import MigrationError
 
 # RabbitMQ writes some empty objects as `[]`.
 _Table = dict[str, Any] | tuple[()] | None
@@ -45,20 +46,15 @@ class SourceExchange(Struct):
     messages_delayed: int | None = None
 
 
-class Depth(Struct):
-    ready: int
-    consumers: int
-
-
-class Source:
+class SourceBroker:
     def __init__(
-        self, endpoint: Endpoint, tls: ssl.SSLContext, api: Api, overview: Overview
+        self, url: BrokerUrl, tls: ssl.SSLContext, api: ManagementClient, overview: Overview
     ) -> None:
-        self.endpoint = endpoint
+        self.url = url
         self.overview = overview
         self._tls = tls
         self._api = api
-        self._connection: Connection | None = None
+        self._connection: AsyncConnection | None = None
         self._vhost = ""
         # Why each vhost that turned this user away did so.
         self._refusals: dict[str, str] = {}
@@ -75,24 +71,25 @@ class Source:
         listed = await self._api.get("exchanges", list[SourceExchange])
         return [exchange for exchange in listed if exchange.type == _DELAYING_TYPE]
 
-    async def depth_of(self, queue: SourceQueue) -> Depth:
+    async def depth_of(self, queue: SourceQueue) -> QueueDepth:
         """Of this moment. Asking counts as a use of a queue that expires."""
-        answer = await (await self.connection(queue.vhost)).call(inspect_queue(queue.name))
-        answer.short_string()
-        return Depth(answer.long(), answer.long())
+        connection = await self.connection(queue.vhost)
+        return read_depth(await connection.call(inspect_queue(queue.name)))
 
-    async def connection(self, vhost: str) -> Connection:
+    async def connection(self, vhost: str) -> AsyncConnection:
         if vhost in self._refusals:
             raise RefusedError(self._refusals[vhost])
-        if self._connection is None or not self._connection.is_usable or vhost != self._vhost:
+        if self._connection is None or self._connection.is_channel_closed or vhost != self._vhost:
             await self.disconnect()
             try:
-                self._connection = await open_connection(self.endpoint, self._tls, vhost)
+                self._connection = await open_connection(
+                    self.url, vhost, "warrenmq migrate", self._tls
+                )
             except RefusedError as error:
                 self._refusals[vhost] = str(error)
                 raise
             self._vhost = vhost
-            self._check_same_broker(self._connection.server)
+            self._check_same_broker(self._connection.server_properties)
         return self._connection
 
     async def disconnect(self) -> None:
@@ -112,4 +109,4 @@ class Source:
         if server.get("cluster_name", name) != name or is_ours != (
             server.get("product") == "WarrenMQ"
         ):
-            raise MigrationError(f"{self.endpoint} and {self._api.endpoint} are different brokers")
+            raise MigrationError(f"{self.url} and {self._api.url} are different brokers")

@@ -1,4 +1,4 @@
-"""The cluster that is moved into, through whichever of its nodes answers."""
+"""The target cluster, reached through the management API of whichever node answers."""
 
 import asyncio
 import time
@@ -11,8 +11,8 @@ from msgspec import json, msgpack
 
 from warrenmq.admin.definitions.format import Definitions
 from warrenmq.admin.migration.format import BatchResult, DefinitionsResult, MigratedBatch
-from warrenmq.migration.api import Api, Overview
-from warrenmq.migration.errors import MigrationError, UnreachableError
+from warrenmq.migration.api import ManagementClient, Overview
+from warrenmq.migration.errors import ApiUnavailableError, MigrationError
 
 _Shape = TypeVar("_Shape")
 
@@ -21,35 +21,37 @@ _PATIENCE_SECONDS: Final = 120.0
 _RETRY_SECONDS: Final = 0.5
 
 
-class Target:
+class TargetCluster:
     def __init__(
-        self, nodes: list[Api], stop: asyncio.Event, on_wait: Callable[[str], None]
+        self, nodes: list[ManagementClient], stop: asyncio.Event, on_wait: Callable[[str], None]
     ) -> None:
         self._nodes = nodes
         self._stop = stop
         self._on_wait = on_wait
         self._cluster_id = ""
-        self._known: set[Api] = set()
+        self._known: set[ManagementClient] = set()
 
     @property
-    def node(self) -> Api:
+    def node(self) -> ManagementClient:
         return self._nodes[0]
 
-    async def meet(self) -> Overview:
+    async def identify(self) -> Overview:
         """Ask each node who it is. Those that are down may come up later, but one must answer."""
         overviews: list[Overview] = []
-        failures: list[UnreachableError] = []
+        failures: list[ApiUnavailableError] = []
         for node in self._nodes:
             try:
                 overviews.append(await self._identify(node))
-            except UnreachableError as error:
+            except ApiUnavailableError as error:
                 failures.append(error)
         if not overviews:
             raise failures[0]
         self._nodes.sort(key=lambda node: node not in self._known)
         return overviews[0]
 
-    async def admit(self, definitions: Definitions, dry_run: bool) -> DefinitionsResult:
+    async def import_definitions(
+        self, definitions: Definitions, dry_run: bool
+    ) -> DefinitionsResult:
         path = f"migration/definitions?dry_run={str(dry_run).lower()}"
         return await self._post(path, json.encode(definitions), DefinitionsResult)
 
@@ -65,7 +67,7 @@ class Target:
                 if self.node not in self._known:
                     await self._identify(self.node)
                 return await self.node.post(path, content, shape)
-            except UnreachableError as error:
+            except ApiUnavailableError as error:
                 if self._stop.is_set() or time.monotonic() > deadline:
                     raise
                 if str(error) not in told:
@@ -75,14 +77,14 @@ class Target:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stop.wait(), _RETRY_SECONDS)
 
-    async def _identify(self, node: Api) -> Overview:
+    async def _identify(self, node: ManagementClient) -> Overview:
         overview = await node.get("overview", Overview)
         if overview.product_name != "WarrenMQ":
-            raise MigrationError(f"the target, {node.endpoint}, is not WarrenMQ but {overview}")
+            raise MigrationError(f"the target, {node.url}, is not WarrenMQ but {overview}")
         if not overview.cluster_id:
-            raise MigrationError(f"'{node.endpoint.user}' is no administrator of {node.endpoint}")
+            raise MigrationError(f"'{node.url.user}' is no administrator of {node.url}")
         if self._cluster_id not in ("", overview.cluster_id):
-            raise MigrationError(f"{node.endpoint} is not in the other target nodes' cluster")
+            raise MigrationError(f"{node.url} is not in the other target nodes' cluster")
         self._cluster_id = overview.cluster_id
         self._known.add(node)
         return overview

@@ -1,18 +1,19 @@
 """Takes an exact number of a source queue's messages, and leaves them unacknowledged.
 
-No more are asked for than will be handed over, so a run that ends in order returns none to the
-source, where a return may count against a delivery limit.
+No more are asked for than will be sent to the target, so a run that ends in order returns none to
+the source, where a return may count against a delivery limit.
 """
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Final
 
 from warrenmq.admin.migration.format import MigratedMessage
-from warrenmq.client.requests import Request, cancel, consume, limit_prefetch, text
-from warrenmq.client.streams import Connection
+from warrenmq.client.requests import cancel, consume, get, limit_prefetch
+from warrenmq.client.streams import AsyncConnection
 from warrenmq.core.message.properties import HEADERS, headers_of, with_property, without_header
 from warrenmq.protocols.amqp091.codec import methods
-from warrenmq.protocols.amqp091.codec.arguments import Arguments, flag, long_long, short
+from warrenmq.protocols.amqp091.codec.arguments import Arguments
 
 # A message with its delivery tag.
 Taken = tuple[int, MigratedMessage]
@@ -21,27 +22,33 @@ Taken = tuple[int, MigratedMessage]
 _IDLE_SECONDS: Final = 5.0
 
 
-async def by_getting(connection: Connection, queue: str, count: int) -> AsyncIterator[Taken]:
+async def by_getting(connection: AsyncConnection, queue: str, count: int) -> AsyncIterator[Taken]:
     """For classic queues.
 
     An auto-delete queue would go with a consumer, whatever was left in it, and an exclusive or
     single active consumer would shut ours out.
     """
-    connection.send(Request(methods.BASIC_GET, short(0) + text(queue) + flag(False)), count)
+    for _ in range(count):
+        connection.send(get(queue, no_ack=False))
     for _ in range(count):
         answer = await connection.next_method()
         if answer.method == methods.BASIC_GET_OK:
             yield await _taken(connection, answer)
 
 
-async def by_consuming(connection: Connection, queue: str, count: int) -> AsyncIterator[Taken]:
+async def by_consuming(connection: AsyncConnection, queue: str, count: int) -> AsyncIterator[Taken]:
     """For quorum queues, in which each get would cost an fsync. They are never auto-delete.
 
     Nothing may be acknowledged before this ends, or the broker would send more.
     """
     await connection.call(limit_prefetch(count))
     connection.send(consume(queue, no_ack=False))
-    while count and (answer := await connection.next_method_within(_IDLE_SECONDS)):
+    while count:
+        try:
+            async with asyncio.timeout(_IDLE_SECONDS):
+                answer = await connection.next_method()
+        except TimeoutError:
+            break
         if answer.method == methods.BASIC_CANCEL:
             return
         if answer.method == methods.BASIC_DELIVER:
@@ -53,18 +60,14 @@ async def by_consuming(connection: Connection, queue: str, count: int) -> AsyncI
             yield await _delivered(connection, answer)
 
 
-def acknowledge_through(connection: Connection, tag: int) -> None:
-    connection.send(Request(methods.BASIC_ACK, long_long(tag) + flag(True)))
-
-
-async def _delivered(connection: Connection, delivery: Arguments) -> Taken:
+async def _delivered(connection: AsyncConnection, delivery: Arguments) -> Taken:
     delivery.short_string()
     tag, message = await _taken(connection, delivery)
     message.properties = _without_delivery_count(message.properties)
     return tag, message
 
 
-async def _taken(connection: Connection, arguments: Arguments) -> Taken:
+async def _taken(connection: AsyncConnection, arguments: Arguments) -> Taken:
     tag = arguments.long_long()
     arguments.flag()
     exchange, key = arguments.short_string().decode(errors="replace"), arguments.short_string()

@@ -6,9 +6,10 @@ from typing import Final, final
 from librt.strings import read_i64_be, write_i64_be, write_u32_be
 from mypy_extensions import i64
 
-from warrenmq.client.connection import CHANNEL, NO_FRAME, Connection
+from warrenmq.client.blocking import BlockingConnection
+from warrenmq.client.connection import CHANNEL, NO_FRAME
 from warrenmq.perf.errors import PerfError
-from warrenmq.perf.latency import Latencies
+from warrenmq.perf.latency import LatencyHistogram
 from warrenmq.perf.scenario import STAMP_BYTES, Scenario
 from warrenmq.protocols.amqp091.codec.frames import (
     BODY,
@@ -26,14 +27,14 @@ _ACK_BYTES: Final = 13
 
 
 @final
-class Consumer:
+class PerfConsumer:
     def __init__(
         self,
-        connection: Connection,
+        connection: BlockingConnection,
         queue: str,
         scenario: Scenario,
         filler: bytes,
-        latencies: Latencies,
+        latencies: LatencyHistogram,
     ) -> None:
         self.connection = connection
         self.queue = queue
@@ -67,7 +68,7 @@ class Consumer:
                     raise self._fault(f"a message has {self._body_left} bytes, not {self._size}")
             elif kind == METHOD:
                 if connection.method() != BASIC_DELIVER:
-                    connection.take_notice()
+                    connection.handle_unexpected()
                 elif self._body_left:
                     raise self._fault("a message was cut short")
                 else:

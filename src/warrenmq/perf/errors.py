@@ -1,8 +1,9 @@
-"""Why a run fails."""
+"""The error of a run of `warrenmq perf`."""
 
-from mypy_extensions import mypyc_attr
+# Interpreted: it derives from an interpreted class.
+
+from warrenmq.client.errors import ClientError
 
 
-@mypyc_attr(native_class=False)
-class PerfError(Exception):
-    """The text is one line, for the user."""
+class PerfError(ClientError):
+    """The options contradict each other, or the broker did not deliver what was sent."""

@@ -1,4 +1,4 @@
-"""Percentiles in bounded memory."""
+"""A histogram of latencies, which gives percentiles in bounded memory."""
 
 from typing import Final, final
 
@@ -9,7 +9,7 @@ _EXACT_BELOW_US: Final = 1024
 
 
 @final
-class Latencies:
+class LatencyHistogram:
     def __init__(self) -> None:
         self._counts: dict[int, int] = {}
 
@@ -20,7 +20,7 @@ class Latencies:
         rounded = microseconds >> shift << shift
         self._counts[rounded] = self._counts.get(rounded, 0) + 1
 
-    def move_to(self, other: "Latencies") -> None:
+    def move_to(self, other: "LatencyHistogram") -> None:
         for value, count in self._counts.items():
             other._counts[value] = other._counts.get(value, 0) + count
         self._counts.clear()

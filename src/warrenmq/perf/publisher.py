@@ -6,9 +6,10 @@ from typing import Final, final
 from librt.strings import read_i64_be
 from mypy_extensions import i64
 
-from warrenmq.client.connection import NO_FRAME, Connection
+from warrenmq.client.blocking import BlockingConnection
+from warrenmq.client.connection import NO_FRAME
 from warrenmq.perf.errors import PerfError
-from warrenmq.perf.template import Template
+from warrenmq.perf.template import MessageTemplate
 from warrenmq.protocols.amqp091.codec.frames import METHOD
 from warrenmq.protocols.amqp091.codec.methods import BASIC_ACK, BASIC_NACK
 
@@ -17,8 +18,10 @@ _BATCH_BYTES: Final = 64 * 1024
 
 
 @final
-class Publisher:
-    def __init__(self, connection: Connection, template: Template, window: i64) -> None:
+class PerfPublisher:
+    def __init__(
+        self, connection: BlockingConnection, template: MessageTemplate, window: i64
+    ) -> None:
         """`window` is how many messages may be unconfirmed, or 0 for no confirms."""
         self.connection = connection
         self.sent: i64 = 0
@@ -59,13 +62,13 @@ class Publisher:
                 data, start = connection.data, connection.start
                 self._confirm(read_i64_be(data, start + 4), data[start + 12] & 1 != 0)
             elif method == BASIC_NACK:
-                raise PerfError(f"{connection.address} refused a message with a nack")
+                raise PerfError(f"{connection.url} refused a message with a nack")
             else:
-                connection.take_notice()
+                connection.handle_unexpected()
 
     def _confirm(self, tag: i64, multiple: bool) -> None:
         if not 0 < tag <= self.sent:
-            raise PerfError(f"{self.connection.address} confirmed a message that was never sent")
+            raise PerfError(f"{self.connection.url} confirmed a message that was never sent")
         if tag <= self._floor:
             return
         if not multiple and tag > self._floor + 1:

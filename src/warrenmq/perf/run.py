@@ -6,23 +6,24 @@ from time import monotonic, process_time
 from typing import Final, NamedTuple, final
 
 from warrenmq.client import requests
-from warrenmq.client.connection import Connection, open_connection
-from warrenmq.client.url import Address
-from warrenmq.perf.consumer import Consumer
+from warrenmq.client.blocking import BlockingConnection
+from warrenmq.client.errors import ClientError
+from warrenmq.client.url import BrokerUrl
+from warrenmq.perf.consumer import PerfConsumer
 from warrenmq.perf.errors import PerfError
-from warrenmq.perf.latency import Latencies
-from warrenmq.perf.publisher import Publisher
-from warrenmq.perf.scenario import Scenario, dealt
-from warrenmq.perf.template import Template, filler_for
-from warrenmq.perf.topology import Topology
-from warrenmq.perf.traffic import Flow, Progress, Traffic
+from warrenmq.perf.latency import LatencyHistogram
+from warrenmq.perf.publisher import PerfPublisher
+from warrenmq.perf.scenario import Scenario, round_robin
+from warrenmq.perf.template import MessageTemplate, filler_for
+from warrenmq.perf.topology import PerfTopology
+from warrenmq.perf.traffic import Flow, LoadLoop, PerfProgress
 
 DEFAULT_COUNT: Final = 1_000_000
 # With one of these a queue drops messages by design, so its depth proves nothing.
 _DROPPING_ARGUMENTS: Final = ("x-max-length", "x-max-length-bytes", "x-message-ttl")
 
 
-class Result(NamedTuple):
+class PerfResult(NamedTuple):
     messages: int
     seconds: float
     rate: float
@@ -33,16 +34,16 @@ class Result(NamedTuple):
     own_cpu_seconds: float
 
 
-def run(scenario: Scenario, report: Callable[[Progress], None]) -> Result:
+def run(scenario: Scenario, report: Callable[[PerfProgress], None]) -> PerfResult:
     scenario.check()
-    topology = Topology(scenario)
+    topology = PerfTopology(scenario)
     try:
         with ExitStack() as connections:
-            result = _Run(scenario, topology, connections).measure(report)
+            result = _PerfRun(scenario, topology, connections).measure(report)
     except BaseException:
         if not scenario.keep:
             # What went wrong first is what the user needs to hear.
-            with suppress(PerfError):
+            with suppress(ClientError):
                 topology.delete()
         raise
     if not scenario.keep:
@@ -51,33 +52,30 @@ def run(scenario: Scenario, report: Callable[[Progress], None]) -> Result:
 
 
 @final
-class _Run:
-    def __init__(self, scenario: Scenario, topology: Topology, connections: ExitStack) -> None:
+class _PerfRun:
+    def __init__(self, scenario: Scenario, topology: PerfTopology, connections: ExitStack) -> None:
         self._scenario = scenario
         self._topology = topology
         self._connections = connections
         self._filler = filler_for(scenario.size)
-        self._recent = Latencies()
+        self._recent = LatencyHistogram()
 
-    def measure(self, report: Callable[[Progress], None]) -> Result:
+    def measure(self, report: Callable[[PerfProgress], None]) -> PerfResult:
         scenario = self._scenario
         flows = self._draining_flows() if scenario.mode == "drain" else self._publishing_flows()
         consumers = [consumer for flow in flows for consumer in flow.consumers]
         started, cpu_before = monotonic(), process_time()
         for consumer in consumers:
             consumer.connection.call(requests.consume(consumer.queue, no_ack=not scenario.ack))
-        traffic = Traffic(scenario, flows, self._recent, report)
-        traffic.run()
-        messages = (
-            self._count_filled(flows) if scenario.mode == "fill" else traffic.counts().received
-        )
+        loop = LoadLoop(scenario, flows, self._recent, report)
+        latencies = loop.run()
+        messages = self._count_filled(flows) if scenario.mode == "fill" else loop.counts().received
         seconds, cpu_seconds = monotonic() - started, process_time() - cpu_before
         for flow in flows:
             _finish(flow)
         if scenario.mode == "drain":
             self._topology.adopt_drained()
-        latencies = traffic.latencies
-        return Result(
+        return PerfResult(
             messages,
             round(seconds, 4),
             round(messages / seconds, 2),
@@ -117,24 +115,24 @@ class _Run:
             self._topology.await_depths(depths)
         return sum(depths)
 
-    def _publisher(self, index: int) -> Publisher:
+    def _publisher(self, index: int) -> PerfPublisher:
         scenario = self._scenario
-        connection = self._connect(dealt(scenario.publish, index))
+        connection = self._connect(round_robin(scenario.publish, index))
         if scenario.confirm:
             connection.call(requests.select_confirms())
-        template = Template(scenario, scenario.entrance(index), self._filler, connection.frame_max)
-        return Publisher(connection, template, scenario.confirm)
+        template = MessageTemplate(
+            scenario, scenario.entry_queue(index), self._filler, connection.frame_max
+        )
+        return PerfPublisher(connection, template, scenario.confirm)
 
-    def _consumer(self, index: int) -> Consumer:
+    def _consumer(self, index: int) -> PerfConsumer:
         scenario = self._scenario
-        connection = self._connect(dealt(scenario.consume, index))
+        connection = self._connect(round_robin(scenario.consume, index))
         connection.call(requests.limit_prefetch(scenario.prefetch))
-        return Consumer(connection, scenario.queue(index), scenario, self._filler, self._recent)
+        return PerfConsumer(connection, scenario.queue(index), scenario, self._filler, self._recent)
 
-    def _connect(self, address: Address) -> Connection:
-        connection = open_connection(address, self._scenario.timeout)
-        self._connections.enter_context(connection)
-        return connection
+    def _connect(self, url: BrokerUrl) -> BlockingConnection:
+        return self._connections.enter_context(self._scenario.connect(url))
 
 
 def _finish(flow: Flow) -> None:

@@ -1,9 +1,11 @@
-"""What a run does. The fields are the options of `warrenmq perf`, which describes them."""
+"""The settings of a run. The fields are the options of `warrenmq perf`, which describes them."""
 
+import ssl
 from dataclasses import dataclass
 from typing import Final
 
-from warrenmq.client.url import Address
+from warrenmq.client.blocking import BlockingConnection
+from warrenmq.client.url import AMQP_PORTS, BrokerUrl, parse_url
 from warrenmq.perf.errors import PerfError
 
 # Every body starts with its sequence number and the time at which it was sent.
@@ -14,9 +16,10 @@ NAME_MAX_BYTES: Final = 200
 
 @dataclass(frozen=True)
 class Scenario:
-    publish: list[Address]
-    consume: list[Address]
-    declare: list[Address]
+    publish: list[BrokerUrl]
+    consume: list[BrokerUrl]
+    declare: list[BrokerUrl]
+    tls: ssl.SSLContext | None
     mode: str
     name: str
     queues: int
@@ -47,6 +50,9 @@ class Scenario:
         if self.topic and self.fanout:
             raise PerfError("choose one of --topic and --fanout")
 
+    def connect(self, url: BrokerUrl) -> BlockingConnection:
+        return BlockingConnection(url, "warrenmq perf", self.timeout, self.tls)
+
     @property
     def exchange_type(self) -> str:
         """Empty for the default exchange."""
@@ -60,10 +66,25 @@ class Scenario:
     def queue(self, index: int) -> str:
         return f"{self.name}{index}"
 
-    def entrance(self, index: int) -> str:
+    def entry_queue(self, index: int) -> str:
         """The queue in which messages for `queue(index)` arrive first."""
         return f"{self.queue(index)}-expiring" if self.dead_letter else self.queue(index)
 
 
-def dealt(addresses: list[Address], index: int) -> Address:
-    return addresses[index % len(addresses)]
+def parse_broker(text: str) -> BrokerUrl:
+    """A URL, HOST:PORT or a port. Errors never quote the text, which may hold a password."""
+    if text.isdecimal():
+        text = f"127.0.0.1:{text}"
+    url = parse_url(text if "://" in text else f"amqp://{text}", AMQP_PORTS)
+    if url is None:
+        raise PerfError(
+            "the broker's address is not valid: "
+            "give amqp[s]://USER:PASSWORD@HOST:PORT/VHOST, HOST:PORT, or a port on this machine"
+        )
+    if len(url.vhost.encode()) > 255:
+        raise PerfError("a vhost's name holds at most 255 bytes")
+    return url
+
+
+def round_robin(urls: list[BrokerUrl], index: int) -> BrokerUrl:
+    return urls[index % len(urls)]

@@ -38,7 +38,7 @@ def topic_pattern(queue: str) -> str:
 
 
 @final
-class Template:
+class MessageTemplate:
     def __init__(self, scenario: Scenario, queue: str, filler: bytes, frame_max: i64) -> None:
         self._keys: i64 = scenario.keys
         self._priorities: i64 = scenario.priorities

@@ -1,20 +1,21 @@
-"""A run's queues and exchange."""
+"""Declares, counts and deletes a run's queues and its exchange."""
 
 from contextlib import suppress
 from time import monotonic, sleep
 from typing import Final, final
 
 from warrenmq.client import requests
-from warrenmq.client.connection import Connection, open_connection
+from warrenmq.client.blocking import BlockingConnection
+from warrenmq.client.errors import ClientError
 from warrenmq.perf.errors import PerfError
-from warrenmq.perf.scenario import Scenario, dealt
+from warrenmq.perf.scenario import Scenario
 from warrenmq.perf.template import topic_pattern
 
 _RECOUNT_SECONDS: Final = 0.01
 
 
 @final
-class Topology:
+class PerfTopology:
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
         # Only these are ever deleted: a queue that is found in use is someone else's.
@@ -22,8 +23,8 @@ class Topology:
 
     def declare(self) -> None:
         scenario = self._scenario
-        for first, address in enumerate(scenario.declare[: scenario.queues]):
-            with open_connection(address, scenario.timeout) as connection:
+        for first, url in enumerate(scenario.declare[: scenario.queues]):
+            with scenario.connect(url) as connection:
                 if scenario.exchange:
                     kind = scenario.exchange_type
                     connection.call(requests.declare_exchange(scenario.exchange, kind))
@@ -33,7 +34,7 @@ class Topology:
     def adopt_drained(self) -> None:
         scenario = self._scenario
         for index in range(scenario.queues):
-            self._own_queues += sorted({scenario.queue(index), scenario.entrance(index)})
+            self._own_queues += sorted({scenario.queue(index), scenario.entry_queue(index)})
 
     def depths(self) -> list[int]:
         scenario = self._scenario
@@ -56,15 +57,15 @@ class Topology:
                 connection.call(requests.delete_queue(queue))
         if self._scenario.exchange:
             # It is refused if someone else has bound to it, and is then theirs to delete.
-            with suppress(PerfError), self._connect() as connection:
+            with suppress(ClientError), self._connect() as connection:
                 connection.call(requests.delete_unused_exchange(self._scenario.exchange))
 
-    def _connect(self) -> Connection:
-        return open_connection(dealt(self._scenario.declare, 0), self._scenario.timeout)
+    def _connect(self) -> BlockingConnection:
+        return self._scenario.connect(self._scenario.declare[0])
 
-    def _declare_route(self, connection: Connection, index: int) -> None:
+    def _declare_route(self, connection: BlockingConnection, index: int) -> None:
         scenario = self._scenario
-        queue, entrance = scenario.queue(index), scenario.entrance(index)
+        queue, entry_queue = scenario.queue(index), scenario.entry_queue(index)
         self._declare_queue(connection, queue, scenario.arguments)
         if scenario.dead_letter:
             expire_at_once: dict[str, object] = {
@@ -72,14 +73,17 @@ class Topology:
                 "x-dead-letter-exchange": "",
                 "x-dead-letter-routing-key": queue,
             }
-            self._declare_queue(connection, entrance, expire_at_once)
+            self._declare_queue(connection, entry_queue, expire_at_once)
         if scenario.exchange:
-            connection.call(requests.bind(entrance, scenario.exchange, topic_pattern(entrance)))
+            connection.call(
+                requests.bind(entry_queue, scenario.exchange, topic_pattern(entry_queue))
+            )
 
-    def _declare_queue(self, connection: Connection, name: str, table: dict[str, object]) -> None:
-        answer = connection.call(requests.declare_queue(name, table))
-        answer.short_string()
-        messages, consumers = answer.long(), answer.long()
+    def _declare_queue(
+        self, connection: BlockingConnection, name: str, table: dict[str, object]
+    ) -> None:
+        declared = connection.call(requests.declare_queue(name, table))
+        messages, consumers = requests.read_depth(declared)
         if messages or consumers:
             raise PerfError(
                 f"queue '{name}' is in use ({messages} messages, {consumers} consumers): "

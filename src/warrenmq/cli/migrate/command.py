@@ -68,20 +68,20 @@ def migrate(
         raise click.UsageError("give the brokers with --from and --to")
     import asyncio
 
-    from warrenmq.cli.migrate.report import Report
+    from warrenmq.cli.migrate.report import MigrationReport
+    from warrenmq.client.errors import ClientError
     from warrenmq.core.errors import BrokerError
     from warrenmq.migration.endpoints import parse_endpoints
-    from warrenmq.migration.errors import MigrationError
-    from warrenmq.migration.run import Outcome, run
+    from warrenmq.migration.run import MigrationOutcome, run
 
-    report = Report(dry_run)
+    report = MigrationReport(dry_run)
     try:
         endpoints = parse_endpoints(source, source_api, list(targets), ca_file)
         outcome = asyncio.run(run(endpoints, dry_run, report))
-    except (MigrationError, BrokerError) as error:
+    except (ClientError, BrokerError) as error:
         report.failed()
         raise click.ClickException(printable(str(error))) from error
     except KeyboardInterrupt:
-        outcome = Outcome([], is_interrupted=True)
+        outcome = MigrationOutcome([], is_interrupted=True)
     report.ended(outcome)
     context.exit(_INTERRUPTED if outcome.is_interrupted else _INCOMPLETE if outcome.left else 0)

@@ -11,8 +11,8 @@ from rich.text import Text
 
 from warrenmq.admin.migration.format import Remark
 from warrenmq.core.catalog.wording import queue_name
-from warrenmq.migration.plan import Plan, counted
-from warrenmq.migration.run import Outcome
+from warrenmq.migration.plan import MigrationPlan, counted
+from warrenmq.migration.run import MigrationOutcome
 from warrenmq.migration.source import SourceQueue
 from warrenmq.server.logs import printable
 
@@ -20,7 +20,7 @@ from warrenmq.server.logs import printable
 _LINE_SECONDS: Final = 10.0
 
 
-class Report:
+class MigrationReport:
     def __init__(self, dry_run: bool) -> None:
         self._dry_run = dry_run
         self._moved = 0
@@ -39,10 +39,10 @@ class Report:
         )
         self._task = self._bar.add_task("", total=0)
 
-    def planned(self, source: str, target: str, plan: Plan) -> None:
-        _say(f"From {source}")
-        _say(f"To   {target}")
-        added = plan.admission.added
+    def planned(self, source: str, target: str, plan: MigrationPlan) -> None:
+        _print(f"From {source}")
+        _print(f"To   {target}")
+        added = plan.imported.added
         _section(
             "Definitions to copy:" if added else "No definitions to copy.",
             [f"{count:>11,}  {section.replace('_', ' ')}" for section, count in added.items()],
@@ -68,13 +68,15 @@ class Report:
         self._bar.update(self._task, completed=self._moved, total=self._total)
         if not self._console.is_interactive and time.monotonic() > self._last_line + _LINE_SECONDS:
             self._last_line = time.monotonic()
-            self._aside(f"{self._moved:,} of {self._total:,} moved")
+            self._print_status(f"{self._moved:,} of {self._total:,} moved")
 
     def waiting(self, reason: str) -> None:
-        self._aside(f"Waiting for the target: {reason}")
+        self._print_status(f"Waiting for the target: {reason}")
 
     def stopping(self) -> None:
-        self._aside("Stopping once the messages under way are confirmed. Ctrl-C again stops now.")
+        self._print_status(
+            "Stopping once the messages under way are confirmed. Ctrl-C again stops now."
+        )
 
     def counting(self) -> None:
         self._bar.update(self._task, description="counting what is left")
@@ -82,37 +84,37 @@ class Report:
     def failed(self) -> None:
         self._end_bar()
         if self._moved:
-            _say(f"Moved {counted(self._moved)} before the error. It is safe to run again.")
+            _print(f"Moved {counted(self._moved)} before the error. It is safe to run again.")
 
-    def ended(self, outcome: Outcome) -> None:
+    def ended(self, outcome: MigrationOutcome) -> None:
         self._end_bar()
         if self._dry_run:
-            _say("This was a dry run: nothing has changed.")
+            _print("This was a dry run: nothing has changed.")
             return
-        _say(f"Moved {counted(self._moved)} in {time.monotonic() - self._started:.1f} s.")
+        _print(f"Moved {counted(self._moved)} in {time.monotonic() - self._started:.1f} s.")
         if outcome.is_interrupted:
-            _say("Interrupted. Run the same command again for the rest.")
+            _print("Interrupted. Run the same command again for the rest.")
         elif outcome.left:
             _remarks("Left on the source:", outcome.left)
         else:
-            _say("Everything is carried over, and the source's queues are empty.")
+            _print("Everything is carried over, and the source's queues are empty.")
 
     def _end_bar(self) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
 
-    def _aside(self, line: str) -> None:
+    def _print_status(self, line: str) -> None:
         self._console.print(Text(printable(line)), soft_wrap=True)
 
 
-def _say(line: str) -> None:
+def _print(line: str) -> None:
     click.echo(printable(line))
 
 
 def _section(heading: str, lines: list[str]) -> None:
     click.secho(f"\n{heading}", bold=True)
     for line in lines:
-        _say(line)
+        _print(line)
 
 
 def _remarks(heading: str, remarks: list[Remark]) -> None:
