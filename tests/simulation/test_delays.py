@@ -11,7 +11,7 @@ from tests.simulation.world import World
 from warrenmq.core.catalog.commands.topology import DeleteExchange
 from warrenmq.core.catalog.draft import Together, encode_command
 from warrenmq.core.forwarding.delayed.dispatcher import RETRY_MAX_MS
-from warrenmq.core.forwarding.delayed.schedule import HELD_BYTES, STRETCH_BYTES, Schedule
+from warrenmq.core.forwarding.delayed.schedule import CHUNK_BYTES, HELD_BYTES, Schedule
 
 YEAR_MS = 365 * 86_400_000
 
@@ -137,7 +137,7 @@ def test_a_queue_that_never_answers_holds_up_no_other():
 
 def test_large_messages_that_are_due_together_are_not_all_read_ahead():
     world = delaying("a")
-    sent = delay(world, "a", "q", [20_000] * 80, padding=STRETCH_BYTES)
+    sent = delay(world, "a", "q", [20_000] * 80, padding=CHUNK_BYTES)
     schedule = Schedule(world["a"].storage.logs[world.delay_placement().queue_id].messages)
     due_ms = WALL_CLOCK_START_MS + sent[0].due_ms
     for wall_ms in (due_ms - 10_000, due_ms - 1):

@@ -69,4 +69,5 @@ class Workbench:
 
     def route(self, exchange, *keys, properties=NO_PROPERTIES):
         encoded = [key.encode() for key in keys or [""]]
-        return sorted(queue.name for queue in self.router.route("/", exchange, encoded, properties))
+        queues, self.by_key_alone = self.router.resolve("/", exchange, encoded, properties)
+        return sorted(queue.name for queue in queues)

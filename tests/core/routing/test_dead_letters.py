@@ -27,7 +27,7 @@ def published(properties=NO_PROPERTIES, history=b""):
 def die(bench, name, message, reason="expired", wall_ms=7_000):
     queue = bench.catalog.queues["/", name]
     settings = bench.catalog.settings_of(queue)
-    dead, targets = dead_letter(bench.router, queue, settings, message, reason, wall_ms)
+    dead, targets, _ = dead_letter(bench.router, queue, settings, message, reason, wall_ms)
     return dead, sorted(target.name for target in targets)
 
 
@@ -136,6 +136,6 @@ def test_the_quick_way_gives_the_same_letters_and_targets(bench):
         )
         for wall_ms, reason, message in product((7_000, 8_000), ("expired", "rejected"), messages):
             quick, quick_targets = builder.prepare(settings, message, reason, wall_ms)
-            slow, targets = dead_letter(bench.router, queue, settings, message, reason, wall_ms)
+            slow, targets, _ = dead_letter(bench.router, queue, settings, message, reason, wall_ms)
             assert MessageBatch([quick]).encoded() == MessageBatch([slow]).encoded()
             assert quick_targets == targets

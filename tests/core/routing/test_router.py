@@ -93,9 +93,9 @@ def test_with_no_condition_all_holds_and_any_does_not(bench):
 def test_a_route_is_cacheable_unless_it_passed_an_exchange_that_reads_properties(bench):
     bench.bind("amq.direct", "amq.match", "far", to_queue=False)
     bench.route("amq.direct", "far")
-    assert not bench.router.by_key_alone
+    assert not bench.by_key_alone
     bench.route("amq.direct", "near")
-    assert bench.router.by_key_alone
+    assert bench.by_key_alone
 
 
 def test_cycles_of_bindings_and_of_alternates_end(bench):
@@ -151,7 +151,7 @@ def test_hashing_a_header_or_property_ignores_the_key(bench, arguments, properti
     assert len({bench.route("h", str(n), properties=properties_for(0))[0] for n in range(30)}) == 1
     assert len({bench.route("h", properties=properties_for(n))[0] for n in range(30)}) == 2
     assert len(bench.route("h")) == 1
-    assert not bench.router.by_key_alone
+    assert not bench.by_key_alone
 
 
 @pytest.mark.parametrize("weight", ["", "0", "-1", "1.5", "one"])

@@ -1,4 +1,4 @@
-"""What may be declared, bound and deleted.
+"""Validation of declarations, bindings and deletions.
 
 The commands run these checks when they commit. A node runs them first on its own catalog, to
 answer at once a request that is wrong or would change nothing.

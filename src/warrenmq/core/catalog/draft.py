@@ -1,4 +1,4 @@
-"""How a wish to change the catalog (a command) becomes a transaction that a store can commit."""
+"""Commands, and the draft in which they become a transaction that a store can commit."""
 
 import operator
 from collections.abc import Callable
@@ -84,13 +84,13 @@ class Draft:
 
     def run(self, command: "Command", in_steps: bool = False) -> BrokerError | None:
         """Apply all of `command`, or none of it and say why, or one step if it is unfinished."""
-        mark, size = len(self._undo), self._size
+        undo_length, size = len(self._undo), self._size
         self._step_ends_at = self.weight + STEP_WEIGHT if in_steps else None
         try:
             command.apply(self)
         except BaseException as error:
             if not (isinstance(error, UnfinishedError) and command.keeps_steps):
-                self._undo_to(mark)
+                self._undo_to(undo_length)
                 self._size = size
             if not isinstance(error, BrokerError):
                 raise
@@ -127,13 +127,13 @@ class Draft:
                 "once. Make it in parts, or upgrade every node and enable all feature flags"
             )
 
-    def _undo_to(self, mark: int) -> None:
-        while len(self._undo) > mark:
+    def _undo_to(self, undo_length: int) -> None:
+        while len(self._undo) > undo_length:
             self.catalog.write(*self._undo.pop())
 
 
 class Command(Struct, frozen=True, tag=True):
-    """Crosses links under its class's name, so that name is part of the protocol."""
+    """A request to change the catalog. Its tag crosses links, so it is part of the protocol."""
 
     # Whether what it wrote before an `UnfinishedError` is committed.
     keeps_steps: ClassVar[bool] = True

@@ -1,4 +1,4 @@
-"""Refusals that `warrenctl` has exit codes of their own for, and those that are not final."""
+"""The catalog's errors: those with their own exit codes in `warrenctl`, and those to retry."""
 
 from warrenmq.core.errors import NotFoundError, UnavailableError
 

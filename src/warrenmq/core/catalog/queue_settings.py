@@ -1,4 +1,4 @@
-"""How a queue behaves, once its arguments and its policies have been weighed."""
+"""A queue's effective settings, from its arguments and its policies."""
 
 from typing import Any, Final
 

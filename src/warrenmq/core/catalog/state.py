@@ -39,7 +39,7 @@ _NO_POLICIES: Final = Choice(None, None, revision=0, steps=0)
 
 
 class Catalog:
-    """Read the tables directly. Their order differs between nodes, so nothing may rest on it."""
+    """The records, indexed. Read the tables directly, but not their order: it differs by node."""
 
     def __init__(self) -> None:
         self.version = 0

@@ -1,4 +1,4 @@
-"""How errors name things. Clients match on these texts, so they are RabbitMQ's."""
+"""The names and values in error texts. Clients match on these, so they are RabbitMQ's."""
 
 from warrenmq.core.message.tables import TYPE_NAMES, Field, split_array, split_table
 

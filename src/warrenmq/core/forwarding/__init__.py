@@ -1,1 +1,1 @@
-"""The one queue interface that channels see, whether the queue is local or remote."""
+"""Forwarding between a client's node (`proxy`) and a queue's leader (`leader`), local or not."""

@@ -1,4 +1,4 @@
-"""What a node and a queue's leader say to each other. The node picks each session's number.
+"""The messages between a queue's proxy and its leader. The proxy picks each session's number.
 
 A session ends with its link or its leader. The node then attaches again, reclaims what it holds,
 and repeats what was not answered. Release 0.1.0 neither sends nor reads the fields with defaults
@@ -18,7 +18,7 @@ class _ForwardingItem(Struct, array_like=True, tag=True):
 
 
 class Publish(_ForwardingItem, tag="Publish"):
-    """Batches are numbered per boot and queue, and each is taken in as one step of the log."""
+    """A batch of messages, taken in as one step of the log. Its number is per boot and queue."""
 
     sequence: int
     # The oldest one that the sender still waits for.
@@ -63,7 +63,7 @@ class Attach(_ForwardingItem, tag="Attach"):
 
 
 class Credit(_ForwardingItem, tag="Credit"):
-    """Totals since the consumer was attached."""
+    """A consumer's limits, as totals since it was attached."""
 
     consumer: int
     limit: int

@@ -1,4 +1,4 @@
-"""A node's queues: a handle for each one its clients use, and the ones that it leads or mirrors."""
+"""A node's queues: a proxy for each that its clients use, and those that it leads or mirrors."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -29,7 +29,7 @@ from warrenmq.core.runtime import Runtime
 
 @final
 class QueueService:
-    """Make it before the links start, so that early requests are refused instead of lost."""
+    """The way in to all queues. Make it before the links start, or early requests are lost."""
 
     def __init__(
         self,
@@ -41,7 +41,6 @@ class QueueService:
         storage: Storage,
     ) -> None:
         self._runtime = runtime
-        self._peers = peers
         self._catalog = catalog
         self._proxies: dict[int, QueueProxy] = {}
         self._partitioned: dict[int, PartitionedProxy] = {}
@@ -55,7 +54,9 @@ class QueueService:
         )
         to_leader = PeerOutbox(runtime, peers, storage, Topic.TO_LEADER, TO_LEADER, self._to_leader)
         self._proxy_context = ProxyContext(runtime, peers, catalog, self._orphans, to_leader)
-        self._leader_context = LeaderContext(runtime.clock, catalog, changes, router, self.handle)
+        self._leader_context = LeaderContext(
+            peers, self._from_leader, catalog, changes, router, self.handle
+        )
         self.replicas = Replicas(
             runtime, peers, catalog, changes, self.placer, storage, self._leader_changed
         )
@@ -119,7 +120,7 @@ class QueueService:
             return
         settings = self._catalog.settings_of(queue)
         leader = self._leaders[queue.id] = QueueLeader(
-            self._peers, self._from_leader, self._leader_context, queue, settings, log_leader
+            self._leader_context, queue, settings, log_leader
         )
         inherited = log_leader.placement.epoch > 1
         leader.start(list(self._catalog.members) if inherited else [])

@@ -1,4 +1,4 @@
-"""The order in which a queue's messages go out."""
+"""A queue's ready messages, in the order in which they go out."""
 
 from collections import deque
 from heapq import heappop, heappush
@@ -32,7 +32,7 @@ class PriorityLane:
 
 @final
 class Backlog:
-    """A message in the log is hidden until it is committed, then ready until it is taken.
+    """The log as a queue: a message is hidden until it is committed, then ready until taken.
 
     What a leader inherits is ready from the start, so it must not deliver before its first commit.
     """

@@ -1,4 +1,4 @@
-"""Whose turn it is to get a queue's next message."""
+"""A queue's consumers on its leader, and the choice of which gets the next message."""
 
 from collections import deque
 from typing import final
@@ -12,7 +12,7 @@ from warrenmq.core.queues.node_deliveries import NodeDeliveries
 
 @final
 class QueueConsumer:
-    """Its node sets the limits, as running totals, so that they hold whatever is in flight."""
+    """A consumer. Its node sets its limits as running totals, which hold whatever is in flight."""
 
     def __init__(
         self, consumer_id: int, deliveries: NodeDeliveries, options: ConsumerOptions

@@ -1,4 +1,4 @@
-"""What a queue is told about a consumer, and what it tells about itself."""
+"""A consumer's options and a queue's status, as they cross between nodes."""
 
 # Interpreted: msgspec's structs cannot be native classes.
 

@@ -16,7 +16,7 @@ class _DeadRun:
 
 @final
 class PendingDeadLetters:
-    """Kept as runs of ids, so that a target that is slow or down costs next to no memory."""
+    """A queue of dead letters' ids, kept as runs so that a stuck target costs next to no memory."""
 
     def __init__(self) -> None:
         self.count: i64 = 0

@@ -41,6 +41,8 @@ _NO_LIMIT: Final = 1 << 60
 
 @final
 class QueueRules:
+    """A queue's state on its leader. It changes the log, and knows nothing of nodes or links."""
+
     def __init__(
         self, writer: LogWriter, settings: QueueSettings, queue: Queue, after_commit: AfterCommit
     ) -> None:
@@ -59,9 +61,6 @@ class QueueRules:
         self._offered_id: i64 = writer.log.last_id
         self._may_expire = writer.log.messages.count > 0
         self._drops_left: i64 = 0
-        # What `_advance` found.
-        self._lane = self.backlog.lanes[0]
-        self._head_id: i64 = NO_ID
         self.settings = settings
         self._ttl_ms: i64 = NO_TTL
         self._max_length: i64 = _NO_LIMIT
@@ -127,13 +126,15 @@ class QueueRules:
             consumers.all_settled()
         delivered: i64 = 0
         while (consumer := consumers.next) is not None:
-            message = self._advance(wall_ms)
+            lane, message_id, message = self._next_out(wall_ms)
             if message is None:
                 break
-            if not self._is_under_the_mark(consumer.limit - consumer.sent, wall_ms):
+            if not self._is_under_the_mark(
+                lane, message_id, consumer.limit - consumer.sent, wall_ms
+            ):
                 # Nothing may expire or be dropped that a consumer is about to get.
                 return False
-            weight = self._hand_out(message, consumer.deliveries, consumer.id)
+            weight = self._deliver(lane, message_id, message, consumer.deliveries, consumer.id)
             consumers.served(consumer, weight)
             delivered += weight
             if delivered >= DELIVERY_BYTES_PER_TURN:
@@ -152,7 +153,8 @@ class QueueRules:
         """Whether a consumer with credit would get something now."""
         if self.backlog.ready() <= 0:
             return False
-        return self._advance(wall_ms) is None or self._is_under_the_mark(1, wall_ms)
+        lane, message_id, message = self._next_out(wall_ms)
+        return message is None or self._is_under_the_mark(lane, message_id, 1, wall_ms)
 
     def mark_head(self, wall_ms: i64) -> None:
         """Write the mark that the next delivery needs, to share a commit that it waits for."""
@@ -176,10 +178,10 @@ class QueueRules:
         """Give `deliveries` the next message, under no consumer. Returns whether there was one."""
         self._drops_left = DROPS_PER_TURN
         self.awaits_mark = False
-        message = self._advance(wall_ms)
-        if message is None or not self._is_under_the_mark(1, wall_ms):
+        lane, message_id, message = self._next_out(wall_ms)
+        if message is None or not self._is_under_the_mark(lane, message_id, 1, wall_ms):
             return False
-        self._hand_out(message, deliveries, 0)
+        self._deliver(lane, message_id, message, deliveries, 0)
         return True
 
     def next_expiry_ms(self) -> i64:
@@ -267,8 +269,9 @@ class QueueRules:
             lane.doubtful_id = max(marks.unknown_through, doubtful_id)
             lane.mark_id = marks.delivered_through.get(lane.lowest, 0)
 
-    def _is_under_the_mark(self, credit: i64, wall_ms: i64) -> bool:
-        lane, message_id = self._lane, self._head_id
+    def _is_under_the_mark(
+        self, lane: PriorityLane, message_id: i64, credit: i64, wall_ms: i64
+    ) -> bool:
         if message_id > lane.renew_id or message_id > lane.mark_id:
             self.awaits_mark = not self._window.admits(lane, message_id, credit, wall_ms)
         return not self.awaits_mark
@@ -301,15 +304,15 @@ class QueueRules:
                 refused.add(position)
         return fitting, refused.take()
 
-    def _advance(self, wall_ms: i64) -> Message | None:
-        """The next message to go out."""
+    def _next_out(self, wall_ms: i64) -> tuple[PriorityLane, i64, Message | None]:
+        """The next message to go out, after its lane and id. Expired ones are dropped."""
         for lane in self.backlog.lanes:
-            message = self._live_head(lane, wall_ms)
+            message_id, message = self._live_head(lane, wall_ms)
             if message is not None or self._drops_left <= 0:
-                return message
-        return None
+                return lane, message_id, message
+        return self.backlog.lanes[0], NO_ID, None
 
-    def _live_head(self, lane: PriorityLane, wall_ms: i64) -> Message | None:
+    def _live_head(self, lane: PriorityLane, wall_ms: i64) -> tuple[i64, Message | None]:
         while self._drops_left > 0:
             message_id = self.backlog.head(lane)
             if message_id == NO_ID:
@@ -319,33 +322,39 @@ class QueueRules:
                 # Being read, or damaged here and perhaps intact on a mirror. Nothing may pass it.
                 self._drops_left = 0
                 break
-            self._lane = lane
-            self._head_id = message_id
             if not 0 < message.expires_at_ms <= wall_ms or message_id > self._offered_id:
-                return message
-            self._drop_head(message, "expired")
-        return None
+                return message_id, message
+            self._drop_head(lane, message_id, message, "expired")
+        return NO_ID, None
 
     def _trim(self, wall_ms: i64) -> None:
         backlog = self.backlog
         while backlog.ready() > self._max_length or backlog.ready_bytes() > self._max_bytes:
-            message = self._advance(wall_ms)
+            lane, message_id, message = self._next_out(wall_ms)
             if message is None:
                 return
             if backlog.ready() > self._max_length or backlog.ready_bytes() > self._max_bytes:
-                self._drop_head(message, "maxlen")
+                self._drop_head(lane, message_id, message, "maxlen")
 
-    def _drop_head(self, message: Message, reason: str) -> None:
+    def _drop_head(
+        self, lane: PriorityLane, message_id: i64, message: Message, reason: str
+    ) -> None:
         self._drops_left -= 1
-        self.backlog.take(self._lane, message.size)
-        self._dead_letter(self._head_id, message.size, reason)
+        self.backlog.take(lane, message.size)
+        self._dead_letter(message_id, message.size, reason)
 
-    def _hand_out(self, message: Message, deliveries: NodeDeliveries, consumer_id: i64) -> i64:
+    def _deliver(
+        self,
+        lane: PriorityLane,
+        message_id: i64,
+        message: Message,
+        deliveries: NodeDeliveries,
+        consumer_id: i64,
+    ) -> i64:
         """Returns the weight as sent, which the consumer's node counts towards its window."""
-        message_id = self._head_id
-        self.backlog.take(self._lane, message.size)
+        self.backlog.take(lane, message.size)
         marked = self._log.deliveries.redelivered
-        redelivered = message_id <= self._lane.doubtful_id or marked.has(message_id)
+        redelivered = message_id <= lane.doubtful_id or marked.has(message_id)
         if redelivered and self._log.returns and message_id in self._log.returns:
             message = with_delivery_count(message, self._log.returns[message_id])
         deliveries.deliver(message_id, message, consumer_id, redelivered)

@@ -1,1 +1,1 @@
-"""Exchange matching."""
+"""Routing: the exchange types, dead letters, delays and partition keys."""

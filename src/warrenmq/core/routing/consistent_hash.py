@@ -20,7 +20,7 @@ from warrenmq.core.message.properties import (
     find_property,
     headers_of,
 )
-from warrenmq.core.message.tables import find_field
+from warrenmq.core.message.tables import Field, find_field
 from warrenmq.core.routing.matcher import Matcher
 
 _PROPERTIES: Final = {
@@ -36,6 +36,11 @@ def scramble(number: i64) -> i64:
     for _ in range(2):
         number = ((number ^ (number >> 16)) * 0x45D9F3B) & 0xFFFFFFFF
     return number ^ (number >> 16)
+
+
+def hashed_bytes(field: Field) -> bytes:
+    """Clients choose an integer's width as they please, so it counts as its decimal text."""
+    return str(field.integer()).encode() if field.is_integer() else field.data
 
 
 @final
@@ -98,9 +103,7 @@ class ConsistentHashMatcher(Matcher):
     def _hashed_part(self, keys: list[bytes], properties: bytes) -> bytes:
         if self._header is not None:
             field = find_field(headers_of(properties), self._header)
-            if field is None:
-                return b""
-            return str(field.integer()).encode() if field.is_integer() else field.data
+            return b"" if field is None else hashed_bytes(field)
         if self._property:
             return find_property(properties, self._property) or b""
         return keys[0]

@@ -35,7 +35,7 @@ _TEMPLATES_MAX: Final = 4_096
 
 @final
 class DeadLetterBuilder:
-    """Does `dead_letter` for one queue, quickly for the many messages that die for the first time.
+    """Builds one queue's dead letters, from a template for those that die for the first time.
 
     Within one second, those with the same address, expiration and reason get the same new headers.
     """
@@ -57,7 +57,8 @@ class DeadLetterBuilder:
         if not (message.history or b"-death" in headers or b"\2CC" in headers):
             template = self._template_for(settings, message, reason, wall_ms)
         if template is None or not template.holds_for_all:
-            return dead_letter(self._router, self._queue, settings, message, reason, wall_ms)
+            made = dead_letter(self._router, self._queue, settings, message, reason, wall_ms)
+            return made[0], made[1]
         if properties != template.last_original:
             template.last_original = properties
             if message.ttl_ms != NO_TTL:
@@ -86,8 +87,8 @@ class DeadLetterBuilder:
         if template is None:
             properties = with_property(b"\0\0", EXPIRATION, expiration)
             bare = Message(message.address, properties, b"", False, 0, NO_TTL)
-            letter, targets = dead_letter(router, self._queue, settings, bare, reason, wall_ms)
-            template = _Template(letter, targets, router.by_key_alone)
+            made = dead_letter(router, self._queue, settings, bare, reason, wall_ms)
+            template = _Template(made[0], made[1], made[2])
             self._templates[message.address, expiration, reason] = template
         return template
 
@@ -113,11 +114,14 @@ def dead_letter(
     message: Message,
     reason: str,
     wall_ms: int,
-) -> tuple[Message, list[Queue]]:
-    """The message to publish, and where. `reason`: rejected, expired, maxlen or delivery_limit."""
+) -> tuple[Message, list[Queue], bool]:
+    """The message to publish, where to, and whether it was routed by its keys alone.
+
+    `reason` is rejected, expired, maxlen or delivery_limit.
+    """
     exchange = settings.dead_letter_exchange
     if exchange is None:
-        return message, []
+        return message, [], True
     key_at = 1 + message.address[0]
     old_exchange, key = message.address[1:key_at], message.address[key_at + 1 :]
     history = read_history(message.history, headers_of(message.properties))
@@ -134,13 +138,14 @@ def dead_letter(
 
     targets: list[Queue] = []
     keys = [key, *history.extra_keys, *history.blind_keys]
-    for target in router.route(queue.vhost, exchange, keys, properties):
+    routed, by_key_alone = router.resolve(queue.vhost, exchange, keys, properties)
+    for target in routed:
         if encode_text(target.name) in died_in and target.kind is not DELAY:
             _warn_of_cycle(queue.vhost, queue.name, target.name)
         else:
             targets.append(target)
     address = _short_string(encode_text(exchange)) + _short_string(key)
-    return _reissued(message, address, properties, history.encode()), targets
+    return _reissued(message, address, properties, history.encode()), targets, by_key_alone
 
 
 def _reissued(message: Message, address: bytes, properties: bytes, history: bytes) -> Message:

@@ -1,6 +1,6 @@
-"""What the broker remembers about a message's route, out of any client's sight and reach.
+"""A message's route history: its CC and BCC keys, and the queues that dead-lettered it.
 
-It travels as `Message.history`, a field table, and is empty for almost every message.
+No client can see or set it. It is `Message.history`, a field table that is nearly always empty.
 """
 
 from typing import final

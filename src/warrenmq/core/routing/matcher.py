@@ -1,4 +1,4 @@
-"""What every type of exchange does, and the two simplest types."""
+"""The interface of an exchange type, and the fanout and direct types."""
 
 from collections.abc import Callable
 from typing import final

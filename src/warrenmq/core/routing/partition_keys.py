@@ -7,15 +7,14 @@ from mypy_extensions import i64
 
 from warrenmq.core.message.properties import headers_of
 from warrenmq.core.message.tables import find_field
-from warrenmq.core.routing.consistent_hash import scramble
+from warrenmq.core.routing.consistent_hash import hashed_bytes, scramble
 
 NO_KEY: Final = -1
 
 
 def partition_for(properties: bytes, partitions: i64) -> i64:
-    """Clients choose an integer's width as they please, so it counts as its decimal text."""
+    """The number of the partition that the message's key belongs to, or NO_KEY."""
     key = find_field(headers_of(properties), b"x-partition-key")
     if key is None or key.tag == "V":
         return NO_KEY
-    text = str(key.integer()).encode() if key.is_integer() else key.data
-    return scramble(crc32(text)) % partitions
+    return scramble(crc32(hashed_bytes(key))) % partitions

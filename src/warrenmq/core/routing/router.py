@@ -31,7 +31,7 @@ def _matcher_for(exchange: Exchange, headers: HeadersReader) -> Matcher:
 
 @final
 class _LiveExchange:
-    """An exchange, ready to route."""
+    """An exchange with the matcher that holds its bindings."""
 
     def __init__(self, catalog: Catalog, exchange: Exchange, headers: HeadersReader) -> None:
         self.exchange = exchange
@@ -57,8 +57,6 @@ class Router:
     def __init__(self, catalog: Catalog) -> None:
         # Raised whenever any route may have changed.
         self.generation = 0
-        # Whether the last `route` ignored the properties, so that its keys always give its answer.
-        self.by_key_alone = True
         self._catalog = catalog
         self._headers = HeadersReader()
         self._exchanges: dict[tuple[str, str], _LiveExchange] = {
@@ -72,24 +70,30 @@ class Router:
 
         A message that an exchange delays goes to that exchange's queue, and no further for now.
         """
-        self.by_key_alone = True
+        return self.resolve(vhost, exchange, keys, properties)[0]
+
+    def resolve(
+        self, vhost: str, exchange: str, keys: list[bytes], properties: bytes
+    ) -> tuple[list[Queue], bool]:
+        """`route`, and whether it went by the keys alone, so that it holds for this generation."""
         queues: list[Queue] = []
         if len(keys) > 1:
             # A key that is repeated would find its bindings again each time.
             keys = list(dict.fromkeys(keys))
         if exchange:
-            names = self._follow_bindings(vhost, exchange, keys, properties, queues)
+            names, by_key_alone = self._follow_bindings(vhost, exchange, keys, properties, queues)
         else:
-            names = {decode_text(key): None for key in keys}
+            names, by_key_alone = {decode_text(key): None for key in keys}, True
         for name in names:
             queue = self._catalog.queues.get((vhost, name))
             if queue is not None:
                 queues.append(queue)
-        return queues
+        return queues, by_key_alone
 
     def _follow_bindings(
         self, vhost: str, first: str, keys: list[bytes], properties: bytes, delaying: list[Queue]
-    ) -> dict[str, None]:
+    ) -> tuple[dict[str, None], bool]:
+        by_key_alone = True
         queue_names: dict[str, None] = {}
         pending = [first]
         visited: set[str] = set()
@@ -100,12 +104,12 @@ class Router:
                 continue
             visited.add(name)
             if live.delay_queue is not None:
-                self.by_key_alone = False
+                by_key_alone = False
                 if delay_in(properties) > 0:
                     delaying.append(live.delay_queue)
                     continue
             if live.matcher.reads_properties():
-                self.by_key_alone = False
+                by_key_alone = False
             if self._catalog.deletions:
                 bindings = live.matcher.match_among(self._catalog.is_in_force, keys, properties)
             else:
@@ -120,7 +124,7 @@ class Router:
                 alternate = live.alternate(self._catalog)
                 if alternate is not None:
                     pending.append(alternate)
-        return queue_names
+        return queue_names, by_key_alone
 
     def _on_changes(self, changes: list[Change]) -> None:
         records = [(old if new is None else new, new is not None) for old, new in changes]

@@ -1,4 +1,4 @@
-"""Which policies apply to a queue or an exchange, and what they add up to."""
+"""Finds the policies that apply to a queue or an exchange, and merges them."""
 
 from collections import deque
 from itertools import islice

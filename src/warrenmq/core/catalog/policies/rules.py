@@ -1,4 +1,4 @@
-"""What a policy's definition may hold."""
+"""Validation of a policy's definition."""
 
 import json
 import re

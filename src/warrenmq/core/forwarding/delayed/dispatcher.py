@@ -1,4 +1,4 @@
-"""An exchange's delayed messages on their leader: dated on the way in, and routed when due."""
+"""Dispatch of an exchange's delayed messages: dated on arrival, and routed when due."""
 
 from typing import Final, final
 
@@ -114,7 +114,7 @@ class DelayDispatcher(Dispatcher):
         if wait_ms == RETRY_MAX_MS:
             # A crowd that came back together would each time find room for only a few.
             wait_ms -= scramble(release.id & 0xFFFFFFFF) % (RETRY_MAX_MS // 2)
-        wall_ms = self._context.clock.wall_ms()
+        wall_ms = self._clock.wall_ms()
         self._rules.admit([_waiting(stored, retry.encode(), wall_ms + wait_ms)], None, wall_ms)
 
     def finished(self, release: "_Release") -> None:

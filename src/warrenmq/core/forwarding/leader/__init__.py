@@ -1,1 +1,1 @@
-"""A queue on the node that leads it."""
+"""The leader's side of a queue: sessions, dispatch, dead letters, and deleting itself."""

@@ -1,4 +1,4 @@
-"""How a queue's leader reaches the catalog and other queues."""
+"""The node's services that all of its queue leaders share."""
 
 from collections.abc import Callable
 from typing import final
@@ -7,23 +7,24 @@ from warrenmq.core.catalog.draft import Changes
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
+from warrenmq.core.members.peers import Peers
+from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.routing.router import Router
-from warrenmq.core.runtime import Clock
 
 
 @final
 class LeaderContext:
-    """What dead letters, delayed messages and a queue's own deletion need from their node."""
-
     def __init__(
         self,
-        clock: Clock,
+        peers: Peers,
+        outbox: PeerOutbox,
         catalog: Catalog,
         changes: Changes,
         router: Router,
         handle: Callable[[Queue], QueueHandle],
     ) -> None:
-        self.clock = clock
+        self.peers = peers
+        self.outbox = outbox
         self.catalog = catalog
         self.changes = changes
         self.router = router

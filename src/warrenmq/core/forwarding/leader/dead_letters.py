@@ -50,7 +50,7 @@ class DeadLetterSender:
 
     def send_pending(self) -> None:
         """A death is committed first, so the next leader knows which letters may have been sent."""
-        self._wall_ms = self.context.clock.wall_ms()
+        self._wall_ms = self._runtime.clock.wall_ms()
         pending = self.rules.dead_letters
         if self._written < pending.added:
             self._await_commit(pending.added)
@@ -90,7 +90,7 @@ class DeadLetterSender:
 
     def send_refused(self, message: Message) -> None:
         """For `reject-publish-dlx`. The publisher is told no, so nothing is promised for it."""
-        self._wall_ms = self.context.clock.wall_ms()
+        self._wall_ms = self._runtime.clock.wall_ms()
         letter, targets = self.address(message, "maxlen")
         for handle in targets:
             if not handle.congested:

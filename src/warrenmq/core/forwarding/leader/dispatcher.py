@@ -11,7 +11,7 @@ from warrenmq.core.forwarding.leader.sessions import NodeSessions
 from warrenmq.core.message.message import Message
 from warrenmq.core.queues.rules import QueueRules
 from warrenmq.core.replication.leader import LogLeader
-from warrenmq.core.runtime import Timer
+from warrenmq.core.runtime import Deferred, Timer
 
 # How long a new message outlives its TTL for a consumer that must first be asked for credit.
 OFFER_MS: Final = 50
@@ -34,7 +34,7 @@ class Dispatcher:
         self._leader = leader
         self._rules = rules
         self._sessions = sessions
-        self._deferred = False
+        self._next_run = Deferred(leader.runtime, self.now)
         self._wake_timer: Timer | None = None
         self._wake_ms = 0
         self._offer_timer_set = False
@@ -51,13 +51,7 @@ class Dispatcher:
             self._wake_timer.cancel()
 
     def soon(self) -> None:
-        if not self._deferred:
-            self._deferred = True
-            self._runtime.defer(self._run_deferred)
-
-    def _run_deferred(self) -> None:
-        self._deferred = False
-        self.now()
+        self._next_run.request()
 
     def now(self) -> None:
         if not self.closed and self._may_deliver():

@@ -1,4 +1,4 @@
-"""When a queue deletes itself: auto-delete, and `x-expires`."""
+"""A queue's deletion of itself, by auto-delete or `x-expires`."""
 
 from collections.abc import Callable
 from typing import Final, final
@@ -8,7 +8,6 @@ from warrenmq.core.catalog.records import Queue
 from warrenmq.core.errors import BrokerError, OutcomeUnknownError
 from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.members.commands import Barrier
-from warrenmq.core.members.peers import Peers
 from warrenmq.core.queues.control import QueueStatus
 from warrenmq.core.queues.rules import QueueRules
 from warrenmq.core.replication.leader import LogLeader
@@ -28,27 +27,26 @@ class Lifetime:
     def __init__(
         self,
         context: LeaderContext,
-        peers: Peers,
         queue: Queue,
         leader: LogLeader,
         rules: QueueRules,
-        on_spared: Callable[[], None],
+        on_kept: Callable[[], None],
     ) -> None:
         self._context = context
-        self._clock = context.clock
+        self._clock = leader.runtime.clock
         self._runtime = leader.runtime
-        self._peers = peers
+        self._peers = context.peers
         self._queue = queue
         self._leader = leader
         self._rules = rules
-        self._used_at_ms = context.clock.now_ms()
-        self._spared_until_ms = 0
+        self._used_at_ms = self._clock.now_ms()
+        self._kept_until_ms = 0
         self._awaited_nodes: list[str] = []
         self._timer: Timer | None = None
         self.is_deleting = False
         # Until a new leader serves requests, it cannot tell whether the queue is in use.
         self._has_started = False
-        self._on_spared = on_spared
+        self._on_kept = on_kept
         self._closed = False
 
     def start(self) -> None:
@@ -62,7 +60,7 @@ class Lifetime:
     def consumers_lost(self, nodes: list[str]) -> None:
         """Consumers on `nodes` may have gone without being cancelled."""
         self.renew()
-        self._spared_until_ms = self._used_at_ms + RETURN_WITHIN_MS
+        self._kept_until_ms = self._used_at_ms + RETURN_WITHIN_MS
         self._awaited_nodes = sorted({*self._awaited_nodes, *nodes})
         self.check()
 
@@ -113,13 +111,13 @@ class Lifetime:
             node
             for node in self._awaited_nodes
             if not is_gone(peers, node, SILENCE_MAX_MS)
-            and (now_ms < self._spared_until_ms or not peers.is_up(node))
+            and (now_ms < self._kept_until_ms or not peers.is_up(node))
         ]
         if not all(peers.is_up(node) for node in self._awaited_nodes):
-            self._spared_until_ms = now_ms + 2 * RETURN_WITHIN_MS
+            self._kept_until_ms = now_ms + 2 * RETURN_WITHIN_MS
             return RETURN_WITHIN_MS
-        spared_until_ms = self._spared_until_ms if self._awaited_nodes else 0
-        return max(self._used_at_ms + expires_ms, spared_until_ms) - now_ms
+        kept_until_ms = self._kept_until_ms if self._awaited_nodes else 0
+        return max(self._used_at_ms + expires_ms, kept_until_ms) - now_ms
 
     def _delete_if_all_unused(self, done: Callable[[], None] | None) -> None:
         """A consumer that cannot reach this partition may still be working on the others."""
@@ -175,7 +173,7 @@ class Lifetime:
     def _deletion_over(self) -> None:
         self.is_deleting = False
         self._check_again_soon()
-        self._on_spared()
+        self._on_kept()
 
     def _cancel_timer(self) -> None:
         if self._timer is not None:

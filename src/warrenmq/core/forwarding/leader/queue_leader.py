@@ -1,4 +1,4 @@
-"""A queue on its leader: serves every node's session, its own node's among them."""
+"""A queue on its leader: takes each node's publishes, settlements and requests."""
 
 from collections.abc import Callable, Iterator
 from typing import Final, final
@@ -35,11 +35,9 @@ from warrenmq.core.forwarding.leader.sessions import NodeSessions
 from warrenmq.core.log.queue_log import EPOCH_SHIFT
 from warrenmq.core.log.ranges import ids_in
 from warrenmq.core.log.records import ProducerSequence
-from warrenmq.core.members.peers import Peers
 from warrenmq.core.queues.control import QueueStatus
 from warrenmq.core.queues.rules import QueueRules
 from warrenmq.core.replication.leader import LogLeader
-from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.runtime import Timer
 
 # A get or a count waits for earlier publishes to commit, but not on a queue that cannot commit.
@@ -51,10 +49,10 @@ GET_PATIENCE_MS: Final = 10_000
 
 @final
 class QueueLeader:
+    """Joins the nodes' sessions to the queue's rules, and answers once the log has committed."""
+
     def __init__(
         self,
-        peers: Peers,
-        outbox: PeerOutbox,
         context: LeaderContext,
         queue: Queue,
         settings: QueueSettings,
@@ -62,19 +60,19 @@ class QueueLeader:
     ) -> None:
         self.runtime = leader.runtime
         self._clock = leader.runtime.clock
-        self._outbox = outbox
+        self._outbox = context.outbox
         self.queue = queue
         self._leader = leader
         rules = self._rules = QueueRules(leader.writer, settings, queue, self._after_mark)
-        self.lifetime = Lifetime(context, peers, queue, leader, rules, self._carry_on)
+        self.lifetime = Lifetime(context, queue, leader, rules, self._resume_serving)
         self._sessions = NodeSessions(
-            peers, outbox, leader, rules, self._carry_on, self.lifetime.consumers_lost
+            context, leader, rules, self._resume_serving, self.lifetime.consumers_lost
         )
         # What has arrived and may not be served yet, with its node and session.
-        self._held: list[tuple[str, int, object]] = []
+        self._postponed: list[tuple[str, int, object]] = []
         # Those being served now, which a fault may leave unanswered.
         self._replaying: list[tuple[str, int, object]] = []
-        self._holds_publishes = False
+        self._postpones_publishes = False
         self._last_rank = leader.placement.epoch << EPOCH_SHIFT
         dispatcher: type[Dispatcher] = DelayDispatcher if queue.kind is DELAY else Dispatcher
         self._dispatcher = dispatcher(context, queue, leader, rules, self._sessions)
@@ -94,9 +92,9 @@ class QueueLeader:
             self._dispatcher.soon()
 
     def receive(self, node: str, number: int, item: object) -> None:
-        if self._must_hold(item):
-            self._held.append((node, number, item))
-            self._holds_publishes |= isinstance(item, Publish)
+        if self._must_postpone(item):
+            self._postponed.append((node, number, item))
+            self._postpones_publishes |= isinstance(item, Publish)
         else:
             self._take_in(node, number, item)
 
@@ -119,49 +117,52 @@ class QueueLeader:
         )
 
     def link_changed(self, node: str) -> None:
-        self._forget_held(node)
+        self._forget_postponed(node)
         self._sessions.link_changed(node)
 
     def close(self) -> None:
         self._dispatcher.close()
         self.lifetime.close()
         self._sessions.close()
-        for node, number, item in self._replaying + self._held:
+        for node, number, item in self._replaying + self._postponed:
             if isinstance(item, Attach):
                 self._outbox.send(node, self.queue.id, number, Detached())
-        self._held = []
+        self._postponed = []
 
-    def _must_hold(self, item: object) -> bool:
+    def _must_postpone(self, item: object) -> bool:
         sessions = self._sessions
         if not (
-            self._held or sessions.awaits_reclaims or sessions.is_busy or self.lifetime.is_deleting
+            self._postponed
+            or sessions.awaits_reclaims
+            or sessions.is_busy
+            or self.lifetime.is_deleting
         ):
             return False
         if isinstance(item, Attach):
             return sessions.is_busy
         if isinstance(item, Publish) and not self.lifetime.is_deleting:
             # A limit cannot be judged before it is known what is held.
-            return self._holds_publishes or self._rules.settings.overflow != "drop-head"
+            return self._postpones_publishes or self._rules.settings.overflow != "drop-head"
         return True
 
-    def _forget_held(self, node: str) -> None:
-        if self._held:
-            self._held = [held for held in self._held if held[0] != node]
+    def _forget_postponed(self, node: str) -> None:
+        if self._postponed:
+            self._postponed = [each for each in self._postponed if each[0] != node]
 
-    def _serve_held(self) -> None:
-        self._replaying, self._held = self._held, []
-        self._holds_publishes = False
+    def _serve_postponed(self) -> None:
+        self._replaying, self._postponed = self._postponed, []
+        self._postpones_publishes = False
         for node, number, item in self._replaying:
             self.receive(node, number, item)
         self._replaying = []
-        if not (self._held or self._sessions.awaits_reclaims):
+        if not (self._postponed or self._sessions.awaits_reclaims):
             self.lifetime.start()
 
     def _take_in(self, node: str, number: int, item: object) -> None:
         session = self._sessions.by_node.get(node)
         if isinstance(item, Attach):
             if item.epoch == self._leader.placement.epoch:
-                self._forget_held(node)
+                self._forget_postponed(node)
                 self._sessions.attach(node, number, item)
             else:
                 self._outbox.send(node, self.queue.id, number, Detached())
@@ -346,12 +347,12 @@ class QueueLeader:
         self._leader.after_commit(action)
         self._leader.after_commit(self._dispatcher.soon)
 
-    def _carry_on(self) -> None:
+    def _resume_serving(self) -> None:
         if self.queue.auto_delete and self._rules.consumers.count():
             # They may have been reclaimed from a leader that restarted, and so forgot them.
             self._leader.writer.note_consumer()
-        if self._held:
-            self.runtime.defer(self._serve_held)
+        if self._postponed:
+            self.runtime.defer(self._serve_postponed)
         elif not self._sessions.awaits_reclaims:
             self.lifetime.start()
         self._dispatcher.soon()

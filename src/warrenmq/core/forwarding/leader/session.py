@@ -20,7 +20,7 @@ from warrenmq.core.replication.outbox import PeerOutbox
 
 @final
 class _Demand:
-    """Where a consumer that gets its credit on demand stands."""
+    """The state of a consumer that gets its credit on demand."""
 
     def __init__(self) -> None:
         self.asked = False
@@ -33,7 +33,7 @@ class NodeSession:
         self,
         outbox: PeerOutbox,
         queue_id: int,
-        rotation: QueueConsumers,
+        queue_consumers: QueueConsumers,
         node: str,
         boot: int,
         number: int,
@@ -41,7 +41,7 @@ class NodeSession:
     ) -> None:
         self._outbox = outbox
         self._queue_id = queue_id
-        self._rotation = rotation
+        self._queue_consumers = queue_consumers
         self.node = node
         self.boot = boot
         self.number = number
@@ -83,7 +83,7 @@ class NodeSession:
                 messages_wait
                 and not demand.asked
                 and consumer.sent_weight < consumer.weight_limit
-                and self._rotation.is_active(consumer)
+                and self._queue_consumers.is_active(consumer)
             ):
                 demand.asked = True
                 self.send(Wanted(consumer.id))
@@ -102,7 +102,7 @@ class NodeSession:
             consumer_id, self.deliveries, options
         )
         consumer.rank = rank
-        self._rotation.add(consumer)
+        self._queue_consumers.add(consumer)
         return consumer
 
     def suspend(self, now_ms: int) -> None:
@@ -116,7 +116,7 @@ class NodeSession:
     def may_resume(self, boot: int, claim_id: int) -> bool:
         return self.is_recipient and self.boot == boot and self.claim_id == claim_id != 0
 
-    def succeed(self, before: "NodeSession", consumers: list[Consume]) -> bool:
+    def take_over_from(self, before: "NodeSession", consumers: list[Consume]) -> bool:
         """Carry on from the node's last session. Returns whether it has fewer consumers now."""
         before.suspend(0)
         self.deliveries, self.is_recipient = before.deliveries, True
@@ -141,7 +141,7 @@ class NodeSession:
             return
         consumer.limit = credit.limit
         consumer.weight_limit = credit.weight_limit
-        self._rotation.update(consumer)
+        self._queue_consumers.update(consumer)
         if credit.on_demand:
             self._demands.setdefault(consumer, _Demand()).on_loan |= credit.loan
 
@@ -153,15 +153,15 @@ class NodeSession:
             self.send(Revoked(consumer_id))
 
     def remove_consumer(self, consumer_id: int) -> None:
-        self._rotation.remove(self._consumers.pop(consumer_id))
+        self._queue_consumers.remove(self._consumers.pop(consumer_id))
 
     def close(self) -> bool:
         """Returns whether it had consumers."""
         self.is_open = False
         for consumer in self._consumers.values():
-            self._rotation.remove(consumer)
+            self._queue_consumers.remove(consumer)
         return bool(self._consumers)
 
     def _stop(self, consumer: QueueConsumer) -> None:
         consumer.limit = consumer.sent
-        self._rotation.update(consumer)
+        self._queue_consumers.update(consumer)

@@ -1,4 +1,4 @@
-"""A leader's sessions with all nodes: who may take deliveries, and who gets them back.
+"""A leader's sessions with all nodes, and the reclaiming of deliveries when one ends.
 
 The log names a node as a *recipient* before it gets a delivery. When its session ends, with a link
 or with the last leader, what it held waits for it to reclaim that. If it does not, its end is
@@ -11,13 +11,12 @@ from typing import Final, final
 from msgspec.structs import replace
 
 from warrenmq.core.forwarding.control import Attach, Attached, Detached, Reclaim, Settle, Settled
+from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.leader.session import NodeSession
 from warrenmq.core.log.deliveries.records import Recipient
-from warrenmq.core.members.peers import Peers
 from warrenmq.core.queues import reclaiming
 from warrenmq.core.queues.rules import ACK, REJECT, REQUEUE, QueueRules
 from warrenmq.core.replication.leader import LogLeader
-from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.replication.succession import LINK_GRACE_MS, is_down
 from warrenmq.core.runtime import Timer
 
@@ -38,15 +37,14 @@ LINGER_MS: Final = 1_000
 class NodeSessions:
     def __init__(
         self,
-        peers: Peers,
-        outbox: PeerOutbox,
+        context: LeaderContext,
         leader: LogLeader,
         rules: QueueRules,
         on_change: Callable[[], None],
         on_consumers_lost: Callable[[list[str]], None],
     ) -> None:
-        self._peers = peers
-        self._outbox = outbox
+        self._peers = context.peers
+        self._outbox = context.outbox
         self._leader = leader
         self._runtime = leader.runtime
         self._log = leader.log
@@ -85,7 +83,7 @@ class NodeSessions:
     def run(self, steps: Iterator[None]) -> None:
         """Do a job during which nothing is delivered. A short one is over on return."""
         self.is_busy = True
-        job = self._then_carry_on(steps)
+        job = self._then_notify(steps)
         for _ in job:
             self._runtime.in_slices(job)
             return
@@ -180,7 +178,7 @@ class NodeSessions:
     def _resume(self, before: NodeSession, number: int, reclaim: Reclaim) -> None:
         session = self._new_session(before.node, before.boot, number, before.claim_id)
         self.by_node[session.node] = session
-        lost_consumers = session.succeed(before, reclaim.consumers)
+        lost_consumers = session.take_over_from(before, reclaim.consumers)
         session.send(Attached(session.claim_id))
         if self.awaits_reclaims:
             session.reclaim = reclaim
@@ -281,7 +279,7 @@ class NodeSessions:
         # Also for the messages that the last leader had not committed.
         self._await_commit(synced=False)
 
-    def _then_carry_on(self, steps: Iterator[None]) -> Iterator[None]:
+    def _then_notify(self, steps: Iterator[None]) -> Iterator[None]:
         for _ in steps:
             yield
             if self._closed:

@@ -24,7 +24,7 @@ from warrenmq.core.forwarding.proxy.consuming import (
 from warrenmq.core.forwarding.proxy.queue_proxy import QueueProxy
 from warrenmq.core.message.message import Message
 from warrenmq.core.queues.control import ConsumerOptions
-from warrenmq.core.runtime import Runtime
+from warrenmq.core.runtime import Deferred, Runtime
 
 # The most credit that is spread in advance.
 SPREAD_MAX: Final = 256
@@ -55,7 +55,7 @@ class PartitionedSubscription(Subscription):
         self._on_started: Callable[[BrokerError | None], None] | None = on_started
         self.is_over = False
         self.is_paused = False
-        self._deferred = False
+        self.next_grant = Deferred(runtime, self._grant)
         # About the limit that this consumer shares with others.
         self._on_demand = False
         self._has_asked = False
@@ -73,7 +73,7 @@ class PartitionedSubscription(Subscription):
         if credit < self.credit:
             self._take_all_back()
         self.credit = credit
-        self.grant_soon()
+        self.next_grant.request()
 
     def set_on_demand(self, on: bool) -> None:
         self._take_all_back()
@@ -86,7 +86,7 @@ class PartitionedSubscription(Subscription):
         self._has_asked = False
         self._has_loan = True
         self._lend_to_wanting()
-        self.grant_soon()
+        self.next_grant.request()
 
     def pause(self) -> None:
         self.is_paused = True
@@ -97,7 +97,7 @@ class PartitionedSubscription(Subscription):
         self.is_paused = False
         for subscription in self._subscriptions():
             subscription.resume()
-        self.grant_soon()
+        self.next_grant.request()
 
     def cancel(self, done: Callable[[], None]) -> None:
         self.is_over = True
@@ -129,7 +129,7 @@ class PartitionedSubscription(Subscription):
         self._recent_deliveries += 1
         if local:
             self._local_streak += 1
-        self.grant_soon()
+        self.next_grant.request()
         self._subscriber.deliver(message, receipt, redelivered)
 
     def window_bytes(self) -> i64:
@@ -137,7 +137,7 @@ class PartitionedSubscription(Subscription):
 
     def wanted_by(self, partition: "_PartitionSubscriber") -> None:
         (self._wanting_local if partition.is_local else self._wanting_remote).append(partition)
-        self.grant_soon()
+        self.next_grant.request()
 
     def partition_started(self) -> None:
         while self._unopened:
@@ -146,7 +146,7 @@ class PartitionedSubscription(Subscription):
             partition.has_answered for partition in self._partitions
         ):
             self._report_start(None)
-        self.grant_soon()
+        self.next_grant.request()
 
     def partition_ended(self, partition: "_PartitionSubscriber", cause: BrokerError | None) -> None:
         """The consumer outlasts a partition that is down, if it has another."""
@@ -164,11 +164,6 @@ class PartitionedSubscription(Subscription):
         else:
             self._report_start(cause)
             self.cancel(lambda: None)
-
-    def grant_soon(self) -> None:
-        if not self._deferred:
-            self._deferred = True
-            self._runtime.defer(self._grant)
 
     def _report_start(self, error: BrokerError | None) -> None:
         on_started, self._on_started = self._on_started, None
@@ -189,7 +184,6 @@ class PartitionedSubscription(Subscription):
             partition.start_over()
 
     def _grant(self) -> None:
-        self._deferred = False
         if self.is_over:
             return
         if self._on_demand:
@@ -235,7 +229,7 @@ class PartitionedSubscription(Subscription):
             self._is_busy = False
             # Otherwise a consumer with no room left would keep this timer going for ever.
             if not is_wanted:
-                self.grant_soon()
+                self.next_grant.request()
 
     def _lend_to_wanting(self) -> None:
         if self.is_paused:
@@ -317,7 +311,7 @@ class _PartitionSubscriber(Subscriber):
         """Returns how much it took, which is nothing if it has lost its leader since it asked."""
         subscription = self.subscription
         if subscription is None or not subscription.is_wanted():
-            self._whole.grant_soon()
+            self._whole.next_grant.request()
             return 0
         self.has_loan = True
         subscription.lend(subscription.credit + credit)
@@ -343,7 +337,7 @@ class _PartitionSubscriber(Subscriber):
 
     def credit_returned(self) -> None:
         self.has_loan = False
-        self._whole.grant_soon()
+        self._whole.next_grant.request()
 
     def _answered(self, error: BrokerError | None) -> None:
         self.has_answered = True

@@ -1,4 +1,4 @@
-"""A partitioned queue as one queue: each call goes to one partition's handle, or to them all."""
+"""Client-side proxy for a partitioned queue: each call goes to one partition, or to all."""
 
 from collections.abc import Callable
 from functools import partial

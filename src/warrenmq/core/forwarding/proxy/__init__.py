@@ -1,1 +1,1 @@
-"""A queue as seen from a client's node."""
+"""The client's side of a queue: `QueueHandle`, and the proxy that talks to the leader."""

@@ -14,7 +14,7 @@ from warrenmq.core.members.peers import Peers
 from warrenmq.core.replication.orphans import OrphanCleaner
 from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.replication.succession import is_gone
-from warrenmq.core.runtime import Runtime, Timer
+from warrenmq.core.runtime import Deferred, Runtime, Timer
 
 # A refusal mostly means that one of the two has yet to hear of a catalog change.
 RETRY_FIRST_MS: Final = 5
@@ -27,7 +27,7 @@ LEADERLESS_MAX_MS: Final = 30_000
 
 @final
 class ProxyContext:
-    """What all of a node's attachments share."""
+    """The node's services and counters that all of its queue proxies share."""
 
     def __init__(
         self,
@@ -71,23 +71,17 @@ class Attachment:
         self._runtime = runtime
         self._queue = queue
         self._consumers = consumers
-        self._on_flush = on_flush
         self._on_lost = on_lost
         # 0 while there is none, not even one that is being asked for.
         self.session: i64 = 0
         self.attached = False
         self.leader = ""
         self.epoch = 0
-        self.deferred = False
+        self.flush = Deferred(runtime, on_flush)
         self.claim = DeliveryClaim(0)
         self._seeking_since_ms = -1
         self._retry: Timer | None = None
         self._retry_ms = RETRY_FIRST_MS
-
-    def defer(self) -> None:
-        if not self.deferred:
-            self.deferred = True
-            self._runtime.defer(self._flush)
 
     def send(self, item: object, weight: int = 0) -> None:
         self._context.outbox.send(self.leader, self._queue.id, self.session, item, weight)
@@ -123,10 +117,10 @@ class Attachment:
         if not (self.ask_leader() or self.session) and self._retry is None:
             self._retry_later()
         return bool(self.session) or (
-            now_ms - self._seeking_since_ms < LEADERLESS_MAX_MS and self._has_prospects(placement)
+            now_ms - self._seeking_since_ms < LEADERLESS_MAX_MS and self._may_get_leader(placement)
         )
 
-    def rest(self) -> None:
+    def stop_seeking(self) -> None:
         """Nobody is waiting for a session."""
         self._seeking_since_ms = -1
 
@@ -156,11 +150,11 @@ class Attachment:
         if self._retry is not None:
             self._retry.cancel()
             self._retry = None
-        self.defer()
+        self.flush.request()
         if was_attached:
             self._on_lost()
 
-    def _has_prospects(self, placement: Placement) -> bool:
+    def _may_get_leader(self, placement: Placement) -> bool:
         context = self._context
         replicas = list(placement.in_sync)
         if context.catalog.settings_of(self._queue).promote_stale:
@@ -173,7 +167,3 @@ class Attachment:
     def _retry_later(self) -> None:
         self._retry = self._runtime.call_later(self._retry_ms, self.drop)
         self._retry_ms = min(2 * self._retry_ms, RETRY_MAX_MS)
-
-    def _flush(self) -> None:
-        self.deferred = False
-        self._on_flush()

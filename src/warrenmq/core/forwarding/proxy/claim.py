@@ -1,4 +1,4 @@
-"""What a node's channels hold of one queue, and have settled, as a new leader must be told."""
+"""A node's unsettled deliveries and uncommitted settlements, which it shows a new leader."""
 
 from collections import deque
 from typing import final
@@ -14,7 +14,7 @@ from warrenmq.core.queues.rules import ACK, REJECT, RELEASE, REQUEUE
 
 @final
 class DeliveryClaim:
-    """A node's unsettled deliveries. It lasts while each leader in turn lets the node reclaim."""
+    """It lasts under one id for as long as each leader in turn lets the node reclaim."""
 
     def __init__(self, claim_id: int) -> None:
         # 0 before the first session, and with a leader of release 0.1.0.

@@ -24,6 +24,8 @@ WINDOW_BYTES: Final = 1024 * 1024
 @final
 @mypyc_attr(free_list_len=1)
 class Receipt:
+    """One delivery, which is settled through this."""
+
     def __init__(self, attachment: Attachment, message_id: i64) -> None:
         self._attachment = attachment
         self._claim = attachment.claim
@@ -37,7 +39,7 @@ class Receipt:
         if self.is_open():
             self._claim.settle(self._message_id, outcome)
             self._message_id = 0
-            self._attachment.defer()
+            self._attachment.flush.request()
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -170,7 +172,7 @@ class LeaderSubscription(Subscription):
             self._revoke()
         else:
             self.end(None)
-            self._attachment.defer()
+            self._attachment.flush.request()
 
     def description(self) -> Consume:
         return Consume(self.id, self.options, self.rank, self._served_id)
@@ -293,4 +295,4 @@ class LeaderSubscription(Subscription):
         if not self._is_changed:
             self._is_changed = True
             self._changed.append(self)
-            self._attachment.defer()
+            self._attachment.flush.request()

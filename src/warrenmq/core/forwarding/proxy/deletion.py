@@ -26,7 +26,7 @@ def leader_can_delete(catalog: Catalog, queue: Queue) -> bool:
 
 @final
 class ConditionalDeletion:
-    """`done` gets the number of messages that were ready, once every node has seen the deletion."""
+    """One such deletion. `done` gets the count of ready messages, once every node has seen it."""
 
     def __init__(
         self,

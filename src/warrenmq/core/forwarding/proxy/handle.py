@@ -1,4 +1,4 @@
-"""One queue as a channel sees it, wherever its leaders are and however often that changes."""
+"""The interface through which a node uses a queue, wherever its leaders are."""
 
 from collections.abc import Callable
 from typing import final
@@ -27,7 +27,7 @@ class Fetched:
 
 
 class QueueHandle:
-    """Calls keep their order, and each `done` is called exactly once."""
+    """A queue as a client uses it. Calls keep their order, and each `done` is called once."""
 
     def __init__(self, queue: Queue) -> None:
         self.queue = queue

@@ -1,4 +1,4 @@
-"""What a node has published to one queue and not yet had confirmed."""
+"""A node's unconfirmed publishes to one queue, in numbered batches."""
 
 from collections import deque
 from collections.abc import Callable
@@ -26,7 +26,7 @@ class Publisher:
 
 @final
 class PublishBatch:
-    """The messages of one batch."""
+    """The messages that one batch of input published to a queue, sent and confirmed as one."""
 
     def __init__(self, number: int) -> None:
         self.number = number

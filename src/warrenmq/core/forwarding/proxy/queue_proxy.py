@@ -1,4 +1,4 @@
-"""The handle of an ordinary queue, or of one partition: what has one leader at a time."""
+"""Client-side proxy for one queue or partition. It follows the leader across failovers."""
 
 from collections.abc import Callable
 from typing import final
@@ -58,16 +58,18 @@ class _PendingRequest:
 
 @final
 class QueueProxy(QueueHandle):
+    """Keeps each publish and request until it is answered, and repeats it to the next leader."""
+
     def __init__(self, context: ProxyContext, queue: Queue) -> None:
         super().__init__(queue)
         self._is_unavailable = False
         self._context = context
-        self.runtime = context.runtime.scope(f"the use of {title_of(queue)}", self._contain)
+        self.runtime = context.runtime.scope(f"the use of {title_of(queue)}", self._on_fault)
         self._attachment = Attachment(
             context, self.runtime, queue, self._flush, self._session_lost, self._list_consumers
         )
         # Once it has, any new leader may be waiting to hear what this node holds.
-        self._has_taken = False
+        self._has_received = False
         # The consumers that the last request for a session named.
         self._reclaiming: list[int] = []
         self._unconfirmed = Unconfirmed(context.unconfirmed)
@@ -79,10 +81,10 @@ class QueueProxy(QueueHandle):
         self._unconfirmed.open.add(message, publisher, tag)
         if self._unconfirmed.is_full():
             self.congested = True
-        self._attachment.defer()
+        self._attachment.flush.request()
 
     def is_idle(self) -> bool:
-        return not self._attachment.deferred
+        return not self._attachment.flush.is_pending
 
     def flag_as_repeat(self) -> None:
         self._unconfirmed.open.flag_last_as_repeat()
@@ -130,7 +132,7 @@ class QueueProxy(QueueHandle):
                     Fetched(got.message_batch.messages[0], receipt, redelivered != 0, answer.count)
                 )
 
-        self._has_taken = True
+        self._has_received = True
         self._ask(_PendingRequest(GetRequest(self._context.next_number()), answered, done))
 
     def purge(self, done: Callable[[int | BrokerError], None]) -> None:
@@ -152,11 +154,11 @@ class QueueProxy(QueueHandle):
             number, subscriber, options, attachment, self._changed, done
         )
         self._subscriptions[number] = subscription
-        self._has_taken = True
+        self._has_received = True
         if attachment.attached:
             self._send_pending()
             subscription.attach(False)
-        attachment.defer()
+        attachment.flush.request()
         return subscription
 
     def placement_changed(self, placement: Placement | None) -> None:
@@ -206,7 +208,7 @@ class QueueProxy(QueueHandle):
             self._send_pending()
             self._attachment.send(pending.request)
         else:
-            self._attachment.defer()
+            self._attachment.flush.request()
 
     def _flush(self) -> None:
         attachment = self._attachment
@@ -216,8 +218,8 @@ class QueueProxy(QueueHandle):
         self._unconfirmed.seal()
         self._forget_ended()
         if not (self._unconfirmed.sealed or self._subscriptions or self._requests):
-            attachment.rest()
-            if self._has_taken:
+            attachment.stop_seeking()
+            if self._has_received:
                 attachment.ask_leader()
         elif not attachment.seek():
             self._give_up()
@@ -272,7 +274,7 @@ class QueueProxy(QueueHandle):
     def _forget_ended(self) -> None:
         self._subscriptions = {n: s for n, s in self._subscriptions.items() if not s.is_over}
 
-    def _contain(self, _error: Exception) -> None:
+    def _on_fault(self, _error: Exception) -> None:
         self._attachment.drop()
         self._give_up("met an internal error on this node")
 

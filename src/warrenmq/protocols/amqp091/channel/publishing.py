@@ -214,9 +214,11 @@ class Publishing:
         if cache and route.is_fixed:
             return route.handles
         broker = self._session.broker
-        queues = broker.router.route(self._session.vhost, route.exchange, keys, properties)
+        queues, by_key_alone = broker.router.resolve(
+            self._session.vhost, route.exchange, keys, properties
+        )
         handles = [broker.queues.handle(queue) for queue in queues]
-        if cache and broker.router.by_key_alone:
+        if cache and by_key_alone:
             broker.routes.fix(route, handles)
         return handles
 
