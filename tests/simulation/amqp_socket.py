@@ -2,8 +2,8 @@
 
 import pika.frame
 
+from warrenmq.core.broker.sockets import Endpoints
 from warrenmq.protocols.amqp091.codec.frames import OVERHEAD, PAYLOAD_AT
-from warrenmq.protocols.amqp091.connection.sockets import Endpoints
 
 _ENDPOINTS = Endpoints("127.0.0.1", 5672, "client", 40000, loopback=True)
 

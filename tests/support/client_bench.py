@@ -11,13 +11,13 @@ from tests.simulation.disk import Disk
 from tests.support.catalogs import Workbench
 from tests.support.control_plane import Timeline
 from warrenmq.core.broker.settings import ClientSettings
+from warrenmq.core.broker.sockets import Endpoints
 from warrenmq.core.catalog.records import Member
 from warrenmq.core.errors import BrokerError, OutcomeUnknownError, UnavailableError
 from warrenmq.core.forwarding.service import QueueService
 from warrenmq.core.log.storage import Storage
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.runtime import Runtime, Supervisor
-from warrenmq.protocols.amqp091.connection.sockets import Endpoints
 from warrenmq.protocols.amqp091.service import ClientService
 
 NODE = "rabbit@bench"

@@ -16,8 +16,8 @@ from typing import Final, cast
 
 from cryptography import x509
 
+from warrenmq.core.broker.sockets import Certificate, Endpoints
 from warrenmq.protocols.amqp091.connection.connection import Connection
-from warrenmq.protocols.amqp091.connection.sockets import Certificate, Endpoints
 from warrenmq.protocols.amqp091.service import ClientService
 
 logger = logging.getLogger(__name__)

@@ -2,6 +2,7 @@
 
 from typing import final
 
+from warrenmq.core.broker.intake import IntakeBudgets
 from warrenmq.core.broker.quotas import Quotas
 from warrenmq.core.broker.replies.direct import DirectReplies
 from warrenmq.core.broker.routes import RouteCache
@@ -16,7 +17,6 @@ from warrenmq.core.members.peers import Peers
 from warrenmq.core.message.scan import PropertyScan
 from warrenmq.core.routing.router import Router
 from warrenmq.core.runtime import Runtime
-from warrenmq.protocols.amqp091.connection.intake import IntakeBudgets
 from warrenmq.protocols.amqp091.connection.unsent import UnsentBudgets
 
 

@@ -3,11 +3,11 @@
 Tables are given as their raw content, so that each front end can show them in its own way.
 """
 
+from warrenmq.core.broker.throttle import BLOCKED, TURN_SPENT
 from warrenmq.core.message.tables import decode_text
 from warrenmq.protocols.amqp091.channel.channel import Channel
 from warrenmq.protocols.amqp091.connection.connection import Connection
 from warrenmq.protocols.amqp091.connection.lifecycle import State
-from warrenmq.protocols.amqp091.connection.throttle import BLOCKED, TURN_SPENT
 
 Row = dict[str, object]
 

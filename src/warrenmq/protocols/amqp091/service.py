@@ -5,6 +5,7 @@ from typing import final
 
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.settings import ClientSettings
+from warrenmq.core.broker.sockets import Endpoints, Socket
 from warrenmq.core.catalog.draft import Changes
 from warrenmq.core.catalog.records import Permission, Placement, Queue, User, Vhost
 from warrenmq.core.catalog.state import Catalog, Change
@@ -14,7 +15,6 @@ from warrenmq.core.routing.router import Router
 from warrenmq.core.runtime import Runtime
 from warrenmq.protocols.amqp091.connection.connection import Connection
 from warrenmq.protocols.amqp091.connection.lifecycle import State
-from warrenmq.protocols.amqp091.connection.sockets import Endpoints, Socket
 
 
 @final

@@ -6,11 +6,11 @@ from typing import final
 from librt.strings import read_u16_be
 from mypy_extensions import i64
 
+from warrenmq.core.broker.intake import Intake
 from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.protocols.amqp091.codec.errors import FrameError, UnexpectedFrameError
 from warrenmq.protocols.amqp091.codec.frames import BODY, BODY_SIZE_AT, HEADER, PROPERTIES_AT
 from warrenmq.protocols.amqp091.codec.methods import BASIC_CLASS
-from warrenmq.protocols.amqp091.connection.intake import Intake
 
 
 @final

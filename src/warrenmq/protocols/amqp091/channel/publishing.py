@@ -6,9 +6,10 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.core.broker.countdown import Countdown
-from warrenmq.core.broker.fanout import DIRECT_QUEUES_MAX, Fanout
+from warrenmq.core.broker.producer import DIRECT_QUEUES_MAX, Fanout
 from warrenmq.core.broker.replies.direct import REPLY_PREFIX
 from warrenmq.core.broker.routes import Route
+from warrenmq.core.broker.throttle import FANNING_OUT
 from warrenmq.core.broker.used_queues import UsedQueues
 from warrenmq.core.broker.work import QUEUE_COST, ChannelWork
 from warrenmq.core.catalog.checks import require_exchange
@@ -31,7 +32,6 @@ from warrenmq.protocols.amqp091.codec.arguments import decode_name, short, short
 from warrenmq.protocols.amqp091.codec.methods import BASIC_RETURN
 from warrenmq.protocols.amqp091.codec.replies import NO_ROUTE
 from warrenmq.protocols.amqp091.connection.context import ConnectionContext
-from warrenmq.protocols.amqp091.connection.throttle import FANNING_OUT
 
 # A channel that has this much waiting to be handed over is not read until all of it has been.
 FANOUT_COST_MAX: Final = 256 * 1024

@@ -5,6 +5,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
+from warrenmq.core.broker.throttle import HOLDING
 from warrenmq.core.errors import BrokerError
 from warrenmq.protocols.amqp091.channel.channel import Channel, ChannelHost
 from warrenmq.protocols.amqp091.codec import methods
@@ -24,7 +25,6 @@ from warrenmq.protocols.amqp091.codec.frames import METHOD
 from warrenmq.protocols.amqp091.codec.replies import reply_for
 from warrenmq.protocols.amqp091.connection.context import ConnectionContext
 from warrenmq.protocols.amqp091.connection.log import ConnectionLog
-from warrenmq.protocols.amqp091.connection.throttle import HOLDING
 from warrenmq.protocols.amqp091.methods.channel import handle_method
 
 # Frames that wait behind slow methods, over all channels. Past this the socket is not read, so

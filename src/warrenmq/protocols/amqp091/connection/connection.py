@@ -8,6 +8,9 @@ from mypy_extensions import i64
 
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.budget import PATIENCE_MS
+from warrenmq.core.broker.intake import Intake
+from warrenmq.core.broker.sockets import Endpoints, Socket
+from warrenmq.core.broker.throttle import BLOCKED, Throttle
 from warrenmq.core.broker.work import WorkQueue
 from warrenmq.protocols.amqp091.channel.channel import Channel
 from warrenmq.protocols.amqp091.codec import methods
@@ -30,13 +33,10 @@ from warrenmq.protocols.amqp091.connection.channels import Channels
 from warrenmq.protocols.amqp091.connection.context import ConnectionContext
 from warrenmq.protocols.amqp091.connection.handshake import Handshake, Terms
 from warrenmq.protocols.amqp091.connection.heartbeats import Heartbeats
-from warrenmq.protocols.amqp091.connection.intake import Intake
 from warrenmq.protocols.amqp091.connection.lifecycle import Lifecycle, State
 from warrenmq.protocols.amqp091.connection.log import ConnectionLog
 from warrenmq.protocols.amqp091.connection.outbox import Outbox
 from warrenmq.protocols.amqp091.connection.reader import FrameReader, FrameSink
-from warrenmq.protocols.amqp091.connection.sockets import Endpoints, Socket
-from warrenmq.protocols.amqp091.connection.throttle import BLOCKED, Throttle
 from warrenmq.protocols.amqp091.connection.unsent import Unsent
 
 # How much is read from a client that is being held, in order to hear its heartbeats.

@@ -5,6 +5,8 @@ from typing import final
 
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.exclusive import ExclusiveQueues
+from warrenmq.core.broker.intake import Intake
+from warrenmq.core.broker.throttle import CONGESTED, Throttle
 from warrenmq.core.broker.work import WorkQueue
 from warrenmq.core.catalog.access import Right
 from warrenmq.core.catalog.checks import check_queue_access, require_queue
@@ -12,9 +14,7 @@ from warrenmq.core.catalog.records import Owner, Queue
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.runtime import Runtime
 from warrenmq.protocols.amqp091.connection.handshake import Terms
-from warrenmq.protocols.amqp091.connection.intake import Intake
 from warrenmq.protocols.amqp091.connection.outbox import Outbox
-from warrenmq.protocols.amqp091.connection.throttle import CONGESTED, Throttle
 
 
 @final

@@ -7,6 +7,7 @@ from mypy_extensions import i64
 
 from warrenmq import __version__
 from warrenmq.core.broker.broker import Broker
+from warrenmq.core.broker.sockets import Endpoints
 from warrenmq.core.message.tables import decode_table, encode_table
 from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import (
@@ -24,7 +25,6 @@ from warrenmq.protocols.amqp091.codec.errors import (
 from warrenmq.protocols.amqp091.codec.frames import FRAME_MIN_BYTES
 from warrenmq.protocols.amqp091.connection.login import log_in, mechanisms_for
 from warrenmq.protocols.amqp091.connection.outbox import Outbox
-from warrenmq.protocols.amqp091.connection.sockets import Endpoints
 
 CAPABILITIES: Final = (
     "publisher_confirms",

@@ -5,9 +5,9 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
+from warrenmq.core.broker.throttle import Throttle
 from warrenmq.core.runtime import Runtime, Timer
 from warrenmq.protocols.amqp091.connection.outbox import Outbox
-from warrenmq.protocols.amqp091.connection.throttle import Throttle
 
 # Two whole intervals, in ticks of half an interval. Ticks are counted rather than time, so that
 # a pause of our own is not blamed on the client.

@@ -6,6 +6,8 @@ from enum import Enum
 from typing import Final, final
 
 from warrenmq.core.broker.countdown import Countdown
+from warrenmq.core.broker.sockets import Socket
+from warrenmq.core.broker.throttle import Throttle
 from warrenmq.core.broker.work import WorkQueue
 from warrenmq.core.errors import BrokerError
 from warrenmq.core.runtime import Runtime, Timer
@@ -24,8 +26,6 @@ from warrenmq.protocols.amqp091.connection.heartbeats import Heartbeats
 from warrenmq.protocols.amqp091.connection.log import ConnectionLog
 from warrenmq.protocols.amqp091.connection.outbox import Outbox
 from warrenmq.protocols.amqp091.connection.reader import FrameReader
-from warrenmq.protocols.amqp091.connection.sockets import Socket
-from warrenmq.protocols.amqp091.connection.throttle import Throttle
 
 # How long the client has to answer our close, and then to read what is still unsent.
 CLOSE_OK_WAIT_MS: Final = 2_000

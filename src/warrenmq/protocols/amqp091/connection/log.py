@@ -3,8 +3,8 @@
 import logging
 from typing import Final, final
 
+from warrenmq.core.broker.sockets import Endpoints
 from warrenmq.protocols.amqp091.connection.handshake import Terms
-from warrenmq.protocols.amqp091.connection.sockets import Endpoints
 
 logger: Final = logging.getLogger("warrenmq.connections")
 

@@ -2,13 +2,13 @@
 
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.settings import ClientSettings
+from warrenmq.core.broker.sockets import Certificate, Endpoints
 from warrenmq.core.message.tables import decode_fields, decode_text
 from warrenmq.protocols.amqp091.codec.errors import (
     CommandInvalidError,
     FrameError,
     LoginRefusedError,
 )
-from warrenmq.protocols.amqp091.connection.sockets import Certificate, Endpoints
 
 
 def mechanisms_for(settings: ClientSettings, endpoints: Endpoints) -> list[str]:

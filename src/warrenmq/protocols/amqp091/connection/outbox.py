@@ -7,6 +7,8 @@ from librt.strings import BytesWriter, write_i64_be, write_u32_be
 from mypy_extensions import i64, u8, u32
 
 from warrenmq.core.broker.budget import BudgetRequest
+from warrenmq.core.broker.sockets import Socket
+from warrenmq.core.broker.throttle import UNREAD, Throttle
 from warrenmq.core.broker.work import QUEUE_COST, WorkQueue
 from warrenmq.core.message.message import Message
 from warrenmq.core.runtime import Runtime
@@ -23,8 +25,6 @@ from warrenmq.protocols.amqp091.codec.frames import (
     write_method,
 )
 from warrenmq.protocols.amqp091.codec.methods import BASIC_DELIVER
-from warrenmq.protocols.amqp091.connection.sockets import Socket
-from warrenmq.protocols.amqp091.connection.throttle import UNREAD, Throttle
 from warrenmq.protocols.amqp091.connection.unsent import (
     MEDIUM_MAX_BYTES,
     READER_AFTER_BYTES,

@@ -6,6 +6,7 @@ from librt.strings import read_i64_be, read_u16_be, read_u32_be
 from mypy_extensions import i64, trait
 
 from warrenmq.core.broker.broker import Broker
+from warrenmq.core.broker.throttle import Throttle
 from warrenmq.core.forwarding.proxy.consuming import ACK
 from warrenmq.protocols.amqp091.channel.channel import Channel
 from warrenmq.protocols.amqp091.codec.errors import FrameError
@@ -21,7 +22,6 @@ from warrenmq.protocols.amqp091.codec.frames import (
     PROTOCOL_HEADER,
 )
 from warrenmq.protocols.amqp091.codec.methods import BASIC_ACK, BASIC_CLASS, BASIC_PUBLISH
-from warrenmq.protocols.amqp091.connection.throttle import Throttle
 
 # The largest frame that a stranger may make us buffer: twice what RabbitMQ 3.13 takes.
 HANDSHAKE_FRAME_MAX_BYTES: Final = 8192

@@ -10,10 +10,10 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.core.broker.budget import NO_LIMIT, PATIENCE_MS, Budget, BudgetHolder, BudgetRequest
+from warrenmq.core.broker.throttle import BLOCKED, CONGESTED, NO_ROOM, Throttle
 from warrenmq.core.errors import BrokerError, PreconditionFailedError
 from warrenmq.core.runtime import Runtime
 from warrenmq.protocols.amqp091.codec.errors import ResourceError
-from warrenmq.protocols.amqp091.connection.throttle import BLOCKED, CONGESTED, NO_ROOM, Throttle
 
 # A connection may hold this much without asking, so that small messages never wait.
 FREE_BYTES: Final = 128 * 1024

@@ -5,8 +5,8 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
+from warrenmq.core.broker.sockets import Socket
 from warrenmq.core.runtime import Runtime
-from warrenmq.protocols.amqp091.connection.sockets import Socket
 
 # The reasons not to read, as bits.
 # A queue that it publishes to has too much unconfirmed.
