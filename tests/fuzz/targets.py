@@ -13,9 +13,8 @@ from tests.fuzz.damage import damaged, in_pieces
 from tests.simulation.world import World
 from warrenmq.core.log.message_batch import MessageBatch, decode_message_batch
 from warrenmq.core.message.message import Message
-from warrenmq.core.message.scan import PropertyScan
+from warrenmq.core.message.scan import MalformedMessageError, PropertyScan
 from warrenmq.core.message.tables import decode_table, join_table, split_table
-from warrenmq.protocols.amqp091.codec.errors import FrameError
 from warrenmq.server.config.settings import Options, load_config
 from warrenmq.server.errors import NodeError
 from warrenmq.server.links import messages
@@ -44,7 +43,7 @@ def headers(random):
     table = damaged(b"".join(pika.BasicProperties(headers=HEADERS).encode())[6:], random)
     try:
         PropertyScan().read(b"\x20\0" + len(table).to_bytes(4) + table)
-    except FrameError:
+    except MalformedMessageError:
         is_admitted = False
     else:
         is_admitted = True

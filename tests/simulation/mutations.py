@@ -133,8 +133,8 @@ MUTATIONS = {
         "unacked.take_through(0), 0)",
     ),
     "memory: a publisher is read however much is unconfirmed": (
-        "protocols/amqp091/connection/context.py",
-        "self.throttle.hold(CONGESTED)",
+        "core/broker/intake.py",
+        "self._throttle.hold(CONGESTED)",
         "pass",
     ),
     "memory: a client is sent more however much is unread": (

@@ -1,5 +1,7 @@
 """One boot of a simulated node: the same parts as in the server, with a simulated clock and I/O."""
 
+from warrenmq.core.broker.broker import Broker
+from warrenmq.core.broker.internal_users import InternalUsers
 from warrenmq.core.broker.settings import ClientSettings
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import UnavailableError
@@ -39,7 +41,9 @@ class Node:
         self.router = Router(self.catalog)
         shared = (runtime, self.peers, self.catalog, self.changes, self.router)
         self.queues = QueueService(*shared, self.storage)
-        self.clients = ClientService(*shared, self.queues, ClientSettings())
+        self.clients = ClientService(
+            Broker(*shared, self.queues, ClientSettings(), InternalUsers(self.catalog))
+        )
         if name in world.voters:
             self.changes.use_store(self)
         self.call_soon(self._await_catalog)

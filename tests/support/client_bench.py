@@ -10,6 +10,9 @@ from tests.conformance.wire import CAPABILITIES, PROTOCOL_HEADER, method_frame
 from tests.simulation.disk import Disk
 from tests.support.catalogs import Workbench
 from tests.support.control_plane import Timeline
+from warrenmq.core.broker.broker import Broker
+from warrenmq.core.broker.internal_users import InternalUsers
+from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.broker.settings import ClientSettings
 from warrenmq.core.broker.sockets import Endpoints
 from warrenmq.core.catalog.records import Member
@@ -90,7 +93,7 @@ class Store:
 
 
 class Bench:
-    def __init__(self, supervisor=None, **settings):
+    def __init__(self, supervisor=None, authenticator=None, **settings):
         self.clients = []
         self.clock = SimulatedClock()
         self.workbench = Workbench()
@@ -104,7 +107,12 @@ class Bench:
         disk.mount(self.clock)
         queues = self.queues = QueueService(*core, Storage(runtime, disk))
         queues.start()
-        self.service = ClientService(*core, queues, ClientSettings(**settings))
+        self.users = InternalUsers(self.catalog)
+        self.broker = Broker(*core, queues, ClientSettings(**settings), authenticator or self.users)
+        self.service = ClientService(self.broker)
+
+    def session(self):
+        return VhostSession(self.broker, self.users.principal("guest"), "/")
 
     def dial(self, loopback=True, kernel_bytes=int):
         self.clients.append(Client(self, loopback, kernel_bytes))

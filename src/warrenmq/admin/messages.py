@@ -1,17 +1,16 @@
-"""Publishing and fetching messages on a user's behalf."""
+"""Publishing and getting messages without a connection: each call awaits its own outcome."""
 
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Final
 
-from warrenmq.admin.actor import Actor
-from warrenmq.admin.declaring import check_routing_key
+from warrenmq.admin.requests import authorized
 from warrenmq.admin.slices import in_slices
-from warrenmq.core.catalog.checks import require_exchange
-from warrenmq.core.catalog.wording import exchange_name
+from warrenmq.core.broker.routes import RoutedMessage
+from warrenmq.core.broker.session import VhostSession
+from warrenmq.core.broker.settings import ClientSettings
 from warrenmq.core.errors import (
-    AccessRefusedError,
     BrokerError,
     OutcomeUnknownError,
     PreconditionFailedError,
@@ -21,10 +20,10 @@ from warrenmq.core.forwarding.proxy.consuming import REQUEUE, Receipt
 from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import Publisher
 from warrenmq.core.message.message import Message
-from warrenmq.core.message.scan import PropertyScan, copy_keys, string_at, without_bcc
-from warrenmq.core.routing.history import blind_copy_history
-from warrenmq.protocols.amqp091.codec.arguments import short_string
-from warrenmq.protocols.amqp091.codec.errors import FrameError
+from warrenmq.core.message.scan import (
+    MalformedMessageError,
+    PropertyScan,
+)
 from warrenmq.server.broker import RunningBroker
 
 # The messages of one fetch are all in memory at once, so it ends early at either of these.
@@ -52,12 +51,12 @@ class Confirmation(Publisher):
             self.accepted.set_result(accepted)
 
 
-class Borrowed:
+class UnsettledGets:
     """Messages taken from a queue and not yet settled."""
 
     def __init__(self, handle: QueueHandle) -> None:
         self._handle = handle
-        self._unsettled: dict[Receipt, None] = {}
+        self._receipts: dict[Receipt, None] = {}
         self._is_open = True
 
     async def take(self) -> Fetched:
@@ -65,7 +64,7 @@ class Borrowed:
 
         def arrived(result: Fetched | BrokerError) -> None:
             if isinstance(result, Fetched) and result.message is not None:
-                self._unsettled[result.receipt] = None
+                self._receipts[result.receipt] = None
                 # Whoever asked has given up meanwhile.
                 if not self._is_open:
                     self.settle(result.receipt, REQUEUE)
@@ -78,61 +77,63 @@ class Borrowed:
             raise result
         return result
 
-    def settle(self, receipt: Receipt, verdict: int) -> None:
-        del self._unsettled[receipt]
-        receipt.settle(verdict)
+    def settle(self, receipt: Receipt, outcome: int) -> None:
+        del self._receipts[receipt]
+        receipt.settle(outcome)
 
-    def give_back(self) -> None:
+    def requeue_all(self) -> None:
         self._is_open = False
-        for receipt in list(self._unsettled):
+        for receipt in list(self._receipts):
             self.settle(receipt, REQUEUE)
 
 
 @contextmanager
-def borrowing(handle: QueueHandle) -> Iterator[Borrowed]:
+def getting_from(handle: QueueHandle) -> Iterator[UnsettledGets]:
     """However the block ends, what it has not settled goes back to the queue."""
-    borrowed = Borrowed(handle)
+    unsettled = UnsettledGets(handle)
     try:
-        yield borrowed
+        yield unsettled
     finally:
-        borrowed.give_back()
+        unsettled.requeue_all()
 
 
-async def fetch(actor: Actor, name: str, count: int, verdict: int) -> list[Fetched]:
-    """Up to `count` messages from the head of a queue, all then settled with `verdict`."""
-    broker, queue = actor.broker, actor.open_queue("read", name)
+async def fetch(session: VhostSession, name: str, count: int, outcome: int) -> list[Fetched]:
+    """Up to `count` messages from the head of a queue, all then settled with `outcome`."""
+    handle = await authorized(lambda: session.open_queue(name))
     taken: list[Fetched] = []
     weight = 0
-    with borrowing(broker.queues.handle(queue)) as borrowed:
+    with getting_from(handle) as unsettled:
         while len(taken) < min(count, FETCH_MAX_MESSAGES) and weight < FETCH_MAX_BYTES:
-            fetched = await borrowed.take()
+            fetched = await unsettled.take()
             if fetched.message is None:
                 break
             taken.append(fetched)
             weight += fetched.message.weight
         # Nothing is awaited from here on: a timeout must not lose what has been acknowledged.
         for fetched in taken:
-            borrowed.settle(fetched.receipt, verdict)
-    broker.clients.statistics.count_get(queue, len(taken), True)
+            unsettled.settle(fetched.receipt, outcome)
+    session.broker.statistics.count_get(handle.queue, len(taken), True)
     return taken
 
 
-async def publish(actor: Actor, exchange: str, key: bytes, properties: bytes, body: bytes) -> bool:
+async def publish(
+    broker: RunningBroker, session: VhostSession, address: bytes, properties: bytes, body: bytes
+) -> bool:
     """Returns whether the message was routed, once each of its queues has confirmed it."""
-    broker = actor.broker
-    actor.check("write", "exchange", exchange)
-    if require_exchange(broker.catalog, actor.vhost, exchange).internal:
-        subject = exchange_name(actor.vhost, exchange)
-        raise AccessRefusedError(f"cannot publish to internal {subject}")
-    message, keys = _compose(actor, exchange, key, properties, body)
-    check_no_alarm(broker)
-    queues = broker.router.route(actor.vhost, exchange, keys, message.properties)
-    if not queues and not broker.changes.is_current():
+
+    def route_message() -> RoutedMessage:
+        route = session.route_to(address)
+        scan = scan_content(session.broker.settings, properties, body)
+        check_no_alarm(broker)
+        return session.route_message(route, scan, properties, body, b"")
+
+    routed = await authorized(route_message)
+    if not routed.handles and not broker.changes.is_current():
         raise UnavailableError("this node is cut off, and may not know of every binding")
-    broker.clients.statistics.count_publish(actor.vhost, exchange, queues)
+    session.broker.statistics.count_publish(session.vhost, [each.queue for each in routed.handles])
     confirmations = []
-    for queue in queues:
-        confirmations.append(Confirmation(broker.queues.handle(queue), message))
+    for handle in routed.handles:
+        confirmations.append(Confirmation(handle, routed.message))
         if len(confirmations) % _QUEUES_AT_ONCE == 0:
             await asyncio.sleep(0)
     refusals = [each async for each in in_slices(confirmations) if not await each.accepted]
@@ -140,7 +141,7 @@ async def publish(actor: Actor, exchange: str, key: bytes, properties: bytes, bo
         raise OutcomeUnknownError("a queue's nodes are down: it may or may not have the message")
     if refusals:
         raise PreconditionFailedError("Unable to publish message. Check queue limits.")
-    return bool(queues)
+    return bool(routed.handles)
 
 
 def check_no_alarm(broker: RunningBroker) -> None:
@@ -149,53 +150,20 @@ def check_no_alarm(broker: RunningBroker) -> None:
         raise UnavailableError(f"publishing is blocked by a resource alarm on {nodes}")
 
 
-def scan_content(broker: RunningBroker, properties: bytes, body: bytes) -> PropertyScan:
+def scan_content(settings: ClientSettings, properties: bytes, body: bytes) -> PropertyScan:
     """Refuses a message that is malformed or too large."""
-    size_max = broker.clients.settings.max_message_size
+    size_max = settings.max_message_size
     if len(body) > size_max:
         raise PreconditionFailedError(
             f"message size {len(body)} is larger than configured max size {size_max}"
         )
     # Properties cannot span frames, so larger ones would break each consumer that got them.
-    frame_max = broker.clients.settings.frame_max
+    frame_max = settings.frame_max
     if frame_max and len(properties) + _HEADER_FRAME_BYTES > frame_max:
         raise PreconditionFailedError(f"the properties do not fit in a frame of {frame_max} bytes")
     scan = PropertyScan()
     try:
         scan.read(properties)
-    except FrameError as error:
+    except MalformedMessageError as error:
         raise PreconditionFailedError(str(error)) from None
     return scan
-
-
-def _compose(
-    actor: Actor, exchange: str, key: bytes, properties: bytes, body: bytes
-) -> tuple[Message, list[bytes]]:
-    """The message as queues take it, and all the keys that it is routed by."""
-    check_routing_key(key)
-    scan = scan_content(actor.broker, properties, body)
-    if scan.direct_reply_at:
-        raise PreconditionFailedError("fast reply consumer does not exist")
-    if scan.user_id_at:
-        _check_user_id(actor, string_at(properties, scan.user_id_at).decode())
-    keys, blind_keys = [key], []
-    if scan.copies_at:
-        blind_keys = copy_keys(properties, scan.copies_at, "BCC")
-        keys += copy_keys(properties, scan.copies_at, "CC") + blind_keys
-        properties = without_bcc(properties, scan.copies_at)
-    for each in keys:
-        actor.check_topic("write", exchange, each)
-    address = short_string(exchange.encode()) + short_string(key)
-    history = blind_copy_history(blind_keys)
-    message = Message(
-        address, properties, body, scan.persistent, scan.priority, scan.ttl_ms, history
-    )
-    return message, keys
-
-
-def _check_user_id(actor: Actor, claimed: str) -> None:
-    user = actor.broker.catalog.users.get(actor.user)
-    if claimed != actor.user and (user is None or "impersonator" not in user.tags):
-        raise PreconditionFailedError(
-            f"user_id property set to '{claimed}' but authenticated user was '{actor.user}'"
-        )

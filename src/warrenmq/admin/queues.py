@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 from msgspec import convert
@@ -16,8 +17,10 @@ from warrenmq.admin.reach import (
     outcome,
     running,
 )
+from warrenmq.admin.requests import perform
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import pid, typed_table
+from warrenmq.core.broker import queue_requests
 from warrenmq.core.catalog.checks import require_queue, require_vhost
 from warrenmq.core.catalog.commands.topology import DeleteQueue
 from warrenmq.core.catalog.levels import LEVEL_0_2
@@ -25,9 +28,8 @@ from warrenmq.core.catalog.parts import parts_of
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.catalog.wording import queue_name
 from warrenmq.core.errors import BrokerError, UnavailableError
-from warrenmq.core.forwarding.proxy.deletion import ConditionalDeletion, leader_can_delete
 from warrenmq.core.members.peers import Peers
-from warrenmq.core.queues.control import QueueStatus, check_deletable, combined
+from warrenmq.core.queues.control import QueueStatus, combined
 from warrenmq.server.broker import RunningBroker
 from warrenmq.server.node import NodeServer
 
@@ -136,21 +138,14 @@ async def delete_queue(
     """Returns how many messages were ready, or None if the queue's leader is down."""
     broker = running(node)
     queue = _find(broker, vhost, name)
-    status = await status_of(broker, queue)
-    subject = queue_name(vhost, name)
-    if status is None and (if_empty or if_unused):
+    if await status_of(broker, queue) is not None:
+        arguments = (broker.core, broker.runtime, queue, if_unused, if_empty)
+        return await perform(partial(queue_requests.delete_queue, *arguments))
+    if if_empty or if_unused:
+        subject = queue_name(vhost, name)
         raise UnavailableError(f"{subject} is down, so it cannot be told if it is empty or unused")
-    if (if_empty or if_unused) and leader_can_delete(broker.catalog, queue):
-        leader = broker.queues.handle_of_part(queue)
-        deletion = ConditionalDeletion(
-            broker.runtime, broker.catalog, broker.changes, leader, if_empty, if_unused
-        )
-        ready: int = await outcome(deletion.start)
-        return ready
-    if status is not None:
-        check_deletable(queue, status, if_empty, if_unused)
     await change(node, DeleteQueue(queue.id))
-    return None if status is None else status.ready
+    return None
 
 
 def _find(broker: RunningBroker, vhost: str, name: str) -> Queue:

@@ -9,19 +9,20 @@ from typing import Final
 
 from msgspec import Struct
 
-from warrenmq.admin.actor import Actor
-from warrenmq.admin.messages import Borrowed, Confirmation, borrowing, check_no_alarm
+from warrenmq.admin.messages import Confirmation, UnsettledGets, check_no_alarm, getting_from
 from warrenmq.admin.reach import outcome
+from warrenmq.admin.requests import authorized
+from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.catalog.checks import require_queue
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.catalog.wording import queue_name
-from warrenmq.core.errors import NotFoundError
+from warrenmq.core.errors import NotFoundError, PreconditionFailedError
 from warrenmq.core.forwarding.proxy.consuming import ACK, Receipt
-from warrenmq.core.message.message import NO_TTL, Message
+from warrenmq.core.message.message import NO_TTL, Message, join_address
 from warrenmq.core.message.properties import headers_of, without_header
 from warrenmq.core.message.tables import Field, decode_fields, find_field, split_array
 from warrenmq.core.queues.control import QueueStatus
-from warrenmq.protocols.amqp091.codec.arguments import short_string
+from warrenmq.server.broker import RunningBroker
 
 # This much is sent before its confirms are awaited.
 _BATCH_MESSAGES: Final = 200
@@ -37,52 +38,56 @@ class ReplayReport(Struct):
     reason: str = ""
 
 
-async def replay(actor: Actor, name: str, count: int | None) -> ReplayReport:
+async def replay(
+    broker: RunningBroker, session: VhostSession, name: str, count: int | None
+) -> ReplayReport:
     """Those of the first `count` messages that cannot go back stay where they are."""
-    handle = actor.broker.queues.handle(actor.open_queue("read", name))
+    handle = await authorized(lambda: session.open_queue(name))
     # Putting a message straight into a queue is what the default exchange does.
-    actor.check("write", "exchange", "")
-    check_no_alarm(actor.broker)
+    await authorized(lambda: session.check("write", "exchange", ""))
+    check_no_alarm(broker)
     status: QueueStatus = await outcome(handle.inspect)
     # No more than are there now, or messages that die again at once would go round for ever.
     wanted = status.ready if count is None else min(count, status.ready)
     deadline = time.monotonic() + _REPLAY_SECONDS
-    with borrowing(handle) as borrowed:
-        mover = _Mover(actor, borrowed)
+    with getting_from(handle) as unsettled:
+        replayer = _Replayer(session, unsettled)
         for _ in range(wanted):
-            fetched = await borrowed.take()
+            fetched = await unsettled.take()
             if fetched.message is None:
                 break
-            mover.send(fetched.message, fetched.receipt)
-            if mover.is_full() and not await mover.settle():
+            replayer.send(fetched.message, fetched.receipt)
+            if replayer.is_full() and not await replayer.settle():
                 break
             if time.monotonic() > deadline:
-                mover.report.reason = f"stopped after {_REPLAY_SECONDS:g} s: ask again for the rest"
+                replayer.report.reason = (
+                    f"stopped after {_REPLAY_SECONDS:g} s: ask again for the rest"
+                )
                 break
-        await mover.settle()
+        await replayer.settle()
     await outcome(handle.sync)
-    return mover.report
+    return replayer.report
 
 
-class _Mover:
-    def __init__(self, actor: Actor, borrowed: Borrowed) -> None:
+class _Replayer:
+    def __init__(self, session: VhostSession, unsettled: UnsettledGets) -> None:
         self.report = ReplayReport()
-        self._broker = actor.broker
-        self._vhost = actor.vhost
-        self._borrowed = borrowed
+        self._broker = session.broker
+        self._vhost = session.vhost
+        self._unsettled = unsettled
         self._sent: list[tuple[Queue, Confirmation, Receipt]] = []
         self._weight = 0
 
     def send(self, message: Message, receipt: Receipt) -> None:
         try:
-            name, revived = _revived(message)
+            name, restored = _restored(message)
             queue = require_queue(self._broker.catalog, self._vhost, name)
         except NotFoundError as error:
             self._skip(str(error))
             return
-        confirmation = Confirmation(self._broker.queues.handle(queue), revived)
+        confirmation = Confirmation(self._broker.queues.handle(queue), restored)
         self._sent.append((queue, confirmation, receipt))
-        self._weight += revived.weight
+        self._weight += restored.weight
 
     def is_full(self) -> bool:
         return len(self._sent) >= _BATCH_MESSAGES or self._weight >= _BATCH_BYTES
@@ -94,7 +99,7 @@ class _Mover:
         for queue, confirmation, receipt in sent:
             # A queue that was deleted meanwhile confirms too.
             if await confirmation.accepted and queue.id in self._broker.catalog.queues_by_id:
-                self._borrowed.settle(receipt, ACK)
+                self._unsettled.settle(receipt, ACK)
                 self.report.moved += 1
             elif confirmation.is_in_doubt:
                 subject = queue_name(queue.vhost, queue.name)
@@ -108,16 +113,16 @@ class _Mover:
         self.report.reason = reason
 
 
-def _revived(message: Message) -> tuple[str, Message]:
+def _restored(message: Message) -> tuple[str, Message]:
     """The queue that it last died in, and the message with the address that it had there."""
     # Any client can send an x-death header, so nothing about its shape is certain.
     try:
         latest = _first_of(find_field(headers_of(message.properties), b"x-death"))
         death = decode_fields(latest.data)
         key = _first_of(death["routing-keys"])
-        address = short_string(death["exchange"].data) + short_string(key.data)
+        address = join_address(death["exchange"].data, key.data)
         queue = death["queue"].data.decode()
-    except (KeyError, ValueError):
+    except (KeyError, ValueError, PreconditionFailedError):
         raise NotFoundError("the message has no x-death header that says where it died") from None
     properties = without_header(message.properties, b"x-delivery-count")
     persistent, priority = message.persistent, message.priority

@@ -7,11 +7,11 @@ from typing import Any, Final, TypeVar
 from aiohttp import web
 from msgspec import DecodeError, ValidationError, convert, json
 
-from warrenmq.admin.actor import Actor
 from warrenmq.admin.statistics.observer import ClusterFigures, Observer
+from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.catalog.access import Access
 from warrenmq.core.catalog.records import User
-from warrenmq.management.errors import bad_request, not_found
+from warrenmq.management.errors import bad_request, not_found, not_logged_in
 from warrenmq.management.history import ChartHistory
 from warrenmq.management.rules import Rule
 from warrenmq.server.broker import RunningBroker
@@ -78,8 +78,11 @@ class Call:
         return "" if name == "amq.default" else name
 
     @property
-    def actor(self) -> Actor:
-        return Actor(self.node, self._context.access, self.user.name, self.vhost)
+    def session(self) -> VhostSession:
+        principal = self.broker.users.principal(self.user.name)
+        if principal is None:
+            raise not_logged_in()
+        return VhostSession(self.broker.core, principal, self.vhost)
 
     def vhosts(self) -> list[str]:
         """The one in the path, or else all that the route's rule lets this user see."""

@@ -8,6 +8,8 @@ from contextlib import AsyncExitStack
 from random import SystemRandom
 from typing import Final
 
+from warrenmq.core.broker.broker import Broker
+from warrenmq.core.broker.internal_users import InternalUsers
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.forwarding.service import QueueService
 from warrenmq.core.log.records import StorageError
@@ -171,7 +173,9 @@ class RunningBroker:
         shared = (self.runtime, self.peers, self.catalog, self.changes, self.router)
         self.queues = QueueService(*shared, storage)
         self._undo.push_async_callback(self._stop_queues)
-        self.clients = ClientService(*shared, self.queues, self._config.clients)
+        self.users = InternalUsers(self.catalog)
+        self.core = Broker(*shared, self.queues, self._config.clients, self.users)
+        self.clients = ClientService(self.core)
         self.alarms = Alarms(
             self.runtime.clock,
             self.peers,

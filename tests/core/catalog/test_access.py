@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from tests.support.catalogs import Workbench
+from tests.support.client_bench import Bench
 from warrenmq.core.catalog.access import Access
 from warrenmq.core.catalog.commands.users import (
     AddUser,
@@ -19,8 +19,18 @@ from warrenmq.core.errors import AccessRefusedError, AlreadyExistsError, Precond
 
 
 @pytest.fixture
-def bench():
-    return Workbench()
+def node():
+    return Bench()
+
+
+@pytest.fixture
+def bench(node):
+    return node.workbench
+
+
+@pytest.fixture
+def session(node):
+    return node.session()
 
 
 @pytest.fixture
@@ -55,30 +65,30 @@ def test_adding_a_user_can_be_resent_but_not_done_twice(bench):
         bench.run(AddUser(User("u", hash_password(b"p", random))))
 
 
-def test_a_remembered_grant_ends_with_the_permission(bench, access):
-    access.check("guest", "/", "read", "queue", "q")
+def test_a_remembered_grant_ends_with_the_permission(bench, access, session):
+    session.check("read", "queue", "q")
     generation = access.generation
     bench.run(SetPermission(Permission("/", "guest", "", r"^amq\.default$", "rder")))
     assert access.generation > generation
-    access.check("guest", "/", "write", "exchange", "")
-    access.check("guest", "/", "read", "queue", "orders")
+    session.check("write", "exchange", "")
+    session.check("read", "queue", "orders")
     for right in ("configure", "write", "read"):
         with pytest.raises(AccessRefusedError) as refusal:
-            access.check("guest", "/", right, "queue", "q")
+            session.check(right, "queue", "q")
         expected = f"{right} access to queue 'q' in vhost '/' refused for user 'guest'"
         assert str(refusal.value) == expected
 
 
-def test_topic_permissions_expand_variables_and_bind_only_topic_exchanges(bench, access):
+def test_topic_permissions_expand_variables_and_bind_only_topic_exchanges(bench, session):
     for exchange in ("amq.topic", "amq.direct"):
         grant = TopicPermission("/", "guest", exchange, r"^{username}\.", "")
         bench.run(SetTopicPermission(grant))
-    access.check_topic("guest", "/", "write", "amq.topic", b"guest.news")
-    access.check_topic("guest", "/", "write", "amq.direct", b"other.news")
+    session.check_topic("write", "amq.topic", b"guest.news")
+    session.check_topic("write", "amq.direct", b"other.news")
     with pytest.raises(AccessRefusedError, match=r"write access to topic 'other\.news'"):
-        access.check_topic("guest", "/", "write", "amq.topic", b"other.news")
+        session.check_topic("write", "amq.topic", b"other.news")
     bench.run(ClearTopicPermissions("/", "guest", "amq.topic"))
-    access.check_topic("guest", "/", "write", "amq.topic", b"other.news")
+    session.check_topic("write", "amq.topic", b"other.news")
     assert len(bench.catalog.topic_permissions) == 1
 
 

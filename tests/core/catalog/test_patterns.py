@@ -7,7 +7,7 @@ import pcre2
 import pytest
 
 from tests.support.catalogs import Workbench
-from warrenmq.core.catalog.access import Access
+from tests.support.client_bench import Bench
 from warrenmq.core.catalog.commands.policies import ClearPolicy, SetPolicy
 from warrenmq.core.catalog.commands.users import SetPermission, SetTopicPermission
 from warrenmq.core.catalog.levels import LEVEL_0_1, LEVEL_0_2
@@ -37,17 +37,17 @@ def test_a_runaway_policy_does_not_match_and_is_logged_once(caplog):
 
 
 def test_a_runaway_permission_refuses():
-    bench = Workbench()
-    bench.run(
+    bench = Bench()
+    bench.workbench.run(
         SetPermission(Permission("/", "guest", RUNAWAY, "", "")),
         SetTopicPermission(TopicPermission("/", "guest", "amq.topic", RUNAWAY, "^a.$")),
     )
-    access = Access(bench.catalog)
+    session = bench.session()
     with pytest.raises(AccessRefusedError):
-        access.check("guest", "/", "configure", "queue", HARD_NAME)
+        session.check("configure", "queue", HARD_NAME)
     with pytest.raises(AccessRefusedError):
-        access.check_topic("guest", "/", "write", "amq.topic", HARD_NAME.encode())
-    access.check_topic("guest", "/", "read", "amq.topic", b"a\xff")
+        session.check_topic("write", "amq.topic", HARD_NAME.encode())
+    session.check_topic("read", "amq.topic", b"a\xff")
 
 
 @pytest.mark.parametrize("letter", ["a", "[[:lower:]]"])

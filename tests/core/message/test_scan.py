@@ -9,6 +9,7 @@ from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.core.message.message import NO_TTL
 from warrenmq.core.message.scan import (
     EXPIRATION_MAX_MS,
+    MalformedMessageError,
     PropertyScan,
     copy_keys,
     string_at,
@@ -17,7 +18,6 @@ from warrenmq.core.message.scan import (
 )
 from warrenmq.core.message.tables import DEPTH_MAX
 from warrenmq.protocols.amqp091.codec.arguments import long_string
-from warrenmq.protocols.amqp091.codec.errors import FrameError
 
 REPLY_TO = "amq.rabbitmq.reply-to"
 
@@ -93,7 +93,7 @@ def test_reply_to_is_replaced_and_nothing_else(fields):
 def test_properties_cut_short_or_padded_are_refused(fields):
     encoded = encode(**fields)
     for wrong in [encoded[:size] for size in range(len(encoded))] + [encoded + b"\0"]:
-        with pytest.raises(FrameError):
+        with pytest.raises(MalformedMessageError):
             scanned(wrong)
 
 
@@ -103,7 +103,7 @@ def test_damaged_properties_are_refused_or_can_be_acted_on(fields, position, byt
     damaged[position % len(damaged)] = byte
     try:
         scan = scanned(bytes(damaged))
-    except (FrameError, PreconditionFailedError):
+    except (MalformedMessageError, PreconditionFailedError):
         return
     assert NO_TTL <= scan.ttl_ms <= EXPIRATION_MAX_MS
     if scan.copies_at:
@@ -118,7 +118,7 @@ def test_headers_may_nest_only_so_deep():
         return b"\x20\0" + long_string(b"\x04deep" + value)
 
     assert scanned(nested(DEPTH_MAX)).is_ordinary()
-    with pytest.raises(FrameError, match="nested more than"):
+    with pytest.raises(MalformedMessageError, match="nested more than"):
         scanned(nested(DEPTH_MAX + 1))
 
 

@@ -21,7 +21,7 @@ from warrenmq.core.catalog.draft import Command
 from warrenmq.core.catalog.policies.rules import unusable_keys
 from warrenmq.core.catalog.records import Cluster, Permission, Policy, Record, Vhost
 from warrenmq.core.catalog.state import Catalog, Transaction, identity_of
-from warrenmq.core.errors import AccessRefusedError, PreconditionFailedError, UnsupportedError
+from warrenmq.core.errors import PreconditionFailedError, UnsupportedError
 from warrenmq.server.broker import RunningBroker
 
 # How each section's entries are named to an operator.
@@ -154,11 +154,7 @@ class _AddingPlan(ImportPlan):
         raise PreconditionFailedError(f"the target has another of that name: {difference}")
 
     def _may_publish(self, vhost: str) -> bool:
-        try:
-            self._access.check(self._asker, vhost, "write", "exchange", "")
-        except AccessRefusedError:
-            return False
-        return True
+        return self._access.permits(self._asker, vhost, "write", "amq.default")
 
     def _open(self, vhost: str) -> None:
         """Whoever adds a vhost through the API gets all permissions in it, as in RabbitMQ."""

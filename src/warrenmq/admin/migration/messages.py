@@ -3,26 +3,21 @@
 import asyncio
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Final
 
-from warrenmq.admin.actor import Actor
-from warrenmq.admin.declaring import check_routing_key
 from warrenmq.admin.messages import Confirmation, check_no_alarm, scan_content
 from warrenmq.admin.migration.format import BatchResult, MigratedBatch, MigratedMessage
 from warrenmq.admin.reach import outcome
-from warrenmq.core.catalog.checks import check_queue_access, require_queue
+from warrenmq.admin.requests import authorized
+from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.catalog.parts import parts_of
 from warrenmq.core.catalog.queue_settings import QueueSettings
 from warrenmq.core.catalog.wording import queue_name
 from warrenmq.core.errors import NotFoundError, PreconditionFailedError
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
-from warrenmq.core.message.message import Message
+from warrenmq.core.message.message import Message, join_address
 from warrenmq.core.queues.control import QueueStatus
 from warrenmq.core.routing.partition_keys import NO_KEY, partition_for
-from warrenmq.protocols.amqp091.codec.arguments import short_string
 from warrenmq.server.broker import RunningBroker
-
-_NAME_MAX_BYTES: Final = 255
 
 
 @dataclass
@@ -34,13 +29,13 @@ class _TargetQueue:
     body_bytes: int
 
 
-async def take_in(actor: Actor, batch: MigratedBatch) -> BatchResult:
+async def take_in(
+    broker: RunningBroker, session: VhostSession, batch: MigratedBatch
+) -> BatchResult:
     """Stops at the first message that does not fit, so that none overtakes another."""
-    broker = actor.broker
     # Putting a message straight into a queue is what the default exchange does.
-    actor.check("write", "exchange", "")
-    queue = require_queue(broker.catalog, actor.vhost, batch.queue)
-    check_queue_access(queue, None)
+    await authorized(lambda: session.check("write", "exchange", ""))
+    queue = session.find_queue(batch.queue)
     check_no_alarm(broker)
     # Length limits hold for each partition on its own.
     handles = [broker.queues.handle_of_part(part) for part in parts_of(queue)]
@@ -101,10 +96,7 @@ def _room_in(parts: list[_TargetQueue], settings: QueueSettings) -> int | None:
 
 
 def _message_of(broker: RunningBroker, carried: MigratedMessage) -> Message:
-    exchange, properties = carried.exchange.encode(), carried.properties
-    if len(exchange) > _NAME_MAX_BYTES:
-        raise PreconditionFailedError(f"an exchange's name may be {_NAME_MAX_BYTES} bytes at most")
-    check_routing_key(carried.routing_key)
-    scan = scan_content(broker, properties, carried.body)
-    address = short_string(exchange) + short_string(carried.routing_key)
+    address = join_address(carried.exchange.encode(), carried.routing_key)
+    properties = carried.properties
+    scan = scan_content(broker.core.settings, properties, carried.body)
     return Message(address, properties, carried.body, scan.persistent, scan.priority, scan.ttl_ms)

@@ -1,27 +1,32 @@
-"""What all the connections of one node share."""
+"""The services and budgets that all the clients of one node share, whatever their protocol."""
 
 from typing import final
 
+from warrenmq.core.broker.errors import LoginRefusedError
+from warrenmq.core.broker.exclusive import ExclusiveQueues
 from warrenmq.core.broker.intake import IntakeBudgets
+from warrenmq.core.broker.output import UnsentBudgets
+from warrenmq.core.broker.principal import Authenticator, Credentials, LoginCallback, Principal
 from warrenmq.core.broker.quotas import Quotas
 from warrenmq.core.broker.replies.direct import DirectReplies
 from warrenmq.core.broker.routes import RouteCache
 from warrenmq.core.broker.settings import ClientSettings
 from warrenmq.core.broker.statistics import Statistics
 from warrenmq.core.broker.windows import Windows
-from warrenmq.core.catalog.access import Access
 from warrenmq.core.catalog.draft import Changes
-from warrenmq.core.catalog.state import Catalog
+from warrenmq.core.catalog.records import Owner, Queue
+from warrenmq.core.catalog.state import Catalog, Change
 from warrenmq.core.forwarding.service import QueueService
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.message.scan import PropertyScan
 from warrenmq.core.routing.router import Router
 from warrenmq.core.runtime import Runtime
-from warrenmq.protocols.amqp091.connection.unsent import UnsentBudgets
 
 
 @final
 class Broker:
+    """Where a client starts: it logs in here, and then opens a `VhostSession`."""
+
     def __init__(
         self,
         runtime: Runtime,
@@ -31,6 +36,7 @@ class Broker:
         router: Router,
         queues: QueueService,
         settings: ClientSettings,
+        authenticator: Authenticator,
     ) -> None:
         self.runtime = runtime
         self.peers = peers
@@ -39,10 +45,10 @@ class Broker:
         self.router = router
         self.queues = queues
         self.settings = settings
-        self.access = Access(catalog)
+        self.authenticator = authenticator
         self.statistics = Statistics(catalog, peers.name)
         self.quotas = Quotas(runtime, peers, catalog)
-        self.routes = RouteCache()
+        self.routes = RouteCache(catalog)
         self.replies = DirectReplies(runtime, peers, catalog)
         self.scan = PropertyScan()
         self.intake = IntakeBudgets(
@@ -52,3 +58,41 @@ class Broker:
         self.windows = Windows(runtime)
         # Why publishers are blocked, while they are.
         self.alarm: str | None = None
+        # By the number of their connection.
+        self.exclusive_queues: dict[int, ExclusiveQueues] = {}
+        self._last_connection = 0
+        catalog.watch(self._catalog_changed)
+
+    def new_connection(self) -> Owner:
+        """Its identity in the cluster."""
+        self._last_connection += 1
+        return Owner(self.peers.name, self.peers.boot, self._last_connection)
+
+    def log_in(self, credentials: Credentials, is_loopback: bool, done: LoginCallback) -> None:
+        def answered(answer: Principal | LoginRefusedError) -> None:
+            local_only = () if is_loopback else self.settings.loopback_users
+            if isinstance(answer, Principal) and answer.name in local_only:
+                answer = LoginRefusedError(f"user '{answer.name}' can only connect via localhost")
+            done(answer)
+
+        self.authenticator.authenticate(credentials, answered)
+
+    def renew(self, principal: Principal, secret: bytes, done: LoginCallback) -> None:
+        """As in RabbitMQ, a login that never expires takes any secret, and stays as it is."""
+
+        def answered(answer: Principal | LoginRefusedError) -> None:
+            if isinstance(answer, Principal) and answer.name != principal.name:
+                answer = LoginRefusedError(f"it belongs to another user, '{answer.name}'")
+            done(answer)
+
+        if principal.expires_at_ms is None:
+            done(principal)
+        else:
+            self.authenticator.renew(principal, secret, answered)
+
+    def _catalog_changed(self, changes: list[Change]) -> None:
+        for old, new in changes:
+            if isinstance(old, Queue) and old.owner is not None and new is None:
+                owned = self.exclusive_queues.get(old.owner.connection)
+                if owned is not None:
+                    owned.discard(old.id)

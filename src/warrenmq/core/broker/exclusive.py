@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Final, final
 
-from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.countdown import Countdown
 from warrenmq.core.broker.work import QUEUE_COST
 from warrenmq.core.catalog.commands.topology import DeleteQueue
+from warrenmq.core.catalog.draft import Changes
 from warrenmq.core.errors import BrokerError
+from warrenmq.core.runtime import Runtime
 
 # How often a deletion is tried again while the cluster cannot commit it.
 RETRY_MS: Final = 1_000
@@ -15,8 +16,9 @@ RETRY_MS: Final = 1_000
 
 @final
 class ExclusiveQueues:
-    def __init__(self, broker: Broker) -> None:
-        self._broker = broker
+    def __init__(self, runtime: Runtime, changes: Changes) -> None:
+        self._runtime = runtime
+        self._changes = changes
         # An ordered set of queue ids.
         self._ids: dict[int, None] = {}
 
@@ -45,8 +47,8 @@ class ExclusiveQueues:
     def _delete(self, queue_id: int, countdown: Countdown | None) -> None:
         def done(error: BrokerError | None) -> None:
             if error is not None:
-                self._broker.runtime.call_later(RETRY_MS, lambda: self._delete(queue_id, None))
+                self._runtime.call_later(RETRY_MS, lambda: self._delete(queue_id, None))
             if countdown is not None:
                 countdown.answer()
 
-        self._broker.changes.submit(DeleteQueue(queue_id), done)
+        self._changes.submit(DeleteQueue(queue_id), done)

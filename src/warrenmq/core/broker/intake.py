@@ -1,6 +1,6 @@
 """The memory of what clients have sent and no queue has yet: partial bodies and transactions.
 
-Room for a body is reserved when its header announces it, so a body that has been let in can always
+Room for a body is reserved when its size is announced, so a body that has been let in can always
 be finished. A connection that must wait for room is not read.
 """
 
@@ -10,10 +10,11 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.core.broker.budget import NO_LIMIT, PATIENCE_MS, Budget, BudgetHolder, BudgetRequest
+from warrenmq.core.broker.errors import ResourceError
 from warrenmq.core.broker.throttle import BLOCKED, CONGESTED, NO_ROOM, Throttle
 from warrenmq.core.errors import BrokerError, PreconditionFailedError
+from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.runtime import Runtime
-from warrenmq.protocols.amqp091.codec.errors import ResourceError
 
 # A connection may hold this much without asking, so that small messages never wait.
 FREE_BYTES: Final = 128 * 1024
@@ -40,14 +41,16 @@ _STEP_BYTES: Final = 64 * 1024
 
 @final
 class IntakeBudgets:
+    """The node's budgets for incoming bodies, by size."""
+
     def __init__(self, runtime: Runtime, message_max: int, is_limited: bool) -> None:
         self.medium = Budget(runtime, MEDIUM_BUDGET_BYTES if is_limited else NO_LIMIT)
         self.big = Budget(runtime, BIG_BUDGET_BYTES if is_limited else NO_LIMIT)
         self.large = Budget(runtime, LARGE_BUDGET_BYTES if is_limited else NO_LIMIT)
         self.partial_max: i64 = max(message_max, self.large.limit) + INTERLEAVED_MAX_BYTES
         self.transaction_max: i64 = TRANSACTION_MAX_BYTES if is_limited else NO_LIMIT
-        # Frames that wait behind slow methods, over all connections.
-        self.held_frame_bytes: i64 = 0
+        # Requests that wait behind slow ones, over all connections.
+        self.held_request_bytes: i64 = 0
 
     def of(self, size: i64) -> Budget:
         if size <= MEDIUM_MAX_BYTES:
@@ -57,7 +60,7 @@ class IntakeBudgets:
 
 @final
 class Intake(BudgetHolder):
-    """One connection's share."""
+    """One connection's share of the intake budgets, and its wait for congested queues."""
 
     def __init__(
         self,
@@ -80,6 +83,14 @@ class Intake(BudgetHolder):
         self._budget = budgets.medium
         self._reserved: i64 = 0
         self._request: BudgetRequest | None = None
+        self._congested: set[QueueHandle] = set()
+
+    def wait_for(self, handle: QueueHandle) -> None:
+        """Read no more from this client until the queue has caught up."""
+        if handle not in self._congested:
+            self._congested.add(handle)
+            self._throttle.hold(CONGESTED)
+            handle.when_clear(lambda: self._runtime.run(lambda: self._cleared(handle)))
 
     def begin_body(self, size: i64) -> None:
         self._announced += size
@@ -140,6 +151,12 @@ class Intake(BudgetHolder):
             "while other publishers waited for its memory"
         )
         self._runtime.run(lambda: self._fail(error))
+
+    def _cleared(self, handle: QueueHandle) -> None:
+        self._congested.discard(handle)
+        if not self._congested:
+            self._throttle.release(CONGESTED)
+            self.congestion_cleared()
 
     def _note_progress(self, size: i64) -> None:
         self._since_progress += size

@@ -8,11 +8,11 @@ from typing import Final, final
 
 from msgspec import msgpack
 
+from warrenmq.core.broker.errors import NotAllowedError
 from warrenmq.core.catalog.records import Member, User, Vhost
 from warrenmq.core.catalog.state import Catalog, Change
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.runtime import Runtime
-from warrenmq.protocols.amqp091.codec.errors import NotAllowedError
 
 # What is counted. These cross links, each with the name of its vhost or user.
 _VHOST_CONNECTIONS: Final = 0

@@ -2,8 +2,12 @@
 
 from typing import Final, final
 
+from warrenmq.core.broker.principal import Principal
 from warrenmq.core.broker.statistics import ExchangeTraffic
+from warrenmq.core.catalog.records import Placement
+from warrenmq.core.catalog.state import Catalog, Change
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
+from warrenmq.core.message.message import Message
 
 # Routes and their queues, over the whole node: some tens of MiB at worst. Clients choose the keys,
 # so everything is forgotten at this size.
@@ -12,7 +16,7 @@ ROUTE_ENTRIES_MAX: Final = 65_536
 
 @final
 class Route:
-    """Exists only if the user may publish to this address."""
+    """An address that the user may publish to, with its queues if those never vary."""
 
     def __init__(self, address: bytes, exchange: str, key: bytes, traffic: ExchangeTraffic) -> None:
         # Shared by all the messages that take the route.
@@ -26,20 +30,36 @@ class Route:
 
 
 @final
-class RouteCache:
-    """One table for each user in each vhost, shared by their connections."""
+class RoutedMessage:
+    """A message and where it goes, as routed when it was published."""
 
-    def __init__(self) -> None:
-        self._tables: dict[tuple[str, str], dict[bytes, Route]] = {}
+    def __init__(self, message: Message, handles: list[QueueHandle], replies: list[bytes]) -> None:
+        self.message = message
+        self.handles = handles
+        # The names of channels that wait for direct replies.
+        self.replies = replies
+
+
+@final
+class RouteCache:
+    """One table of routes for each principal in each vhost, shared by its connections."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._tables: dict[tuple[str, Principal], dict[bytes, Route]] = {}
+        self._sessions: dict[tuple[str, Principal], int] = {}
         self._filled: list[dict[bytes, Route]] = []
         self._entries = 0
+        catalog.watch(self._catalog_changed)
 
-    def table_for(self, vhost: str, user: str) -> dict[bytes, Route]:
-        return self._tables.setdefault((vhost, user), {})
+    def acquire(self, vhost: str, principal: Principal) -> dict[bytes, Route]:
+        self._sessions[vhost, principal] = self._sessions.get((vhost, principal), 0) + 1
+        return self._tables.setdefault((vhost, principal), {})
 
-    def drop_table(self, vhost: str, user: str) -> None:
-        """Its connections may keep using it: `clear` still reaches it."""
-        self._tables.pop((vhost, user), None)
+    def release(self, vhost: str, principal: Principal) -> None:
+        self._sessions[vhost, principal] -= 1
+        if self._sessions[vhost, principal] == 0:
+            del self._sessions[vhost, principal]
+            del self._tables[vhost, principal]
 
     def remember(self, table: dict[bytes, Route], route: Route) -> None:
         if self._entries >= ROUTE_ENTRIES_MAX:
@@ -59,3 +79,7 @@ class RouteCache:
             table.clear()
         self._filled.clear()
         self._entries = 0
+
+    def _catalog_changed(self, changes: list[Change]) -> None:
+        if not all(isinstance(new or old, Placement) for old, new in changes):
+            self.clear()

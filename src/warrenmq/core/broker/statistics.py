@@ -25,7 +25,7 @@ CHURN: Final = (
 
 @final
 class Traffic:
-    """Of a channel or a queue."""
+    """The message counters of a channel or a queue."""
 
     def __init__(self) -> None:
         self.publish: i64 = 0
@@ -82,6 +82,10 @@ class ExchangeTraffic:
         # Once for each queue that a message reached.
         self.publish_out: i64 = 0
 
+    def count(self, queues: i64) -> None:
+        self.publish_in += 1
+        self.publish_out += queues
+
 
 @final
 class ConnectionTraffic:
@@ -100,7 +104,7 @@ class ConnectionTraffic:
 
 @final
 class Statistics:
-    """The totals of a queue, an exchange or a vhost last as long as it does."""
+    """A node's counters. Those of a queue, an exchange or a vhost last as long as it does."""
 
     def __init__(self, catalog: Catalog, node: str) -> None:
         self._node = node
@@ -139,11 +143,8 @@ class Statistics:
     def count_declare(self) -> None:
         self._churn["queue_declared"] += 1
 
-    def count_publish(self, vhost: str, exchange: str, queues: list[Queue]) -> None:
+    def count_publish(self, vhost: str, queues: list[Queue]) -> None:
         """For a publish that came by another way than a channel."""
-        through = self.of_exchange(vhost, exchange)
-        through.publish_in += 1
-        through.publish_out += len(queues)
         for queue in queues:
             self.of_queue(queue).publish += 1
         self._add_past(vhost, {"publish": 1, "return_unroutable": 0 if queues else 1})
@@ -170,11 +171,9 @@ class Statistics:
             traffic = self._exchanges[vhost, name] = ExchangeTraffic()
         return traffic
 
-    def open_connection(self, vhost: str) -> ConnectionTraffic:
-        connection = ConnectionTraffic(vhost)
+    def open_connection(self, connection: ConnectionTraffic) -> None:
         self._connections.add(connection)
         self._churn["connection_created"] += 1
-        return connection
 
     def close_connection(self, connection: ConnectionTraffic) -> None:
         self._connections.remove(connection)

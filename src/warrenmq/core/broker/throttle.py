@@ -11,7 +11,7 @@ from warrenmq.core.runtime import Runtime
 # The reasons not to read, as bits.
 # A queue that it publishes to has too much unconfirmed.
 CONGESTED: Final = 1
-# Too many of its frames wait behind methods that wait on the cluster.
+# Too many of its requests wait behind others that wait on the cluster.
 HOLDING: Final = 2
 # It published during an alarm.
 BLOCKED: Final = 4
@@ -23,34 +23,43 @@ NO_ROOM: Final = 16
 FANNING_OUT: Final = 32
 # It has had its share of this turn.
 TURN_SPENT: Final = 64
+# An authentication backend has yet to answer about it.
+AUTHORIZING: Final = 128
 
-_HALTING: Final = BLOCKED | UNREAD | NO_ROOM | FANNING_OUT | TURN_SPENT
+_HALTING: Final = BLOCKED | UNREAD | NO_ROOM | FANNING_OUT | TURN_SPENT | AUTHORIZING
 
 
 @final
 class Throttle:
-    def __init__(self, runtime: Runtime, socket: Socket) -> None:
+    """Pauses a socket's reading for as long as there is any reason to."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        socket: Socket,
+        on_hold: Callable[[], None],
+        on_resume: Callable[[], None],
+    ) -> None:
         self._runtime = runtime
         self._socket = socket
         self._lifted = False
         self.reasons: i64 = 0
-        # Whether even the frames that have already been read must wait.
+        # Whether even the bytes that have already been read must wait.
         self.halted = False
         # Whether the socket is read despite a reason, only to learn if the client is still there.
         self.is_listening = False
         self.is_paused = False
         # How many times it has begun to hold the client.
         self.holds: i64 = 0
-        self.on_hold: Callable[[], None] | None = None
-        self.on_resume: Callable[[], None] | None = None
+        self._on_hold = on_hold
+        self._on_resume = on_resume
 
     def hold(self, reason: i64) -> None:
         if self._lifted:
             return
         if self.reasons == 0:
             self.holds += 1
-            if self.on_hold is not None:
-                self.on_hold()
+            self._on_hold()
         self._set(self.reasons | reason, self.is_listening)
 
     def release(self, reason: i64) -> None:
@@ -65,7 +74,7 @@ class Throttle:
         self._set(self.reasons, listening)
 
     def lift(self) -> None:
-        """Read from now on, whatever happens: a closing connection must hear close-ok."""
+        """Read from now on, whatever happens: a closing connection must hear the reply."""
         self.release(self.reasons)
         self._lifted = True
 
@@ -74,7 +83,6 @@ class Throttle:
         self._lifted = True
         self.reasons = 0
         self.halted = self.is_listening = self.is_paused = False
-        self.on_hold = self.on_resume = None
 
     def _set(self, reasons: i64, listening: bool) -> None:
         was_halted, was_paused = self.halted, self.is_paused
@@ -86,5 +94,5 @@ class Throttle:
             self._socket.pause_reading()
         elif was_paused and not self.is_paused:
             self._socket.resume_reading()
-        if was_halted and not self.halted and self.on_resume is not None:
-            self._runtime.defer(self.on_resume)
+        if was_halted and not self.halted:
+            self._runtime.defer(self._on_resume)

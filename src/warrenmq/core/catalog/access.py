@@ -1,14 +1,12 @@
-"""Who may log in, and what they may touch."""
+"""Checks passwords and permissions against the catalog's users."""
 
 import re
 from typing import Final, Literal
 
-from warrenmq.core.catalog.parts import routing_kind
 from warrenmq.core.catalog.passwords import password_matches
 from warrenmq.core.catalog.patterns import compile_pattern
 from warrenmq.core.catalog.records import Permission, TopicPermission, User, Vhost
 from warrenmq.core.catalog.state import Catalog, Change
-from warrenmq.core.errors import AccessRefusedError
 from warrenmq.core.message.tables import decode_text
 
 Right = Literal["configure", "write", "read"]
@@ -19,6 +17,8 @@ _VARIABLE: Final = re.compile(r"\{(username|vhost)\}")
 
 
 class Access:
+    """Answers from the catalog, and remembers what it has granted until that may change."""
+
     def __init__(self, catalog: Catalog) -> None:
         # Raised whenever any answer may have changed, for callers that remember answers too.
         self.generation = 0
@@ -33,39 +33,28 @@ class Access:
     def may_enter(self, user: str, vhost: str) -> bool:
         return (vhost, user) in self._catalog.permissions
 
-    def check(self, user: str, vhost: str, right: Right, kind: str, name: str) -> None:
-        """`kind` is "queue" or "exchange"."""
-        if kind == "exchange" and not name:
-            name = "amq.default"
+    def permits(self, user: str, vhost: str, right: Right, name: str) -> bool:
         request = (user, vhost, right, name)
         if request in self._granted:
-            return
+            return True
         permission = self._catalog.permissions.get((vhost, user))
         if permission is None or not _matches(getattr(permission, right), name):
-            raise AccessRefusedError(
-                f"{right} access to {kind} '{name}' in vhost '{vhost}' refused for user '{user}'"
-            )
+            return False
         if len(self._granted) >= _REMEMBERED_MAX:
             self._granted.clear()
         self._granted.add(request)
+        return True
 
-    def check_topic(
+    def permits_topic(
         self, user: str, vhost: str, right: Right, exchange: str, routing_key: bytes
-    ) -> None:
-        """Passes unless `exchange` is a topic exchange on which `user` has topic permissions."""
+    ) -> bool:
+        """Any key is permitted to a user who has no topic permissions on `exchange`."""
         permission = self._catalog.topic_permissions.get((vhost, user, exchange))
         if permission is None:
-            return
-        found = self._catalog.exchanges.get((vhost, exchange))
-        if found is None or routing_kind(found) != "topic":
-            return
+            return True
         values = {"username": re.escape(user), "vhost": re.escape(vhost)}
         pattern = _VARIABLE.sub(lambda match: values[match[1]], getattr(permission, right))
-        if not _matches(pattern, decode_text(routing_key)):
-            raise AccessRefusedError(
-                f"{right} access to topic '{routing_key.decode(errors='replace')}' in exchange "
-                f"'{exchange}' in vhost '{vhost}' refused for user '{user}'"
-            )
+        return _matches(pattern, decode_text(routing_key))
 
     def _on_changes(self, changes: list[Change]) -> None:
         for old, new in changes:

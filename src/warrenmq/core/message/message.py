@@ -4,7 +4,11 @@ from typing import Final, final
 
 from mypy_extensions import i64, mypyc_attr
 
+from warrenmq.core.errors import PreconditionFailedError
+
 NO_TTL: Final = -1
+# Of an exchange, a queue or a routing key. An address gives each length in one byte.
+NAME_MAX_BYTES: Final = 255
 # About what a message's Python objects take, so that empty messages fill a byte limit too.
 OVERHEAD_BYTES: Final = 160
 
@@ -24,9 +28,9 @@ class Message:
         ttl_ms: i64,
         history: bytes = b"",
     ) -> None:
-        # The exchange and the routing key as two short strings, as basic.deliver carries them.
+        # The exchange and the routing key, each after its length: see `join_address`.
         self.address = address
-        # The content header from its property flags on.
+        # In the encoding of AMQP 0-9-1, from the property flags on.
         self.properties = properties
         self.body = body
         self.persistent = persistent
@@ -66,3 +70,20 @@ class Message:
         )
         copy.expires_at_ms = self.expires_at_ms
         return copy
+
+
+def join_address(exchange: bytes, key: bytes) -> bytes:
+    if len(exchange) > NAME_MAX_BYTES:
+        raise PreconditionFailedError(f"an exchange's name may be {NAME_MAX_BYTES} bytes at most")
+    check_routing_key(key)
+    return bytes([len(exchange)]) + exchange + bytes([len(key)]) + key
+
+
+def split_address(address: bytes) -> tuple[bytes, bytes]:
+    key_at = 1 + address[0]
+    return address[1:key_at], address[key_at + 1 :]
+
+
+def check_routing_key(key: bytes) -> None:
+    if len(key) > NAME_MAX_BYTES:
+        raise PreconditionFailedError(f"a routing key may be {NAME_MAX_BYTES} bytes at most")

@@ -6,9 +6,9 @@ Nothing is decoded or copied for an ordinary message. Its consumers get the publ
 from typing import Final, final
 
 from librt.strings import read_u16_be, read_u32_be
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
-from warrenmq.core.errors import PreconditionFailedError
+from warrenmq.core.errors import BrokerError, PreconditionFailedError
 from warrenmq.core.message.message import NO_TTL
 from warrenmq.core.message.tables import (
     DEPTH_MAX,
@@ -19,8 +19,6 @@ from warrenmq.core.message.tables import (
     split_array,
     split_table,
 )
-from warrenmq.protocols.amqp091.codec.arguments import long_string, short_string
-from warrenmq.protocols.amqp091.codec.errors import FrameError
 
 DIRECT_REPLY_TO: Final = b"amq.rabbitmq.reply-to"
 # Ten years, as in RabbitMQ.
@@ -48,9 +46,14 @@ _TAG_TABLE: Final = 0x46
 _LETTER_C: Final = 0x43
 
 
+@mypyc_attr(native_class=False)
+class MalformedMessageError(BrokerError):
+    """A message's address or properties cannot be decoded."""
+
+
 @final
 class PropertyScan:
-    """Holds what the last `read` found. Positions are 0 for what was not there."""
+    """What the last `read` found, with 0 for a missing position. Reused, to spare an allocation."""
 
     def __init__(self) -> None:
         self.persistent = False
@@ -75,11 +78,11 @@ class PropertyScan:
         try:
             end = self._read_fields(properties)
         except IndexError:
-            raise FrameError("a message's properties are cut short") from None
+            raise MalformedMessageError("a message's properties are cut short") from None
         except ValueError as error:
-            raise FrameError(f"a message's headers are malformed: {error}") from None
+            raise MalformedMessageError(f"a message's headers are malformed: {error}") from None
         if end != len(properties):
-            raise FrameError("a message's properties do not fill their frame exactly")
+            raise MalformedMessageError("a message's properties do not fill their frame exactly")
 
     def _read_fields(self, properties: bytes) -> i64:
         flags = i64(read_u16_be(properties, 0))
@@ -87,7 +90,7 @@ class PropertyScan:
         if flags == 0:
             return at
         if flags & _MORE_FLAGS:
-            raise FrameError("a message has more properties than its class defines")
+            raise MalformedMessageError("a message has more properties than its class defines")
         if flags & _CONTENT_TYPE:
             at = _after_string(properties, at)
         if flags & _CONTENT_ENCODING:
@@ -147,7 +150,9 @@ def string_at(properties: bytes, at: i64) -> bytes:
 
 
 def with_string(properties: bytes, at: i64, value: bytes) -> bytes:
-    return properties[:at] + short_string(value) + properties[_after_string(properties, at) :]
+    return (
+        properties[:at] + bytes([len(value)]) + value + properties[_after_string(properties, at) :]
+    )
 
 
 def copy_keys(properties: bytes, headers_at: i64, name: str) -> list[bytes]:
@@ -165,7 +170,8 @@ def copy_keys(properties: bytes, headers_at: i64, name: str) -> list[bytes]:
 def without_bcc(properties: bytes, headers_at: i64) -> bytes:
     end = _after_table(properties, headers_at)
     kept = [entry for entry in split_table(properties[headers_at + 4 : end]) if entry[0] != b"BCC"]
-    return properties[:headers_at] + long_string(join_table(kept)) + properties[end:]
+    headers = join_table(kept)
+    return properties[:headers_at] + len(headers).to_bytes(4, "big") + headers + properties[end:]
 
 
 def _after_string(properties: bytes, at: i64) -> i64:

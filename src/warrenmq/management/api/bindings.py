@@ -1,6 +1,7 @@
 """Bindings, with each queue's binding to the default exchange, which is not stored."""
 
 from base64 import urlsafe_b64encode
+from functools import partial
 from hashlib import blake2b
 from typing import Any, Final
 from urllib.parse import quote, quote_plus
@@ -8,9 +9,9 @@ from urllib.parse import quote, quote_plus
 from aiohttp import hdrs, web
 from msgspec import Struct
 
-from warrenmq.admin import declaring
 from warrenmq.admin.descriptions import describe_binding
 from warrenmq.admin.reach import Row
+from warrenmq.admin.requests import perform
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import readable
 from warrenmq.core.catalog.checks import normal_binding
@@ -71,7 +72,7 @@ async def bind(call: Call) -> web.Response:
     given, (destination, to_queue) = call.body(_BindingBody), _destination_of(call)
     key, arguments = given.routing_key.encode(), table_from(given.arguments)
     binding = Binding(call.vhost, call.exchange, destination, to_queue, key, arguments)
-    await declaring.bind(call.actor, binding)
+    await perform(partial(call.session.bind, binding))
     steps = (destination, _properties_key(normal_binding(binding)))
     location = "/".join(quote(step, safe="") for step in steps)
     return web.Response(status=201, headers={hdrs.LOCATION: location})
@@ -84,7 +85,7 @@ async def get_binding(call: Call) -> Row:
 
 @routes(MANAGEMENT, "DELETE", *_ONE)
 async def unbind(call: Call) -> None:
-    await declaring.unbind(call.actor, _find(call))
+    await perform(partial(call.session.unbind, _find(call)))
 
 
 async def _listing(call: Call, bindings: list[Binding]) -> object:

@@ -1,13 +1,14 @@
 """Exchanges."""
 
+from functools import partial
 from typing import Any, Final
 
 from aiohttp import web
 from msgspec import Struct
 
-from warrenmq.admin import declaring
 from warrenmq.admin.descriptions import describe_exchange
 from warrenmq.admin.reach import Row
+from warrenmq.admin.requests import perform
 from warrenmq.admin.statistics.observer import ClusterFigures
 from warrenmq.core.catalog.parts import delay_queue_of
 from warrenmq.core.catalog.records import Exchange
@@ -52,12 +53,12 @@ async def declare_exchange(call: Call) -> web.Response:
     given = call.body(_ExchangeBody)
     flags = (given.durable, given.auto_delete, given.internal)
     exchange = Exchange(call.vhost, call.exchange, given.type, *flags, table_from(given.arguments))
-    return stored(await declaring.declare_exchange(call.actor, exchange))
+    return stored(await perform(partial(call.session.declare_exchange, exchange)))
 
 
 @routes(MANAGEMENT, "DELETE", "exchanges/{vhost}/{exchange}")
 async def delete_exchange(call: Call) -> None:
-    await declaring.delete_exchange(call.actor, _find(call).name, call.flag("if-unused"))
+    await perform(partial(call.session.delete_exchange, _find(call).name, call.flag("if-unused")))
 
 
 def _row(call: Call, snapshot: ClusterFigures, exchange: Exchange) -> Row:

@@ -3,17 +3,19 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Final
 
 from aiohttp import web
 
-from warrenmq.admin import declaring, maintenance, messages
+from warrenmq.admin import maintenance, messages
 from warrenmq.admin.compatibility import listener_protocol
 from warrenmq.admin.reach import Row
+from warrenmq.admin.requests import perform
 from warrenmq.core.catalog.wording import queue_name
 from warrenmq.core.errors import AccessRefusedError, BrokerError
 from warrenmq.core.forwarding.proxy.consuming import ACK
+from warrenmq.core.message.message import join_address
 from warrenmq.management.call import Call, json_response
 from warrenmq.management.errors import bad_request
 from warrenmq.management.routes import HttpRoutes
@@ -46,12 +48,12 @@ def _needs_disk(check: _Check) -> _Check:
 @_needs_disk
 async def aliveness(call: Call) -> object:
     """Sends one message through a queue."""
-    actor, key = call.actor, _ALIVENESS_QUEUE.encode()
+    session, address = call.session, join_address(b"", _ALIVENESS_QUEUE.encode())
     try:
         async with asyncio.timeout(_ALIVENESS_SECONDS):
-            await declaring.declare_queue(actor, _ALIVENESS_QUEUE, False, False, b"")
-            await messages.publish(actor, "", key, bytes(2), b"test_message")
-            fetched = await messages.fetch(actor, _ALIVENESS_QUEUE, 1, ACK)
+            await perform(partial(session.declare_queue, _ALIVENESS_QUEUE, False, False, b""))
+            await messages.publish(call.broker, session, address, bytes(2), b"test_message")
+            fetched = await messages.fetch(session, _ALIVENESS_QUEUE, 1, ACK)
     except AccessRefusedError:
         raise
     except BrokerError as error:

@@ -11,6 +11,7 @@ from warrenmq.admin.reach import Row
 from warrenmq.admin.values import readable
 from warrenmq.core.forwarding.proxy.consuming import ACK, REJECT, REQUEUE
 from warrenmq.core.forwarding.proxy.handle import Fetched
+from warrenmq.core.message.message import join_address, split_address
 from warrenmq.management.call import Call
 from warrenmq.management.errors import HttpError, bad_request
 from warrenmq.management.routes import BODY_MAX_BYTES, LARGE_BODY_MAX_BYTES, HttpRoutes
@@ -21,7 +22,7 @@ routes: Final = HttpRoutes()
 
 _Count = Annotated[int, Meta(ge=0)]
 
-_VERDICTS: Final = {
+_OUTCOMES: Final = {
     "ack_requeue_true": REQUEUE,
     "reject_requeue_true": REQUEUE,
     "ack_requeue_false": ACK,
@@ -62,22 +63,23 @@ async def publish(call: Call) -> Row:
         body = given.payload.encode() if is_text else _from_base64(given.payload)
     except ValueError:
         raise bad_request("the payload is not valid Base64") from None
-    key, properties = given.routing_key.encode(), properties_from(given.properties)
-    return {"routed": await messages.publish(call.actor, call.exchange, key, properties, body)}
+    address = join_address(call.exchange.encode(), given.routing_key.encode())
+    properties = properties_from(given.properties)
+    return {"routed": await messages.publish(call.broker, call.session, address, properties, body)}
 
 
 @routes(MANAGEMENT, "POST", "queues/{vhost}/{name}/get")
 async def get(call: Call) -> list[Row]:
     given = call.body(_Get)
-    if given.ackmode not in _VERDICTS:
-        raise bad_request(f"ackmode must be one of {', '.join(_VERDICTS)}")
-    taken = await messages.fetch(call.actor, call.name, given.count, _VERDICTS[given.ackmode])
+    if given.ackmode not in _OUTCOMES:
+        raise bad_request(f"ackmode must be one of {', '.join(_OUTCOMES)}")
+    taken = await messages.fetch(call.session, call.name, given.count, _OUTCOMES[given.ackmode])
     return [_row(fetched, given) for fetched in taken]
 
 
 @routes(MANAGEMENT, "POST", "queues/{vhost}/{name}/replay")
 async def replay_dead_letters(call: Call) -> replay.ReplayReport:
-    return await replay.replay(call.actor, call.name, call.body(_Replay).count)
+    return await replay.replay(call.broker, call.session, call.name, call.body(_Replay).count)
 
 
 def _check_only_payload_is_large(content: bytes) -> None:
@@ -101,10 +103,10 @@ def _from_base64(text: str) -> bytes:
 def _row(fetched: Fetched, given: _Get) -> Row:
     message = fetched.message
     assert message is not None
-    key_at = 1 + message.address[0]
+    exchange, key = split_address(message.address)
     return {
-        "exchange": readable(message.address[1:key_at]),
-        "routing_key": readable(message.address[key_at + 1 :]),
+        "exchange": readable(exchange),
+        "routing_key": readable(key),
         "redelivered": fetched.redelivered,
         "message_count": fetched.remaining,
         "properties": plain_properties(message.properties),

@@ -37,4 +37,4 @@ async def take_in_messages(call: Call) -> BatchResult:
         batch = msgpack.decode(call.content, type=MigratedBatch)
     except (DecodeError, RecursionError, UnicodeError) as error:
         raise bad_request(f"not a batch of messages in MessagePack: {error}") from None
-    return await messages.take_in(call.actor, batch)
+    return await messages.take_in(call.broker, call.session, batch)

@@ -1,15 +1,18 @@
 """Queues."""
 
+from functools import partial
 from typing import Any, Final, Literal
 
 from aiohttp import web
 from msgspec import Struct
 
-from warrenmq.admin import declaring, queues
+from warrenmq.admin import queues
 from warrenmq.admin.reach import Row
+from warrenmq.admin.requests import authorized, perform
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.observer import ClusterFigures
 from warrenmq.admin.values import plain_table
+from warrenmq.core.broker.queue_requests import DeclaredQueue
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.management.api.connections import consumer_rows
 from warrenmq.management.api.copies import copies_row, part_row
@@ -69,25 +72,31 @@ async def get_queue(call: Call) -> Row:
 async def declare_queue(call: Call) -> web.Response:
     given = call.body(_QueueBody)
     arguments = table_from(given.arguments)
-    return stored(
-        await declaring.declare_queue(
-            call.actor, call.name, given.durable, given.auto_delete, arguments, given.node
-        )
+    declare = partial(
+        call.session.declare_queue,
+        call.name,
+        given.durable,
+        given.auto_delete,
+        arguments,
+        leader=given.node,
     )
+    declared: DeclaredQueue = await perform(declare)
+    return stored(declared.is_new)
 
 
 @routes(MANAGEMENT, "DELETE", "queues/{vhost}/{name}")
 async def delete_queue(call: Call) -> None:
     _find(call)
-    call.actor.open_queue("configure", call.name)
+    await authorized(lambda: call.session.check("configure", "queue", call.name))
+    call.session.find_queue(call.name)
+    # As an operator, who may also delete a queue that is down.
     if_empty, if_unused = call.flag("if-empty"), call.flag("if-unused")
     await queues.delete_queue(call.node, call.vhost, call.name, if_empty, if_unused)
 
 
 @routes(MANAGEMENT, "DELETE", "queues/{vhost}/{name}/contents")
 async def purge_queue(call: Call) -> None:
-    call.actor.open_queue("read", call.name)
-    await queues.purge_queue(call.node, call.vhost, call.name)
+    await perform(partial(call.session.purge_queue, call.name))
 
 
 @routes(ADMINISTRATOR, "POST", "queues/{vhost}/{name}/actions")

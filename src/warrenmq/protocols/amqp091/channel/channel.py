@@ -7,6 +7,10 @@ from typing import Any, Final, final
 from mypy_extensions import i64, trait
 
 from warrenmq.core.broker.countdown import Countdown
+from warrenmq.core.broker.principal import AnswerPending
+from warrenmq.core.broker.producer import Producer
+from warrenmq.core.broker.requester import when_authorized
+from warrenmq.core.broker.throttle import AUTHORIZING
 from warrenmq.core.broker.used_queues import UsedQueues
 from warrenmq.core.broker.work import QUEUE_COST, ChannelWork
 from warrenmq.core.errors import BrokerError, NotFoundError
@@ -39,17 +43,20 @@ class ChannelHost:
 
 @final
 class Channel:
-    def __init__(self, host: ChannelHost, session: ConnectionContext, number: i64) -> None:
-        session.broker.quotas.add_channel(session.user)
+    """An AMQP channel. It is the `Requester` of what it asks of its session."""
+
+    def __init__(self, host: ChannelHost, context: ConnectionContext, number: i64) -> None:
+        self.traffic = context.session.open_channel()
         self._host = host
-        self.session = session
-        self._unsent = session.outbox.unsent
+        self.context = context
+        self.session = context.session
+        self._unsent = context.outbox.unsent
         self.number = number
-        self.used = UsedQueues(session.broker)
-        self.traffic = session.broker.statistics.open_channel(session.traffic)
-        self.work = ChannelWork(session.work)
-        self.consumers = Consumers(session, number, self.traffic, self.work, self._timed_out)
-        self.publishing = Publishing(session, number, self.consumers, self.used, self.work)
+        self.used = UsedQueues(context.session.broker)
+        self.work = ChannelWork(context.work)
+        self.consumers = Consumers(context, number, self.traffic, self.work, self._timed_out)
+        producer = Producer(context.intake, context.throttle, self.used, self.work)
+        self.publishing = Publishing(context, number, self.consumers, producer)
         self.is_open = True
         # Whether a method waits on the cluster. Later frames are held, as (type, payload).
         self.is_waiting = False
@@ -69,7 +76,7 @@ class Channel:
 
     def reply(self, method: i64, arguments: bytes = b"", nowait: bool = False) -> None:
         if not nowait:
-            self.session.outbox.method(self.number, method, arguments)
+            self.context.outbox.method(self.number, method, arguments)
 
     def queue_named(self, name: str) -> str:
         if not name and not self.last_queue:
@@ -94,7 +101,7 @@ class Channel:
         if transaction is not None:
             self.consumers.unacked.put_back([delivery for delivery, _ in transaction.settlements])
             self.publishing.transaction = ChannelTransaction()
-            self.session.intake.end_transaction(transaction.weight)
+            self.context.intake.end_transaction(transaction.weight)
 
     def hold_frames(self) -> None:
         """Until the answer to a `wait`."""
@@ -133,7 +140,19 @@ class Channel:
                 self.consumers.release_notices()
                 self._host.channel_resumed(self)
 
-        return lambda answer: self.session.runtime.defer(lambda: resume(answer))
+        return lambda answer: self.context.runtime.defer(lambda: resume(answer))
+
+    def retry(self, pending: AnswerPending, request: Callable[[], None]) -> None:
+        """Make a request again once its permission is known. The client is not read meanwhile."""
+        context = self.context
+        resume = self.wait(lambda _: when_authorized(self, request))
+
+        def answered() -> None:
+            resume(None)
+            context.throttle.release(AUTHORIZING)
+
+        context.throttle.hold(AUTHORIZING)
+        pending.wait(lambda: context.runtime.run(answered))
 
     def close(self) -> None:
         """As the client asked: its host is told once the queues have caught up."""
@@ -157,16 +176,15 @@ class Channel:
         content, self.content = self.content, None
         if content is not None:
             content.end()
-            self.session.intake.after_body(0)
+            self.context.intake.after_body(0)
         if self.publishing.confirms is not None:
             self.publishing.confirms.close()
-        self.session.broker.quotas.remove_channel(self.session.user)
-        self.session.broker.statistics.close_channel(self.session.traffic, self.traffic)
+        self.session.close_channel(self.traffic)
 
     def _leave(self, countdown: Countdown) -> Iterator[int]:
         yield from self._give_back(countdown)
         yield from self.used.sync(countdown)
-        countdown.start_with_patience(self.session.runtime, CLOSE_PATIENCE_MS)
+        countdown.start_with_patience(self.context.runtime, CLOSE_PATIENCE_MS)
 
     def _give_back(self, countdown: Countdown | None) -> Iterator[int]:
         # Consumers first, or the requeued messages would come straight back to them.

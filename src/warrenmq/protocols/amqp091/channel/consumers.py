@@ -6,8 +6,8 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.core.broker.countdown import Countdown
+from warrenmq.core.broker.principal import AnswerPending
 from warrenmq.core.broker.statistics import Traffic
-from warrenmq.core.broker.windows import ByteWindow
 from warrenmq.core.broker.work import QUEUE_COST, ChannelWork
 from warrenmq.core.errors import AccessRefusedError, PreconditionFailedError
 from warrenmq.core.forwarding.proxy.consuming import (
@@ -22,6 +22,7 @@ from warrenmq.core.message.message import Message
 from warrenmq.core.queues.control import ConsumerOptions
 from warrenmq.core.queues.rules import RELEASE
 from warrenmq.core.runtime import Timer
+from warrenmq.protocols.amqp091.channel.byte_window import ByteWindow
 from warrenmq.protocols.amqp091.channel.prefetch import Prefetch, Window
 from warrenmq.protocols.amqp091.channel.unacked import Delivery, Unacked
 from warrenmq.protocols.amqp091.codec.arguments import flag, short_string
@@ -36,16 +37,17 @@ TIMEOUT_CHECK_MS: Final = 1_000
 class Consumers:
     def __init__(
         self,
-        session: ConnectionContext,
+        context: ConnectionContext,
         channel: i64,
         traffic: Traffic,
         work: ChannelWork,
         fail: Callable[[PreconditionFailedError], None],
     ) -> None:
-        self.session = session
+        self.context = context
+        self._session = context.session
         self.channel = channel
         self.traffic = traffic
-        self.prefetch = Prefetch(session.runtime)
+        self.prefetch = Prefetch(context.runtime)
         self.unacked = Unacked(self.prefetch, traffic, work)
         self.by_tag: dict[bytes, Consumer] = {}
         # The consumer of direct replies: its tag, and the name that replies are sent to.
@@ -71,7 +73,7 @@ class Consumers:
             self.prefetch.start(consumer.window, subscription)
 
     def start_replies(self, tag: bytes) -> None:
-        encoded, outbox = short_string(tag), self.session.outbox
+        encoded, outbox = short_string(tag), self.context.outbox
 
         def write(message: Message) -> None:
             # There is no queue to hold a reply for a client that has stopped reading.
@@ -81,15 +83,15 @@ class Consumers:
                 self.traffic.count_delivery(True, False)
 
         def receive(message: Message) -> None:
-            self.session.runtime.run(lambda: write(message))
+            self.context.runtime.run(lambda: write(message))
 
         self.reply_tag = tag
-        self.reply_name = self.session.broker.replies.open(self.session.vhost, receive)
+        self.reply_name = self._session.broker.replies.open(self._session.vhost, receive)
 
     def cancel(self, tag: bytes, countdown: Countdown | None) -> None:
         """Its unacknowledged deliveries stay with the channel."""
         if tag == self.reply_tag:
-            self.session.broker.replies.close(self.session.vhost, self.reply_name)
+            self._session.broker.replies.close(self._session.vhost, self.reply_name)
             self.reply_tag, self.reply_name = None, b""
             return
         subscription = self._remove(tag)
@@ -122,12 +124,21 @@ class Consumers:
 
     def cancel_forbidden(self) -> None:
         """Cancel the consumers of queues that the user may no longer read."""
-        for tag, consumer in list(self.by_tag.items()):
-            try:
-                self.session.check("read", "queue", consumer.window.handle.queue.name)
-            except AccessRefusedError:
-                self.cancel(tag, None)
-                self._notify(tag)
+        for consumer in list(self.by_tag.values()):
+            self._cancel_if_forbidden(consumer)
+
+    def _cancel_if_forbidden(self, consumer: "Consumer") -> None:
+        if self.by_tag.get(consumer.tag) is not consumer:
+            return
+        try:
+            self._session.check("read", "queue", consumer.window.handle.queue.name)
+        except AnswerPending as pending:
+            pending.wait(
+                lambda: self.context.runtime.defer(lambda: self._cancel_if_forbidden(consumer))
+            )
+        except AccessRefusedError:
+            self.cancel(consumer.tag, None)
+            self._notify(consumer.tag)
 
     def cancelled_by_queue(self, consumer: "Consumer") -> None:
         if self.by_tag.get(consumer.tag) is consumer:
@@ -146,7 +157,7 @@ class Consumers:
 
     def await_ack(self, tag: i64, receipt: Receipt, window: Window) -> None:
         """Call once the delivery has been written, which dates it."""
-        self.unacked.add(Delivery(tag, receipt, window, self.session.outbox.batch_ms))
+        self.unacked.add(Delivery(tag, receipt, window, self.context.outbox.batch_ms))
         if self._timer is None:
             self._watch_timeouts()
 
@@ -162,11 +173,11 @@ class Consumers:
     def _notify(self, tag: bytes) -> None:
         if self._held_notices is not None:
             self._held_notices.append(tag)
-        elif self.session.terms.hears_cancel and not self.is_closed:
-            self.session.outbox.method(self.channel, BASIC_CANCEL, short_string(tag) + flag(True))
+        elif self.context.terms.supports_cancel_notify and not self.is_closed:
+            self.context.outbox.method(self.channel, BASIC_CANCEL, short_string(tag) + flag(True))
 
     def _watch_timeouts(self) -> None:
-        self._timer = self.session.runtime.call_later(TIMEOUT_CHECK_MS, self._check_timeouts)
+        self._timer = self.context.runtime.call_later(TIMEOUT_CHECK_MS, self._check_timeouts)
 
     def _check_timeouts(self) -> None:
         self._timer = None
@@ -184,7 +195,7 @@ class Consumers:
 
     def _exceeded_timeout(self) -> int | None:
         """Looks at the oldest delivery, and further only for consumers that have a timeout."""
-        now_ms = self.session.broker.runtime.clock.now_ms()
+        now_ms = self.context.runtime.clock.now_ms()
         unseen = {
             window
             for window in self.prefetch.running()
@@ -205,7 +216,7 @@ class Consumers:
     def _timeout_of(self, window: Window) -> int | None:
         if window.timeout_ms is not None:
             return window.timeout_ms
-        broker = self.session.broker
+        broker = self._session.broker
         of_queue = broker.catalog.settings_of(window.handle.queue).consumer_timeout_ms
         return broker.settings.consumer_timeout if of_queue is None else of_queue
 
@@ -221,9 +232,9 @@ class Consumer(Subscriber):
         arguments: bytes,
     ) -> None:
         self._consumers = consumers
-        session = consumers.session
-        self._runtime = session.runtime
-        self._outbox = session.outbox
+        context = consumers.context
+        self._runtime = context.runtime
+        self._outbox = context.outbox
         self._encoded_tag = short_string(tag)
         self.tag = tag
         self.no_ack = options.no_ack
@@ -231,7 +242,11 @@ class Consumer(Subscriber):
         self.arguments = arguments
         self.window = window
         self.byte_window = ByteWindow(
-            session.runtime, session.broker.windows, session.outbox, window.handle, self._resume
+            context.runtime,
+            context.session.broker.windows,
+            context.outbox,
+            window.handle,
+            self._resume,
         )
         self.subscription: Subscription | None = None
 

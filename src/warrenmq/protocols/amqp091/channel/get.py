@@ -20,7 +20,7 @@ class PendingGet:
 
     def __init__(self, channel: Channel, handle: QueueHandle, no_ack: bool) -> None:
         self._channel = channel
-        self._outbox = channel.session.outbox
+        self._outbox = channel.context.outbox
         self._window = Window(handle, channel.used.note(handle), is_consumer=False)
         self._no_ack = no_ack
         self._request: BudgetRequest | None = None
@@ -43,7 +43,7 @@ class PendingGet:
 
         def answered(answer: Fetched | BrokerError) -> None:
             proceed(answer)
-            self._channel.session.runtime.defer(self._withdraw)
+            self._channel.context.runtime.defer(self._withdraw)
 
         self._window.handle.get(answered)
 

@@ -49,7 +49,10 @@ class Arguments:
         return self._payload[start : self._at]
 
     def name(self) -> str:
-        return decode_name(self.short_string())
+        try:
+            return self.short_string().decode()
+        except UnicodeDecodeError:
+            raise FrameError("Malformed UTF-8 in shortstr") from None
 
     def table(self) -> bytes:
         """A table's content, checked and left raw."""
@@ -70,13 +73,6 @@ class Arguments:
             raise FrameError("cannot decode a method that ends before its last argument")
         self._at = start + size
         return start
-
-
-def decode_name(raw: bytes) -> str:
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        raise FrameError("Malformed UTF-8 in shortstr") from None
 
 
 def short(number: int) -> bytes:

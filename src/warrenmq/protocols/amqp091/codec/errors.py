@@ -6,16 +6,6 @@ from warrenmq.core.errors import BrokerError
 
 
 @mypyc_attr(native_class=False)
-class ConnectionForcedError(BrokerError):
-    """An operator, or the node's shutdown, ended the connection."""
-
-
-@mypyc_attr(native_class=False)
-class LoginRefusedError(BrokerError):
-    """The credentials do not admit anyone."""
-
-
-@mypyc_attr(native_class=False)
 class FrameError(BrokerError):
     """Bytes that cannot be decoded."""
 
@@ -33,16 +23,6 @@ class ChannelError(BrokerError):
 @mypyc_attr(native_class=False)
 class UnexpectedFrameError(BrokerError):
     """A frame that is out of its place in a message."""
-
-
-@mypyc_attr(native_class=False)
-class NotAllowedError(BrokerError):
-    """A breach of what was negotiated, or a vhost that is closed to the user."""
-
-
-@mypyc_attr(native_class=False)
-class ResourceError(BrokerError):
-    """The client kept memory that others were waiting for."""
 
 
 @mypyc_attr(native_class=False)

@@ -3,6 +3,12 @@
 from dataclasses import dataclass
 from typing import Final
 
+from warrenmq.core.broker.errors import (
+    ConnectionForcedError,
+    LoginRefusedError,
+    NotAllowedError,
+    ResourceError,
+)
 from warrenmq.core.errors import (
     AccessRefusedError,
     AlreadyExistsError,
@@ -13,14 +19,11 @@ from warrenmq.core.errors import (
     UnavailableError,
     UnsupportedError,
 )
+from warrenmq.core.message.scan import MalformedMessageError
 from warrenmq.protocols.amqp091.codec.errors import (
     ChannelError,
     CommandInvalidError,
-    ConnectionForcedError,
     FrameError,
-    LoginRefusedError,
-    NotAllowedError,
-    ResourceError,
     UnexpectedFrameError,
 )
 
@@ -52,6 +55,7 @@ _REPLIES: Final[dict[type, ReplyCode]] = {
     ConnectionForcedError: ReplyCode(320, "CONNECTION_FORCED", True),
     LoginRefusedError: ReplyCode(403, "ACCESS_REFUSED", True),
     FrameError: ReplyCode(501, "FRAME_ERROR", True),
+    MalformedMessageError: ReplyCode(501, "FRAME_ERROR", True),
     CommandInvalidError: ReplyCode(503, "COMMAND_INVALID", True),
     ChannelError: ReplyCode(504, "CHANNEL_ERROR", True),
     UnexpectedFrameError: ReplyCode(505, "UNEXPECTED_FRAME", True),

@@ -1,13 +1,16 @@
 """A connection's channels: gives each its frames in order, and closes it on its errors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final, final
 
 from mypy_extensions import i64
 
+from warrenmq.core.broker.errors import NotAllowedError
+from warrenmq.core.broker.principal import AnswerPending
 from warrenmq.core.broker.throttle import HOLDING
 from warrenmq.core.errors import BrokerError
 from warrenmq.protocols.amqp091.channel.channel import Channel, ChannelHost
+from warrenmq.protocols.amqp091.channel.content import Content
 from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import (
     Arguments,
@@ -16,11 +19,7 @@ from warrenmq.protocols.amqp091.codec.arguments import (
     short,
     short_string,
 )
-from warrenmq.protocols.amqp091.codec.errors import (
-    ChannelError,
-    NotAllowedError,
-    UnexpectedFrameError,
-)
+from warrenmq.protocols.amqp091.codec.errors import ChannelError, UnexpectedFrameError
 from warrenmq.protocols.amqp091.codec.frames import METHOD
 from warrenmq.protocols.amqp091.codec.replies import reply_for
 from warrenmq.protocols.amqp091.connection.context import ConnectionContext
@@ -49,15 +48,15 @@ def close_arguments(error: BrokerError, method: i64) -> bytes:
 class Channels(ChannelHost):
     def __init__(
         self,
-        session: ConnectionContext,
-        journal: ConnectionLog,
+        context: ConnectionContext,
+        log: ConnectionLog,
         fail: Callable[[Exception, int], None],
     ) -> None:
-        self._session = session
-        self._journal = journal
+        self._context = context
+        self._log = log
         self._fail_connection = fail
         self._held_bytes: i64 = 0
-        self._budgets = session.broker.intake
+        self._budgets = context.session.broker.intake
         self._is_aborted = False
         self._on_finished: Callable[[], None] | None = None
         # With those that we have closed, until the client has answered.
@@ -76,9 +75,14 @@ class Channels(ChannelHost):
             for channel in self.by_number.values()
         )
 
+    def cancel_forbidden(self) -> Iterator[None]:
+        for channel in list(self.by_number.values()):
+            self._context.runtime.run(channel.consumers.cancel_forbidden)
+            yield
+
     def finish(self, done: Callable[[], None]) -> None:
         """Close every channel cleanly, after the frames that it still holds."""
-        self._session.outbox.takes_deliveries = False
+        self._context.outbox.takes_deliveries = False
         for channel in self.by_number.values():
             channel.consumers.refuse_deliveries()
         for number in list(self.by_number):
@@ -101,13 +105,13 @@ class Channels(ChannelHost):
         self._count_held(-self._held_bytes)
         for channel in channels:
             channel.held.clear()
-            self._session.runtime.run(channel.abort)
+            self._context.runtime.run(channel.abort)
 
     def channel_failed(self, channel: Channel, error: Exception, method: i64) -> None:
         if not isinstance(error, BrokerError) or reply_for(error).closes_connection:
             self._fail_connection(error, method)
             return
-        self._journal.channel_error(channel.number, reply_for(error).text(error))
+        self._log.channel_error(channel.number, reply_for(error).text(error))
         channel.abort()
         channel.reply(methods.CHANNEL_CLOSE, close_arguments(error, method))
 
@@ -125,21 +129,21 @@ class Channels(ChannelHost):
             self._count_held(-len(payload) - _HELD_OVERHEAD_BYTES)
             self.take(kind, channel.number, payload)
         if self._held_bytes <= self._held_max() // 2:
-            self._session.throttle.release(HOLDING)
+            self._context.throttle.release(HOLDING)
         self._check_finished()
 
     def _hold(self, channel: Channel, kind: i64, payload: bytes) -> None:
         channel.held.append((kind, payload))
         self._count_held(len(payload) + _HELD_OVERHEAD_BYTES)
         if self._held_bytes > self._held_max():
-            self._session.throttle.hold(HOLDING)
+            self._context.throttle.hold(HOLDING)
 
     def _count_held(self, change: i64) -> None:
         self._held_bytes += change
-        self._budgets.held_frame_bytes += change
+        self._budgets.held_request_bytes += change
 
     def _held_max(self) -> i64:
-        return HELD_MAX_BYTES if self._budgets.held_frame_bytes <= HELD_BUDGET_BYTES else 0
+        return HELD_MAX_BYTES if self._budgets.held_request_bytes <= HELD_BUDGET_BYTES else 0
 
     def _handle(self, channel: Channel | None, kind: i64, number: i64, payload: bytes) -> None:
         method: i64 = methods.NO_METHOD
@@ -160,6 +164,9 @@ class Channels(ChannelHost):
                     self._while_closing(channel, arguments)
             elif channel is None or channel.is_open:
                 raise UnexpectedFrameError("expected method frame, got non method frame instead")
+        except AnswerPending as pending:
+            assert channel is not None
+            _retry_method(channel, pending, payload)
         except Exception as error:
             if channel is None:
                 self._fail_connection(error, method)
@@ -171,13 +178,13 @@ class Channels(ChannelHost):
             raise ChannelError("expected 'channel.open'")
         arguments.short_string()
         arguments.end()
-        limit = self._session.terms.channel_max
+        limit = self._context.terms.channel_max
         if limit != 0 and len(self.by_number) >= limit:
             raise NotAllowedError(
                 f"number of channels opened ({len(self.by_number)}) "
                 f"has reached the negotiated channel_max ({limit})"
             )
-        channel = self.by_number[number] = Channel(self, self._session, number)
+        channel = self.by_number[number] = Channel(self, self._context, number)
         channel.reply(methods.CHANNEL_OPEN_OK, long_string(b""))
 
     def _while_closing(self, channel: Channel, arguments: Arguments) -> None:
@@ -229,5 +236,21 @@ def _add_content(channel: Channel, kind: i64, payload: bytes) -> None:
     content.end()
     try:
         channel.publishing.publish(content.address, content.mandatory, content.properties, body)
+    except AnswerPending as pending:
+        _retry_publish(channel, pending, content, body)
     finally:
-        channel.session.intake.after_body(len(body))
+        channel.context.intake.after_body(len(body))
+
+
+# Apart from their callers, which would otherwise allocate for these closures on every call.
+
+
+def _retry_method(channel: Channel, pending: AnswerPending, payload: bytes) -> None:
+    channel.retry(pending, lambda: handle_method(channel, Arguments(payload)))
+
+
+def _retry_publish(channel: Channel, pending: AnswerPending, content: Content, body: bytes) -> None:
+    publish = channel.publishing.publish
+    channel.retry(
+        pending, lambda: publish(content.address, content.mandatory, content.properties, body)
+    )

@@ -8,19 +8,16 @@ from mypy_extensions import i64
 
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.budget import PATIENCE_MS
+from warrenmq.core.broker.errors import ConnectionForcedError
 from warrenmq.core.broker.intake import Intake
+from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.broker.sockets import Endpoints, Socket
 from warrenmq.core.broker.throttle import BLOCKED, Throttle
 from warrenmq.core.broker.work import WorkQueue
 from warrenmq.protocols.amqp091.channel.channel import Channel
 from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import Arguments, long, short_string
-from warrenmq.protocols.amqp091.codec.errors import (
-    ChannelError,
-    ConnectionForcedError,
-    FrameError,
-    UnexpectedFrameError,
-)
+from warrenmq.protocols.amqp091.codec.errors import ChannelError, FrameError, UnexpectedFrameError
 from warrenmq.protocols.amqp091.codec.frames import (
     BODY,
     HEADER,
@@ -31,12 +28,13 @@ from warrenmq.protocols.amqp091.codec.frames import (
 )
 from warrenmq.protocols.amqp091.connection.channels import Channels
 from warrenmq.protocols.amqp091.connection.context import ConnectionContext
-from warrenmq.protocols.amqp091.connection.handshake import Handshake, Terms
+from warrenmq.protocols.amqp091.connection.handshake import Handshake
 from warrenmq.protocols.amqp091.connection.heartbeats import Heartbeats
 from warrenmq.protocols.amqp091.connection.lifecycle import Lifecycle, State
 from warrenmq.protocols.amqp091.connection.log import ConnectionLog
 from warrenmq.protocols.amqp091.connection.outbox import Outbox
 from warrenmq.protocols.amqp091.connection.reader import FrameReader, FrameSink
+from warrenmq.protocols.amqp091.connection.terms import Terms
 from warrenmq.protocols.amqp091.connection.unsent import Unsent
 
 # How much is read from a client that is being held, in order to hear its heartbeats.
@@ -50,10 +48,11 @@ _CLOSE: Final = long(methods.CONNECTION_CLOSE)
 
 @final
 class Connection(FrameSink):
+    """An AMQP 0-9-1 connection: joins its parts, and takes the methods of channel 0."""
+
     def __init__(
         self,
         broker: Broker,
-        number: int,
         socket: Socket,
         endpoints: Endpoints,
         kernel_bytes: Callable[[], int],
@@ -64,20 +63,20 @@ class Connection(FrameSink):
         """
         runtime = broker.runtime.scope(f"connection {endpoints.describe()}", self._contain)
         self.runtime = runtime
-        self.number = number
+        owner = broker.new_connection()
+        self.number = owner.connection
         self.endpoints = endpoints
         self.terms = Terms()
         self.connected_at_ms = runtime.clock.wall_ms()
         self.bytes_received: i64 = 0
-        self.throttle = Throttle(runtime, socket)
+        self.throttle = Throttle(runtime, socket, self._held, self._read_on)
         self._work = WorkQueue(runtime)
         unsent = Unsent(broker.unsent, lambda: runtime.run(self._stopped_reading), kernel_bytes)
         self.outbox = Outbox(runtime, socket, self.throttle, unsent, self._work)
-        self.session: ConnectionContext | None = None
+        self.session: VhostSession | None = None
         self.channels: Channels | None = None
         self._broker = broker
-        self._journal = ConnectionLog(endpoints, self.terms)
-        self._handshake = Handshake(broker, endpoints, self.outbox, self.terms)
+        self._log = ConnectionLog(endpoints, self.terms)
         self._reader = FrameReader(self, broker, self.throttle)
         self._heartbeats = Heartbeats(
             runtime, self.outbox, self.throttle, self._went_silent, self._listen
@@ -89,14 +88,22 @@ class Connection(FrameSink):
             self.throttle,
             self._reader,
             self._heartbeats,
-            self._handshake,
             self.terms,
-            self._journal,
+            self._log,
             self._work,
             lambda: on_change(self),
         )
-        self.throttle.on_hold = self._heartbeats.probe_while_held
-        self.throttle.on_resume = self._read_on
+        self._handshake = Handshake(
+            broker,
+            runtime,
+            owner,
+            endpoints,
+            self.terms,
+            self.outbox,
+            self.throttle,
+            self._life,
+            self._open,
+        )
         self._life.set_timer(broker.settings.handshake_timeout, self._handshake_timed_out)
 
     @property
@@ -143,7 +150,7 @@ class Connection(FrameSink):
 
     def unblock(self) -> None:
         if self.throttle.reasons & BLOCKED:
-            if self.terms.hears_blocked:
+            if self.terms.supports_blocked:
                 self.outbox.method(0, methods.CONNECTION_UNBLOCKED)
             self.throttle.release(BLOCKED)
 
@@ -187,7 +194,7 @@ class Connection(FrameSink):
     def block(self) -> None:
         if self.state is not State.RUNNING:
             return
-        if self.terms.hears_blocked:
+        if self.terms.supports_blocked:
             reason = (self._broker.alarm or "").encode()[:255]
             self.outbox.method(0, methods.CONNECTION_BLOCKED, short_string(reason))
         self.throttle.hold(BLOCKED)
@@ -202,6 +209,9 @@ class Connection(FrameSink):
             return
         if not session.exclusive_queues.is_empty() or channels.is_consuming():
             self.throttle.set_listening(True)
+
+    def _held(self) -> None:
+        self._heartbeats.probe_while_held()
 
     def _read_on(self) -> None:
         self.received(b"")
@@ -219,30 +229,31 @@ class Connection(FrameSink):
             code, text = arguments.short(), arguments.short_string().decode("utf-8", "replace")
             self._life.take_close(f"the client closed it ({code} {text})")
         elif self.state is State.STARTING:
-            if self._handshake.step(arguments):
-                self._open()
+            self._handshake.step(arguments)
         elif method == methods.CONNECTION_UPDATE_SECRET:
-            # Passwords do not expire, so there is nothing to renew. RabbitMQ agrees likewise.
-            arguments.long_string()
-            arguments.short_string()
-            arguments.end()
-            self.outbox.method(0, methods.CONNECTION_UPDATE_SECRET_OK)
+            assert self.session is not None
+            self._handshake.update_secret(arguments, self.session, self._renewed)
         else:
             raise ChannelError("unexpected method in connection state running")
 
-    def _open(self) -> None:
-        broker, runtime, throttle = self._broker, self.runtime, self.throttle
-        intake = Intake(runtime, broker.intake, throttle, self._life.refuse)
-        self.session = ConnectionContext(
-            broker, runtime, self.number, self.terms, self.outbox, throttle, self._work, intake
+    def _renewed(self) -> None:
+        assert self.channels is not None
+        self.runtime.in_slices(self.channels.cancel_forbidden())
+
+    def _open(self, session: VhostSession) -> None:
+        runtime, throttle = self.runtime, self.throttle
+        intake = Intake(runtime, self._broker.intake, throttle, self._life.refuse)
+        context = ConnectionContext(
+            session, runtime, self.terms, self.outbox, throttle, self._work, intake
         )
-        self.channels = Channels(self.session, self._journal, self._life.fail)
+        self.session = session
+        self.channels = Channels(context, self._log, self._life.fail)
         frame_max = self.terms.frame_max or _UNLIMITED_FRAME_BYTES
         self.outbox.payload_max = frame_max - OVERHEAD
         self._reader.payload_max = frame_max
         self._reader.channels = self.channels.by_number
         self._heartbeats.start(self.terms.heartbeat)
-        self._life.open(self.session, self.channels)
+        self._life.open(context, self.channels)
 
     def _contain(self, error: Exception) -> None:
         self._life.contain(error)

@@ -1,14 +1,21 @@
 """From connection.start to connection.open-ok: the login, the limits and the vhost."""
 
 import platform
-from typing import Final, final
+from collections.abc import Callable
+from typing import Any, Final, final
 
 from mypy_extensions import i64
 
 from warrenmq import __version__
 from warrenmq.core.broker.broker import Broker
+from warrenmq.core.broker.errors import LoginRefusedError, NotAllowedError
+from warrenmq.core.broker.principal import AnswerPending, Principal
+from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.broker.sockets import Endpoints
+from warrenmq.core.broker.throttle import AUTHORIZING, Throttle
+from warrenmq.core.catalog.records import Owner
 from warrenmq.core.message.tables import decode_table, encode_table
+from warrenmq.core.runtime import Runtime
 from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import (
     Arguments,
@@ -17,14 +24,12 @@ from warrenmq.protocols.amqp091.codec.arguments import (
     short,
     short_string,
 )
-from warrenmq.protocols.amqp091.codec.errors import (
-    CommandInvalidError,
-    LoginRefusedError,
-    NotAllowedError,
-)
+from warrenmq.protocols.amqp091.codec.errors import CommandInvalidError
 from warrenmq.protocols.amqp091.codec.frames import FRAME_MIN_BYTES
-from warrenmq.protocols.amqp091.connection.login import log_in, mechanisms_for
+from warrenmq.protocols.amqp091.connection.lifecycle import Lifecycle
+from warrenmq.protocols.amqp091.connection.login import credentials_in, mechanisms_for
 from warrenmq.protocols.amqp091.connection.outbox import Outbox
+from warrenmq.protocols.amqp091.connection.terms import Terms
 
 CAPABILITIES: Final = (
     "publisher_confirms",
@@ -41,35 +46,33 @@ _PLATFORM: Final = f"Python {platform.python_version()}"
 
 
 @final
-class Terms:
-    """What the handshake has settled so far."""
-
-    def __init__(self) -> None:
-        self.user = ""
-        self.vhost = ""
-        self.mechanism = ""
-        self.frame_max = 0
-        self.channel_max = 0
-        self.heartbeat = 0
-        # The content of the client's table, and what we act on in it.
-        self.client_properties = b""
-        self.product = ""
-        self.connection_name = ""
-        self.hears_login_refusal = False
-        self.hears_cancel = False
-        self.hears_blocked = False
-
-
-@final
 class Handshake:
-    def __init__(self, broker: Broker, endpoints: Endpoints, outbox: Outbox, terms: Terms) -> None:
+    """The methods that open a connection or renew its secret. Each may wait for a backend."""
+
+    def __init__(
+        self,
+        broker: Broker,
+        runtime: Runtime,
+        owner: Owner,
+        endpoints: Endpoints,
+        terms: Terms,
+        outbox: Outbox,
+        throttle: Throttle,
+        life: Lifecycle,
+        on_open: Callable[[VhostSession], None],
+    ) -> None:
         self._broker = broker
+        self._runtime = runtime
+        self._owner = owner
         self._endpoints = endpoints
-        self._outbox = outbox
         self._terms = terms
+        self._outbox = outbox
+        self._throttle = throttle
+        self._life = life
+        self._on_open = on_open
         self._expected: i64 = methods.CONNECTION_START_OK
-        # Why the login was refused, in words that are not for the client.
-        self.refusal = ""
+        self._principal: Principal | None = None
+        self._is_waiting = False
 
     def start(self) -> None:
         cluster = self._broker.catalog.cluster
@@ -89,36 +92,70 @@ class Handshake:
             0, methods.CONNECTION_START, version + b"".join([long_string(f) for f in fields])
         )
 
-    def step(self, arguments: Arguments) -> bool:
-        """Take the client's next method. True once the connection is open."""
+    def step(self, arguments: Arguments) -> None:
+        """Take the client's next method."""
         if arguments.method != self._expected:
             raise CommandInvalidError("unexpected method during the connection's handshake")
         if arguments.method == methods.CONNECTION_START_OK:
             self._start_ok(arguments)
-            self._expected = methods.CONNECTION_TUNE_OK
         elif arguments.method == methods.CONNECTION_TUNE_OK:
             self._tune_ok(arguments)
-            self._expected = methods.CONNECTION_OPEN
         else:
             self._open(arguments)
-            return True
-        return False
+
+    def update_secret(
+        self, arguments: Arguments, session: VhostSession, on_renewed: Callable[[], None]
+    ) -> None:
+        secret = arguments.long_string()
+        arguments.short_string()
+        arguments.end()
+
+        def renewed(answer: Principal | LoginRefusedError) -> None:
+            if isinstance(answer, LoginRefusedError):
+                error = NotAllowedError("New secret was refused by one of the backends")
+                self._life.fail(error, arguments.method, f"its new secret was refused: {answer}")
+                return
+            if answer is not session.principal:
+                session.renew(answer, self._life.refuse)
+                on_renewed()
+            self._outbox.method(0, methods.CONNECTION_UPDATE_SECRET_OK)
+
+        self._ask(
+            arguments.method,
+            lambda done: self._broker.renew(session.principal, secret, done),
+            renewed,
+        )
 
     def _start_ok(self, arguments: Arguments) -> None:
-        terms, settings = self._terms, self._broker.settings
+        broker, endpoints, terms = self._broker, self._endpoints, self._terms
         self._note_client(arguments.table())
         terms.mechanism = arguments.name()
         response = arguments.long_string()
         arguments.short_string()
         arguments.end()
         try:
-            terms.user = log_in(self._broker, self._endpoints, terms.mechanism, response)
+            credentials = credentials_in(broker.settings, endpoints, terms.mechanism, response)
         except LoginRefusedError as error:
-            self.refusal = f"{terms.mechanism} login refused: {error}"
-            raise LoginRefusedError(
-                f"Login was refused using authentication mechanism {terms.mechanism}. "
+            self._logged_in(error)
+            return
+        self._ask(
+            arguments.method,
+            lambda done: broker.log_in(credentials, endpoints.loopback, done),
+            self._logged_in,
+        )
+
+    def _logged_in(self, answer: Principal | LoginRefusedError) -> None:
+        mechanism, settings = self._terms.mechanism, self._broker.settings
+        if isinstance(answer, LoginRefusedError):
+            error = LoginRefusedError(
+                f"Login was refused using authentication mechanism {mechanism}. "
                 "For details see the broker logfile."
-            ) from None
+            )
+            self._life.fail(error, self._expected, f"{mechanism} login refused: {answer}")
+            return
+        self._principal = answer
+        self._terms.user = answer.name
+        self._expected = methods.CONNECTION_TUNE_OK
         limits = short(settings.channel_max) + long(settings.frame_max) + short(settings.heartbeat)
         self._outbox.method(0, methods.CONNECTION_TUNE, limits)
 
@@ -129,9 +166,9 @@ class Handshake:
         terms.connection_name = str(properties.get("connection_name") or "")
         capabilities = properties.get("capabilities")
         if isinstance(capabilities, dict):
-            terms.hears_login_refusal = capabilities.get("authentication_failure_close") is True
-            terms.hears_cancel = capabilities.get("consumer_cancel_notify") is True
-            terms.hears_blocked = capabilities.get("connection.blocked") is True
+            terms.supports_login_refusal = capabilities.get("authentication_failure_close") is True
+            terms.supports_cancel_notify = capabilities.get("consumer_cancel_notify") is True
+            terms.supports_blocked = capabilities.get("connection.blocked") is True
 
     def _tune_ok(self, arguments: Arguments) -> None:
         terms, settings = self._terms, self._broker.settings
@@ -141,20 +178,45 @@ class Handshake:
         arguments.end()
         _check_limit("frame_max", terms.frame_max, FRAME_MIN_BYTES, settings.frame_max)
         _check_limit("channel_max", terms.channel_max, 1, settings.channel_max)
+        self._expected = methods.CONNECTION_OPEN
 
     def _open(self, arguments: Arguments) -> None:
-        terms = self._terms
         vhost = arguments.name()
         arguments.short_string()
         arguments.flag()
         arguments.end()
-        if vhost not in self._broker.catalog.vhosts:
-            raise NotAllowedError(f"vhost {vhost} not found")
-        if not self._broker.access.may_enter(terms.user, vhost):
-            raise NotAllowedError(f"access to vhost '{vhost}' refused for user '{terms.user}'")
-        self._broker.quotas.add_connection(vhost, terms.user)
-        terms.vhost = vhost
+        assert self._principal is not None
+        session = VhostSession(self._broker, self._principal, vhost, self._runtime, self._owner)
+        self._proceed(arguments.method, self._enter, session)
+
+    def _enter(self, session: VhostSession) -> None:
+        session.open(self._life.refuse)
+        self._terms.vhost = session.vhost
         self._outbox.method(0, methods.CONNECTION_OPEN_OK, short_string(b""))
+        self._on_open(session)
+
+    def _ask(
+        self, method: int, ask: Callable[[Callable[[Any], None]], None], then: Callable[[Any], None]
+    ) -> None:
+        """Nothing more is read until the backend's answer has gone to `then`."""
+        self._is_waiting = True
+        ask(lambda answer: self._runtime.run(lambda: self._proceed(method, then, answer)))
+        if self._is_waiting:
+            self._throttle.hold(AUTHORIZING)
+
+    def _proceed(self, method: int, then: Callable[[Any], None], answer: object) -> None:
+        self._is_waiting = False
+        if not self._life.is_live():
+            return
+        try:
+            then(answer)
+        except AnswerPending as pending:
+            wait = pending.wait
+            self._ask(method, lambda done: wait(lambda: done(answer)), then)
+        except Exception as error:
+            self._life.fail(error, method)
+        if not self._is_waiting:
+            self._throttle.release(AUTHORIZING)
 
 
 def _check_limit(name: str, asked: int, least: int, most: int) -> None:

@@ -32,6 +32,7 @@ class Heartbeats:
         self._outbox = outbox
         self._throttle = throttle
         self._on_silence = on_silence
+        self._is_started = False
         self._tick_ms = 0
         self._sent_at_last_tick: i64 = 0
         self._tick_timer: Timer | None = None
@@ -40,12 +41,14 @@ class Heartbeats:
         self.silent_ticks: i64 = 0
 
     def start(self, interval_s: int) -> None:
+        self._is_started = True
         self._tick_ms = interval_s * 500
         if interval_s != 0:
             self._tick_timer = self._runtime.call_later(self._tick_ms, self._tick)
 
     def probe_while_held(self) -> None:
-        if self._probe_timer is None:
+        # A client in its handshake expects no heartbeat, and has a timeout.
+        if self._probe_timer is None and self._is_started:
             self._probed_hold = self._throttle.holds
             self._probe_timer = self._runtime.call_later(PROBE_MS, self._probe)
 

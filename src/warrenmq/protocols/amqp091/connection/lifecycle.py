@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Final, final
 
 from warrenmq.core.broker.countdown import Countdown
+from warrenmq.core.broker.errors import ConnectionForcedError, LoginRefusedError
 from warrenmq.core.broker.sockets import Socket
 from warrenmq.core.broker.throttle import Throttle
 from warrenmq.core.broker.work import WorkQueue
@@ -13,19 +14,15 @@ from warrenmq.core.errors import BrokerError
 from warrenmq.core.runtime import Runtime, Timer
 from warrenmq.protocols.amqp091.channel.channel import CLOSE_PATIENCE_MS
 from warrenmq.protocols.amqp091.codec import methods
-from warrenmq.protocols.amqp091.codec.errors import (
-    ConnectionForcedError,
-    InternalError,
-    LoginRefusedError,
-)
+from warrenmq.protocols.amqp091.codec.errors import InternalError
 from warrenmq.protocols.amqp091.codec.replies import reply_for
 from warrenmq.protocols.amqp091.connection.channels import Channels, close_arguments
 from warrenmq.protocols.amqp091.connection.context import ConnectionContext
-from warrenmq.protocols.amqp091.connection.handshake import Handshake, Terms
 from warrenmq.protocols.amqp091.connection.heartbeats import Heartbeats
 from warrenmq.protocols.amqp091.connection.log import ConnectionLog
 from warrenmq.protocols.amqp091.connection.outbox import Outbox
 from warrenmq.protocols.amqp091.connection.reader import FrameReader
+from warrenmq.protocols.amqp091.connection.terms import Terms
 
 # How long the client has to answer our close, and then to read what is still unsent.
 CLOSE_OK_WAIT_MS: Final = 2_000
@@ -46,6 +43,8 @@ class State(Enum):
 
 @final
 class Lifecycle:
+    """The state machine of a connection."""
+
     def __init__(
         self,
         runtime: Runtime,
@@ -54,9 +53,8 @@ class Lifecycle:
         throttle: Throttle,
         reader: FrameReader,
         heartbeats: Heartbeats,
-        handshake: Handshake,
         terms: Terms,
-        journal: ConnectionLog,
+        log: ConnectionLog,
         work: WorkQueue,
         on_change: Callable[[], None],
     ) -> None:
@@ -66,13 +64,12 @@ class Lifecycle:
         self._throttle = throttle
         self._reader = reader
         self._heartbeats = heartbeats
-        self._handshake = handshake
         self._terms = terms
-        self._journal = journal
+        self._log = log
         self._work = work
         self._on_change = on_change
         self.state = State.STARTING
-        self._session: ConnectionContext | None = None
+        self._context: ConnectionContext | None = None
         self._channels: Channels | None = None
         # Our connection.close, until it has been sent.
         self._unsent_close = b""
@@ -81,12 +78,12 @@ class Lifecycle:
         self._is_faulty = False
         self._timer: Timer | None = None
 
-    def open(self, session: ConnectionContext, channels: Channels) -> None:
+    def open(self, context: ConnectionContext, channels: Channels) -> None:
         self.set_timer(0, None)
         self.state = State.RUNNING
-        self._session = session
+        self._context = context
         self._channels = channels
-        self._journal.opened()
+        self._log.opened()
         self._on_change()
 
     def lost(self, reason: str, has_spoken: bool) -> None:
@@ -112,7 +109,7 @@ class Lifecycle:
 
     def take_close(self, reason: str) -> None:
         """The client's connection.close, which may not be its first."""
-        if self._is_live():
+        if self.is_live():
             self.client_closes = 1
             self.finish(reason, logging.INFO)
         elif self.state is State.FINISHING:
@@ -128,11 +125,11 @@ class Lifecycle:
     # reconnect at once and declare them again.
 
     def finish(self, reason: str, level: int) -> None:
-        if not self._is_live():
+        if not self.is_live():
             return
         self.state = State.FINISHING
         self._reader.channels = {}
-        self._journal.closed(reason, level)
+        self._log.closed(reason, level)
         if self._channels is None:
             self._finished()
         else:
@@ -200,19 +197,20 @@ class Lifecycle:
     def refuse(self, error: BrokerError) -> None:
         self.fail(error, methods.NO_METHOD)
 
-    def fail(self, error: Exception, method: int) -> None:
+    def fail(self, error: Exception, method: int, detail: str = "") -> None:
+        """`detail` is for the log, in place of what the client is told."""
         if self.state is State.CLOSING or self.state is State.CLOSED:
             return
         if not isinstance(error, BrokerError):
             self._outbox.drop_unfinished()
             self._runtime.supervisor.fault(self._runtime.owner, error)
             error = InternalError("see the broker's log")
-        if self._is_live():
-            reason = self._handshake.refusal or reply_for(error).text(error).decode()
+        if self.is_live():
+            reason = detail or reply_for(error).text(error).decode()
             is_forced = isinstance(error, ConnectionForcedError)
-            self._journal.closed(reason, logging.INFO if is_forced else logging.WARNING)
+            self._log.closed(reason, logging.INFO if is_forced else logging.WARNING)
         self.state = State.CLOSING
-        if isinstance(error, LoginRefusedError) and self._terms.hears_login_refusal:
+        if isinstance(error, LoginRefusedError) and self._terms.supports_login_refusal:
             method = methods.NO_METHOD
         elif not self._terms.user:
             # As in RabbitMQ, a stranger is told nothing.
@@ -241,8 +239,8 @@ class Lifecycle:
         self._work.run(self._delete_exclusive_queues(Countdown(lambda _: self._runtime.run(done))))
 
     def _delete_exclusive_queues(self, countdown: Countdown) -> Iterator[int]:
-        if self._session is not None:
-            yield from self._session.exclusive_queues.delete_all(countdown)
+        if self._context is not None:
+            yield from self._context.session.exclusive_queues.delete_all(countdown)
         countdown.start_with_patience(self._runtime, CLOSE_PATIENCE_MS)
 
     def _end(self) -> None:
@@ -253,8 +251,9 @@ class Lifecycle:
         if self.state is not State.CLOSED:
             self.state = State.CLOSED
             self._on_change()
-            if self._session is not None:
-                self._session.end()
+            if self._context is not None:
+                self._context.intake.congestion_cleared()
+                self._context.session.close()
 
     def _close_socket(self) -> None:
         if self._socket is not None and self._outbox.is_open:
@@ -267,7 +266,7 @@ class Lifecycle:
         self._throttle.detach()
         self._heartbeats.stop()
 
-    def _is_live(self) -> bool:
+    def is_live(self) -> bool:
         return self.state is State.STARTING or self.state is State.RUNNING
 
     def set_timer(self, delay_ms: int, action: Callable[[], None] | None) -> None:

@@ -4,7 +4,7 @@ import logging
 from typing import Final, final
 
 from warrenmq.core.broker.sockets import Endpoints
-from warrenmq.protocols.amqp091.connection.handshake import Terms
+from warrenmq.protocols.amqp091.connection.terms import Terms
 
 logger: Final = logging.getLogger("warrenmq.connections")
 

@@ -1,14 +1,11 @@
-"""The SASL mechanisms: who a client is."""
+"""The SASL mechanisms: who a client claims to be."""
 
-from warrenmq.core.broker.broker import Broker
+from warrenmq.core.broker.errors import LoginRefusedError
+from warrenmq.core.broker.principal import Credentials
 from warrenmq.core.broker.settings import ClientSettings
 from warrenmq.core.broker.sockets import Certificate, Endpoints
 from warrenmq.core.message.tables import decode_fields, decode_text
-from warrenmq.protocols.amqp091.codec.errors import (
-    CommandInvalidError,
-    FrameError,
-    LoginRefusedError,
-)
+from warrenmq.protocols.amqp091.codec.errors import CommandInvalidError, FrameError
 
 
 def mechanisms_for(settings: ClientSettings, endpoints: Endpoints) -> list[str]:
@@ -19,22 +16,16 @@ def mechanisms_for(settings: ClientSettings, endpoints: Endpoints) -> list[str]:
     ]
 
 
-def log_in(broker: Broker, endpoints: Endpoints, mechanism: str, response: bytes) -> str:
-    """The user's name. The text of a refusal is for the log: it tells which users exist."""
-    if mechanism not in mechanisms_for(broker.settings, endpoints):
+def credentials_in(
+    settings: ClientSettings, endpoints: Endpoints, mechanism: str, response: bytes
+) -> Credentials:
+    if mechanism not in mechanisms_for(settings, endpoints):
         raise CommandInvalidError(f"unknown authentication mechanism '{mechanism}'")
     if mechanism == "EXTERNAL":
         assert endpoints.certificate is not None
-        name = _name_in(endpoints.certificate, broker.settings)
-        user = broker.catalog.users.get(name)
-    else:
-        name, password = _plain(response) if mechanism == "PLAIN" else _amqplain(response)
-        user = broker.access.authenticate(name, password)
-    if user is None:
-        raise LoginRefusedError(f"user '{name}' - invalid credentials")
-    if name in broker.settings.loopback_users and not endpoints.loopback:
-        raise LoginRefusedError(f"user '{name}' can only connect via localhost")
-    return name
+        return Credentials(_name_in(endpoints.certificate, settings), None, endpoints.peer_host)
+    name, password = _plain(response) if mechanism == "PLAIN" else _amqplain(response)
+    return Credentials(name, password, endpoints.peer_host)
 
 
 def _plain(response: bytes) -> tuple[str, bytes]:

@@ -7,6 +7,7 @@ from librt.strings import BytesWriter, write_i64_be, write_u32_be
 from mypy_extensions import i64, u8, u32
 
 from warrenmq.core.broker.budget import BudgetRequest
+from warrenmq.core.broker.output import MEDIUM_MAX_BYTES
 from warrenmq.core.broker.sockets import Socket
 from warrenmq.core.broker.throttle import UNREAD, Throttle
 from warrenmq.core.broker.work import QUEUE_COST, WorkQueue
@@ -26,7 +27,6 @@ from warrenmq.protocols.amqp091.codec.frames import (
 )
 from warrenmq.protocols.amqp091.codec.methods import BASIC_DELIVER
 from warrenmq.protocols.amqp091.connection.unsent import (
-    MEDIUM_MAX_BYTES,
     READER_AFTER_BYTES,
     Unsent,
 )

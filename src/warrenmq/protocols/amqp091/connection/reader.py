@@ -6,6 +6,7 @@ from librt.strings import read_i64_be, read_u16_be, read_u32_be
 from mypy_extensions import i64, trait
 
 from warrenmq.core.broker.broker import Broker
+from warrenmq.core.broker.principal import AnswerPending
 from warrenmq.core.broker.throttle import Throttle
 from warrenmq.core.forwarding.proxy.consuming import ACK
 from warrenmq.protocols.amqp091.channel.channel import Channel
@@ -186,6 +187,8 @@ class FrameReader:
         address, properties = data[address_at:flags_at], data[properties_at : body_at - 1]
         try:
             channel.publishing.publish(address, flags == _MANDATORY, properties, body)
+        except AnswerPending:
+            return at
         except Exception as error:
             self._sink.refused(channel, error, BASIC_PUBLISH)
         return after

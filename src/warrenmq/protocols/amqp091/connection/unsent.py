@@ -1,4 +1,4 @@
-"""Output that a client's socket has not taken yet, and the node's budgets for it."""
+"""Output that a client's socket has not taken yet."""
 
 from collections import deque
 from collections.abc import Callable
@@ -7,13 +7,10 @@ from typing import Final, final
 from librt.strings import BytesWriter
 from mypy_extensions import i64
 
-from warrenmq.core.broker.budget import NO_LIMIT, Budget, BudgetHolder
-from warrenmq.core.runtime import Runtime
+from warrenmq.core.broker.budget import Budget, BudgetHolder
+from warrenmq.core.broker.output import UnsentBudgets
 from warrenmq.protocols.amqp091.codec.frames import BODY, FRAME_END, begin_frame
 
-# Bodies over this size have budgets of their own, so that the others never wait behind them.
-MEDIUM_MAX_BYTES: Final = 2 * 1024 * 1024
-BUDGET_BYTES: Final = 48 * 1024 * 1024
 # A socket that has taken this much has a reader: it is more than the kernels on the way can hold.
 READER_AFTER_BYTES: Final = 16 * 1024 * 1024
 
@@ -22,21 +19,6 @@ _PART_OVERHEAD_BYTES: Final = 128
 _FRAME_END: Final = bytes([FRAME_END])
 # In place of a channel's number: the part is whole frames already.
 _FRAMED: Final = -1
-
-
-@final
-class UnsentBudgets:
-    """Known readers have their own, which clients that never read cannot use up."""
-
-    def __init__(self, runtime: Runtime, is_limited: bool) -> None:
-        self._all = [Budget(runtime, BUDGET_BYTES if is_limited else NO_LIMIT) for _ in range(4)]
-
-    def of(self, is_reader: bool, size: i64) -> Budget:
-        return self._all[2 * int(is_reader) + int(size > MEDIUM_MAX_BYTES)]
-
-    def note_progress(self, holder: BudgetHolder) -> None:
-        for budget in self._all:
-            budget.note_progress(holder)
 
 
 @final
@@ -50,7 +32,7 @@ class _UnsentPart:
 
 @final
 class Unsent(BudgetHolder):
-    """A long body is not copied: its frames are cut as the socket takes them."""
+    """One connection's unsent output. A long body is not copied: it is framed as it is sent."""
 
     def __init__(
         self, budgets: UnsentBudgets, evict: Callable[[], None], kernel_bytes: Callable[[], int]

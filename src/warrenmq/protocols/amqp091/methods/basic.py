@@ -3,6 +3,7 @@
 from typing import Final
 
 from warrenmq.core.broker.countdown import Countdown
+from warrenmq.core.broker.errors import NotAllowedError
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.catalog.wording import queue_name, type_name
 from warrenmq.core.errors import PreconditionFailedError, UnsupportedError
@@ -17,7 +18,6 @@ from warrenmq.protocols.amqp091.channel.get import PendingGet
 from warrenmq.protocols.amqp091.channel.prefetch import Window
 from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import Arguments, short_string
-from warrenmq.protocols.amqp091.codec.errors import NotAllowedError
 
 # Kombu, on py-amqp, expects any broker not named RabbitMQ to apply basic.qos to running consumers.
 # Celery relies on that to fetch past the tasks that it holds for a countdown.
@@ -31,9 +31,8 @@ def publish(channel: Channel, arguments: Arguments) -> None:
     arguments.end()
     if immediate:
         raise UnsupportedError("immediate=true")
-    session = channel.session
-    size_max = session.broker.settings.max_message_size
-    channel.content = Content(address, mandatory, size_max, session.intake)
+    size_max = channel.session.broker.settings.max_message_size
+    channel.content = Content(address, mandatory, size_max, channel.context.intake)
 
 
 def qos(channel: Channel, arguments: Arguments) -> None:
@@ -45,7 +44,7 @@ def qos(channel: Channel, arguments: Arguments) -> None:
     # As in RabbitMQ, setting the limit per consumer lifts the shared one.
     prefetch.set_shared_limit(count if is_global else 0)
     if not is_global:
-        prefetch.set_consumer_limit(count, channel.session.terms.product == _QOS_AT_ONCE_PRODUCT)
+        prefetch.set_consumer_limit(count, channel.context.terms.product == _QOS_AT_ONCE_PRODUCT)
     channel.reply(methods.BASIC_QOS_OK)
 
 
@@ -62,10 +61,8 @@ def consume(channel: Channel, arguments: Arguments) -> None:
     if name.encode() == DIRECT_REPLY_TO:
         _consume_replies(channel, tag.encode(), no_ack, nowait)
         return
-    name = channel.queue_named(name)
-    session.check("read", "queue", name)
-    queue, fields = session.open_queue(name), decode_fields(table)
-    _check_consumer_arguments(queue, fields)
+    handle, fields = session.open_queue(channel.queue_named(name)), decode_fields(table)
+    _check_consumer_arguments(handle.queue, fields)
     priority, on_failover = fields.get("x-priority"), fields.get("x-cancel-on-ha-failover")
     options = ConsumerOptions(
         tag=tag,
@@ -74,7 +71,6 @@ def consume(channel: Channel, arguments: Arguments) -> None:
         cancel_on_failover=on_failover is not None and on_failover.value() is True,
         no_ack=no_ack,
     )
-    handle = session.broker.queues.handle(queue)
     window = Window(handle, channel.used.note(handle), is_consumer=True)
     consumer = Consumer(consumers, tag.encode(), window, options, table)
     timeout = fields.get("x-consumer-timeout")
@@ -129,13 +125,10 @@ def cancel_ok(channel: Channel, arguments: Arguments) -> None:
 
 
 def get(channel: Channel, arguments: Arguments) -> None:
-    session = channel.session
     arguments.short()
     name, no_ack = arguments.name(), arguments.flag()
     arguments.end()
-    name = channel.queue_named(name)
-    session.check("read", "queue", name)
-    handle = session.broker.queues.handle(session.open_queue(name))
+    handle = channel.session.open_queue(channel.queue_named(name))
     PendingGet(channel, handle, no_ack).start()
 
 

@@ -54,12 +54,12 @@ def _request_access(channel: Channel, arguments: Arguments) -> None:
 def _select_confirms(channel: Channel, arguments: Arguments) -> None:
     nowait = arguments.flag()
     arguments.end()
-    session, publishing = channel.session, channel.publishing
+    context, publishing = channel.context, channel.publishing
     if publishing.transaction is not None:
         raise PreconditionFailedError("cannot switch from tx to confirm mode")
     if publishing.confirms is None:
         publishing.confirms = Confirms(
-            session.runtime, session.outbox, channel.number, channel.traffic
+            context.runtime, context.outbox, channel.number, channel.traffic
         )
     channel.reply(methods.CONFIRM_SELECT_OK, nowait=nowait)
 
