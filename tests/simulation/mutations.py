@@ -143,7 +143,7 @@ MUTATIONS = {
         "pass",
     ),
     "memory: messages are never moved out of memory": (
-        "core/log/messages/eviction.py",
+        "core/log/eviction.py",
         "while self._excess() > 0 and messages.evict_some():",
         "while False:",
     ),

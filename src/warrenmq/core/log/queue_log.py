@@ -7,10 +7,10 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.core.log.deliveries.state import DeliveryState
+from warrenmq.core.log.memory import MemoryBudget
 from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.log.messages.blocks import Blocks
 from warrenmq.core.log.messages.index import MessageIndex
-from warrenmq.core.log.messages.memory import MemoryBudget
 from warrenmq.core.log.messages.slots import PERSISTENT
 from warrenmq.core.log.ranges import RangeBuilder, count_in, ids_in, subtract
 from warrenmq.core.log.records import LogBatch, LogImage, ProducerSequence

@@ -7,10 +7,10 @@ from warrenmq.core.catalog.levels import LEVEL_0_1, LEVEL_0_2
 from warrenmq.core.log.bodies.registry import Body, BodyRegistry
 from warrenmq.core.log.bodies.store import BodyStore
 from warrenmq.core.log.checkpoints import Checkpoints
+from warrenmq.core.log.eviction import Evictor
 from warrenmq.core.log.folder import Folder
 from warrenmq.core.log.formats import FORMAT_0_2, is_segment
 from warrenmq.core.log.messages.blocks import Blocks
-from warrenmq.core.log.messages.eviction import Evictor
 from warrenmq.core.log.messages.index import MessageIndex
 from warrenmq.core.log.messages.page import Page
 from warrenmq.core.log.queue_log import QueueLog

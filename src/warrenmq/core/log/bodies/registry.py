@@ -6,7 +6,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from warrenmq.core.log.messages.memory import MemoryBudget
+from warrenmq.core.log.memory import MemoryBudget
 from warrenmq.core.log.segments import SegmentFile
 
 _KEY_BITS: Final = 62

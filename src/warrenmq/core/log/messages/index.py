@@ -7,8 +7,8 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.core.log.bodies.store import HUGE_BYTES
+from warrenmq.core.log.memory import MemoryBudget
 from warrenmq.core.log.messages.blocks import Blocks
-from warrenmq.core.log.messages.memory import MemoryBudget
 from warrenmq.core.log.messages.page import Page
 from warrenmq.core.log.messages.slots import (
     LIVE,

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Final, final
 
+from warrenmq.core.log.memory import MemoryBudget
 from warrenmq.core.log.messages.index import MessageIndex
-from warrenmq.core.log.messages.memory import MemoryBudget
 from warrenmq.core.log.queue_log import QueueLog
 from warrenmq.core.runtime import Runtime, Timer
 
