@@ -19,7 +19,7 @@ MUTATIONS = {
     ),
     "1: a mirror answers before its fsync": (
         "core/replication/mirror.py",
-        "self._ticket = log.ticket",
+        "self._wal_index = log.wal.last_index",
         "pass",
     ),
     "1: deliver what is not committed": (
@@ -39,7 +39,7 @@ MUTATIONS = {
     ),
     "4: promote a mirror outside the set": (
         "core/replication/proposals.py",
-        "if not candidates and self._node.catalog.settings_of(self._queue).promote_stale:",
+        "if not candidates and self._context.catalog.settings_of(self._queue).promote_stale:",
         "if not candidates:",
     ),
     "4: promote without a new epoch": (
@@ -64,8 +64,8 @@ MUTATIONS = {
     ),
     "6: stop waiting for a proposed newcomer": (
         "core/replication/leader.py",
-        "self._newcomers[node] = self.placement.version",
-        "del self._newcomers[node]; self._list_awaited()",
+        "self._joining[node] = self.placement.version",
+        "del self._joining[node]; self._list_awaited()",
     ),
     "7: no preference for a member that kept running": (
         "core/replication/succession.py",
@@ -74,7 +74,7 @@ MUTATIONS = {
     ),
     "7: a damaged member leads like any other": (
         "core/log/storage.py",
-        "log.damaged |= recovery.tainted",
+        "log.damaged |= recovery.found_damage",
         "pass",
     ),
     "8: with no member up, any mirror leads": (

@@ -1,4 +1,4 @@
-"""What can go wrong with a request. Each front end maps these to its own codes, in one table."""
+"""The errors that refuse a request. Each front end maps them to its own codes, in one table."""
 
 # Interpreted: interpreted code derives errors from these.
 

@@ -1,4 +1,4 @@
-"""All that the core knows of time, chance, scheduling and its own faults.
+"""The core's interface to time, randomness, scheduling and fault containment.
 
 The server backs it with the event loop, and the simulator with a seeded clock.
 """
@@ -37,12 +37,12 @@ class Clock(Protocol):
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Supervisor:
-    """Times the core's work and hears of its bugs. This one is repeatable and contains none."""
+    """Is told of slow work and of faults. This base class is deterministic, and re-raises."""
 
-    def __init__(self) -> None:
+    def __init__(self, stopwatch: Callable[[], float] | None = None) -> None:
         self._readings = 0
         # Seconds from any start. Unlike the clock, it advances within a turn.
-        self.stopwatch: Callable[[], float] = self._count_readings
+        self.stopwatch: Callable[[], float] = stopwatch or self._count_readings
 
     def slow(self, owner: str, action: object, took_ms: float) -> None:
         """One action took longer than all of a turn's work should."""
@@ -62,7 +62,7 @@ class Supervisor:
 
 @final
 class Runtime:
-    """Collects the work that a batch of input gives rise to, and does it once at the end.
+    """The core's scheduler: it runs deferred work, sliced jobs and timers, and contains faults.
 
     A fault in work that was given to the node's own runtime stops the node. A connection or a
     queue uses a `scope` of it instead, and then a fault ends only that one.
@@ -73,19 +73,19 @@ class Runtime:
         clock: Clock,
         random: Random,
         supervisor: Supervisor | None = None,
-        turns: "_Turns | None" = None,
+        scheduler: "_TurnScheduler | None" = None,
     ) -> None:
         self.clock = clock
         self.random = random
         self.supervisor = supervisor or Supervisor()
         self.owner = "the node"
         self.is_closed = False
-        self._turns = turns or _Turns(clock, self.supervisor)
+        self._scheduler = scheduler or _TurnScheduler(clock, self.supervisor)
         self._on_fault: Callable[[Exception], None] | None = None
 
     def scope(self, owner: str, on_fault: Callable[[Exception], None]) -> "Runtime":
-        """A runtime that shares this one's turns, and calls `on_fault` when its work raises."""
-        scoped = Runtime(self.clock, self.random, self.supervisor, self._turns)
+        """A runtime that shares this one's scheduler, and calls `on_fault` when its work raises."""
+        scoped = Runtime(self.clock, self.random, self.supervisor, self._scheduler)
         scoped.owner = owner
         scoped._on_fault = on_fault
         return scoped
@@ -97,21 +97,21 @@ class Runtime:
 
     def defer(self, action: "Callable[[], None] | Deferred") -> None:
         """Run `action` at the end of this batch."""
-        self._turns.work.add(self, action)
-        self._turns.schedule()
+        self._scheduler.work.add(self, action)
+        self._scheduler.schedule()
 
     def defer_write(self, action: "Callable[[], None] | Deferred") -> None:
         """Run `action` after the deferred work, so that a socket is written once per batch."""
-        self._turns.writes.add(self, action)
-        self._turns.schedule()
+        self._scheduler.writes.add(self, action)
+        self._scheduler.schedule()
 
     def in_slices(self, steps: Iterator[None]) -> None:
         """Run a long job beside all else. It must yield every millisecond or so.
 
         Jobs take turns, and anything may change between two steps.
         """
-        self._turns.jobs.append(_Job(self, steps))
-        self._turns.schedule()
+        self._scheduler.jobs.append(_Job(self, steps))
+        self._scheduler.schedule()
 
     def call_later(self, delay_ms: int, action: Callable[[], None]) -> Timer:
         return self.clock.call_later(delay_ms, lambda: self.run(action))
@@ -138,7 +138,7 @@ class Runtime:
                 self.supervisor.fatal(second)
 
     def run_deferred(self) -> None:
-        self._turns.take_turn()
+        self._scheduler.take_turn()
 
 
 @final
@@ -214,8 +214,8 @@ class _Job:
 
 
 @final
-class _Turns:
-    """The work of all of a node's scopes, dealt out over turns of the event loop."""
+class _TurnScheduler:
+    """The work queues that all of a node's scopes share, run within a time limit per turn."""
 
     def __init__(self, clock: Clock, supervisor: Supervisor) -> None:
         self._clock = clock

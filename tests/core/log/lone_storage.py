@@ -88,7 +88,7 @@ class LoneStorage:
         batch = log.batch(added, list(messages))
         batch.last_id = added[1] - 1
         log.persist(batch, log.apply(batch), False)
-        log.wal.when_synced(log.ticket, lambda: None)
+        log.wal.when_synced(log.wal.last_index, lambda: None)
         return ids_in(added)
 
     def settle(self, queue_id, ranges):
@@ -107,7 +107,7 @@ class LoneStorage:
 
     def is_synced(self, queue_id):
         log = self.storage.logs[queue_id]
-        return log.wal.synced >= log.ticket
+        return log.wal.synced_index >= log.wal.last_index
 
     def damaged(self):
         return {queue_id for queue_id, log in self.storage.logs.items() if log.damaged}

@@ -88,7 +88,7 @@ def test_other_queues_do_not_wait_for_a_huge_body():
     node.add(1, message(b"behind"))
     node.add(2, message(b"beside"))
     node.run_until(lambda: node.is_synced(2))
-    assert node.storage.logs[1].wal.synced == 0
+    assert node.storage.logs[1].wal.synced_index == 0
     node.sync()
     assert max(size for _, size in node.disk.writes) < HUGE_BYTES + KIBIBYTE
     node.cut_power()

@@ -1,1 +1,1 @@
-"""Record formats, segments and recovery."""
+"""Message storage: each queue's log, the write-ahead log, segments, checkpoints and recovery."""

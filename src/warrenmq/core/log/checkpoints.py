@@ -1,4 +1,4 @@
-"""Checkpoints: they end the need for older log files, compact segments and free the dead ones."""
+"""Checkpoints, which replace older write-ahead log files, and compact and free segments."""
 
 from collections.abc import Callable, Iterator
 from typing import Final, final
@@ -23,8 +23,8 @@ _ITEMS_PER_STEP: Final = 256
 
 
 @final
-class _Description:
-    """What a checkpoint says of one log. Later ones reuse it until the log changes."""
+class _LogSnapshot:
+    """One log's part of a checkpoint. Later checkpoints reuse it until the log changes."""
 
     def __init__(self, log: QueueLog) -> None:
         self.log = log
@@ -46,7 +46,7 @@ class _Description:
 
 @final
 class Checkpoints:
-    """One is made in slices, so the logs change while it describes them.
+    """Writes checkpoints. Each is made in slices, so the logs change while it reads them.
 
     All those changes go to the log file that began with it, and it takes effect only once they
     are on disk. Replaying them then ends in the same state, whichever of them it saw.
@@ -69,7 +69,7 @@ class Checkpoints:
         self._oldest_wal = oldest_wal
         self._waste_bytes = waste_bytes
         self._salt = runtime.random.getrandbits(32)
-        self._descriptions: dict[int, _Description] = {}
+        self._snapshots: dict[int, _LogSnapshot] = {}
         # Files that the next checkpoint does without.
         self._retired: list[str] = []
         self._may_free_more = False
@@ -77,14 +77,15 @@ class Checkpoints:
         # Of the one that is running.
         self._job: Iterator[None] | None = None
         self._frames: list[bytes] = []
-        self._needed: dict[SegmentFile, int] = {}
+        self._to_sync: dict[SegmentFile, int] = {}
         self._retiring: list[str] = []
         self._compaction_left = 0
+        # How many writes it waits for, or -1 when they are yet to be counted.
         self._awaited = 0
 
     def forget(self, log: QueueLog) -> None:
-        description = self._descriptions.pop(log.queue_id, None)
-        self._may_free_more |= description is not None and bool(description.shared)
+        snapshot = self._snapshots.pop(log.queue_id, None)
+        self._may_free_more |= snapshot is not None and bool(snapshot.shared)
         self._retired += log.messages.disk.own.names()
 
     def may_free_space(self) -> bool:
@@ -108,7 +109,7 @@ class Checkpoints:
         self._may_free_more = store.has_garbage = store.bodies.has_garbage = False
         store.new_bytes = 0
         store.segments.start_count()
-        job = self._job = self._describe_all()
+        job = self._job = self._snapshot_all()
         self._runtime.in_slices(job)
 
     def finish(self) -> None:
@@ -122,20 +123,20 @@ class Checkpoints:
             pass
         self._folder.finish()
 
-    def _describe_all(self) -> Iterator[None]:
+    def _snapshot_all(self) -> Iterator[None]:
         # First, so that no body is freed that this checkpoint has referred to.
         yield from self._sweep_bodies()
         for position, log in enumerate(list(self._logs.values()), 1):
             if self._is_open(log):
-                description = self._descriptions.get(log.queue_id)
-                if description is None or not description.is_current():
-                    description = _Description(log)
-                    yield from self._describe(description)
-                self._include(description)
+                snapshot = self._snapshots.get(log.queue_id)
+                if snapshot is None or not snapshot.is_current():
+                    snapshot = _LogSnapshot(log)
+                    yield from self._snapshot_log(snapshot)
+                self._include(snapshot)
             if position % _ITEMS_PER_STEP == 0:
                 yield
         yield from self._list_bodies()
-        # After the open batches, which the descriptions may show, have been given to the log.
+        # After the open batches, which the snapshots may show, have been given to the log.
         self._awaited = -1
         self._runtime.defer(self._await_writes)
 
@@ -164,13 +165,13 @@ class Checkpoints:
             for body in bodies[start : start + _ITEMS_PER_STEP]:
                 if body.file is not None:
                     body.file.live += stored_bytes(body)
-                    self._need(body.file)
+                    self._require_sync(body.file)
                     places.append(store.place_of(body))
             self._frames.append(self._frame(encode(BodyTable(places))))
             yield
 
-    def _describe(self, description: _Description) -> Iterator[None]:
-        log = description.log
+    def _snapshot_log(self, snapshot: _LogSnapshot) -> Iterator[None]:
+        log = snapshot.log
         messages, disk = log.messages, log.messages.disk
         log.is_changed = disk.are_changed = False
         disk.own.start_count()
@@ -182,7 +183,7 @@ class Checkpoints:
                 yield
             if messages.has_page(page):
                 images.append(page.image())
-                self._count(description, page)
+                self._count(snapshot, page)
             yield
         if not self._is_open(log):
             return
@@ -192,10 +193,10 @@ class Checkpoints:
                 self._may_free_more = disk.are_changed = True
         if log.durable:
             image = encode_image(log.queue_id, images, log.state(), log.damaged)
-            description.frame = self._frame(image)
-        description.committed_id = log.committed_id
-        description.damaged = log.damaged
-        self._descriptions[log.queue_id] = description
+            snapshot.frame = self._frame(image)
+        snapshot.committed_id = log.committed_id
+        snapshot.damaged = log.damaged
+        self._snapshots[log.queue_id] = snapshot
         yield
 
     def _compact(self, messages: MessageIndex, page: Page) -> Iterator[None]:
@@ -214,28 +215,28 @@ class Checkpoints:
         self._compaction_left -= size + _READ_COST_BYTES
         return self._compaction_left > 0
 
-    def _count(self, description: _Description, page: Page) -> None:
-        log = description.log
+    def _count(self, snapshot: _LogSnapshot, page: Page) -> None:
+        log = snapshot.log
         for block in page.blocks:
             file = log.messages.disk.file_of(block)
             if block.shared:
-                description.shared[file] = description.shared.get(file, 0) + page.live_bytes(block)
+                snapshot.shared[file] = snapshot.shared.get(file, 0) + page.live_bytes(block)
             else:
                 file.live += page.live_bytes(block)
                 if log.durable:
-                    self._need(file)
+                    self._require_sync(file)
 
-    def _include(self, description: _Description) -> None:
-        if description.frame:
-            self._frames.append(description.frame)
-        for file, size in description.shared.items():
+    def _include(self, snapshot: _LogSnapshot) -> None:
+        if snapshot.frame:
+            self._frames.append(snapshot.frame)
+        for file, size in snapshot.shared.items():
             file.live += size
-            if description.frame:
-                self._need(file)
+            if snapshot.frame:
+                self._require_sync(file)
 
-    def _need(self, file: SegmentFile) -> None:
+    def _require_sync(self, file: SegmentFile) -> None:
         if file.synced < file.size:
-            self._needed[file] = file.size
+            self._to_sync[file] = file.size
 
     def _frame(self, payload: bytes) -> bytes:
         return frame_header(payload, self._salt) + payload
@@ -245,17 +246,17 @@ class Checkpoints:
             return
         self._awaited = 1
         for writer in list(self._wal.busy_writers):
-            writer.when_synced(writer.issued, self._one_more())
-        for file in self._needed:
+            writer.when_synced(writer.last_index, self._expect_write())
+        for file in self._to_sync:
             if self._store.is_writing(file):
-                self._store.sync(file, self._one_more())
-        self._one_less()
+                self._store.sync(file, self._expect_write())
+        self._write_done()
 
-    def _one_more(self) -> Callable[[], None]:
+    def _expect_write(self) -> Callable[[], None]:
         self._awaited += 1
-        return self._one_less
+        return self._write_done
 
-    def _one_less(self) -> None:
+    def _write_done(self) -> None:
         self._awaited -= 1
         if not self._awaited:
             self._write()
@@ -267,13 +268,13 @@ class Checkpoints:
         head = self._frame(encode(CheckpointHead(self._oldest_wal, len(self._frames))))
         parts = [file_header(self._salt, self._wal.version), head, *self._frames]
         self._frames = []
-        unsynced = [file.name for file in self._needed]
+        unsynced = [file.name for file in self._to_sync]
         self._folder.replace_durably(CHECKPOINT, parts, unsynced, self._written)
 
     def _written(self) -> None:
-        for file, size in self._needed.items():
+        for file, size in self._to_sync.items():
             file.synced = max(file.synced, size)
-        self._needed = {}
+        self._to_sync = {}
         self.is_running = False
         job = self._job = self._remove(self._retiring)
         self._runtime.in_slices(job)

@@ -1,11 +1,11 @@
-"""What the log needs from a disk: one flat folder of files."""
+"""The log's interface to the disk."""
 
 from collections.abc import Callable
 from typing import Protocol
 
 
 class Folder(Protocol):
-    """After a write fails, nothing more is written and no `done` is ever called."""
+    """A flat folder of files. After a write fails, none follows and no `done` is ever called."""
 
     def sizes(self) -> dict[str, int]:
         """Every file's size, by name."""

@@ -48,18 +48,18 @@ def is_segment(name: str) -> bool:
     return _SEGMENT_NAME.fullmatch(name) is not None
 
 
-def _sealed(fields: bytes, salt: int) -> bytes:
+def _with_checksum(fields: bytes, salt: int) -> bytes:
     return fields + crc32c(fields, salt).to_bytes(4, "big")
 
 
 def file_header(salt: int, version: int = FORMAT_0_1) -> bytes:
-    return _sealed(_FILE_FIELDS.pack(_FILE_MAGIC, version, salt), 0)
+    return _with_checksum(_FILE_FIELDS.pack(_FILE_MAGIC, version, salt), 0)
 
 
 def read_salt(name: str, data: bytes) -> int | None:
     """The salt in a file's header, or None if the header is damaged."""
     fields = data[: _FILE_FIELDS.size]
-    if not fields.startswith(_FILE_MAGIC) or _sealed(fields, 0) != data[:FILE_HEADER_BYTES]:
+    if not fields.startswith(_FILE_MAGIC) or _with_checksum(fields, 0) != data[:FILE_HEADER_BYTES]:
         return None
     _, version, salt = _FILE_FIELDS.unpack(fields)
     if version > FORMAT_VERSION:
@@ -80,14 +80,14 @@ def frame_header(payload: bytes, salt: int) -> bytes:
 
 
 def frame_header_for(length: int, checksum: int, salt: int) -> bytes:
-    return _sealed(_FRAME_FIELDS.pack(_FRAME_MAGIC, length, checksum), salt)
+    return _with_checksum(_FRAME_FIELDS.pack(_FRAME_MAGIC, length, checksum), salt)
 
 
 def read_frame(data: bytes, at: int, salt: int) -> bytes | None:
     """The payload of the frame that starts at `at`, or None if no intact one does."""
     start = at + FRAME_HEADER_BYTES
     fields = data[at : at + _FRAME_FIELDS.size]
-    if start > len(data) or _sealed(fields, salt) != data[at:start]:
+    if start > len(data) or _with_checksum(fields, salt) != data[at:start]:
         return None
     magic, length, checksum = _FRAME_FIELDS.unpack(fields)
     payload = data[start : start + length]
@@ -126,5 +126,5 @@ class FrameScan:
             return True
         fields = rest[: _FRAME_FIELDS.size]
         length: int = _FRAME_FIELDS.unpack(fields)[1]
-        header_intact = _sealed(fields, self._salt) == rest[:FRAME_HEADER_BYTES]
+        header_intact = _with_checksum(fields, self._salt) == rest[:FRAME_HEADER_BYTES]
         return header_intact and len(rest) < FRAME_HEADER_BYTES + length

@@ -1,4 +1,4 @@
-"""A set of message ids that changes, kept as ranges."""
+"""A mutable set of message ids, stored as ranges."""
 
 from bisect import bisect_left, bisect_right
 from typing import Final, final
@@ -11,7 +11,7 @@ GROUP_BITS: Final = 12
 
 @final
 class IdSet:
-    """Ids mostly join at the top of a group and leave at the bottom, which takes no search."""
+    """A set of ids. Adding the highest or removing the lowest, as is usual, takes no search."""
 
     def __init__(self) -> None:
         # Each is ascending, as in `ranges`, and never empty. No two of its ranges touch.

@@ -1,7 +1,7 @@
 """Entries of the write-ahead log that are too large for one turn, or for one frame."""
 
-from collections.abc import Iterator
-from typing import Final, final
+from collections.abc import Generator
+from typing import Final
 
 from crc32c import crc32c
 from msgspec.structs import replace
@@ -18,34 +18,28 @@ _STEP_BYTES: Final = 1024 * 1024
 _BINARY_32: Final = b"\xc6"
 
 
-@final
-class LargeFrame:
+def encode_large_frame(entry: WalEntry, salt: int) -> Generator[None, None, list[bytes]]:
     """The frame of a group of one entry, made in slices and without copying large bodies."""
-
-    def __init__(self) -> None:
-        self.parts: list[bytes] = []
-
-    def encode(self, entry: WalEntry, salt: int) -> Iterator[None]:
-        parts: list[bytes] = []
-        assert entry.batch is not None
-        messages = entry.batch.message_batch.messages
-        start = size = 0
-        while start < len(messages):
-            end = _end_of_run(messages, start, _STEP_BYTES)
-            for part in encode_parts(messages, start, end):
-                parts.append(part)
-                size += len(part)
-            start = end
+    parts: list[bytes] = []
+    assert entry.batch is not None
+    messages = entry.batch.message_batch.messages
+    start = size = 0
+    while start < len(messages):
+        end = _end_of_run(messages, start, _STEP_BYTES)
+        for part in encode_parts(messages, start, end):
+            parts.append(part)
+            size += len(part)
+        start = end
+        yield
+    before, after = encode_around_messages([entry])
+    parts = [before + _BINARY_32 + size.to_bytes(4, "big"), *parts, after]
+    length = checksum = 0
+    for part in parts:
+        for at in range(0, len(part), _STEP_BYTES):
+            checksum = crc32c(part[at : at + _STEP_BYTES], checksum)
             yield
-        before, after = encode_around_messages([entry])
-        parts = [before + _BINARY_32 + size.to_bytes(4, "big"), *parts, after]
-        length = checksum = 0
-        for part in parts:
-            for at in range(0, len(part), _STEP_BYTES):
-                checksum = crc32c(part[at : at + _STEP_BYTES], checksum)
-                yield
-            length += len(part)
-        self.parts = [frame_header_for(length, checksum, salt), *parts]
+        length += len(part)
+    return [frame_header_for(length, checksum, salt), *parts]
 
 
 def split_batch(batch: LogBatch, weight: int = ENTRY_MAX_BYTES) -> list[LogBatch]:

@@ -8,7 +8,7 @@ from mypy_extensions import i64
 
 @final
 class MemoryBudget:
-    """The weight of the messages that all of a node's queues hold. A shared body counts once."""
+    """Counts the weight of all queues' messages in memory. A shared body counts once."""
 
     def __init__(self, limit: i64, on_exceeded: Callable[[], None]) -> None:
         self.limit = limit

@@ -1,4 +1,4 @@
-"""A run of messages, and its encoding on links and on disk.
+"""A batch of messages, and its encoding on links and on disk.
 
 Each message is a flags byte, then the fields that the flags call for, then its body. An address
 or properties equal to the previous message's are left out, which also saves allocating them.
@@ -27,7 +27,7 @@ _JOINED_FROM_BYTES: Final = 4096
 
 @final
 class MessageBatch:
-    """Encoded at most once, however many mirrors and files it goes to; within a node, never."""
+    """A list of messages that is encoded at most once, however many links and files it goes to."""
 
     def __init__(self, messages: list[Message], encoded: bytes | None = None) -> None:
         self.messages = messages

@@ -1,9 +1,10 @@
-"""This node's copy of one queue's log, kept as the state that its batches have led to."""
+"""This node's copy of one queue's log."""
 
 import logging
 from collections.abc import Callable
 from typing import Final, final
 
+from msgspec.structs import replace
 from mypy_extensions import i64
 
 from warrenmq.core.log.deliveries.state import DeliveryState
@@ -26,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 @final
 class QueueLog:
+    """The state that a queue's batches have led to. The batches themselves are not kept."""
+
     def __init__(
         self,
         queue_id: int,
@@ -45,15 +48,14 @@ class QueueLog:
         self.body_bytes: i64 = 0
         self.persistent_body_bytes: i64 = 0
         self.had_consumers = False
+        # By publishing node, the last batch that was taken in.
         self.sequences: dict[str, ProducerSequence] = {}
         # How often each message has been returned, where the queue counts that.
         self.returns: dict[int, int] = {}
         self.deliveries = DeliveryState()
-        # Something that this replica vouched for is missing, until a leader refills it.
+        # Messages that this replica reported as held are missing, until a leader refills it.
         self.damaged = False
         self.on_damage: Callable[[], None] | None = None
-        # The ticket of the last entry that this log gave to the write-ahead log.
-        self.ticket = 0
         # A batch has changed it since a checkpoint last described it.
         self.is_changed = True
         self.messages = MessageIndex(disk, budget, durable, self.note_loss)
@@ -114,7 +116,7 @@ class QueueLog:
     def persist(self, batch: LogBatch, removes_persistent: bool, forced: bool) -> bool:
         """Write ahead what a restart needs of an applied batch.
 
-        Returns whether the batch counts as held only once `ticket` is synced.
+        Returns whether the batch counts as held only once `wal.last_index` is synced.
         """
         self.is_changed = True
         if not self.durable:
@@ -124,7 +126,7 @@ class QueueLog:
         deliveries = batch.deliveries
         is_lasting = deliveries is not None and deliveries.is_lasting
         if awaited or removes_persistent or batch.returns or is_lasting:
-            self.ticket = self.wal.append(persistent)
+            self.wal.append(persistent)
         return awaited
 
     def finish_recovery(self) -> None:
@@ -167,18 +169,4 @@ def _without_transient(batch: LogBatch) -> LogBatch:
         for message_id, message in zip(ids_in(batch.added), messages, strict=True):
             if message.persistent:
                 ids.add(message_id)
-    return LogBatch(
-        batch.epoch,
-        batch.keep,
-        ids.take(),
-        MessageBatch(persistent),
-        batch.returns,
-        batch.settled,
-        batch.sequences,
-        batch.last_id,
-        batch.committed_id,
-        batch.body_bytes,
-        batch.persistent_body_bytes,
-        batch.had_consumers,
-        batch.deliveries,
-    )
+    return replace(batch, added=ids.take(), message_batch=MessageBatch(persistent))

@@ -1,4 +1,4 @@
-"""What a queue's log consists of, on links and on disk.
+"""The records of a queue's log, on links and on disk.
 
 These are MessagePack arrays: a new field goes last and needs a default.
 Ids come as ranges (see `ranges`), in the order of the messages that they name.
@@ -20,7 +20,7 @@ class StorageError(Exception):
 
 
 class ProducerSequence(Struct, array_like=True, frozen=True):
-    """How far one node's batches have been taken in, so that a repeat is recognised."""
+    """The last publish batch taken in from one node, by which a resent batch is recognised."""
 
     boot: int
     sequence: int
@@ -50,7 +50,7 @@ class LogBatch(Struct, array_like=True):
 
 
 class BodyPlace(Struct, array_like=True, frozen=True, gc=False):
-    """Where in a shared segment a body is."""
+    """The location of a stored body in a shared segment."""
 
     key: int
     size: int
@@ -67,7 +67,7 @@ class WalEntry(Struct, array_like=True):
 
 
 class Block(Struct, array_like=True, frozen=True, gc=False):
-    """Where in a segment some of a page's messages are."""
+    """The location of some of a page's messages in a segment."""
 
     segment: int
     offset: int

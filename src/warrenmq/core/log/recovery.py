@@ -1,4 +1,4 @@
-"""Reading a folder back: the checkpoint, then the write-ahead log after it."""
+"""Reads a folder at a restart: the checkpoint, then the write-ahead log after it."""
 
 import logging
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ class Recovery:
         self._folder = folder
         self.sizes = folder.sizes()
         # Damage that cannot be pinned on one queue.
-        self.tainted = False
+        self.found_damage = False
         found = [wal_number(name) for name in self.sizes]
         self._wals = sorted([number for number in found if number is not None])
         self.first_wal = 1
@@ -46,9 +46,9 @@ class Recovery:
         self.oldest_wal = min([self.first_wal, *self._wals])
         self.next_wal = max([self.first_wal, *[number + 1 for number in self._wals]])
         if self._wals and self._never_got_a_header(wal_name(self._wals[-1])):
-            unborn = self._wals.pop()
-            folder.cut_and_sync(wal_name(unborn), 0)
-            self.next_wal = max(self.first_wal, unborn)
+            headerless = self._wals.pop()
+            folder.cut_and_sync(wal_name(headerless), 0)
+            self.next_wal = max(self.first_wal, headerless)
 
     def groups(self) -> Iterator[list[WalEntry]]:
         expected = self.first_wal
@@ -57,7 +57,7 @@ class Recovery:
                 continue
             if number > expected:
                 logger.error("%s is missing from the write-ahead log", wal_name(expected))
-                self.tainted = True
+                self.found_damage = True
             expected = number + 1
             yield from self._groups_in(wal_name(number), number == self._wals[-1])
 
@@ -69,7 +69,7 @@ class Recovery:
             yield WAL_GROUPS.decode(payload)
         size = self.sizes[name]
         if scan.skipped_damage or (scan.end < size and not (is_last and scan.ends_unfinished())):
-            self._taint(name)
+            self._note_damage(name)
         elif scan.end < size:
             logger.warning("cut off an unfinished write at byte %d of %s", scan.end, name)
             size = scan.end
@@ -92,13 +92,13 @@ class Recovery:
             else:
                 self.first_wal, expected = frame.first_wal, frame.images
         if scan.skipped_damage or len(self.images) + tables != expected:
-            self._taint(CHECKPOINT)
+            self._note_damage(CHECKPOINT)
 
     def _scan(self, name: str) -> FrameScan | None:
         data = self._folder.read(name, 0, self.sizes[name])
         salt = read_salt(name, data)
         if salt is None or len(data) < self.sizes[name]:
-            self._taint(name)
+            self._note_damage(name)
             return None
         self.version = max(self.version, version_of(data))
         return FrameScan(data, salt)
@@ -107,7 +107,7 @@ class Recovery:
         header = self._folder.read(name, 0, FILE_HEADER_BYTES)
         return self.sizes[name] < FILE_HEADER_BYTES or header == bytes(FILE_HEADER_BYTES)
 
-    def _taint(self, name: str) -> None:
+    def _note_damage(self, name: str) -> None:
         logger.error("%s is damaged; a copy is set aside, and what is intact is used", name)
         self._folder.set_aside(name)
-        self.tainted = True
+        self.found_damage = True

@@ -51,7 +51,7 @@ class SegmentFile:
 
 @final
 class Segments:
-    """One queue's segments, or with `SHARED` those that all queues use.
+    """The segment files of one queue, or with `SHARED` those that all queues use.
 
     A segment's number is random, so that it does not meet a leftover file.
     """
@@ -113,6 +113,7 @@ class Segments:
         self._folder.set_aside(file.name)
 
     def start_count(self) -> None:
+        """A checkpoint begins to count each file's live bytes."""
         for file in self.files.values():
             file.live = 0
             file.is_touched = False

@@ -1,4 +1,4 @@
-"""All of a node's queue logs: opening, deleting and recovering them, and when to checkpoint."""
+"""A node's message store."""
 
 from collections.abc import Callable, Iterator
 from typing import Final, final
@@ -34,6 +34,8 @@ _WASTE_DIVISOR: Final = 256
 
 @final
 class Storage:
+    """Opens, deletes and recovers all of a node's queue logs, and decides when to checkpoint."""
+
     def __init__(
         self,
         runtime: Runtime,
@@ -50,7 +52,7 @@ class Storage:
         self._unwanted: set[int] = set()
         self._checkpoint_wanted = False
         self._tidy_timer: Timer | None = None
-        self._tainted = False
+        self._has_unrecorded_damage = False
         self._closed = False
         recovery = Recovery(folder)
         self._evictor = Evictor(runtime, self.logs, memory_bytes)
@@ -79,7 +81,7 @@ class Storage:
         if log is None:
             disk = Blocks(Segments(self._runtime, self._folder, queue_id), self._store)
             log = QueueLog(queue_id, durable, WalWriter(self._wal, queue_id), disk, self.budget)
-            log.damaged = self._tainted and durable
+            log.damaged = self._has_unrecorded_damage and durable
             self.logs[queue_id] = log
         return log
 
@@ -102,8 +104,8 @@ class Storage:
         self._unwanted = set(self.logs) - queue_ids
         self._runtime.in_slices(self._delete_unwanted())
         # The damage is found again at each start until a checkpoint has noted it on the logs.
-        self._checkpoint_wanted = self._tainted
-        self._tainted = False
+        self._checkpoint_wanted = self._has_unrecorded_damage
+        self._has_unrecorded_damage = False
         self._tidy()
         self._scrubber.start()
 
@@ -132,14 +134,14 @@ class Storage:
             self._replay(group, sizes)
             self._evictor.evict_now()
         self._follow_format(recovery)
-        self._tainted = recovery.tainted
+        self._has_unrecorded_damage = recovery.found_damage
         for log in self.logs.values():
             log.finish_recovery()
-            log.damaged |= recovery.tainted
+            log.damaged |= recovery.found_damage
         referenced.update(store.segments.names())
         for name in sorted(sizes):
             if is_segment(name) and name not in referenced:
-                if recovery.tainted:
+                if recovery.found_damage:
                     self._folder.set_aside(name)
                 self._folder.remove(name)
 
@@ -197,7 +199,9 @@ class Storage:
         return self._wal.file_bytes + self._store.new_bytes
 
     def _may_checkpoint(self) -> bool:
-        return not (self._checkpoints.is_running or self._tainted or self._wal.is_writing())
+        return not (
+            self._checkpoints.is_running or self._has_unrecorded_damage or self._wal.is_writing()
+        )
 
     def _checkpoint_if_due(self) -> None:
         due = self._checkpoint_wanted or self._written_bytes() >= self._wal_bytes

@@ -11,7 +11,7 @@ from warrenmq.core.log.bodies.registry import Body
 from warrenmq.core.log.bodies.store import BodyStore
 from warrenmq.core.log.folder import Folder
 from warrenmq.core.log.formats import FORMAT_0_1, file_header, frame_header, wal_name
-from warrenmq.core.log.large_entries import ENTRY_MAX_BYTES, LargeFrame, split_batch
+from warrenmq.core.log.large_entries import ENTRY_MAX_BYTES, encode_large_frame, split_batch
 from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.log.records import LogBatch, WalEntry, encode
 from warrenmq.core.runtime import Deferred, Runtime
@@ -27,12 +27,12 @@ _ENTRY_BYTES: Final = 4 * 1024
 
 
 @final
-class _Pending:
+class _PendingEntry:
     """An entry that is not on disk yet."""
 
-    def __init__(self, writer: "WalWriter", ticket: i64, entry: WalEntry) -> None:
+    def __init__(self, writer: "WalWriter", index: i64, entry: WalEntry) -> None:
         self.writer = writer
-        self.ticket = ticket
+        self.index = index
         self.entry = entry
         self.weight: i64 = _ENTRY_BYTES
         # The stored bodies that its messages go without, by the positions of those messages.
@@ -41,7 +41,7 @@ class _Pending:
 
 @final
 class WriteAheadLog:
-    """Group commit without a timer: all that piles up during one fsync is the next one's group.
+    """Writes all queues' entries by group commit: what arrives during one fsync shares the next.
 
     A group is one frame, so only the last frame of the last file can be torn.
     """
@@ -63,8 +63,8 @@ class WriteAheadLog:
         self.version = FORMAT_0_1
         self._file_version = FORMAT_0_1
         self._salt = 0
-        self._queued: deque[_Pending] = deque()
-        self._group: list[_Pending] = []
+        self._queued: deque[_PendingEntry] = deque()
+        self._group: list[_PendingEntry] = []
         self._encoding: Iterator[None] | None = None
         # How many of the queued entries, from the first on, someone may be waiting for.
         self._awaited: i64 = 0
@@ -73,11 +73,11 @@ class WriteAheadLog:
         # Those with entries that are not on disk yet. A dictionary, to keep their order.
         self.busy_writers: dict[WalWriter, None] = {}
 
-    def enqueue(self, pending: _Pending) -> None:
+    def enqueue(self, pending: _PendingEntry) -> None:
         self._queued.append(pending)
         self._idle_write.request_after(IDLE_WRITE_AFTER_MS)
 
-    def hurry(self) -> None:
+    def request_sync(self) -> None:
         self._awaited = len(self._queued)
         self._next_write.request_write()
 
@@ -114,7 +114,7 @@ class WriteAheadLog:
             group.append(pending)
             weight += pending.weight
             if pending.bodies is not None:
-                self._keep_places(pending.entry)
+                self._pin_body_segments(pending.entry)
         self._awaited = max(0, self._awaited - len(group))
         if weight > GROUP_BYTES:
             job = self._encoding = self._write_large(group[0].entry)
@@ -123,7 +123,7 @@ class WriteAheadLog:
             payload = encode([pending.entry for pending in group])
             self._append([frame_header(payload, self._salt), payload])
 
-    def _keep_places(self, entry: WalEntry) -> None:
+    def _pin_body_segments(self, entry: WalEntry) -> None:
         """A checkpoint that is under way does not replace this entry, so it may not free them."""
         for _, place in entry.bodies:
             file = self.store.segments.files.get(place.segment)
@@ -131,10 +131,9 @@ class WriteAheadLog:
                 file.is_touched = True
 
     def _write_large(self, entry: WalEntry) -> Iterator[None]:
-        frame = LargeFrame()
-        yield from frame.encode(entry, self._salt)
+        parts = yield from encode_large_frame(entry, self._salt)
         self._encoding = None
-        self._append(frame.parts)
+        self._append(parts)
 
     def _append(self, parts: list[bytes]) -> None:
         if not self.file_bytes:
@@ -144,7 +143,7 @@ class WriteAheadLog:
 
     def _write_idle(self) -> None:
         if self._queued:
-            self.hurry()
+            self.request_sync()
 
     def _group_synced(self) -> None:
         group, self._group = self._group, []
@@ -159,7 +158,7 @@ class WriteAheadLog:
 
 @final
 class WalWriter:
-    """One queue's way into the write-ahead log.
+    """Appends one queue's entries to the write-ahead log, and tracks which are on disk.
 
     Its entries keep their order, but those of other queues pass while it waits for a body's fsync.
     """
@@ -167,21 +166,19 @@ class WalWriter:
     def __init__(self, wal: WriteAheadLog, queue_id: int) -> None:
         self._wal = wal
         self._queue_id = queue_id
-        # Tickets count entries: one is on disk once `synced` has reached its ticket.
-        self.issued: i64 = 0
-        self.synced: i64 = 0
+        # Entries are numbered from 1. Those up to `synced_index` are on disk.
+        self.last_index: i64 = 0
+        self.synced_index: i64 = 0
         # Lists, as an empty deque takes ten times the memory and a node has many idle queues.
-        self._held_back: list[_Pending] = []
+        self._held_back: list[_PendingEntry] = []
         self._waiters: list[tuple[int, Callable[[], None]]] = []
 
-    def append(self, batch: LogBatch) -> int:
-        """Returns the entry's ticket."""
+    def append(self, batch: LogBatch) -> None:
         if batch.message_batch.weight() <= ENTRY_MAX_BYTES:
             self._add(batch)
         else:
             for part in split_batch(batch):
                 self._add(part)
-        return self.issued
 
     def delete(self) -> None:
         """Write that the copy is gone. It passes what is held back, which no longer matters."""
@@ -190,36 +187,36 @@ class WalWriter:
         self._held_back = []
         self._add(None)
 
-    def when_synced(self, ticket: int, action: Callable[[], None]) -> None:
-        """Hurry an entry that is not on disk yet, and call `action` once it is."""
-        if ticket <= self.synced:
+    def when_synced(self, index: int, action: Callable[[], None]) -> None:
+        """Call `action` once the entry is on disk, and have it written without delay."""
+        if index <= self.synced_index:
             self._wal.runtime.defer(action)
         else:
-            self._waiters.append((ticket, action))
-            self._wal.hurry()
+            self._waiters.append((index, action))
+            self._wal.request_sync()
 
-    def note_synced(self, pending: _Pending) -> None:
-        self.synced = pending.ticket
+    def note_synced(self, pending: _PendingEntry) -> None:
+        self.synced_index = pending.index
         self._release(pending)
-        if self.synced == self.issued:
+        if self.synced_index == self.last_index:
             del self._wal.busy_writers[self]
 
     def wake(self) -> None:
         if self._waiters:
             waiters, self._waiters = self._waiters, []
             due: list[Callable[[], None]] = []
-            for ticket, action in waiters:
-                if ticket <= self.synced:
+            for index, action in waiters:
+                if index <= self.synced_index:
                     due.append(action)
                 else:
-                    self._waiters.append((ticket, action))
+                    self._waiters.append((index, action))
             for action in due:
                 action()
 
     def _add(self, batch: LogBatch | None) -> None:
-        self.issued += 1
+        self.last_index += 1
         self._wal.busy_writers[self] = None
-        pending = _Pending(self, self.issued, WalEntry(self._queue_id, batch))
+        pending = _PendingEntry(self, self.last_index, WalEntry(self._queue_id, batch))
         if batch is not None:
             message_batch = batch.message_batch
             if message_batch.has_large() and self._wal.store.is_enabled:
@@ -230,9 +227,9 @@ class WalWriter:
         else:
             self._held_back.append(pending)
             if len(self._held_back) == 1:
-                self._pass_on()
+                self._enqueue_held_back()
 
-    def _leave_out_bodies(self, pending: _Pending, batch: LogBatch) -> MessageBatch:
+    def _leave_out_bodies(self, pending: _PendingEntry, batch: LogBatch) -> MessageBatch:
         store = self._wal.store
         bodies: dict[int, Body] = {}
         for position in batch.message_batch.large_positions():
@@ -248,7 +245,7 @@ class WalWriter:
         pending.entry.batch = replace(batch, message_batch=message_batch)
         return message_batch
 
-    def _pass_on(self) -> None:
+    def _enqueue_held_back(self) -> None:
         """An entry may not reach the disk before its bodies, or a crash would look like damage."""
         store = self._wal.store
         while self._held_back:
@@ -257,13 +254,13 @@ class WalWriter:
             for body in bodies.values():
                 if not store.is_synced(body):
                     if body.file is not None:
-                        store.sync(body.file, self._pass_on)
+                        store.sync(body.file, self._enqueue_held_back)
                     return
             pending.entry.bodies = [(at, store.place_of(body)) for at, body in bodies.items()]
             self._wal.enqueue(self._held_back.pop(0))
-            self._wal.hurry()
+            self._wal.request_sync()
 
-    def _release(self, pending: _Pending) -> None:
+    def _release(self, pending: _PendingEntry) -> None:
         if pending.bodies is not None:
             for body in pending.bodies.values():
                 self._wal.store.bodies.release(body)

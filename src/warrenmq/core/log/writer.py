@@ -1,4 +1,4 @@
-"""How a leader writes its log: each change applies at once and joins the open batch."""
+"""The leader's writes to a queue's log."""
 
 from collections.abc import Callable
 from typing import final
@@ -16,6 +16,8 @@ from warrenmq.core.message.message import Message
 
 @final
 class LogWriter:
+    """Applies each change at once and adds it to the open batch, until `cut` closes that."""
+
     def __init__(self, log: QueueLog, epoch: int, on_opened: Callable[[], None]) -> None:
         self.log = log
         log.deliveries.marks = _inherited_marks(log, epoch)
@@ -133,7 +135,7 @@ class LogWriter:
 
 
 def _inherited_marks(log: QueueLog, epoch: int) -> DeliveryMarks:
-    """The marks for a new leader, saying what its copy of the log cannot vouch for."""
+    """The marks for a new leader, saying which deliveries its copy of the log may have missed."""
     state, first_id = log.deliveries, epoch << EPOCH_SHIFT
     marks = state.marks
     if marks.epoch != log.epoch or not (log.epoch or state.is_original):

@@ -1,3 +1,3 @@
-"""Who is in the cluster, who is reachable, who votes, and where queues are placed."""
+"""Cluster membership: reachability, voters, queue placement and catalog replication."""
 
 # Interpreted: the package is mostly msgspec's structs, and off a message's path.

@@ -1,4 +1,4 @@
-"""The one way by which committed changes enter a node's catalog."""
+"""Applies committed entries to this node's catalog. Nothing else changes it."""
 
 from collections import deque
 from collections.abc import Callable, Generator

@@ -1,4 +1,4 @@
-"""What goes into one transaction: commands until it is full, and a step of unfinished deletions."""
+"""Fills one transaction: commands until it is full, and a step of unfinished deletions."""
 
 import logging
 from typing import Final

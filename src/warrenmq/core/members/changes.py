@@ -1,8 +1,8 @@
-"""How the catalog changes, on every node alike.
+"""Catalog replication: connects this node's submitter, coordinator and follower.
 
 A node's submitter sends commands to one voter's coordinator, which commits them to the store and
-spreads the entry. Each node's follower applies it and says so, and the submitter answers once all
-that it can reach have done that.
+broadcasts the entry. Each node's follower applies it and says so, and the submitter answers once
+all that it can reach have done that.
 """
 
 from warrenmq.core.catalog.draft import Command
@@ -28,7 +28,7 @@ from warrenmq.core.runtime import Runtime
 
 
 class ClusterChanges:
-    """Implements `Changes`. Make it before any link is up."""
+    """Submits changes to the cluster's catalog, as `Changes`. Make it before any link is up."""
 
     def __init__(self, runtime: Runtime, peers: Peers, catalog: Catalog) -> None:
         self._peers = peers
@@ -41,9 +41,9 @@ class ClusterChanges:
         self._coordinator = Coordinator(
             runtime,
             self.applier,
-            self._follower.spread,
+            self._follower.broadcast,
             self._answer,
-            self._on_ability,
+            self._on_can_commit,
             self._is_first,
         )
         peers.listen(Topic.CATALOG, self._receive)
@@ -131,14 +131,14 @@ class ClusterChanges:
         voters = self._voters()
         if node in voters and not has_majority(voters, self._peers.is_up):
             # Refuse at once, rather than let changes time out. The store still has the last word.
-            self._coordinator.doubt()
+            self._coordinator.recheck_store()
 
     def _on_advance(self) -> None:
         self._follower.announce_version()
         self._submitter.review()
 
-    def _on_ability(self, can_commit: bool) -> None:
-        self._follower.announce_ability(can_commit)
+    def _on_can_commit(self, can_commit: bool) -> None:
+        self._follower.announce_can_commit(can_commit)
         self._submitter.on_coordinator_lost(self._peers.name)
 
     def _answer(self, answer: CommandAnswer) -> None:

@@ -1,4 +1,4 @@
-"""The changes that concern the cluster's own membership."""
+"""The catalog commands that change the cluster's membership."""
 
 from typing import Final
 
@@ -59,7 +59,7 @@ class AddMember(Command, frozen=True, tag="AddMember"):
 
 
 class Arrive(Command, frozen=True, tag="Arrive"):
-    """A node is about to open for clients."""
+    """Records a node's boot and address, just before it opens for clients."""
 
     name: str
     host: str

@@ -33,17 +33,17 @@ class Coordinator:
         self,
         runtime: Runtime,
         applier: CatalogApplier,
-        spread: Callable[[CatalogEntry], None],
+        broadcast: Callable[[CatalogEntry], None],
         answer: Callable[[CommandAnswer], None],
-        on_ability: Callable[[bool], None],
+        on_can_commit: Callable[[bool], None],
         is_first: Callable[[], bool],
     ) -> None:
         self._runtime = runtime
         self._applier = applier
         self._catalog = applier.catalog
-        self._spread = spread
+        self._broadcast = broadcast
         self._answer = answer
-        self._on_ability = on_ability
+        self._on_can_commit = on_can_commit
         self._is_first = is_first
         self.can_commit = False
         self._store: Store | None = None
@@ -57,13 +57,13 @@ class Coordinator:
     def use(self, store: Store | None) -> None:
         if store is not self._store:
             self._store = store
-            self.doubt()
+            self.recheck_store()
 
-    def doubt(self) -> None:
+    def recheck_store(self) -> None:
         """Take no batches until the store has shown that it works."""
         self._round += 1
         self._busy = False
-        self._set_ability(False)
+        self._set_can_commit(False)
         self._probe_in(0)
 
     def accept(self, batch: CommandBatch) -> None:
@@ -113,8 +113,8 @@ class Coordinator:
         if isinstance(result, UnavailableError):
             self._fail(result)
         elif result:
-            self._rest()
-            self._spread(entry)
+            self._become_idle()
+            self._broadcast(entry)
             self._conclude(entry.outcomes, entry.version)
             self._applier.apply(entry)
         else:
@@ -132,11 +132,11 @@ class Coordinator:
         if isinstance(result, UnavailableError):
             self._fail(result)
         elif result.snapshot is None and not result.entries:
-            self._rest()
+            self._become_idle()
             # A batch that was sent again meanwhile may have gone to another coordinator too.
             held = [outcome for batch, outcome in answers if self._batches.get(batch.node) is batch]
             self._conclude(held, version)
-            self._set_ability(True)
+            self._set_can_commit(True)
         else:
             self._runtime.in_slices(self._catch_up(round_, result))
 
@@ -144,8 +144,8 @@ class Coordinator:
         yield from self._applier.catch_up_in_steps(history)
         # What was just applied may have taken the store away.
         if round_ == self._round:
-            self._rest()
-            self._set_ability(True)
+            self._become_idle()
+            self._set_can_commit(True)
 
     def _conclude(self, outcomes: list[BatchOutcome], version: int) -> None:
         for outcome in outcomes:
@@ -154,7 +154,7 @@ class Coordinator:
                 del self._batches[outcome.node]
             self._answer(CommandAnswer(outcome, version))
 
-    def _rest(self) -> None:
+    def _become_idle(self) -> None:
         self._busy = False
         self._runtime.defer(self._work)
 
@@ -162,14 +162,14 @@ class Coordinator:
         if self.can_commit:
             log.warning("this node cannot commit changes for now: %s", error)
         self._busy = False
-        self._set_ability(False)
+        self._set_can_commit(False)
         self._probe_in(PROBE_FAILED_MS)
 
-    def _set_ability(self, can_commit: bool) -> None:
+    def _set_can_commit(self, can_commit: bool) -> None:
         if can_commit != self.can_commit:
             self.can_commit = can_commit
             self._batches.clear()
-            self._on_ability(can_commit)
+            self._on_can_commit(can_commit)
 
     def _probe_in(self, delay_ms: int) -> None:
         if self._probe_timer is not None:

@@ -1,4 +1,4 @@
-"""The evidence that another node's boot is over, which is needed before anything is given up.
+"""Decides when another node has really stopped, which must be known before anything is given up.
 
 One refused connection is enough to fail over, since a wrong guess there costs nothing. But a
 firewall that is being reloaded refuses connections too, for a node that is running.
@@ -18,7 +18,7 @@ _STEP_MS: Final = 500
 
 
 class Endings:
-    """Part of `Peers`. A *witness* is a peer that is up, and has a link to the node in question."""
+    """The evidence for `Peers.has_ended`. A *witness* is a peer with a link to the node."""
 
     def __init__(self, clock: Clock, on_ended: Callable[[str], None]) -> None:
         self._clock = clock

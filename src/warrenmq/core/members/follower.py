@@ -1,4 +1,4 @@
-"""Keeps a node's catalog level with its peers', and knows how far each of them has come.
+"""Keeps this node's catalog up to date, and tracks which version each peer has.
 
 Whoever commits an entry sends it to all. A node that missed some fetches them from any peer that is
 ahead: a catalog holds only what was committed, so every source is as good as the store.
@@ -26,13 +26,13 @@ _UNHEARD: Final = CatalogProgress(version=0, can_commit=False)
 
 class Follower:
     def __init__(
-        self, runtime: Runtime, peers: Peers, applier: CatalogApplier, on_news: Callable[[], None]
+        self, runtime: Runtime, peers: Peers, applier: CatalogApplier, on_change: Callable[[], None]
     ) -> None:
         self._runtime = runtime
         self._peers = peers
         self._applier = applier
         self._catalog = applier.catalog
-        self._on_news = on_news
+        self._on_change = on_change
         # Of the peers that are up.
         self.progress: dict[str, CatalogProgress] = {}
         self._can_commit = False
@@ -55,12 +55,12 @@ class Follower:
             send(self._peers, [node], self._own_progress())
         else:
             self.progress.pop(node, None)
-        self._on_news()
+        self._on_change()
 
     def on_progress(self, node: str, progress: CatalogProgress) -> None:
         self.progress[node] = progress
         self._fetch_if_behind()
-        self._on_news()
+        self._on_change()
 
     def on_committed(self, entry: CatalogEntry) -> None:
         """One read from a link can bring many entries, which must not all be applied at once."""
@@ -84,14 +84,14 @@ class Follower:
             self._end_fetch()
             self._apply_later(self._catch_up(encoded))
 
-    def spread(self, entry: CatalogEntry) -> None:
+    def broadcast(self, entry: CatalogEntry) -> None:
         send(self._peers, list(self.progress), Committed(entry))
 
     def announce_version(self) -> None:
         if self.progress:
             self._announcement.request()
 
-    def announce_ability(self, can_commit: bool) -> None:
+    def announce_can_commit(self, can_commit: bool) -> None:
         # Never merged with the next announcement: senders resend when they see it go and return.
         self._can_commit = can_commit
         self._announce()

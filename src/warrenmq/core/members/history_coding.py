@@ -1,4 +1,4 @@
-"""MessagePack for snapshots and histories, a step at a time, as they grow with the catalog.
+"""Encodes and decodes catalog snapshots and histories in slices, as they can be large.
 
 The bytes mean what `msgpack.encode` of the whole would.
 """

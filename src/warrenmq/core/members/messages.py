@@ -1,4 +1,4 @@
-"""What nodes tell each other about the catalog."""
+"""The messages of catalog replication."""
 
 from msgspec import Struct, msgpack
 
@@ -28,7 +28,7 @@ class Fetch(_Message, frozen=True, tag="Fetch"):
 
 
 class HistoryChunk(_Message, frozen=True, tag="HistoryChunk"):
-    """A piece of the encoded `History` that answers a `Fetch`."""
+    """A piece of the encoded `CatalogHistory` that answers a `Fetch`."""
 
     content: bytes
     last: bool

@@ -50,7 +50,7 @@ class Wire(Protocol):
 
 
 class Peers:
-    """Fed by the links, or by the simulator.
+    """Tracks which nodes are up, and routes payloads by topic. The links or the simulator call it.
 
     While a node is `UP`, what is sent to it arrives whole and in order. Anything sent may be lost
     when the link ends, and then both sides see it end before they see the next one begin.

@@ -1,4 +1,4 @@
-"""Which nodes a queue should live on."""
+"""Queue placement: chooses the nodes that lead and mirror each queue."""
 
 from collections import Counter, deque
 from random import Random
@@ -59,8 +59,8 @@ class Placer:
         exchange = replace(exchange, delay_id=self.new_id())
         return DeclareExchange(exchange, self.declare_queue(delay_queue_of(exchange)).placements[0])
 
-    def afresh(self, part: Queue, lost: Placement) -> Placement:
-        """An empty start for a partition whose messages went with its nodes."""
+    def empty_placement(self, part: Queue, lost: Placement) -> Placement:
+        """A new, empty placement for a partition whose messages went with its nodes."""
         leader = min(self.leaders_for(part), key=lambda node: self._leading[node])
         in_sync = {leader: self._peers.boot_of(leader)}
         return Placement(part.id, lost.version + 1, lost.epoch + 1, leader, in_sync)
@@ -73,7 +73,7 @@ class Placer:
         named = self._catalog.settings_of(queue).ha_nodes
         up = [node for node in self._members(queue) if self._peers.is_up(node)] or [me]
         candidates = [node for node in up if node in named] or up
-        return self.willing(candidates) or self.working(candidates) or candidates
+        return self.eligible(candidates) or self.working(candidates) or candidates
 
     def wanted(self, queue: Queue, placement: Placement) -> list[str]:
         """The nodes that should hold the queue. The leader is missing only if it must move."""
@@ -92,7 +92,7 @@ class Placer:
         """The size below which the in-sync set never shrinks."""
         return queue.kind.in_sync_floor(self._catalog.settings_of(queue), replicas)
 
-    def willing(self, nodes: list[str]) -> list[str]:
+    def eligible(self, nodes: list[str]) -> list[str]:
         """Those that are working and not drained."""
         members = self._catalog.members
         return [n for n in self.working(nodes) if n in members and not members[n].drained]

@@ -1,4 +1,4 @@
-"""What a store holds, and the little that the core asks of one.
+"""The interface to the store that commits the catalog, and the records that it holds.
 
 The catalog's history is a numbered sequence of entries. A snapshot replaces all up to its version.
 """

@@ -1,4 +1,4 @@
-"""Takes this node's commands to a coordinator, in order, and gives each exactly one answer.
+"""Sends this node's commands to a coordinator, in order, and gives each exactly one answer.
 
 After an answer of `OutcomeUnknownError`, once any later command is answered without an error, the
 earlier one has been applied on this node or never will be.
@@ -70,26 +70,26 @@ class _Request(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Flight:
+class _PendingBatch:
     number: int
     requests: list[_Request]
     deadline: Timer
     dependents: int
     # The coordinator that holds it now.
-    holder: str | None = None
+    coordinator: str | None = None
     was_sent: bool = False
     answer: CommandAnswer | None = None
 
 
 class Submitter:
-    def __init__(self, runtime: Runtime, peers: Peers, route: ClusterView) -> None:
+    def __init__(self, runtime: Runtime, peers: Peers, cluster: ClusterView) -> None:
         self._runtime = runtime
         self._peers = peers
-        self._route = route
+        self._cluster = cluster
         self._waiting: deque[_Request] = deque()
-        self._flight: _Flight | None = None
+        self._in_flight: _PendingBatch | None = None
         # Committed, but not yet applied on every node.
-        self._landed: deque[_Flight] = deque()
+        self._committed: deque[_PendingBatch] = deque()
         self._number = 0
         # Set while a batch that was given up on might still be run.
         self._must_fence = False
@@ -108,45 +108,45 @@ class Submitter:
 
     def review(self) -> None:
         """Something has happened that may let a command move on."""
-        if self._waiting or self._flight or self._landed:
+        if self._waiting or self._in_flight or self._committed:
             self._next_advance.request()
 
     def on_coordinator_lost(self, node: str) -> None:
-        if self._flight is not None and self._flight.holder == node:
-            self._flight.holder = None
+        if self._in_flight is not None and self._in_flight.coordinator == node:
+            self._in_flight.coordinator = None
         self.review()
 
     def on_answer(self, node: str, answer: CommandAnswer) -> None:
-        flight, outcome = self._flight, answer.outcome
-        if flight is None or (outcome.boot, outcome.number) != (self._peers.boot, flight.number):
+        pending, outcome = self._in_flight, answer.outcome
+        if pending is None or (outcome.boot, outcome.number) != (self._peers.boot, pending.number):
             return
-        # An earlier holder's "nothing to do" is not committed, so the present one may still act.
-        if node != flight.holder:
+        # An earlier coordinator's "nothing to do" is not committed, so this one may still act.
+        if node != pending.coordinator:
             return
         if outcome.failures and (last := outcome.failures[-1]).kind in _SENT_AGAIN:
-            flight.requests, rest = flight.requests[: last.index], flight.requests[last.index :]
+            pending.requests, rest = pending.requests[: last.index], pending.requests[last.index :]
             if last.kind == UnfinishedError.kind:
                 rest[0] = rest[0]._replace(is_begun=True)
             self._waiting.extendleft(reversed(rest))
-        flight.answer = answer
-        self._landed.append(flight)
-        self._flight = None
+        pending.answer = answer
+        self._committed.append(pending)
+        self._in_flight = None
         self._must_fence = False
         self.review()
 
     def _advance(self) -> None:
-        while self._landed and self._route.applied_everywhere(_version_of(self._landed[0])):
-            self._complete(self._landed.popleft())
-        if self._flight is None and self._waiting:
-            self._flight = self._next_flight()
-        if self._flight is not None and self._flight.holder is None:
-            self._dispatch(self._flight)
+        while self._committed and self._cluster.applied_everywhere(_version_of(self._committed[0])):
+            self._complete(self._committed.popleft())
+        if self._in_flight is None and self._waiting:
+            self._in_flight = self._next_batch()
+        if self._in_flight is not None and self._in_flight.coordinator is None:
+            self._dispatch(self._in_flight)
 
-    def _next_flight(self) -> _Flight:
+    def _next_batch(self) -> _PendingBatch:
         requests: list[_Request] = []
         size = dependents = 0
         while self._waiting and len(requests) < BATCH_COMMANDS_MAX and size < BATCH_BYTES_MAX:
-            more = self._route.dependents_of(self._waiting[0].command)
+            more = self._cluster.dependents_of(self._waiting[0].command)
             if requests and dependents + more > UNBOUNDED_RECORDS_MAX:
                 break
             requests.append(self._waiting.popleft())
@@ -154,71 +154,71 @@ class Submitter:
             dependents += more
         self._number += 1
         deadline = self._runtime.call_later(CHANGE_TIMEOUT_MS, partial(self._expire, self._number))
-        return _Flight(self._number, requests, deadline, dependents)
+        return _PendingBatch(self._number, requests, deadline, dependents)
 
-    def _dispatch(self, flight: _Flight) -> None:
-        flight.holder = self._coordinator_for(flight)
-        if flight.holder is not None:
-            commands = [request.encoded for request in flight.requests]
-            fence = self._must_fence or flight.was_sent
-            flight.was_sent = True
+    def _dispatch(self, pending: _PendingBatch) -> None:
+        pending.coordinator = self._coordinator_for(pending)
+        if pending.coordinator is not None:
+            commands = [request.encoded for request in pending.requests]
+            fence = self._must_fence or pending.was_sent
+            pending.was_sent = True
             name, boot = self._peers.name, self._peers.boot
-            batch = CommandBatch(name, boot, flight.number, commands, fence, in_steps=True)
-            self._route.forward(flight.holder, batch)
-        elif self._route.coordinator() is not None:
-            self._give_up(flight, "this one is too large for its voters until one is upgraded")
-        elif (obstacle := self._route.obstacle()) is not None:
-            self._give_up(flight, obstacle)
+            batch = CommandBatch(name, boot, pending.number, commands, fence, in_steps=True)
+            self._cluster.forward(pending.coordinator, batch)
+        elif self._cluster.coordinator() is not None:
+            self._give_up(pending, "this one is too large for its voters until one is upgraded")
+        elif (obstacle := self._cluster.obstacle()) is not None:
+            self._give_up(pending, obstacle)
 
-    def _coordinator_for(self, flight: _Flight) -> str | None:
-        if flight.dependents > STEP_RECORDS:
-            upgraded = self._route.coordinator(taking_steps=True)
-            if upgraded is not None or flight.dependents > UNBOUNDED_RECORDS_MAX:
+    def _coordinator_for(self, pending: _PendingBatch) -> str | None:
+        if pending.dependents > STEP_RECORDS:
+            upgraded = self._cluster.coordinator(taking_steps=True)
+            if upgraded is not None or pending.dependents > UNBOUNDED_RECORDS_MAX:
                 return upgraded
-        return self._route.coordinator()
+        return self._cluster.coordinator()
 
     def _expire(self, number: int) -> None:
-        if self._flight is not None and self._flight.number == number:
+        if self._in_flight is not None and self._in_flight.number == number:
             reason = "the cluster's voters did not answer in time"
-            self._give_up(self._flight, reason)
+            self._give_up(self._in_flight, reason)
             overdue_ms = self._runtime.clock.now_ms() - CHANGE_TIMEOUT_MS
             while self._waiting and self._waiting[0].submitted_ms <= overdue_ms:
                 request = self._waiting.popleft()
                 self._tell(request, _unknown(reason) if request.is_begun else _refusal(reason))
         # A node that is reachable but does not catch up must not hold up answers for ever.
-        while self._landed and self._landed[0].number <= number:
-            self._complete(self._landed.popleft())
+        while self._committed and self._committed[0].number <= number:
+            self._complete(self._committed.popleft())
 
-    def _give_up(self, flight: _Flight, reason: str) -> None:
-        flight.deadline.cancel()
-        self._flight = None
-        self._must_fence |= flight.was_sent
-        for request in flight.requests:
-            may_be_made = flight.was_sent or request.is_begun
+    def _give_up(self, pending: _PendingBatch, reason: str) -> None:
+        pending.deadline.cancel()
+        self._in_flight = None
+        self._must_fence |= pending.was_sent
+        for request in pending.requests:
+            may_be_made = pending.was_sent or request.is_begun
             self._tell(request, _unknown(reason) if may_be_made else _refusal(reason))
         self.review()
 
-    def _complete(self, flight: _Flight) -> None:
-        assert flight.answer is not None
-        flight.deadline.cancel()
-        if not self._route.applied_here(flight.answer.version):
-            for request in flight.requests:
+    def _complete(self, pending: _PendingBatch) -> None:
+        assert pending.answer is not None
+        pending.deadline.cancel()
+        if not self._cluster.applied_here(pending.answer.version):
+            for request in pending.requests:
                 self._tell(request, _unknown("this node's catalog has fallen behind"))
             return
         errors = {
             failure.index: error_named(failure.kind, failure.text)
-            for failure in flight.answer.outcome.failures
+            for failure in pending.answer.outcome.failures
         }
-        for index, request in enumerate(flight.requests):
+        for index, request in enumerate(pending.requests):
             self._tell(request, errors.get(index))
 
     def _tell(self, request: _Request, error: BrokerError | None) -> None:
         self._runtime.defer(partial(request.done, error))
 
 
-def _version_of(flight: _Flight) -> int:
-    assert flight.answer is not None
-    return flight.answer.version
+def _version_of(pending: _PendingBatch) -> int:
+    assert pending.answer is not None
+    return pending.answer.version
 
 
 def _refusal(reason: str) -> UnavailableError:

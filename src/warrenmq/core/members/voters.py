@@ -1,4 +1,4 @@
-"""Who should vote, and whether enough of those who do are up."""
+"""Chooses the voters, and tells whether a majority of them is up."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""What all of a node's replicas share."""
+"""The services and state that all of a node's replicas share."""
 
 from collections.abc import Callable
 from typing import Final, final

@@ -1,4 +1,4 @@
-"""What leaders and mirrors say to each other. A mirror picks the number of each session."""
+"""The messages between a leader and a mirror. The mirror picks the number of each session."""
 
 # Interpreted: msgspec's structs cannot be native classes.
 
@@ -12,7 +12,7 @@ class _ReplicationItem(Struct, array_like=True, tag=True):
 
 
 class Follow(_ReplicationItem, tag="Follow"):
-    """A mirror asks to be fed. It changes nothing in its log until it is answered."""
+    """A mirror asks for the log. It changes nothing in its log until it is answered."""
 
     placement_version: int
     held: list[int]

@@ -1,4 +1,4 @@
-"""Notices that this node's disk has stopped answering, and hears the same of the other nodes'."""
+"""Detects that this node's disk has hung, and exchanges that news with the other nodes."""
 
 import logging
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The wait of a node that is stopping, until its replicas have passed on all that they can."""
+"""Makes a stopping node wait until its replicas have handed over all that they can."""
 
 from collections.abc import Callable, Iterator
 from typing import Final, final

@@ -1,4 +1,4 @@
-"""The leader of one queue in one epoch: it writes the log, and decides what is committed."""
+"""The leader's side of replication."""
 
 from collections import deque
 from collections.abc import Callable
@@ -16,8 +16,8 @@ from warrenmq.core.replication.mirror_sender import MirrorSender
 from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.runtime import Deferred, Runtime
 
-# A newcomer this close is waited for, which then costs the publishers one short pause.
-NEARLY_LEVEL_BYTES: Final = 4 * 1024 * 1024
+# A joining mirror this close is waited for, which then costs the publishers one short pause.
+CAUGHT_UP_BYTES: Final = 4 * 1024 * 1024
 # A member that holds up a commit for this many checks leaves the set. Checks are counted instead
 # of time, so that a stall of the leader itself is not held against its mirrors.
 STALL_CHECK_MS: Final = 1_000
@@ -27,20 +27,22 @@ _NOT_PROPOSED: Final = 0
 
 
 @final
-class _Step:
+class _UncommittedBatch:
     """A batch that is written but not committed."""
 
     def __init__(
-        self, position: int, last_id: int, ticket: int, actions: list[Callable[[], None]]
+        self, position: int, last_id: int, wal_index: int, actions: list[Callable[[], None]]
     ) -> None:
         self.position = position
         self.last_id = last_id
-        self.ticket = ticket
+        self.wal_index = wal_index
         self.actions = actions
 
 
 @final
 class LogLeader:
+    """Leads one queue's log for one epoch: writes batches, replicates them and commits them."""
+
     def __init__(
         self,
         runtime: Runtime,
@@ -62,11 +64,11 @@ class LogLeader:
         self.senders: dict[str, MirrorSender] = {}
         # Mirrors that commits wait for although they are not in the set yet, each with the
         # placement version on which it was proposed.
-        self._newcomers: dict[str, int] = {}
+        self._joining: dict[str, int] = {}
         self._awaited: list[str] = []
         self._position = 0
         self._committed_position = 0
-        self._steps: deque[_Step] = deque()
+        self._uncommitted: deque[_UncommittedBatch] = deque()
         self._actions: list[Callable[[], None]] = []
         # The epoch's first batch is fsynced everywhere, and commits all that the leader inherited.
         self._forced = True
@@ -91,8 +93,8 @@ class LogLeader:
             self.writer.open()
         if self.writer.is_open:
             self._actions.append(action)
-        elif self._steps:
-            self._steps[-1].actions.append(action)
+        elif self._uncommitted:
+            self._uncommitted[-1].actions.append(action)
         else:
             action()
 
@@ -103,18 +105,18 @@ class LogLeader:
         self._actions.append(action)
 
     def is_all_committed(self) -> bool:
-        return not self._steps and not self.writer.is_open
+        return not self._uncommitted and not self.writer.is_open
 
     def follow_placement(self, placement: Placement) -> None:
         """A later version in the same epoch."""
         self.placement = placement
         # A proposal made on an older version has committed by now, or never will.
-        self._newcomers = {}
+        self._joining = {}
         for node in [node for node in self.senders if node not in placement.mirrors]:
             self.senders.pop(node).dismiss()
         self._list_awaited()
         for sender in self.senders.values():
-            self._welcome(sender)
+            self._await_if_caught_up(sender)
         self._stall_checks = 0
         self._commit()
 
@@ -129,8 +131,8 @@ class LogLeader:
     def stop_sender(self, node: str) -> None:
         if node in self.senders:
             self.senders.pop(node).close()
-        if self._newcomers.get(node) == _NOT_PROPOSED:
-            del self._newcomers[node]
+        if self._joining.get(node) == _NOT_PROPOSED:
+            del self._joining[node]
             self._list_awaited()
             self._commit()
 
@@ -146,10 +148,10 @@ class LogLeader:
         sender.held(report)
         self._commit()
         if self.placement.in_sync.get(node) != sender.boot and sender.is_whole():
-            self._welcome(sender)
+            self._await_if_caught_up(sender)
             self._on_mirror_news()
 
-    def level_mirrors(self) -> dict[str, int]:
+    def caught_up_mirrors(self) -> dict[str, int]:
         """The mirrors that commits wait for and that hold all that is committed, with boots."""
         return {
             node: sender.boot
@@ -160,31 +162,31 @@ class LogLeader:
         }
 
     def note_proposal(self, proposal: Placement) -> None:
-        """It may commit at any later time, so its newcomers are waited for whatever happens."""
+        """It may commit at any later time, so the mirrors that it adds are always waited for."""
         for node in proposal.in_sync:
-            if node in self._newcomers:
-                self._newcomers[node] = self.placement.version
+            if node in self._joining:
+                self._joining[node] = self.placement.version
 
     def has_open_proposal(self) -> bool:
-        return self.placement.version in self._newcomers.values()
+        return self.placement.version in self._joining.values()
 
     def laggards(self) -> list[str]:
-        if self._stall_checks < STALL_CHECKS_MAX or not self._steps:
+        if self._stall_checks < STALL_CHECKS_MAX or not self._uncommitted:
             return []
-        position = self._steps[0].position
+        position = self._uncommitted[0].position
         return [node for node in self._awaited if self._held_by(node) < position]
 
     def close(self) -> None:
         """What the open batch holds has been applied, so it is written like any other."""
         try:
             if self._has_failed:
-                self._take_back_publishes()
+                self._roll_back_publishes()
             else:
                 self._write()
         finally:
             self.runtime.close()
             self._closed = True
-            self._steps.clear()
+            self._uncommitted.clear()
             for sender in self.senders.values():
                 sender.dismiss()
             self.senders = {}
@@ -194,11 +196,11 @@ class LogLeader:
         self.runtime.close()
         self._closed = self._has_failed = True
         self.may_deliver = False
-        self._steps.clear()
+        self._uncommitted.clear()
         # While it is open, nothing counts as committed.
         self.writer.open()
 
-    def _take_back_publishes(self) -> None:
+    def _roll_back_publishes(self) -> None:
         """The open batch may hold half a publish. None of it was confirmed, so it comes again."""
         log, writer = self.log, self.writer
         log.sequences = self._written_sequences
@@ -222,10 +224,10 @@ class LogLeader:
         forced, self._forced = self._forced, False
         removes_persistent = writer.removes_persistent
         batch = writer.cut()
-        ticket = 0
+        wal_index = 0
         if log.persist(batch, removes_persistent, forced):
-            ticket = log.ticket
-            log.wal.when_synced(ticket, self._synced)
+            wal_index = log.wal.last_index
+            log.wal.when_synced(wal_index, self._synced)
             self._has_unforced_writes = False
         elif removes_persistent:
             self._has_unforced_writes = True
@@ -233,7 +235,9 @@ class LogLeader:
         if batch.sequences:
             self._written_sequences.update(batch.sequences)
         self._position += 1
-        self._steps.append(_Step(self._position, log.last_id, ticket, self._actions))
+        self._uncommitted.append(
+            _UncommittedBatch(self._position, log.last_id, wal_index, self._actions)
+        )
         self._actions = []
         if self.senders:
             for sender in list(self.senders.values()):
@@ -251,45 +255,48 @@ class LogLeader:
                 self.runtime.fail(error)
 
     def _commit(self) -> None:
-        steps = self._steps
+        uncommitted = self._uncommitted
         held_by_all = self._position
         for node in self._awaited:
             held_by_all = min(held_by_all, self._held_by(node))
-        while steps and steps[0].position <= held_by_all and steps[0].ticket <= self.log.wal.synced:
-            step = steps.popleft()
-            self._committed_position = step.position
+        while uncommitted:
+            oldest = uncommitted[0]
+            if oldest.position > held_by_all or oldest.wal_index > self.log.wal.synced_index:
+                break
+            uncommitted.popleft()
+            self._committed_position = oldest.position
             self._stall_checks = 0
-            if self.log.committed_id != step.last_id:
-                self.log.committed_id = step.last_id
+            if self.log.committed_id != oldest.last_id:
+                self.log.committed_id = oldest.last_id
                 self.on_progress()
-            for action in step.actions:
+            for action in oldest.actions:
                 action()
 
     def _held_by(self, node: str) -> int:
         sender = self.senders.get(node)
         return 0 if sender is None else sender.held_position
 
-    def _welcome(self, sender: MirrorSender) -> None:
+    def _await_if_caught_up(self, sender: MirrorSender) -> None:
         if (
             sender.node not in self._awaited
             and sender.is_whole()
-            and sender.lag_bytes <= NEARLY_LEVEL_BYTES
+            and sender.lag_bytes <= CAUGHT_UP_BYTES
         ):
-            self._newcomers[sender.node] = _NOT_PROPOSED
+            self._joining[sender.node] = _NOT_PROPOSED
             self._list_awaited()
 
     def _list_awaited(self) -> None:
         members = [node for node in self.placement.in_sync if node != self.placement.leader]
-        self._awaited = members + list(self._newcomers)
+        self._awaited = members + list(self._joining)
 
     def _check_for_stall(self) -> None:
-        if not self._steps:
+        if not self._uncommitted:
             return
         self._stall_check.request_after(STALL_CHECK_MS)
         self._stall_checks += 1
         laggards = self.laggards()
         for node in laggards:
-            # It must be fed afresh before it is waited for again.
+            # It must start a new session before it is waited for again.
             if node in self.senders:
                 self.senders[node].dismiss()
             self.stop_sender(node)

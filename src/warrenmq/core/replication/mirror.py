@@ -1,4 +1,4 @@
-"""A mirror of one queue in one epoch: it applies the leader's batches and says what it holds."""
+"""The mirror's side of replication."""
 
 from collections import deque
 from typing import Final, final
@@ -18,6 +18,8 @@ RETRY_MAX_MS: Final = 1_000
 
 @final
 class Mirror:
+    """Applies one leader's batches to this node's log, and reports what it holds."""
+
     def __init__(
         self,
         runtime: Runtime,
@@ -34,12 +36,12 @@ class Mirror:
         self._session = 0
         self._retry: Timer | None = None
         self._retry_ms = RETRY_FIRST_MS
-        # Reports, each with the ticket that must be synced before it is true.
+        # Reports, each with the write-ahead log index that must be synced before it is sent.
         self._reports: deque[tuple[int, Held]] = deque()
-        self._ticket = 0
+        self._wal_index = 0
         self._pauses_refills = False
         # How many refills the leader may be told of, and how many have come.
-        self._refills_told = self._refills = 0
+        self._refills_reported = self._refills = 0
         self._position = 0
         self.ask()
 
@@ -74,23 +76,23 @@ class Mirror:
         try:
             is_awaited = log.persist(append.batch, log.apply(append.batch), append.forced)
         except Exception:
-            self._take_back(append.batch)
+            self._roll_back(append.batch)
             raise
         if append.whole:
             log.damaged = False
         if is_awaited:
-            self._ticket = log.ticket
-            log.wal.when_synced(log.ticket, self._synced)
+            self._wal_index = log.wal.last_index
+            log.wal.when_synced(log.wal.last_index, self._synced)
         self._position, self._refills = append.position, append.refills
         if append.whole or not self._pauses_refills:
-            self._refills_told = append.refills
+            self._refills_reported = append.refills
         self._report_when_synced()
 
     def pause_refills(self, is_paused: bool) -> None:
         """A leader sends few refills ahead of those that it has been told of."""
         self._pauses_refills = is_paused
-        if not is_paused and self._refills_told != self._refills:
-            self._refills_told = self._refills
+        if not is_paused and self._refills_reported != self._refills:
+            self._refills_reported = self._refills
             self._report_when_synced()
 
     def leave(self) -> None:
@@ -101,7 +103,7 @@ class Mirror:
     def close(self) -> None:
         self._session = 0
         self._reports.clear()
-        self._refills_told = self._refills = 0
+        self._refills_reported = self._refills = 0
         if self._retry is not None:
             self._retry.cancel()
             self._retry = None
@@ -112,19 +114,22 @@ class Mirror:
 
     def _ask_unless_behind(self) -> None:
         """If it was dismissed for a slow disk, more batches would only pile up in memory."""
-        if self._ticket > self._log.wal.synced and self._peers.name not in self.placement.in_sync:
+        if (
+            self._wal_index > self._log.wal.synced_index
+            and self._peers.name not in self.placement.in_sync
+        ):
             self._ask_later()
         else:
             self.ask()
 
-    def _take_back(self, batch: LogBatch) -> None:
+    def _roll_back(self, batch: LogBatch) -> None:
         """What is in memory but was never written must not be claimed in the next session."""
         for node in batch.sequences:
             self._log.sequences.pop(node, None)
         self._log.messages.remove_ranges(batch.added)
 
     def _report_when_synced(self) -> None:
-        self._reports.append((self._ticket, Held(self._position, self._refills_told)))
+        self._reports.append((self._wal_index, Held(self._position, self._refills_reported)))
         self._report()
 
     def _synced(self) -> None:
@@ -135,7 +140,7 @@ class Mirror:
 
     def _report(self) -> None:
         latest: Held | None = None
-        while self._reports and self._reports[0][0] <= self._log.wal.synced:
+        while self._reports and self._reports[0][0] <= self._log.wal.synced_index:
             latest = self._reports.popleft()[1]
         if latest is not None:
             self._send(latest)

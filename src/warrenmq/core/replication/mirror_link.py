@@ -1,4 +1,4 @@
-"""What all of a node's feeds to one other node share."""
+"""The limits that all of a node's mirror senders to one other node share."""
 
 from typing import Final, final
 
@@ -14,14 +14,14 @@ LAG_BYTES_MAX: Final = 32 * 1024 * 1024
 
 @final
 class MirrorLink:
-    """The budgets of one link. It ends with that link, and with it every feed that used it."""
+    """The refill and lag budgets of one link. They end with it, as do its senders."""
 
     def __init__(self, runtime: Runtime, node: str, boot: int) -> None:
         self.node = node
         self.boot = boot
         self.is_open = True
         self.refills = Allowance(runtime, REFILL_BYTES_MAX)
-        # A feed that nothing waits for is dismissed once this has changed. They all go together,
+        # A sender that nothing waits for is dismissed once this has changed. They all go together,
         # as the link's buffer still holds what was sent to those that have gone.
         self.overruns = 0
         self.lag_bytes = 0

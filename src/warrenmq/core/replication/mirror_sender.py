@@ -1,10 +1,11 @@
-"""A leader's stream to one mirror: new batches as they are written, and old messages it lacks."""
+"""The leader's stream of batches to one mirror."""
 
 from collections import deque
 from typing import Final, final
 
 from mypy_extensions import i64
 
+from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.log.queue_log import QueueLog
 from warrenmq.core.log.ranges import RangeBuilder, count_in, ids_in, subtract
 from warrenmq.core.log.records import LogBatch
@@ -14,7 +15,7 @@ from warrenmq.core.replication.mirror_link import MirrorLink
 from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.runtime import Runtime
 
-# What a feed sends when it has its turn at the link's budget for refills.
+# What a sender sends when it has its turn at the link's budget for refills.
 REFILL_BYTES: Final = 512 * 1024
 # What a batch counts for besides its messages.
 _BATCH_BYTES: Final = 100
@@ -24,6 +25,8 @@ _SETTLED_WEIGHT: Final = 16
 
 @final
 class MirrorSender:
+    """Sends new batches as they are written, and *refills*: the older messages a mirror lacks."""
+
     def __init__(
         self, runtime: Runtime, outbox: PeerOutbox, log: QueueLog, link: MirrorLink, session: int
     ) -> None:
@@ -66,11 +69,8 @@ class MirrorSender:
             if message is not None:
                 ids.add(message_id)
                 messages.append(message)
-        batch = log.batch(ids.take(), messages)
-        batch.keep = ours
-        batch.sequences = dict(log.sequences)
-        batch.returns = dict(log.returns)
-        batch.deliveries = log.deliveries.whole()
+        batch = log.state()
+        batch.keep, batch.added, batch.message_batch = ours, ids.take(), MessageBatch(messages)
         self._send_refill(batch, True)
         self._await_turn()
 

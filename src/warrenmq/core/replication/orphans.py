@@ -25,7 +25,7 @@ _QUEUES_PER_STEP: Final = 100
 
 @final
 class OrphanCleaner:
-    """Runs on every node, and acts on the first by name that is up."""
+    """Sweeps the catalog for such queues. Of the nodes that are up, only the first by name acts."""
 
     def __init__(
         self, runtime: Runtime, peers: Peers, catalog: Catalog, changes: Changes, placer: Placer
@@ -35,7 +35,7 @@ class OrphanCleaner:
         self._catalog = catalog
         self._changes = changes
         self._placer = placer
-        self._in_hand: set[int] = set()
+        self._submitted: set[int] = set()
         self._timer: Timer | None = None
         self._is_sweeping = False
         self._is_due = False
@@ -89,17 +89,17 @@ class OrphanCleaner:
             self._is_sweeping = True
             self._runtime.in_slices(self._sweep_while_due())
 
-    def _is_on_duty(self) -> bool:
+    def _is_responsible(self) -> bool:
         up = [node for node in self._catalog.members if self._peers.is_up(node)]
         is_first = bool(up) and min(up) == self._peers.name
         return is_first and self._timer is not None and self._changes.is_current()
 
     def _sweep_while_due(self) -> Iterator[None]:
-        while self._is_due and self._is_on_duty():
+        while self._is_due and self._is_responsible():
             self._is_due = False
             ids = list(self._catalog.queues_by_id)
             for start in range(0, len(ids), _QUEUES_PER_STEP):
-                if not self._is_on_duty():
+                if not self._is_responsible():
                     break
                 for queue_id in ids[start : start + _QUEUES_PER_STEP]:
                     self._examine(queue_id)
@@ -108,21 +108,23 @@ class OrphanCleaner:
 
     def _examine(self, queue_id: int) -> None:
         queue = self._catalog.queues_by_id.get(queue_id)
-        if queue is None or is_durable(queue) or queue_id in self._in_hand:
+        if queue is None or is_durable(queue) or queue_id in self._submitted:
             return
         if self._has_outlived_its_nodes(queue):
-            self._clear_away(queue)
+            self._delete_or_replace(queue)
 
-    def _clear_away(self, queue: Queue) -> None:
+    def _delete_or_replace(self, queue: Queue) -> None:
         def answered(_error: BrokerError | None) -> None:
-            self._in_hand.discard(queue.id)
+            self._submitted.discard(queue.id)
 
         command: Command
         if self._has_running_part(queue):
-            command = MovePlacement(self._placer.afresh(queue, self._catalog.placements[queue.id]))
+            command = MovePlacement(
+                self._placer.empty_placement(queue, self._catalog.placements[queue.id])
+            )
         elif queue.partition == 0 and self.is_abandoned(queue):
             command = deletion_as_placed(self._catalog, queue)
         else:
             return
-        self._in_hand.add(queue.id)
+        self._submitted.add(queue.id)
         self._changes.submit(command, answered)

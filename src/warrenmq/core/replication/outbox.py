@@ -1,4 +1,4 @@
-"""Sends what a batch of work has for each node as one payload."""
+"""Batches the items that queues send to other nodes, into one payload per node and turn."""
 
 from collections import deque
 from collections.abc import Callable
@@ -14,50 +14,52 @@ from warrenmq.core.log.storage import Storage
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.replication.bodies.records import (
     NOTES,
-    Got,
+    BodyAck,
     Notes,
     are_notes,
     decoder_with,
     encode_with,
 )
-from warrenmq.core.replication.bodies.transfer import Borrower, Lender, Loan
+from warrenmq.core.replication.bodies.transfer import BodyReceiver, BodySender, BodyTransfer
 from warrenmq.core.runtime import Deferred, Runtime
 
 # Items that carry this many bytes of messages end a payload, which a link limits in size.
 PAYLOAD_BYTES: Final = 8 * 1024 * 1024
 # A body is kept for between one and two of these after the last item that referred to it.
-RECALL_EVERY_MS: Final = 100
+RELEASE_EVERY_MS: Final = 100
 
 
 @final
 class _PeerBuffer:
-    """What an outbox has for one node, for as long as the link to it lasts."""
+    """The body transfers and waiting items for one node, for as long as its link lasts."""
 
     def __init__(self, bodies: BodyRegistry) -> None:
-        self.lender = Lender(bodies)
-        self.borrower = Borrower(bodies)
+        self.sender = BodySender(bodies)
+        self.receiver = BodyReceiver(bodies)
         # By queue, the encoded items from the first on whose bodies have yet to arrive.
-        self.held_back: dict[int, deque[tuple[bytes, list[Loan]]]] = {}
-        self._loans: list[Loan] = []
+        self.held_back: dict[int, deque[tuple[bytes, list[BodyTransfer]]]] = {}
+        self._transfers: list[BodyTransfer] = []
 
-    def encode(self, value: object) -> tuple[bytes, list[Loan]]:
-        self._loans = []
-        return encode_with(value, self._flatten), self._loans
+    def encode(self, value: object) -> tuple[bytes, list[BodyTransfer]]:
+        self._transfers = []
+        return encode_with(value, self._flatten), self._transfers
 
     def _flatten(self, message_batch: MessageBatch) -> object:
         """Large bodies are left out, and named by their positions and keys."""
         if not message_batch.has_large():
             return message_batch.encoded()
         positions = message_batch.large_positions()
-        loans = [self.lender.lend(message_batch.messages[position].body) for position in positions]
-        self._loans.extend(loans)
-        keys: list[int] = [loan.body.key for loan in loans]
+        transfers = [
+            self.sender.offer(message_batch.messages[position].body) for position in positions
+        ]
+        self._transfers.extend(transfers)
+        keys: list[int] = [transfer.body.key for transfer in transfers]
         return [message_batch.without_bodies(positions).encoded(), positions, keys]
 
 
 @final
 class PeerOutbox:
-    """Both ends of a topic. Each item is addressed to one session of one queue.
+    """Sends and receives the items of one topic, each addressed to one session of one queue.
 
     A queue's items keep their order. What a node sends to itself takes the same path, except that
     it is not encoded.
@@ -82,7 +84,7 @@ class PeerOutbox:
         self._remote: dict[str, list[tuple[int, int, object]]] = {}
         self._remote_bytes = 0
         self._links: dict[str, _PeerBuffer] = {}
-        self._recall = Deferred(runtime, self._recall_idle)
+        self._release = Deferred(runtime, self._release_idle)
         peers.listen(topic, self._received)
         peers.watch(self._reach_changed)
 
@@ -124,24 +126,24 @@ class PeerOutbox:
     def _reach_changed(self, node: str) -> None:
         if node in self._links and not self._peers.is_up(node):
             link = self._links.pop(node)
-            link.lender.close()
-            link.borrower.close()
+            link.sender.close()
+            link.receiver.close()
 
     def _send_items(
         self, node: str, link: _PeerBuffer, items: list[tuple[int, int, object]]
     ) -> None:
         if not link.held_back:
-            payload, loans = link.encode(items)
-            if _have_arrived(loans):
-                if loans:
-                    self._send_loans(node, link)
-                    _stop_waiting(loans)
+            payload, transfers = link.encode(items)
+            if _have_arrived(transfers):
+                if transfers:
+                    self._send_offers(node, link)
+                    _stop_waiting(transfers)
                 self._peers.send(node, self._topic, payload)
                 return
-            _stop_waiting(loans)
+            _stop_waiting(transfers)
         for item in items:
             link.held_back.setdefault(item[0], deque()).append(link.encode(item))
-        self._send_loans(node, link)
+        self._send_offers(node, link)
         self._send_held_back(node, link, [item[0] for item in items])
 
     def _send_held_back(self, node: str, link: _PeerBuffer, queue_ids: list[int]) -> None:
@@ -150,8 +152,8 @@ class PeerOutbox:
         for queue_id in queue_ids:
             items = link.held_back.get(queue_id)
             while items and _have_arrived(items[0][1]):
-                item, loans = items.popleft()
-                _stop_waiting(loans)
+                item, transfers = items.popleft()
+                _stop_waiting(transfers)
                 ready.append(Raw(item))
                 size += len(item)
                 if size >= PAYLOAD_BYTES:
@@ -162,23 +164,23 @@ class PeerOutbox:
         if ready:
             self._peers.send(node, self._topic, encode(ready))
 
-    def _send_loans(self, node: str, link: _PeerBuffer) -> None:
-        link.lender.trim()
+    def _send_offers(self, node: str, link: _PeerBuffer) -> None:
+        link.sender.trim()
         self._send_notes(node, link)
-        if link.lender.has_loans():
-            self._recall.request_after(RECALL_EVERY_MS)
+        if link.sender.has_transfers():
+            self._release.request_after(RELEASE_EVERY_MS)
 
     def _send_notes(self, node: str, link: _PeerBuffer) -> None:
-        if link.lender.notes:
-            notes, link.lender.notes = link.lender.notes, []
+        if link.sender.notes:
+            notes, link.sender.notes = link.sender.notes, []
             self._peers.send(node, self._topic, encode(Notes(notes)))
 
-    def _recall_idle(self) -> None:
+    def _release_idle(self) -> None:
         for node, link in self._links.items():
-            link.lender.recall_idle()
+            link.sender.release_idle()
             self._send_notes(node, link)
-            if link.lender.has_loans():
-                self._recall.request_after(RECALL_EVERY_MS)
+            if link.sender.has_transfers():
+                self._release.request_after(RELEASE_EVERY_MS)
 
     def _received(self, node: str, payload: bytes) -> None:
         if are_notes(payload):
@@ -190,10 +192,10 @@ class PeerOutbox:
     def _take_notes(self, node: str, link: _PeerBuffer, notes: Notes) -> None:
         has_news = False
         for note in notes.notes:
-            if isinstance(note, Got):
-                has_news |= link.lender.got(note)
-            elif (answer := link.borrower.take(note)) is not None:
-                link.lender.notes.append(answer)
+            if isinstance(note, BodyAck):
+                has_news |= link.sender.acknowledged(note)
+            elif (answer := link.receiver.take(note)) is not None:
+                link.sender.notes.append(answer)
         self._send_notes(node, link)
         if has_news:
             self._send_held_back(node, link, list(link.held_back))
@@ -212,10 +214,10 @@ class PeerOutbox:
         return MessageBatch(messages)
 
 
-def _have_arrived(loans: list[Loan]) -> bool:
-    return all(loan.has_arrived for loan in loans)
+def _have_arrived(transfers: list[BodyTransfer]) -> bool:
+    return all(transfer.has_arrived for transfer in transfers)
 
 
-def _stop_waiting(loans: list[Loan]) -> None:
-    for loan in loans:
-        loan.waiting -= 1
+def _stop_waiting(transfers: list[BodyTransfer]) -> None:
+    for transfer in transfers:
+        transfer.waiting -= 1

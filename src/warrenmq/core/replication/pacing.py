@@ -34,7 +34,7 @@ def _advance(steps: Iterator[None], count: int) -> bool:
 
 @final
 class PacedActions:
-    """Runs actions in order. Unlike deferred ones, they keep no client waiting behind them."""
+    """A queue of actions that run in slices, so that no client waits behind them."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -52,11 +52,11 @@ class PacedActions:
         due_ms = self._runtime.clock.now_ms() + delay_ms
         if due_ms not in self._later:
             self._later[due_ms] = []
-            self._runtime.call_later(delay_ms, lambda: self._fall_due(due_ms))
+            self._runtime.call_later(delay_ms, lambda: self._run_due(due_ms))
         self._later[due_ms].append(lambda: action(due_ms))
         return due_ms
 
-    def _fall_due(self, due_ms: int) -> None:
+    def _run_due(self, due_ms: int) -> None:
         self._ready.extend(self._later.pop(due_ms))
         self._work_soon()
 

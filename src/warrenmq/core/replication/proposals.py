@@ -1,4 +1,4 @@
-"""What one replica wants its queue's placement to become."""
+"""Works out the placement change, if any, that one replica should propose for its queue."""
 
 from typing import Final, final
 
@@ -29,11 +29,11 @@ _IDS_PER_EPOCH: Final = 1 << (EPOCH_SHIFT - 1)
 @final
 class Proposals:
     def __init__(
-        self, node: ReplicaContext, queue: Queue, log: QueueLog, is_suspended: bool
+        self, context: ReplicaContext, queue: Queue, log: QueueLog, is_suspended: bool
     ) -> None:
-        self._node = node
-        self._peers = node.peers
-        self._me = node.peers.name
+        self._context = context
+        self._peers = context.peers
+        self._me = context.peers.name
         self._queue = queue
         self._log = log
         self._is_suspended = is_suspended
@@ -45,21 +45,23 @@ class Proposals:
 
     def as_leader(self, leader: LogLeader) -> Placement | None:
         placement, me = leader.placement, self._me
-        heir = self.heir(placement)
-        if heir is not None:
-            handed = led_by(placement, heir, placement.in_sync, placement.epoch + 1)
+        target = self.hand_over_target(placement)
+        if target is not None:
+            handed = led_by(placement, target, placement.in_sync, placement.epoch + 1)
             return self._without_me(handed) if self._is_withdrawing() else handed
         if self._log.last_id % (1 << EPOCH_SHIFT) > _IDS_PER_EPOCH:
             return led_by(placement, me, placement.in_sync, placement.epoch + 1)
-        wanted = self._node.placer.wanted(self._queue, placement)
-        floor = self._node.placer.floor(self._queue, len(wanted))
+        wanted = self._context.placer.wanted(self._queue, placement)
+        floor = self._context.placer.floor(self._queue, len(wanted))
         moving_to = self._destination(placement)
         if moving_to:
             wanted = [*wanted, moving_to]
         in_sync = dict(placement.in_sync)
-        # A proposed newcomer is waited for until the store answers, so the store must be there.
-        if self._node.changes.is_current():
-            in_sync.update({n: boot for n, boot in leader.level_mirrors().items() if n in wanted})
+        # Commits wait for a proposed mirror until the store answers, so it must be reachable.
+        if self._context.changes.is_current():
+            in_sync.update(
+                {n: boot for n, boot in leader.caught_up_mirrors().items() if n in wanted}
+            )
         others = [node for node in in_sync if node != me]
         leaving = [node for node in others if is_down(self._peers, node)] + leader.laggards()
         leaving += [node for node in others if node not in wanted]
@@ -76,7 +78,7 @@ class Proposals:
         if self._log.damaged and placement.in_sync.get(me, DAMAGED) != DAMAGED:
             in_sync = {**placement.in_sync, me: DAMAGED}
             return replace(placement, version=placement.version + 1, in_sync=in_sync)
-        if self.should_step_out(placement):
+        if self.should_leave_in_sync(placement):
             return self._without_me(replace(placement, version=placement.version + 1))
         if not self._is_suspended and (
             placement.leader == me or needs_leader(self._peers, placement)
@@ -85,9 +87,9 @@ class Proposals:
         self._leaderless_since_ms = -1
         return None
 
-    def heir(self, placement: Placement) -> str | None:
+    def hand_over_target(self, placement: Placement) -> str | None:
         """The member that this node, as leader, should hand the queue to."""
-        placer, me = self._node.placer, self._me
+        placer, me = self._context.placer, self._me
         if not placement.mirrors:
             return None
         destination = self._destination(placement)
@@ -96,23 +98,23 @@ class Proposals:
         wanted = placer.wanted(self._queue, placement)
         others = [node for node in placer.working(wanted) if node != me]
         able = [node for node in others if kept_running(self._peers, placement, node)]
-        heirs: list[str] = []
-        must_go = me in placer.hung or (self._node.stopping and not self.has_handed_over)
+        targets: list[str] = []
+        must_go = me in placer.hung or (self._context.stopping and not self.has_handed_over)
         if must_go or me not in wanted:
-            heirs = placer.willing(able) or able
-        elif not placer.willing([me]):
-            heirs = placer.willing(able)
-        return heirs[self._queue.id % len(heirs)] if heirs else None
+            targets = placer.eligible(able) or able
+        elif not placer.eligible([me]):
+            targets = placer.eligible(able)
+        return targets[self._queue.id % len(targets)] if targets else None
 
     def should_mirror(self, placement: Placement) -> bool:
         if self._is_suspended or placement.leader == self._me:
             return False
-        # Or the leader would find it level, and take it straight back in.
+        # Or the leader would find it caught up, and take it straight back in.
         return not self._is_withdrawing() or (
-            self._me in placement.in_sync and not self.should_step_out(placement)
+            self._me in placement.in_sync and not self.should_leave_in_sync(placement)
         )
 
-    def should_step_out(self, placement: Placement) -> bool:
+    def should_leave_in_sync(self, placement: Placement) -> bool:
         """Commits would wait for this member until the leader gave up on it."""
         return (
             self._is_withdrawing()
@@ -122,40 +124,40 @@ class Proposals:
             and len(placement.in_sync) > self._floor(placement)
         )
 
-    def why_leader_goes(self, placement: Placement) -> str:
+    def leader_change_cause(self, placement: Placement) -> str:
         if placement.in_sync.get(placement.leader) == DAMAGED:
             return "has a damaged copy"
-        if placement.leader in self._node.placer.hung:
+        if placement.leader in self._context.placer.hung:
             return "has a hung disk"
         if kept_running(self._peers, placement, placement.leader):
-            return "is stopping" if self._node.stopping else "is drained or no longer wanted"
+            return "is stopping" if self._context.stopping else "is drained or no longer wanted"
         if self._peers.is_up(placement.leader):
             return "has restarted"
         dead = self._peers.reach(placement.leader) is Reachability.DEAD
         return "has stopped" if dead else "does not answer"
 
     def _is_withdrawing(self) -> bool:
-        return self._node.stopping or self._is_suspended or self._me in self._node.placer.hung
+        return self._context.stopping or self._is_suspended or self._me in self._context.placer.hung
 
     def _destination(self, placement: Placement) -> str:
         """A move is called off when its node is no longer fit for it."""
         node = placement.moving_to
-        placer = self._node.placer
+        placer = self._context.placer
         return node if node and node in placer.working(placer.leaders_for(self._queue)) else ""
 
     def _candidacy(self, placement: Placement) -> Placement | None:
         peers, me = self._peers, self._me
         candidates = successors(peers, self._queue, placement)
-        if not candidates and self._node.catalog.settings_of(self._queue).promote_stale:
+        if not candidates and self._context.catalog.settings_of(self._queue).promote_stale:
             candidates = stale_successors(peers, placement)
         # As the only one, a node with a hung disk can still refill another and hand over to it.
-        candidates = self._node.placer.working(candidates) or candidates
+        candidates = self._context.placer.working(candidates) or candidates
         if me not in candidates:
             return None
-        now_ms = self._node.runtime.clock.now_ms()
+        now_ms = self._context.runtime.clock.now_ms()
         if self._leaderless_since_ms < 0:
             self._leaderless_since_ms = now_ms
-        turn = (self._node.placer.willing(candidates) + candidates).index(me)
+        turn = (self._context.placer.eligible(candidates) + candidates).index(me)
         if now_ms - self._leaderless_since_ms < turn * TURN_MS:
             return None
         in_sync = dict(placement.in_sync) if me in placement.in_sync else {}
@@ -165,7 +167,7 @@ class Proposals:
             self.salvage_epoch = epoch
         proposal = led_by(placement, me, in_sync, epoch)
         down = [node for node in in_sync if is_down(peers, node)]
-        down += [node for node in in_sync if node != me and node in self._node.placer.hung]
+        down += [node for node in in_sync if node != me and node in self._context.placer.hung]
         return replace(proposal, in_sync=shrunk(in_sync, down, self._floor(proposal)))
 
     def _without_me(self, placement: Placement) -> Placement:
@@ -173,5 +175,5 @@ class Proposals:
         return replace(placement, in_sync=in_sync)
 
     def _floor(self, placement: Placement) -> int:
-        placer = self._node.placer
+        placer = self._context.placer
         return placer.floor(self._queue, len(placer.wanted(self._queue, placement)))

@@ -1,4 +1,4 @@
-"""This node's part in one queue: the role that the placement gives it, and acting on events."""
+"""This node's replica of one queue."""
 
 import logging
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from warrenmq.core.errors import BrokerError
 from warrenmq.core.log.queue_log import QueueLog
 from warrenmq.core.members.placing import REPLACE_AFTER_MS, UNKNOWN_BOOT
 from warrenmq.core.replication.context import ReplicaContext
-from warrenmq.core.replication.control import Append, Dismiss, Follow, Held
+from warrenmq.core.replication.control import Append, Dismiss, Follow, Held, Item
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.replication.mirror import Mirror
 from warrenmq.core.replication.proposals import Proposals
@@ -27,20 +27,23 @@ logger = logging.getLogger(__name__)
 
 @final
 class Replica:
-    """Its work runs in a scope of its own. After a fault it does no more, and is replaced."""
+    """Leads or mirrors a queue as its placement says, and proposes changes to that placement.
+
+    Its work runs in a scope of its own. After a fault it does no more, and is replaced.
+    """
 
     def __init__(
         self,
-        node: ReplicaContext,
+        context: ReplicaContext,
         queue: Queue,
         log: QueueLog,
         placement: Placement,
         is_suspended: bool,
         on_fault: Callable[["Replica", Exception], None],
     ) -> None:
-        self._node = node
-        self._peers = node.peers
-        self._runtime = node.runtime.scope(title_of(queue), self._fail)
+        self._context = context
+        self._peers = context.peers
+        self._runtime = context.runtime.scope(title_of(queue), self._fail)
         self._on_fault = on_fault
         self.queue = queue
         self.placement = placement
@@ -49,16 +52,16 @@ class Replica:
         self.leader: LogLeader | None = None
         self._mirror: Mirror | None = None
         self._led_epoch = 0
-        self._proposals = Proposals(node, queue, log, is_suspended)
+        self._proposals = Proposals(context, queue, log, is_suspended)
         self._proposing = False
         # The last proposal, with what it would replace and why, until it is known to have won.
         self._unreported: tuple[Placement, Placement, str] | None = None
         self._awaits_room = False
-        self._reach_changes = node.reach_changes
+        self._reach_changes = context.reach_changes
         # When the next review is due. 0 if none is.
         self._review_at_ms = 0
         self._review_ms = REVIEW_FIRST_MS
-        self._deferred = False
+        self._is_review_queued = False
         log.on_damage = self._found_damage
 
     def follow_placement(self, placement: Placement) -> None:
@@ -67,12 +70,12 @@ class Replica:
     def follow_reach(self) -> None:
         self._runtime.run(self._follow_reach)
 
-    def receive(self, node: str, session: int, item: Follow | Dismiss | Append | Held) -> None:
+    def receive(self, node: str, session: int, item: Item) -> None:
         if self._runtime.is_closed:
             self._refuse(node, session, item)
             return
         try:
-            if self._reach_changes != self._node.reach_changes:
+            if self._reach_changes != self._context.reach_changes:
                 self._follow_reach()
             self._receive(node, session, item)
         except Exception as error:
@@ -84,8 +87,8 @@ class Replica:
             return False
         try:
             if self.leader is not None:
-                return self._proposals.heir(self.placement) is not None
-            return self._proposals.should_step_out(self.placement)
+                return self._proposals.hand_over_target(self.placement) is not None
+            return self._proposals.should_leave_in_sync(self.placement)
         except Exception as error:
             self._runtime.fail(error)
             return False
@@ -99,9 +102,9 @@ class Replica:
         self.review_soon()
 
     def review_soon(self) -> None:
-        if not self._deferred:
-            self._deferred = True
-            self._node.work.add(self.review)
+        if not self._is_review_queued:
+            self._is_review_queued = True
+            self._context.work.add(self.review)
 
     def close(self) -> None:
         self._runtime.close()
@@ -120,7 +123,7 @@ class Replica:
             self._log.damaged = True
             if self.leader is not None:
                 self.leader.halt()
-            self._node.runtime.defer(lambda: self._on_fault(self, error))
+            self._context.runtime.defer(lambda: self._on_fault(self, error))
 
     def _follow_placement(self, placement: Placement) -> None:
         self._follow_reach()
@@ -139,21 +142,21 @@ class Replica:
         self.review_soon()
 
     def _follow_reach(self) -> None:
-        heard, self._reach_changes = self._reach_changes, self._node.reach_changes
+        heard, self._reach_changes = self._reach_changes, self._context.reach_changes
         if heard == self._reach_changes:
             return
-        for node, number in self._node.last_reach_change.items():
+        for node, number in self._context.last_reach_change.items():
             if number > heard:
                 if self.leader is not None:
                     self.leader.stop_sender(node)
                 elif self._mirror is not None and node == self.placement.leader:
                     self._mirror.ask()
         is_alone = self.leader is not None and not self.placement.mirrors
-        if not is_alone or self._node.catalog.settings_of(self.queue).ha_mode:
+        if not is_alone or self._context.catalog.settings_of(self.queue).ha_mode:
             self._review_ms = REVIEW_FIRST_MS
             self.review_soon()
 
-    def _receive(self, node: str, session: int, item: Follow | Dismiss | Append | Held) -> None:
+    def _receive(self, node: str, session: int, item: Item) -> None:
         if isinstance(item, Follow):
             # On an older version the mirror might yet learn that it was once taken off the
             # queue, and delete a copy that the leader has come to count on.
@@ -162,7 +165,7 @@ class Replica:
                 and item.placement_version == self.placement.version
                 and node in self.placement.mirrors
             ):
-                self.leader.start_sender(self._node.link_to(node), session, item.held)
+                self.leader.start_sender(self._context.link_to(node), session, item.held)
             else:
                 self._refuse(node, session, item)
         elif isinstance(item, Held):
@@ -179,7 +182,7 @@ class Replica:
 
     def _refuse(self, node: str, session: int, item: object) -> None:
         if isinstance(item, Follow):
-            self._node.outbox.send(node, self.queue.id, session, Dismiss())
+            self._context.outbox.send(node, self.queue.id, session, Dismiss())
 
     def _take_role(self) -> None:
         placement = self.placement
@@ -196,21 +199,21 @@ class Replica:
         elif not self._is_suspended and self._may_start_leading():
             self._log.damaged = False
             self._led_epoch = placement.epoch
-            scope = self._node.runtime.scope(self._runtime.owner, self._fail)
+            scope = self._context.runtime.scope(self._runtime.owner, self._fail)
             self.leader = LogLeader(
-                scope, self._node.outbox, self._log, placement, self.review_soon
+                scope, self._context.outbox, self._log, placement, self.review_soon
             )
-            self._node.on_leader(self.queue, self.leader)
+            self._context.on_leader(self.queue, self.leader)
 
     def _mirror_if_able(self) -> None:
         placement = self.placement
         if not self._proposals.should_mirror(placement):
             self._stop_mirroring()
         elif self._mirror is None:
-            outbox = self._node.outbox
+            outbox = self._context.outbox
             self._mirror = Mirror(self._runtime, self._peers, outbox, self._log, placement)
         if self._mirror is not None:
-            self._mirror.pause_refills(self._node.is_disk_low)
+            self._mirror.pause_refills(self._context.is_disk_low)
 
     def _may_start_leading(self) -> bool:
         """The epoch must have been given to this very boot, and never used."""
@@ -225,9 +228,9 @@ class Replica:
         leader, self.leader = self.leader, None
         if leader is None:
             return
-        self._proposals.has_handed_over = self._node.stopping
+        self._proposals.has_handed_over = self._context.stopping
         try:
-            self._node.on_leader(self.queue, None)
+            self._context.on_leader(self.queue, None)
         except Exception:
             leader.halt()
             raise
@@ -241,7 +244,7 @@ class Replica:
 
     def _review(self) -> None:
         self._follow_reach()
-        self._deferred = False
+        self._is_review_queued = False
         if self._log.damaged:
             self._stop_leading()
         if self.leader is not None:
@@ -258,7 +261,7 @@ class Replica:
         peers, placement = self._peers, self.placement
         if self.leader is None:
             return self._mirror is None or not kept_running(peers, placement, placement.leader)
-        hung = self._node.placer.hung
+        hung = self._context.placer.hung
         return not all(
             (kept_running(peers, placement, node) and node not in hung) or self._is_long_gone(node)
             for node in placement.mirrors
@@ -271,7 +274,7 @@ class Replica:
 
     def _review_later(self) -> None:
         if not self._review_at_ms:
-            self._review_at_ms = self._node.work.add_later(self._review_ms, self._review_if_due)
+            self._review_at_ms = self._context.work.add_later(self._review_ms, self._review_if_due)
             self._review_ms = min(self._review_ms * 3 // 2, REVIEW_MAX_MS)
 
     def _review_if_due(self, due_ms: int) -> None:
@@ -284,7 +287,7 @@ class Replica:
         may_deliver = (
             not others
             or any(self._peers.is_up(node) for node in others)
-            or self._node.changes.is_current()
+            or self._context.changes.is_current()
         )
         if may_deliver != leader.may_deliver:
             leader.may_deliver = may_deliver
@@ -300,31 +303,31 @@ class Replica:
             return
         # Commits wait for a new leader, or for a member's removal, and for no other change.
         is_routine = leader is not None and all(n in proposal.in_sync for n in placement.in_sync)
-        if not is_routine or self._node.routine_proposals.has_room():
+        if not is_routine or self._context.routine_proposals.has_room():
             self._propose(proposal, is_routine)
         elif not self._awaits_room:
             self._awaits_room = True
-            self._node.routine_proposals.when_room(self._room_found)
+            self._context.routine_proposals.when_room(self._room_found)
 
     def _room_found(self) -> None:
         self._awaits_room = False
         self.review()
 
     def _propose(self, proposal: Placement, is_routine: bool) -> None:
-        node, before = self._node, self.placement
-        self._unreported = (before, proposal, self._proposals.why_leader_goes(before))
+        context, before = self._context, self.placement
+        self._unreported = (before, proposal, self._proposals.leader_change_cause(before))
 
         def answered(error: BrokerError | None) -> None:
             if is_routine:
-                node.routine_proposals.release(1)
-            node.work.add(lambda: self._concluded(before, error is None))
+                context.routine_proposals.release(1)
+            context.work.add(lambda: self._concluded(before, error is None))
 
         self._proposing = True
         if self.leader is not None:
             self.leader.note_proposal(proposal)
-        node.changes.submit(MovePlacement(proposal), answered)
+        context.changes.submit(MovePlacement(proposal), answered)
         if is_routine:
-            node.routine_proposals.used += 1
+            context.routine_proposals.used += 1
 
     def _concluded(self, before: Placement, won: bool) -> None:
         """One that has not won may yet commit, until the placement's version has moved."""
@@ -341,7 +344,7 @@ class Replica:
         if unreported is not None:
             before, after, cause = unreported
             if after.leader == self._peers.name != before.leader:
-                self._node.failovers += 1
+                self._context.failovers += 1
             _log_change(self.queue, before, after, cause)
 
 

@@ -11,7 +11,7 @@ from warrenmq.core.log.storage import Storage
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.members.placing import Placer
 from warrenmq.core.replication.context import ReplicaContext
-from warrenmq.core.replication.control import ENVELOPES, Append, Dismiss, Follow, Held
+from warrenmq.core.replication.control import ENVELOPES, Dismiss, Follow, Item
 from warrenmq.core.replication.disk_watch import DiskWatch
 from warrenmq.core.replication.hand_over import HandOver
 from warrenmq.core.replication.leader import LogLeader
@@ -25,9 +25,9 @@ from warrenmq.core.runtime import Runtime
 
 @final
 class Replicas:
-    """An event that concerns many replicas reaches them in slices.
+    """Creates and closes replicas, and passes events on to them, in slices if there are many.
 
-    A replica that has yet to hear of one is like a node whose catalog or links lag, and it hears
+    A replica that has yet to hear of an event is like a node whose catalog or links lag. It hears
     before it receives anything.
     """
 
@@ -49,7 +49,7 @@ class Replicas:
         self._outbox = PeerOutbox(
             runtime, peers, storage, Topic.REPLICATION, ENVELOPES, self._receive
         )
-        self._node = ReplicaContext(
+        self._context = ReplicaContext(
             runtime, peers, catalog, changes, placer, self._outbox, on_leader
         )
         self._replicas: dict[int, Replica] = {}
@@ -77,18 +77,18 @@ class Replicas:
 
     def hand_over(self, done: Callable[[], None]) -> None:
         """Pass on every queue that has an in-sync mirror, and leave the in-sync sets."""
-        self._node.stopping = True
+        self._context.stopping = True
         self._review_all()
-        HandOver(self._runtime, self._node.changes, self._replicas, done).check()
+        HandOver(self._runtime, self._context.changes, self._replicas, done).check()
 
     def failovers(self) -> int:
         """How many queues this node has taken over without being handed them."""
-        return self._node.failovers
+        return self._context.failovers
 
     def set_disk_low(self, is_low: bool) -> None:
         """While it is, no mirror here is refilled: that would take the last of the space."""
-        if is_low != self._node.is_disk_low:
-            self._node.is_disk_low = is_low
+        if is_low != self._context.is_disk_low:
+            self._context.is_disk_low = is_low
             self._review_all()
 
     def suspensions(self) -> dict[int, str]:
@@ -157,7 +157,7 @@ class Replicas:
         queue = self._catalog.queues_by_id[placement.queue_id]
         log = self._storage.open(queue.id, is_durable(queue))
         is_suspended = queue.id in self._suspensions.reasons
-        return Replica(self._node, queue, log, placement, is_suspended, self._replica_failed)
+        return Replica(self._context, queue, log, placement, is_suspended, self._replica_failed)
 
     def _replica_failed(self, replica: Replica, error: Exception) -> None:
         queue_id = replica.queue.id
@@ -180,20 +180,20 @@ class Replicas:
             self._follow_catalog(queue_id)
 
     def _reach_changed(self, node: str) -> None:
-        self._node.reach_changed(node)
-        start_now(self._runtime, self._spread_reach(self._node.reach_changes))
+        self._context.reach_changed(node)
+        start_now(self._runtime, self._spread_reach(self._context.reach_changes))
 
     def _spread_reach(self, reach_changes: int) -> Iterator[None]:
         for replica in list(self._replicas.values()):
             # A later change has a pass of its own, which covers this one.
-            if self._node.reach_changes != reach_changes:
+            if self._context.reach_changes != reach_changes:
                 return
             replica.follow_reach()
             yield
 
     def _disk_changed(self, node: str) -> None:
         if node == self._peers.name:
-            self._node.changes.abstain(node in self._node.placer.hung)
+            self._context.changes.abstain(node in self._context.placer.hung)
         self._review_all()
 
     def _review_all(self) -> None:
@@ -210,9 +210,7 @@ class Replicas:
                 yield
         self._is_reviewing_all = False
 
-    def _receive(
-        self, node: str, queue_id: int, session: int, item: Follow | Dismiss | Append | Held
-    ) -> None:
+    def _receive(self, node: str, queue_id: int, session: int, item: Item) -> None:
         if self._behind and queue_id in self._behind:
             self._follow_catalog(queue_id)
         replica = self._replicas.get(queue_id)

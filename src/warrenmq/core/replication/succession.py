@@ -1,4 +1,4 @@
-"""Who should lead a queue, and who belongs in its in-sync set. Decisions only, with no effects.
+"""Pure functions that decide who should lead a queue, and who belongs in its in-sync set.
 
 Timeouts here decide when to act. What keeps a wrong guess safe is that every result is proposed
 on one version of the placement.

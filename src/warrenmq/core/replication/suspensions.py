@@ -1,4 +1,4 @@
-"""Which queues keep failing on this node, and for how long they are left alone."""
+"""Counts each queue's faults on this node, and suspends those that keep failing."""
 
 import logging
 from collections.abc import Callable

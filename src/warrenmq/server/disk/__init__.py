@@ -1,1 +1,1 @@
-"""Files and fsync."""
+"""Disk I/O: the message folder, its background threads, and durable writes."""

@@ -30,7 +30,7 @@ _sync_data: Callable[[int], None] = getattr(os, "fdatasync", os.fsync)
 
 
 class Files:
-    """Implements `log.folder.Folder`.
+    """The log's `Folder` on a real disk.
 
     The write-ahead log has a thread of its own, so that confirms never wait for a checkpoint.
     """

@@ -1,4 +1,4 @@
-"""A thread that waits for the disk."""
+"""A background thread for blocking disk work."""
 
 import threading
 from collections.abc import Callable

@@ -8,7 +8,7 @@ from warrenmq.core.runtime import Supervisor, Timer
 
 
 class LoopClock:
-    """Serves one run of the broker: once it is closed, nothing that it scheduled happens.
+    """The `Clock` of one run of the broker. Once it is closed, nothing that it scheduled runs.
 
     A timer that was set outside any scope has no owner to close, so its exception is fatal.
     """

@@ -39,7 +39,7 @@ class _Span(NamedTuple):
 
 
 class LagMonitor:
-    """A timer on the loop that times itself, and a sampler that runs only while that is overdue.
+    """Measures lag with a timer on the loop, and samples the stack while that timer is overdue.
 
     Each tick puts off a timer signal. A thread could not sample instead: compiled code holds the
     GIL, whereas a signal's handler runs in the first interpreted frame to resume, its caller's.

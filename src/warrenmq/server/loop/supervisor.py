@@ -1,4 +1,4 @@
-"""What a running node does about its own bugs and its slow work."""
+"""The server's `Supervisor`: logs faults and slow work, and stops the node on a fatal error."""
 
 import logging
 import time
@@ -13,8 +13,7 @@ log = logging.getLogger(__name__)
 
 class NodeSupervisor(Supervisor):
     def __init__(self, on_failure: Callable[[str], None]) -> None:
-        super().__init__()
-        self.stopwatch = time.perf_counter
+        super().__init__(time.perf_counter)
         self.faults = 0
         self.lag = LagMonitor()
         self._on_failure = on_failure

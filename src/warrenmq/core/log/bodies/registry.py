@@ -1,4 +1,4 @@
-"""The large bodies that a node knows of, each once, however many queues and links use it."""
+"""A node's large message bodies, each kept once however many queues and links use it."""
 
 from io import BytesIO
 from random import Random
@@ -14,6 +14,8 @@ _KEY_BITS: Final = 62
 
 @final
 class Body:
+    """A large body, with its reference counts and its places in memory and on disk."""
+
     def __init__(self, size: i64) -> None:
         self.size = size
         # Its name on every node. 0 until it is first sent or stored.
@@ -22,10 +24,10 @@ class Body:
         self.data: bytes | None = None
         # What has come of it so far, over one link or several.
         self.arriving: BytesIO | None = None
-        # All that needs it in memory: holders, links, and writes and reads under way.
+        # All that needs it in memory: messages, links, and writes and reads under way.
         self.users: i64 = 0
         # The messages in memory that have it, in all queues.
-        self.holders: i64 = 0
+        self.resident_messages: i64 = 0
         # How many messages have come with it from other nodes.
         self.arrivals: i64 = 0
         # The messages that are in a segment without it.
@@ -35,12 +37,12 @@ class Body:
         self.offset: i64 = 0
 
     def is_shared(self) -> bool:
-        return self.holders > 1 or self.arrivals > 1
+        return self.resident_messages > 1 or self.arrivals > 1
 
 
 @final
 class BodyRegistry:
-    """Within a node a body is known by its `bytes` object, which copies of a message share."""
+    """Finds a `Body` by its key, or by the `bytes` object that copies of a message share."""
 
     def __init__(self, random: Random, budget: MemoryBudget) -> None:
         self._random = random
@@ -103,17 +105,17 @@ class BodyRegistry:
             else:
                 self.has_garbage = True
 
-    def hold(self, data: bytes) -> None:
+    def add_resident(self, data: bytes) -> None:
         """A queue keeps it in memory, and charges the budget for it, perhaps not as the first."""
         body = self.use(data)
-        if body.holders:
+        if body.resident_messages:
             self._budget.used -= body.size
-        body.holders += 1
+        body.resident_messages += 1
 
-    def let_go(self, data: bytes) -> None:
+    def remove_resident(self, data: bytes) -> None:
         body = self.of(data)
-        body.holders -= 1
-        if body.holders:
+        body.resident_messages -= 1
+        if body.resident_messages:
             self._budget.used += body.size
         self.release(body)
 

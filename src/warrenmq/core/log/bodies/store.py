@@ -24,7 +24,7 @@ _CLAIM_WITHIN_MS: Final = 1_000
 
 @final
 class BodyStore:
-    """A body stays here until a checkpoint finds that nothing refers to it."""
+    """Writes and reads bodies in shared segments. A checkpoint frees those no longer used."""
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class BodyStore:
         return body.data
 
     def claim(self, body: Body) -> None:
-        """What `load_soon` was called for has happened."""
+        """Stop keeping a body in memory for the caller of `load_soon`."""
         if body in self._unclaimed:
             self._unclaimed.remove(body)
             self.bodies.release(body)

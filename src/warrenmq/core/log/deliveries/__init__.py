@@ -1,1 +1,1 @@
-"""What a queue's log says about deliveries."""
+"""The delivery state that a queue's log replicates."""

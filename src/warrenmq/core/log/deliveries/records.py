@@ -1,4 +1,4 @@
-"""What a queue's log says about deliveries, so that the next leader repeats none.
+"""The log's records of deliveries, by which the next leader avoids repeating them.
 
 Like the other log records, these are MessagePack arrays: a new field goes last, with a default.
 """
@@ -19,7 +19,7 @@ class Recipient(Struct, array_like=True, frozen=True):
 
 
 class DeliveryMarks(Struct, array_like=True, frozen=True):
-    """The part of the state that stays small, and is replaced whole."""
+    """The high-water marks of delivery, and the recipients. Small, so it is replaced whole."""
 
     # The last epoch whose leader kept this state. Release 0.1.0 keeps none.
     epoch: int = 0

@@ -1,4 +1,4 @@
-"""What one replica knows about its queue's deliveries."""
+"""One replica's delivery state: its marks, and the redelivered and dead-lettered ids."""
 
 from typing import Final, final
 

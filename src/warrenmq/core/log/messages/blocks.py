@@ -1,4 +1,4 @@
-"""Where one queue's blocks of messages go: to its own segments, or if small to shared ones."""
+"""Reads and writes one queue's blocks of messages. Small blocks go to shared segments."""
 
 from typing import Final, final
 

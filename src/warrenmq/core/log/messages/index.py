@@ -1,4 +1,4 @@
-"""One queue's unsettled messages by id, in memory or in segments."""
+"""The index of one queue's unsettled messages."""
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
@@ -33,6 +33,8 @@ _EVICTION_STEP_BYTES: Final = 1024 * 1024
 
 @final
 class MessageIndex:
+    """Finds messages by id or by priority, and reads them from segments when needed."""
+
     def __init__(
         self, disk: Blocks, budget: MemoryBudget, durable: bool, on_loss: Callable[[int], None]
     ) -> None:
@@ -46,10 +48,10 @@ class MessageIndex:
         self._numbers: list[int] = []
         # For the groups of pages that a search has been through, the priorities that may be left.
         self._group_bits: dict[int, int] = {}
-        self._nowhere = Page(-1, disk)
+        self._no_page = Page(-1, disk)
         # The page last added to stays when it empties, or a quiet queue would make one a message.
-        self._writing = self._nowhere
-        self._reading = self._nowhere
+        self._writing = self._no_page
+        self._reading = self._no_page
 
     def add(self, message_id: i64, message: Message) -> None:
         """Adding an id that is held already changes nothing."""
@@ -219,7 +221,7 @@ class MessageIndex:
         pages = list(self._pages.values())
         self._pages = {}
         self._numbers = []
-        self._writing = self._reading = self._nowhere
+        self._writing = self._reading = self._no_page
         self.count = 0
         return pages
 
@@ -256,11 +258,11 @@ class MessageIndex:
         if self._reading.number != number:
             if self._writing.number == number:
                 return self._writing
-            self._reading = self._pages.get(number, self._nowhere)
+            self._reading = self._pages.get(number, self._no_page)
         return self._reading
 
     def _start_writing(self, number: i64) -> Page:
-        if self._writing is not self._nowhere and not self._writing.count:
+        if self._writing is not self._no_page and not self._writing.count:
             self._drop(self._writing)
         page = self._pages.get(number)
         if page is None:
@@ -274,7 +276,7 @@ class MessageIndex:
         del self._pages[page.number]
         del self._numbers[bisect_left(self._numbers, page.number)]
         self._group_bits.pop(page.number >> _GROUP_BITS, None)
-        self._reading = self._nowhere
+        self._reading = self._no_page
 
     def _remove_pages(self, first: i64, end: i64) -> i64:
         low, high = bisect_left(self._numbers, first), bisect_left(self._numbers, end)
@@ -286,9 +288,9 @@ class MessageIndex:
             self.discard(page)
             self._group_bits.pop(number >> _GROUP_BITS, None)
             if page is self._writing:
-                self._writing = self._nowhere
+                self._writing = self._no_page
         del self._numbers[low:high]
-        self._reading = self._nowhere
+        self._reading = self._no_page
         return states
 
     def _charge(self, weight: i64) -> None:

@@ -1,4 +1,4 @@
-"""A page: 1,024 consecutive message ids, at a byte each at most once their messages are on disk."""
+"""A page of the message index: 1,024 consecutive ids, at most a byte each once on disk."""
 
 import zlib
 from typing import Final, final
@@ -85,19 +85,19 @@ class Page:
     def remove(self, slot: i64) -> None:
         if self.state(slot) & IN_SEGMENT:
             self._disk.note_garbage()
-            self._unrefer(slot)
+            self._drop_reference(slot)
         self._set_state(slot, 0)
         self.count -= 1
         self._priority_bits = 0
-        self._let_go(slot)
+        self._unload_slot(slot)
 
     def clear(self) -> None:
-        """Let go of all that a page which is being dropped holds or refers to."""
+        """Release the messages and bodies of a page that is being dropped."""
         self.unload(0)
         if self.blocks:
             self._disk.note_garbage()
         for slot in list(self.bodies or ()):
-            self._unrefer(slot)
+            self._drop_reference(slot)
         self.count = 0
 
     def find(self, slot: i64, lowest: i64, highest: i64) -> i64:
@@ -147,16 +147,16 @@ class Page:
         if slot == 0:
             self.unload(start)
             if not self.weight:
-                self.rest()
+                self._share_slots()
         return slot == 0
 
     def unload(self, start: i64) -> None:
         for slot in range(start, i64(len(self.messages))):
-            self._let_go(slot)
+            self._unload_slot(slot)
         self.messages = self.messages[:start] if self.weight else []
 
-    def rest(self) -> None:
-        """Get ready for a long stay on disk, during which a search only has to skip the page."""
+    def _share_slots(self) -> None:
+        """For a page that is all on disk: save memory, and let searches skip it quickly."""
         self.priority_bits()
         slots = self.slots.getvalue()
         for full in FULL_SLOTS:
@@ -211,7 +211,7 @@ class Page:
         lost: list[int] = []
         for slot in slots:
             if self.resident(slot) is not None:
-                self._unrefer(slot)
+                self._drop_reference(slot)
                 self._set_state(slot, self.state(slot) & ~IN_SEGMENT)
             elif self.state(slot):
                 lost.append(slot)
@@ -254,14 +254,14 @@ class Page:
             self.priorities = BytesWriter()
             self.priorities.write(zlib.decompress(image.priorities))
         self.blocks = list(image.blocks)
-        self.rest()
+        self._share_slots()
         lost: list[int] = []
         for index in range(0, len(image.bodies), 2):
             body = self._disk.bodies.find(image.bodies[index + 1])
             if body is None or body.file is None:
                 lost.append(image.bodies[index])
             else:
-                self._refer(image.bodies[index], body)
+                self._add_reference(image.bodies[index], body)
         return lost
 
     def _set_state(self, slot: i64, state: i64) -> None:
@@ -282,7 +282,7 @@ class Page:
             messages[slot] = message
         self.weight += message.weight
         if message.size > SHARED_ABOVE_BYTES:
-            self._disk.bodies.hold(message.body)
+            self._disk.bodies.add_resident(message.body)
 
     def _keep_loaded(self, slot: i64, message: Message) -> None:
         body = self.body(slot)
@@ -296,22 +296,22 @@ class Page:
         self._disk.store.claim(body)
         self._disk.bodies.release(body)
 
-    def _let_go(self, slot: i64) -> None:
+    def _unload_slot(self, slot: i64) -> None:
         message = self.resident(slot)
         if message is not None:
             self.weight -= message.weight
             self.messages[slot] = None
             if message.size > SHARED_ABOVE_BYTES:
-                self._disk.bodies.let_go(message.body)
+                self._disk.bodies.remove_resident(message.body)
 
-    def _refer(self, slot: i64, body: Body) -> None:
+    def _add_reference(self, slot: i64, body: Body) -> None:
         if self.bodies is None:
             self.bodies = {}
         if slot not in self.bodies:
             self.bodies[slot] = body
             body.references += 1
 
-    def _unrefer(self, slot: i64) -> None:
+    def _drop_reference(self, slot: i64) -> None:
         if self.bodies is not None and slot in self.bodies:
             body = self.bodies.pop(slot)
             body.references -= 1
@@ -321,7 +321,7 @@ class Page:
         if message.size > SHARED_ABOVE_BYTES:
             body = self._disk.bodies.of(message.body)
             if self._disk.store.store_if_worthwhile(body):
-                self._refer(slot, body)
+                self._add_reference(slot, body)
                 return message.with_body(b"")
         return message
 

@@ -1,4 +1,4 @@
-"""How one node gives another a large body, ahead of the messages that refer to it.
+"""The notes by which one node sends another a large body, ahead of the messages that have it.
 
 A payload of these notes is a MessagePack map, which tells it from a payload of items.
 """
@@ -12,34 +12,34 @@ from msgspec import Struct, msgpack
 
 
 class _Note(Struct, array_like=True, tag=True):
-    """The sender numbers each loan: the span for which the receiver keeps one body in memory."""
+    """A step in one transfer. The receiver keeps the body in memory from offer to release."""
 
-    loan: int
+    transfer: int
 
 
-class Lend(_Note, tag="Lend"):
+class BodyOffer(_Note, tag="Lend"):
     key: int
     size: int
     # None: the receiver says how much it has, and the rest follows in pieces.
     data: bytes | None
 
 
-class Piece(_Note, tag="Piece"):
+class BodyPiece(_Note, tag="Piece"):
     offset: int
     data: bytes
 
 
-class Got(_Note, tag="Got"):
+class BodyAck(_Note, tag="Got"):
     """The receiver has this many of the body's bytes, from whichever node."""
 
     size: int
 
 
-class Recall(_Note, tag="Recall"):
+class BodyRelease(_Note, tag="Recall"):
     """No further item refers to the body."""
 
 
-Note = Lend | Piece | Got | Recall
+Note = BodyOffer | BodyPiece | BodyAck | BodyRelease
 
 
 class Notes(Struct):
