@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from warrenmq.core.broker.requester import Requester, when_authorized
+from warrenmq.core.broker.requester import Requester, pass_on, when_authorized
 from warrenmq.core.errors import BrokerError
 
 _Result = TypeVar("_Result")
@@ -36,12 +36,7 @@ class _FutureRequester:
             if self._result.done():
                 return
             try:
-                if not isinstance(answer, BrokerError):
-                    then(answer)
-                elif on_error is not None:
-                    on_error(answer)
-                else:
-                    raise answer
+                pass_on(answer, then, on_error)
             except Exception as error:
                 self._result.set_exception(error)
 

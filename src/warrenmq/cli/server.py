@@ -25,7 +25,7 @@ from warrenmq.server.config.settings import Options, load_config
 from warrenmq.server.data_folder import DataFolder
 from warrenmq.server.errors import NodeError
 from warrenmq.server.links.cookie import Cookie, CookieError, find_cookie
-from warrenmq.server.links.credentials import Credentials
+from warrenmq.server.links.credentials import LinkCredentials
 from warrenmq.server.logs import printable, start_logging
 from warrenmq.server.loop.clock import LoopClock
 from warrenmq.server.loop.collector import Collector
@@ -62,7 +62,9 @@ def run_server(options: Options, start: StartOptions) -> None:
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     with closing(DataFolder(config)) as folder:
         start_logging(config.logs)
-        node = NodeServer(config, folder, Credentials(cookie.secret), partial(apply_config, config))
+        node = NodeServer(
+            config, folder, LinkCredentials(cookie.secret), partial(apply_config, config)
+        )
         uvloop.run(_serve(node, cookie, start))
     if node.failure:
         raise NodeError(node.failure)

@@ -137,9 +137,6 @@ class Runtime:
             except Exception as second:
                 self.supervisor.fatal(second)
 
-    def run_deferred(self) -> None:
-        self._scheduler.take_turn()
-
 
 @final
 class Deferred:

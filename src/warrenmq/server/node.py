@@ -13,7 +13,7 @@ from warrenmq.server.config.ports import ListenerSettings
 from warrenmq.server.config.settings import Config
 from warrenmq.server.data_folder import DataFolder
 from warrenmq.server.errors import NodeError
-from warrenmq.server.links.credentials import Credentials
+from warrenmq.server.links.credentials import LinkCredentials
 from warrenmq.server.links.names import Address, full_name, host_of
 from warrenmq.server.links.registry import Registration, RegistryError, locate
 from warrenmq.server.links.server import LinkServer
@@ -35,7 +35,7 @@ class NodeServer:
     """The node as `warrenctl` sees it: it starts, stops, resets and re-clusters the broker."""
 
     def __init__(
-        self, config: Config, folder: DataFolder, credentials: Credentials, on_start: StartHook
+        self, config: Config, folder: DataFolder, credentials: LinkCredentials, on_start: StartHook
     ) -> None:
         self.name = folder.name
         self.config = config

@@ -18,7 +18,7 @@ from warrenmq.server.links.names import Address
 from warrenmq.server.links.registry import locate
 
 if TYPE_CHECKING:
-    from warrenmq.server.links.credentials import Credentials
+    from warrenmq.server.links.credentials import LinkCredentials
 
 # rabbitmqctl's, for a verb that is not expected to wait for other nodes.
 _TIMEOUT_SECONDS: Final = 60.0
@@ -185,9 +185,9 @@ class CtlSession:
         sys.stdout.write("".join(f"{line}\n" for line in lines))
 
     @cached_property
-    def _credentials(self) -> "Credentials":
-        from warrenmq.server.links.credentials import Credentials
+    def _credentials(self) -> "LinkCredentials":
+        from warrenmq.server.links.credentials import LinkCredentials
 
         if self.erlang_cookie:
-            return Credentials(self.erlang_cookie.encode())
-        return Credentials(find_cookie(self.cookie_file, create=False).secret)
+            return LinkCredentials(self.erlang_cookie.encode())
+        return LinkCredentials(find_cookie(self.cookie_file, create=False).secret)

@@ -5,7 +5,7 @@ from typing import Final, final
 
 from mypy_extensions import i64, trait
 
-from warrenmq.core.runtime import Runtime
+from warrenmq.core.runtime import Deferred, Runtime
 
 # A holder that gets nowhere for this long may be evicted. Ticks are counted rather than time, so
 # that a pause of our own is not blamed on the client.
@@ -68,7 +68,7 @@ class Budget:
         self._serves_newest = False
         self._ticks = 0
         self._is_ticking = False
-        self._deferred = False
+        self._serving = Deferred(runtime, self._serve)
 
     def has_room(self, size: i64) -> bool:
         return not self._line and self._fits(size)
@@ -133,12 +133,10 @@ class Budget:
         self._keep_ticking()
 
     def _serve_soon(self) -> None:
-        if self._line and not self._deferred:
-            self._deferred = True
-            self._runtime.defer_write(self._serve)
+        if self._line:
+            self._serving.request_write()
 
     def _serve(self) -> None:
-        self._deferred = False
         for _ in range(_GRANTS_PER_TURN):
             if not self._line:
                 return

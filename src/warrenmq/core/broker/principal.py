@@ -36,17 +36,15 @@ class Rights(Protocol):
 
 
 @final
+@dataclass(eq=False)
 class Principal:
     """A logged-in user. Two with one name may differ in rights, so caches key on the object."""
 
-    def __init__(
-        self, name: str, tags: tuple[str, ...], rights: Rights, expires_at_ms: int | None = None
-    ) -> None:
-        self.name = name
-        self.tags = tags
-        self.rights = rights
-        # Wall-clock time. Its connections are then closed, unless they have renewed their secret.
-        self.expires_at_ms = expires_at_ms
+    name: str
+    tags: tuple[str, ...]
+    rights: Rights
+    # Wall-clock time. Its connections are then closed, unless they have renewed their secret.
+    expires_at_ms: int | None = None
 
 
 @dataclass(frozen=True)

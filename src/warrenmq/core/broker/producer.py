@@ -120,12 +120,3 @@ class _Fanout:
             handle.publish(message, self._publisher, self._tags[index])
             if handle.congested:
                 intake.wait_for(handle)
-
-
-@final
-class _NoConfirms(Publisher):
-    def confirm(self, tag: i64, accepted: bool) -> None:
-        """Never called, as messages published without confirms have no tag."""
-
-
-NO_CONFIRMS: Final = _NoConfirms()

@@ -1,6 +1,7 @@
 """The steps of declaring and deleting a queue, during which it may come, go or lose its leader."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Final, final
 
 from warrenmq.core.broker.broker import Broker
@@ -22,14 +23,14 @@ _OWNER_POLL_MS: Final = 100
 
 
 @final
+@dataclass(eq=False)
 class DeclaredQueue:
     """The answer to a declaration."""
 
-    def __init__(self, name: str, is_new: bool, ready: int = 0, consumers: int = 0) -> None:
-        self.name = name
-        self.is_new = is_new
-        self.ready = ready
-        self.consumers = consumers
+    name: str
+    is_new: bool
+    ready: int = 0
+    consumers: int = 0
 
 
 @final

@@ -12,7 +12,7 @@ from warrenmq.core.broker.errors import NotAllowedError
 from warrenmq.core.catalog.records import Member, User, Vhost
 from warrenmq.core.catalog.state import Catalog, Change
 from warrenmq.core.members.peers import Peers, Topic
-from warrenmq.core.runtime import Runtime
+from warrenmq.core.runtime import Deferred, Runtime
 
 # What is counted. These cross links, each with the name of its vhost or user.
 _VHOST_CONNECTIONS: Final = 0
@@ -25,12 +25,11 @@ _COUNTS: Final = msgpack.Decoder(dict[tuple[int, str], int])
 @final
 class Quotas:
     def __init__(self, runtime: Runtime, peers: Peers, catalog: Catalog) -> None:
-        self._runtime = runtime
         self._peers = peers
         self._catalog = catalog
         self._here: dict[tuple[int, str], int] = {}
         self._elsewhere: dict[str, dict[tuple[int, str], int]] = {}
-        self._deferred = False
+        self._announcement = Deferred(runtime, self._announce)
         peers.listen(Topic.CONNECTIONS, self._received)
         peers.watch(self._reach_changed)
         catalog.watch(self._catalog_changed)
@@ -85,15 +84,9 @@ class Quotas:
         if count != 0:
             self._here[kind, name] = count
         if self._limit(kind, name) is not None:
-            self._announce_soon()
-
-    def _announce_soon(self) -> None:
-        if not self._deferred:
-            self._deferred = True
-            self._runtime.defer(self._announce)
+            self._announcement.request()
 
     def _announce(self) -> None:
-        self._deferred = False
         limited = {key: n for key, n in self._here.items() if self._limit(*key) is not None}
         payload = msgpack.encode(limited)
         for node in sorted(self._catalog.members):
@@ -107,9 +100,9 @@ class Quotas:
         if not self._peers.is_up(node):
             self._elsewhere.pop(node, None)
         elif self._here:
-            self._announce_soon()
+            self._announcement.request()
 
     def _catalog_changed(self, changes: list[Change]) -> None:
         # A limit may have been set, or a node have joined that is yet to hear our counts.
         if any(isinstance(new, User | Vhost | Member) for _, new in changes):
-            self._announce_soon()
+            self._announcement.request()

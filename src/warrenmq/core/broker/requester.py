@@ -19,6 +19,17 @@ class Requester(Protocol):
         """
 
 
+def pass_on(
+    answer: Any, then: Callable[[Any], None], on_error: Callable[[BrokerError], None] | None
+) -> None:
+    if not isinstance(answer, BrokerError):
+        then(answer)
+    elif on_error is not None:
+        on_error(answer)
+    else:
+        raise answer
+
+
 def when_authorized(requester: Requester, step: Callable[[], None]) -> None:
     """Run `step`, and again whenever one of its permission checks has had to wait."""
     try:

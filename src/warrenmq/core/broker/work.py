@@ -10,7 +10,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from warrenmq.core.runtime import Runtime
+from warrenmq.core.runtime import Deferred, Runtime
 
 # A step yields its cost. One is a message's way through a queue, about a microsecond.
 COST_PER_TURN: Final = 4096
@@ -25,7 +25,7 @@ class WorkQueue:
         self._jobs: deque[Iterator[int]] = deque()
         self._spent: i64 = 0
         self._is_running = False
-        self._deferred = False
+        self._turn_end = Deferred(runtime, self._end_turn)
 
     def run(self, steps: Iterator[int]) -> None:
         """At once, as far as earlier jobs and this turn allow."""
@@ -51,12 +51,10 @@ class WorkQueue:
             else:
                 self._spent += cost
         self._is_running = False
-        if self._spent != 0 and not self._deferred:
-            self._deferred = True
-            self._runtime.defer_write(self._end_turn)
+        if self._spent != 0:
+            self._turn_end.request_write()
 
     def _end_turn(self) -> None:
-        self._deferred = False
         self._spent = 0
         if self._jobs:
             self._runtime.defer(self._advance)

@@ -1,6 +1,7 @@
 """Slowly reads back all that is in segments, so that damage is found while a copy is intact."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Final, final
 
@@ -23,16 +24,14 @@ _SKIPS_PER_STEP: Final = 1_024
 
 
 @final
+@dataclass(eq=False)
 class _Check:
     """A frame to read, and what to do if it is damaged."""
 
-    def __init__(
-        self, file: SegmentFile, offset: int, length: int, on_damage: Callable[[], None]
-    ) -> None:
-        self.file = file
-        self.offset = offset
-        self.length = length
-        self.on_damage = on_damage
+    file: SegmentFile
+    offset: int
+    length: int
+    on_damage: Callable[[], None]
 
 
 @final

@@ -1,6 +1,7 @@
 """The `x-delay` header, which an `x-delayed-message` exchange acts on."""
 
 import math
+from dataclasses import dataclass
 from typing import Final, final
 
 from mypy_extensions import i64
@@ -13,15 +14,15 @@ _HEADER: Final = b"x-delay"
 
 
 @final
+@dataclass(eq=False)
 class Retry:
     """The history of a message that was due, and that one of its queues could not take."""
 
-    def __init__(self, queue_id: int, wait_ms: int, may_repeat: bool, history: bytes) -> None:
-        self.queue_id = queue_id
-        self.wait_ms = wait_ms
-        self.may_repeat = may_repeat
-        # The one that it had before.
-        self.history = history
+    queue_id: int
+    wait_ms: int
+    may_repeat: bool
+    # The one that it had before.
+    history: bytes
 
     def encode(self) -> bytes:
         return encode_table({"retry": [self.queue_id, self.wait_ms, self.may_repeat, self.history]})

@@ -4,7 +4,7 @@ import socket
 import time
 from typing import Final
 
-from warrenmq.server.links.credentials import Credentials
+from warrenmq.server.links.credentials import LinkCredentials
 from warrenmq.server.links.errors import ProtocolError
 from warrenmq.server.links.failures import unanswered, unreachable
 from warrenmq.server.links.framing import BATCH_BYTES, URGENT, PayloadQueue, Reassembler
@@ -23,7 +23,7 @@ _CONNECT_SECONDS: Final = 10.0
 
 
 def call(
-    credentials: Credentials, address: Address, verb: str, payload: bytes, timeout: float
+    credentials: LinkCredentials, address: Address, verb: str, payload: bytes, timeout: float
 ) -> bytes:
     """As `calls.call`, but blocking."""
     deadline = time.monotonic() + timeout

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import closing
 
 from warrenmq.core.catalog.records import Member
-from warrenmq.server.links.credentials import Credentials
+from warrenmq.server.links.credentials import LinkCredentials
 from warrenmq.server.links.errors import ProtocolError
 from warrenmq.server.links.failures import unanswered, unreachable
 from warrenmq.server.links.messages import PROTOCOL_VERSION, CallRequest, result_of
@@ -19,7 +19,7 @@ def address_of(member: Member) -> Address:
 
 
 async def call(
-    credentials: Credentials, address: Address, verb: str, payload: bytes, timeout: float
+    credentials: LinkCredentials, address: Address, verb: str, payload: bytes, timeout: float
 ) -> bytes:
     """Run the handler that a node has registered for `verb`, within `timeout` seconds.
 

@@ -40,7 +40,7 @@ class PemFiles(NamedTuple):
     key: Path
 
 
-class Credentials:
+class LinkCredentials:
     """The TLS contexts for both ends of a connection to a cluster port."""
 
     def __init__(self, cookie: bytes) -> None:

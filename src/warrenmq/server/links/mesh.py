@@ -18,7 +18,7 @@ from warrenmq.core.catalog.records import Member
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.runtime import Runtime
 from warrenmq.server.links.calls import address_of
-from warrenmq.server.links.credentials import Credentials
+from warrenmq.server.links.credentials import LinkCredentials
 from warrenmq.server.links.errors import ProtocolError, UnreachableError, WrongCookieError
 from warrenmq.server.links.failures import cause_of, unreachable
 from warrenmq.server.links.framing import BULK, CALLS, URGENT
@@ -69,7 +69,7 @@ class Mesh:
     def __init__(
         self,
         runtime: Runtime,
-        credentials: Credentials,
+        credentials: LinkCredentials,
         name: str,
         node_id: str,
         boot: int,

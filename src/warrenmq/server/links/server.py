@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Final
 
 from warrenmq.core.errors import BrokerError, UnavailableError
-from warrenmq.server.links.credentials import Credentials, is_cookie_mismatch
+from warrenmq.server.links.credentials import LinkCredentials, is_cookie_mismatch
 from warrenmq.server.links.errors import ProtocolError
 from warrenmq.server.links.failures import cause_of
 from warrenmq.server.links.mesh import Mesh
@@ -40,7 +40,7 @@ _CLOSING_SECONDS: Final = 0.5
 class LinkServer:
     """Accepts connections, and serves each as one call or passes it to the mesh as a link."""
 
-    def __init__(self, name: str, credentials: Credentials) -> None:
+    def __init__(self, name: str, credentials: LinkCredentials) -> None:
         self.mesh: Mesh | None = None
         self._name = name
         self._credentials = credentials

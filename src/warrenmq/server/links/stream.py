@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Final, cast
 
-from warrenmq.server.links.credentials import Credentials
+from warrenmq.server.links.credentials import LinkCredentials
 from warrenmq.server.links.errors import ProtocolError
 from warrenmq.server.links.framing import BATCH_BYTES, URGENT, PayloadQueue, Reassembler
 from warrenmq.server.links.messages import OWN_TOPIC, Message, decode, encode
@@ -34,7 +34,7 @@ class Stream(asyncio.Protocol):
     _transport: asyncio.Transport
 
     def __init__(
-        self, credentials: Credentials, on_accept: Callable[["Stream"], None] | None = None
+        self, credentials: LinkCredentials, on_accept: Callable[["Stream"], None] | None = None
     ) -> None:
         answering = on_accept is not None
         context = credentials.answering if answering else credentials.dialling
@@ -213,7 +213,7 @@ class Stream(asyncio.Protocol):
         await self._progress.wait()
 
 
-async def dial(credentials: Credentials, address: Address) -> Stream:
+async def dial(credentials: LinkCredentials, address: Address) -> Stream:
     """Connect to the first of the host's addresses that answers, and finish the TLS handshake."""
     loop = asyncio.get_running_loop()
     failure = OSError("the host has no address")

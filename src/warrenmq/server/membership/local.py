@@ -11,7 +11,7 @@ from warrenmq.core.catalog.levels import LEVEL_0_1
 from warrenmq.core.catalog.records import Cluster, EtcdMember, Member
 from warrenmq.server.data_folder import DataFolder
 from warrenmq.server.disk.durable import write_json
-from warrenmq.server.links.credentials import Credentials
+from warrenmq.server.links.credentials import LinkCredentials
 from warrenmq.server.links.server import LinkServer
 from warrenmq.server.stores.errors import StoreFileError
 
@@ -33,7 +33,7 @@ class LocalMembership:
     # The address that the cluster port listens on, and so etcd's peer port too.
     interface: str
     data: DataFolder
-    credentials: Credentials
+    credentials: LinkCredentials
     links: LinkServer
     # Whether the operator decides when the feature level rises.
     holds_level: bool

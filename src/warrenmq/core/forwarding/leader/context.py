@@ -1,6 +1,7 @@
 """The node's services that all of its queue leaders share."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import final
 
 from warrenmq.core.catalog.draft import Changes
@@ -13,19 +14,11 @@ from warrenmq.core.routing.router import Router
 
 
 @final
+@dataclass(eq=False)
 class LeaderContext:
-    def __init__(
-        self,
-        peers: Peers,
-        outbox: PeerOutbox,
-        catalog: Catalog,
-        changes: Changes,
-        router: Router,
-        handle: Callable[[Queue], QueueHandle],
-    ) -> None:
-        self.peers = peers
-        self.outbox = outbox
-        self.catalog = catalog
-        self.changes = changes
-        self.router = router
-        self.handle = handle
+    peers: Peers
+    outbox: PeerOutbox
+    catalog: Catalog
+    changes: Changes
+    router: Router
+    handle: Callable[[Queue], QueueHandle]

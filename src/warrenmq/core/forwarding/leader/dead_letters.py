@@ -8,7 +8,7 @@ from mypy_extensions import i64
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
-from warrenmq.core.forwarding.proxy.publishing import Publisher
+from warrenmq.core.forwarding.proxy.publishing import NO_CONFIRMS, Publisher
 from warrenmq.core.message.message import Message
 from warrenmq.core.queues.rules import STEP_MESSAGES, QueueRules
 from warrenmq.core.replication.leader import LogLeader
@@ -94,7 +94,7 @@ class DeadLetterSender:
         letter, targets = self.address(message, "maxlen")
         for handle in targets:
             if not handle.congested:
-                handle.publish(letter, _NO_CONFIRMS, 0)
+                handle.publish(letter, NO_CONFIRMS, 0)
 
     def address(self, message: Message, reason: str) -> tuple[Message, list[QueueHandle]]:
         letter, queues = self._builder.prepare(self.rules.settings, message, reason, self._wall_ms)
@@ -197,12 +197,3 @@ class _DeadLetter(Publisher):
             sender.retry_later(self.route)
         else:
             sender.finished(self._id)
-
-
-@final
-class _NoConfirms(Publisher):
-    def confirm(self, tag: i64, accepted: bool) -> None:
-        pass
-
-
-_NO_CONFIRMS: Final = _NoConfirms()

@@ -25,6 +25,15 @@ class Publisher:
 
 
 @final
+class _NoConfirms(Publisher):
+    def confirm(self, tag: i64, accepted: bool) -> None:
+        """Never called, as messages published without confirms have no tag."""
+
+
+NO_CONFIRMS: Final = _NoConfirms()
+
+
+@final
 class PublishBatch:
     """The messages that one batch of input published to a queue, sent and confirmed as one."""
 

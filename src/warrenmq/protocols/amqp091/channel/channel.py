@@ -9,7 +9,7 @@ from mypy_extensions import i64, trait
 from warrenmq.core.broker.countdown import Countdown
 from warrenmq.core.broker.principal import AnswerPending
 from warrenmq.core.broker.producer import Producer
-from warrenmq.core.broker.requester import when_authorized
+from warrenmq.core.broker.requester import pass_on, when_authorized
 from warrenmq.core.broker.throttle import AUTHORIZING
 from warrenmq.core.broker.used_queues import UsedQueues
 from warrenmq.core.broker.work import QUEUE_COST, ChannelWork
@@ -128,12 +128,7 @@ class Channel:
                 return
             self.is_waiting = False
             try:
-                if not isinstance(answer, BrokerError):
-                    then(answer)
-                elif on_error is not None:
-                    on_error(answer)
-                else:
-                    raise answer
+                pass_on(answer, then, on_error)
             except Exception as error:
                 self._host.channel_failed(self, error, self.method)
             if not self.is_waiting:

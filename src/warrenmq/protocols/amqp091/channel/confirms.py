@@ -6,7 +6,7 @@ from mypy_extensions import i64
 
 from warrenmq.core.broker.statistics import Traffic
 from warrenmq.core.forwarding.proxy.publishing import Publisher
-from warrenmq.core.runtime import Runtime
+from warrenmq.core.runtime import Deferred, Runtime
 from warrenmq.protocols.amqp091.codec.arguments import flag, long_long
 from warrenmq.protocols.amqp091.codec.methods import BASIC_ACK, BASIC_NACK
 from warrenmq.protocols.amqp091.connection.outbox import Outbox
@@ -22,7 +22,7 @@ class Confirms(Publisher):
         self._outbox = outbox
         self._channel = channel
         self._is_open = True
-        self._deferred = False
+        self._report = Deferred(runtime, self.report)
         self._issued: i64 = 0
         # Every tag up to this one is settled.
         self._through: i64 = 0
@@ -74,9 +74,7 @@ class Confirms(Publisher):
         else:
             self._early.append(tag)
         self._settle(tag)
-        if not self._deferred:
-            self._deferred = True
-            self._runtime.defer(self._end_batch)
+        self._report.request()
 
     def report(self) -> None:
         """Acknowledge all that has been accepted since the last report."""
@@ -117,10 +115,6 @@ class Confirms(Publisher):
             first = self._run_first.pop(tag - 1, tag)
             self._run_last[first] = last
             self._run_first[last] = first
-
-    def _end_batch(self) -> None:
-        self._deferred = False
-        self.report()
 
     def _send(self, method: i64, tag: i64, multiple: bool) -> None:
         if self._is_open:

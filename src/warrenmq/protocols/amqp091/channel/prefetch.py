@@ -7,7 +7,7 @@ from mypy_extensions import i64
 from warrenmq.core.broker.statistics import Traffic
 from warrenmq.core.forwarding.proxy.consuming import UNLIMITED, Subscription
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
-from warrenmq.core.runtime import Runtime
+from warrenmq.core.runtime import Deferred, Runtime
 
 
 @final
@@ -35,8 +35,7 @@ class Prefetch:
     """A shared limit spans queues on many nodes, so it is lent only to those that have messages."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._deferred = False
+        self._granting = Deferred(runtime, self._grant)
         # For consumers that start from now on, and for all of them together. 0 is no limit.
         self.consumer_limit: i64 = 0
         self.shared_limit: i64 = 0
@@ -81,7 +80,7 @@ class Prefetch:
                 if window.subscription is not None:
                     window.subscription.set_on_demand(limit != 0)
                 self._mark(window)
-        self._defer()
+        self._granting.request()
 
     def delivered(self, window: Window) -> None:
         window.unacked += 1
@@ -101,25 +100,19 @@ class Prefetch:
     def wanted(self, window: Window) -> None:
         if window.subscription is not None:
             self._wanting[window] = None
-            self._defer()
+            self._granting.request()
 
     def returned(self, window: Window) -> None:
         self._borrowers.pop(window, None)
-        self._defer()
+        self._granting.request()
 
     def _mark(self, window: Window) -> None:
         if not window.is_stale:
             window.is_stale = True
             self._stale.append(window)
-            self._defer()
-
-    def _defer(self) -> None:
-        if not self._deferred:
-            self._deferred = True
-            self._runtime.defer(self._grant)
+            self._granting.request()
 
     def _grant(self) -> None:
-        self._deferred = False
         stale, self._stale = self._stale, []
         for window in stale:
             window.is_stale = False

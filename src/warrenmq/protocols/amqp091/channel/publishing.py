@@ -6,10 +6,11 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.core.broker.countdown import Countdown
-from warrenmq.core.broker.producer import DIRECT_QUEUES_MAX, NO_CONFIRMS, Producer
+from warrenmq.core.broker.producer import DIRECT_QUEUES_MAX, Producer
 from warrenmq.core.broker.routes import RoutedMessage
 from warrenmq.core.broker.work import QUEUE_COST
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
+from warrenmq.core.forwarding.proxy.publishing import NO_CONFIRMS
 from warrenmq.core.message.message import Message
 from warrenmq.protocols.amqp091.channel.confirms import Confirms
 from warrenmq.protocols.amqp091.channel.consumers import Consumers

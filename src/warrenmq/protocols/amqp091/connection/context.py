@@ -1,5 +1,6 @@
 """What the channels of one connection share."""
 
+from dataclasses import dataclass
 from typing import final
 
 from warrenmq.core.broker.intake import Intake
@@ -12,22 +13,13 @@ from warrenmq.protocols.amqp091.connection.terms import Terms
 
 
 @final
+@dataclass(eq=False)
 class ConnectionContext:
-    def __init__(
-        self,
-        session: VhostSession,
-        runtime: Runtime,
-        terms: Terms,
-        outbox: Outbox,
-        throttle: Throttle,
-        work: WorkQueue,
-        intake: Intake,
-    ) -> None:
-        self.session = session
-        # The connection's own scope: a fault in what runs under it closes only the connection.
-        self.runtime = runtime
-        self.terms = terms
-        self.outbox = outbox
-        self.throttle = throttle
-        self.work = work
-        self.intake = intake
+    session: VhostSession
+    # The connection's own scope: a fault in what runs under it closes only the connection.
+    runtime: Runtime
+    terms: Terms
+    outbox: Outbox
+    throttle: Throttle
+    work: WorkQueue
+    intake: Intake

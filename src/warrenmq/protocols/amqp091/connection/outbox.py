@@ -12,7 +12,7 @@ from warrenmq.core.broker.sockets import Socket
 from warrenmq.core.broker.throttle import UNREAD, Throttle
 from warrenmq.core.broker.work import QUEUE_COST, WorkQueue
 from warrenmq.core.message.message import Message
-from warrenmq.core.runtime import Runtime
+from warrenmq.core.runtime import Deferred, Runtime
 from warrenmq.protocols.amqp091.codec.frames import (
     BODY,
     FRAME_END,
@@ -62,7 +62,7 @@ class Outbox:
         self._out = BytesWriter()
         # How much of that is whole methods and messages.
         self._whole: i64 = 0
-        self._deferred = False
+        self._batch_end = Deferred(runtime, self._end_batch)
         self._last_write: i64 = 0
         self._unread_answers: i64 = 0
         self._on_drained: list[Callable[[], None]] = []
@@ -213,19 +213,16 @@ class Outbox:
 
     def _written(self) -> None:
         self._whole = len(self._out)
-        if not self._deferred:
-            self._defer()
+        self._defer()
         if self._whole >= WRITE_AT_BYTES:
             self.flush()
 
     def _defer(self) -> None:
-        if not self._deferred:
-            self._deferred = True
+        if not self._batch_end.is_pending:
             self.batch_ms = self._runtime.clock.now_ms()
-            self._runtime.defer_write(self._end_batch)
+            self._batch_end.request_write()
 
     def _end_batch(self) -> None:
-        self._deferred = False
         self.flush()
         self._write_unsent()
 
