@@ -12,7 +12,7 @@ from warrenmq.core.broker.settings import ClientSettings
 from warrenmq.server.config.ports import ListenerSettings
 from warrenmq.server.config.settings import Options, load_config
 from warrenmq.server.errors import NodeError
-from warrenmq.server.links.credentials import Credentials
+from warrenmq.server.links.credentials import LinkCredentials
 from warrenmq.server.logs import JsonFormatter, LogTarget, TextFormatter
 
 TYPICAL = """\
@@ -196,7 +196,7 @@ def test_a_bad_value_names_the_file_the_line_and_the_key(load, path, line, probl
 
 
 def test_a_tls_port_for_management_replaces_the_plain_one(load, tmp_path):
-    pem = Credentials(b"any").write_pem(tmp_path, ["localhost"])
+    pem = LinkCredentials(b"any").write_pem(tmp_path, ["localhost"])
     config = load(
         f"management.ssl.port = 15671\nmanagement.ssl.versions.1 = tlsv1.3\n"
         f"management.ssl.certfile = {pem.certificate}\nmanagement.ssl.keyfile = {pem.key}"

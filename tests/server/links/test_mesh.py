@@ -15,7 +15,7 @@ from warrenmq.core.members.peers import Reachability, Topic
 from warrenmq.core.runtime import Runtime
 from warrenmq.server.links import blocking, calls
 from warrenmq.server.links import mesh as mesh_module
-from warrenmq.server.links.credentials import Credentials
+from warrenmq.server.links.credentials import LinkCredentials
 from warrenmq.server.links.errors import UnreachableError, WrongCookieError
 from warrenmq.server.links.link_calls import PENDING_MAX, LinkCalls
 from warrenmq.server.links.mesh import Mesh
@@ -28,7 +28,7 @@ from warrenmq.server.loop.clock import LoopClock
 from warrenmq.server.loop.supervisor import NodeSupervisor
 from warrenmq.testing.ports import free_port
 
-credentials_for = functools.cache(Credentials)
+credentials_for = functools.cache(LinkCredentials)
 COOKIE = b"right"
 
 

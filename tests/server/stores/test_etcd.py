@@ -10,7 +10,7 @@ from warrenmq.core.catalog.draft import Transaction
 from warrenmq.core.catalog.records import FeatureLevel, Vhost
 from warrenmq.core.errors import UnavailableError
 from warrenmq.core.members.store import CatalogEntry, CatalogHistory, CatalogSnapshot
-from warrenmq.server.links.credentials import Credentials
+from warrenmq.server.links.credentials import LinkCredentials
 from warrenmq.server.stores.errors import EtcdError
 from warrenmq.server.stores.etcd import store as etcd
 from warrenmq.server.stores.etcd.client import EtcdClient, field, pairs
@@ -35,7 +35,7 @@ def entry(version, name="v"):
 async def running_etcd(folder):
     # Deeper than the longest path that a Unix socket can have.
     folder = folder / ("deep" * 30)
-    pem = Credentials(b"cookie").write_pem(folder, ["localhost"])
+    pem = LinkCredentials(b"cookie").write_pem(folder, ["localhost"])
     assert find_etcd(), "these tests need etcd on PATH"
     with ExitStack() as ports:
         url = f"https://127.0.0.1:{reserve_port(ports)}"
