@@ -2,12 +2,14 @@
 #
 #   export WARRENMQ_COOKIE=$(openssl rand -hex 24) WARRENMQ_PASSWORD=...
 #   docker compose -f deploy/compose.yaml up --build
+#
+# It needs Compose 2.23.1 or later.
 name: warrenmq
 
 x-node: &node
   build: ..
-  # The first node is told to join itself, which starts the cluster.
-  command: [warrenmq, server, --join, rabbit@mq1]
+  configs:
+    - {source: nodes, target: /etc/rabbitmq/rabbitmq.conf}
   environment:
     RABBITMQ_ERLANG_COOKIE: ${WARRENMQ_COOKIE:?set it to a long random secret}
     RABBITMQ_DEFAULT_USER: admin
@@ -15,6 +17,14 @@ x-node: &node
   init: true
   restart: unless-stopped
   stop_grace_period: 30s
+
+configs:
+  # With the whole list, a node that has lost its volume rejoins, and never founds a second cluster.
+  nodes:
+    content: |
+      cluster_formation.classic_config.nodes.1 = rabbit@mq1
+      cluster_formation.classic_config.nodes.2 = rabbit@mq2
+      cluster_formation.classic_config.nodes.3 = rabbit@mq3
 
 services:
   mq1:

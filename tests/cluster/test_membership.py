@@ -23,6 +23,7 @@ from tests.support.metadata import (
     while_stopped,
 )
 from warrenmq.server.errors import NodeError
+from warrenmq.server.links.registry import FOLDER_VARIABLE
 from warrenmq.testing.nodes import CtlError
 
 
@@ -75,15 +76,19 @@ def test_only_an_empty_and_stopped_node_joins(start_cluster):
     assert (has_exchange(other, ours), has_exchange(other, theirs)) == (True, False)
 
 
-def test_a_name_is_taken_until_its_node_is_forgotten(start_cluster):
-    first, second = start_cluster(2)
-    second.kill()
-    shutil.rmtree(second.data_dir)
-    with pytest.raises(NodeError, match=f"already has a node named {second.name}"):
-        second.start()
-    first.ctl("forget_cluster_node", second.name)
-    second.start()
+def test_a_name_is_taken_until_its_node_has_stopped(start_cluster, tmp_path):
+    cluster = start_cluster(2)
+    first, second = cluster
+    namesake = cluster.add_node(start=False, environment={FOLDER_VARIABLE: str(tmp_path)})
+    namesake.name = second.name
+    namesake.start(wait=False)
+    await_log(namesake, f"already has a node named {second.name}")
     assert_shared([first, second])
+    second.kill()
+    namesake.wait_until_ready()
+    assert_shared([first, namesake])
+    with pytest.raises(NodeError, match="has been removed from its cluster"):
+        second.start()
 
 
 def test_a_join_that_needs_etcd_is_refused_until_it_is_installed(start_cluster, tmp_path):

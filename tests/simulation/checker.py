@@ -7,7 +7,8 @@ from tests.simulation.uses import Uses
 from warrenmq.core.catalog.parts import title_of
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.forwarding.proxy.consuming import ACK
-from warrenmq.core.replication.succession import RUNNING_GRACE_MS
+from warrenmq.core.members.placing import LOST
+from warrenmq.core.replication.succession import DAMAGED, RUNNING_GRACE_MS
 
 
 class Checker:
@@ -195,7 +196,8 @@ class Checker:
         self._check_on_disk(new.queue_id, self._owed_by(new.queue_id), joining)
         if new.epoch == old.epoch:
             assert new.leader in (old.leader, ""), f"{queue} has two leaders in one epoch"
-            assert new.in_sync.get(new.leader, -1) in (old.in_sync.get(new.leader), -1), (
+            allowed = (old.in_sync.get(new.leader), DAMAGED, LOST)
+            assert new.in_sync.get(new.leader, DAMAGED) in allowed, (
                 f"the leader of {queue} restarted and kept its epoch"
             )
             return

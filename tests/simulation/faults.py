@@ -175,6 +175,9 @@ class Faults:
         harm = self.random.choice(["rot", "rot while running", "lose a segment", "wipe"])
         if harm == "wipe":
             world.run_until(self.all_recovered, "every node to serve")
+            if world.catalog.level == TOP_LEVEL and self.random.random() < 0.5:
+                world.wipe(name)
+                return f"{name}: wipe, and rejoin"
             world.crash(name)
             world.checker.floor = 1
             world.forget(name)

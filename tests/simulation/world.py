@@ -28,7 +28,7 @@ from warrenmq.core.catalog.records import (
 )
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import UnavailableError
-from warrenmq.core.members.commands import AddMember, ChangeVoters, RemoveMember
+from warrenmq.core.members.commands import AddMember, ChangeVoters, RemoveMember, ReplaceMember
 from warrenmq.core.members.store import CatalogSnapshot
 from warrenmq.core.message.tables import encode_table
 
@@ -283,6 +283,17 @@ class World:
     def join(self, name):
         """With an empty disk."""
         self.change(AddMember(self._member(name), TOP_LEVEL))
+        self._start_empty(name)
+
+    def wipe(self, name):
+        """It comes back under its old name with an empty disk, and nobody forgets it."""
+        self.checker.harmed.add(name)
+        self.crash(name)
+        former_id = self.catalog.members[name].node_id
+        self.change(ReplaceMember(self._member(name), TOP_LEVEL, former_id))
+        self._start_empty(name)
+
+    def _start_empty(self, name):
         if name in self.voters:
             self.change(ChangeVoters(self.catalog.cluster, self.voters, ()))
         if name in self.nodes:

@@ -19,7 +19,7 @@ from warrenmq.server.links.registry import Registration, RegistryError, locate
 from warrenmq.server.links.server import LinkServer
 from warrenmq.server.membership import joining
 from warrenmq.server.membership.first_records import first_records
-from warrenmq.server.membership.formation import form
+from warrenmq.server.membership.formation import Formation
 from warrenmq.server.membership.local import LocalMembership
 from warrenmq.server.membership.service import Membership
 from warrenmq.server.ports import check_free, opening
@@ -183,8 +183,8 @@ class NodeServer:
         if seed is not None and not self._is_myself(seed):
             log.info("joining the cluster of %s", seed.node)
             await joining.join(local, seed, disc, _JOIN_TIMEOUT_SECONDS)
-        elif config.formation_nodes:
-            await form(local, config.formation_nodes, disc, first_records(config))
+        elif config.formation.names_peers:
+            await Formation(local, config.formation, disc, first_records(config)).run()
         elif disc:
             joining.found(local, first_records(config))
         else:

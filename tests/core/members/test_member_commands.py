@@ -1,8 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
+from warrenmq.core.catalog.commands.topology import MovePlacement
 from warrenmq.core.catalog.draft import Draft
-from warrenmq.core.catalog.records import Cluster, Exchange, FeatureLevel, Member, Vhost
+from warrenmq.core.catalog.errors import UnfinishedError
+from warrenmq.core.catalog.records import Cluster, Exchange, FeatureLevel, Member, Placement, Vhost
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.members.commands import (
     AddMember,
@@ -11,9 +13,11 @@ from warrenmq.core.members.commands import (
     NoteEtcd,
     RaiseLevel,
     RemoveMember,
+    ReplaceMember,
     Retire,
     SetNodeType,
 )
+from warrenmq.core.members.placing import LOST
 from warrenmq.core.members.voters import choose_voters
 
 
@@ -42,6 +46,38 @@ def test_a_name_is_unique_but_a_join_may_be_repeated():
     assert not refusal(catalog, AddMember(member("B")))
     impostor = replace(member("B"), node_id="other")
     assert "already has a node named B" in refusal(catalog, AddMember(impostor))
+
+
+def with_copies_on_b(count, in_sync):
+    catalog = catalog_of("ABC", voters="ABC")
+    placements = [Placement(n, 1, 1, "A", in_sync, ("B",)) for n in range(count)]
+    catalog.load(2, [*catalog.records(), FeatureLevel(2), *placements])
+    return catalog, ReplaceMember(replace(member("B"), node_id="new", boot=0), 2, "id-B")
+
+
+def test_a_wiped_node_takes_its_name_back_only_once_all_its_copies_are_marked():
+    catalog, command = with_copies_on_b(1000, {"A": 1, "B": 1})
+    steps = 0
+    while catalog.members["B"].node_id != "new":
+        draft = Draft(catalog)
+        assert isinstance(draft.run(command, in_steps=True), UnfinishedError | None)
+        catalog.apply(draft.finish())
+        steps += 1
+    assert steps > 1
+    assert all(each.in_sync == {"A": 1, "B": LOST} for each in catalog.placements.values())
+    assert catalog.cluster.voters == ("A", "C")
+
+    refilled = Placement(0, 3, 1, "A", {"A": 1, "B": 2}, ("B",))
+    assert not refusal(catalog, MovePlacement(refilled))
+    assert not refusal(catalog, command)
+    assert catalog.placements[0] == refilled
+
+
+def test_a_late_proposal_cannot_put_a_wiped_copy_in_sync():
+    catalog, command = with_copies_on_b(1, {"A": 1})
+    assert not refusal(catalog, command)
+    late = Placement(0, 2, 1, "A", {"A": 1, "B": 1}, ("B",))
+    assert "B has lost its copy" in refusal(catalog, MovePlacement(late))
 
 
 def test_only_a_join_that_needs_etcd_is_refused_without_it():

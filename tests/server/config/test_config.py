@@ -95,7 +95,7 @@ def test_a_typical_file(load):
     assert config.limits == (0.6, 2 * 1024**3, None)
     assert config.management == (ListenerSettings("10.0.0.1", 8080),)
     assert config.prometheus == (ListenerSettings("127.0.0.1", 15692),)
-    assert config.formation_nodes == ("rabbit@mq1", "rabbit@mq2:4000")
+    assert config.formation.nodes == ("rabbit@mq1", "rabbit@mq2:4000")
     assert config.logs == (LogTarget(Path("/logs/mq.log"), logging.WARNING, as_json=True),)
     assert config.warnings == ()
 
@@ -184,7 +184,7 @@ def test_double_quotes_are_part_of_a_value_and_are_warned_of(load, path):
         ("load_definitions = /no/such", "load_definitions: cannot read '/no/such'"),
         ("default_permissions.read = (", "default_permissions.read: '(' is not a regular"),
         ("management.ssl.port = 1", "management.ssl.port: a TLS listener needs management.ssl."),
-        ("cluster_formation.peer_discovery_backend = k8s", "cluster_formation.peer_discovery_"),
+        ("cluster_formation.peer_discovery_backend = consul", "cluster_formation.peer_discovery_"),
         ("heartbeat 60", "expected `key = value`"),
         ("[{rabbit, []}].", "expected `key = value` (Erlang-style"),
     ],

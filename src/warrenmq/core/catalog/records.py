@@ -60,6 +60,8 @@ class Member(_Record, frozen=True, tag="Member"):
     drained: bool = False
     # Of the installed program. Not kept at level 1, where an older node would drop it.
     etcd_version: tuple[int, int] | None = None
+    # The last boot of the node that had this name before, and lost its data. From level 2 on.
+    lost_boot: int = 0
 
 
 class Vhost(_Record, frozen=True, tag="Vhost"):

@@ -16,7 +16,7 @@ from warrenmq.core.errors import (
     PreconditionFailedError,
     UnavailableError,
 )
-from warrenmq.core.members.placing import forget_node
+from warrenmq.core.members.placing import forget_node, mark_copies_lost
 from warrenmq.core.members.voters import (
     EtcdVersion,
     etcd_mismatch,
@@ -56,6 +56,29 @@ class AddMember(Command, frozen=True, tag="AddMember"):
             )
         # A request whose answer was lost may be run again after the node has arrived.
         _put_member(draft, replace(new, boot=known.boot) if known else new)
+
+
+class ReplaceMember(Command, frozen=True, tag="ReplaceMember"):
+    """A node that has lost its data takes the place of its former self. From level 2 on."""
+
+    member: Member
+    level: int
+    former_id: str
+
+    def apply(self, draft: Draft) -> None:
+        former = _member(draft, self.member.name)
+        _require_level(draft, former.name, self.level)
+        if former.node_id == self.member.node_id:
+            return
+        if former.node_id != self.former_id:
+            raise UnavailableError(f"another node has just taken the name {former.name}")
+        _require_another_disc_node(draft, former)
+        _require_another_disc_voter(draft, former)
+        # The record changes last: until then the new node is linked to nobody.
+        mark_copies_lost(draft, former.name)
+        # Its etcd has forgotten how it voted, so it must come back as a new member.
+        draft.put(without_vote(_cluster(draft), former.name))
+        _put_member(draft, replace(self.member, lost_boot=former.boot or former.lost_boot))
 
 
 class Arrive(Command, frozen=True, tag="Arrive"):

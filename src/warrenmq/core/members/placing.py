@@ -20,6 +20,8 @@ from warrenmq.core.members.peers import Peers
 REPLACE_AFTER_MS: Final = 10_000
 # In place of a boot in the in-sync set: the member holds every persistent message, at most.
 UNKNOWN_BOOT: Final = 0
+# Likewise: the member's node has lost its data folder, so it holds nothing. From level 2 on.
+LOST: Final = -2
 # Far more changes of leader than a disc node's copy of the catalog can have missed.
 _UNSEEN_EPOCHS: Final = 1_000
 _QUEUE_ID_BITS: Final = 62
@@ -158,6 +160,15 @@ def past_unseen_epochs(placement: Placement) -> Placement:
     return replace(placement, epoch=placement.epoch + _UNSEEN_EPOCHS)
 
 
+def mark_copies_lost(draft: Draft, node: str) -> None:
+    """For a node that has come back empty. It keeps its places, so no floor is lowered."""
+    for placement in list(draft.catalog.placements.values()):
+        if placement.in_sync.get(node, LOST) != LOST:
+            draft.require_room()
+            in_sync = placement.in_sync | {node: LOST}
+            draft.put(replace(placement, version=placement.version + 1, in_sync=in_sync))
+
+
 def forget_node(draft: Draft, node: str) -> None:
     """Take a node that is gone for good out of every placement.
 
@@ -185,7 +196,8 @@ def forget_node(draft: Draft, node: str) -> None:
                 continue
             others = sorted(set(draft.catalog.members) - {node})
             mirrors = (others[queue.id % len(others)],)
-        in_sync = in_sync or dict.fromkeys(mirrors, UNKNOWN_BOOT)
+        if node in placement.in_sync and all(boot == LOST for boot in in_sync.values()):
+            in_sync = dict.fromkeys(mirrors, UNKNOWN_BOOT) | in_sync
         version = placement.version + 1
         draft.put(Placement(placement.queue_id, version, placement.epoch, leader, in_sync, mirrors))
     draft.delete(deletion)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.log.queue_log import EPOCH_SHIFT, QueueLog
 from warrenmq.core.members.peers import Reachability
+from warrenmq.core.members.placing import LOST
 from warrenmq.core.replication.context import ReplicaContext
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.replication.succession import (
@@ -14,6 +15,7 @@ from warrenmq.core.replication.succession import (
     is_down,
     kept_running,
     led_by,
+    lost_copies,
     needs_leader,
     shrunk,
     stale_successors,
@@ -63,7 +65,8 @@ class Proposals:
                 {n: boot for n, boot in leader.caught_up_mirrors().items() if n in wanted}
             )
         others = [node for node in in_sync if node != me]
-        leaving = [node for node in others if is_down(self._peers, node)] + leader.laggards()
+        leaving = lost_copies(in_sync)
+        leaving += [node for node in others if is_down(self._peers, node)] + leader.laggards()
         leaving += [node for node in others if node not in wanted]
         in_sync = shrunk(in_sync, leaving, floor)
         mirrors = tuple(sorted({*wanted, *in_sync} - {me}))
@@ -75,7 +78,7 @@ class Proposals:
     def as_mirror(self, placement: Placement) -> Placement | None:
         """Also for a replica that the placement names as leader, but that may not lead."""
         me = self._me
-        if self._log.damaged and placement.in_sync.get(me, DAMAGED) != DAMAGED:
+        if self._log.damaged and placement.in_sync.get(me, DAMAGED) not in (DAMAGED, LOST):
             in_sync = {**placement.in_sync, me: DAMAGED}
             return replace(placement, version=placement.version + 1, in_sync=in_sync)
         if self.should_leave_in_sync(placement):
@@ -127,6 +130,8 @@ class Proposals:
     def leader_change_cause(self, placement: Placement) -> str:
         if placement.in_sync.get(placement.leader) == DAMAGED:
             return "has a damaged copy"
+        if placement.in_sync.get(placement.leader) == LOST:
+            return "has lost its data"
         if placement.leader in self._context.placer.hung:
             return "has a hung disk"
         if kept_running(self._peers, placement, placement.leader):
@@ -166,7 +171,7 @@ class Proposals:
         if self._log.damaged:
             self.salvage_epoch = epoch
         proposal = led_by(placement, me, in_sync, epoch)
-        down = [node for node in in_sync if is_down(peers, node)]
+        down = lost_copies(in_sync) + [node for node in in_sync if is_down(peers, node)]
         down += [node for node in in_sync if node != me and node in self._context.placer.hung]
         return replace(proposal, in_sync=shrunk(in_sync, down, self._floor(proposal)))
 

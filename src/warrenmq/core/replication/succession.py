@@ -8,6 +8,7 @@ from typing import Final
 
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.members.peers import Peers, Reachability
+from warrenmq.core.members.placing import LOST
 
 # In place of a boot in the in-sync set: the member has found its copy damaged.
 DAMAGED: Final = -1
@@ -43,10 +44,17 @@ def needs_leader(peers: Peers, placement: Placement) -> bool:
     return not leader or is_down(peers, leader)
 
 
+def eligible(placement: Placement) -> list[str]:
+    """The members that hold the queue. Lost copies count only where no other is left at all."""
+    kept = [node for node, boot in placement.in_sync.items() if boot != LOST]
+    stale = {placement.leader, *placement.mirrors} - {"", *placement.in_sync}
+    return kept if kept or stale else list(placement.in_sync)
+
+
 def successors(peers: Peers, queue: Queue, placement: Placement) -> list[str]:
     """The members that may take over now, in an order that spreads queues over the nodes."""
-    members = sorted(placement.in_sync)
-    start = queue.id % len(members)
+    members = sorted(eligible(placement))
+    start = queue.id % max(1, len(members))
     members = members[start:] + members[:start]
     intact = [node for node in members if placement.in_sync[node] != DAMAGED] or members
     running = [node for node in intact if kept_running(peers, placement, node)]
@@ -63,8 +71,8 @@ def successors(peers: Peers, queue: Queue, placement: Placement) -> list[str]:
 
 def stale_successors(peers: Peers, placement: Placement) -> list[str]:
     """For `ha-promote-on-failure: always`, once no member is left."""
-    if all(is_gone(peers, node, RUNNING_GRACE_MS) for node in placement.in_sync):
-        return [node for node in placement.mirrors if peers.is_up(node)]
+    if all(is_gone(peers, node, RUNNING_GRACE_MS) for node in eligible(placement)):
+        return [n for n in placement.mirrors if peers.is_up(n) and n not in placement.in_sync]
     return []
 
 
@@ -83,6 +91,10 @@ def is_abandoned(peers: Peers, queue: Queue, placement: Placement, promote_stale
         elif not peers.has_ended(node) and peers.unheard_for_ms(node) < ABANDON_AFTER_MS:
             return False
     return not (promote_stale and stale_successors(peers, placement))
+
+
+def lost_copies(in_sync: dict[str, int]) -> list[str]:
+    return [node for node, boot in in_sync.items() if boot == LOST]
 
 
 def shrunk(in_sync: dict[str, int], leaving: list[str], floor: int) -> dict[str, int]:

@@ -11,6 +11,7 @@ from warrenmq.core.broker.settings import ClientSettings
 from warrenmq.server.config import ports, values
 from warrenmq.server.config.clients import client_settings
 from warrenmq.server.config.file import ConfigFile
+from warrenmq.server.config.formation import FormationSettings, formation_settings
 from warrenmq.server.config.logs import log_targets
 from warrenmq.server.config.ports import ListenerSettings
 from warrenmq.server.errors import NodeError
@@ -93,8 +94,8 @@ class Config:
     dist_interface: str | None
     dist_port: int
     cluster_name: str | None
-    # The nodes that a new node forms its cluster with, and whether it does so as a RAM node.
-    formation_nodes: tuple[str, ...]
+    formation: FormationSettings
+    # Whether a new node joins as a RAM node.
     ram: bool
     # Whether the operator decides when the feature level rises.
     holds_level: bool
@@ -149,7 +150,7 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         dist_interface=file.take("distribution.listener.interface", values.ip_address, local),
         dist_port=ports.cluster_port(file, listeners),
         cluster_name=file.take("cluster_name", values.text, None),
-        formation_nodes=_formation_nodes(file),
+        formation=formation_settings(file),
         ram=node_type == "ram",
         holds_level=not file.take("feature_flags.auto_enable", values.boolean, True),
         election_timeout_ms=file.take("etcd.election_timeout", timeouts, ELECTION_TIMEOUT_MS),
@@ -190,13 +191,6 @@ def _acknowledge_what_changes_nothing(file: ConfigFile) -> None:
     file.agree("auth_backends.1", "internal", "rabbit_auth_backend_internal")
     strategies = values.one_of("ignore", "autoheal", "pause_minority", "pause_if_all_down")
     file.take("cluster_partition_handling", strategies, None)
-
-
-def _formation_nodes(file: ConfigFile) -> tuple[str, ...]:
-    # Refused, not warned of: each node would quietly start a cluster of its own.
-    backends = values.one_of("classic_config", "rabbit_peer_discovery_classic_config", "classic")
-    file.take("cluster_formation.peer_discovery_backend", backends, None)
-    return tuple(file.take_all("cluster_formation.classic_config.nodes", values.node_name).values())
 
 
 def _default_user(file: ConfigFile) -> DefaultUser:

@@ -24,11 +24,13 @@ from warrenmq.core.members.commands import (
     Barrier,
     NoteEtcd,
     RemoveMember,
+    ReplaceMember,
     Retire,
     SetNodeType,
 )
 from warrenmq.core.members.peers import Reachability
 from warrenmq.core.members.voters import IsUp, choose_voters
+from warrenmq.core.replication.succession import ABANDON_AFTER_MS
 from warrenmq.core.runtime import Runtime
 from warrenmq.server.errors import NodeError
 from warrenmq.server.links.calls import address_of, call
@@ -285,9 +287,22 @@ class Membership:
         except DecodeError as error:
             raise PreconditionFailedError(f"invalid request to join: {error}") from None
         await self._note_etcd()
-        await self._commit(AddMember(member, request.level))
-        log.info("node %s joined the cluster", member.name)
+        former = self._catalog.members.get(member.name)
+        if former and former.node_id != member.node_id and self._catalog.level >= LEVEL_0_2:
+            self._require_gone(former.name)
+            await self._commit(ReplaceMember(member, request.level, former.node_id))
+            log.warning("node %s is back without its data, so its copies are lost", member.name)
+        else:
+            await self._commit(AddMember(member, request.level))
+            log.info("node %s joined the cluster", member.name)
         return msgpack.encode(self._member_list)
+
+    def _require_gone(self, name: str) -> None:
+        """A second node that was given the name by mistake must not push the first out."""
+        if not self._peers.has_ended(name) and self._peers.unheard_for_ms(name) < ABANDON_AFTER_MS:
+            raise UnavailableError(
+                f"the cluster already has a node named {name}, which is not known to have stopped"
+            )
 
     async def _send_member_list(self, _: bytes) -> bytes:
         return msgpack.encode(self._member_list)

@@ -121,6 +121,11 @@ class MovePlacement(Command, frozen=True, tag="MovePlacement"):
                 f"the queue's placement is at version {stored.version}, "
                 f"not {self.placement.version - 1}"
             )
+        for name, boot in self.placement.in_sync.items() - stored.in_sync.items():
+            member = draft.catalog.members.get(name)
+            # A leader that was frozen may still speak of a copy that has been wiped since.
+            if member is not None and 0 < boot == member.lost_boot:
+                raise PreconditionFailedError(f"{name} has lost its copy of the queue")
         draft.put(self.placement)
 
 

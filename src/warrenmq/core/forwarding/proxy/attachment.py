@@ -13,7 +13,7 @@ from warrenmq.core.forwarding.proxy.publishing import UnconfirmedTotal
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.replication.orphans import OrphanCleaner
 from warrenmq.core.replication.outbox import PeerOutbox
-from warrenmq.core.replication.succession import is_gone
+from warrenmq.core.replication.succession import eligible, is_gone
 from warrenmq.core.runtime import Deferred, Runtime, Timer
 
 # A refusal mostly means that one of the two has yet to hear of a catalog change.
@@ -156,7 +156,7 @@ class Attachment:
 
     def _may_get_leader(self, placement: Placement) -> bool:
         context = self._context
-        replicas = list(placement.in_sync)
+        replicas = eligible(placement)
         if context.catalog.settings_of(self._queue).promote_stale:
             replicas += placement.mirrors
         return not (
