@@ -299,21 +299,21 @@ def test_limits_and_parameters(trio, vhost, connect):
     first, second, _ = trio
     first.ctl("set_vhost_limits", "-p", vhost, '{"max-queues":1,"max-connections":9}')
     first.ctl("set_vhost_limits", "-p", vhost, '{"max-connections":-1}')
-    assert second.ctl("list_vhost_limits", "-q", "-p", vhost) == '{"max-queues":1}\n'
-    assert (
-        second.ctl("list_parameters", "-s", "-p", vhost)
-        == 'vhost-limits\tlimits\t{"max-queues":1}\n'
-    )
+    limits = '{"max-connections":-1,"max-queues":1}\n'
+    assert second.ctl("list_vhost_limits", "-q", "-p", vhost) == limits
+    assert second.ctl("list_parameters", "-s", "-p", vhost) == f"vhost-limits\tlimits\t{limits}"
     declare(connect(first, vhost).channel(), "only")
     with pytest.raises(amqp.PreconditionFailed, match=r"queue limit in vhost .* \(1\) is reached"):
         declare(connect(second, vhost).channel(), "another")
     first.ctl("clear_vhost_limits", "-p", vhost)
     assert second.ctl_json("list_vhost_limits", "--global") == []
+    assert second.ctl("-q", "-p", vhost, "list_vhost_limits") == "\n"
 
     first.ctl("set_user_limits", "guest", '{"max-channels":500}')
     assert second.ctl("list_user_limits", "-s", "--global") == 'guest\t{"max-channels":500}\n'
     first.ctl("clear_user_limits", "guest", "all")
     assert second.ctl_json("list_user_limits") == []
+    assert second.ctl("-q", "list_user_limits") == "{}\n"
 
     first.ctl("set_cluster_name", "burrow")
     first.ctl("set_global_parameter", "owners", '["ann"]')

@@ -1,10 +1,12 @@
 """Policies, limits, parameters and definitions."""
 
 import json
+from contextlib import closing
 
 import pytest
 
 from tests.support.http_api import Api
+from tests.support.operating import Clients, declare
 
 POLICY = {"pattern": "^q", "definition": {"max-length": 5}, "apply-to": "queues", "priority": 1}
 
@@ -63,3 +65,21 @@ def test_definitions_with_one_mistake_change_nothing(api, vhost):
     reply = api.send("POST", f"definitions/{vhost}", definitions)
     assert reply.status_code == 400 and "nonsense" in reply.json()["reason"]
     assert api.get(f"queues/{vhost}") == []
+
+
+def test_a_limit_of_minus_one_is_listed_and_limits_nothing(api, vhost):
+    api.add_user("unlimited", "", vhost)
+    scopes = {
+        f"vhost-limits/{vhost}": ("max-connections", "max-queues"),
+        "user-limits/unlimited": ("max-connections", "max-channels"),
+    }
+    for path, names in scopes.items():
+        for name in names:
+            api.put(f"{path}/{name}", value=-1)
+        assert api.get(path)[0]["value"] == dict.fromkeys(names, -1)
+    with closing(Clients()) as connect:
+        declare(connect(api.node, vhost, "unlimited", "secret").channel(), "q")
+    api.put(f"parameters/vhost-limits/{vhost}/limits", value={"max-queues": -1})
+    assert api.get(f"vhost-limits/{vhost}")[0]["value"] == {"max-queues": -1}
+    api.call("DELETE", f"vhost-limits/{vhost}/max-queues")
+    assert api.get(f"vhost-limits/{vhost}") == []

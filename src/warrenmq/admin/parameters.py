@@ -45,7 +45,8 @@ async def set_vhost_limits(node: NodeServer, vhost: str, limits: dict[str, Any])
 
 
 async def clear_vhost_limits(node: NodeServer, vhost: str, name: str | None = None) -> None:
-    await change(node, SetVhostLimits(vhost, _lifted(VHOST_LIMITS, name)))
+    lifted = _lifted(VHOST_LIMITS, name)
+    await change(node, SetVhostLimits(vhost, lifted, cleared=tuple(lifted)))
 
 
 async def list_vhost_limits(node: NodeServer, vhost: str | None = None) -> list[Row]:
@@ -59,7 +60,8 @@ async def set_user_limits(node: NodeServer, user: str, limits: dict[str, Any]) -
 
 
 async def clear_user_limits(node: NodeServer, user: str, name: str | None = None) -> None:
-    await change(node, SetUserLimits(user, _lifted(USER_LIMITS, name)))
+    lifted = _lifted(USER_LIMITS, name)
+    await change(node, SetUserLimits(user, lifted, cleared=tuple(lifted)))
 
 
 async def list_user_limits(node: NodeServer, user: str | None = None) -> list[Row]:
@@ -131,7 +133,9 @@ def parameter_command(vhost: str, component: str, name: str, value: Any) -> Comm
     _check_component(component)
     try:
         if component == "vhost-limits":
-            return SetVhostLimits(vhost, _lifted(VHOST_LIMITS) | convert(value, dict[str, Any]))
+            limits = convert(value, dict[str, Any])
+            others = tuple(name for name in VHOST_LIMITS if name not in limits)
+            return SetVhostLimits(vhost, _lifted(VHOST_LIMITS) | limits, cleared=others)
         given = convert(value, PolicyTerms)
     except ValidationError as error:
         raise PreconditionFailedError(f"invalid value for {component}: {error}") from None

@@ -147,7 +147,10 @@ def _list_limits(ctl: CtlSession, kind: str, name: str | None) -> None:
     ctl.announce(f"Listing limits for {whose} ...")
     found = ctl.call(f"list_{kind}_limits", **{kind: name})
     rows = [{kind: row[kind], "limits": json_text(row["value"])} for row in found]
-    if name is None or not rows:
+    if not rows:
+        # Ansible reads the first line, and fails if there is none.
+        ctl.show([], ["{}" if kind == "user" and name is not None else ""])
+    elif name is None:
         ctl.show_rows(rows, [kind, "limits"])
     else:
         limits = rows[0]["limits"]

@@ -74,7 +74,7 @@ class Quotas:
 
     def _is_reached(self, kind: int, name: str) -> bool:
         limit = self._limit(kind, name)
-        if limit is None:
+        if limit is None or limit < 0:
             return False
         everywhere = [self._here, *self._elsewhere.values()]
         return sum([counts.get((kind, name), 0) for counts in everywhere]) >= limit

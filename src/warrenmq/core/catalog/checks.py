@@ -147,7 +147,7 @@ def check_queue_declare(catalog: Catalog, queue: Queue) -> Queue | None:
         check_queue_arguments(subject, arguments, queue.kind.type, queue.kind.arguments)
         if queue.kind.is_permanent:
             _check_permanent(subject, queue)
-        if limit is not None and len(catalog.queues_in(queue.vhost)) >= limit:
+        if limit is not None and 0 <= limit <= len(catalog.queues_in(queue.vhost)):
             raise PreconditionFailedError(
                 f"cannot declare queue '{queue.name}': "
                 f"queue limit in vhost '{queue.vhost}' ({limit}) is reached"

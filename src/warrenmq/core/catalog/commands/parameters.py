@@ -7,12 +7,14 @@ from msgspec.structs import replace
 from warrenmq.core.catalog.checks import require_vhost
 from warrenmq.core.catalog.commands.users import require_user
 from warrenmq.core.catalog.draft import Command, Draft
+from warrenmq.core.catalog.levels import LEVEL_0_2
 from warrenmq.core.catalog.records import GlobalParameter, User, Vhost
 from warrenmq.core.errors import NotFoundError, PreconditionFailedError
 
 VHOST_LIMITS: Final = {"max-connections": "max_connections", "max-queues": "max_queues"}
 USER_LIMITS: Final = {"max-connections": "max_connections", "max-channels": "max_channels"}
-# As in RabbitMQ, any negative value lifts a limit.
+# As in RabbitMQ, any negative value lifts a limit, and is listed as it was given. Release 0.1.0
+# would enforce one that is stored, so below level 2 it clears the limit instead.
 NO_LIMIT: Final = -1
 
 
@@ -28,10 +30,12 @@ class SetVhostLimits(Command, frozen=True, tag="SetVhostLimits"):
 
     vhost: str
     limits: dict[str, Any]
+    # Those of them that are cleared. Their value is `NO_LIMIT`, which is how 0.1.0 clears one.
+    cleared: tuple[str, ...] = ()
 
     def apply(self, draft: Draft) -> None:
         vhost = require_vhost(draft.catalog, self.vhost)
-        draft.put(replace(vhost, **_fields(self.limits, VHOST_LIMITS)))
+        draft.put(replace(vhost, **_fields(draft, self, VHOST_LIMITS)))
 
 
 class SetUserLimits(Command, frozen=True, tag="SetUserLimits"):
@@ -39,10 +43,11 @@ class SetUserLimits(Command, frozen=True, tag="SetUserLimits"):
 
     user: str
     limits: dict[str, Any]
+    cleared: tuple[str, ...] = ()
 
     def apply(self, draft: Draft) -> None:
         user = require_user(draft.catalog, self.user)
-        draft.put(replace(user, **_fields(self.limits, USER_LIMITS)))
+        draft.put(replace(user, **_fields(draft, self, USER_LIMITS)))
 
 
 class SetGlobalParameter(Command, frozen=True, tag="SetGlobalParameter"):
@@ -75,10 +80,15 @@ class SetClusterName(Command, frozen=True, tag="SetClusterName"):
         draft.put(replace(draft.catalog.cluster, name=self.name))
 
 
-def _fields(limits: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
-    for name, value in limits.items():
+def _fields(
+    draft: Draft, command: SetVhostLimits | SetUserLimits, names: dict[str, str]
+) -> dict[str, Any]:
+    fields = {}
+    for name, value in command.limits.items():
         if name not in names:
             raise PreconditionFailedError(f"'{name}' is not a limit: use {' or '.join(names)}")
         if type(value) is not int:
             raise PreconditionFailedError(f"{name} must be an integer, not {value!r}")
-    return {names[name]: value if value >= 0 else None for name, value in limits.items()}
+        is_cleared = name in command.cleared or (value < 0 and draft.catalog.level < LEVEL_0_2)
+        fields[names[name]] = None if is_cleared else value
+    return fields
