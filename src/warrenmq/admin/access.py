@@ -11,10 +11,12 @@ from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices, sorted_in_slices
 from warrenmq.core.catalog.checks import require_vhost
 from warrenmq.core.catalog.commands import users
-from warrenmq.core.catalog.commands.vhosts import AddVhost, DeleteVhost
+from warrenmq.core.catalog.commands.vhosts import AddVhost, DeleteVhost, UpdateVhost
+from warrenmq.core.catalog.levels import LEVEL_0_2
 from warrenmq.core.catalog.passwords import DEFAULT_ALGORITHM, hash_password, password_matches
 from warrenmq.core.catalog.records import Permission, TopicPermission, User, Vhost
 from warrenmq.core.catalog.state import Catalog, identity_of
+from warrenmq.core.errors import UnsupportedError
 from warrenmq.server.node import NodeServer
 
 _DELETION_CHECK_SECONDS: Final = 0.05
@@ -113,6 +115,23 @@ async def update_vhost(
     await add_vhost(node, name, description, tags, default_queue_type)
 
 
+async def set_vhost_tags(node: NodeServer, name: str, tags: list[str]) -> None:
+    if tags:
+        await update_vhost(node, name, "", tags, "")
+    else:
+        await _change_at_level_2(node, UpdateVhost(name, tags=()), "clearing a vhost's tags")
+
+
+async def protect_vhost(node: NodeServer, name: str, protected: bool) -> None:
+    await _change_at_level_2(node, UpdateVhost(name, protected=protected), "deletion protection")
+
+
+async def _change_at_level_2(node: NodeServer, command: UpdateVhost, what: str) -> None:
+    if running(node).catalog.level < LEVEL_0_2:
+        raise UnsupportedError(f"{what} needs the upgrade to be finished: see list_feature_flags")
+    await change(node, command)
+
+
 async def delete_vhost(node: NodeServer, name: str) -> None:
     await change(node, DeleteVhost(name))
     # A large one is now decided, and goes in steps.
@@ -124,6 +143,7 @@ async def list_vhosts(node: NodeServer) -> list[Row]:
     return [
         {"name": vhost.name, "description": vhost.description, "tags": vhost.tags}
         | {"default_queue_type": vhost.default_queue_type or "undefined", "tracing": False}
+        | {"protected_from_deletion": vhost.protected}
         for _, vhost in sorted(running(node).catalog.vhosts.items())
     ]
 
@@ -162,6 +182,8 @@ ACTIONS: Final[tuple[Action, ...]] = (
     list_topic_permissions,
     add_vhost,
     update_vhost,
+    set_vhost_tags,
+    protect_vhost,
     delete_vhost,
     list_vhosts,
 )

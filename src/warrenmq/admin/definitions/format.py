@@ -27,6 +27,7 @@ class VhostDetails(Struct, kw_only=True):
     description: str | None = None
     tags: Tags = None
     default_queue_type: str | None = None
+    protected_from_deletion: bool | None = None
 
 
 class VhostEntry(VhostDetails):

@@ -17,8 +17,9 @@ from warrenmq.core.catalog.commands.parameters import SetUserLimits
 from warrenmq.core.catalog.commands.policies import SetPolicy
 from warrenmq.core.catalog.commands.topology import Bind
 from warrenmq.core.catalog.commands.users import PutUser, SetPermission, SetTopicPermission
-from warrenmq.core.catalog.commands.vhosts import AddVhost
+from warrenmq.core.catalog.commands.vhosts import AddVhost, UpdateVhost
 from warrenmq.core.catalog.draft import Command, Draft, encode_command
+from warrenmq.core.catalog.levels import LEVEL_0_2
 from warrenmq.core.catalog.passwords import DEFAULT_ALGORITHM
 from warrenmq.core.catalog.records import (
     Binding,
@@ -116,6 +117,13 @@ class ImportPlan:
         description = entry.description or details.description or ""
         tags = file.tags_of(entry.tags or details.tags)
         self._run(AddVhost(Vhost(entry.name, description, tags, kind)))
+        if entry.protected_from_deletion or details.protected_from_deletion:
+            if self._catalog.level >= LEVEL_0_2:
+                self._run(UpdateVhost(entry.name, protected=True))
+            else:
+                self.warnings.append(
+                    f"vhost '{entry.name}' is not protected from deletion: finish the upgrade first"
+                )
 
     def _permission(self, entry: file.PermissionEntry) -> None:
         patterns = (entry.configure, entry.write, entry.read)

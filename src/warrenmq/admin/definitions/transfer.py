@@ -188,6 +188,8 @@ def _vhost_entry(vhost: Vhost) -> Row:
     details: Row = {"description": vhost.description, "tags": vhost.tags}
     if vhost.default_queue_type:
         details["default_queue_type"] = vhost.default_queue_type
+    if vhost.protected:
+        details["protected_from_deletion"] = True
     return {"name": vhost.name, **details, "metadata": details}
 
 

@@ -79,6 +79,16 @@ def set_permissions(ctl: CtlSession, user: str, configure: str, write: str, read
     )
 
 
+def set_permissions_globally(
+    ctl: CtlSession, user: str, configure: str, write: str, read: str
+) -> None:
+    """The same, in every vhost that exists now."""
+    ctl.announce(f'Setting permissions for user "{user}" in all virtual hosts ...')
+    patterns = {"configure": configure, "write": write, "read": read}
+    for vhost in ctl.call("list_vhosts"):
+        ctl.call("set_permissions", vhost=vhost["name"], user=user, **patterns)
+
+
 def clear_permissions(ctl: CtlSession, user: str) -> None:
     """Shut a user out of a vhost."""
     ctl.announce(f'Clearing permissions for user "{user}" in vhost "{ctl.vhost}" ...')
@@ -162,6 +172,30 @@ def update_vhost_metadata(
     _put_vhost(ctl, "update_vhost", name, description, tags, default_queue_type)
 
 
+def set_vhost_tags(ctl: CtlSession, name: str, *tags: str) -> None:
+    """Replace a virtual host's tags."""
+    ctl.announce(f'Setting tags for virtual host "{name}" to [{", ".join(tags)}] ...')
+    ctl.call("set_vhost_tags", name=name, tags=tags)
+
+
+def enable_vhost_deletion_protection(ctl: CtlSession, name: str) -> None:
+    """Refuse to delete a virtual host."""
+    ctl.announce(f'Protecting virtual host "{name}" from deletion ...')
+    ctl.call("protect_vhost", name=name, protected=True)
+
+
+def disable_vhost_deletion_protection(ctl: CtlSession, name: str) -> None:
+    """Allow that again."""
+    ctl.announce(f'Removing deletion protection from virtual host "{name}" ...')
+    ctl.call("protect_vhost", name=name, protected=False)
+
+
+def restart_vhost(ctl: CtlSession) -> None:
+    """Check that a virtual host exists. It runs for as long as its node does."""
+    ctl.call("list_vhost_limits", vhost=ctl.vhost)
+    ctl.conclude(f"Vhost '{ctl.vhost}' is already running on node '{ctl.name}'")
+
+
 def delete_vhost(ctl: CtlSession, name: str) -> None:
     """Delete a virtual host and all that is in it."""
     ctl.announce(f'Deleting vhost "{name}" ...')
@@ -170,7 +204,9 @@ def delete_vhost(ctl: CtlSession, name: str) -> None:
 
 def list_vhosts(ctl: CtlSession, *columns: str) -> None:
     """List the virtual hosts."""
-    chosen = chosen_columns(columns, "name", "description tags default_queue_type tracing")
+    chosen = chosen_columns(
+        columns, "name", "description tags default_queue_type tracing protected_from_deletion"
+    )
     ctl.announce("Listing vhosts ...")
     ctl.show_rows(ctl.call("list_vhosts"), chosen)
 
@@ -204,6 +240,7 @@ VERBS: Final = (
     set_user_tags,
     list_users,
     set_permissions,
+    set_permissions_globally,
     clear_permissions,
     list_permissions,
     list_user_permissions,
@@ -213,6 +250,10 @@ VERBS: Final = (
     list_user_topic_permissions,
     add_vhost,
     update_vhost_metadata,
+    set_vhost_tags,
+    enable_vhost_deletion_protection,
+    disable_vhost_deletion_protection,
+    restart_vhost,
     delete_vhost,
     list_vhosts,
 )

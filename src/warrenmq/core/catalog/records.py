@@ -71,6 +71,8 @@ class Vhost(_Record, frozen=True, tag="Vhost"):
     default_queue_type: str = ""
     max_connections: int | None = None
     max_queues: int | None = None
+    # From deletion. Never set at level 1, where an older node would drop it.
+    protected: bool = False
 
 
 class User(_Record, frozen=True, tag="User"):

@@ -12,12 +12,14 @@ from warrenmq.admin.statistics.observer import ClusterFigures
 from warrenmq.core.catalog.records import Vhost
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call, existing, stored
-from warrenmq.management.errors import bad_request
+from warrenmq.management.errors import HttpError, bad_request
 from warrenmq.management.listing import lazy_listing, with_columns
 from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import ADMINISTRATOR, WATCHING
 
 routes: Final = HttpRoutes()
+
+_PROTECTION: Final = "vhosts/{vhost}/deletion/protection"
 
 
 class _Details(Struct):
@@ -62,7 +64,27 @@ async def put_vhost(call: Call) -> web.Response:
 
 @routes(ADMINISTRATOR, "DELETE", "vhosts/{vhost}")
 async def delete_vhost(call: Call) -> None:
+    if existing(call.catalog.vhosts, call.vhost).protected:
+        reason = f"virtual host '{call.vhost}' is protected from deletion"
+        raise HttpError(412, "precondition_failed", reason)
     await access.delete_vhost(call.node, call.vhost)
+
+
+@routes(ADMINISTRATOR, "POST", _PROTECTION)
+async def protect_vhost(call: Call) -> None:
+    await access.protect_vhost(call.node, call.vhost, True)
+
+
+@routes(ADMINISTRATOR, "DELETE", _PROTECTION)
+async def unprotect_vhost(call: Call) -> None:
+    await access.protect_vhost(call.node, call.vhost, False)
+
+
+@routes(ADMINISTRATOR, "POST", "vhosts/{vhost}/start/{node}")
+async def start_vhost(call: Call) -> None:
+    """Every vhost runs for as long as its node does, so there is only that to check."""
+    if not call.broker.peers.is_up(call.path["node"]):
+        raise bad_request(f"the node {call.path['node']} is not running")
 
 
 def _row(call: Call, snapshot: ClusterFigures, vhost: Vhost) -> Row:
@@ -76,6 +98,7 @@ def _row(call: Call, snapshot: ClusterFigures, vhost: Vhost) -> Row:
         **details,
         "metadata": details,
         "tracing": False,
+        "protected_from_deletion": vhost.protected,
         "cluster_state": {
             name: "running" if name in snapshot.nodes else "nodedown"
             for name in sorted(call.catalog.members)

@@ -6,7 +6,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from warrenmq.core.catalog.checks import require_vhost
+from warrenmq.core.catalog.checks import require_open_vhost, require_vhost
 from warrenmq.core.catalog.commands.deletions import remove_vhost
 from warrenmq.core.catalog.draft import Command, Draft
 from warrenmq.core.catalog.passwords import hash_password
@@ -60,11 +60,28 @@ class AddVhost(Command, frozen=True, tag="AddVhost"):
             draft.put(record)
 
 
+class UpdateVhost(Command, frozen=True, tag="UpdateVhost"):
+    """From level 2 on. What is None stays as it is."""
+
+    name: str
+    tags: tuple[str, ...] | None = None
+    protected: bool | None = None
+
+    def apply(self, draft: Draft) -> None:
+        old = require_open_vhost(draft.catalog, self.name)
+        tags = old.tags if self.tags is None else self.tags
+        protected = old.protected if self.protected is None else self.protected
+        draft.put(replace(old, tags=tags, protected=protected))
+
+
 class DeleteVhost(Command, frozen=True, tag="DeleteVhost"):
     name: str
 
     def apply(self, draft: Draft) -> None:
-        remove_vhost(draft, require_vhost(draft.catalog, self.name))
+        vhost = require_vhost(draft.catalog, self.name)
+        if vhost.protected:
+            raise PreconditionFailedError(f"virtual host '{self.name}' is protected from deletion")
+        remove_vhost(draft, vhost)
 
     def dependents(self, catalog: Catalog) -> int:
         sources = catalog.sources_in(self.name)
