@@ -73,7 +73,12 @@ def test_a_released_cluster_opens_whole_and_rises_when_its_operator_says(start_c
     assert_shared(cluster)
     assert [folder_format(node) for node in cluster] == [1, 1, 1]
     assert catalog_format(first) == 1
-    assert first.ctl_json("list_feature_flags") == [{"name": FLAG, "state": "disabled"}]
+    flagged = first.ctl_json("list_feature_flags")
+    assert [each["name"] for each in flagged if each["state"] == "disabled"] == [FLAG]
+    refused = first.ctl("enable_vhost_deletion_protection", "/", check=False)
+    assert "needs the upgrade to be finished" in refused
+    first.ctl("set_vhost_limits", '{"max-queues":-1}')
+    assert second.ctl_json("list_vhost_limits") == [], "release 0.1.0 would enforce it"
 
     assert Api(second).send("PUT", "feature-flags/unknown/enable", {}).status_code == 400
     Api(second).put(f"feature-flags/{FLAG}/enable")
@@ -81,7 +86,7 @@ def test_a_released_cluster_opens_whole_and_rises_when_its_operator_says(start_c
     for node in cluster:
         node.kill()
     cluster.start()
-    assert flags(third) == {FLAG: "enabled"}
+    assert set(flags(third).values()) == {flags(third)[FLAG]} == {"enabled"}
     assert not any("damaged" in node.log() for node in cluster)
     with channel_on(third) as channel:
         assert await_message(channel, "orders").body == b"in a segment"

@@ -19,13 +19,16 @@ TAGS = ("none", "management", "policymaker", "monitoring")
 # Written out apart from the routes' own rules, so that loosening one of those fails here.
 # The first pattern that matches names the tags, besides administrator, that get through.
 ALLOWED = (
-    (r"GET nodes", {"monitoring"}),
+    (r"GET (nodes|healthchecks/node/)", {"monitoring"}),
     (r"GET (operator-)?policies/.*/|(PUT|DELETE) policies|GET (global-)?param", {"policymaker"}),
     (r"GET vhosts$|GET vhosts/.*/(connections|channels)", set(TAGS[1:])),
     (r"GET user-limits/|DELETE connections/username|POST .*/actions", set()),
     (r"\w+ (queues|exchanges|bindings|connections)", set(TAGS[1:])),
     (r"GET (overview|cluster|whoami|channels|consumers|health|aliveness)", set(TAGS[1:])),
-    (r"GET ((operator-)?policies|\w+-limits|extensions|feature-flags)", set(TAGS[1:])),
+    (
+        r"GET ((operator-)?policies|\w+-limits|extensions|feature-flags|deprecated|version)",
+        set(TAGS[1:]),
+    ),
     (r"", set()),
 )
 

@@ -1,4 +1,4 @@
-"""The cluster's feature levels, shown as RabbitMQ's feature flags: one for each level."""
+"""Feature flags: one for each feature level, and RabbitMQ's for the features that we have."""
 
 from typing import Final
 
@@ -10,31 +10,51 @@ from warrenmq.server.node import NodeServer
 _LEVELS: Final = {
     f"warrenmq_{release}": level for level, release in RELEASES.items() if level > LEVEL_0_1
 }
+_LEVEL_TEXT: Final = "The formats of WarrenMQ {}, which older releases cannot read"
+# Always enabled. RabbitMQ's other flags are for streams, or for its own inner workings.
+_BUILT_IN: Final = {
+    "detailed_queues_endpoint": "GET /api/queues/detailed",
+    "drop_unroutable_metric": "Unroutable messages that are dropped are counted",
+    "empty_basic_get_metric": "A basic.get that finds nothing is counted",
+    "implicit_default_bindings": "Bindings to the default exchange are not stored",
+    "maintenance_mode_status": "A node can be drained",
+    "quorum_queue": "Quorum queues",
+    "user_limits": "Limits on a user's connections and channels",
+    "virtual_host_metadata": "A virtual host has a description, tags and a default queue type",
+}
 
 
 async def list_feature_flags(node: NodeServer) -> list[Row]:
     current = running(node).catalog.level
     return [
-        {
-            "name": name,
-            "state": "enabled" if level <= current else "disabled",
-            "stability": "stable",
-            "provided_by": "warrenmq",
-            "desc": f"The formats of WarrenMQ {RELEASES[level]}, which older releases cannot read",
-            "doc_url": "",
-        }
-        for name, level in _LEVELS.items()
+        *(_row(name, True, "required", text) for name, text in _BUILT_IN.items()),
+        *(
+            _row(name, level <= current, "stable", _LEVEL_TEXT.format(RELEASES[level]))
+            for name, level in _LEVELS.items()
+        ),
     ]
 
 
 async def enable_feature_flag(node: NodeServer, name: str) -> None:
     """With those before it. "all" stands for the last."""
+    if name in _BUILT_IN:
+        return
     level = TOP_LEVEL if name == "all" else _LEVELS.get(name)
     if level is None:
-        raise PreconditionFailedError(
-            f"unsupported feature flag '{name}': {node.name} has {', '.join(_LEVELS)}"
-        )
+        known = ", ".join([*_BUILT_IN, *_LEVELS])
+        raise PreconditionFailedError(f"unsupported feature flag '{name}': {node.name} has {known}")
     await running(node).membership.levels.raise_to(level)
+
+
+def _row(name: str, is_enabled: bool, stability: str, text: str) -> Row:
+    return {
+        "name": name,
+        "state": "enabled" if is_enabled else "disabled",
+        "stability": stability,
+        "provided_by": "warrenmq",
+        "desc": text,
+        "doc_url": "",
+    }
 
 
 ACTIONS: Final[tuple[Action, ...]] = (list_feature_flags, enable_feature_flag)

@@ -9,6 +9,7 @@ from msgspec import DecodeError, convert, msgpack
 from warrenmq.admin import (
     access,
     connections,
+    diagnostics,
     feature_flags,
     maintenance,
     nodes,
@@ -29,6 +30,7 @@ def attach(node: NodeServer) -> None:
     for module in (
         access,
         connections,
+        diagnostics,
         transfer,
         feature_flags,
         figures,

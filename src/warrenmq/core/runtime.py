@@ -137,6 +137,11 @@ class Runtime:
             except Exception as second:
                 self.supervisor.fatal(second)
 
+    def backlog(self) -> int:
+        """How many actions and sliced jobs, of every scope, wait for a turn of the loop."""
+        scheduler = self._scheduler
+        return len(scheduler.work.actions) + len(scheduler.writes.actions) + len(scheduler.jobs)
+
 
 @final
 class Deferred:

@@ -20,6 +20,7 @@ from warrenmq.management.api import (
     cluster_map,
     connections,
     definitions,
+    diagnostics,
     exchanges,
     feature_flags,
     health,
@@ -43,6 +44,7 @@ log = logging.getLogger(__name__)
 ROUTES: Final = (
     *cluster.routes,
     *cluster_map.routes,
+    *diagnostics.routes,
     *connections.routes,
     *exchanges.routes,
     *queues.routes,

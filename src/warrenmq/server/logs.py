@@ -56,6 +56,13 @@ def start_logging(targets: Iterable[LogTarget]) -> None:
     logging.getLogger("warrenmq").setLevel(min(handler.level for handler in handlers))
 
 
+def set_level(level: int) -> None:
+    """For every target, until the process ends."""
+    for handler in logging.getLogger().handlers:
+        handler.setLevel(level)
+    logging.getLogger("warrenmq").setLevel(level)
+
+
 def _handler_for(target: LogTarget) -> logging.Handler:
     handler = _file_handler(target.path) if target.path else logging.StreamHandler(sys.stdout)
     handler.setLevel(target.level)

@@ -46,6 +46,7 @@ class Figures(Struct):
 async def local_figures(node: NodeServer) -> Figures:
     broker = running(node)
     figures = Figures(broker.peers.boot, time.monotonic(), await status(node) | _machine())
+    figures.status["run_queue"] = broker.runtime.backlog()
     totals, statistics = figures.totals, broker.clients.statistics
     totals["node", node.name] = statistics.churn()
     async for vhost, counts in in_slices(statistics.by_vhost()):

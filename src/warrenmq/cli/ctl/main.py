@@ -20,6 +20,7 @@ from warrenmq.cli.ctl import (
     access,
     checks,
     connections,
+    diagnostics,
     feature_flags,
     maintenance,
     nodes,
@@ -39,6 +40,7 @@ _GROUPS: Final[dict[str, Sequence[Callable[..., None]]]] = {
     "Limits, parameters and definitions": parameters.VERBS,
     "Connections": connections.VERBS,
     "Health checks": checks.VERBS,
+    "Diagnostics": diagnostics.VERBS,
     "Replicas and maintenance": maintenance.VERBS,
     "Upgrades": feature_flags.VERBS,
 }

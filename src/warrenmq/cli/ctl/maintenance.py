@@ -53,6 +53,11 @@ def rebalance(
     )
 
 
+def post_upgrade(ctl: CtlSession) -> None:
+    """The same as rebalance, for upgrade scripts."""
+    rebalance(ctl)
+
+
 def quorum_status(ctl: CtlSession, queue: str) -> None:
     """Show each replica of a queue, and how many messages it lacks."""
     ctl.announce(f"Status of the replicas of queue {queue} ...")
@@ -131,6 +136,7 @@ VERBS: Final = (
     suspend_listeners,
     resume_listeners,
     rebalance,
+    post_upgrade,
     quorum_status,
     sync_queue,
     check_if_node_is_quorum_critical,

@@ -7,6 +7,7 @@ from typing import Final
 from warrenmq.cli.ctl.output import Row, section_lines
 from warrenmq.cli.ctl.session import CtlSession, failure, integer, usage_error
 from warrenmq.core.errors import OutcomeUnknownError
+from warrenmq.server.links.cookie import CookieError
 from warrenmq.server.links.errors import UnreachableError
 
 
@@ -95,23 +96,18 @@ def ping(ctl: CtlSession) -> None:
 
 
 def await_startup(ctl: CtlSession) -> None:
-    """Wait until the node serves clients."""
+    """Wait until the node serves clients, even if it does not listen yet."""
     ctl.wait(ctl.name, lambda: _why_not_running(ctl))
 
 
 def wait(ctl: CtlSession, pid_file: str | None = None, *, pid: str | None = None) -> None:
-    """Like await_startup, but also waits for the process to appear."""
+    """Like await_startup, but fail if the given process ends."""
 
     def what_remains() -> str | None:
         known = _pid_in(pid_file) if pid is None else integer(pid, "the process id")
         if known is not None and not _is_alive(known):
             raise failure(f"process {known} is not running")
-        try:
-            return _why_not_running(ctl)
-        except UnreachableError as error:
-            if not error.refused:
-                raise
-            return "nothing listens yet"
+        return _why_not_running(ctl)
 
     ctl.announce(f"Waiting for node {ctl.name} to start ...")
     ctl.wait(ctl.name, what_remains)
@@ -129,10 +125,12 @@ def await_online_nodes(ctl: CtlSession, count: str) -> None:
     ctl.wait(f"{wanted} nodes", what_remains)
 
 
-def stop(ctl: CtlSession, pid_file: str | None = None) -> None:
+def stop(ctl: CtlSession, pid_file: str | None = None, *, idempotent: bool = False) -> None:
     """End the node's process, and wait for that."""
     ctl.announce(f"Stopping and halting node {ctl.name} ...")
     address, pid = ctl.address, _pid_in(pid_file)
+    if idempotent and _is_gone(ctl):
+        return
     ctl.call("stop")
     # Once the node has withdrawn its name, that would lead to the default port instead.
     ctl.node = f"{address.node}:{address.port}"
@@ -141,9 +139,12 @@ def stop(ctl: CtlSession, pid_file: str | None = None) -> None:
         ctl.wait("the node to stop", lambda: f"process {pid} runs" if _is_alive(pid) else None)
 
 
-def shutdown(ctl: CtlSession) -> None:
-    """The same as stop."""
-    stop(ctl)
+def shutdown(ctl: CtlSession, *, wait: bool = False, no_wait: bool = False) -> None:
+    """The same as stop. It waits unless told not to."""
+    if no_wait:
+        ctl.call("stop")
+    else:
+        stop(ctl)
 
 
 def stop_app(ctl: CtlSession) -> None:
@@ -223,7 +224,15 @@ def set_disk_free_limit(ctl: CtlSession, size: str) -> None:
 
 
 def _why_not_running(ctl: CtlSession) -> str | None:
-    return None if ctl.call("is_running") else "its broker is not running"
+    try:
+        return None if ctl.call("is_running") else "its broker is not running"
+    except UnreachableError as error:
+        if not error.refused:
+            raise
+        return "nothing listens yet"
+    except CookieError as error:
+        # A node's first start creates the cookie.
+        return str(error)
 
 
 def _is_gone(ctl: CtlSession) -> bool:

@@ -11,6 +11,7 @@ from warrenmq.admin.reach import Row
 from warrenmq.admin.statistics.observer import ClusterFigures
 from warrenmq.core.broker.statistics import CHURN
 from warrenmq.core.catalog.checks import EXCHANGE_KINDS
+from warrenmq.management.api.diagnostics import node_memory
 from warrenmq.management.api.figures import add_samples
 from warrenmq.management.call import Call, existing
 from warrenmq.management.listing import listing, with_columns
@@ -22,6 +23,10 @@ routes: Final = HttpRoutes()
 _EXCHANGE_TYPES: Final = [
     {"name": kind, "description": f"{kind} exchange", "enabled": True} for kind in EXCHANGE_KINDS
 ]
+
+
+# RabbitMQ's default. Nothing enforces it, but monitors divide `proc_used` by it.
+_PROCESSES_TOTAL: Final = 1024 * 1024
 
 
 class _Name(Struct):
@@ -68,6 +73,11 @@ async def overview(call: Call) -> Row:
     return with_columns(call, row)
 
 
+@routes(MANAGEMENT, "GET", "version")
+async def version(call: Call) -> str:
+    return RABBITMQ_VERSION
+
+
 @routes(MANAGEMENT, "GET", "cluster-name")
 async def get_cluster_name(call: Call) -> Row:
     return {"name": _cluster_name(call)}
@@ -89,7 +99,8 @@ async def list_nodes(call: Call) -> object:
 async def get_node(call: Call) -> Row:
     snapshot = await call.snapshot()
     existing(call.catalog.members, call.name)
-    return with_columns(call, node_row(call, snapshot, call.name))
+    memory = await node_memory(call) if call.flag("memory") else {}
+    return with_columns(call, node_row(call, snapshot, call.name) | memory)
 
 
 @routes(ADMINISTRATOR, "POST", "rebalance/queues")
@@ -135,6 +146,9 @@ def node_row(call: Call, snapshot: ClusterFigures, name: str) -> Row:
         "fd_total": status["fd_total"],
         "sockets_used": len(figures.connections),
         "sockets_total": status["fd_total"],
+        "proc_used": len(figures.queues) + sum(1 + each.channels for each in figures.connections),
+        "proc_total": _PROCESSES_TOTAL,
+        "run_queue": status.get("run_queue", 0),
         "db_dir": status["data_directory"],
         "config_files": status["config_files"],
         "contexts": _contexts([_listener_row(each) for each in status["listeners"]]),

@@ -1,4 +1,4 @@
-"""Feature flags."""
+"""Feature flags and deprecated features."""
 
 from typing import Final
 
@@ -19,3 +19,9 @@ async def list_feature_flags(call: Call) -> object:
 @routes(ADMINISTRATOR, "PUT", "feature-flags/{name}/enable")
 async def enable_feature_flag(call: Call) -> None:
     await feature_flags.enable_feature_flag(call.node, call.name)
+
+
+@routes(MANAGEMENT, "GET", "deprecated-features", "deprecated-features/used")
+async def list_deprecated_features(call: Call) -> object:
+    """What RabbitMQ deprecates, such as mirrored queues and RAM nodes, is fully supported here."""
+    return await listing(call, [])

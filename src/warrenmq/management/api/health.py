@@ -9,7 +9,7 @@ from typing import Final
 from aiohttp import web
 
 from warrenmq.admin import maintenance, messages
-from warrenmq.admin.compatibility import listener_protocol
+from warrenmq.admin.compatibility import DAYS_IN, listener_protocol
 from warrenmq.admin.reach import Row
 from warrenmq.admin.requests import perform
 from warrenmq.core.catalog.wording import queue_name
@@ -27,7 +27,6 @@ _OK: Final = {"status": "ok"}
 _ALIVENESS_QUEUE: Final = "aliveness-test"
 _ALIVENESS_SECONDS: Final = 10.0
 _DAY_SECONDS: Final = 24 * 60 * 60
-_DAYS_IN: Final = {"days": 1, "weeks": 7, "months": 30, "years": 365}
 
 _Check = Callable[[Call], Awaitable[object]]
 
@@ -125,9 +124,9 @@ async def protocol_is_served(call: Call) -> object:
 @routes(MANAGEMENT, "GET", "health/checks/certificate-expiration/{within}/{unit}")
 async def certificates_last(call: Call) -> object:
     try:
-        days = int(call.path["within"]) * _DAYS_IN[call.path["unit"].lower()]
+        days = int(call.path["within"]) * DAYS_IN[call.path["unit"].lower()]
     except (KeyError, ValueError):
-        raise bad_request(f"expected a whole number and one of {', '.join(_DAYS_IN)}") from None
+        raise bad_request(f"expected a whole number and one of {', '.join(DAYS_IN)}") from None
     expiring = [
         {"node": call.node.name, "certfile": path, "certfile_expires_on": [expiry]}
         for path, expiry in call.node.config.certificate_expiries.items()

@@ -38,10 +38,12 @@ class _Action(Struct):
     action: Literal["sync", "cancel_sync"]
 
 
-@routes(MANAGEMENT, "GET", "queues", "queues/{vhost}")
+@routes(MANAGEMENT, "GET", "queues", "queues/detailed", "queues/{vhost}")
 async def list_queues(call: Call) -> object:
     # Listed first, so that the figures are no older than any queue and its leader.
     listed = await visible_queues(call)
+    if call.pattern == "queues/detailed" and "detailed" in call.vhosts():
+        listed = [each for each in listed if each[0].vhost == "detailed"]
     snapshot = await call.snapshot()
     return await lazy_listing(
         call, listed, lambda each: each[0].name, lambda each: queue_row(call, snapshot, *each)

@@ -18,6 +18,11 @@ from warrenmq.management.rules import ADMINISTRATOR, MANAGEMENT
 
 routes: Final = HttpRoutes()
 
+_TOPIC_PERMISSIONS: Final = (
+    "topic-permissions/{vhost}/{user}",
+    "topic-permissions/{vhost}/{user}/{exchange}",
+)
+
 
 class _User(Struct):
     tags: list[str] | str
@@ -130,14 +135,20 @@ async def list_topic_permissions(call: Call) -> object:
     return await listing(call, await access.list_topic_permissions(call.node, *_scope_of(call)))
 
 
-@routes(ADMINISTRATOR, "GET", "topic-permissions/{vhost}/{user}")
+@routes(ADMINISTRATOR, "GET", *_TOPIC_PERMISSIONS)
 async def get_topic_permissions(call: Call) -> list[Row]:
     rows = await access.list_topic_permissions(call.node, *_scope_of(call))
+    rows = [row for row in rows if "exchange" not in call.path or row["exchange"] == call.exchange]
     first_of(rows)
     return rows
 
 
-@routes(ADMINISTRATOR, "PUT", "topic-permissions/{name}/{user}")
+@routes(
+    ADMINISTRATOR,
+    "PUT",
+    "topic-permissions/{name}/{user}",
+    "topic-permissions/{name}/{user}/{exchange}",
+)
 async def set_topic_permission(call: Call) -> web.Response:
     given, scope = call.body(_TopicPermission), _grantee(call)
     is_new = (*scope, given.exchange) not in call.catalog.topic_permissions
@@ -145,16 +156,10 @@ async def set_topic_permission(call: Call) -> web.Response:
     return stored(is_new)
 
 
-@routes(
-    ADMINISTRATOR,
-    "DELETE",
-    "topic-permissions/{vhost}/{user}",
-    "topic-permissions/{vhost}/{user}/{exchange}",
-)
+@routes(ADMINISTRATOR, "DELETE", *_TOPIC_PERMISSIONS)
 async def clear_topic_permissions(call: Call) -> None:
     exchange = call.exchange if "exchange" in call.path else None
-    rows = await access.list_topic_permissions(call.node, *_scope_of(call))
-    first_of([row for row in rows if exchange in (None, row["exchange"])])
+    await get_topic_permissions(call)
     await access.clear_topic_permissions(call.node, call.vhost, call.path["user"], exchange)
 
 

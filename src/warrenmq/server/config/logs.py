@@ -8,7 +8,7 @@ from warrenmq.server.config import values
 from warrenmq.server.config.file import ConfigFile
 from warrenmq.server.logs import LogTarget
 
-_LEVELS: Final = {
+LEVELS: Final = {
     "debug": logging.DEBUG,
     "info": logging.INFO,
     "notice": logging.INFO,
@@ -21,13 +21,13 @@ _LEVELS: Final = {
 
 def log_targets(file: ConfigFile, node_name: str, default_folder: Path) -> tuple[LogTarget, ...]:
     """The console, and a file if one is named. With no file, the console cannot be turned off."""
-    read_level = values.one_of(*_LEVELS)
+    read_level = values.one_of(*LEVELS)
     default_level = file.take("log.default.level", read_level, "info")
 
     def target(prefix: str, path: Path | None) -> LogTarget:
         level = file.take(f"{prefix}.level", read_level, default_level)
         form = file.take(f"{prefix}.formatter", values.one_of("plaintext", "json"), "plaintext")
-        return LogTarget(path, _LEVELS[level], form == "json")
+        return LogTarget(path, LEVELS[level], form == "json")
 
     console = target("log.console", None)
     wants_console = file.take("log.console", values.boolean, True)

@@ -1,0 +1,126 @@
+"""`warrenctl`'s verbs that look into one node, mostly from rabbitmq-diagnostics."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Final
+
+from warrenmq.admin.compatibility import DAYS_IN
+from warrenmq.cli.ctl import access, checks, connections, feature_flags, nodes, parameters, topology
+from warrenmq.cli.ctl.output import printable
+from warrenmq.cli.ctl.session import CtlSession, failure, integer, usage_error
+
+_BYTES_IN: Final = {"bytes": 1, "kb": 10**3, "mb": 10**6, "megabytes": 10**6} | dict.fromkeys(
+    ("gb", "gigabytes"), 10**9
+)
+
+
+def memory_breakdown(ctl: CtlSession, *, unit: str = "gb") -> None:
+    """Show what the messages of the node's queues take, and what all else does."""
+    if unit.lower() not in _BYTES_IN:
+        raise usage_error(f"the unit must be one of {', '.join(_BYTES_IN)}, not '{unit}'")
+    ctl.announce(f"Reporting memory breakdown on node {ctl.name}...")
+    parts = ctl.call("memory_breakdown")
+    total = sum(parts.values()) or 1
+    facts = {
+        name: {"bytes": size, "percentage": round(100 * size / total, 2)}
+        for name, size in sorted(parts.items(), key=lambda part: -part[1])
+    }
+    scale = _BYTES_IN[unit.lower()]
+    lines = [
+        f"{name}: {part['bytes'] if scale == 1 else round(part['bytes'] / scale, 4)} {unit} "
+        f"({part['percentage']}%)"
+        for name, part in facts.items()
+    ]
+    ctl.show(facts, lines)
+
+
+def set_log_level(ctl: CtlSession, level: str) -> None:
+    """Set the level of the node's logs, until its process ends."""
+    ctl.announce(f'Setting log level to "{level}" ...')
+    ctl.call("set_log_level", level=level)
+
+
+def log_location(ctl: CtlSession, *, all_: bool = False) -> None:
+    """Show where the node logs to."""
+    ctl.announce(f"Log file location(s) on node {ctl.name} ...")
+    paths = ctl.call("log_location")
+    # A file comes after the console, and is what scripts want.
+    shown = paths if all_ else paths[-1:]
+    ctl.show({"result": "ok", "paths": shown}, list(map(printable, shown)))
+
+
+def log_tail(ctl: CtlSession, *, number: str = "50") -> None:
+    """Print the last lines of the node's log file."""
+    count = integer(number, "the number of lines")
+    ctl.announce(f"Last {count} log lines on node {ctl.name} ...")
+    lines = ctl.call("log_tail", count=count)
+    ctl.show(lines, list(map(printable, lines)))
+
+
+def certificates(ctl: CtlSession) -> None:
+    """List the certificates of the node's listeners, and when they expire."""
+    ctl.announce(f"Certificates of node {ctl.name} ...")
+    ctl.show_rows(ctl.call("list_certificates"), ["certfile", "expires_on"])
+
+
+def check_certificate_expiration(
+    ctl: CtlSession, *, within: str = "4", unit: str = "weeks"
+) -> None:
+    """Fail if one of them expires within that many days, weeks, months or years."""
+    if unit.lower() not in DAYS_IN:
+        raise usage_error(f"the unit must be one of {', '.join(DAYS_IN)}, not '{unit}'")
+    days = integer(within, "the period") * DAYS_IN[unit.lower()]
+    expiring = [
+        f"{each['certfile']} expires on {each['expires_on']}"
+        for each in ctl.call("list_certificates")
+        if (datetime.fromisoformat(each["expires_on"]) - datetime.now(UTC)).days < days
+    ]
+    if expiring:
+        raise failure("\n".join(expiring))
+    ctl.conclude(f"No certificates are expiring within {within} {unit}")
+
+
+def node_health_check(ctl: CtlSession) -> None:
+    """The same as check_running, for old probes."""
+    checks.check_running(ctl)
+
+
+def report(ctl: CtlSession) -> None:
+    """Print the status and every listing, for a bug report."""
+    if ctl.wants_json:
+        raise usage_error("a report is text: ask each listing for its JSON")
+    for verb in (
+        nodes.status,
+        nodes.cluster_status,
+        feature_flags.list_feature_flags,
+        memory_breakdown,
+        connections.list_connections,
+        connections.list_channels,
+    ):
+        verb(ctl)
+        print()
+    for vhost in ctl.call("list_vhosts"):
+        inside = replace(ctl, chosen_vhost=vhost["name"])
+        topology.list_queues(inside, "name type state messages consumers leader mirrors policy")
+        for listing in (
+            topology.list_exchanges,
+            topology.list_bindings,
+            access.list_permissions,
+            topology.list_policies,
+            parameters.list_parameters,
+        ):
+            print()
+            listing(inside)
+        print()
+
+
+VERBS: Final = (
+    memory_breakdown,
+    set_log_level,
+    log_location,
+    log_tail,
+    certificates,
+    check_certificate_expiration,
+    node_health_check,
+    report,
+)
