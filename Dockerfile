@@ -3,7 +3,7 @@ COPY . /source
 RUN python -m venv /opt/warrenmq \
     && /opt/warrenmq/bin/pip install --no-cache-dir /source \
     && /opt/warrenmq/bin/warrenmq --version | grep compiled \
-    && for name in rabbitmqctl rabbitmq-diagnostics rabbitmq-queues rabbitmq-upgrade; do \
+    && for name in rabbitmqctl rabbitmq-diagnostics rabbitmq-plugins rabbitmq-queues rabbitmq-upgrade; do \
         ln -s warrenctl "/opt/warrenmq/bin/$name"; \
     done
 

@@ -14,6 +14,7 @@ from warrenmq.admin import (
     maintenance,
     nodes,
     parameters,
+    plugins,
     queues,
     rebalancing,
     topology,
@@ -38,6 +39,7 @@ def attach(node: NodeServer) -> None:
         rebalancing,
         nodes,
         parameters,
+        plugins,
         queues,
         topology,
     ):

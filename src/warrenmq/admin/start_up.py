@@ -3,12 +3,20 @@
 import asyncio
 import logging
 from functools import partial
+from pathlib import Path
 from typing import Final
 
-from warrenmq.admin.definitions.transfer import apply_definitions, read_definitions
+from msgspec import json
+
+from warrenmq.admin.definitions.transfer import (
+    apply_definitions,
+    digest_of_definitions,
+    read_definitions,
+)
 from warrenmq.admin.reach import outcome
-from warrenmq.core.catalog.commands.parameters import SetClusterName
+from warrenmq.core.catalog.commands.parameters import SetClusterName, SetGlobalParameter
 from warrenmq.core.catalog.commands.topology import SetDrained
+from warrenmq.core.catalog.records import GlobalParameter
 from warrenmq.core.errors import BrokerError, UnavailableError
 from warrenmq.server.broker import RunningBroker
 from warrenmq.server.config.settings import Config
@@ -16,6 +24,8 @@ from warrenmq.server.config.settings import Config
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS: Final = 1.0
+# RabbitMQ's name for it. An import leaves it out.
+_DIGEST_PARAMETER: Final = "imported_definition_hash_value"
 
 
 async def apply_config(config: Config, broker: RunningBroker) -> None:
@@ -35,6 +45,19 @@ async def _apply(config: Config, broker: RunningBroker) -> None:
     if broker.catalog.members[broker.peers.name].drained:
         await outcome(partial(broker.changes.submit, SetDrained(broker.peers.name, False)))
     if config.definitions is not None:
-        await apply_definitions(broker, read_definitions(config.definitions))
+        await _load_definitions(broker, config.definitions, config.skips_unchanged_definitions)
     if config.cluster_name is not None:
         await outcome(partial(broker.changes.submit, SetClusterName(config.cluster_name)))
+
+
+async def _load_definitions(broker: RunningBroker, path: Path, skips_unchanged: bool) -> None:
+    if not skips_unchanged:
+        await apply_definitions(broker, read_definitions(path))
+        return
+    # In the catalog, so that a node which joins later does not import the same file again.
+    imported = GlobalParameter(_DIGEST_PARAMETER, json.encode(digest_of_definitions(path)))
+    if broker.catalog.global_parameters.get(_DIGEST_PARAMETER) == imported:
+        log.info("load_definitions: %s has not changed since it was imported", path)
+        return
+    await apply_definitions(broker, read_definitions(path))
+    await outcome(partial(broker.changes.submit, SetGlobalParameter(imported)))

@@ -20,7 +20,8 @@ def check_config(path: Path | None, strict: bool) -> None:
         raise NodeError("--strict does not allow warnings")
     if config.definitions is not None:
         read_definitions(config.definitions)
-    verdict = f"{config.config_file} is valid" if config.config_file else "There is no config file"
+    files, verb = config.config_files, "are" if config.config_files[1:] else "is"
+    verdict = f"{', '.join(map(str, files))} {verb} valid" if files else "There is no config file"
     click.echo(printable(f"{verdict}. {config.name} would listen on:"))
     click.echo(f"  {'cluster':<11} {listener_text(config.dist_interface, config.dist_port)}")
     for purpose, listeners in config.listeners_by_purpose().items():

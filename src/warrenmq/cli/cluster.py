@@ -11,8 +11,8 @@ from typing import Final
 import click
 
 from warrenmq.server.build import build_kind
+from warrenmq.server.config.locations import data_base
 from warrenmq.server.config.port_offsets import cluster_port_for
-from warrenmq.server.config.settings import data_base
 from warrenmq.server.data_folder import IDENTITY_FILE
 from warrenmq.server.errors import NodeError
 from warrenmq.server.process import NodeProcess, stop_all
@@ -71,7 +71,9 @@ def _plan(
     count: int, ram_count: int, port: int, folder: Path, cookie_file: Path | None
 ) -> list[NodeProcess]:
     # What describes a single node cannot hold for several.
-    environment = {k: v for k, v in os.environ.items() if k != "RABBITMQ_DIST_PORT"}
+    single = ("RABBITMQ_DIST_PORT", "RABBITMQ_PID_FILE")
+    environment = {k: v for k, v in os.environ.items() if k not in single}
+    environment["RABBITMQ_CONF_ENV_FILE"] = os.devnull
     nodes = []
     for index in range(count):
         name = _name_of(index)

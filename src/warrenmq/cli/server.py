@@ -30,7 +30,9 @@ from warrenmq.server.logs import printable, start_logging
 from warrenmq.server.loop.clock import LoopClock
 from warrenmq.server.loop.collector import Collector
 from warrenmq.server.node import NodeServer
+from warrenmq.server.pid_file import pid_file
 from warrenmq.server.ports import listener_text, listening
+from warrenmq.server.tls import watch_certificates
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +56,8 @@ class StartOptions(NamedTuple):
 
 def run_server(options: Options, start: StartOptions) -> None:
     config = load_config(options, os.environ)
+    # The cookie and peer discovery look there too.
+    os.environ.update(config.variables)
     try:
         cookie = find_cookie(start.cookie_file)
     except CookieError as error:
@@ -65,7 +69,8 @@ def run_server(options: Options, start: StartOptions) -> None:
         node = NodeServer(
             config, folder, LinkCredentials(cookie.secret), partial(apply_config, config)
         )
-        uvloop.run(_serve(node, cookie, start))
+        with pid_file(config.pid_file, config.keeps_pid_file):
+            uvloop.run(_serve(node, cookie, start))
     if node.failure:
         raise NodeError(node.failure)
 
@@ -82,6 +87,7 @@ async def _serve(node: NodeServer, cookie: Cookie, start: StartOptions) -> None:
         api = _bind(http, "management", node.config.management)
         metrics = _bind(http, "Prometheus", node.config.prometheus)
         _print_banner(node, cookie)
+        undo.callback(asyncio.create_task(watch_certificates(node.config.tls_contexts)).cancel)
 
         boot = asyncio.create_task(node.boot(start.join, start.ram))
         stop = asyncio.create_task(node.stop_requested())
@@ -156,7 +162,7 @@ def _print_banner(node: NodeServer, cookie: Cookie) -> None:
         },
         "cluster": listener_text(config.dist_interface, config.dist_port),
         "data": node.folder.path,
-        "config": config.config_file or "none",
+        "config": ", ".join(map(str, config.config_files)) or "none",
         "cookie": cookie.source,
     }
     if any(target.path is None and not target.as_json for target in config.logs):
@@ -164,5 +170,5 @@ def _print_banner(node: NodeServer, cookie: Cookie) -> None:
         print(title, *lines, sep="\n", flush=True)
     else:
         log.info("%s; %s", title, "; ".join(f"{label}: {fact}" for label, fact in facts.items()))
-    for warning in config.warnings:
+    for warning in (*config.warnings, *cookie.warnings(config.dist_interface)):
         log.warning("%s", warning)

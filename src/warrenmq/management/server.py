@@ -13,6 +13,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from warrenmq.management.application import management_application
+from warrenmq.server.config.http import HttpSettings
 from warrenmq.server.node import NodeServer
 
 log = logging.getLogger(__name__)
@@ -35,13 +36,32 @@ async def serving(
     """Serve until the block ends. While the broker is not running, requests get a 503."""
     log.addFilter(_is_server_fault)
     async with AsyncExitStack() as undo:
-        await _listen(undo, management_application(node), api)
+        await _listen(undo, _as_configured(management_application(node), node.config.http), api)
         if metrics:
             # Most nodes have no such port, and are spared the memory that its library takes.
             from warrenmq.management.metrics.endpoint import metrics_application
 
             await _listen(undo, metrics_application(node), metrics)
         yield
+
+
+def _as_configured(application: web.Application, settings: HttpSettings) -> web.Application:
+    async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+        # A browser obeys each of two policies, so ours still holds.
+        response.headers.extend(settings.headers)
+
+    async def add_slash(_: web.Request) -> web.Response:
+        # The web UI's links are relative.
+        raise web.HTTPMovedPermanently(f"{settings.path_prefix}/")
+
+    if settings.headers:
+        application.on_response_prepare.append(add_headers)
+    if not settings.path_prefix:
+        return application
+    root = web.Application()
+    root.router.add_get(settings.path_prefix, add_slash)
+    root.add_subapp(settings.path_prefix, application)
+    return root
 
 
 async def _listen(

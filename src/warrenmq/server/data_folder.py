@@ -37,6 +37,7 @@ class DataFolder:
 
     def __init__(self, config: Config) -> None:
         self.path = (config.data_dir or _default_path(config)).absolute()
+        self._check_not_moved(config.former_data_dir)
         self.catalog = self.path / "catalog"
         self.messages = self.path / "messages"
         try:
@@ -116,6 +117,16 @@ class DataFolder:
             )
         if self._identity.resetting:
             self.reset()
+
+    def _check_not_moved(self, former: Path | None) -> None:
+        """Release 0.1.0 did not read rabbitmq-env.conf. Obeying it must not leave data behind."""
+        if former is None or os.path.exists(self.path / IDENTITY_FILE):
+            return
+        if os.path.exists(former / IDENTITY_FILE):
+            raise NodeError(
+                f"rabbitmq-env.conf leads to the new data folder {self.path}, but there is data in "
+                f"{former}: choose with --data-dir and --name"
+            )
 
     def _check_unused(self) -> None:
         if (self.path / "msg_stores").exists() or (self.path / "schema.DAT").exists():

@@ -14,11 +14,11 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Final, cast
 
-from cryptography import x509
-
-from warrenmq.core.broker.sockets import Certificate, Endpoints
+from warrenmq.core.broker.sockets import Endpoints
 from warrenmq.protocols.amqp091.connection.connection import Connection
 from warrenmq.protocols.amqp091.service import ClientService
+from warrenmq.server.certificates import read_certificate
+from warrenmq.server.proxy_protocol import ProxiedAddresses, ProxyHeaderError, read_proxy_header
 
 logger = logging.getLogger(__name__)
 
@@ -29,13 +29,6 @@ RESERVED_FILES: Final = 128
 ACCEPT_BATCH: Final = 64
 ACCEPT_RETRY_SECONDS: Final = 0.1
 REFUSAL_REPORT_SECONDS: Final = 10.0
-
-_ALTERNATIVE_NAME_TYPES: Final[dict[type, str]] = {
-    x509.DNSName: "dns",
-    x509.IPAddress: "ip",
-    x509.RFC822Name: "email",
-    x509.UniformResourceIdentifier: "uri",
-}
 
 
 async def listen(
@@ -126,16 +119,27 @@ class Listener:
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             # Finds the vanished clients among those that turned heartbeats off.
             client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            proxied = await self._proxied(client) if self._service.settings.proxy_protocol else None
             await self._loop.connect_accepted_socket(
-                lambda: _ClientProtocol(self._service),
+                lambda: _ClientProtocol(self._service, proxied),
                 client,
                 ssl=self._tls,
                 ssl_handshake_timeout=timeout,
             )
         except OSError as error:
             client.close()
-            level = logging.WARNING if isinstance(error, ssl.SSLError) else logging.DEBUG
+            is_notable = isinstance(error, ssl.SSLError | ProxyHeaderError)
+            level = logging.WARNING if is_notable else logging.DEBUG
             logger.log(level, "connection from %s closed before it began: %s", peer, error)
+
+    async def _proxied(self, client: socket.socket) -> ProxiedAddresses | None:
+        client.setblocking(False)
+        try:
+            async with asyncio.timeout(self._service.settings.handshake_timeout / 1000):
+                return await read_proxy_header(client)
+        except asyncio.CancelledError:
+            client.close()
+            raise
 
     def _report_refusal(self, cause: str) -> None:
         if self._loop.time() >= self._next_report:
@@ -144,10 +148,11 @@ class Listener:
 
 
 class _ClientProtocol(asyncio.Protocol):
-    __slots__ = ("_connection", "_service", "owner")
+    __slots__ = ("_connection", "_proxied", "_service", "owner")
 
-    def __init__(self, service: ClientService) -> None:
+    def __init__(self, service: ClientService, proxied: ProxiedAddresses | None) -> None:
         self._service = service
+        self._proxied = proxied
         self._connection: Connection | None = None
         # Whom the log names when this socket's input stalls the node.
         self.owner = ""
@@ -155,7 +160,7 @@ class _ClientProtocol(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         stream = cast(asyncio.Transport, transport)
         try:
-            endpoints = _endpoints_of(stream)
+            endpoints = _endpoints_of(stream, self._proxied)
         except (OSError, ValueError) as error:
             logger.info("dropped a connection as it was accepted: %s", error)
             stream.abort()
@@ -194,22 +199,27 @@ def _kernel_bytes(transport: asyncio.Transport) -> int:
     return 0
 
 
-def _endpoints_of(transport: asyncio.Transport) -> Endpoints:
+def _endpoints_of(transport: asyncio.Transport, proxied: ProxiedAddresses | None) -> Endpoints:
     local, peer = transport.get_extra_info("sockname"), transport.get_extra_info("peername")
     if not local or not peer:
         raise ConnectionResetError("the client has already gone")
+    # Anyone can write a PROXY header, so it never makes a client local that is not.
+    is_local = _plain_address(peer[0]).is_loopback
+    peer, local = proxied or (peer, local)
     peer_address = _plain_address(peer[0])
     tls: ssl.SSLObject | None = transport.get_extra_info("ssl_object")
     cipher = tls.cipher() if tls else None
+    # A server is only ever shown a certificate that it asked for, and has then verified.
+    certificate = tls.getpeercert(binary_form=True) if tls else None
     return Endpoints(
         host=str(_plain_address(local[0])),
         port=local[1],
         peer_host=str(peer_address),
         peer_port=peer[1],
-        loopback=peer_address.is_loopback,
+        loopback=is_local and peer_address.is_loopback,
         tls_version=(tls.version() or "") if tls else "",
         tls_cipher=cipher[0] if cipher else "",
-        certificate=_certificate_of(tls) if tls else None,
+        certificate=read_certificate(certificate) if certificate else None,
     )
 
 
@@ -218,24 +228,3 @@ def _plain_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
     if isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped:
         return address.ipv4_mapped
     return address
-
-
-def _certificate_of(tls: ssl.SSLObject) -> Certificate | None:
-    # A server is only ever shown a certificate that it asked for, and has then verified.
-    encoded = tls.getpeercert(binary_form=True)
-    if not encoded:
-        return None
-    certificate = x509.load_der_x509_certificate(encoded)
-    common_names = certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
-    return Certificate(
-        subject=certificate.subject.rfc4514_string(),
-        issuer=certificate.issuer.rfc4514_string(),
-        common_names=tuple(str(name.value) for name in common_names),
-        alternative_names=tuple(
-            (_ALTERNATIVE_NAME_TYPES[type(name)], str(name.value))
-            for extension in certificate.extensions
-            if isinstance(extension.value, x509.SubjectAlternativeName)
-            for name in extension.value
-            if type(name) in _ALTERNATIVE_NAME_TYPES
-        ),
-    )

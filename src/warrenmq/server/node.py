@@ -87,7 +87,9 @@ class NodeServer:
         wildcards = {None: "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
         host = wildcards.get(config.dist_interface) or str(config.dist_interface)
         try:
-            for name in dict.fromkeys((self.name, config.name)):
+            # `warrenctl` completes a bare prefix with the short host name.
+            short = full_name(config.name.partition("@")[0]) if config.host_implied else config.name
+            for name in dict.fromkeys((self.name, config.name, short)):
                 registration = Registration(name, Address(host, config.dist_port, self.name))
                 self._undo.callback(registration.close)
         except RegistryError as error:

@@ -128,9 +128,8 @@ def test_http_is_kept_to_this_machine_only_if_all_of_amqp_is(load):
         ("Default_User", "did you mean default_user?"),
         ("listener.tcp.default", "did you mean listeners.tcp.default?"),
         ("management.tcp.prot", "did you mean management.tcp.port?"),
-        ("channel_max_per_node", "WarrenMQ does not have that feature"),
+        ("motd_file", "WarrenMQ does not have that feature"),
         ("ssl_options.certfile", "there is no listeners.ssl"),
-        ("auth_backends.1", "users come only from the cluster's own list"),
     ],
 )
 def test_an_unused_key_is_corrected_or_explained(load, path, key, explanation):

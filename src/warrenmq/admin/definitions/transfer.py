@@ -2,8 +2,9 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from hashlib import sha256
 from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, Final
@@ -100,16 +101,26 @@ async def import_definitions(node: NodeServer, content: bytes, vhost: str | None
 def read_definitions(path: Path) -> Definitions:
     """A file, or all the `.json` files of a folder as one."""
     merged = Definitions()
-    for each in sorted(path.glob("*.json")) if path.is_dir() else [path]:
+    for each, content in _contents(path):
         try:
-            definitions = parse_definitions(each.read_bytes())
-        except OSError as error:
-            raise NodeError(f"cannot read the definitions in {each}: {error.strerror}") from error
+            definitions = parse_definitions(content)
         except BrokerError as error:
             raise NodeError(f"{each}: {error}") from error
         for section in Definitions.__struct_fields__:
             getattr(merged, section).extend(getattr(definitions, section))
     return merged
+
+
+def digest_of_definitions(path: Path) -> str:
+    return sha256(b"".join(content for _, content in _contents(path))).hexdigest()
+
+
+def _contents(path: Path) -> Iterator[tuple[Path, bytes]]:
+    for each in sorted(path.glob("*.json")) if path.is_dir() else [path]:
+        try:
+            yield each, each.read_bytes()
+        except OSError as error:
+            raise NodeError(f"cannot read the definitions in {each}: {error.strerror}") from error
 
 
 async def apply_definitions(broker: RunningBroker, definitions: Definitions) -> None:

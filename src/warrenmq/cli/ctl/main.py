@@ -9,6 +9,7 @@ import os
 import sys
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from difflib import get_close_matches
 from inspect import Parameter, signature
@@ -25,13 +26,20 @@ from warrenmq.cli.ctl import (
     maintenance,
     nodes,
     parameters,
+    plugins,
     topology,
 )
 from warrenmq.cli.ctl.output import printable
 from warrenmq.cli.ctl.session import CtlSession, VerbError, usage_error
 from warrenmq.core.catalog.errors import NoSuchUserError, NoSuchVhostError
 from warrenmq.core.errors import AlreadyExistsError, BrokerError, OutcomeUnknownError
+from warrenmq.server.config.environment import read_environment
 from warrenmq.server.links.cookie import CookieError
+
+
+def _name_of(verb: Callable[..., None]) -> str:
+    return verb.__name__.rstrip("_")
+
 
 _GROUPS: Final[dict[str, Sequence[Callable[..., None]]]] = {
     "Nodes and the cluster": nodes.VERBS,
@@ -42,9 +50,10 @@ _GROUPS: Final[dict[str, Sequence[Callable[..., None]]]] = {
     "Health checks": checks.VERBS,
     "Diagnostics": diagnostics.VERBS,
     "Replicas and maintenance": maintenance.VERBS,
+    "Plugins": plugins.VERBS,
     "Upgrades": feature_flags.VERBS,
 }
-_VERBS: Final = {verb.__name__: verb for group in _GROUPS.values() for verb in group}
+_VERBS: Final = {_name_of(verb): verb for group in _GROUPS.values() for verb in group}
 
 # Verbs of RabbitMQ's tools that scripts may try, and why there are no such verbs here.
 _ABSENT: Final = {
@@ -65,6 +74,7 @@ _EXIT_CODES: Final[dict[type[Exception], int]] = {
     OutcomeUnknownError: os.EX_TEMPFAIL,
     CookieError: os.EX_CONFIG,
 }
+_SHORT_OPTIONS: Final = {"enabled": ["-E"], "implicitly_enabled": ["-e"], "minimal": ["-m"]}
 _INTERRUPTED: Final = 130
 # Stands in for "infinity", which sockets do not take.
 _TIMEOUT_MAX_SECONDS: Final = 1e6
@@ -88,6 +98,9 @@ class _Parser(ArgumentParser):
 def main() -> None:
     # The process is short-lived, and most of its work is importing.
     gc.disable()
+    # For the node's name and the cookie. A file that this user cannot read is the server's alone.
+    with suppress(BrokerError):
+        os.environ.update(read_environment(None, os.environ).variables)
     try:
         status = run(sys.argv[1:])
         sys.stdout.flush()
@@ -136,7 +149,8 @@ def _parse(command_line: list[str]) -> tuple[list[str], dict[str, Any]]:
     add("--erlang-cookie")
     of_verbs = {name: flag for verb in _VERBS.values() for name, flag in _options(verb).items()}
     for name, is_flag in of_verbs.items():
-        add(_spelled(name), dest=name, action="store_true" if is_flag else "store")
+        spellings = (_spelled(name), *_SHORT_OPTIONS.get(name, ()))
+        add(*spellings, dest=name, action="store_true" if is_flag else "store")
     end = command_line.index("--") if "--" in command_line else len(command_line)
     options = vars(parser.parse_intermixed_args(command_line[:end]))
     # A node's name may have dots in it with or without this.
@@ -218,7 +232,7 @@ def _usage_of(parameter: Parameter) -> str:
 
 
 def _help_of(verb: Callable[..., None]) -> str:
-    usage = " ".join([verb.__name__, *map(_usage_of, _parameters(verb))])
+    usage = " ".join([_name_of(verb), *map(_usage_of, _parameters(verb))])
     return f"Usage: {_program()} {usage}\n\n{verb.__doc__}"
 
 
@@ -226,6 +240,6 @@ def _overview() -> str:
     parts = [f"Usage: {_program()} [OPTIONS] VERB [ARGUMENTS]", f"Options:\n{_COMMON_OPTIONS}"]
     for title, verbs in _GROUPS.items():
         width = 1 + max(len(verb.__name__) for verb in verbs)
-        lines = [f"  {verb.__name__:<{width}} {verb.__doc__}" for verb in verbs]
+        lines = [f"  {_name_of(verb):<{width}} {verb.__doc__}" for verb in verbs]
         parts.append("\n".join([f"{title}:", *lines]))
     return "\n\n".join([*parts, "'warrenctl help VERB' shows a verb's arguments."])

@@ -26,6 +26,8 @@ class ClientSettings:
     # Connections that have not finished their handshake. One more drops the oldest, so that
     # sockets which say nothing cannot lock real clients out.
     handshakes_max: int = 4096
+    # Each connection begins with a load balancer's PROXY header.
+    proxy_protocol: bool = False
     # Users who may log in from this machine only.
     loopback_users: tuple[str, ...] = ("guest",)
     # Any of MECHANISMS. EXTERNAL is offered only to a client with a verified certificate.

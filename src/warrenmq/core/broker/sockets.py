@@ -22,12 +22,14 @@ class Socket(Protocol):
 class Certificate:
     """A client certificate that has been verified."""
 
-    # Both in the form of RFC 4514.
+    # Both as RabbitMQ spells a distinguished name.
     subject: str
     issuer: str
     common_names: tuple[str, ...]
     # Pairs of type ("dns", "ip", "email" or "uri") and name.
     alternative_names: tuple[tuple[str, str], ...]
+    # As release 0.1.0 spelled the subject. It differs for e-mail addresses and beyond ASCII.
+    former_subject: str
 
 
 @dataclass(frozen=True)

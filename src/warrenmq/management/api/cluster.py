@@ -155,7 +155,7 @@ def node_row(call: Call, snapshot: ClusterFigures, name: str) -> Row:
         "rates_mode": "basic",
         "exchange_types": _EXCHANGE_TYPES,
         "partitions": [],
-        "enabled_plugins": [],
+        "enabled_plugins": status.get("active_plugins", []),
         "applications": [],
         **_churn(snapshot, name),
     }

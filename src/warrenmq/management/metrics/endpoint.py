@@ -19,8 +19,12 @@ def metrics_application(node: NodeServer) -> web.Application:
     application = web.Application(middlewares=[refusals_as_json])
     # One at a time, so that callers who need no login cannot pile up work.
     lock = asyncio.Lock()
-    for path, view in (("", _Totals), ("/per-object", _PerObject), ("/detailed", _Detailed)):
-        application.router.add_get(f"/metrics{path}", partial(_serve, node, lock, view))
+    settings = node.config.http
+    default = _PerObject if settings.per_object_metrics else _Totals
+    for path, view in (("", default), ("/per-object", _PerObject), ("/detailed", _Detailed)):
+        application.router.add_get(
+            settings.metrics_path + path or "/", partial(_serve, node, lock, view)
+        )
     return application
 
 

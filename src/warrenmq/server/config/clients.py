@@ -26,6 +26,7 @@ def client_settings(file: ConfigFile) -> ClientSettings:
         ),
         consumer_timeout=file.take("consumer_timeout", long, default.consumer_timeout),
         handshake_timeout=file.take("handshake_timeout", long, default.handshake_timeout),
+        proxy_protocol=file.take("proxy_protocol", values.boolean, default.proxy_protocol),
         loopback_users=_loopback_users(file, default.loopback_users),
         auth_mechanisms=tuple(dict.fromkeys(mechanisms)) or default.auth_mechanisms,
         ssl_cert_login_from=file.take(

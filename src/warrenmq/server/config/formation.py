@@ -44,7 +44,6 @@ def formation_settings(file: ConfigFile) -> FormationSettings:
     backend = _BACKENDS[file.take(_BACKEND, values.one_of(*_BACKENDS), "classic_config")]
     for other in {*_BACKENDS.values()} - {backend}:
         file.dismiss(f"cluster_formation.{other}", f"the peer discovery backend is {backend}")
-    file.dismiss("cluster_formation.node_cleanup", "only forget_cluster_node removes a node")
     nodes: tuple[str, ...] = ()
     discovery: DnsDiscovery | KubernetesDiscovery | None = None
     bootstrap_node = None
@@ -78,7 +77,6 @@ def _kubernetes(file: ConfigFile) -> KubernetesDiscovery:
     # The token is sent only to a server that has shown a trusted certificate.
     file.take("cluster_formation.k8s.tls.verify", values.one_of("verify_peer"), None)
     file.take("cluster_formation.k8s.tls.fail_if_no_peer_cert", values.boolean, None)
-    file.dismiss("cluster_formation.k8s.ordinal_start", "the API server lists the pods")
     scheme = setting("scheme", values.one_of("https", "http"), "https")
     host = setting("host", values.text, "kubernetes.default.svc.cluster.local")
     ca_file = setting("cert_path", values.existing_file, _SERVICE_ACCOUNT / "ca.crt")

@@ -35,7 +35,6 @@ def log_targets(file: ConfigFile, node_name: str, default_folder: Path) -> tuple
     if path is None:
         file.dismiss("log.file", "there is no log file; set log.dir or log.file")
         return (console,)
-    file.dismiss("log.file.rotation", "use logrotate; a file that was moved is opened anew")
     return (console, target("log.file", path)) if wants_console else (target("log.file", path),)
 
 
@@ -43,4 +42,5 @@ def _log_file(file: ConfigFile, node_name: str, default_folder: Path) -> Path | 
     in_file = file.take("log.dir", values.text, None)
     folder = file.variable("RABBITMQ_LOG_BASE", values.text) or in_file
     name = file.take("log.file", values.text, f"{node_name}.log" if folder else "false")
-    return None if name.lower() == "false" else Path(folder or default_folder, name)
+    name = file.variable("RABBITMQ_LOGS", values.text) or name
+    return None if name.lower() in ("false", "-") else Path(folder or default_folder, name)

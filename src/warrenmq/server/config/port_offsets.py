@@ -10,6 +10,10 @@ def management_port_for(amqp_port: int) -> int:
     return _offset(amqp_port, 10_000, PORT_MAX)
 
 
+def prometheus_port_for(amqp_port: int) -> int:
+    return _offset(amqp_port, 10_020, PORT_MAX)
+
+
 def cluster_port_for(amqp_port: int) -> int:
     return _offset(amqp_port, 20_000, PORT_MAX - ETCD_PORT_OFFSET)
 

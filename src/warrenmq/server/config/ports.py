@@ -10,10 +10,12 @@ from warrenmq.server.config.port_offsets import (
     PORT_MAX,
     cluster_port_for,
     management_port_for,
+    prometheus_port_for,
 )
-from warrenmq.server.config.tls import ServerTls, tls_context
+from warrenmq.server.config.tls import tls_context
 from warrenmq.server.links.names import parse_port
 from warrenmq.server.ports import listener_text
+from warrenmq.server.tls import ServerTls
 
 DEFAULT_AMQP_PORT: Final = 5672
 
@@ -61,16 +63,49 @@ def cluster_port(file: ConfigFile, amqp: tuple[ListenerSettings, ...]) -> int:
 def management_listeners(
     file: ConfigFile, amqp: tuple[ListenerSettings, ...]
 ) -> tuple[ListenerSettings, ...]:
-    """As in RabbitMQ, a TLS port replaces the default plain one."""
+    """As in RabbitMQ, any port that is set replaces the default one."""
     default = ListenerSettings(_default_host(amqp), management_port_for(_main_port(amqp)))
     host = file.take("management.tcp.ip", values.ip_address, default.host)
-    return _http_listeners(file, "management", default.host) or (default._replace(host=host),)
+    listeners = _http_listeners(file, "management", default.host)
+    if older := _older_management_listener(file, default):
+        same = [each for each in listeners if each.port == older.port]
+        if not same:
+            listeners += (older,)
+        elif older.tls or older.host not in (default.host, same[0].host) or same[0].tls:
+            key = f"management.listener.{file.keys_below('management.listener')[0]}"
+            raise file.error(key, f"another management listener has port {older.port}")
+    return listeners or (default._replace(host=host),)
+
+
+def _older_management_listener(
+    file: ConfigFile, default: ListenerSettings
+) -> ListenerSettings | None:
+    prefix = "management.listener"
+    port = file.take(f"{prefix}.port", parse_port, None)
+    host = file.take(f"{prefix}.ip", values.ip_address, None)
+    tls = None
+    if file.take(f"{prefix}.ssl", values.boolean, False):
+        tls = tls_context(file, f"{prefix}.ssl_opts", f"{prefix}.ssl")
+    else:
+        file.dismiss(f"{prefix}.ssl_opts", f"{prefix}.ssl is not true")
+    if not (port or host or tls):
+        return None
+    return ListenerSettings(host or default.host, port or default.port, tls)
 
 
 def prometheus_listeners(
     file: ConfigFile, amqp: tuple[ListenerSettings, ...]
 ) -> tuple[ListenerSettings, ...]:
-    return _http_listeners(file, "prometheus", _default_host(amqp))
+    """Closed, unless a port is set or the plugin is enabled."""
+    listeners = _http_listeners(file, "prometheus", _default_host(amqp))
+    if file.take("prometheus.tcp.listener", values.one_of("none"), None):
+        listeners = tuple(each for each in listeners if each.tls)
+    elif not listeners and file.plugin_enabled("rabbitmq_prometheus"):
+        host = file.take("prometheus.tcp.ip", values.ip_address, _default_host(amqp))
+        return (ListenerSettings(host, prometheus_port_for(_main_port(amqp))),)
+    if not listeners:
+        file.dismiss("prometheus.authentication", "there is no Prometheus port")
+    return listeners
 
 
 def _http_listeners(

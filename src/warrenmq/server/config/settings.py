@@ -1,8 +1,8 @@
 """A node's settings. An option beats an environment variable, which beats rabbitmq.conf."""
 
-import os
+import socket
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -12,46 +12,24 @@ from warrenmq.server.config import ports, values
 from warrenmq.server.config.clients import client_settings
 from warrenmq.server.config.file import ConfigFile
 from warrenmq.server.config.formation import FormationSettings, formation_settings
+from warrenmq.server.config.http import HttpSettings, http_settings
+from warrenmq.server.config.locations import data_base
 from warrenmq.server.config.logs import log_targets
+from warrenmq.server.config.plugins import Plugins
 from warrenmq.server.config.ports import ListenerSettings
+from warrenmq.server.config.sources import Sources, read_sources
 from warrenmq.server.errors import NodeError
-from warrenmq.server.links.names import full_name, host_of
+from warrenmq.server.links.names import full_name, host_of, short_hostname
 from warrenmq.server.logs import LogTarget
 from warrenmq.server.resources import Limits
 from warrenmq.server.stores.etcd.process import ELECTION_TIMEOUT_MAX_MS, ELECTION_TIMEOUT_MS
+from warrenmq.server.tls import ServerTls
 
-_SYSTEM_CONFIG: Final = Path("/etc/rabbitmq/rabbitmq.conf")
 _LOCATORS: Final = {
     "client-local": "client-local",
     "balanced": "balanced",
     "min-masters": "balanced",
     "random": "random",
-}
-# RabbitMQ's keys that people set and that mean nothing here. Knowing them also keeps them from
-# being taken for misspellings of ours.
-_NO_EFFECT: Final = {
-    "it tunes RabbitMQ's internals": """
-        background_gc_enabled background_gc_target_interval classic_queue cluster_keepalive_interval
-        delegate_count hipe_compile initial_frame_max memory_monitor_interval
-        mirroring_sync_batch_size mirroring_sync_max_throughput mnesia_table_loading_retry_limit
-        mnesia_table_loading_retry_timeout net_ticktime num_acceptors queue_index_embed_msgs_below
-        quorum_queue raft vm_memory_calculation_strategy vm_memory_high_watermark_paging_ratio
-    """,
-    "client sockets always have nodelay and keepalive, and the rest is left to the system": """
-        tcp_listen_options
-    """,
-    "WarrenMQ does not have that feature": """
-        amqp1_0 auth_http auth_ldap auth_oauth2 channel_max_per_node credential_validator
-        default_limits default_policies default_users log.exchange log.journald log.syslog
-        management.cors management.path_prefix mqtt proxy_protocol stomp stream web_mqtt web_stomp
-    """,
-    "figures are gathered when they are asked for": """
-        collect_statistics collect_statistics_interval management.rates_mode
-    """,
-    "users come only from the cluster's own list": "auth_backends",
-    "all of the log has one level and one destination": """
-        log.channel log.connection log.federation log.mirroring log.queue log.ra log.upgrade
-    """,
 }
 
 
@@ -86,11 +64,21 @@ class Config:
     # The data folder, or None for one below `data_base`.
     data_dir: Path | None
     data_base: Path
+    # Where the data would be by the process's own variables, if rabbitmq-env.conf says otherwise.
+    former_data_dir: Path | None
+    # The main file, and all that were read.
     config_file: Path | None
+    config_files: tuple[Path, ...]
+    # The environment, with what rabbitmq-env.conf adds.
+    variables: Mapping[str, str] = field(repr=False)
+    plugins: Plugins
+    pid_file: Path | None
+    keeps_pid_file: bool
     listeners: tuple[ListenerSettings, ...]
     backlog: int
     management: tuple[ListenerSettings, ...]
     prometheus: tuple[ListenerSettings, ...]
+    http: HttpSettings
     dist_interface: str | None
     dist_port: int
     cluster_name: str | None
@@ -102,6 +90,7 @@ class Config:
     election_timeout_ms: int
     seed: DefaultUser
     definitions: Path | None
+    skips_unchanged_definitions: bool
     clients: ClientSettings
     queue_locator: str
     queue_type: str
@@ -110,9 +99,13 @@ class Config:
     warnings: tuple[str, ...]
 
     @property
-    def certificate_expiries(self) -> dict[str, datetime]:
+    def tls_contexts(self) -> list[ServerTls]:
         listeners = (*self.listeners, *self.management, *self.prometheus)
-        return {str(tls.certfile): tls.expires_at for _, _, tls in listeners if tls}
+        return list(dict.fromkeys(tls for _, _, tls in listeners if tls))
+
+    @property
+    def certificate_expiries(self) -> dict[str, datetime]:
+        return {str(tls.settings.certfile): tls.expires_at for tls in self.tls_contexts}
 
     def listeners_by_purpose(self) -> dict[str, tuple[ListenerSettings, ...]]:
         return {
@@ -123,12 +116,12 @@ class Config:
 
 
 def load_config(options: Options, environ: Mapping[str, str]) -> Config:
-    path = _config_path(options, environ)
-    file = ConfigFile.read(path, environ) if path else ConfigFile("", "", environ)
-    _acknowledge_what_changes_nothing(file)
+    sources = read_sources(options.config_file, options.data_dir, environ)
+    file, variables = sources.file, sources.environment.variables
     given_name = options.name or file.variable("RABBITMQ_NODENAME", str) or "rabbit"
     try:
-        name = full_name(given_name)
+        is_long = "@" not in given_name and file.variable("RABBITMQ_USE_LONGNAME", _is_yes)
+        name = full_name(f"{given_name}@{socket.getfqdn()}" if is_long else given_name)
     except ValueError as error:
         raise NodeError(str(error)) from error
     data_dir = options.data_dir or file.variable("RABBITMQ_MNESIA_DIR", Path)
@@ -141,12 +134,19 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         name=name,
         host_implied="@" not in given_name,
         data_dir=data_dir,
-        data_base=data_base(environ),
-        config_file=path,
+        data_base=data_base(variables),
+        former_data_dir=_former_data_dir(options, environ, variables),
+        config_file=sources.main_file,
+        config_files=tuple(filter(None, (sources.environment.file, *file.paths))),
+        variables=variables,
+        plugins=sources.plugins,
+        pid_file=file.variable("RABBITMQ_PID_FILE", Path),
+        keeps_pid_file=bool(file.variable("RABBITMQ_KEEP_PID_FILE_ON_EXIT", _is_yes)),
         listeners=listeners,
         backlog=file.take("tcp_listen_options.backlog", values.integer(1, 2**31 - 1), 4096),
         management=ports.management_listeners(file, listeners),
         prometheus=ports.prometheus_listeners(file, listeners),
+        http=http_settings(file),
         dist_interface=file.take("distribution.listener.interface", values.ip_address, local),
         dist_port=ports.cluster_port(file, listeners),
         cluster_name=file.take("cluster_name", values.text, None),
@@ -156,41 +156,44 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         election_timeout_ms=file.take("etcd.election_timeout", timeouts, ELECTION_TIMEOUT_MS),
         seed=_default_user(file),
         definitions=_definitions(file),
+        skips_unchanged_definitions=file.take(
+            "definitions.skip_if_unchanged", values.boolean, False
+        ),
         clients=client_settings(file),
         queue_locator=_queue_locator(file),
         queue_type=file.take("default_queue_type", values.one_of("classic", "quorum"), "classic"),
         limits=_limits(file),
-        logs=log_targets(file, name, data_dir or data_base(environ)),
-        warnings=tuple(file.warnings()),
+        logs=log_targets(file, name, data_dir or data_base(variables)),
+        # Last, since it reports whatever has not been taken.
+        warnings=_warnings(sources),
     )
 
 
-def data_base(environ: Mapping[str, str]) -> Path:
-    """The folder that holds a data folder for each node."""
-    shared = environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
-    return Path(environ.get("RABBITMQ_MNESIA_BASE") or Path(shared, "warrenmq"))
+def _warnings(sources: Sources) -> tuple[str, ...]:
+    """Raises if a setting is refused."""
+    file = sources.file
+    mode = file.take("unsupported_settings", values.one_of("refuse", "warn"), "refuse")
+    refusals = sources.environment.refusals + file.refusals()
+    if refusals and mode == "refuse":
+        more = f", and {len(refusals) - 1} more" if refusals[1:] else ""
+        raise NodeError(f"{refusals[0]} (`unsupported_settings = warn` starts without it{more})")
+    return (*refusals, *sources.warnings, *file.warnings())
 
 
-def _config_path(options: Options, environ: Mapping[str, str]) -> Path | None:
-    if options.config_file:
-        return options.config_file
-    if path := environ.get("RABBITMQ_CONFIG_FILE"):
-        # RabbitMQ lets this variable leave out the extension.
-        lacks_extension = not os.path.isfile(path) and os.path.isfile(f"{path}.conf")
-        return Path(f"{path}.conf" if lacks_extension else path)
-    return _SYSTEM_CONFIG if os.path.isfile(_SYSTEM_CONFIG) else None
+def _is_yes(value: str) -> bool:
+    return value.lower() in ("1", "yes", "true")
 
 
-def _acknowledge_what_changes_nothing(file: ConfigFile) -> None:
-    for reason, keys in _NO_EFFECT.items():
-        for key in keys.split():
-            file.dismiss(key, reason)
-    # These ask for what WarrenMQ does anyway, so they deserve no warning.
-    file.agree("tcp_listen_options.nodelay", "true")
-    file.agree("tcp_listen_options.keepalive", "true")
-    file.agree("auth_backends.1", "internal", "rabbit_auth_backend_internal")
-    strategies = values.one_of("ignore", "autoheal", "pause_minority", "pause_if_all_down")
-    file.take("cluster_partition_handling", strategies, None)
+def _former_data_dir(
+    options: Options, process: Mapping[str, str], variables: Mapping[str, str]
+) -> Path | None:
+    def folder(environ: Mapping[str, str]) -> Path:
+        name = options.name or environ.get("RABBITMQ_NODENAME", "").strip() or "rabbit"
+        name += "" if "@" in name else f"@{short_hostname()}"
+        given = options.data_dir or environ.get("RABBITMQ_MNESIA_DIR")
+        return Path(given or data_base(environ) / name)
+
+    return folder(process) if folder(process) != folder(variables) else None
 
 
 def _default_user(file: ConfigFile) -> DefaultUser:

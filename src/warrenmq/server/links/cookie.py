@@ -5,6 +5,7 @@ import secrets
 import string
 import tempfile
 from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -14,6 +15,9 @@ COOKIE_VARIABLE: Final = "RABBITMQ_ERLANG_COOKIE"
 _SYSTEM_COOKIE: Final = Path("/var/lib/rabbitmq/.erlang.cookie")
 # Capital letters, as Erlang makes them; this many carry 150 bits.
 _NEW_COOKIE_LETTERS: Final = 32
+# The length of Erlang's own cookies, and fewer different letters than chance would give those.
+_STRONG_LETTERS: Final = 20
+_STRONG_VARIETY: Final = 7
 
 
 class CookieError(Exception):
@@ -23,6 +27,16 @@ class CookieError(Exception):
 class Cookie(NamedTuple):
     secret: bytes
     source: str
+
+    def warnings(self, interface: str | None) -> list[str]:
+        """For a node whose cluster port is on `interface`, or on all of them."""
+        is_strong = len(self.secret) >= _STRONG_LETTERS and len(set(self.secret)) >= _STRONG_VARIETY
+        if is_strong or (interface and ip_address(interface).is_loopback):
+            return []
+        return [
+            f"the cookie in {self.source} is easy to guess, and whoever guesses it on the cluster "
+            f"port is an administrator: use {_STRONG_LETTERS} or more random letters"
+        ]
 
     def __repr__(self) -> str:
         return f"Cookie(from {self.source})"

@@ -134,7 +134,9 @@ class Handshake:
         arguments.short_string()
         arguments.end()
         try:
-            credentials = credentials_in(broker.settings, endpoints, terms.mechanism, response)
+            credentials = credentials_in(
+                broker.settings, endpoints, broker.catalog.users, terms.mechanism, response
+            )
         except LoginRefusedError as error:
             self._logged_in(error)
             return

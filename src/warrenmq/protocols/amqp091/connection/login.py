@@ -1,5 +1,7 @@
 """The SASL mechanisms: who a client claims to be."""
 
+from collections.abc import Container
+
 from warrenmq.core.broker.errors import LoginRefusedError
 from warrenmq.core.broker.principal import Credentials
 from warrenmq.core.broker.settings import ClientSettings
@@ -17,13 +19,18 @@ def mechanisms_for(settings: ClientSettings, endpoints: Endpoints) -> list[str]:
 
 
 def credentials_in(
-    settings: ClientSettings, endpoints: Endpoints, mechanism: str, response: bytes
+    settings: ClientSettings,
+    endpoints: Endpoints,
+    users: Container[str],
+    mechanism: str,
+    response: bytes,
 ) -> Credentials:
     if mechanism not in mechanisms_for(settings, endpoints):
         raise CommandInvalidError(f"unknown authentication mechanism '{mechanism}'")
     if mechanism == "EXTERNAL":
         assert endpoints.certificate is not None
-        return Credentials(_name_in(endpoints.certificate, settings), None, endpoints.peer_host)
+        name = _name_in(endpoints.certificate, settings, users)
+        return Credentials(name, None, endpoints.peer_host)
     name, password = _plain(response) if mechanism == "PLAIN" else _amqplain(response)
     return Credentials(name, password, endpoints.peer_host)
 
@@ -47,9 +54,11 @@ def _amqplain(response: bytes) -> tuple[str, bytes]:
     return fields["LOGIN"].text(), fields["PASSWORD"].data
 
 
-def _name_in(certificate: Certificate, settings: ClientSettings) -> str:
+def _name_in(certificate: Certificate, settings: ClientSettings, users: Container[str]) -> str:
     if settings.ssl_cert_login_from == "distinguished_name":
-        return certificate.subject
+        # A certificate keeps the user that release 0.1.0 gave it.
+        former = certificate.former_subject
+        return former if former in users else certificate.subject
     if settings.ssl_cert_login_from == "common_name":
         if not certificate.common_names:
             raise LoginRefusedError("the certificate has no common name")

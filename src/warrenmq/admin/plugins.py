@@ -1,0 +1,19 @@
+"""Listing and changing a running node's enabled-plugins file."""
+
+from typing import Final
+
+from warrenmq.admin.reach import Action, Row
+from warrenmq.server.config.plugins import change_plugins, read_plugins
+from warrenmq.server.node import NodeServer
+
+
+async def update_plugins(node: NodeServer, enable: list[str], disable: list[str]) -> Row:
+    """Also says what is listed and what runs, which is all that it does with two empty lists."""
+    at_start = node.config.plugins
+    # The file may have been edited since the start.
+    now = read_plugins(at_start.file, node.config.variables)
+    listed = change_plugins(now, enable, disable).listed
+    return {"listed": sorted(listed or ()), "running": sorted(at_start.enabled)}
+
+
+ACTIONS: Final[tuple[Action, ...]] = (update_plugins,)

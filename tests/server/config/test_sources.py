@@ -1,0 +1,178 @@
+"""Each file and variable that RabbitMQ reads, and the order in which they count."""
+
+import pytest
+
+from tests.support.configured import installed, settings_from, write_files
+from warrenmq.server.config.ports import ListenerSettings
+from warrenmq.server.config.settings import Options, load_config
+from warrenmq.server.errors import NodeError
+
+# "s3cret", as RabbitMQ 3.13.7 encrypted it under "open sesame": by default, and with other options.
+SEALED = "sk6Gn5+zCREwradGt5n9t+MOLPtZBU/tfIk3YKi+RWE7T0N3c/Gy2ZUfEudyAvDW"
+SEALED_STRONGLY = "u9n0DDZjDVSql8Qtr8iYJm0b1G3vL/umjTCN5xa8jb52ovooC/qEsPx2dAekMSQe"
+STRONGLY = "{cipher, aes_256_cbc}, {hash, sha512}, {iterations, 1000}"
+
+
+@pytest.fixture
+def load(tmp_path):
+    return lambda files={}, **variables: settings_from(tmp_path, files, **variables)
+
+
+def warns(config, *parts):
+    return len(config.warnings) == len(parts) and all(
+        part in warning for part, warning in zip(parts, config.warnings, strict=True)
+    )
+
+
+def test_fragments_follow_the_main_file_in_the_order_of_their_names(load):
+    config = load(
+        {
+            "rabbitmq.conf": "heartbeat = 1\nchannel_max = 9",
+            "conf.d/20-b.conf": "heartbeat = 3",
+            "conf.d/10-a.conf": "heartbeat = 2\ndefault_user = admin",
+            "conf.d/30-c.conf.bak": "heartbeat = 4",
+        }
+    )
+    clients = config.clients
+    assert (clients.heartbeat, clients.channel_max, config.seed.user) == (3, 9, "admin")
+    assert config.warnings == ()
+
+
+@pytest.mark.parametrize("named", ["other", "other/*.conf", "other/a.conf"])
+def test_a_variable_names_the_fragments(load, tmp_path, named):
+    write_files(tmp_path, {"other/a.conf": "heartbeat = 17"})
+    assert load(RABBITMQ_CONFIG_FILES=f"{tmp_path}/{named}").clients.heartbeat == 17
+
+
+@pytest.mark.parametrize("variable", ["RABBITMQ_CONFIG_FILES", "RABBITMQ_ADVANCED_CONFIG_FILE"])
+def test_a_variable_that_leads_nowhere_is_named(load, tmp_path, variable):
+    assert warns(load(**{variable: f"{tmp_path}/absent"}), f"{variable}: there is no")
+
+
+def test_the_option_keeps_a_node_apart_from_the_installed_files(tmp_path):
+    variables = installed(tmp_path, {"conf.d/a.conf": "heartbeat = 1"})
+    write_files(tmp_path, {"own/rabbitmq.conf": "", "own/conf.d/a.conf": "channel_max = 9"})
+    clients = load_config(Options(config_file=tmp_path / "own/rabbitmq.conf"), variables).clients
+    assert (clients.heartbeat, clients.channel_max) == (60, 9)
+
+
+def test_an_include_counts_where_it_stands(load):
+    files = {
+        "rabbitmq.conf": "heartbeat = 1\ninclude more/*.conf\nchannel_max = 3",
+        "more/a.conf": "heartbeat = 2\nchannel_max = 2",
+    }
+    clients = load(files).clients
+    assert (clients.heartbeat, clients.channel_max) == (2, 3)
+
+
+def test_rabbitmq_env_conf_is_read_as_a_shell_would_but_yields_to_the_process(load):
+    text = (
+        "# The node.\nPLACE='/srv/m q'\nNODENAME=bunny@${HOST:-localhost}\n"
+        'export RABBITMQ_MNESIA_BASE="$PLACE/data"  # fast disk\nNODE_PORT=1; DIST_PORT=4000\n'
+    )
+    config = load({"rabbitmq-env.conf": text}, RABBITMQ_NODE_PORT="2")
+    assert (config.name, str(config.data_base)) == ("bunny@localhost", "/srv/m q/data")
+    assert (config.listeners[0].port, config.dist_port, config.warnings) == (2, 4000, ())
+
+
+def test_a_command_in_rabbitmq_env_conf_is_named_and_not_run(load, tmp_path):
+    config = load({"rabbitmq-env.conf": f"touch {tmp_path}/ran\nNODE_PORT=7"})
+    assert warns(config, "rabbitmq-env.conf:1: this line needs a shell")
+    assert config.listeners[0].port == 7
+    assert not (tmp_path / "ran").exists()
+
+
+def test_advanced_config_counts_last(load):
+    advanced = """
+        %% Limits.
+        [{rabbit, [{frame_max, 65536}, {tcp_listeners, [{"127.0.0.1", 5000}]},
+                   {loopback_users, []}, {default_user, <<"zoë"/utf8>>},
+                   {vm_memory_high_watermark, {absolute, "1GiB"}}, {colour, green}]},
+         {rabbitmq_management, [{listener, [{port, 8080}]}]}].
+    """
+    main = "frame_max = 8192\nlisteners.tcp.other = 5672\nloopback_users.ann = true"
+    config = load({"rabbitmq.conf": main, "advanced.config": advanced})
+    assert (config.clients.frame_max, config.clients.loopback_users) == (65536, ())
+    assert config.listeners == (ListenerSettings("127.0.0.1", 5000),)
+    assert (config.seed.user, config.limits.memory) == ("zoë", 2**30)
+    assert config.management[0].port == 8080
+    assert warns(config, "advanced.config: colour is not used")
+
+
+def test_a_variable_names_advanced_config(load, tmp_path):
+    write_files(tmp_path, {"a.config": "[{rabbit, [{frame_max, 65536}]}]."})
+    assert load(RABBITMQ_ADVANCED_CONFIG_FILE=f"{tmp_path}/a.config").clients.frame_max == 65536
+
+
+def test_the_classic_format_is_read(load):
+    assert load({"rabbitmq.config": "[{rabbit, [{heartbeat, 5}]}]."}).clients.heartbeat == 5
+
+
+def test_erlang_arguments_are_used_or_named(load):
+    config = load(
+        RABBITMQ_SERVER_START_ARGS="-rabbit max_message_size 1024",
+        RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS="+S 2:2 +sbwt none -proto_dist inet6_tcp",
+    )
+    assert config.clients.max_message_size == 1024
+    assert warns(config, "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: -proto_dist is not used")
+
+
+@pytest.mark.parametrize(
+    ("files", "problem"),
+    [
+        ({"conf.d/a.conf": "\nheartbeat = x"}, "a.conf:2: heartbeat: 'x' is not"),
+        ({"rabbitmq.conf": "include rabbitmq.conf"}, "includes itself"),
+        ({"rabbitmq-env.conf": "NODENAME=rabbit@$(hostname)"}, "give NODENAME a plain value"),
+        ({"rabbitmq-env.conf": "H=`hostname`\nNODENAME=a@$H"}, ":2: this line needs a shell"),
+        ({"rabbitmq-env.conf": "if true; then\nNODE_PORT=1\nfi"}, "plain NAME=value lines"),
+        ({"advanced.config": "[{rabbit,\n[{a, 1},]}]."}, "config: expected a term in line 2"),
+        ({"advanced.config": "[" * 5000}, "expected less nesting"),
+        ({"advanced.config": "[rabbit]."}, "expected [{application"),
+        ({"advanced.config": "[{rabbit, [{heartbeat, {a, b}}]}]."}, "heartbeat: this Erlang term"),
+        ({"enabled_plugins": "rabbitmq_management"}, "expected a list"),
+    ],
+)
+def test_what_cannot_be_followed_stops_the_start(load, files, problem):
+    with pytest.raises(NodeError) as raised:
+        load(files)
+    assert problem in str(raised.value)
+
+
+def test_plugins_that_are_lacking_are_named(load):
+    config = load({"enabled_plugins": "[rabbitmq_management,rabbitmq_top]."})
+    assert warns(config, "enabled_plugins: WarrenMQ lacks the plugin rabbitmq_top")
+
+
+def test_the_prometheus_port_opens_only_when_asked_for(load):
+    assert load({"rabbitmq.conf": "prometheus.return_per_object_metrics = true"}).prometheus == ()
+    enabled = {"enabled_plugins": "[rabbitmq_prometheus]."}
+    assert load(enabled).prometheus == (ListenerSettings(None, 15692),)
+    assert load({"rabbitmq.conf": "prometheus.tcp.listener = none"}).prometheus == ()
+
+
+def decoder(options):
+    return f"[{{rabbit, [{{config_entry_decoder, [{options}]}}]}}]."
+
+
+def test_an_encrypted_value_is_decrypted(load, tmp_path):
+    files = {
+        "rabbitmq.conf": f"default_pass = encrypted:{SEALED}",
+        "advanced.config": decoder('{passphrase, <<"open sesame">>}'),
+    }
+    assert (load(files).seed.password, load(files).warnings) == ("s3cret", ())
+
+    write_files(tmp_path, {"phrase": "open sesame\n"})
+    advanced = f"""[{{rabbit, [{{default_pass, {{encrypted, <<"{SEALED_STRONGLY}">>}}}},
+      {{config_entry_decoder, [{{passphrase, {{file, "{tmp_path}/phrase"}}}}, {STRONGLY}]}}]}}]."""
+    assert load({"rabbitmq.conf": "", "advanced.config": advanced}).seed.password == "s3cret"
+
+
+@pytest.mark.parametrize("options", ["", '{passphrase, "wrong"}', "{passphrase, prompt}"])
+@pytest.mark.parametrize("value", [f"encrypted:{SEALED}", "encrypted:x", "$(SECRET)"])
+def test_an_encrypted_value_is_never_the_password_itself(load, options, value):
+    files = {
+        "rabbitmq.conf": f"default_pass = {value}\nunsupported_settings = warn",
+        "advanced.config": decoder(options),
+    }
+    with pytest.raises(NodeError, match=r":1: default_pass: .*config_entry_decoder"):
+        load(files, SECRET=f"encrypted:{SEALED}")
