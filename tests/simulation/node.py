@@ -38,7 +38,7 @@ class Node:
         self.catalog = Catalog()
         self.changes = ClusterChanges(runtime, self.peers, self.catalog)
         self.storage = Storage(runtime, disk, world.memory_bytes, world.wal_bytes)
-        self.router = Router(self.catalog)
+        self.router = Router(self.catalog, name, world.random)
         shared = (runtime, self.peers, self.catalog, self.changes, self.router)
         self.queues = QueueService(*shared, self.storage)
         self.clients = ClientService(

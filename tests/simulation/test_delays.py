@@ -110,10 +110,10 @@ def test_a_crowd_that_a_short_queue_refused_does_not_return_all_at_once():
 def test_deleting_the_exchange_deletes_what_waits_on_every_node():
     world = delaying()
     delay(world, "b", "q", [YEAR_MS])
-    delay_id = world.delay_placement().queue_id
-    assert all(delay_id in node.storage.logs for node in world.nodes.values())
+    queue_id = world.delay_placement().queue_id
+    assert all(queue_id in node.storage.logs for node in world.nodes.values())
     world.change(DeleteExchange("/", DELAYING))
-    assert not any(delay_id in node.storage.logs for node in world.nodes.values())
+    assert not any(queue_id in node.storage.logs for node in world.nodes.values())
 
 
 def test_a_queue_that_never_answers_holds_up_no_other():
@@ -152,9 +152,9 @@ def test_an_exchange_that_is_replaced_in_one_step_leaves_nothing_behind():
     world = delaying()
     delay(world, "b", "q", [YEAR_MS])
     old = world.catalog.exchanges["/", DELAYING]
-    again = world["a"].queues.placer.declare_exchange(replace(old, delay_id=0))
+    again = world["a"].queues.placer.declare_exchange(replace(old, queue_id=0))
     world.change(Together([encode_command(DeleteExchange("/", DELAYING)), encode_command(again)]))
-    assert world.catalog.exchanges["/", DELAYING].delay_id != old.delay_id
+    assert world.catalog.exchanges["/", DELAYING].queue_id != old.queue_id
     for node in world.nodes.values():
         assert node.catalog.queues_by_id.keys() == node.catalog.placements.keys()
-        assert old.delay_id not in node.storage.logs
+        assert old.queue_id not in node.storage.logs

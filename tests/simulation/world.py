@@ -161,7 +161,7 @@ class World:
         self.change(SetDrained(name, False))
 
     def delay_placement(self):
-        return self.catalog.placements[self.catalog.exchanges["/", DELAYING].delay_id]
+        return self.catalog.placements[self.catalog.exchanges["/", DELAYING].queue_id]
 
     def placements(self, queue_name):
         return self.catalog.placements_of(self.catalog.queues["/", queue_name])

@@ -29,7 +29,7 @@ class Workbench:
     def __init__(self):
         self.catalog = Catalog()
         self.catalog.load(1, seed_records("guest", "guest", "/", Random(0)))
-        self.router = Router(self.catalog)
+        self.router = Router(self.catalog, "a@host", Random(0))
         self._ids = count(1)
 
     def run(self, *commands):

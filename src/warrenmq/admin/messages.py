@@ -128,7 +128,7 @@ async def publish(
         return session.route_message(route, scan, properties, body, b"")
 
     routed = await authorized(route_message)
-    if not routed.handles and not broker.changes.is_current():
+    if not routed.reaches_queue() and not broker.changes.is_current():
         raise UnavailableError("this node is cut off, and may not know of every binding")
     session.broker.statistics.count_publish(session.vhost, [each.queue for each in routed.handles])
     confirmations = []
@@ -141,7 +141,7 @@ async def publish(
         raise OutcomeUnknownError("a queue's nodes are down: it may or may not have the message")
     if refusals:
         raise PreconditionFailedError("Unable to publish message. Check queue limits.")
-    return bool(routed.handles)
+    return routed.reaches_queue()
 
 
 def check_no_alarm(broker: RunningBroker) -> None:

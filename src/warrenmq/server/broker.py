@@ -169,7 +169,7 @@ class RunningBroker:
     def _build_services(self, storage: Storage) -> None:
         self.catalog.default_locator = self._config.queue_locator
         self.catalog.default_queue_type = self._config.queue_type
-        self.router = Router(self.catalog)
+        self.router = Router(self.catalog, self.peers.name, self.runtime.random)
         shared = (self.runtime, self.peers, self.catalog, self.changes, self.router)
         self.queues = QueueService(*shared, storage)
         self._undo.push_async_callback(self._stop_queues)

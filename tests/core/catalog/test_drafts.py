@@ -107,7 +107,7 @@ def test_every_way_of_reaching_a_version_gives_the_same_catalog_and_routes(seed)
     random = Random(seed)
     bench = Workbench()
     catalog, latecomer = bench.catalog, Catalog()
-    late_router = Router(latecomer)
+    late_router = Router(latecomer, "a@host", Random(0))
     for _ in range(80):
         before = contents(catalog)
         draft = Draft(catalog)

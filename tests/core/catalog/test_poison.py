@@ -66,7 +66,7 @@ def odd_command(catalog, random, number):
             return DeclareQueue(made, tuple(Placement(each, 1, 1, "a", {}) for each in ids))
         case 2:
             arguments = table(random, (b"x-delayed-type", random.choice(FIELDS)))
-            kind = random.choice(EXCHANGE_KINDS)
+            kind = random.choice(list(EXCHANGE_KINDS))
             return DeclareExchange(Exchange("/", exchange, kind, arguments=arguments))
         case 3 | 4:
             return Bind(link)

@@ -1,5 +1,7 @@
 """Changes that are too large for one transaction, and nodes of release 0.1.0 among the voters."""
 
+from random import Random
+
 import pytest
 from msgspec import msgpack
 from msgspec.structs import replace
@@ -60,7 +62,9 @@ def world_with(level, records):
     records = [Vhost("v"), *records, *[FeatureLevel(level)] * (level > LEVEL_0_1)]
     world.store.commit(CatalogEntry(Transaction(2, records, []), []))
     world.time.run(3_000)
-    world.routers = {name: Router(node.catalog) for name, node in world.nodes.items()}
+    world.routers = {
+        name: Router(node.catalog, name, Random(0)) for name, node in world.nodes.items()
+    }
     return world
 
 

@@ -39,6 +39,10 @@ class RoutedMessage:
         # The names of channels that wait for direct replies.
         self.replies = replies
 
+    def reaches_queue(self) -> bool:
+        """An exchange's history does not count: a message that goes only there is unroutable."""
+        return any(not handle.is_history for handle in self.handles)
+
 
 @final
 class RouteCache:

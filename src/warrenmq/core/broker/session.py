@@ -26,7 +26,7 @@ from warrenmq.core.catalog import checks
 from warrenmq.core.catalog.access import Right
 from warrenmq.core.catalog.commands.topology import Bind, DeleteExchange, Unbind
 from warrenmq.core.catalog.draft import Command
-from warrenmq.core.catalog.parts import routing_kind
+from warrenmq.core.catalog.parts import RECENT_HISTORY, hidden_queue_of, routing_kind
 from warrenmq.core.catalog.records import Binding, Exchange, Owner, Queue
 from warrenmq.core.catalog.wording import exchange_name, queue_name
 from warrenmq.core.errors import (
@@ -312,7 +312,15 @@ class VhostSession:
         if checks.check_bind(self._catalog, binding):
             done(False)
         else:
-            self._submit(Bind(binding), requester, done)
+            self._submit(Bind(binding), requester, lambda _: self._bound(binding, requester, done))
+
+    def _bound(self, binding: Binding, requester: Requester, done: Callable[[bool], None]) -> None:
+        source = self._catalog.exchanges.get((self.vhost, binding.source))
+        if source is None or source.kind != RECENT_HISTORY:
+            done(True)
+        else:
+            history = self.broker.queues.handle_of_part(hidden_queue_of(source))
+            history.replay_history(binding, requester.wait(lambda _: done(True)))
 
     def unbind(self, binding: Binding, requester: Requester, done: Callable[[bool], None]) -> None:
         self._check_binding(binding)
@@ -378,7 +386,7 @@ class VhostSession:
 
     def send_replies(self, routed: RoutedMessage) -> bool:
         """Returns whether the message has anywhere to go, counting its queues."""
-        is_routed = bool(routed.handles)
+        is_routed = routed.reaches_queue()
         for name in routed.replies:
             is_routed |= self.broker.replies.send(self.vhost, name, routed.message)
         return is_routed

@@ -208,7 +208,7 @@ class Statistics:
                 self._queues.pop(old.id, None)
             elif isinstance(old, Exchange):
                 self._exchanges.pop((old.vhost, old.name), None)
-                self._queues.pop(old.delay_id, None)
+                self._queues.pop(old.queue_id, None)
             elif isinstance(old, Vhost):
                 self._exchanges.pop((old.name, ""), None)
                 self._past.pop(old.name, None)

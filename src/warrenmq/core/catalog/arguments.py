@@ -60,7 +60,7 @@ def _priority(field: Field) -> str | None:
     return _count(field)
 
 
-def _group_size(field: Field) -> str | None:
+def _positive(field: Field) -> str | None:
     if field.is_integer() and field.integer() == 0:
         return "{value_zero,0}"
     return _count(field)
@@ -117,7 +117,7 @@ _QUEUE_RULES: Final[dict[str, _Rule]] = {
     "x-partitions": _partitions,
     "x-single-active-consumer": _boolean,
     "x-queue-type": _one_of("\"unsupported queue type '?'\"", "classic", "quorum", "stream"),
-    "x-quorum-initial-group-size": _group_size,
+    "x-quorum-initial-group-size": _positive,
     "x-queue-leader-locator": _one_of(
         "invalid_queue_locator_arg", "client-local", "balanced", "random", "least-leaders"
     ),
@@ -185,6 +185,12 @@ def check_queue_arguments(
 
 def check_exchange_arguments(subject: str, arguments: Arguments, kind: str) -> None:
     _check_exchange_name(subject, arguments, "alternate-exchange")
+    length = arguments.get("x-recent-history-length")
+    if kind == "x-recent-history" and length is not None and _positive(length):
+        shown = erlang_binary(length.data) if length.tag == "S" else value_text(length)
+        raise PreconditionFailedError(
+            f"Invalid argument {shown}, 'x-recent-history-length' must be a positive integer"
+        )
     if kind != "x-consistent-hash":
         return
     header, hashed = arguments.get("hash-header"), arguments.get("hash-property")

@@ -22,7 +22,8 @@ from warrenmq.core.catalog.arguments import (
 )
 from warrenmq.core.catalog.errors import NoSuchQueueError, NoSuchVhostError
 from warrenmq.core.catalog.kinds import QUORUM
-from warrenmq.core.catalog.parts import DELAYED, routing_kind
+from warrenmq.core.catalog.levels import LEVEL_0_1, LEVEL_0_2, NEEDS_UPGRADE
+from warrenmq.core.catalog.parts import DELAYED, RECENT_HISTORY, routing_kind
 from warrenmq.core.catalog.records import Binding, Exchange, Owner, Queue, Vhost
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.catalog.wording import erlang_binary, exchange_name, queue_name
@@ -34,7 +35,13 @@ from warrenmq.core.errors import (
 )
 from warrenmq.core.message.tables import sort_table, to_field
 
-EXCHANGE_KINDS: Final = ("direct", "fanout", "topic", "headers", "x-consistent-hash", DELAYED)
+# Each type of exchange, with the feature level that it needs.
+EXCHANGE_KINDS: Final = {
+    **dict.fromkeys(
+        ("direct", "fanout", "topic", "headers", "x-consistent-hash", DELAYED), LEVEL_0_1
+    ),
+    **dict.fromkeys(("x-random", "x-local-random", "x-modulus-hash", RECENT_HISTORY), LEVEL_0_2),
+}
 
 
 def require_vhost(catalog: Catalog, name: str) -> Vhost:
@@ -84,9 +91,12 @@ def check_exchange_declare(catalog: Catalog, exchange: Exchange) -> Exchange | N
             raise AccessRefusedError(
                 f"exchange name '{exchange.name}' contains reserved prefix 'amq.*'"
             )
+        kind = routing_kind(exchange)
         if exchange.kind == DELAYED:
-            _check_delayed_type(routing_kind(exchange))
-        check_exchange_arguments(subject, arguments, routing_kind(exchange))
+            _check_delayed_type(kind)
+        if catalog.level < EXCHANGE_KINDS[kind]:
+            raise PreconditionFailedError(f"exchange type '{kind}' needs {NEEDS_UPGRADE}")
+        check_exchange_arguments(subject, arguments, kind)
         return None
     if exchange.kind != current.kind:
         raise inequivalent(subject, "type", f"'{exchange.kind}'", f"'{current.kind}'")
@@ -192,6 +202,8 @@ def check_bind(catalog: Catalog, binding: Binding) -> bool:
         check_match_mode(parse_arguments(binding.arguments))
     elif routing_kind(source) == "x-consistent-hash":
         _check_weight(binding.routing_key)
+    elif routing_kind(source) == "x-local-random":
+        _check_local_binding(catalog, binding)
     return catalog.has_binding(normal_binding(binding))
 
 
@@ -202,9 +214,9 @@ def check_unbind(catalog: Catalog, binding: Binding) -> bool:
 
 
 def _check_delayed_type(kind: str) -> None:
-    if kind == DELAYED:
+    if kind in (DELAYED, RECENT_HISTORY):
         raise PreconditionFailedError(
-            f"Invalid argument, '{DELAYED}' can't be used for 'x-delayed-type'"
+            f"Invalid argument, '{kind}' can't be used for 'x-delayed-type'"
         )
     if kind not in EXCHANGE_KINDS:
         raise PreconditionFailedError(
@@ -234,6 +246,18 @@ def _check_permanent(subject: str, queue: Queue) -> None:
     ):
         if has_it:
             raise PreconditionFailedError(f"invalid property '{name}' for {subject}")
+
+
+def _check_local_binding(catalog: Catalog, binding: Binding) -> None:
+    if binding.routing_key:
+        key = binding.routing_key.decode(errors="replace")
+        raise PreconditionFailedError(f"Non empty binding '{key}' key not permitted")
+    if not binding.to_queue:
+        raise PreconditionFailedError("Destination not found: x-local-random takes only queues")
+    if catalog.queues[binding.vhost, binding.destination].kind is QUORUM:
+        raise PreconditionFailedError(
+            "Queue type rabbit_quorum_queue not valid for this exchange type"
+        )
 
 
 def _check_weight(routing_key: bytes) -> None:

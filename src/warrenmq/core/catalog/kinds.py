@@ -12,6 +12,11 @@ from warrenmq.core.catalog.queue_settings import QueueSettings, SettingSources, 
 
 # RabbitMQ 3.13's default: the smallest group that survives the loss of a node.
 QUORUM_GROUP_SIZE: Final = 3
+# RabbitMQ's default for `x-recent-history-length`.
+_HISTORY_LENGTH: Final = 20
+_HIDDEN_SETTINGS: Final = QueueSettings(
+    locator="balanced", ha_mode="exactly", ha_count=QUORUM_GROUP_SIZE
+)
 
 # Policy keys that only one type of queue has.
 _CLASSIC_KEYS: Final = frozenset({"ha-mode", "queue-master-locator", "queue-mode"})
@@ -42,6 +47,8 @@ class QueueKind:
     persists_every_message = False
     # Whether it counts each message's returns also when it has no delivery limit.
     counts_returns = False
+    # It belongs to an exchange, has no record, and is not listed among the queues.
+    is_hidden = False
 
     def settings(self, sources: SettingSources) -> QueueSettings:
         raise NotImplementedError
@@ -88,8 +95,20 @@ class ExclusiveKind(ClassicKind):
 class DelayKind(ClassicKind):
     """The hidden queue in which an `x-delayed-message` exchange's messages wait."""
 
+    is_hidden = True
+
     def settings(self, sources: SettingSources) -> QueueSettings:
-        return QueueSettings(locator="balanced", ha_mode="exactly", ha_count=QUORUM_GROUP_SIZE)
+        return _HIDDEN_SETTINGS
+
+
+class HistoryKind(ClassicKind):
+    """The hidden queue that keeps an `x-recent-history` exchange's last messages."""
+
+    is_hidden = True
+
+    def settings(self, sources: SettingSources) -> QueueSettings:
+        length = sources.lowest("recent-history-length") or _HISTORY_LENGTH
+        return replace(_HIDDEN_SETTINGS, max_length=length)
 
 
 class QuorumKind(QueueKind):
@@ -121,4 +140,5 @@ class QuorumKind(QueueKind):
 CLASSIC: Final[QueueKind] = ClassicKind()
 EXCLUSIVE: Final[QueueKind] = ExclusiveKind()
 DELAY: Final[QueueKind] = DelayKind()
+HISTORY: Final[QueueKind] = HistoryKind()
 QUORUM: Final[QueueKind] = QuorumKind()

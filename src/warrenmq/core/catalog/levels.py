@@ -9,6 +9,8 @@ TOP_LEVEL: Final = LEVEL_0_2
 
 # The release that brought each level.
 RELEASES: Final = {LEVEL_0_1: "0.1.0", LEVEL_0_2: "0.2.0"}
+# Ends the refusal of what is above the cluster's level: "... needs ".
+NEEDS_UPGRADE: Final = "every node upgraded, and all feature flags enabled"
 
 
 def too_old(node: str, level: int) -> str:

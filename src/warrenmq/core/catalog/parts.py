@@ -1,4 +1,4 @@
-"""The queues that have no record of their own: partitions, and where delayed messages wait.
+"""The queues that have no record of their own: partitions, and exchanges' hidden queues.
 
 Each is a whole queue to the layers below `forwarding`, with an id, a placement and a log.
 """
@@ -12,6 +12,7 @@ from warrenmq.core.catalog.records import Exchange, Queue
 from warrenmq.core.message.tables import find_field
 
 DELAYED: Final = "x-delayed-message"
+RECENT_HISTORY: Final = "x-recent-history"
 
 
 def parts_of(queue: Queue) -> list[Queue]:
@@ -26,8 +27,12 @@ def whole_id(part: Queue) -> int:
     return part.id - part.partition
 
 
-def delay_queue_of(exchange: Exchange) -> Queue:
-    return Queue(exchange.vhost, exchange.name, exchange.delay_id, durable=True, delays=True)
+def hidden_queue_of(exchange: Exchange) -> Queue:
+    """Where it keeps its delayed messages, or its recent history."""
+    queue = Queue(exchange.vhost, exchange.name, exchange.queue_id, durable=True)
+    if exchange.kind == DELAYED:
+        return replace(queue, delays=True)
+    return replace(queue, keeps_history=True, arguments=exchange.arguments)
 
 
 def routing_kind(exchange: Exchange) -> str:
@@ -40,7 +45,8 @@ def routing_kind(exchange: Exchange) -> str:
 
 def title_of(part: Queue) -> str:
     """For logs."""
-    if part.kind is DELAY:
-        return f"the delayed messages of exchange {part.name!r} in vhost {part.vhost!r}"
+    if part.kind.is_hidden:
+        kept = "delayed messages" if part.kind is DELAY else "recent history"
+        return f"the {kept} of exchange {part.name!r} in vhost {part.vhost!r}"
     whole = f"queue {part.name!r} in vhost {part.vhost!r}"
     return f"partition {part.partition} of {whole}" if part.partitions else whole

@@ -14,7 +14,7 @@ from typing import Any, Final
 
 import pcre2
 
-from warrenmq.core.catalog.levels import LEVEL_0_2, TOP_LEVEL
+from warrenmq.core.catalog.levels import LEVEL_0_2, NEEDS_UPGRADE, TOP_LEVEL
 from warrenmq.core.catalog.python_patterns import translate
 from warrenmq.core.errors import PreconditionFailedError
 
@@ -113,9 +113,7 @@ def check_pattern(text: str, level: int = TOP_LEVEL, ignore_case: bool = False) 
         raise _invalid(text, pattern.problem)
     if not pattern.is_python and level < LEVEL_0_2:
         raise _invalid(
-            text,
-            "POSIX classes and other syntax that only PCRE has need every node upgraded, "
-            "and all feature flags enabled",
+            text, f"POSIX classes and other syntax that only PCRE has need {NEEDS_UPGRADE}"
         )
     return pattern
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from warrenmq.core.catalog.kinds import CLASSIC, DELAY, EXCLUSIVE, QUORUM, QueueKind
+from warrenmq.core.catalog.kinds import CLASSIC, DELAY, EXCLUSIVE, HISTORY, QUORUM, QueueKind
 
 
 class _Record(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
@@ -125,8 +125,8 @@ class Exchange(_Record, frozen=True, tag="Exchange"):
     auto_delete: bool = False
     internal: bool = False
     arguments: bytes = b""
-    # For an `x-delayed-message` exchange, the id of the queue in which its messages wait.
-    delay_id: int = 0
+    # The id of the hidden queue in which it keeps messages, if it is of a type that does.
+    queue_id: int = field(default=0, name="delay_id")
 
 
 class Owner(Struct, frozen=True, gc=False):
@@ -149,15 +149,18 @@ class Queue(_Record, frozen=True, tag="Queue"):
     arguments: bytes = b""
     # 0 for an ordinary queue. Partitions have consecutive ids, from the queue's own on.
     partitions: int = 0
-    # These two are never stored: see `catalog.parts`.
+    # These three are never stored: see `catalog.parts`.
     partition: int = 0
     delays: bool = False
+    keeps_history: bool = False
 
     @property
     def kind(self) -> QueueKind:
-        """Go by this, and not by the `quorum` and `delays` flags in which it is kept."""
+        """Go by this, and not by the flags in which it is kept."""
         if self.delays:
             return DELAY
+        if self.keeps_history:
+            return HISTORY
         if self.quorum:
             return QUORUM
         return CLASSIC if self.owner is None else EXCLUSIVE

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Final, TypeVar
 
 from warrenmq.core.catalog.levels import LEVEL_0_1
-from warrenmq.core.catalog.parts import delay_queue_of, parts_of
+from warrenmq.core.catalog.parts import hidden_queue_of, parts_of
 from warrenmq.core.catalog.policies.matching import Choice, EffectivePolicy, PolicyIndex
 from warrenmq.core.catalog.queue_settings import QueueSettings, SettingSources
 from warrenmq.core.catalog.records import (
@@ -252,8 +252,8 @@ class Catalog:
                     self._index_part(part, present)
             case Exchange():
                 _set(self.exchanges, (record.vhost, record.name), record, present)
-                if record.delay_id:
-                    self._index_part(delay_queue_of(record), present)
+                if record.queue_id:
+                    self._index_part(hidden_queue_of(record), present)
             case Policy():
                 key = (record.name, record.operator)
                 _set_in(self.policies, record.vhost, key, record, present)

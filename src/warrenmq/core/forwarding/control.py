@@ -9,6 +9,7 @@ in `Attach`, `Attached`, `Detached`, `Publish`, `Settle`, `Consume` and `Consumi
 
 from msgspec import Struct
 
+from warrenmq.core.catalog.records import Binding
 from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.queues.control import ConsumerOptions, QueueStatus
 
@@ -102,6 +103,13 @@ class Sync(_ForwardingItem, tag="Sync"):
     request: int
 
 
+class ReplayHistory(_ForwardingItem, tag="ReplayHistory"):
+    """Asks an exchange's history queue to copy its messages along a new binding. From level 2."""
+
+    request: int
+    binding: Binding
+
+
 class Attached(_ForwardingItem, tag="Attached"):
     # The one that was reclaimed, or else a new one, and what the node held is no longer its own.
     claim_id: int = 0
@@ -162,7 +170,7 @@ class Answer(_ForwardingItem, tag="Answer"):
     delivery: Deliver | None = None
 
 
-Request = Inspect | GetRequest | Purge | Sync
+Request = Inspect | GetRequest | Purge | Sync | ReplayHistory
 ToLeader = Attach | Publish | Settle | Consume | Credit | Revoke | Cancel | Request
 ConsumerNews = Consuming | Wanted | LoanOver | Revoked | Cancelled
 FromLeader = Attached | Detached | Settled | Confirm | Deliver | Answer | ConsumerNews

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from warrenmq.core.catalog.commands.deletions import must_leave_rest, remove_queue
 from warrenmq.core.catalog.commands.topology import DeclareExchange, DeclareQueue
 from warrenmq.core.catalog.draft import Draft
-from warrenmq.core.catalog.kinds import DELAY
-from warrenmq.core.catalog.parts import DELAYED, delay_queue_of, parts_of
+from warrenmq.core.catalog.parts import DELAYED, RECENT_HISTORY, hidden_queue_of, parts_of
 from warrenmq.core.catalog.records import Deletion, Exchange, Placement, Queue
 from warrenmq.core.catalog.state import Catalog, Change
 from warrenmq.core.members.peers import Peers
@@ -56,10 +55,12 @@ class Placer:
         return DeclareQueue(queue, tuple(placements))
 
     def declare_exchange(self, exchange: Exchange) -> DeclareExchange:
-        if exchange.kind != DELAYED:
+        if exchange.kind not in (DELAYED, RECENT_HISTORY):
             return DeclareExchange(exchange)
-        exchange = replace(exchange, delay_id=self.new_id())
-        return DeclareExchange(exchange, self.declare_queue(delay_queue_of(exchange)).placements[0])
+        exchange = replace(exchange, queue_id=self.new_id())
+        return DeclareExchange(
+            exchange, self.declare_queue(hidden_queue_of(exchange)).placements[0]
+        )
 
     def empty_placement(self, part: Queue, lost: Placement) -> Placement:
         """A new, empty placement for a partition whose messages went with its nodes."""
@@ -191,7 +192,7 @@ def forget_node(draft: Draft, node: str) -> None:
         in_sync = {member: boot for member, boot in placement.in_sync.items() if member != node}
         if not leader and not mirrors:
             queue = draft.catalog.queues_by_id[placement.queue_id]
-            if not (queue.kind is DELAY or queue.partitions):
+            if not (queue.kind.is_hidden or queue.partitions):
                 remove_queue(draft, queue)
                 continue
             others = sorted(set(draft.catalog.members) - {node})

@@ -97,7 +97,7 @@ class ConsistentHashMatcher(Matcher):
                 best, best_score = candidate, score
         return [] if best is None else [best.binding]
 
-    def reads_properties(self) -> bool:
+    def varies_by_message(self) -> bool:
         return self._header is not None or self._property != 0
 
     def _hashed_part(self, keys: list[bytes], properties: bytes) -> bytes:

@@ -4,7 +4,7 @@ import logging
 from functools import lru_cache
 from typing import Final, final
 
-from warrenmq.core.catalog.kinds import DELAY
+from warrenmq.core.catalog.kinds import HISTORY
 from warrenmq.core.catalog.queue_settings import QueueSettings
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.message.message import NO_TTL, Message
@@ -140,10 +140,13 @@ def dead_letter(
     keys = [key, *history.extra_keys, *history.blind_keys]
     routed, by_key_alone = router.resolve(queue.vhost, exchange, keys, properties)
     for target in routed:
-        if encode_text(target.name) in died_in and target.kind is not DELAY:
+        if encode_text(target.name) in died_in and not target.kind.is_hidden:
             _warn_of_cycle(queue.vhost, queue.name, target.name)
         else:
             targets.append(target)
+    if settings.dead_letter_at_least_once and all(each.kind is HISTORY for each in targets):
+        # The letter must wait for a real queue, as a history forgets.
+        targets = []
     address = _short_string(encode_text(exchange)) + _short_string(key)
     return _reissued(message, address, properties, history.encode()), targets, by_key_alone
 

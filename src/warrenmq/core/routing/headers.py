@@ -109,5 +109,5 @@ class HeadersMatcher(Matcher):
     def _count_under(self, header: _Header) -> int:
         return len(self._index.get(header[0], {}).get(header[1], {}))
 
-    def reads_properties(self) -> bool:
+    def varies_by_message(self) -> bool:
         return True

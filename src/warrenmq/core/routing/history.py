@@ -5,6 +5,9 @@ No client can see or set it. It is `Message.history`, a field table that is near
 
 from typing import final
 
+from warrenmq.core.message.message import Message
+from warrenmq.core.message.properties import headers_of
+from warrenmq.core.message.scan import PropertyScan
 from warrenmq.core.message.tables import encode_table, find_field, split_array
 
 
@@ -34,6 +37,28 @@ def read_history(history: bytes, headers: bytes) -> RouteHistory:
     has_died = find_field(history, b"died") is not None
     extra_keys = _strings(history, b"cc") if has_died else _strings(headers, b"CC")
     return RouteHistory(extra_keys, _strings(history, b"bcc"), _strings(history, b"died"))
+
+
+def routing_keys_of(stored: Message, scan: PropertyScan) -> list[bytes]:
+    """For routing a message that an exchange has kept. `scan` has read its properties."""
+    keys = [stored.address[stored.address[0] + 2 :]]
+    if stored.history or scan.copies_at:
+        history = read_history(stored.history, headers_of(stored.properties))
+        keys += history.extra_keys + history.blind_keys
+    return keys
+
+
+def as_published(stored: Message, properties: bytes, history: bytes, scan: PropertyScan) -> Message:
+    """A message that an exchange has kept, with its own delivery mode, priority and TTL again."""
+    return Message(
+        stored.address,
+        properties,
+        stored.body,
+        scan.persistent,
+        scan.priority,
+        scan.ttl_ms,
+        history,
+    )
 
 
 def _strings(table: bytes, name: bytes) -> list[bytes]:

@@ -28,7 +28,8 @@ class Matcher:
         """As if there were only the bindings that count."""
         return [binding for binding in self.match(keys, properties) if counts(binding)]
 
-    def reads_properties(self) -> bool:
+    def varies_by_message(self) -> bool:
+        """Whether two messages with the same keys may take different bindings."""
         return False
 
 

@@ -1,45 +1,39 @@
 """Finds the queues that a message goes to."""
 
+from random import Random
 from typing import final
 
-from warrenmq.core.catalog.parts import delay_queue_of, routing_kind
+from warrenmq.core.catalog.parts import DELAYED, RECENT_HISTORY, hidden_queue_of, routing_kind
 from warrenmq.core.catalog.policies.matching import Choice
 from warrenmq.core.catalog.records import Binding, Exchange, Policy, Queue
 from warrenmq.core.catalog.state import Catalog, Change
+from warrenmq.core.message.properties import headers_of
 from warrenmq.core.message.tables import decode_text, find_field
 from warrenmq.core.routing.consistent_hash import ConsistentHashMatcher
 from warrenmq.core.routing.delays import delay_in
 from warrenmq.core.routing.headers import HeadersMatcher, HeadersReader
 from warrenmq.core.routing.matcher import DirectMatcher, FanoutMatcher, Matcher
+from warrenmq.core.routing.pick_one import LocalRandomMatcher, ModulusHashMatcher, RandomMatcher
 from warrenmq.core.routing.topic import TopicMatcher
 
 
-def _matcher_for(exchange: Exchange, headers: HeadersReader) -> Matcher:
-    kind = routing_kind(exchange)
-    if kind == "direct":
-        return DirectMatcher()
-    if kind == "fanout":
-        return FanoutMatcher()
-    if kind == "topic":
-        return TopicMatcher()
-    if kind == "headers":
-        return HeadersMatcher(headers)
-    if kind == "x-consistent-hash":
-        return ConsistentHashMatcher(exchange.arguments)
-    raise ValueError(f"the catalog holds an exchange of the unknown type {kind!r}")
+def _is_remembered(properties: bytes) -> bool:
+    no_store = find_field(headers_of(properties), b"x-recent-history-no-store")
+    return no_store is None or no_store.tag != "t" or no_store.data == b"\0"
 
 
 @final
 class _LiveExchange:
     """An exchange with the matcher that holds its bindings."""
 
-    def __init__(self, catalog: Catalog, exchange: Exchange, headers: HeadersReader) -> None:
+    def __init__(self, catalog: Catalog, exchange: Exchange, matcher: Matcher) -> None:
         self.exchange = exchange
         argument = find_field(exchange.arguments, b"alternate-exchange")
         self._own_alternate = None if argument is None else argument.text()
         self._policies: Choice | None = None
-        self.delay_queue = delay_queue_of(exchange) if exchange.delay_id else None
-        self.matcher = _matcher_for(exchange, headers)
+        self.hidden_queue = hidden_queue_of(exchange) if exchange.queue_id else None
+        self.delays = exchange.kind == DELAYED
+        self.matcher = matcher
         for binding in catalog.stored_bindings_from(exchange.vhost, exchange.name):
             self.matcher.add(binding)
 
@@ -54,13 +48,15 @@ class _LiveExchange:
 
 @final
 class Router:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, node: str, random: Random) -> None:
         # Raised whenever any route may have changed.
         self.generation = 0
         self._catalog = catalog
+        self._node = node
+        self._random = random
         self._headers = HeadersReader()
         self._exchanges: dict[tuple[str, str], _LiveExchange] = {
-            key: _LiveExchange(catalog, exchange, self._headers)
+            key: _LiveExchange(catalog, exchange, self._matcher_for(exchange))
             for key, exchange in catalog.exchanges.items()
         }
         catalog.watch(self._on_changes)
@@ -69,6 +65,7 @@ class Router:
         """Each queue once. `keys` is the routing key, followed by those of CC and BCC.
 
         A message that an exchange delays goes to that exchange's queue, and no further for now.
+        One that an exchange remembers goes to its history queue besides.
         """
         return self.resolve(vhost, exchange, keys, properties)[0]
 
@@ -91,7 +88,7 @@ class Router:
         return queues, by_key_alone
 
     def _follow_bindings(
-        self, vhost: str, first: str, keys: list[bytes], properties: bytes, delaying: list[Queue]
+        self, vhost: str, first: str, keys: list[bytes], properties: bytes, hidden: list[Queue]
     ) -> tuple[dict[str, None], bool]:
         by_key_alone = True
         queue_names: dict[str, None] = {}
@@ -103,12 +100,14 @@ class Router:
             if live is None or name in visited:
                 continue
             visited.add(name)
-            if live.delay_queue is not None:
+            if live.hidden_queue is not None:
                 by_key_alone = False
-                if delay_in(properties) > 0:
-                    delaying.append(live.delay_queue)
+                if live.delays and delay_in(properties) > 0:
+                    hidden.append(live.hidden_queue)
                     continue
-            if live.matcher.reads_properties():
+                if not live.delays and _is_remembered(properties):
+                    hidden.append(live.hidden_queue)
+            if live.matcher.varies_by_message():
                 by_key_alone = False
             if self._catalog.deletions:
                 bindings = live.matcher.match_among(self._catalog.is_in_force, keys, properties)
@@ -140,9 +139,29 @@ class Router:
         if any(isinstance(record, Exchange | Binding | Queue | Policy) for record, _ in records):
             self.generation += 1
 
+    def _matcher_for(self, exchange: Exchange) -> Matcher:
+        kind = routing_kind(exchange)
+        if kind == "direct":
+            return DirectMatcher()
+        if kind in ("fanout", RECENT_HISTORY):
+            return FanoutMatcher()
+        if kind == "topic":
+            return TopicMatcher()
+        if kind == "headers":
+            return HeadersMatcher(self._headers)
+        if kind == "x-consistent-hash":
+            return ConsistentHashMatcher(exchange.arguments)
+        if kind == "x-modulus-hash":
+            return ModulusHashMatcher()
+        if kind == "x-random":
+            return RandomMatcher(self._random)
+        if kind == "x-local-random":
+            return LocalRandomMatcher(self._random, self._catalog, self._node)
+        raise ValueError(f"the catalog holds an exchange of the unknown type {kind!r}")
+
     def _set_exchange(self, exchange: Exchange, present: bool) -> None:
         if present:
-            live = _LiveExchange(self._catalog, exchange, self._headers)
+            live = _LiveExchange(self._catalog, exchange, self._matcher_for(exchange))
             self._exchanges[exchange.vhost, exchange.name] = live
         else:
             del self._exchanges[exchange.vhost, exchange.name]

@@ -7,7 +7,7 @@ from typing import Final
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.observer import ClusterFigures
-from warrenmq.core.catalog.kinds import DELAY
+from warrenmq.core.catalog.kinds import DELAY, HISTORY
 from warrenmq.core.catalog.parts import whole_id
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.management.api.cluster import node_row
@@ -78,9 +78,11 @@ async def _visible_parts(call: Call) -> list[tuple[Queue, Placement]]:
 
 
 def _line(call: Call, snapshot: ClusterFigures, queue: Queue, placement: Placement) -> Row:
-    if not (queue.partitions or queue.kind is DELAY):
+    if not (queue.partitions or queue.kind.is_hidden):
         return queue_row(call, snapshot, queue, [placement])
     row = {"name": queue.name, "vhost": queue.vhost, "delays": queue.kind is DELAY}
+    if queue.kind is HISTORY:
+        row["history"] = True
     return row | part_row(call, snapshot, queue, placement)
 
 

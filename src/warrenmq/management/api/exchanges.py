@@ -10,7 +10,7 @@ from warrenmq.admin.descriptions import describe_exchange
 from warrenmq.admin.reach import Row
 from warrenmq.admin.requests import perform
 from warrenmq.admin.statistics.observer import ClusterFigures
-from warrenmq.core.catalog.parts import delay_queue_of
+from warrenmq.core.catalog.parts import DELAYED, hidden_queue_of
 from warrenmq.core.catalog.records import Exchange
 from warrenmq.management.api.copies import part_row
 from warrenmq.management.api.figures import add_samples, message_stats
@@ -68,9 +68,12 @@ def _row(call: Call, snapshot: ClusterFigures, exchange: Exchange) -> Row:
         **({"policy": policy} if policy else {}),
         **message_stats(snapshot, ("exchange", exchange.vhost, exchange.name)),
     }
-    if placement := call.catalog.placements.get(exchange.delay_id):
-        row["delayed"] = part_row(call, snapshot, delay_queue_of(exchange), placement)
-        row["messages_delayed"] = row["delayed"].get("messages")
+    if placement := call.catalog.placements.get(exchange.queue_id):
+        kept = part_row(call, snapshot, hidden_queue_of(exchange), placement)
+        if exchange.kind == DELAYED:
+            row |= {"delayed": kept, "messages_delayed": kept.get("messages")}
+        else:
+            row["history"] = kept
     return row
 
 

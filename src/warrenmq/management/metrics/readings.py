@@ -43,7 +43,7 @@ def _node_row(broker: RunningBroker, figures: Figures) -> Row:
     status, peers = figures.status, broker.peers
     led = filter(None, map(broker.catalog.queues_by_id.get, figures.queues))
     # So that the nodes' figures add up to the cluster's.
-    counted = [queue for queue in led if not (queue.partition or queue.kind is DELAY)]
+    counted = [queue for queue in led if not (queue.partition or queue.kind.is_hidden)]
     alarms = broker.alarms.by_node.get(peers.name, ())
     return {
         **status,
@@ -99,6 +99,7 @@ async def _queues(broker: RunningBroker, figures: Figures) -> Readings:
         }
         if queue.kind is DELAY:
             readings["delayed"].append(({"vhost": queue.vhost, "exchange": queue.name}, row))
+        if queue.kind.is_hidden:
             continue
         labels = {"vhost": queue.vhost, "queue": queue.name}
         if queue.partitions:
@@ -107,7 +108,7 @@ async def _queues(broker: RunningBroker, figures: Figures) -> Readings:
         readings["queue"].append((labels, row))
     async for (kind, key, *_), counts in in_slices(list(figures.totals.items())):
         queue = catalog.queues_by_id.get(int(key)) if kind == "queue" else None
-        if queue is not None and queue.kind is not DELAY:
+        if queue is not None and not queue.kind.is_hidden:
             readings["queue_traffic"].append(({"vhost": queue.vhost, "queue": queue.name}, counts))
     return readings
 

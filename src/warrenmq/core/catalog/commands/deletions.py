@@ -92,8 +92,8 @@ def _contents_of(catalog: Catalog, vhost: str) -> Iterator[list[Record]]:
     for exchange in [each for each in catalog.exchanges.values() if each.vhost == vhost]:
         if not exchange.name or exchange.name.startswith("amq."):
             built_in.append(exchange)
-        elif exchange.delay_id:
-            yield [catalog.placements[exchange.delay_id], exchange]
+        elif exchange.queue_id:
+            yield [catalog.placements[exchange.queue_id], exchange]
         else:
             yield [exchange]
     for policy in list(catalog.policies.get(vhost, {}).values()):
@@ -112,6 +112,6 @@ def _unbind(draft: Draft, binding: Binding) -> list[Deletion]:
 
 def _remove_exchange_alone(draft: Draft, exchange: Exchange) -> Deletion:
     draft.delete(exchange)
-    if exchange.delay_id:
-        draft.delete(draft.catalog.placements[exchange.delay_id])
+    if exchange.queue_id:
+        draft.delete(draft.catalog.placements[exchange.queue_id])
     return Deletion("exchange", exchange.vhost, exchange.name)

@@ -25,7 +25,7 @@ from warrenmq.core.errors import NotFoundError, PreconditionFailedError
 
 class DeclareExchange(Command, frozen=True, tag="DeclareExchange"):
     exchange: Exchange
-    # Of its delayed messages.
+    # Of its hidden queue.
     placement: Placement | None = None
 
     def apply(self, draft: Draft) -> None:

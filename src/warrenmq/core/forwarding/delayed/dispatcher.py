@@ -14,13 +14,12 @@ from warrenmq.core.forwarding.leader.sessions import NodeSessions
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import Publisher
 from warrenmq.core.message.message import NO_TTL, Message
-from warrenmq.core.message.properties import headers_of
 from warrenmq.core.message.scan import PropertyScan
 from warrenmq.core.queues.rules import QueueRules
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.routing.consistent_hash import scramble
 from warrenmq.core.routing.delays import Retry, delay_in, read_retry, with_delay_served
-from warrenmq.core.routing.history import read_history
+from warrenmq.core.routing.history import as_published, routing_keys_of
 
 # A message that a queue cannot take waits here again, twice as long each time.
 RETRY_FIRST_MS: Final = 500
@@ -168,15 +167,7 @@ class DelayDispatcher(Dispatcher):
             may_repeat |= retry.may_repeat
             target = context.catalog.queues_by_id.get(retry.queue_id)
             queues = [] if target is None else [target]
-        message = Message(
-            stored.address,
-            properties,
-            stored.body,
-            scan.persistent,
-            scan.priority,
-            scan.ttl_ms,
-            history,
-        )
+        message = as_published(stored, properties, history, scan)
         release = _Release(self, message_id, stored, may_repeat, wall_ms + STALLED_AFTER_MS)
         self._releases[release] = None
         self._in_flight += stored.weight
@@ -184,10 +175,7 @@ class DelayDispatcher(Dispatcher):
         return True
 
     def _route(self, stored: Message, properties: bytes) -> list[Queue]:
-        keys = [stored.address[stored.address[0] + 2 :]]
-        if stored.history or self._scan.copies_at:
-            history = read_history(stored.history, headers_of(properties))
-            keys += history.extra_keys + history.blind_keys
+        keys = routing_keys_of(stored, self._scan)
         return self._context.router.route(self._queue.vhost, self._queue.name, keys, properties)
 
 

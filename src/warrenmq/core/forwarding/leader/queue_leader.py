@@ -5,7 +5,7 @@ from typing import Final, final
 
 from msgspec.structs import replace
 
-from warrenmq.core.catalog.kinds import DELAY
+from warrenmq.core.catalog.kinds import DELAY, HISTORY
 from warrenmq.core.catalog.queue_settings import QueueSettings
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.forwarding.control import (
@@ -22,6 +22,7 @@ from warrenmq.core.forwarding.control import (
     Inspect,
     Publish,
     Purge,
+    ReplayHistory,
     Revoke,
     Settle,
     Sync,
@@ -30,6 +31,7 @@ from warrenmq.core.forwarding.delayed.dispatcher import DelayDispatcher
 from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.leader.dispatcher import Dispatcher
 from warrenmq.core.forwarding.leader.lifetime import Lifetime
+from warrenmq.core.forwarding.leader.recent_history import HistoryDispatcher, HistoryReplay
 from warrenmq.core.forwarding.leader.session import NodeSession
 from warrenmq.core.forwarding.leader.sessions import NodeSessions
 from warrenmq.core.log.queue_log import EPOCH_SHIFT
@@ -46,6 +48,8 @@ PATIENCE_MS: Final = 3_000
 # outlasts the removal of a stalled mirror. Only then is it told that there is none.
 GET_PATIENCE_MS: Final = 10_000
 
+_DISPATCHERS: Final = {DELAY: DelayDispatcher, HISTORY: HistoryDispatcher}
+
 
 @final
 class QueueLeader:
@@ -60,7 +64,7 @@ class QueueLeader:
     ) -> None:
         self.runtime = leader.runtime
         self._clock = leader.runtime.clock
-        self._outbox = context.outbox
+        self._context = context
         self.queue = queue
         self._leader = leader
         rules = self._rules = QueueRules(leader.writer, settings, queue, self._after_mark)
@@ -74,7 +78,7 @@ class QueueLeader:
         self._replaying: list[tuple[str, int, object]] = []
         self._postpones_publishes = False
         self._last_rank = leader.placement.epoch << EPOCH_SHIFT
-        dispatcher: type[Dispatcher] = DelayDispatcher if queue.kind is DELAY else Dispatcher
+        dispatcher = _DISPATCHERS.get(queue.kind, Dispatcher)
         self._dispatcher = dispatcher(context, queue, leader, rules, self._sessions)
         leader.on_progress = self._committed
 
@@ -126,7 +130,7 @@ class QueueLeader:
         self._sessions.close()
         for node, number, item in self._replaying + self._postponed:
             if isinstance(item, Attach):
-                self._outbox.send(node, self.queue.id, number, Detached())
+                self._context.outbox.send(node, self.queue.id, number, Detached())
         self._postponed = []
 
     def _must_postpone(self, item: object) -> bool:
@@ -165,7 +169,7 @@ class QueueLeader:
                 self._forget_postponed(node)
                 self._sessions.attach(node, number, item)
             else:
-                self._outbox.send(node, self.queue.id, number, Detached())
+                self._context.outbox.send(node, self.queue.id, number, Detached())
         elif session is None or session.number != number or not session.is_open:
             return
         elif isinstance(item, Publish):
@@ -222,6 +226,8 @@ class QueueLeader:
             self._when_current(session, lambda _: self._purge(session, item))
         elif isinstance(item, Sync):
             self._leader.after_commit(lambda: session.send(Answer(item.request)), True)
+        elif isinstance(item, ReplayHistory):
+            self._when_current(session, lambda _: self._replay_history(session, item))
         elif isinstance(item, Consume):
             self._consume(session, item)
         elif isinstance(item, Revoke):
@@ -246,6 +252,9 @@ class QueueLeader:
         is_needed = (if_empty and status.ready != 0) or (if_unused and status.consumers != 0)
         if (if_empty or if_unused) and not is_needed:
             self.lifetime.delete_now()
+
+    def _replay_history(self, session: NodeSession, replay: ReplayHistory) -> None:
+        HistoryReplay(self._context, self._leader, self._rules, session, replay).send_window()
 
     def _consume(self, session: NodeSession, consume: Consume) -> None:
         if not self._rules.consumers.admits(consume.options):

@@ -5,6 +5,7 @@ from typing import final
 
 from mypy_extensions import i64
 
+from warrenmq.core.catalog.kinds import HISTORY
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.errors import BrokerError
 from warrenmq.core.forwarding.proxy.consuming import Receipt, Subscriber, Subscription
@@ -31,6 +32,7 @@ class QueueHandle:
 
     def __init__(self, queue: Queue) -> None:
         self.queue = queue
+        self.is_history = queue.kind is HISTORY
         # Too much is unconfirmed: publishers should wait for `when_clear`.
         self.congested = False
 

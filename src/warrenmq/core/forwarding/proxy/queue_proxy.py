@@ -6,7 +6,7 @@ from typing import final
 from mypy_extensions import i64
 
 from warrenmq.core.catalog.parts import title_of
-from warrenmq.core.catalog.records import Placement, Queue
+from warrenmq.core.catalog.records import Binding, Placement, Queue
 from warrenmq.core.catalog.wording import queue_name
 from warrenmq.core.errors import AccessRefusedError, BrokerError, NotFoundError
 from warrenmq.core.forwarding.control import (
@@ -23,6 +23,8 @@ from warrenmq.core.forwarding.control import (
     Inspect,
     LoanOver,
     Purge,
+    ReplayHistory,
+    Request,
     Revoked,
     Settled,
     Sync,
@@ -47,7 +49,7 @@ from warrenmq.core.replication.succession import kept_running
 class _PendingRequest:
     def __init__(
         self,
-        request: Inspect | GetRequest | Purge | Sync,
+        request: Request,
         answered: Callable[[Answer], None],
         failed: Callable[[BrokerError], None],
     ) -> None:
@@ -141,6 +143,11 @@ class QueueProxy(QueueHandle):
 
     def sync(self, done: Callable[[BrokerError | None], None]) -> None:
         self._ask(_PendingRequest(Sync(self._context.next_number()), lambda _: done(None), done))
+
+    def replay_history(self, binding: Binding, done: Callable[[BrokerError | None], None]) -> None:
+        """For a history queue. It is done once the binding's destination has confirmed."""
+        request = ReplayHistory(self._context.next_number(), binding)
+        self._ask(_PendingRequest(request, lambda _: done(None), done))
 
     def subscribe(
         self,

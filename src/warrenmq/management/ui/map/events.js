@@ -104,5 +104,5 @@ export class ClusterEvents {
 }
 
 export function keyOf(queue) {
-  return JSON.stringify([queue.vhost, queue.name, queue.partition, queue.delays]);
+  return JSON.stringify([queue.vhost, queue.name, queue.partition, queue.delays, queue.history]);
 }

@@ -56,10 +56,12 @@ function line(queue, nodes, formerLeader) {
     const mark = held[index] && copyMark(queue, node.name, { isUp: node.running, formerLeader });
     return h("td.stop", { class: [...joins, !node.running && "dead"].filter(Boolean) }, mark);
   };
-  const name = link(queue.name, href(queue.delays ? "exchanges" : "queues", queue.vhost, queue.name));
+  const page = queue.delays || queue.history ? "exchanges" : "queues";
+  const name = link(queue.name, href(page, queue.vhost, queue.name));
   const marks = [
     queue.vhost !== "/" && queue.vhost,
     queue.delays && "delayed",
+    queue.history && "history",
     queue.partition !== undefined && `partition ${queue.partition}`,
   ].filter(Boolean);
   // Rates are counted for a whole queue.

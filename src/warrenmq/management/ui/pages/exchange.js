@@ -14,7 +14,7 @@ import { features } from "./exchanges.js";
 export async function exchangePage({ signal, names: [vhost, name] }) {
   const route = path("exchanges", vhost, name);
   const details = h("div.body");
-  const delayed = h("div.stack");
+  const copies = h("div.stack");
   const rates = chart("Message rates", ["In", "Routed"], rate);
 
   function draw(exchange) {
@@ -25,7 +25,8 @@ export async function exchangePage({ signal, names: [vhost, name] }) {
       Policy: exchange.policy || none(),
     };
     show(details, facts(values));
-    show(delayed, exchange.delayed && copiesCard("Delayed messages", exchange.delayed));
+    const kept = exchange.delayed ?? exchange.history;
+    show(copies, kept && copiesCard(exchange.delayed ? "Delayed messages" : "Recent history", kept));
   }
 
   let exchange;
@@ -58,7 +59,7 @@ export async function exchangePage({ signal, names: [vhost, name] }) {
     ),
     problem,
     h("div.columns", rates.element, card("Details", [], details)),
-    exchange.delayed && delayed,
+    (exchange.delayed || exchange.history) && copies,
     ...bindings,
   ];
 }

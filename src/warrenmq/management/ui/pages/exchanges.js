@@ -7,7 +7,18 @@ import * as field from "../parts/fields.js";
 import { listing, pagedByBroker } from "../parts/listing.js";
 import { numberColumn } from "../parts/table.js";
 
-const TYPES = ["direct", "topic", "fanout", "headers", "x-consistent-hash", "x-delayed-message"];
+const TYPES = [
+  "direct",
+  "topic",
+  "fanout",
+  "headers",
+  "x-consistent-hash",
+  "x-delayed-message",
+  "x-local-random",
+  "x-modulus-hash",
+  "x-random",
+  "x-recent-history",
+];
 
 export async function exchangesPage({ signal }) {
   const vhosts = await vhostNames();

@@ -62,7 +62,7 @@ class Publishing:
             self.transaction.add(routed, mandatory)
             return
         accepted = self._reply_or_return(routed, mandatory)
-        if routed.handles:
+        if routed.handles and accepted:
             self._enqueue(routed.message, routed.handles)
         elif self.confirms is not None:
             self.confirms.confirm(self.confirms.issue(0), accepted)
