@@ -14,6 +14,7 @@ from warrenmq.core.catalog.records import User
 from warrenmq.management import login
 from warrenmq.management.application import ROUTES, management_application
 from warrenmq.management.errors import HttpError
+from warrenmq.management.probes import PROBES
 
 TAGS = ("none", "management", "policymaker", "monitoring")
 # Written out apart from the routes' own rules, so that loosening one of those fails here.
@@ -41,10 +42,11 @@ def is_refused(client, route, vhost):
     return client.send(route.method, path_of(route, vhost), {}).status_code == 401
 
 
-def test_only_logging_in_and_the_ui_are_served_without_a_rule():
+def test_only_logging_in_the_probes_and_the_ui_are_served_without_a_rule():
     served = management_application(Mock()).router.routes()
     paths = {route.resource.canonical for route in served}
     ruled = {f"/api/{route.path}{end}" for route in ROUTES for end in ("", "/")}
+    ruled |= {f"/api/{path}{end}" for path in PROBES for end in ("", "/")}
     assert {path for path in paths - ruled if path.startswith("/api")} == {"/api/login"}
 
 

@@ -6,10 +6,16 @@ from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.core.catalog.commands.topology import SetDrained
 from warrenmq.core.catalog.kinds import QUORUM
+from warrenmq.core.catalog.patterns import check_pattern
 from warrenmq.core.catalog.records import Placement, Queue
+from warrenmq.core.members.placing import UNKNOWN_BOOT
+from warrenmq.core.members.voters import voter_count
 from warrenmq.core.replication.succession import kept_running
 from warrenmq.server.broker import RunningBroker
 from warrenmq.server.node import NodeServer
+
+# RabbitMQ 4 lists its metadata store among the critical queues, under this name.
+CATALOG_NAME: Final = "rabbitmq_metadata"
 
 
 async def drain(node: NodeServer) -> None:
@@ -47,14 +53,37 @@ async def resume_listeners(node: NodeServer) -> None:
 
 
 async def critical_queues(node: NodeServer, quorum: bool) -> list[Row]:
-    """The replicated queues of that type that would stop confirming if this node stopped."""
+    """The replicated queues of that type that would stop confirming if this node stopped.
+
+    With `quorum` the catalog comes first, if it would stop too. Its row has the `voters` that a
+    cluster of this size should have.
+    """
     broker = running(node)
     critical = {
         (part.vhost, part.name)
         async for part in in_slices(list(broker.catalog.queues_by_id.values()))
         if (part.kind is QUORUM) == quorum and _depends_on_this_node(broker, part)
     }
-    return [{"vhost": vhost, "name": name} for vhost, name in sorted(critical)]
+    rows: list[Row] = [{"vhost": vhost, "name": name} for vhost, name in sorted(critical)]
+    members = broker.catalog.members.values()
+    if quorum and len(members) > 1 and not broker.changes.can_spare_this_node():
+        row = {"vhost": "(not applicable)", "name": CATALOG_NAME, "voters": voter_count(members)}
+        rows.insert(0, row)
+    return rows
+
+
+async def leaderless_queues(node: NodeServer, pattern: str) -> list[Row]:
+    """The quorum queues with a matching name whose leader this node does not reach."""
+    broker, names = running(node), check_pattern(pattern)
+    leaderless = {
+        (part.vhost, part.name)
+        async for part in in_slices(list(broker.catalog.queues_by_id.values()))
+        if part.kind is QUORUM
+        and (placement := broker.catalog.placements.get(part.id)) is not None
+        and not kept_running(broker.peers, placement, placement.leader)
+        and names.matches(part.name)
+    }
+    return [{"vhost": vhost, "name": name} for vhost, name in sorted(leaderless)]
 
 
 def _depends_on_this_node(broker: RunningBroker, queue: Queue) -> bool:
@@ -62,7 +91,10 @@ def _depends_on_this_node(broker: RunningBroker, queue: Queue) -> bool:
     if placement is None or not placement.mirrors or peers.name not in placement.in_sync:
         return False
     others = [name for name in placement.in_sync if name != peers.name and peers.is_up(name)]
-    others = broker.queues.placer.working(others)
+    # A copy that is lost or damaged stands in the set, but cannot take over.
+    others = [
+        n for n in broker.queues.placer.working(others) if placement.in_sync[n] >= UNKNOWN_BOOT
+    ]
     return len(others) < broker.queues.placer.floor(queue, 1 + len(placement.mirrors))
 
 
@@ -86,4 +118,5 @@ ACTIONS: Final[tuple[Action, ...]] = (
     suspend_listeners,
     resume_listeners,
     critical_queues,
+    leaderless_queues,
 )

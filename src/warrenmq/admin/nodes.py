@@ -12,9 +12,12 @@ from warrenmq import __version__
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
 from warrenmq.admin.errors import BrokerStateError
 from warrenmq.admin.reach import Action, Row, on_every_node, running
-from warrenmq.core.errors import PreconditionFailedError
+from warrenmq.admin.slices import in_slices
+from warrenmq.core.errors import NotFoundError, PreconditionFailedError
 from warrenmq.server.build import is_compiled
 from warrenmq.server.config.values import size
+from warrenmq.server.links.names import full_name
+from warrenmq.server.membership.losses import QueueLoss, losses_without, require_no_loss
 from warrenmq.server.node import NodeServer
 
 _REASONS_MAX: Final = 10
@@ -43,6 +46,7 @@ async def status(node: NodeServer) -> Row:
         "active_plugins": sorted(node.config.plugins.enabled),
         "alarms": [alarm for alarm in _alarms(node) if alarm["node"] == node.name],
         "disk_hung": broker is not None and broker.is_disk_hung,
+        "cut_off": broker is not None and broker.is_cut_off,
         "suspended_queues": suspended_queues(node),
         "memory": {"total": {"rss": resources.memory_used()}, "strategy": "rss"},
         "vm_memory_high_watermark_limit": resources.memory_limit,
@@ -116,9 +120,39 @@ async def change_cluster_node_type(node: NodeServer, disc: bool) -> None:
     await _stopped(node).change_cluster_node_type(disc)
 
 
-async def forget_cluster_node(node: NodeServer, name: str) -> None:
-    running(node)
-    await node.forget_cluster_node(name)
+async def forget_cluster_node(node: NodeServer, name: str) -> list[Row]:
+    """Returns what the queues have lost by it."""
+    return await _loss_rows(await running(node).membership.forget(_member_name(node, name)))
+
+
+async def losses_without_node(node: NodeServer, name: str) -> list[Row]:
+    return await _loss_rows(await losses_without(running(node).catalog, _member_name(node, name)))
+
+
+async def check_departure(node: NodeServer) -> None:
+    """Raises what `decommission` would, before any client is turned away for it."""
+    await require_no_loss(running(node).catalog, node.name)
+
+
+async def decommission(node: NodeServer) -> None:
+    await _stopped(node).decommission()
+
+
+def _member_name(node: NodeServer, text: str) -> str:
+    try:
+        name = full_name(text)
+    except ValueError as error:
+        raise PreconditionFailedError(str(error)) from error
+    if name not in running(node).catalog.members:
+        raise NotFoundError(f"{name} is not a member of the cluster")
+    return name
+
+
+async def _loss_rows(losses: list[QueueLoss]) -> list[Row]:
+    return [
+        {"vhost": loss.part.vhost, "name": loss.part.name, "fate": loss.fate, "text": str(loss)}
+        async for loss in in_slices(losses)
+    ]
 
 
 async def set_memory_limit(node: NodeServer, limit: float | str) -> None:
@@ -188,6 +222,9 @@ ACTIONS: Final[tuple[Action, ...]] = (
     join_cluster,
     change_cluster_node_type,
     forget_cluster_node,
+    losses_without_node,
+    check_departure,
+    decommission,
     set_memory_limit,
     set_disk_limit,
 )

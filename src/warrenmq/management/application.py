@@ -34,6 +34,7 @@ from warrenmq.management.api import (
 )
 from warrenmq.management.call import Call, Context, json_response, parse_body
 from warrenmq.management.errors import HttpError, bad_request, http_error_for, not_found
+from warrenmq.management.probes import add_probes
 from warrenmq.management.routes import HttpRoute
 from warrenmq.management.rules import MANAGEMENT
 from warrenmq.management.static import add_ui
@@ -93,6 +94,7 @@ def management_application(node: NodeServer) -> web.Application:
                 router.add_route(route.method, path, handler)
     router.add_post("/api/login", gate.log_in)
     router.add_delete("/api/login", gate.log_out)
+    add_probes(application, node)
     add_ui(application)
     return application
 

@@ -130,6 +130,17 @@ class RunningBroker:
     def is_disk_hung(self) -> bool:
         return self.peers.name in self.queues.placer.hung
 
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether it fails its health checks for want of a majority of the voters."""
+        return self._config.checks_majority and self.changes.obstacle() is not None
+
+    def ailment(self) -> str | None:
+        """Why clients are better off on another node, if they are."""
+        if self.is_disk_hung:
+            return "The node's disk does not answer"
+        return "The node does not reach a majority of the voters" if self.is_cut_off else None
+
     def suspend_listeners(self) -> None:
         """Take no new clients, and keep those that are connected."""
         while self._listeners:

@@ -132,6 +132,15 @@ class NodeServer:
             self.folder.reset()
             log.info("%s has been reset", self.name)
 
+    async def decommission(self) -> None:
+        """A reset that is refused if a durable queue would lose by it."""
+        async with self._stopped():
+            if joining.has_cluster(self._local_membership()):
+                async with self._temporary_membership() as membership:
+                    await membership.leave(lossless=True)
+                self.folder.reset()
+                log.info("%s has left its cluster, and has been erased", self.name)
+
     async def join_cluster(self, target: str, ram: bool) -> None:
         seed = _located(target)
         if self._is_myself(seed):
@@ -145,15 +154,6 @@ class NodeServer:
                 raise PreconditionFailedError(f"{self.name} is not in a cluster: join one first")
             async with self._temporary_membership() as membership:
                 await membership.change_type(disc)
-
-    async def forget_cluster_node(self, name: str) -> None:
-        if self.broker is None:
-            raise UnavailableError(f"the broker on {self.name} is not running: run start_app first")
-        try:
-            name = full_name(name)
-        except ValueError as error:
-            raise PreconditionFailedError(str(error)) from error
-        await self.broker.membership.forget(name)
 
     async def force_boot(self) -> None:
         async with self._stopped():

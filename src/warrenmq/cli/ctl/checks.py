@@ -17,7 +17,7 @@ def check_running(ctl: CtlSession) -> None:
     ctl.announce(f"Checking if the broker is running on node {ctl.name} ...")
     if not ctl.call("is_running"):
         raise failure(f"The broker on node {ctl.name} is not running or has not fully booted yet")
-    _status_if_disk_answers(ctl)
+    _status_if_sound(ctl)
     ctl.conclude(f"The broker on node {ctl.name} is fully booted and running")
 
 
@@ -43,7 +43,7 @@ def check_alarms(ctl: CtlSession) -> None:
     """Fail if any node has an alarm."""
     if found := _alarms_of_running(ctl):
         raise failure("\n".join(alarm_lines(found)))
-    _status_if_disk_answers(ctl)
+    _status_if_sound(ctl)
     ctl.conclude(f"Node {ctl.name} reported no alarms, local or clusterwide")
 
 
@@ -51,7 +51,7 @@ def check_local_alarms(ctl: CtlSession) -> None:
     """Fail if this node has an alarm."""
     if found := [alarm for alarm in _alarms_of_running(ctl) if alarm["node"] == ctl.name]:
         raise failure("\n".join(alarm_lines(found)))
-    _status_if_disk_answers(ctl)
+    _status_if_sound(ctl)
     ctl.conclude(f"Node {ctl.name} reported no local alarms")
 
 
@@ -85,7 +85,7 @@ def check_port_connectivity(ctl: CtlSession, *, address: str | None = None) -> N
     ctl.announce(f"Testing TCP connections to all active listeners on node {ctl.name} ...")
     if not ctl.call("is_running"):
         raise failure(f"The broker on node {ctl.name} is not running")
-    found = _status_if_disk_answers(ctl)["listeners"]
+    found = _status_if_sound(ctl)["listeners"]
     for listener in found:
         is_everywhere = listener["interface"] in ("::", "0.0.0.0")
         host = address or (ctl.address.host if is_everywhere else listener["interface"])
@@ -121,11 +121,13 @@ def _alarms_of_running(ctl: CtlSession) -> list[Row]:
         raise failure(str(error)) from error
 
 
-def _status_if_disk_answers(ctl: CtlSession) -> Row:
+def _status_if_sound(ctl: CtlSession) -> Row:
     status: Row = ctl.call("status")
     # Release 0.1.0 does not say.
     if status.get("disk_hung"):
         raise failure(f"The disk of node {ctl.name} does not answer")
+    if status.get("cut_off"):
+        raise failure(f"Node {ctl.name} does not reach a majority of the voters")
     return status
 
 
@@ -135,7 +137,7 @@ def _listeners(ctl: CtlSession) -> list[Row]:
 
 def _check_listener(ctl: CtlSession, column: str, wanted: object) -> None:
     ctl.announce(f"Asking node {ctl.name} if there's an active listener for {column} {wanted} ...")
-    found = [listener[column] for listener in _status_if_disk_answers(ctl)["listeners"]]
+    found = [listener[column] for listener in _status_if_sound(ctl)["listeners"]]
     if wanted not in found:
         raise failure(
             f"No listener for {column} {wanted} is active on node {ctl.name}. "

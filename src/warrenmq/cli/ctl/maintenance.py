@@ -4,6 +4,7 @@ from typing import Final
 
 from warrenmq.cli.ctl.output import Row
 from warrenmq.cli.ctl.session import CtlSession, failure, usage_error
+from warrenmq.core.errors import PreconditionFailedError
 
 _QUEUES_NAMED: Final = 10
 
@@ -20,6 +21,22 @@ def drain(ctl: CtlSession) -> None:
     ctl.wait("the hand-over", what_remains)
     if staying := ctl.call("drain_progress")["staying"]:
         ctl.warn(f"{ctl.name} still leads {staying} queues that have no mirror to take them over")
+
+
+def decommission(ctl: CtlSession) -> None:
+    """Drain, leave the cluster and erase the node, unless a durable queue would lose by it."""
+    was_running = ctl.call("is_running")
+    if was_running:
+        ctl.call("check_departure")
+        drain(ctl)
+    ctl.announce(f"Taking node {ctl.name} out of its cluster for good ...")
+    ctl.call_patiently("Stopping", "stop_app")
+    try:
+        ctl.call_patiently("Leaving", "decommission")
+    except PreconditionFailedError:
+        if was_running:
+            ctl.call_patiently("Starting", "start_app")
+        raise
 
 
 def revive(ctl: CtlSession) -> None:
@@ -79,7 +96,7 @@ def sync_queue(ctl: CtlSession, queue: str) -> None:
 
 
 def check_if_node_is_quorum_critical(ctl: CtlSession) -> None:
-    """Fail if a quorum queue would stop without this node."""
+    """Fail if a quorum queue, or the metadata store, would stop without this node."""
     _check_critical(ctl, quorum=True)
 
 
@@ -88,9 +105,25 @@ def check_if_node_is_mirror_sync_critical(ctl: CtlSession) -> None:
     _check_critical(ctl, quorum=False)
 
 
+def check_for_quorum_queues_without_an_elected_leader(
+    ctl: CtlSession, pattern: str = "", *, across_all_vhosts: bool = False
+) -> None:
+    """Fail if a quorum queue has no running leader."""
+    ctl.announce(f"Checking for quorum queues without a leader on node {ctl.name} ...")
+    found = ctl.call("leaderless_queues", pattern=pattern)
+    if queues := [each for each in found if across_all_vhosts or each["vhost"] == ctl.vhost]:
+        raise failure(f"{len(queues)} quorum queues have no leader: {_named(queues)}")
+    ctl.conclude(f"Node {ctl.name} reported no quorum queues without a leader")
+
+
 def await_online_quorum_plus_one(ctl: CtlSession) -> None:
-    """Wait until no quorum queue would."""
-    ctl.wait("the replicas", lambda: _critical(ctl, quorum=True))
+    """Wait until neither would. A cluster with room for only one voter is not waited for."""
+
+    def what_remains() -> str | None:
+        critical = ctl.call("critical_queues", quorum=True)
+        return _dependence(ctl, [each for each in critical if each.get("voters") != 1])
+
+    ctl.wait("the replicas", what_remains)
 
 
 def await_online_synchronized_mirror(ctl: CtlSession) -> None:
@@ -125,14 +158,25 @@ def _check_critical(ctl: CtlSession, quorum: bool) -> None:
 
 
 def _critical(ctl: CtlSession, quorum: bool) -> str | None:
-    queues = ctl.call("critical_queues", quorum=quorum)
-    names = [f"'{each['name']}' in vhost '{each['vhost']}'" for each in queues[:_QUEUES_NAMED]]
-    return f"{len(queues)} queues depend on {ctl.name}: {', '.join(names)}" if queues else None
+    return _dependence(ctl, ctl.call("critical_queues", quorum=quorum))
+
+
+def _dependence(ctl: CtlSession, critical: list[Row]) -> str | None:
+    queues = [each for each in critical if "voters" not in each]
+    problems = [f"{len(queues)} queues depend on {ctl.name}: {_named(queues)}"] if queues else []
+    if len(queues) < len(critical):
+        problems.append(f"without {ctl.name}, no majority of the voters would be left")
+    return "; ".join(problems) or None
+
+
+def _named(queues: list[Row]) -> str:
+    return ", ".join(f"'{q['name']}' in vhost '{q['vhost']}'" for q in queues[:_QUEUES_NAMED])
 
 
 VERBS: Final = (
     drain,
     revive,
+    decommission,
     suspend_listeners,
     resume_listeners,
     rebalance,
@@ -143,4 +187,5 @@ VERBS: Final = (
     await_online_quorum_plus_one,
     check_if_node_is_mirror_sync_critical,
     await_online_synchronized_mirror,
+    check_for_quorum_queues_without_an_elected_leader,
 )

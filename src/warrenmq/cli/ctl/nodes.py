@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Final
 
-from warrenmq.cli.ctl.output import Row, section_lines
+from warrenmq.cli.ctl.output import Row, printable, section_lines
 from warrenmq.cli.ctl.session import CtlSession, failure, integer, usage_error
 from warrenmq.core.errors import OutcomeUnknownError
 from warrenmq.server.links.cookie import CookieError
@@ -192,10 +192,17 @@ def change_cluster_node_type(ctl: CtlSession, disc_or_ram: str) -> None:
     ctl.call_patiently("Changing the type", "change_cluster_node_type", disc=disc_or_ram != "ram")
 
 
-def forget_cluster_node(ctl: CtlSession, member: str) -> None:
-    """Remove a stopped node from the cluster."""
-    ctl.announce(f"Removing node {member} from the cluster")
-    ctl.call_patiently("Removing", "forget_cluster_node", name=member)
+def forget_cluster_node(ctl: CtlSession, member: str, *, dry_run: bool = False) -> None:
+    """Remove a stopped node from the cluster, and name the queues that lose by it."""
+    if dry_run:
+        ctl.announce(f"This is what removing node {member} from the cluster would cost")
+        losses = ctl.call("losses_without_node", name=member)
+    else:
+        ctl.announce(f"Removing node {member} from the cluster")
+        # Release 0.1.0 does not say.
+        losses = ctl.call_patiently("Removing", "forget_cluster_node", name=member) or []
+    if losses:
+        ctl.show({"result": "ok", "losses": losses}, [printable(each["text"]) for each in losses])
 
 
 def set_cluster_name(ctl: CtlSession, name: str) -> None:

@@ -86,6 +86,18 @@ class ClusterChanges:
     def obstacle(self) -> str | None:
         return obstacle_to_changes(self._voters(), self._catalog.members, self._peers.is_up)
 
+    def can_spare_this_node(self) -> bool:
+        """Whether the others would still be a majority. A voter whose etcd is down is none."""
+        progress, members = self._follower.progress, self._catalog.members
+
+        def is_voting(node: str) -> bool:
+            if node == self._peers.name or not self._peers.is_up(node):
+                return False
+            return not members[node].disc or (node in progress and progress[node].can_commit)
+
+        voters = self._voters()
+        return self._peers.name not in voters or has_majority(voters, is_voting)
+
     def forward(self, node: str, batch: CommandBatch) -> None:
         if node == self._peers.name:
             self._coordinator.accept(batch)

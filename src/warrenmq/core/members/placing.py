@@ -170,6 +170,11 @@ def mark_copies_lost(draft: Draft, node: str) -> None:
             draft.put(replace(placement, version=placement.version + 1, in_sync=in_sync))
 
 
+def outlives_its_copies(part: Queue) -> bool:
+    """Whether it starts again elsewhere, and is not deleted, when its only node is forgotten."""
+    return part.kind.is_hidden or bool(part.partitions)
+
+
 def forget_node(draft: Draft, node: str) -> None:
     """Take a node that is gone for good out of every placement.
 
@@ -192,7 +197,7 @@ def forget_node(draft: Draft, node: str) -> None:
         in_sync = {member: boot for member, boot in placement.in_sync.items() if member != node}
         if not leader and not mirrors:
             queue = draft.catalog.queues_by_id[placement.queue_id]
-            if not (queue.kind.is_hidden or queue.partitions):
+            if not outlives_its_copies(queue):
                 remove_queue(draft, queue)
                 continue
             others = sorted(set(draft.catalog.members) - {node})

@@ -26,25 +26,26 @@ routes: Final = HttpRoutes()
 _OK: Final = {"status": "ok"}
 _ALIVENESS_QUEUE: Final = "aliveness-test"
 _ALIVENESS_SECONDS: Final = 10.0
+_LEADERLESS: Final = "health/checks/quorum-queues-without-elected-leaders"
 _DAY_SECONDS: Final = 24 * 60 * 60
 
 _Check = Callable[[Call], Awaitable[object]]
 
 
-def _needs_disk(check: _Check) -> _Check:
-    """Whichever check a load balancer uses, it must send no clients to a node with a hung disk."""
+def _needs_sound_node(check: _Check) -> _Check:
+    """Whichever check a load balancer uses, it must send no clients to a hung or cut-off node."""
 
     @wraps(check)
     async def checked(call: Call) -> object:
-        if call.broker.is_disk_hung:
-            return _failed("The node's disk does not answer")
+        if ailment := call.broker.ailment():
+            return _failed(ailment)
         return await check(call)
 
     return checked
 
 
 @routes(MANAGEMENT, "GET", "aliveness-test/{vhost}")
-@_needs_disk
+@_needs_sound_node
 async def aliveness(call: Call) -> object:
     """Sends one message through a queue."""
     session, address = call.session, join_address(b"", _ALIVENESS_QUEUE.encode())
@@ -63,21 +64,21 @@ async def aliveness(call: Call) -> object:
 
 
 @routes(MANAGEMENT, "GET", "health/checks/alarms")
-@_needs_disk
+@_needs_sound_node
 async def no_alarms(call: Call) -> object:
     alarms = _alarms(call)
     return _failed("There are alarms in effect in the cluster", alarms=alarms) if alarms else _OK
 
 
 @routes(MANAGEMENT, "GET", "health/checks/local-alarms", "healthchecks/node")
-@_needs_disk
+@_needs_sound_node
 async def no_local_alarms(call: Call) -> object:
     alarms = [alarm for alarm in _alarms(call) if alarm["node"] == call.node.name]
     return _failed("There are alarms in effect on the node", alarms=alarms) if alarms else _OK
 
 
 @routes(MANAGEMENT, "GET", "health/checks/virtual-hosts")
-@_needs_disk
+@_needs_sound_node
 async def vhosts_are_running(call: Call) -> object:
     """The only check that a suspended queue fails, or one message could take every node out."""
     queues = map(call.catalog.queues_by_id.get, call.broker.queues.replicas.suspensions())
@@ -86,6 +87,33 @@ async def vhosts_are_running(call: Call) -> object:
         return _OK
     visible = sorted(troubled.intersection(call.vhosts()))
     return _failed("Some queues are suspended on this node", **{"virtual-hosts": visible})
+
+
+@routes(
+    MANAGEMENT,
+    "GET",
+    "health/checks/metadata-store/initialized",
+    "health/checks/metadata-store/initialized/with-data",
+)
+async def catalog_is_usable(call: Call) -> object:
+    if call.broker.changes.coordinator() is None:
+        return _failed("No voter can commit changes")
+    is_empty = call.pattern.endswith("with-data") and not call.catalog.vhosts
+    return _failed("There are no virtual hosts") if is_empty else _OK
+
+
+@routes(
+    MANAGEMENT,
+    "GET",
+    f"{_LEADERLESS}/all-vhosts",
+    f"{_LEADERLESS}/all-vhosts/pattern/{{pattern}}",
+    f"{_LEADERLESS}/vhost/{{vhost}}",
+    f"{_LEADERLESS}/vhost/{{vhost}}/pattern/{{pattern}}",
+)
+async def quorum_queues_have_leaders(call: Call) -> object:
+    found = await maintenance.leaderless_queues(call.node, call.path.get("pattern", ""))
+    queues = _visible_queues(call, found, "quorum")
+    return _failed("There are quorum queues without a leader", queues=queues) if queues else _OK
 
 
 @routes(MANAGEMENT, "GET", "health/checks/node-is-quorum-critical")
@@ -99,7 +127,7 @@ async def not_mirror_sync_critical(call: Call) -> object:
 
 
 @routes(MANAGEMENT, "GET", "health/checks/port-listener/{port}")
-@_needs_disk
+@_needs_sound_node
 async def port_is_open(call: Call) -> object:
     try:
         wanted = int(call.path["port"])
@@ -112,11 +140,12 @@ async def port_is_open(call: Call) -> object:
 
 
 @routes(MANAGEMENT, "GET", "health/checks/protocol-listener/{name}")
-@_needs_disk
+@_needs_sound_node
 async def protocol_is_served(call: Call) -> object:
-    wanted = listener_protocol(call.name)
+    """As in RabbitMQ 4, several names may be given, with commas between."""
+    wanted = {listener_protocol(name) for name in call.name.split(",")}
     protocols = [protocol for protocol, _, _ in call.node.listeners]
-    if wanted in protocols:
+    if wanted.issubset(protocols):
         return {"status": "ok", "protocol": call.name}
     return _failed("No active listener", missing=call.name, protocols=protocols)
 
@@ -141,18 +170,27 @@ async def _not_critical(call: Call, quorum: bool) -> object:
     critical = await maintenance.critical_queues(call.node, quorum)
     if not critical:
         return _OK
+    queues = _visible_queues(call, critical, "quorum" if quorum else "classic")
+    if critical[0].get("voters"):
+        name = maintenance.CATALOG_NAME
+        row = {"name": name, "virtual_host": critical[0]["vhost"], "readable_name": name}
+        reason = "Without this node, no majority of the voters would be left"
+        return _failed(reason, queues=[row | {"type": "process"}, *queues])
+    return _failed("There are queues that would stop confirming without this node", queues=queues)
+
+
+def _visible_queues(call: Call, queues: list[Row], queue_type: str) -> list[Row]:
     vhosts = set(call.vhosts())
-    queues = [
+    return [
         {
             "name": queue["name"],
             "virtual_host": queue["vhost"],
             "readable_name": queue_name(queue["vhost"], queue["name"]),
-            "type": "quorum" if quorum else "classic",
+            "type": queue_type,
         }
-        for queue in critical
+        for queue in queues
         if queue["vhost"] in vhosts
     ]
-    return _failed("There are queues that would stop confirming without this node", queues=queues)
 
 
 def _alarms(call: Call) -> list[Row]:

@@ -87,6 +87,8 @@ class Config:
     ram: bool
     # Whether the operator decides when the feature level rises.
     holds_level: bool
+    # Whether a node that is cut off from the majority fails its health checks.
+    checks_majority: bool
     election_timeout_ms: int
     seed: DefaultUser
     definitions: Path | None
@@ -153,6 +155,7 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         formation=formation_settings(file),
         ram=node_type == "ram",
         holds_level=not file.take("feature_flags.auto_enable", values.boolean, True),
+        checks_majority=file.take("health_checks.require_majority", values.boolean, True),
         election_timeout_ms=file.take("etcd.election_timeout", timeouts, ELECTION_TIMEOUT_MS),
         seed=_default_user(file),
         definitions=_definitions(file),

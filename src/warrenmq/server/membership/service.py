@@ -44,6 +44,7 @@ from warrenmq.server.membership.local import (
     LocalMembership,
     MemberList,
 )
+from warrenmq.server.membership.losses import QueueLoss, losses_without, require_no_loss
 from warrenmq.server.membership.reconciler import VoterReconciler, is_settled
 from warrenmq.server.membership.status import ClusterStatus, status_of
 from warrenmq.server.membership.stores import LocalStores
@@ -131,7 +132,7 @@ class Membership:
     def status(self) -> ClusterStatus:
         return status_of(self._member_list, self._peers.is_up, self.changes.is_current())
 
-    async def forget(self, name: str) -> None:
+    async def forget(self, name: str) -> list[QueueLoss]:
         member = self._catalog.members.get(name)
         if member is None:
             raise NotFoundError(f"{name} is not a member of the cluster")
@@ -142,9 +143,14 @@ class Membership:
                 f"{name} is the only voter, so nothing can change without it: run reset there, "
                 "or if it is gone for good, run force_boot on a disc node first"
             )
+        losses = await losses_without(self._catalog, name)
         await self._commit(RemoveMember(name, member.node_id))
         log.info("forgot node %s", name)
+        for loss in losses:
+            log.warning("with %s forgotten, %s", name, loss)
+            await asyncio.sleep(0)
         await self._await_voters(self._peers.is_up)
+        return losses
 
     async def change_type(self, disc: bool) -> None:
         await self._open(PATIENCE_S)
@@ -154,9 +160,12 @@ class Membership:
         await self._commit_with_retry(SetNodeType(name, disc))
         await self._await_voters(self._peers.is_up)
 
-    async def leave(self) -> None:
+    async def leave(self, lossless: bool = False) -> None:
         with suppress(ForgottenError):
             await self._open(PATIENCE_S)
+            if lossless:
+                # With the broker stopped, no queue can come to depend on this node after this.
+                await require_no_loss(self._catalog, self._local.name)
             if self._member_list.others(self._local):
                 await self._retire()
                 await self._commit_with_retry(RemoveMember(self._local.name, self._local.node_id))
