@@ -2,6 +2,7 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import pika
 import pytest
@@ -261,3 +262,11 @@ def test_partitions_and_delayed_messages_are_shown(ui, channel):
     expect(ui.card("Delayed messages")).to_contain_text("Leader")
     channel.queue_delete("split")
     channel.exchange_delete("split")
+
+
+def test_the_ui_works_below_a_path_prefix(visit, start_cluster):
+    (node,) = start_cluster(1, "management.path_prefix = /mq")
+    ui = visit(SimpleNamespace(management_url=f"{node.management_url}/mq")).log_in()
+    ui.open("Exchanges", "amq.topic")
+    ui.page.reload()
+    expect(ui.heading).to_have_text("amq.topic")
