@@ -138,6 +138,12 @@ def test_what_cannot_be_followed_stops_the_start(load, files, problem):
     assert problem in str(raised.value)
 
 
+def test_bitnamis_variables_count_only_beside_the_one_that_marks_its_chart(load):
+    theirs = {"RABBITMQ_USERNAME": "app", "RABBITMQ_PASSWORD": "secret"}
+    assert load(**theirs).seed[:2] == ("guest", "guest")
+    assert load(**theirs, RABBITMQ_SECURE_PASSWORD="yes").seed[:2] == ("app", "secret")
+
+
 def test_plugins_that_are_lacking_are_named(load):
     config = load({"enabled_plugins": "[rabbitmq_management,rabbitmq_top]."})
     assert warns(config, "enabled_plugins: WarrenMQ lacks the plugin rabbitmq_top")

@@ -37,6 +37,7 @@ _NAMED: Final = {
     "QUORUM_DIR": "all queues are in the data folder",
     "SSL_CERTFILE": "set listeners.ssl and ssl_options.*",
     "STREAM_DIR": "all queues are in the data folder",
+    "ULIMIT_NOFILES": "a node raises its limit of open files as far as it may",
     "VM_MEMORY_HIGH_WATERMARK": "set vm_memory_high_watermark.*",
 }
 # Were they ignored, guest would be the administrator.
@@ -83,7 +84,10 @@ def read_environment(config_option: Path | None, process: Mapping[str, str]) -> 
     variables = environment.variables
     if _BITNAMI_SIGN in process:
         for theirs, ours in _BITNAMI.items():
-            _set_default(variables, _PREFIX + ours, process.get(_PREFIX + theirs, ""))
+            # The chart may mount a secret, and name its file.
+            file = process.get(f"{_PREFIX}{theirs}_FILE")
+            value = read_text(Path(file)).strip() if file else process.get(_PREFIX + theirs, "")
+            _set_default(variables, _PREFIX + ours, value)
     if environment.file:
         for name, value in _assignments(environment).items():
             _set_default(variables, _PREFIX + name if name in _KNOWN else name, value)
