@@ -38,6 +38,11 @@ def test_fragments_follow_the_main_file_in_the_order_of_their_names(load):
     assert config.warnings == ()
 
 
+@pytest.mark.parametrize("name", ["users.CONF", "users.conf.txt"])
+def test_a_fragment_under_a_name_that_is_not_read_is_named(load, name):
+    assert warns(load({f"conf.d/{name}": "default_user = admin"}), f"{name} is not used")
+
+
 @pytest.mark.parametrize("named", ["other", "other/*.conf", "other/a.conf"])
 def test_a_variable_names_the_fragments(load, tmp_path, named):
     write_files(tmp_path, {"other/a.conf": "heartbeat = 17"})

@@ -40,6 +40,12 @@ class Locations:
         pattern = f"{glob.escape(str(place))}/{names}" if os.path.isdir(place) else str(place)
         return [Path(path) for path in sorted(glob.glob(pattern)) if os.path.isfile(path)]
 
+    def misnamed_fragments(self) -> list[Path]:
+        """Those that were saved as .CONF or .conf.txt, and so are not read."""
+        place = self.find("RABBITMQ_CONFIG_FILES", "conf.d")
+        files = set(place.glob("[!.]*")) - set(self.fragments()) if place else ()
+        return sorted(each for each in files if each.name.lower().endswith((".conf", ".conf.txt")))
+
     def plugins_file(self, data_dir: Path | None) -> Path:
         """The one that there is, or else a place where this user can make one."""
         name = "enabled_plugins"

@@ -38,6 +38,8 @@ def read_sources(
     classic = main if main and _is_classic(main) else None
     for path in filter(None, (None if classic else main, *fragments)):
         file.add_file(path)
+    for path in locations.misnamed_fragments():
+        warnings.append(f"{path} is not used: a fragment is a file whose name ends in .conf")
     if not fragments and (pattern := variables.get("RABBITMQ_CONFIG_FILES")):
         warnings.append(f"RABBITMQ_CONFIG_FILES: there is no file in {pattern}")
 
