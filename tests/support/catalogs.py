@@ -8,7 +8,8 @@ from warrenmq.core.catalog.commands.policies import SetPolicy
 from warrenmq.core.catalog.commands.topology import Bind, DeclareExchange, DeclareQueue
 from warrenmq.core.catalog.commands.vhosts import seed_records
 from warrenmq.core.catalog.draft import Draft, decode_command, encode_command
-from warrenmq.core.catalog.records import Binding, Exchange, Placement, Policy, Queue
+from warrenmq.core.catalog.levels import TOP_LEVEL
+from warrenmq.core.catalog.records import Binding, Exchange, FeatureLevel, Placement, Policy, Queue
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.message.properties import HEADERS, with_property
 from warrenmq.core.message.tables import encode_table
@@ -40,6 +41,11 @@ class Workbench:
             self.catalog.apply(transaction)
         for error in filter(None, errors):
             raise error
+
+    def raise_level(self):
+        draft = Draft(self.catalog)
+        draft.put(FeatureLevel(TOP_LEVEL))
+        self.catalog.apply(draft.finish())
 
     def declaration(self, name, arguments=None, vhost="/", **flags):
         queue = Queue(

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from random import SystemRandom
 from typing import Final
 
-from msgspec.structs import asdict
-
+from warrenmq.admin.descriptions import describe_grant
 from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices, sorted_in_slices
 from warrenmq.core.catalog.checks import require_vhost
@@ -163,7 +162,10 @@ async def _grant_rows(
     if user is not None:
         users.require_user(catalog, user)
     chosen = [each for each in grants if vhost in (None, each.vhost) and user in (None, each.user)]
-    return [asdict(each) async for each in in_slices(await sorted_in_slices(chosen, identity_of))]
+    return [
+        describe_grant(each)
+        async for each in in_slices(await sorted_in_slices(chosen, identity_of))
+    ]
 
 
 ACTIONS: Final[tuple[Action, ...]] = (

@@ -1,9 +1,11 @@
 """Records as RabbitMQ's JSON has them, both in definitions and in the HTTP API."""
 
+from msgspec.structs import asdict
+
 from warrenmq.admin.reach import Row
 from warrenmq.admin.values import plain_table, readable
 from warrenmq.core.catalog.commands.parameters import limits_of
-from warrenmq.core.catalog.records import Binding, Exchange, User
+from warrenmq.core.catalog.records import Binding, Exchange, Permission, TopicPermission, User
 
 
 def describe_user(user: User) -> Row:
@@ -14,6 +16,10 @@ def describe_user(user: User) -> Row:
         "tags": user.tags,
         "limits": limits_of(user),
     }
+
+
+def describe_grant(grant: Permission | TopicPermission) -> Row:
+    return {name: value for name, value in asdict(grant).items() if name != "as_pcre"}
 
 
 def describe_exchange(exchange: Exchange) -> Row:

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.catalogs import Workbench
 from tests.support.client_bench import Bench
+from warrenmq.core.catalog.access import Access
 from warrenmq.core.catalog.commands.policies import ClearPolicy, SetPolicy
 from warrenmq.core.catalog.commands.users import SetPermission, SetTopicPermission
 from warrenmq.core.catalog.levels import LEVEL_0_1, LEVEL_0_2
@@ -105,11 +106,11 @@ def random_pattern(random, depth=0):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_pattern_that_python_takes_means_what_it_means_to_python(seed):
+def test_a_pattern_that_an_older_release_stored_means_what_it_means_to_python(seed):
     random = Random(seed)
     for _ in range(1_000):
         text = random.choice(["(?i)", "(?s)", "(?m)", "(?ai)", *[""] * 6]) + random_pattern(random)
-        pattern = Pattern(text, ignore_case=False)
+        pattern = Pattern(text, ignore_case=False, as_pcre=False)
         try:
             with warnings.catch_warnings(action="ignore"):
                 expected = re.compile(text)
@@ -123,6 +124,62 @@ def test_a_pattern_that_python_takes_means_what_it_means_to_python(seed):
             assert pattern.matches(name) == found, (text, name)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_new_pattern_means_what_it_means_to_pcre(seed):
+    random = Random(seed)
+    for _ in range(1_000):
+        text = random.choice(["(?i)", "(?s)", "(?m)", *[""] * 6]) + random_pattern(random)
+        if re.search(r"\\U|\(\?a", text):
+            # PCRE has no such syntax, or another meaning for it.
+            continue
+        try:
+            expected = pcre2.compile(text, pcre2.ASCII | pcre2.NOOPT, jit=False)
+        except pcre2.PatternError:
+            continue
+        pattern = Pattern(text, ignore_case=False)
+        for _ in range(20):
+            name = "".join(random.choices(LETTERS, k=random.randint(1, 5)))
+            assert pattern.matches(name) == bool(expected.search(name)), (text, name)
+
+
+@pytest.mark.parametrize(
+    ("text", "matching", "others"),
+    [
+        (r"^(?!amq\.).*(?<!_error|_skipped)$", "shop", "shop_error shop_skipped amq.shop"),
+        (r"^\x{41}[\x{e0}-\x{ff}]\Q\x{41}\E$", r"Aé\x{41}", "AéA"),
+        (r"^[[:alpha:]]\w\d$", "ab1", "éb1 aé1 ab\u0663"),
+        (r"^\N{BULLET}\Z", "•", "N"),
+    ],
+)
+def test_patterns_as_users_write_them(text, matching, others):
+    pattern = check_pattern(text)
+    assert [name for name in (matching, *others.split()) if pattern.matches(name)] == [matching]
+
+
+def test_only_what_was_stored_before_the_upgrade_keeps_pythons_meaning():
+    bench, old, new = Workbench(), r"^\w+$", r"^\w*$"
+    access, queue = Access(bench.catalog), bench.queue("é")
+
+    def matches_with(pattern):
+        bench.policy("p", {"max-length": 1}, pattern)
+        bench.run(
+            SetPermission(Permission("/", "guest", pattern, old, "")),
+            SetTopicPermission(TopicPermission("/", "guest", "amq.topic", pattern, "")),
+        )
+        assert access.permits("guest", "/", "write", "é")
+        assert access.permits("guest", "/", "configure", "e")
+        return {
+            bench.catalog.settings_of(queue).policy == "p",
+            access.permits("guest", "/", "configure", "é"),
+            access.permits_topic("guest", "/", "write", "amq.topic", "é".encode()),
+        }
+
+    assert matches_with(old) == {True}
+    bench.raise_level()
+    assert matches_with(old) == {True}
+    assert matches_with(new) == matches_with(new) == {False}
+
+
 @pytest.mark.parametrize("category", "wds")
 def test_classes_hold_the_characters_that_they_hold_in_python(category):
     known = "".join(
@@ -132,7 +189,7 @@ def test_classes_hold_the_characters_that_they_hold_in_python(category):
     )
     for inside, outside in ((category, category.upper()), (category.upper(), category)):
         members = "".join(re.findall(f"\\{inside}", known))
-        pattern = Pattern(f"\\{outside}", ignore_case=False)
+        pattern = Pattern(f"\\{outside}", ignore_case=False, as_pcre=False)
         for at in range(0, len(members), 255):
             assert pattern.search(members[at : at + 255], STEPS_MAX) is False
 

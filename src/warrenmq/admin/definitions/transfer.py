@@ -9,7 +9,7 @@ from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, Final
 
-from msgspec.structs import asdict, astuple
+from msgspec.structs import astuple
 
 from warrenmq import __version__
 from warrenmq.admin import parameters, topology
@@ -20,7 +20,12 @@ from warrenmq.admin.definitions.format import (
     parse_definitions_in_slices,
 )
 from warrenmq.admin.definitions.plan import ImportPlan
-from warrenmq.admin.descriptions import describe_binding, describe_exchange, describe_user
+from warrenmq.admin.descriptions import (
+    describe_binding,
+    describe_exchange,
+    describe_grant,
+    describe_user,
+)
 from warrenmq.admin.reach import Action, Row, outcome, running
 from warrenmq.admin.slices import in_slices, sorted_in_slices
 from warrenmq.admin.values import plain_table
@@ -82,8 +87,8 @@ async def export_definitions(node: NodeServer, vhost: str | None = None) -> Row:
         header |= {
             "users": await entries(User, describe_user),
             "vhosts": [_vhost_entry(catalog.vhosts[name]) async for name in in_slices(vhosts)],
-            "permissions": await entries(Permission, asdict),
-            "topic_permissions": await entries(TopicPermission, asdict),
+            "permissions": await entries(Permission, describe_grant),
+            "topic_permissions": await entries(TopicPermission, describe_grant),
             "global_parameters": await parameters.list_global_parameters(node),
         }
     else:

@@ -38,7 +38,7 @@ class Access:
         if request in self._granted:
             return True
         permission = self._catalog.permissions.get((vhost, user))
-        if permission is None or not _matches(getattr(permission, right), name):
+        if permission is None or not _matches(permission, right, name, {}):
             return False
         if len(self._granted) >= _REMEMBERED_MAX:
             self._granted.clear()
@@ -53,8 +53,7 @@ class Access:
         if permission is None:
             return True
         values = {"username": re.escape(user), "vhost": re.escape(vhost)}
-        pattern = _VARIABLE.sub(lambda match: values[match[1]], getattr(permission, right))
-        return _matches(pattern, decode_text(routing_key))
+        return _matches(permission, right, decode_text(routing_key), values)
 
     def _on_changes(self, changes: list[Change]) -> None:
         for old, new in changes:
@@ -64,6 +63,10 @@ class Access:
                 return
 
 
-def _matches(pattern: str, name: str) -> bool:
+def _matches(
+    grant: Permission | TopicPermission, right: Right, name: str, variables: dict[str, str]
+) -> bool:
+    stored = getattr(grant, right)
+    pattern = _VARIABLE.sub(lambda match: variables.get(match[1], match[0]), stored)
     # As in RabbitMQ, the empty pattern allows nothing, where a regular expression would allow all.
-    return compile_pattern(pattern or "^$").matches(name)
+    return compile_pattern(pattern or "^$", stored in grant.as_pcre).matches(name)

@@ -5,7 +5,7 @@ answer at once a request that is wrong or would change nothing.
 """
 
 import re
-from typing import Final
+from typing import Final, TypeVar
 
 from msgspec.structs import replace
 
@@ -24,8 +24,18 @@ from warrenmq.core.catalog.errors import NoSuchQueueError, NoSuchVhostError
 from warrenmq.core.catalog.kinds import QUORUM
 from warrenmq.core.catalog.levels import LEVEL_0_1, LEVEL_0_2, NEEDS_UPGRADE
 from warrenmq.core.catalog.parts import DELAYED, RECENT_HISTORY, routing_kind
-from warrenmq.core.catalog.records import Binding, Exchange, Owner, Queue, Vhost
-from warrenmq.core.catalog.state import Catalog
+from warrenmq.core.catalog.patterns import pcre_patterns
+from warrenmq.core.catalog.records import (
+    Binding,
+    Exchange,
+    Owner,
+    Permission,
+    Policy,
+    Queue,
+    TopicPermission,
+    Vhost,
+)
+from warrenmq.core.catalog.state import Catalog, identity_of
 from warrenmq.core.catalog.wording import erlang_binary, exchange_name, queue_name
 from warrenmq.core.errors import (
     AccessRefusedError,
@@ -34,6 +44,8 @@ from warrenmq.core.errors import (
     ResourceLockedError,
 )
 from warrenmq.core.message.tables import sort_table, to_field
+
+_Matching = TypeVar("_Matching", Permission, TopicPermission, Policy)
 
 # Each type of exchange, with the feature level that it needs.
 EXCHANGE_KINDS: Final = {
@@ -70,6 +82,13 @@ def require_queue(catalog: Catalog, vhost: str, name: str) -> Queue:
     if queue is None:
         raise NoSuchQueueError(f"no {queue_name(vhost, name)}")
     return queue
+
+
+def with_checked_patterns(catalog: Catalog, record: _Matching) -> _Matching:
+    """The record as it is stored, which says in what dialect each of its patterns is read."""
+    old = catalog.find(identity_of(record))
+    stored = (old.patterns, old.as_pcre) if isinstance(old, type(record)) else ((), ())
+    return replace(record, as_pcre=pcre_patterns(record.patterns, catalog.level, *stored))
 
 
 def check_not_default_exchange(name: str) -> None:

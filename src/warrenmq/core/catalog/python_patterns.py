@@ -36,6 +36,8 @@ _FORMS_OF_I: Final = (0x49, 0x69, 0x130, 0x131)
 _SURROGATES: Final = range(0xD800, 0xE000)
 # `(?t)`, which Python 3.11 parses and then cannot compile.
 _TEMPLATE_FLAG: Final = 1
+# Our own flag: classes cover only ASCII, whatever is said of case.
+_PCRE_FLAG: Final = 1 << 20
 
 
 class Translation(NamedTuple):
@@ -46,12 +48,12 @@ class Translation(NamedTuple):
     required: str
 
 
-def translate(pattern: str, ignore_case: bool) -> Translation | None:
-    """None if Python does not take the pattern."""
+def translate(pattern: str, ignore_case: bool, as_pcre: bool) -> Translation | None:
+    """None if Python does not take the pattern. With `as_pcre`, `\\w` and the like are ASCII."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = _parser.parse(pattern, re.IGNORECASE if ignore_case else 0)
-        flags, items = tree.state.flags, list(tree)
+        flags, items = int(tree.state.flags) | (_PCRE_FLAG if as_pcre else 0), list(tree)
         # A search finds the same names without a leading `.*`, in far fewer steps.
         start = next((at for at, item in enumerate(items) if not _is_optional(item)), len(items))
         source = _sequence(items[start:], flags)
@@ -99,7 +101,7 @@ def _item(operator: str, operand: Any, flags: int) -> str:
             return f"(?:{'|'.join(_sequence(branch, flags) for branch in operand[1])})"
         case "SUBPATTERN":
             number, added, removed, items = operand
-            inner = ((flags & ~re.ASCII if added & re.UNICODE else flags) | added) & ~removed
+            inner = ((flags & ~int(re.ASCII) if added & re.UNICODE else flags) | added) & ~removed
             case = _case(inner) if added or removed else ""
             return f"({'' if number else '?:'}{case}{_sequence(items, inner)})"
         case "ATOMIC_GROUP":
@@ -139,7 +141,7 @@ def _repeat(operand: Any, flags: int) -> str:
 
 
 def _position(name: str, flags: int) -> str:
-    word = f"[{_CATEGORIES['WORD'][bool(flags & re.ASCII)]}]"
+    word = f"[{_members('WORD', flags)}]"
     match name:
         case "AT_BEGINNING" if flags & re.MULTILINE:
             return r"(?<![^\n])"
@@ -160,7 +162,7 @@ def _set(ranges: list[tuple[int, int]], categories: list[str], negated: bool, fl
     listed = "".join(_range(low, high) for low, high in ranges)
     choices = []
     for category in categories:
-        members = _CATEGORIES[category.rpartition("_")[2]][bool(flags & re.ASCII)]
+        members = _members(category.rpartition("_")[2], flags)
         if "_NOT_" in category:
             choices.append(f"[^{members}]")
         else:
@@ -169,6 +171,10 @@ def _set(ranges: list[tuple[int, int]], categories: list[str], negated: bool, fl
         return f"[{'^' if negated else ''}{listed}]"
     either = "|".join([*choices, f"[{listed}]"] if listed else choices) or _NOTHING
     return f"(?:(?!{either}){_ANYTHING})" if negated else f"(?>{either})"
+
+
+def _members(category: str, flags: int) -> str:
+    return _CATEGORIES[category][bool(flags & re.ASCII or flags & _PCRE_FLAG)]
 
 
 def _other_cases(ranges: list[tuple[int, int]], only_ascii: bool) -> list[tuple[int, int]]:

@@ -90,6 +90,12 @@ class Permission(_Record, frozen=True, tag="Permission"):
     configure: str
     write: str
     read: str
+    # Those of its patterns that have PCRE's meaning where Python's is another. From level 2 on.
+    as_pcre: tuple[str, ...] = ()
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return self.configure, self.write, self.read
 
 
 class TopicPermission(_Record, frozen=True, tag="TopicPermission"):
@@ -98,6 +104,11 @@ class TopicPermission(_Record, frozen=True, tag="TopicPermission"):
     exchange: str
     write: str
     read: str
+    as_pcre: tuple[str, ...] = ()
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return self.write, self.read
 
 
 class Policy(_Record, frozen=True, tag="Policy"):
@@ -108,6 +119,11 @@ class Policy(_Record, frozen=True, tag="Policy"):
     apply_to: str = "all"
     priority: int = 0
     operator: bool = False
+    as_pcre: tuple[str, ...] = ()
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return (self.pattern,)
 
 
 class GlobalParameter(_Record, frozen=True, tag="GlobalParameter"):

@@ -1,8 +1,7 @@
 """Commands that set and clear policies."""
 
-from warrenmq.core.catalog.checks import require_open_vhost
+from warrenmq.core.catalog.checks import require_open_vhost, with_checked_patterns
 from warrenmq.core.catalog.draft import Command, Draft
-from warrenmq.core.catalog.patterns import check_pattern
 from warrenmq.core.catalog.policies.rules import problem_with
 from warrenmq.core.catalog.records import Policy
 from warrenmq.core.errors import NotFoundError, PreconditionFailedError
@@ -13,10 +12,10 @@ class SetPolicy(Command, frozen=True, tag="SetPolicy"):
 
     def apply(self, draft: Draft) -> None:
         require_open_vhost(draft.catalog, self.policy.vhost)
-        check_pattern(self.policy.pattern, draft.catalog.level)
-        if problem := problem_with(self.policy):
+        policy = with_checked_patterns(draft.catalog, self.policy)
+        if problem := problem_with(policy, draft.catalog.level):
             raise PreconditionFailedError(f"Validation failed\n\n{problem}")
-        draft.put(self.policy)
+        draft.put(policy)
 
 
 class ClearPolicy(Command, frozen=True, tag="ClearPolicy"):

@@ -2,11 +2,10 @@
 
 from msgspec.structs import replace
 
-from warrenmq.core.catalog.checks import require_open_vhost
+from warrenmq.core.catalog.checks import require_open_vhost, with_checked_patterns
 from warrenmq.core.catalog.draft import Command, Draft
 from warrenmq.core.catalog.errors import NoSuchUserError
 from warrenmq.core.catalog.passwords import DEFAULT_ALGORITHM, check_hash
-from warrenmq.core.catalog.patterns import check_pattern
 from warrenmq.core.catalog.records import Permission, TopicPermission, User
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import AlreadyExistsError, PreconditionFailedError
@@ -99,9 +98,7 @@ class SetPermission(Command, frozen=True, tag="SetPermission"):
     def apply(self, draft: Draft) -> None:
         permission = self.permission
         _require_both(draft.catalog, permission.vhost, permission.user)
-        for pattern in (permission.configure, permission.write, permission.read):
-            check_pattern(pattern, draft.catalog.level)
-        draft.put(permission)
+        draft.put(with_checked_patterns(draft.catalog, permission))
 
 
 class ClearPermission(Command, frozen=True, tag="ClearPermission"):
@@ -119,9 +116,7 @@ class SetTopicPermission(Command, frozen=True, tag="SetTopicPermission"):
 
     def apply(self, draft: Draft) -> None:
         _require_both(draft.catalog, self.permission.vhost, self.permission.user)
-        for pattern in (self.permission.write, self.permission.read):
-            check_pattern(pattern, draft.catalog.level)
-        draft.put(self.permission)
+        draft.put(with_checked_patterns(draft.catalog, self.permission))
 
 
 class ClearTopicPermissions(Command, frozen=True, tag="ClearTopicPermissions"):

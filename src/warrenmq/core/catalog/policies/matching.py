@@ -78,7 +78,7 @@ class PolicyIndex:
         # Commands refuse a policy with a problem. Were one stored, it must not stop every node.
         if present and problem_with(policy) is None:
             self._policies[key] = policy
-            self._patterns[key] = compile_pattern(policy.pattern)
+            self._patterns[key] = compile_pattern(policy.pattern, bool(policy.as_pcre))
         else:
             self._policies.pop(key, None)
             self._patterns.pop(key, None)
@@ -108,6 +108,8 @@ class PolicyIndex:
                 if policy is None or not _fits(policy, kind):
                     return None
                 if (policy.pattern, policy.priority) != (chosen.pattern, chosen.priority):
+                    return None
+                if policy.as_pcre != chosen.as_pcre:
                     return None
                 best[operator] = policy
             elif (
@@ -180,7 +182,8 @@ def _fits(policy: Policy, kind: _Kind) -> bool:
 def _merge(user: dict[str, Any], operator: dict[str, Any]) -> dict[str, Any]:
     merged = user | operator
     for key in _CAPPED_KEYS & user.keys() & operator.keys():
-        merged[key] = min(user[key], operator[key])
+        # A negative delivery limit is no limit.
+        merged[key] = min(user[key], operator[key], key=lambda limit: (limit < 0, limit))
     if "ha-mode" in user and "ha-mode" in operator:
         stronger = max(operator, user, key=_mirroring_strength)
         merged.pop("ha-params", None)
