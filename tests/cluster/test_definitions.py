@@ -1,7 +1,9 @@
 """Definitions files. Those beside this file were exported by RabbitMQ 3.13.7 and 4.2.5."""
 
+import hashlib
 import json
 import os
+from base64 import b64encode
 from contextlib import closing
 from pathlib import Path
 
@@ -220,3 +222,66 @@ def test_rabbitmq_imports_our_export(shop, saved):
     for name in set(SECTIONS) - {"exchanges"}:
         assert len(theirs[name]) == len(ours[name]), name
     assert "with 0 changes" in shop.ctl("import_definitions", saved(theirs))
+
+
+def test_the_loose_forms_that_rabbitmq_imports(warrenmq_node, saved):
+    node, here = warrenmq_node, {"vhost": "v"}
+    md5 = b64encode(b"salt" + hashlib.md5(b"saltold").digest()).decode()
+    ends = {"source": "x", "destination": "q", "destination_type": "queue", **here}
+    path = saved(
+        {
+            "users": [
+                {"name": "short", "password_hash": "changeme", "tags": [7]},
+                {"name": "odd", "password_hash": md5, "hashing_algorithm": "bcrypt", "tags": ""},
+                {"name": "old", "password_hash": f"{md5}\n", "administrator": True},
+                None,
+            ],
+            "vhosts": [
+                {"name": "v", "description": [], "default_queue_type": "rabbit_classic_queue"}
+            ],
+            "permissions": None,
+            "global_parameters": [{"name": "unset"}],
+            "parameters": [
+                {"component": "vhost-limits", "name": "limits", "value": {"max-queues": 1}, **here},
+                {"component": "vhost-limits", "name": "limits", "value": [], "vhost": "/"},
+            ],
+            "policies": [
+                {
+                    "name": "p",
+                    "pattern": r"^(?!amq\.).*(?<!_error|_skipped)$",
+                    "definition": {"queue-master-locator": "balanced"},
+                    "priority": 1.75,
+                    "apply-to": None,
+                    **here,
+                }
+            ],
+            "exchanges": [
+                {"name": "x", "type": "direct", "internal": None, "auto_delete": None, **here}
+            ],
+            "queues": [
+                {"name": "q", "type": None, "durable": None, **here},
+                {"name": "q_error", **here},
+                {"name": "never", "durable": False, "type": "quorum", **here},
+            ],
+            "bindings": [ends | {"routing_key": None}, ends | {"routing_key": 1}],
+        }
+    )
+    warnings = node.run_ctl("import_definitions", path).stderr
+    for text in ("'short' has no password", "'odd' has no password", "rounded to 2", "'never'"):
+        assert text in warnings
+    first = exported(node)
+    users = {user["name"]: (user["tags"], user["password_hash"]) for user in first["users"]}
+    assert (users["short"], users["old"]) == ((["7"], ""), (["administrator"], md5))
+    assert node.run_ctl("authenticate_user", "short", "changeme").returncode == os.EX_DATAERR
+    node.ctl("authenticate_user", "old", "old")
+    assert node.ctl_json("list_queues", "-p", "v", "name", "durable", "policy") == [
+        {"name": "q", "durable": True, "policy": "p"},
+        {"name": "q_error", "durable": True, "policy": ""},
+    ]
+    assert [each["value"] for each in first["parameters"]] == [{"max-queues": 1}]
+    assert [(each["internal"], each["auto_delete"]) for each in first["exchanges"]] == [
+        (False,) * 2
+    ]
+    assert [each["routing_key"] for each in first["bindings"]] == ["", "1"]
+    node.ctl("import_definitions", path)
+    assert exported(node) == first

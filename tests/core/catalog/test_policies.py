@@ -95,3 +95,39 @@ def test_an_invalid_policy_is_refused(bench, definition, options, problem):
     with pytest.raises(PreconditionFailedError, match=problem):
         bench.policy("p", definition, **options)
     assert not bench.catalog.policies
+
+
+@pytest.mark.parametrize(
+    ("definition", "operator"),
+    [
+        ({"delivery-limit": -1}, False),
+        ({"delivery-limit": -1}, True),
+        ({"queue-master-locator": "balanced"}, False),
+        ({"queue-master-locator": "random"}, True),
+        ({"stream-filter-size-bytes": 32}, False),
+    ],
+)
+def test_the_values_of_rabbitmq_4_wait_until_no_older_node_must_read_them(definition, operator):
+    bench = Workbench()
+    with pytest.raises(PreconditionFailedError, match="every node upgraded"):
+        bench.policy("p", definition, operator=operator)
+    bench.raise_level()
+    bench.policy("p", definition, operator=operator)
+    settings = bench.catalog.settings_of(bench.queue("q"))
+    assert settings.locator == definition.get("queue-master-locator", "client-local")
+    assert bool(settings.policy or settings.operator_policy) == (
+        "queue-master-locator" in definition
+    )
+
+
+@pytest.mark.parametrize(
+    ("argument", "user", "operator", "limit"),
+    [(-1, -1, -1, None), (-1, -1, 5, 5), (-1, 0, -1, 0), (7, -1, -1, 7), (9, 3, 4, 3)],
+)
+def test_a_negative_delivery_limit_lifts_no_other(argument, user, operator, limit):
+    bench = Workbench()
+    bench.raise_level()
+    bench.policy("p", {"delivery-limit": user})
+    bench.policy("p", {"delivery-limit": operator}, operator=True)
+    queue = bench.queue("q", {"x-queue-type": "quorum", "x-delivery-limit": argument}, durable=True)
+    assert bench.catalog.settings_of(queue).delivery_limit == limit

@@ -3,7 +3,17 @@
 from collections.abc import Iterator
 from typing import Any, Final, Literal, get_args
 
-from msgspec import DecodeError, Raw, Struct, ValidationError, defstruct, field, json, structs
+from msgspec import (
+    DecodeError,
+    Raw,
+    Struct,
+    ValidationError,
+    convert,
+    defstruct,
+    field,
+    json,
+    structs,
+)
 
 from warrenmq.admin.slices import in_slices
 from warrenmq.core.errors import PreconditionFailedError
@@ -11,7 +21,7 @@ from warrenmq.server.text_files import decode_text
 
 # RabbitMQ writes some empty objects as `[]`, and older versions write tags as one string.
 Object = dict[str, Any] | tuple[()] | None
-Tags = list[str] | str | None
+Tags = list[str | int] | str | None
 
 
 class UserEntry(Struct):
@@ -20,11 +30,13 @@ class UserEntry(Struct):
     password_hash: str | None = None
     hashing_algorithm: str | None = None
     tags: Tags = None
+    # From before there were tags.
+    administrator: bool = False
     limits: Object = None
 
 
 class VhostDetails(Struct, kw_only=True):
-    description: str | None = None
+    description: str | tuple[()] | None = None
     tags: Tags = None
     default_queue_type: str | None = None
     protected_from_deletion: bool | None = None
@@ -62,14 +74,14 @@ class ParameterEntry(InVhost):
 
 class GlobalParameterEntry(Struct):
     name: str
-    value: Any
+    value: Any = None
 
 
 class PolicyEntry(InVhost):
     name: str
     pattern: str
     definition: dict[str, Any]
-    priority: int = 0
+    priority: int | float = 0
     apply_to: str = field(default="all", name="apply-to")
 
 
@@ -94,7 +106,7 @@ class BindingEntry(InVhost):
     source: str
     destination: str
     destination_type: Literal["queue", "exchange"]
-    routing_key: str = ""
+    routing_key: str | int = ""
     arguments: Object = None
 
 
@@ -113,11 +125,10 @@ class Definitions(Struct):
 
 # The same sections, with their entries still to be decoded.
 _Sections = defstruct(
-    "_Sections", [(name, list[Raw], []) for name in Definitions.__struct_fields__]
+    "_Sections", [(name, list[Raw] | None, None) for name in Definitions.__struct_fields__]
 )
-_ENTRY_DECODERS: Final = {
-    section.name: json.Decoder(get_args(section.type)[0], strict=False)
-    for section in structs.fields(Definitions)
+_ENTRY_TYPES: Final = {
+    section.name: get_args(section.type)[0] for section in structs.fields(Definitions)
 }
 
 
@@ -143,10 +154,11 @@ def _parse_into(definitions: Definitions, content: bytes) -> Iterator[None]:
         names = json.decode(text, type=dict[str, Raw]).keys()
         yield
         sections = json.decode(text, type=_Sections)
-        for name, decoder in _ENTRY_DECODERS.items():
+        for name, kind in _ENTRY_TYPES.items():
             entries = getattr(definitions, name)
-            for index, entry in enumerate(getattr(sections, name)):
-                entries.append(_decode_entry(decoder, entry, f"$.{name}[{index}]"))
+            for index, entry in enumerate(getattr(sections, name) or ()):
+                if bytes(entry) != b"null":
+                    entries.append(_decode_entry(kind, entry, f"$.{name}[{index}]"))
                 yield
     except UnicodeError:
         raise PreconditionFailedError("the definitions are not UTF-8 or UTF-16 text") from None
@@ -156,13 +168,16 @@ def _parse_into(definitions: Definitions, content: bytes) -> Iterator[None]:
         raise PreconditionFailedError("this is JSON, but has no users, vhosts, queues or the like")
 
 
-def _decode_entry(decoder: json.Decoder[Any], entry: Raw, path: str) -> Any:
+def _decode_entry(kind: type[Struct], entry: Raw, path: str) -> Struct:
+    """Tools write `null` for a field that they leave unset."""
     try:
-        return decoder.decode(entry)
+        fields = json.decode(entry, type=dict[str, Any])
+        given = {name: value for name, value in fields.items() if value is not None}
+        return convert(given, kind, strict=False)
     except ValidationError as error:
         problem, _, inner_path = str(error).partition(" - at `$")
         raise ValidationError(f"{problem} - at `{path}{inner_path or '`'}") from None
 
 
-def tags_of(tags: Tags) -> tuple[str, ...]:
-    return tuple(tags.replace(",", " ").split() if isinstance(tags, str) else tags or ())
+def tags_of(tags: Tags | list[str]) -> tuple[str, ...]:
+    return tuple(tags.replace(",", " ").split() if isinstance(tags, str) else map(str, tags or ()))

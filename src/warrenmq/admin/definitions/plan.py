@@ -20,7 +20,7 @@ from warrenmq.core.catalog.commands.users import PutUser, SetPermission, SetTopi
 from warrenmq.core.catalog.commands.vhosts import AddVhost, UpdateVhost
 from warrenmq.core.catalog.draft import Command, Draft, encode_command
 from warrenmq.core.catalog.levels import LEVEL_0_2
-from warrenmq.core.catalog.passwords import DEFAULT_ALGORITHM
+from warrenmq.core.catalog.passwords import ALGORITHMS, DEFAULT_ALGORITHM, algorithm_of
 from warrenmq.core.catalog.records import (
     Binding,
     Exchange,
@@ -38,6 +38,7 @@ from warrenmq.core.message.tables import encode_table
 
 # What RabbitMQ writes where a value is not set.
 _UNSET: Final = "undefined"
+_QUEUE_TYPES: Final = {"rabbit_classic_queue": "classic", "rabbit_quorum_queue": "quorum"}
 
 
 class ImportPlan:
@@ -70,7 +71,7 @@ class ImportPlan:
                 "global_parameters": self._global_parameter,
                 **sections,
             }
-        for section, take in sections.items():
+        for section, take in [*sections.items(), ("parameters", self._first_queue_limit)]:
             entries: Sequence[object] = getattr(definitions, section)
             async for index in in_slices(range(len(entries))):
                 if problem := self._take_entry(section, take, entries[index]):
@@ -103,12 +104,27 @@ class ImportPlan:
         return vhost
 
     def _user(self, entry: file.UserEntry) -> None:
-        password_hash, algorithm = entry.password_hash, entry.hashing_algorithm or DEFAULT_ALGORITHM
-        if entry.password is not None:
-            password_hash, algorithm = hash_of(entry.password), DEFAULT_ALGORITHM
-        self._run(PutUser(entry.name, file.tags_of(entry.tags), password_hash, algorithm))
+        tags = "administrator" if entry.tags is None and entry.administrator else entry.tags
+        self._run(PutUser(entry.name, file.tags_of(tags), *self._password_of(entry)))
         if entry.limits:
             self._run(SetUserLimits(entry.name, entry.limits))
+
+    def _password_of(self, entry: file.UserEntry) -> tuple[str | None, str]:
+        """The hash and its algorithm. RabbitMQ takes any Base64, and then refuses the logins."""
+        if entry.password is not None:
+            return hash_of(entry.password), DEFAULT_ALGORITHM
+        named = entry.hashing_algorithm
+        if not entry.password_hash:
+            return entry.password_hash, named if named in ALGORITHMS else DEFAULT_ALGORITHM
+        password_hash = "".join(entry.password_hash.split())
+        algorithm = algorithm_of(password_hash)
+        if algorithm is not None and algorithm == (named or algorithm):
+            return password_hash, algorithm
+        self._changed(
+            f"user '{entry.name}' has no password, as none could match its hash "
+            f"({named or DEFAULT_ALGORITHM})"
+        )
+        return "", DEFAULT_ALGORITHM
 
     def _vhost(self, entry: file.VhostEntry) -> None:
         details = entry.metadata or entry
@@ -116,7 +132,7 @@ class ImportPlan:
         kind = next((kind for kind in kinds if kind and kind != _UNSET), "")
         description = entry.description or details.description or ""
         tags = file.tags_of(entry.tags or details.tags)
-        self._run(AddVhost(Vhost(entry.name, description, tags, kind)))
+        self._run(AddVhost(Vhost(entry.name, description, tags, _QUEUE_TYPES.get(kind, kind))))
         if entry.protected_from_deletion or details.protected_from_deletion:
             if self._catalog.level >= LEVEL_0_2:
                 self._run(UpdateVhost(entry.name, protected=True))
@@ -141,12 +157,30 @@ class ImportPlan:
             self._run(global_parameter_command(entry.name, entry.value))
 
     def _parameter(self, entry: file.ParameterEntry) -> None:
-        self._run(
-            parameter_command(self._vhost_of(entry), entry.component, entry.name, entry.value)
-        )
+        if not self._is_first_queue_limit(entry):
+            self._set_parameter(entry)
+
+    def _first_queue_limit(self, entry: file.ParameterEntry) -> None:
+        if self._is_first_queue_limit(entry):
+            self._set_parameter(entry)
+
+    def _is_first_queue_limit(self, entry: file.ParameterEntry) -> bool:
+        """It is set last, as the vhost may have had more queues before it had the limit."""
+        vhost = self._catalog.vhosts.get(self._only_vhost or entry.vhost or "")
+        limits = entry.value if entry.component == "vhost-limits" else None
+        limit = limits.get("max-queues") if isinstance(limits, dict) else None
+        is_limit = type(limit) is int and limit >= 0
+        return is_limit and vhost is not None and vhost.max_queues is None
+
+    def _set_parameter(self, entry: file.ParameterEntry) -> None:
+        value = {} if entry.value == [] else entry.value
+        self._run(parameter_command(self._vhost_of(entry), entry.component, entry.name, value))
 
     def _policy(self, entry: file.PolicyEntry) -> None:
-        rule = (entry.pattern, entry.definition, entry.apply_to, entry.priority)
+        priority = round(entry.priority)
+        if priority != entry.priority:
+            self._changed(f"the priority of policy '{entry.name}' is rounded to {priority}")
+        rule = (entry.pattern, entry.definition, entry.apply_to, priority)
         self._run(SetPolicy(Policy(self._vhost_of(entry), entry.name, *rule)))
 
     def _exchange(self, entry: file.ExchangeEntry) -> None:
@@ -185,6 +219,9 @@ class ImportPlan:
             self._keep(lambda: check_queue_declare(self._catalog, queue))
         elif queue.name.startswith("amq."):
             self.warnings.append(f"left out queue '{queue.name}', as its name is reserved")
+        elif queue.kind.is_permanent and (queue.auto_delete or not queue.durable):
+            # RabbitMQ passes over it without a word.
+            self._changed(f"left out queue '{queue.name}', as a quorum queue must be permanent")
         else:
             # Placing reads the arguments, so they are checked first.
             check_queue_declare(self._catalog, queue)
@@ -203,7 +240,8 @@ class ImportPlan:
             )
         # The default exchange's bindings are implied.
         elif entry.source:
-            key, arguments = _short(entry.routing_key).encode(), encode_table(entry.arguments or {})
+            key = _short(str(entry.routing_key)).encode()
+            arguments = encode_table(entry.arguments or {})
             self._run(
                 Bind(Binding(vhost, entry.source, entry.destination, to_queue, key, arguments))
             )
@@ -214,6 +252,10 @@ class ImportPlan:
             compare()
         except BrokerError as difference:
             self._differs(difference)
+
+    def _changed(self, warning: str) -> None:
+        """The entry is not taken as it stands."""
+        self.warnings.append(warning)
 
     def _differs(self, difference: Exception) -> None:
         self.warnings.append(f"kept what exists: {difference}")

@@ -149,6 +149,9 @@ class _AddingPlan(ImportPlan):
                 raise PreconditionFailedError(f"{kind} '{name}' is another one on the target")
         super()._binding(entry)
 
+    def _changed(self, warning: str) -> None:
+        self._note(warning)
+
     def _differs(self, difference: Exception) -> None:
         self._conflicts.add(self._declaring)
         raise PreconditionFailedError(f"the target has another of that name: {difference}")

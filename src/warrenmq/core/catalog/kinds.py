@@ -30,7 +30,7 @@ _QUORUM_KEYS: Final = frozenset(
     }
 )
 _STREAM_KEYS: Final = frozenset(
-    {"initial-cluster-size", "max-age", "stream-max-segment-size-bytes"}
+    {"initial-cluster-size", "max-age", "stream-filter-size-bytes", "stream-max-segment-size-bytes"}
 )
 
 

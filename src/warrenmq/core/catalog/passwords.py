@@ -39,12 +39,18 @@ def check_hash(password_hash: str, algorithm: str) -> None:
     """Refuse a hash that no password could match. The empty one stands for no password."""
     if algorithm not in ALGORITHMS:
         raise PreconditionFailedError(f"unknown password hashing algorithm '{algorithm}'")
+    if password_hash and algorithm_of(password_hash) != algorithm:
+        raise PreconditionFailedError(f"the password hash has the wrong length for {algorithm}")
+
+
+def algorithm_of(password_hash: str) -> str | None:
+    """The algorithm whose hashes have that length, if any."""
     try:
-        size = len(b64decode(password_hash, validate=True))
+        size = len(b64decode(password_hash, validate=True)) - _SALT_BYTES
     except ValueError:
         raise PreconditionFailedError("the password hash is not valid Base64") from None
-    if size not in (0, _SALT_BYTES + hashlib.new(ALGORITHMS[algorithm]).digest_size):
-        raise PreconditionFailedError(f"the password hash has the wrong length for {algorithm}")
+    fitting = (name for name, kind in ALGORITHMS.items() if hashlib.new(kind).digest_size == size)
+    return next(fitting, None)
 
 
 def _salted(algorithm: str, salt: bytes, password: bytes) -> bytes:

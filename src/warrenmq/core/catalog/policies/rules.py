@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, Final
 
+from warrenmq.core.catalog.levels import LEVEL_0_2, NEEDS_UPGRADE, TOP_LEVEL
 from warrenmq.core.catalog.records import Policy
 
 _Test = Callable[[Any], bool]
@@ -35,7 +36,7 @@ _KEYS: Final[dict[str, tuple[_Test, str]]] = {
     "dead-letter-exchange": (_is_name, "dead letter exchange name"),
     "dead-letter-routing-key": (_is_name, "dead letter routing key"),
     "dead-letter-strategy": (_one_of("at-most-once", "at-least-once"), "dead letter strategy"),
-    "delivery-limit": (_at_least(0), "delivery limit"),
+    "delivery-limit": (_at_least(-(2**63)), "delivery limit"),
     "expires": (_at_least(1), "queue expiry"),
     "ha-min-in-sync": (_at_least(1), "ha-min-in-sync value: it takes an integer greater than 0"),
     "ha-mode": (_one_of("all", "exactly", "nodes"), "ha-mode value"),
@@ -55,7 +56,7 @@ _KEYS: Final[dict[str, tuple[_Test, str]]] = {
         "queue leader locator value",
     ),
     "queue-master-locator": (
-        _one_of("client-local", "min-masters", "random"),
+        _one_of("client-local", "min-masters", "random", "balanced", "least-leaders"),
         "queue master locator value",
     ),
     "queue-mode": (_one_of("default", "lazy"), "queue-mode value"),
@@ -64,6 +65,7 @@ _KEYS: Final[dict[str, tuple[_Test, str]]] = {
     # For streams. Such a policy can be stored, and applies to no queue.
     "initial-cluster-size": (_at_least(0), "cluster size"),
     "max-age": (_is_age, "max age"),
+    "stream-filter-size-bytes": (lambda value: _at_least(16)(value) and value < 256, "filter size"),
     "stream-max-segment-size-bytes": (_at_least(0), "segment size"),
 }
 _OPERATOR_KEYS: Final = frozenset(
@@ -80,6 +82,7 @@ _OPERATOR_KEYS: Final = frozenset(
         "max-length-bytes",
         "message-ttl",
         "overflow",
+        "queue-master-locator",
         "queue-version",
         "target-group-size",
     }
@@ -93,7 +96,7 @@ def unusable_keys(policy: Policy) -> list[str]:
     return sorted(key for key, value in entries if key not in known or not _KEYS[key][0](value))
 
 
-def problem_with(policy: Policy) -> str | None:
+def problem_with(policy: Policy, level: int = TOP_LEVEL) -> str | None:
     definition = policy.definition
     if not policy.name:
         return "a policy needs a name"
@@ -108,7 +111,16 @@ def problem_with(policy: Policy) -> str | None:
         is_valid, what = _KEYS[key]
         if not is_valid(value):
             return f"{json.dumps(value, default=repr)} is not a valid {what}"
+        if level < LEVEL_0_2 and _is_new(key, value, policy.operator):
+            return f"{key} {json.dumps(value)} needs {NEEDS_UPGRADE}"
     return _mirroring_problem(definition)
+
+
+def _is_new(key: str, value: Any, operator: bool) -> bool:
+    """Whether a node of release 0.1.0 would pass over a policy that has it."""
+    if key == "queue-master-locator":
+        return operator or value in ("balanced", "least-leaders")
+    return key == "stream-filter-size-bytes" or (key == "delivery-limit" and value < 0)
 
 
 def _mirroring_problem(definition: dict[str, Any]) -> str | None:
