@@ -1,6 +1,8 @@
 """Each file and variable that RabbitMQ reads, and the order in which they count."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support.configured import installed, settings_from, write_files
 from warrenmq.server.config.ports import ListenerSettings
@@ -11,6 +13,7 @@ from warrenmq.server.errors import NodeError
 SEALED = "sk6Gn5+zCREwradGt5n9t+MOLPtZBU/tfIk3YKi+RWE7T0N3c/Gy2ZUfEudyAvDW"
 SEALED_STRONGLY = "u9n0DDZjDVSql8Qtr8iYJm0b1G3vL/umjTCN5xa8jb52ovooC/qEsPx2dAekMSQe"
 STRONGLY = "{cipher, aes_256_cbc}, {hash, sha512}, {iterations, 1000}"
+TOKENS = ["[", "]", "{", "}", ",", "<<", ">>", "#{", "=>", '"a"', "'b'", "1", "1.5", "99#1", "true"]
 
 
 @pytest.fixture
@@ -41,6 +44,13 @@ def test_fragments_follow_the_main_file_in_the_order_of_their_names(load):
 @pytest.mark.parametrize("name", ["users.CONF", "users.conf.txt"])
 def test_a_fragment_under_a_name_that_is_not_read_is_named(load, name):
     assert warns(load({f"conf.d/{name}": "default_user = admin"}), f"{name} is not used")
+
+
+def test_a_fragment_whose_secret_is_not_mounted_stops_the_start(load, tmp_path):
+    load({"conf.d/a.conf": ""})
+    (tmp_path / "etc/rabbitmq/conf.d/user.conf").symlink_to(tmp_path / "absent")
+    with pytest.raises(NodeError, match=r"cannot read the config file .*user\.conf"):
+        load()
 
 
 @pytest.mark.parametrize("named", ["other", "other/*.conf", "other/a.conf"])
@@ -104,6 +114,24 @@ def test_advanced_config_counts_last(load):
     assert warns(config, "advanced.config: colour is not used")
 
 
+@pytest.mark.parametrize("word", ["undefined", "infinity", "false"])
+def test_advanced_config_turns_the_consumer_timeout_off(load, word):
+    advanced = f"[{{rabbit, [{{consumer_timeout, {word}}}]}}]."
+    config = load({"rabbitmq.conf": "consumer_timeout = 1000", "advanced.config": advanced})
+    assert (config.clients.consumer_timeout, config.warnings) == (None, ())
+
+
+def test_terms_of_older_files_find_their_keys(load):
+    advanced = """[{rabbit, [
+        {tcp_listen_options, [binary, {packet, raw}, {backlog, 77}]},
+        {vm_memory_high_watermark, {relative, 0.5}},
+        {log, [{console, [{enabled, false}]}, {file, [{file, "/logs/mq.log"}]}]}]}].
+    """
+    config = load({"advanced.config": advanced})
+    assert (config.backlog, config.limits.memory, config.warnings) == (77, 0.5, ())
+    assert [str(target.path) for target in config.logs] == ["/logs/mq.log"]
+
+
 def test_a_variable_names_advanced_config(load, tmp_path):
     write_files(tmp_path, {"a.config": "[{rabbit, [{frame_max, 65536}]}]."})
     assert load(RABBITMQ_ADVANCED_CONFIG_FILE=f"{tmp_path}/a.config").clients.frame_max == 65536
@@ -147,6 +175,17 @@ def test_bitnamis_variables_count_only_beside_the_one_that_marks_its_chart(load)
     theirs = {"RABBITMQ_USERNAME": "app", "RABBITMQ_PASSWORD": "secret"}
     assert load(**theirs).seed[:2] == ("guest", "guest")
     assert load(**theirs, RABBITMQ_SECURE_PASSWORD="yes").seed[:2] == ("app", "secret")
+
+
+@given(st.lists(st.sampled_from(TOKENS) | st.text(max_size=3), max_size=12).map(" ".join))
+def test_any_term_is_read_or_refused_in_one_line(tmp_path_factory, term):
+    root = tmp_path_factory.getbasetemp() / "terms"
+    for name in ("tcp_listeners", "heartbeat", "auth_backends"):
+        try:
+            settings_from(root, {"advanced.config": f"[{{rabbit, [{{{name}, {term}}}]}}]."})
+        except NodeError as error:
+            assert "advanced.config: " in str(error)
+            assert "\n" not in str(error)
 
 
 def test_plugins_that_are_lacking_are_named(load):

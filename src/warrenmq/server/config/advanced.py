@@ -13,7 +13,7 @@ from warrenmq.server.config.erlang import Atom, Term, is_blank, parse_term, prop
 class Special(Enum):
     """What a translated key may have in place of a value."""
 
-    # A list replaces whatever earlier files gave below its key.
+    # A list, or `undefined`, replaces whatever earlier files gave at and below its key.
     CLEAR = "clear"
     # The term has a form that rabbitmq.conf cannot express.
     OPAQUE = "opaque"
@@ -40,6 +40,8 @@ _RENAMED: Final = {
     "kernel.inet_dist_listen_min": "distribution.listener.port_range.min",
     "kernel.inet_dist_use_interface": "distribution.listener.interface",
     "kernel.net_ticktime": "net_ticktime",
+    "log.console.enabled": "log.console",
+    "log.file.file": "log.file",
     "management.ssl_config": "management.ssl",
     "management.tcp_config": "management.tcp",
     "prometheus.ssl_config": "prometheus.ssl",
@@ -105,6 +107,8 @@ def translate(application: str, name: str, term: Term) -> Translation:
 def _keys_of(key: str, term: Term) -> Translation:
     key = _RENAMED.get(key, key)
     match key, term:
+        case (_, Atom("undefined")) | ("consumer_timeout", Atom("infinity" | "false")):
+            yield key, Special.CLEAR
         case "listeners.tcp" | "listeners.ssl", list(endpoints):
             yield from ((key, Special.CLEAR), (key, "none"))
             yield from ((f"{key}.{n}", _endpoint(each)) for n, each in enumerate(endpoints, 1))
@@ -115,8 +119,12 @@ def _keys_of(key: str, term: Term) -> Translation:
                 yield (f"{key}.{_escaped(text)}", "true") if isinstance(text, str) else (key, text)
         case "default_permissions", [configure, write, read]:
             yield from _named(key, configure=configure, write=write, read=read)
-        case "vm_memory_high_watermark", (Atom("absolute"), size):
-            yield from ((key, Special.CLEAR), (f"{key}.absolute", _text(size)))
+        case "vm_memory_high_watermark", (Atom("absolute" | "relative") as kind, amount):
+            yield from ((key, Special.CLEAR), (f"{key}.{kind}", _text(amount)))
+        case "tcp_listen_options", list(options):
+            # Bare atoms such as `binary` may stand among the pairs.
+            pairs = properties([each for each in options if isinstance(each, tuple)])
+            yield from _named(key, **pairs or {})
         case "vm_memory_high_watermark", fraction:
             yield from ((key, Special.CLEAR), (f"{key}.relative", _text(fraction)))
         case "disk_free_limit", (Atom("mem_relative"), factor):

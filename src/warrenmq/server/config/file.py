@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from difflib import get_close_matches
+from itertools import filterfalse
 from pathlib import Path
 from typing import Final, NamedTuple, TypeVar
 
@@ -215,7 +216,7 @@ class ConfigFile:
         paths = [folder / name for name in sorted(glob.glob(pattern, root_dir=folder))]
         if not paths and "*" not in pattern:
             self._notes.append((place, f"there is no {folder / pattern} to include"))
-        for path in filter(Path.is_file, paths):
+        for path in filterfalse(Path.is_dir, paths):
             if os.path.realpath(path) in open_files:
                 raise NodeError(f"{place}: {path} includes itself")
             self.add_file(path, open_files)

@@ -35,10 +35,12 @@ class Locations:
         place = self.find("RABBITMQ_CONFIG_FILES", "conf.d")
         if place is None:
             return []
+        if os.path.isdir(place) and not os.access(place, os.R_OK | os.X_OK):
+            raise NodeError(f"cannot read the config folder {place}: Permission denied")
         # As in RabbitMQ, all the files of a folder count if the variable names it.
         names = "*" if self._environ.get("RABBITMQ_CONFIG_FILES") else "*.conf"
         pattern = f"{glob.escape(str(place))}/{names}" if os.path.isdir(place) else str(place)
-        return [Path(path) for path in sorted(glob.glob(pattern)) if os.path.isfile(path)]
+        return [Path(path) for path in sorted(glob.glob(pattern)) if not os.path.isdir(path)]
 
     def misnamed_fragments(self) -> list[Path]:
         """Those that were saved as .CONF or .conf.txt, and so are not read."""
