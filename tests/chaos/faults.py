@@ -7,7 +7,7 @@ import signal
 from contextlib import ExitStack, contextmanager
 from itertools import permutations
 
-from tests.chaos.hosts import CLUSTER_PORT, ETCD_PORT
+from tests.chaos.hosts import CLUSTER_PORT, ETCD_PORT, publish_addresses, run
 from tests.support.messaging import eventually
 from tests.support.metadata import etcd_pids
 
@@ -56,6 +56,22 @@ def kill_all(hosts, random):
     yield []
     for host in hosts[early:]:
         host.start()
+
+
+@contextmanager
+def new_addresses(hosts, random):
+    """Each comes back on another's address, and most start before the names follow."""
+    for host in hosts:
+        host.end()
+    addresses = [host.ip for host in hosts]
+    for host, ip in zip(hosts, addresses[1:] + addresses[:1], strict=True):
+        host.move_to(ip)
+    run("ip neigh flush dev bridge0")
+    for host in hosts[:-1]:
+        host.start()
+    yield []
+    publish_addresses(hosts)
+    hosts[-1].start()
 
 
 @contextmanager
@@ -173,6 +189,7 @@ FAULTS = {
         kill_etcd,
         kill_majority,
         kill_all,
+        new_addresses,
         rolling_restart,
         freeze,
         isolate,

@@ -44,8 +44,7 @@ def run(command):
 def build_network(folder, kinds, cookie):
     """The clients stay outside the hosts, on the bridge, and reach all of them throughout."""
     hosts = [Host(folder, index, cookie) for index in range(len(kinds))]
-    names = folder / "hosts"
-    names.write_text("127.0.0.1 localhost\n" + "".join(f"{h.ip} {h.hostname}\n" for h in hosts))
+    names = publish_addresses(hosts)
     subprocess.run(["mount", "--bind", names, "/etc/hosts"], check=True)
     run("mount -t tmpfs none /run")
     run("ip link set lo up")
@@ -58,6 +57,13 @@ def build_network(folder, kinds, cookie):
     return hosts
 
 
+def publish_addresses(hosts):
+    """Writes the file that stands in for /etc/hosts."""
+    names = hosts[0].data_dir.with_name("hosts")
+    names.write_text("127.0.0.1 localhost\n" + "".join(f"{h.ip} {h.hostname}\n" for h in hosts))
+    return names
+
+
 class Host:
     """Runs one node, with the default name and ports."""
 
@@ -65,7 +71,6 @@ class Host:
         self.hostname = HOSTNAMES[index]
         self.ip = f"{SUBNET}.{index + 1}"
         self.name = f"rabbit@{self.hostname}"
-        self.url = f"amqp://guest:guest@{self.ip}:{AMQP_PORT}/%2F"
         self.data_dir = folder / self.hostname
         self.log_file = folder / f"{self.hostname}.log"
         self._folder = folder
@@ -80,6 +85,18 @@ class Host:
     def running(self):
         return self._process is not None and self._process.poll() is None
 
+    @property
+    def url(self):
+        return f"amqp://guest:guest@{self.ip}:{AMQP_PORT}/%2F"
+
+    def move_to(self, ip):
+        name = self.hostname
+        run(f"ip -n {name} address flush dev eth0")
+        run(f"ip -n {name} address add {ip}/24 dev eth0")
+        run(f"ip -n {name} neigh flush dev eth0")
+        self.ip = ip
+        self._add_route_to_nowhere()
+
     def plug_in(self):
         name = self.hostname
         run(f"ip netns add {name}")
@@ -88,8 +105,12 @@ class Host:
         run(f"ip -n {name} address add {self.ip}/24 dev eth0")
         run(f"ip -n {name} link set eth0 up")
         run(f"ip -n {name} link set lo up")
-        run(f"ip -n {name} neigh add {NOWHERE} lladdr {NOBODY} dev eth0 nud permanent")
-        run(f"ip -n {name} route add default via {NOWHERE} table {NOWHERE_TABLE}")
+        self._add_route_to_nowhere()
+
+    def _add_route_to_nowhere(self):
+        name = self.hostname
+        run(f"ip -n {name} neigh replace {NOWHERE} lladdr {NOBODY} dev eth0 nud permanent")
+        run(f"ip -n {name} route replace default via {NOWHERE} table {NOWHERE_TABLE}")
 
     def configure(self, kind, hosts):
         lines = ["loopback_users = none", f"cluster_formation.node_type = {kind}"]
