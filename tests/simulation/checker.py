@@ -190,6 +190,9 @@ class Checker:
         queue = self._world.catalog.queues_by_id[new.queue_id].name
         smallest = self.floor if old is None else min(self.floor, len(old.in_sync))
         assert len(new.in_sync) >= smallest, f"the in-sync set of {queue} is below its floor"
+        if old is not None and self.floor > 1 and len(self._zones(self._world.catalog.members)) > 2:
+            fewest = min(2, len(self._zones(old.in_sync)))
+            assert len(self._zones(new.in_sync)) >= fewest, f"{queue} is in sync in one zone only"
         if old is None or self.loss_is_chosen:
             return
         joining = [name for name in new.in_sync if name not in old.in_sync]
@@ -205,6 +208,9 @@ class Checker:
         assert new.leader in old.in_sync, f"a stale mirror took over {queue}"
         if new.in_sync[new.leader] != old.in_sync[new.leader]:
             self._restarted_member_leads(queue, old, new)
+
+    def _zones(self, names):
+        return {self._world.catalog.members[name].zone for name in names}
 
     def _restarted_member_leads(self, queue, old, new):
         nodes = self._world.nodes

@@ -33,9 +33,9 @@ MUTATIONS = {
         "return self._position if sender is None else sender.held_position",
     ),
     "3: shrink below the floor": (
-        "core/replication/succession.py",
-        "if len(members) > floor:",
-        "if True:",
+        "core/members/placing.py",
+        "if len(rest) < floor:",
+        "if not rest:",
     ),
     "4: promote a mirror outside the set": (
         "core/replication/proposals.py",

@@ -17,6 +17,8 @@ from warrenmq.core.catalog.records import Placement, Queue
 STEPS = 120
 # One seed in this many has gentle faults, and checks promise 6 in full.
 GENTLE_EVERY = 4
+# The seeds take these in turn. In the first, one zone alone could fill an in-sync set.
+ZONES = ("xyzxx", "", "", "xxyzy", "")
 
 
 class RandomRun:
@@ -29,6 +31,7 @@ class RandomRun:
             memory_bytes=random.choice([500, 5_000, 1 << 24]),
             wal_bytes=random.choice([500, 5_000, 1 << 24]),
             level=random.choice([LEVEL_0_1] + [TOP_LEVEL] * 3),
+            zones=ZONES[seed % len(ZONES)],
         )
         world.network.slowness_ms = random.choice([1, 3, 20])
         world.catalog.watch(self._tell_of_placements)

@@ -43,11 +43,18 @@ class RaiseSimulatedLevel(Command, frozen=True):
 
 
 class World:
-    """Nodes are named by letters. The first three vote."""
+    """Nodes are named by letters. The first three vote. `zones` has a letter for each node."""
 
     def __init__(
-        self, names="abc", seed=0, memory_bytes=1 << 20, wal_bytes=1 << 20, level=TOP_LEVEL
+        self,
+        names="abc",
+        seed=0,
+        memory_bytes=1 << 20,
+        wal_bytes=1 << 20,
+        level=TOP_LEVEL,
+        zones="",
     ):
+        self.zones = dict(zip("abcdefghi", zones, strict=False))
         self.random = Random(seed)
         self.time = Timeline()
         self.network = Network(self)
@@ -301,7 +308,8 @@ class World:
         self.start(name)
 
     def _member(self, name):
-        return Member(name, f"id-{next(self._serials)}", "host", 1, True, has_etcd=True)
+        node_id, zone = f"id-{next(self._serials)}", self.zones.get(name, "")
+        return Member(name, node_id, "host", 1, True, has_etcd=True, zone=zone)
 
 
 def policy_command(definition, pattern=".*"):

@@ -95,7 +95,8 @@ def _depends_on_this_node(broker: RunningBroker, queue: Queue) -> bool:
     others = [
         n for n in broker.queues.placer.working(others) if placement.in_sync[n] >= UNKNOWN_BOOT
     ]
-    return len(others) < broker.queues.placer.floor(queue, 1 + len(placement.mirrors))
+    replicas = 1 + len(placement.mirrors)
+    return not broker.queues.placer.suffices(queue, others, list(placement.in_sync), replicas)
 
 
 def successors_of(broker: RunningBroker, placement: Placement) -> list[str]:

@@ -33,6 +33,7 @@ async def status(node: NodeServer) -> Row:
         "name": node.name,
         "state": "running" if broker else "starting" if node.starting else "stopped",
         "is_under_maintenance": node.name in _drained(node),
+        "tags": dict(node.config.node_tags),
         "pid": os.getpid(),
         "os": platform.system(),
         "uptime": int(time.monotonic() - node.started_at),

@@ -171,6 +171,7 @@ class NodeServer:
             links=self.links,
             holds_level=self.config.holds_level,
             election_timeout_ms=self.config.election_timeout_ms,
+            zone=self.config.node_tags.get("zone", ""),
         )
 
     def _is_myself(self, address: Address) -> bool:

@@ -48,6 +48,15 @@ def test_a_name_is_unique_but_a_join_may_be_repeated():
     assert "already has a node named B" in refusal(catalog, AddMember(impostor))
 
 
+def test_a_zone_is_not_recorded_while_an_older_node_would_drop_it():
+    catalog, joiner = catalog_of("A"), replace(member("B"), zone="east")
+    assert not refusal(catalog, AddMember(joiner, 2))
+    assert catalog.members["B"].zone == ""
+    catalog.load(9, [*catalog.records(), FeatureLevel(2)])
+    assert not refusal(catalog, AddMember(joiner, 2))
+    assert catalog.members["B"].zone == "east"
+
+
 def with_copies_on_b(count, in_sync):
     catalog = catalog_of("ABC", voters="ABC")
     placements = [Placement(n, 1, 1, "A", in_sync, ("B",)) for n in range(count)]

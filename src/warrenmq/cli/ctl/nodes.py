@@ -68,6 +68,7 @@ def cluster_status(ctl: CtlSession) -> None:
         "Running Nodes": facts["running_nodes"],
         "Down Nodes": facts["down_nodes"],
         "Voters": facts["voters"],
+        "Zones": [f"{name}: {printable(zone)}" for name, zone in facts.get("zones", {}).items()],
         "Versions": [
             f"{name}: {version['product_name']} {version['product_version']}"
             for name, version in facts["versions"].items()
@@ -83,7 +84,7 @@ def cluster_status(ctl: CtlSession) -> None:
             for each in listeners
         ],
     }
-    for title in ("RAM Nodes", "Down Nodes"):
+    for title in ("RAM Nodes", "Down Nodes", "Zones"):
         if not sections[title]:
             del sections[title]
     ctl.show(facts, section_lines(sections))

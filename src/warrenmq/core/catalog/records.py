@@ -62,6 +62,8 @@ class Member(_Record, frozen=True, tag="Member"):
     etcd_version: tuple[int, int] | None = None
     # The last boot of the node that had this name before, and lost its data. From level 2 on.
     lost_boot: int = 0
+    # Its `node_tags.zone`. From level 2 on.
+    zone: str = ""
 
 
 class Vhost(_Record, frozen=True, tag="Vhost"):

@@ -44,7 +44,9 @@ class AddMember(Command, frozen=True, tag="AddMember"):
     level: int = LEVEL_0_1
 
     def apply(self, draft: Draft) -> None:
-        new = replace(self.member, etcd_version=_kept(draft, self.member.etcd_version))
+        new = self.member
+        if draft.catalog.level < LEVEL_0_2:
+            new = replace(new, etcd_version=None, zone="")
         _require_level(draft, new.name, self.level)
         if Deletion("node", "", new.name) in draft.catalog.deletions:
             raise UnavailableError(f"an earlier node named {new.name} is still being forgotten")
@@ -150,6 +152,16 @@ class NoteEtcd(Command, frozen=True, tag="NoteEtcd"):
     def apply(self, draft: Draft) -> None:
         member = _member(draft, self.name)
         draft.put(replace(member, has_etcd=True, etcd_version=_kept(draft, self.version)))
+
+
+class SetZone(Command, frozen=True, tag="SetZone"):
+    """From level 2 on."""
+
+    name: str
+    zone: str
+
+    def apply(self, draft: Draft) -> None:
+        draft.put(replace(_member(draft, self.name), zone=self.zone))
 
 
 class Retire(Command, frozen=True, tag="Retire"):

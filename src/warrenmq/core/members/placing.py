@@ -10,8 +10,9 @@ from warrenmq.core.catalog.commands.deletions import must_leave_rest, remove_que
 from warrenmq.core.catalog.commands.topology import DeclareExchange, DeclareQueue
 from warrenmq.core.catalog.draft import Draft
 from warrenmq.core.catalog.parts import DELAYED, RECENT_HISTORY, hidden_queue_of, parts_of
-from warrenmq.core.catalog.records import Deletion, Exchange, Placement, Queue
+from warrenmq.core.catalog.records import Deletion, Exchange, Member, Placement, Queue
 from warrenmq.core.catalog.state import Catalog, Change
+from warrenmq.core.members.domains import fullest_zone, spread
 from warrenmq.core.members.peers import Peers
 
 # With `ha-mode: exactly`, a mirror that is down this long gives its place to a spare node.
@@ -24,6 +25,8 @@ LOST: Final = -2
 # Far more changes of leader than a disc node's copy of the catalog can have missed.
 _UNSEEN_EPOCHS: Final = 1_000
 _QUEUE_ID_BITS: Final = 62
+# From this rank on, a node can neither take a copy nor is expected back soon.
+_AWAY_RANK: Final = 4
 
 
 class Placer:
@@ -85,7 +88,7 @@ class Placer:
             return sorted(self._catalog.members)
         if settings.ha_mode == "exactly":
             ranked = sorted(self._members(queue), key=lambda node: self._rank(node, placement))
-            return sorted(ranked[: settings.ha_count])
+            return sorted(self._spread(ranked, settings.ha_count, placement))
         named = sorted({node for node in settings.ha_nodes if node in self._catalog.members})
         if any(self._peers.is_up(node) for node in named):
             return named
@@ -94,6 +97,32 @@ class Placer:
     def floor(self, queue: Queue, replicas: int) -> int:
         """The size below which the in-sync set never shrinks."""
         return queue.kind.in_sync_floor(self._catalog.settings_of(queue), replicas)
+
+    def shrunk(
+        self, queue: Queue, in_sync: dict[str, int], leaving: list[str], replicas: int
+    ) -> dict[str, int]:
+        """The set without as many of `leaving`, from the first on, as it can spare."""
+        members = dict(in_sync)
+        for node in leaving:
+            rest = [member for member in members if member != node]
+            if node in members and self.suffices(queue, rest, list(members), replicas):
+                del members[node]
+        return members
+
+    def suffices(self, queue: Queue, rest: list[str], in_sync: list[str], replicas: int) -> bool:
+        """Whether the queue may go on confirming with only `rest` of its in-sync set."""
+        floor = self.floor(queue, replicas)
+        if len(rest) < floor:
+            return False
+        if floor == 1 or not self._share_zone(rest) or self._share_zone(in_sync):
+            return True
+        # With only two zones to choose from, this would stop the queue when one is lost.
+        allowed = self._catalog.settings_of(queue).ha_nodes or self._catalog.members
+        return len({member.zone for member in self._records(list(allowed)) if member.zone}) < 3
+
+    def is_filling(self, in_sync: dict[str, int], wanted: list[str]) -> bool:
+        """Whether a node that is wanted, and able, has yet to get its copy."""
+        return any(node not in in_sync and self._can_hold(node) for node in wanted)
 
     def eligible(self, nodes: list[str]) -> list[str]:
         """Those that are working and not drained."""
@@ -108,12 +137,11 @@ class Placer:
         peers = self._peers
         alone = Placement(queue.id, 1, 1, leader, {}, preferred)
         replicas = sorted({leader, *self.wanted(queue, alone)})
-        up = [node for node in replicas if node == leader or self._can_hold(node)]
-        down = [node for node in replicas if node not in up]
-        members = up + down[: max(0, self.floor(queue, len(replicas)) - len(up))]
+        down = [node for node in replicas if node != leader and not self._can_hold(node)]
+        everyone = {node: peers.boot_of(node) for node in replicas}
         return replace(
             alone,
-            in_sync={node: peers.boot_of(node) for node in members},
+            in_sync=self.shrunk(queue, everyone, down[::-1], len(replicas)),
             mirrors=tuple(node for node in replicas if node != leader),
         )
 
@@ -131,6 +159,21 @@ class Placer:
         start = queue.id % len(members) if members else 0
         return members[start:] + members[:start]
 
+    def _spread(self, ranked: list[str], count: int, placement: Placement) -> list[str]:
+        """Failure domains count before rank, but a node that is away comes last wherever it is."""
+        members = self._records(ranked)
+        present = [m for m in members if self._rank(m.name, placement)[0] < _AWAY_RANK]
+        chosen = spread(present, count)
+        chosen += spread(members[len(present) :], count - len(chosen), chosen)
+        return [member.name for member in chosen]
+
+    def _records(self, nodes: list[str]) -> list[Member]:
+        members = self._catalog.members
+        return [members[node] for node in nodes if node in members]
+
+    def _share_zone(self, nodes: list[str]) -> bool:
+        return fullest_zone(self._records(nodes))[1] == len(nodes)
+
     def _rank(self, node: str, placement: Placement) -> tuple[int, int]:
         holds = node in placement.mirrors
         if node == placement.leader:
@@ -139,7 +182,7 @@ class Placer:
             return (1 if node in placement.in_sync else 2), 0
         if self._can_hold(node):
             return 3, self._holding[node]
-        return (4 if holds else 5), 0
+        return (_AWAY_RANK if holds else _AWAY_RANK + 1), 0
 
     def _can_hold(self, node: str) -> bool:
         return self._peers.is_up(node) and node not in self.hung

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from warrenmq.core.catalog.records import Cluster, Member
+from warrenmq.core.members.domains import outlasts_any_zone, spread
 
 IsUp = Callable[[str], bool]
 # Major and minor.
@@ -12,10 +13,14 @@ EtcdVersion = tuple[int, int]
 def voter_count(members: Iterable[Member]) -> int:
     """How many voters a cluster of these members should have."""
     staying = [member for member in members if not member.retiring]
-    discs = sum(member.disc for member in staying)
-    if discs >= 5:
-        return 5
-    return 3 if discs >= 2 and len(staying) >= 3 else 1
+    discs = [member for member in staying if member.disc]
+    if len(discs) >= 5:
+        # With zones of three, one and one nodes, only three voters can lose any of them.
+        is_lopsided = outlasts_any_zone(spread(discs, 3)) and not outlasts_any_zone(
+            spread(discs, 5)
+        )
+        return 3 if is_lopsided else 5
+    return 3 if len(discs) >= 2 and len(staying) >= 3 else 1
 
 
 def voters_etcd(cluster: Cluster, members: Mapping[str, Member]) -> EtcdVersion | None:
@@ -52,7 +57,10 @@ def etcd_mismatch(cluster: Cluster, members: Mapping[str, Member]) -> str | None
 
 
 def choose_voters(cluster: Cluster, members: Mapping[str, Member], is_up: IsUp) -> list[str]:
-    """The voters to work towards. One that is down keeps its vote; only one that is up gains it."""
+    """The voters to work towards. Only a node that is up gains a vote.
+
+    A voter keeps its vote, even while it is down, unless another would spread the votes better.
+    """
     count = voter_count(members.values())
     current = [members[name] for name in cluster.voters if not members[name].retiring]
     if not cluster.etcd_members and any(not member.has_etcd for member in current):
@@ -70,12 +78,12 @@ def choose_voters(cluster: Cluster, members: Mapping[str, Member], is_up: IsUp) 
     current.sort(key=lambda member: not is_up(member.name))
     newcomers.sort(key=lambda member: member.name not in in_etcd)
     candidates = current + newcomers
-    chosen = [member.name for member in candidates if member.disc][:count]
+    chosen = spread([member for member in candidates if member.disc], count)
     if len(chosen) == 2 and count > 1:
-        chosen += [member.name for member in candidates if not member.disc][:1]
+        chosen += spread([member for member in candidates if not member.disc], 1, chosen)
     if len(chosen) % 2 == 0:
         chosen = chosen[:-1]
-    return chosen or list(cluster.voters)
+    return [member.name for member in chosen] or list(cluster.voters)
 
 
 def has_majority(voters: Sequence[str], is_up: IsUp) -> bool:

@@ -17,7 +17,6 @@ from warrenmq.core.replication.succession import (
     led_by,
     lost_copies,
     needs_leader,
-    shrunk,
     stale_successors,
     successors,
 )
@@ -54,7 +53,7 @@ class Proposals:
         if self._log.last_id % (1 << EPOCH_SHIFT) > _IDS_PER_EPOCH:
             return led_by(placement, me, placement.in_sync, placement.epoch + 1)
         wanted = self._context.placer.wanted(self._queue, placement)
-        floor = self._context.placer.floor(self._queue, len(wanted))
+        replicas = len(wanted)
         moving_to = self._destination(placement)
         if moving_to:
             wanted = [*wanted, moving_to]
@@ -67,8 +66,10 @@ class Proposals:
         others = [node for node in in_sync if node != me]
         leaving = lost_copies(in_sync)
         leaving += [node for node in others if is_down(self._peers, node)] + leader.laggards()
-        leaving += [node for node in others if node not in wanted]
-        in_sync = shrunk(in_sync, leaving, floor)
+        # A copy that is moved goes only once its successor is whole.
+        if not self._context.placer.is_filling(in_sync, wanted):
+            leaving += [node for node in others if node not in wanted]
+        in_sync = self._context.placer.shrunk(self._queue, in_sync, leaving, replicas)
         mirrors = tuple(sorted({*wanted, *in_sync} - {me}))
         proposal = replace(placement, in_sync=in_sync, mirrors=mirrors, moving_to=moving_to)
         if proposal == placement and not leader.has_open_proposal():
@@ -124,7 +125,7 @@ class Proposals:
             and self._me in placement.in_sync
             and self._me != placement.leader
             and kept_running(self._peers, placement, placement.leader)
-            and len(placement.in_sync) > self._floor(placement)
+            and self._me not in self._without_me(placement).in_sync
         )
 
     def leader_change_cause(self, placement: Placement) -> str:
@@ -173,12 +174,13 @@ class Proposals:
         proposal = led_by(placement, me, in_sync, epoch)
         down = lost_copies(in_sync) + [node for node in in_sync if is_down(peers, node)]
         down += [node for node in in_sync if node != me and node in self._context.placer.hung]
-        return replace(proposal, in_sync=shrunk(in_sync, down, self._floor(proposal)))
+        return self._without(proposal, down)
 
     def _without_me(self, placement: Placement) -> Placement:
-        in_sync = shrunk(placement.in_sync, [self._me], self._floor(placement))
-        return replace(placement, in_sync=in_sync)
+        return self._without(placement, [self._me])
 
-    def _floor(self, placement: Placement) -> int:
+    def _without(self, placement: Placement, leaving: list[str]) -> Placement:
         placer = self._context.placer
-        return placer.floor(self._queue, len(placer.wanted(self._queue, placement)))
+        replicas = len(placer.wanted(self._queue, placement))
+        in_sync = placer.shrunk(self._queue, placement.in_sync, leaving, replicas)
+        return replace(placement, in_sync=in_sync)

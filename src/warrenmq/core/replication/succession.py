@@ -97,15 +97,6 @@ def lost_copies(in_sync: dict[str, int]) -> list[str]:
     return [node for node, boot in in_sync.items() if boot == LOST]
 
 
-def shrunk(in_sync: dict[str, int], leaving: list[str], floor: int) -> dict[str, int]:
-    """The set without as many of `leaving`, from the first on, as its floor allows."""
-    members = dict(in_sync)
-    for node in leaving:
-        if len(members) > floor:
-            members.pop(node, None)
-    return members
-
-
 def led_by(placement: Placement, leader: str, in_sync: dict[str, int], epoch: int) -> Placement:
     others = {placement.leader, *placement.mirrors} - {leader, ""}
     return Placement(

@@ -49,6 +49,7 @@ async def overview(call: Call) -> Row:
         "erlang_version": "",
         "erlang_full_version": "",
         "cluster_name": _cluster_name(call),
+        "node_tags": dict(call.node.config.node_tags),
         "rates_mode": "basic",
         "disable_stats": False,
         "enable_queue_totals": False,

@@ -58,9 +58,9 @@ _HONOURED: Final = {
     """,
     "Peer discovery": """
         cluster_formation.{peer_discovery_backend,node_type,bootstrap_node,target_cluster_size_hint}
-        cluster_formation.{classic_config.nodes.*,dns.hostname}
+        cluster_formation.{classic_config.nodes.*,dns.hostname} node_tags.*
         cluster_formation.k8s.{scheme,host,port,service_name,address_type,hostname_suffix,seed_node}
-        cluster_formation.k8s.{cert,token,namespace}_path
+        cluster_formation.k8s.{cert,token,namespace}_path health_checks.require_majority
         cluster_formation.k8s.tls.{cacertfile,certfile,keyfile,verify,fail_if_no_peer_cert}
     """,
     "First contents": """
@@ -183,7 +183,7 @@ _REFUSED: Final = {
         message_interceptors incoming_message_interceptors event_exchange
         quorum_queue.{initial_cluster_size,property_equivalence}
     """,
-    "the cluster would form otherwise than it asks": "cluster_formation node_tags",
+    "the cluster would form otherwise than it asks": "cluster_formation",
 }
 
 GROUPS: Final = tuple(

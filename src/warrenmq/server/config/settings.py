@@ -83,6 +83,7 @@ class Config:
     dist_port: int
     cluster_name: str | None
     formation: FormationSettings
+    node_tags: Mapping[str, str]
     # Whether a new node joins as a RAM node.
     ram: bool
     # Whether the operator decides when the feature level rises.
@@ -153,6 +154,7 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         dist_port=ports.cluster_port(file, listeners),
         cluster_name=file.take("cluster_name", values.text, None),
         formation=formation_settings(file),
+        node_tags=file.take_all("node_tags", str.strip),
         ram=node_type == "ram",
         holds_level=not file.take("feature_flags.auto_enable", values.boolean, True),
         checks_majority=file.take("health_checks.require_majority", values.boolean, True),

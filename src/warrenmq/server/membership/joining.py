@@ -56,7 +56,7 @@ def has_other_members(local: LocalMembership) -> bool:
 def found(local: LocalMembership, records: Iterable[Record]) -> None:
     """Make this node the one disc node of a new cluster that holds `records`."""
     cluster = Cluster(secrets.token_hex(16), local.name, voters=(local.name,))
-    member = Member(local.name, local.node_id, local.host, local.port, disc=True)
+    member = Member(local.name, local.node_id, local.host, local.port, disc=True, zone=local.zone)
     _clear(local)
     local.data.raise_format(TOP_LEVEL)
     first = [cluster, FeatureLevel(TOP_LEVEL), member, *records]
@@ -77,7 +77,14 @@ async def join(local: LocalMembership, seed: Address, disc: bool, patience_s: fl
         _require_empty(local, others)
     etcd = await EtcdProgram().version()
     member = Member(
-        local.name, local.node_id, local.host, local.port, disc, etcd is not None, etcd_version=etcd
+        local.name,
+        local.node_id,
+        local.host,
+        local.port,
+        disc,
+        etcd is not None,
+        etcd_version=etcd,
+        zone=local.zone,
     )
     member_list = await _request_join(local, seed, member, patience_s)
     _clear(local)

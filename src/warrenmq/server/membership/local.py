@@ -38,6 +38,7 @@ class LocalMembership:
     # Whether the operator decides when the feature level rises.
     holds_level: bool
     election_timeout_ms: int
+    zone: str = ""
 
     @property
     def folder(self) -> Path:

@@ -27,6 +27,7 @@ from warrenmq.core.members.commands import (
     ReplaceMember,
     Retire,
     SetNodeType,
+    SetZone,
 )
 from warrenmq.core.members.peers import Reachability
 from warrenmq.core.members.voters import IsUp, choose_voters
@@ -106,6 +107,7 @@ class Membership:
         await self._open(patience_s=None)
         while True:
             with suppress(UnavailableError):
+                await self._note_zone()
                 program = self._stores.etcd.program
                 await self._commit(
                     await arrive_command(self._local, self._peers, self._catalog, program)
@@ -130,7 +132,8 @@ class Membership:
         await self._stores.close()
 
     def status(self) -> ClusterStatus:
-        return status_of(self._member_list, self._peers.is_up, self.changes.is_current())
+        current = self.changes.is_current()
+        return status_of(self._member_list, self._peers.is_up, current, self._local.zone)
 
     async def forget(self, name: str) -> list[QueueLoss]:
         member = self._catalog.members.get(name)
@@ -325,6 +328,11 @@ class Membership:
         if not member.has_etcd or (is_kept and member.etcd_version != version):
             await self._commit(NoteEtcd(member.name, version))
 
+    async def _note_zone(self) -> None:
+        member = self._catalog.members.get(self._local.name)
+        if member and member.zone != self._local.zone and self._catalog.level >= LEVEL_0_2:
+            await self._commit(SetZone(member.name, self._local.zone))
+
     async def _maintain(self) -> None:
         loop = asyncio.get_running_loop()
         report_at = loop.time() + REPORT_EVERY_S
@@ -359,6 +367,7 @@ class Membership:
             if self._member_list.others(self._local):
                 await self._note_etcd()
             await self.levels.raise_if_due()
+            await self._note_zone()
 
     async def _poll_absent_members(self) -> None:
         # Most links come up in a moment, and then there is nobody to ask.

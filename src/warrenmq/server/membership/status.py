@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from warrenmq.core.catalog.levels import LEVEL_0_2
+from warrenmq.core.members.domains import fullest_zone, outlasts_any_zone
 from warrenmq.core.members.voters import IsUp, etcd_mismatch, voter_count
 from warrenmq.server.membership.local import MemberList
 
@@ -17,9 +19,11 @@ class ClusterStatus(Struct, frozen=True):
     current: bool
     waiting_for: list[str]
     notes: list[str]
+    # By node, for those that name one.
+    zones: dict[str, str]
 
 
-def status_of(member_list: MemberList, is_up: IsUp, current: bool) -> ClusterStatus:
+def status_of(member_list: MemberList, is_up: IsUp, current: bool, own_zone: str) -> ClusterStatus:
     cluster = member_list.cluster
     needed = {*cluster.voters, *(each.node for each in cluster.etcd_members)}
     return ClusterStatus(
@@ -31,7 +35,8 @@ def status_of(member_list: MemberList, is_up: IsUp, current: bool) -> ClusterSta
         store="etcd" if cluster.etcd_members else "sqlite",
         current=current,
         waiting_for=[] if current else sorted(name for name in needed if not is_up(name)),
-        notes=_notes(member_list),
+        notes=_notes(member_list) + _zone_notes(member_list, own_zone),
+        zones={member.name: member.zone for member in member_list.members if member.zone},
     )
 
 
@@ -49,3 +54,19 @@ def _notes(member_list: MemberList) -> list[str]:
         remedy = "a third node" if discs > 1 else "three nodes, two of them disc nodes"
         return [f"While {voters[0]} is down nothing can change: failover needs {remedy}."]
     return []
+
+
+def _zone_notes(member_list: MemberList, own_zone: str) -> list[str]:
+    members = member_list.members
+    if own_zone and member_list.level < LEVEL_0_2:
+        return ["Zones count only once every node is upgraded, and the feature flags are enabled."]
+    if len(members) == 1 or not any(member.zone for member in members):
+        return []
+    notes = []
+    if unnamed := [member.name for member in members if not member.zone]:
+        notes.append(f"No node_tags.zone is set on {', '.join(unnamed)}.")
+    voters = [member for member in members if member.name in member_list.cluster.voters]
+    if not outlasts_any_zone(voters):
+        zone = fullest_zone(voters)[0]
+        notes.append(f"Without zone {zone!r} no majority of the voters is left: use three zones.")
+    return notes
