@@ -18,7 +18,7 @@ SOURCES := $(shell find src/warrenmq -name __pycache__ -prune -o -print)
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help run demo test test-quick lint conformance simulate mutations chaos failovers fuzz bench bench-failover bench-limits upgrade-test build etcd clean
+.PHONY: help run demo test test-quick lint conformance simulate mutations chaos failovers fuzz bench bench-failover bench-limits upgrade-test build ldap etcd clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -79,6 +79,8 @@ bench-limits: etcd build $(VENV)/.has-test ## Measure stalls and memory under ex
 	$(BIN)/python -m benchmarks.limits $(ARGS)
 
 build: $(VENV)/.built ## Compile, and install warrenmq and warrenctl in .venv/bin
+
+ldap: $(VENV)/.has-ldap ## Add the ldap extra, without which the LDAP tests are skipped
 
 clean: ## Remove all that these targets made, the data in .run included
 	rm -rf $(VENV) .tools .run dist src/*.egg-info .hypothesis .*_cache

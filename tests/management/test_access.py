@@ -1,7 +1,7 @@
 """Who may use which route."""
 
+import asyncio
 import re
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -47,7 +47,9 @@ def test_only_logging_in_the_probes_and_the_ui_are_served_without_a_rule():
     paths = {route.resource.canonical for route in served}
     ruled = {f"/api/{route.path}{end}" for route in ROUTES for end in ("", "/")}
     ruled |= {f"/api/{path}{end}" for path in PROBES for end in ("", "/")}
-    assert {path for path in paths - ruled if path.startswith("/api")} == {"/api/login"}
+    assert {path for path in paths - ruled if path.startswith("/api")} == {
+        f"/api/login{step}" for step in ("", "/start", "/finish", "/renew")
+    }
 
 
 @pytest.mark.parametrize("auth", [None, ("guest", "wrong"), ("guest", ""), ("nobody", "guest")])
@@ -131,17 +133,16 @@ def test_permission_patterns_hold_as_they_do_over_amqp(api, vhost):
 )
 def test_guest_logs_in_from_loopback_only(address, is_let_in):
     guest = User("guest", "")
-    context = SimpleNamespace(
-        access=SimpleNamespace(authenticate=lambda *_: guest),
-        broker=SimpleNamespace(clients=SimpleNamespace(settings=ClientSettings())),
-    )
+    context = Mock()
+    context.broker.core.authenticator.authenticate = lambda _, done: done(guest)
+    context.broker.clients.settings = ClientSettings()
     request = make_mocked_request("GET", "/", {"X-Forwarded-For": "127.0.0.1"})
     request = request.clone(remote=address)
     if is_let_in:
-        assert login.log_in(context, request, "guest", b"guest") is guest
+        assert asyncio.run(login.log_in(context, request, "guest", b"guest")) is guest
     else:
         with pytest.raises(HttpError, match="only log in via localhost"):
-            login.log_in(context, request, "guest", b"guest")
+            asyncio.run(login.log_in(context, request, "guest", b"guest"))
 
 
 def test_a_session_works_on_every_node_until_the_password_changes(shared, api):

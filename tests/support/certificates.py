@@ -2,6 +2,7 @@
 
 import datetime
 import ssl
+from ipaddress import ip_address
 from pathlib import Path
 
 from cryptography import x509
@@ -22,13 +23,14 @@ class Authority:
         # What a holder shows after its own certificate.
         self._chain = self.file.read_bytes() + parent._chain if parent else b""
 
-    def issue(self, common_name, subject=None):
-        """Return the paths of a new certificate, valid for localhost, and of its key."""
+    def issue(self, common_name, subject=None, address=None):
+        """Return the paths of a new certificate, for localhost or `address`, and of its key."""
         key = ec.generate_private_key(ec.SECP256R1())
-        localhost = x509.SubjectAlternativeName([x509.DNSName("localhost")])
+        host = x509.IPAddress(ip_address(address)) if address else x509.DNSName("localhost")
+        hosts = x509.SubjectAlternativeName([host])
         certificate_file = self.folder / f"{common_name}.pem"
         name = x509.Name.from_rfc4514_string(subject) if subject else _named(common_name)
-        certificate_file.write_bytes(self._sign(name, key, localhost) + self._chain)
+        certificate_file.write_bytes(self._sign(name, key, hosts) + self._chain)
         key_file = self.folder / f"{common_name}.key"
         key_file.write_bytes(
             key.private_bytes(

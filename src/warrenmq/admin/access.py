@@ -1,18 +1,23 @@
 """Users, permissions and virtual hosts."""
 
 import asyncio
+import time
 from collections.abc import Iterable
+from functools import partial
 from random import SystemRandom
 from typing import Final
 
 from warrenmq.admin.descriptions import describe_grant
-from warrenmq.admin.reach import Action, Row, change, running
+from warrenmq.admin.reach import Action, Row, change, outcome, running
 from warrenmq.admin.slices import in_slices, sorted_in_slices
+from warrenmq.core.broker.errors import LoginRefusedError
+from warrenmq.core.broker.principal import Credentials
 from warrenmq.core.catalog.checks import require_vhost
 from warrenmq.core.catalog.commands import users
+from warrenmq.core.catalog.commands.sessions import EndSession
 from warrenmq.core.catalog.commands.vhosts import AddVhost, DeleteVhost, UpdateVhost
 from warrenmq.core.catalog.levels import LEVEL_0_2
-from warrenmq.core.catalog.passwords import DEFAULT_ALGORITHM, hash_password, password_matches
+from warrenmq.core.catalog.passwords import DEFAULT_ALGORITHM, hash_password
 from warrenmq.core.catalog.records import Permission, TopicPermission, User, Vhost
 from warrenmq.core.catalog.state import Catalog, identity_of
 from warrenmq.core.errors import UnsupportedError
@@ -50,8 +55,16 @@ async def change_password(node: NodeServer, name: str, password: str) -> None:
 
 
 async def authenticate_user(node: NodeServer, name: str, password: str) -> bool:
-    user = running(node).catalog.users.get(name)
-    return user is not None and password_matches(user, password.encode())
+    credentials = Credentials(name, password.encode(), "")
+    try:
+        await outcome(partial(running(node).core.authenticator.authenticate, credentials))
+    except LoginRefusedError:
+        return False
+    return True
+
+
+async def log_out(node: NodeServer, name: str, session: int) -> None:
+    await change(node, EndSession(name, session, time.time_ns() // 1_000))
 
 
 async def set_user_tags(node: NodeServer, name: str, tags: list[str]) -> None:

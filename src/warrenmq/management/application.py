@@ -12,8 +12,9 @@ from aiohttp.http import HttpProcessingError
 from msgspec import Struct
 
 from warrenmq.admin.reach import running
+from warrenmq.admin.requests import authorized
 from warrenmq.core.errors import BrokerError
-from warrenmq.management import login
+from warrenmq.management import login, sessions
 from warrenmq.management.api import (
     bindings,
     cluster,
@@ -33,11 +34,18 @@ from warrenmq.management.api import (
     vhosts,
 )
 from warrenmq.management.call import Call, Context, json_response, parse_body
-from warrenmq.management.errors import HttpError, bad_request, http_error_for, not_found
+from warrenmq.management.errors import (
+    HttpError,
+    bad_request,
+    http_error_for,
+    not_found,
+    not_logged_in,
+)
 from warrenmq.management.probes import add_probes
 from warrenmq.management.routes import HttpRoute
 from warrenmq.management.rules import MANAGEMENT
 from warrenmq.management.static import add_ui
+from warrenmq.server.config.logins.chain import TOKEN_CARRIER_MAX_BYTES
 from warrenmq.server.node import NodeServer
 
 log = logging.getLogger(__name__)
@@ -64,7 +72,7 @@ ROUTES: Final = (
 # For a body to arrive, and again for the answer. Only a cluster that cannot commit takes so long.
 _TIMEOUT_SECONDS: Final = 60.0
 # All that is read from someone who has not logged in.
-_LOGIN_MAX_BYTES: Final = 8 * 1024
+_LOGIN_MAX_BYTES: Final = TOKEN_CARRIER_MAX_BYTES
 _SAFETY_HEADERS: Final = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -92,9 +100,17 @@ def management_application(node: NodeServer) -> web.Application:
                 router.add_get(path, handler)
             else:
                 router.add_route(route.method, path, handler)
+    router.add_get("/api/login", gate.list_ways_in)
     router.add_post("/api/login", gate.log_in)
     router.add_delete("/api/login", gate.log_out)
     add_probes(application, node)
+    if node.config.logins.sign_on:
+        from warrenmq.management import single_sign_on as sign_on
+
+        for step in (sign_on.start, sign_on.finish, sign_on.renew):
+            router.add_post(f"/api/login/{step.__name__}", partial(gate.sign_on, step))
+        router.add_get(f"/{sign_on.CALLBACK_PATH}", sign_on.come_back)
+        router.add_post("/login", partial(gate.sign_on, sign_on.accept_token, is_cross_site=True))
     add_ui(application)
     return application
 
@@ -107,8 +123,8 @@ class _Gate:
     async def serve(self, route: HttpRoute, request: web.Request) -> web.StreamResponse:
         context = self._enter(request)
         catalog = context.broker.catalog
-        user, vhost = login.identify(context, request), request.match_info.get("vhost")
-        route.rule.enforce(catalog, user, vhost)
+        user, vhost = await login.identify(context, request), request.match_info.get("vhost")
+        await authorized(lambda: route.rule.enforce(catalog, user, vhost))
         if vhost is not None and vhost not in catalog.vhosts:
             raise not_found()
         extra = context.broker.clients.settings.max_message_size if route.plus_one_message else 0
@@ -116,7 +132,7 @@ class _Gate:
         call = Call(context, request, route.path, route.rule, user, content)
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
-                result = await route.handler(call)
+                result = await call.run(route.handler)
         except TimeoutError:
             reason = f"no answer in {_TIMEOUT_SECONDS:g} s: a change may still take effect"
             raise HttpError(503, "outcome_unknown", reason) from None
@@ -125,22 +141,40 @@ class _Gate:
                 context.observer.expire()
         return _reply_to(call, result)
 
+    async def list_ways_in(self, _: web.Request) -> web.Response:
+        logins = self._node.config.logins
+        servers = [{"id": name, "label": each.label} for name, each in logins.sign_on.items()]
+        return json_response({"password": logins.ui_takes_passwords, "servers": servers})
+
     async def log_in(self, request: web.Request) -> web.Response:
         context = self._enter(request)
         given = parse_body(await _body_of(request, _LOGIN_MAX_BYTES), _Login)
-        user = login.log_in(context, request, given.username, given.password.encode())
-        MANAGEMENT.enforce(context.broker.catalog, user, None)
+        if not context.logins.ui_takes_passwords:
+            raise not_logged_in("Logging in with a password is turned off")
+        password = given.password.encode()
+        user = await login.log_in(context, request, given.username, password)
+        MANAGEMENT.require(user)
         reply = json_response({"name": user.name, "tags": user.tags})
-        login.open_session(context, request, reply, user)
+        sessions.keep(context, request, reply, sessions.new_session(context, user, password))
         return reply
 
     async def log_out(self, request: web.Request) -> web.Response:
         reply = web.Response(status=204)
-        login.close_session(self._enter(request), reply)
+        await sessions.end_session(self._enter(request), request, reply)
         return reply
 
-    def _enter(self, request: web.Request) -> Context:
-        login.refuse_forgery(request)
+    async def sign_on(
+        self,
+        step: Callable[[Context, web.Request, bytes], Awaitable[web.Response]],
+        request: web.Request,
+        is_cross_site: bool = False,
+    ) -> web.Response:
+        context = self._enter(request, is_cross_site)
+        return await step(context, request, await _body_of(request, _LOGIN_MAX_BYTES))
+
+    def _enter(self, request: web.Request, is_cross_site: bool = False) -> Context:
+        if not is_cross_site:
+            login.refuse_forgery(request)
         broker = running(self._node)
         if self._context is None or self._context.broker is not broker:
             self._context = Context(self._node, broker)
@@ -165,7 +199,8 @@ async def refusals_as_json(
         if login.SCRIPT_HEADER not in request.headers:
             reply.headers[hdrs.WWW_AUTHENTICATE] = 'Basic realm="RabbitMQ Management"'
         if hdrs.AUTHORIZATION in request.headers or request.method == hdrs.METH_POST:
-            log.warning("HTTP access denied to %s: %s", request.remote, refusal.reason)
+            why = refusal.detail or refusal.reason
+            log.warning("HTTP access denied to %s: %s", request.remote, why)
     return reply
 
 

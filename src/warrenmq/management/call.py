@@ -1,17 +1,18 @@
 """An authorised API request, and helpers for the handlers that answer it."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Final, TypeVar
 
 from aiohttp import web
 from msgspec import DecodeError, ValidationError, convert, json
 
+from warrenmq.admin.requests import authorized
 from warrenmq.admin.statistics.observer import ClusterFigures, Observer
+from warrenmq.core.broker.principal import AnswerPending, Principal
 from warrenmq.core.broker.session import VhostSession
-from warrenmq.core.catalog.access import Access
-from warrenmq.core.catalog.records import User
-from warrenmq.management.errors import bad_request, not_found, not_logged_in
+from warrenmq.management.errors import bad_request, not_found
 from warrenmq.management.history import ChartHistory
 from warrenmq.management.rules import Rule
 from warrenmq.server.broker import RunningBroker
@@ -30,7 +31,7 @@ class Context:
     def __init__(self, node: NodeServer, broker: RunningBroker) -> None:
         self.node = node
         self.broker = broker
-        self.access = Access(broker.catalog)
+        self.logins = node.config.logins
         self.observer = Observer(node)
         self.history = ChartHistory()
         self.regex_lock = asyncio.Lock()
@@ -45,7 +46,7 @@ class Call:
         request: web.Request,
         pattern: str,
         rule: Rule,
-        user: User,
+        user: Principal,
         content: bytes,
     ) -> None:
         self.node = context.node
@@ -63,6 +64,20 @@ class Call:
         self.unreachable: set[str] = set()
         self._context = context
         self._rule = rule
+        # The vhosts that the user may see, if a backend had to be asked.
+        self._reachable: set[str] | None = None
+
+    async def run(self, handler: Callable[["Call"], Awaitable[_Value]]) -> _Value:
+        """The handler is run again if `vhosts` finds that the user's backend must be asked."""
+        try:
+            return await handler(self)
+        except AnswerPending:
+            self._reachable = {
+                vhost
+                for vhost in list(self.catalog.vhosts)
+                if await authorized(partial(self._rule.reaches, self.user, vhost))
+            }
+            return await handler(self)
 
     @property
     def vhost(self) -> str:
@@ -79,17 +94,18 @@ class Call:
 
     @property
     def session(self) -> VhostSession:
-        principal = self.broker.users.principal(self.user.name)
-        if principal is None:
-            raise not_logged_in()
-        return VhostSession(self.broker.core, principal, self.vhost)
+        return VhostSession(self.broker.core, self.user, self.vhost)
 
     def vhosts(self) -> list[str]:
-        """The one in the path, or else all that the route's rule lets this user see."""
+        """The one in the path, or else all that the route's rule lets this user see.
+
+        Call it before the handler has any effect: see `run`.
+        """
         if "vhost" in self.path:
             return [self.vhost]
-        catalog = self.catalog
-        return sorted(v for v in catalog.vhosts if self._rule.reaches(catalog, self.user, v))
+        if self._reachable is not None:
+            return sorted(self._reachable & self.catalog.vhosts.keys())
+        return sorted(v for v in self.catalog.vhosts if self._rule.reaches(self.user, v))
 
     def flag(self, name: str) -> bool:
         return self.query.get(name) == "true"

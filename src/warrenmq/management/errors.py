@@ -6,11 +6,13 @@ from warrenmq.core import errors
 
 
 class HttpError(Exception):
-    def __init__(self, status: int, error: str, reason: str) -> None:
+    def __init__(self, status: int, error: str, reason: str, detail: str = "") -> None:
         super().__init__(reason)
         self.status = status
         self.error = error
         self.reason = reason
+        # For the log only, as it may tell which users exist.
+        self.detail = detail
 
 
 # The first that fits counts, and whatever is not listed is a bad request.
@@ -38,9 +40,9 @@ def not_found() -> HttpError:
     return HttpError(404, "Object Not Found", "Not Found")
 
 
-def not_logged_in(reason: str = "Not_Authorized") -> HttpError:
+def not_logged_in(reason: str = "Not_Authorized", detail: str = "") -> HttpError:
     # The spelling is all that sets this apart from the refusal of a known user, as in RabbitMQ.
-    return HttpError(401, "not_authorized", reason)
+    return HttpError(401, "not_authorized", reason, detail)
 
 
 def not_permitted(reason: str) -> HttpError:

@@ -1,44 +1,57 @@
-"""Who is asking: basic authentication for tools, and a signed cookie for the web UI."""
+"""Who is asking: a password or a bearer token for tools, and a session for the web UI."""
 
-import hmac
-import time
+import asyncio
 from base64 import b64decode
+from functools import partial
 from ipaddress import IPv6Address, ip_address
 from typing import Final
 
 from aiohttp import hdrs, web
 
-from warrenmq.core.catalog.records import User
+from warrenmq.admin.reach import outcome
+from warrenmq.core.broker.errors import LoginRefusedError
+from warrenmq.core.broker.principal import Credentials, Principal
+from warrenmq.management import sessions
 from warrenmq.management.call import Context
 from warrenmq.management.errors import HttpError, not_logged_in
+from warrenmq.server.config.logins.chain import INTERNAL
 
 # A page on another site cannot add this header, so the cookie counts only together with it.
 SCRIPT_HEADER: Final = "X-Requested-With"
-# As long as a login to RabbitMQ's UI lasts.
-_SESSION_SECONDS: Final = 8 * 60 * 60
+# For all the backends of a chain together. One that is stopped with its broker never answers.
+_LOGIN_SECONDS: Final = 60.0
 
 
-def identify(context: Context, request: web.Request) -> User:
+async def identify(context: Context, request: web.Request) -> Principal:
     if hdrs.AUTHORIZATION in request.headers:
-        return log_in(context, request, *_basic_credentials(request.headers[hdrs.AUTHORIZATION]))
-    token = request.cookies.get(_cookie_name(context), "")
-    user = _bearer_of(context, token) if SCRIPT_HEADER in request.headers else None
+        credentials = _credentials_in(context, request.headers[hdrs.AUTHORIZATION])
+        return await log_in(context, request, *credentials)
+    session = sessions.session_in(context, request) if SCRIPT_HEADER in request.headers else None
+    # A session may be older than the settings that this node now has.
+    if session is None or not (session.server or context.logins.ui_takes_passwords):
+        raise not_logged_in()
+    if session.secret is not None:
+        return await log_in(
+            context, request, "" if session.server else session.user, session.secret
+        )
+    user = context.broker.catalog.users.get(session.user)
+    is_valid = user and user.password_hash == session.password_hash
+    principal = context.broker.users.principal(session.user)
+    if principal is None or not is_valid or INTERNAL not in context.logins.links:
+        raise not_logged_in()
+    return _admitted(context, request, principal)
+
+
+async def log_in(context: Context, request: web.Request, name: str, secret: bytes) -> Principal:
+    credentials = Credentials(name, secret, request.remote or "")
+    try:
+        async with asyncio.timeout(_LOGIN_SECONDS):
+            user: Principal = await outcome(
+                partial(context.broker.core.authenticator.authenticate, credentials)
+            )
+    except (LoginRefusedError, TimeoutError) as refusal:
+        raise not_logged_in(detail=str(refusal) or f"user '{name}' - no backend answered") from None
     return _admitted(context, request, user)
-
-
-def log_in(context: Context, request: web.Request, name: str, password: bytes) -> User:
-    return _admitted(context, request, context.access.authenticate(name, password))
-
-
-def open_session(context: Context, request: web.Request, reply: web.Response, user: User) -> None:
-    token = _token(context, user, int(time.time()) + _SESSION_SECONDS)
-    reply.set_cookie(
-        _cookie_name(context), token, httponly=True, samesite="Strict", secure=request.secure
-    )
-
-
-def close_session(context: Context, reply: web.Response) -> None:
-    reply.del_cookie(_cookie_name(context))
 
 
 def refuse_forgery(request: web.Request) -> None:
@@ -54,9 +67,7 @@ def refuse_forgery(request: web.Request) -> None:
         raise HttpError(403, "forbidden", "a page of another site may not change anything here")
 
 
-def _admitted(context: Context, request: web.Request, user: User | None) -> User:
-    if user is None:
-        raise not_logged_in()
+def _admitted(context: Context, request: web.Request, user: Principal) -> Principal:
     if user.name in context.broker.clients.settings.loopback_users and not _is_local(request):
         raise not_logged_in("User can only log in via localhost")
     return user
@@ -69,37 +80,17 @@ def _is_local(request: web.Request) -> bool:
     return ((isinstance(address, IPv6Address) and address.ipv4_mapped) or address).is_loopback
 
 
-def _basic_credentials(header: str) -> tuple[str, bytes]:
+def _credentials_in(context: Context, header: str) -> tuple[str, bytes]:
     scheme, _, encoded = header.partition(" ")
+    if scheme.lower() == "bearer" and context.logins.oauth:
+        return "", encoded.strip().encode(errors="surrogateescape")
+    if not context.logins.api_takes_passwords:
+        raise not_logged_in("HTTP access denied: basic auth disabled")
     if scheme.lower() != "basic":
-        raise not_logged_in("only basic authentication is supported")
+        tokens = " and bearer tokens are" if context.logins.oauth else " is"
+        raise not_logged_in(f"only basic authentication{tokens} supported")
     try:
         name, _, password = b64decode(encoded).partition(b":")
         return name.decode(), password
     except ValueError:
         raise not_logged_in() from None
-
-
-def _cookie_name(context: Context) -> str:
-    # Browsers share cookies between ports, so two clusters on one host need two names.
-    return f"warrenmq-{_signature(context, 'cookie')[:8]}"
-
-
-def _token(context: Context, user: User, expires: int) -> str:
-    """Good on every node of the cluster, until it expires or the password changes."""
-    claim = f"{user.name.encode().hex()}.{expires}"
-    return f"{claim}.{_signature(context, f'{claim}.{user.password_hash}')}"
-
-
-def _bearer_of(context: Context, token: str) -> User | None:
-    try:
-        name, expiry, _ = token.split(".")
-        user, expires = context.broker.catalog.users[bytes.fromhex(name).decode()], int(expiry)
-        is_genuine = hmac.compare_digest(token.encode(), _token(context, user, expires).encode())
-    except (KeyError, ValueError):
-        return None
-    return user if is_genuine and time.time() < expires else None
-
-
-def _signature(context: Context, text: str) -> str:
-    return hmac.new(context.node.credentials.session_key, text.encode(), "sha256").hexdigest()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Final
 
-from warrenmq.core.catalog.records import User
+from warrenmq.core.broker.principal import Principal
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.management.errors import not_permitted
 
@@ -16,17 +16,20 @@ class Rule:
     # These tags reach into every virtual host. Other users need permissions in it.
     everywhere: tuple[str, ...] = ("administrator",)
 
-    def admits(self, user: User) -> bool:
+    def admits(self, user: Principal) -> bool:
         return any(tag in user.tags for tag in self.tags)
 
-    def reaches(self, catalog: Catalog, user: User, vhost: str) -> bool:
-        has_permissions = (vhost, user.name) in catalog.permissions
-        return has_permissions or any(tag in user.tags for tag in self.everywhere)
+    def reaches(self, user: Principal, vhost: str) -> bool:
+        """May raise `AnswerPending`, as may `enforce`."""
+        return any(tag in user.tags for tag in self.everywhere) or user.rights.may_enter(vhost)
 
-    def enforce(self, catalog: Catalog, user: User, vhost: str | None) -> None:
+    def require(self, user: Principal) -> None:
         if not self.admits(user):
             raise not_permitted(self.refusal)
-        if vhost is not None and vhost in catalog.vhosts and not self.reaches(catalog, user, vhost):
+
+    def enforce(self, catalog: Catalog, user: Principal, vhost: str | None) -> None:
+        self.require(user)
+        if vhost is not None and vhost in catalog.vhosts and not self.reaches(user, vhost):
             raise not_permitted("User not authorised to access virtual host")
 
 

@@ -14,6 +14,7 @@ from aiohttp.http import HttpProcessingError
 
 from warrenmq.management.application import management_application
 from warrenmq.server.config.http import HttpSettings
+from warrenmq.server.config.logins.chain import TOKEN_CARRIER_MAX_BYTES
 from warrenmq.server.node import NodeServer
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,8 @@ _SHUTDOWN_SECONDS: Final = 1.0
 # Above the 60 s of common load balancers, so that they close an idle connection first.
 _IDLE_SECONDS: Final = 75.0
 _TLS_SECONDS: Final = 10.0
+# aiohttp's own default.
+_HEADER_MAX_BYTES: Final = 8190
 # Connecting needs no login, and must not use up the descriptors that the disk and the links need.
 _CONNECTIONS_MAX: Final = 1000
 
@@ -36,7 +39,11 @@ async def serving(
     """Serve until the block ends. While the broker is not running, requests get a 503."""
     log.addFilter(_is_server_fault)
     async with AsyncExitStack() as undo:
-        await _listen(undo, _as_configured(management_application(node), node.config.http), api)
+        application = _as_configured(management_application(node), node.config.http)
+        header_max_bytes = (
+            TOKEN_CARRIER_MAX_BYTES if node.config.logins.oauth else _HEADER_MAX_BYTES
+        )
+        await _listen(undo, application, api, header_max_bytes)
         if metrics:
             # Most nodes have no such port, and are spared the memory that its library takes.
             from warrenmq.management.metrics.endpoint import metrics_application
@@ -65,13 +72,17 @@ def _as_configured(application: web.Application, settings: HttpSettings) -> web.
 
 
 async def _listen(
-    undo: AsyncExitStack, application: web.Application, endpoints: Sequence[Endpoint]
+    undo: AsyncExitStack,
+    application: web.Application,
+    endpoints: Sequence[Endpoint],
+    header_max_bytes: int = _HEADER_MAX_BYTES,
 ) -> None:
     runner = web.AppRunner(
         application,
         logger=log,
         access_log=None,
         auto_decompress=False,
+        max_field_size=header_max_bytes,
         keepalive_timeout=_IDLE_SECONDS,
         shutdown_timeout=_SHUTDOWN_SECONDS,
     )

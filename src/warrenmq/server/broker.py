@@ -10,6 +10,7 @@ from typing import Final
 
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.internal_users import InternalUsers
+from warrenmq.core.broker.principal import Authenticator
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.forwarding.service import QueueService
 from warrenmq.core.log.records import StorageError
@@ -18,6 +19,7 @@ from warrenmq.core.routing.router import Router
 from warrenmq.core.runtime import Runtime
 from warrenmq.protocols.amqp091.service import ClientService
 from warrenmq.server.alarms import Alarms
+from warrenmq.server.config.logins.chain import INTERNAL
 from warrenmq.server.config.settings import Config
 from warrenmq.server.data_folder import DataFolder
 from warrenmq.server.disk.files import Files
@@ -185,7 +187,7 @@ class RunningBroker:
         self.queues = QueueService(*shared, storage)
         self._undo.push_async_callback(self._stop_queues)
         self.users = InternalUsers(self.catalog)
-        self.core = Broker(*shared, self.queues, self._config.clients, self.users)
+        self.core = Broker(*shared, self.queues, self._config.clients, self._authenticator())
         self.clients = ClientService(self.core)
         self.alarms = Alarms(
             self.runtime.clock,
@@ -194,6 +196,15 @@ class RunningBroker:
             self.clients.set_blocked,
             self.queues.replicas.set_disk_low,
         )
+
+    def _authenticator(self) -> Authenticator:
+        if self._config.logins.links == (INTERNAL,):
+            return self.users
+        from warrenmq.server.auth.chain import BackendChain
+
+        chain = BackendChain(self._config.logins, self.users)
+        self._undo.push_async_callback(chain.close)
+        return chain
 
     async def _close_clients(self) -> None:
         self.clients.close_all("broker forced connection closure with reason 'shutdown'")

@@ -36,6 +36,10 @@ class InternalUsers:
             self._principals[name] = Principal(name, user.tags, _UserRights(self._access, name))
         return self._principals.get(name)
 
+    def owns(self, principal: Principal) -> bool:
+        """Another backend's user may have the same name as one of these."""
+        return self._principals.get(principal.name) is principal
+
     def _catalog_changed(self, changes: list[Change]) -> None:
         for old, new in changes:
             if isinstance(old, User) and old.name in self._principals:

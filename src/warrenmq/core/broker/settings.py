@@ -13,6 +13,9 @@ class ClientSettings:
     heartbeat: int = 60
     # Bytes. A client may ask for less, and is refused if it asks for more. 0 is no limit.
     frame_max: int = 131_072
+    # The largest frame that a stranger may make us buffer, which bounds a password or a token.
+    # Twice what RabbitMQ 3.13 takes.
+    initial_frame_max: int = 8192
     # Open channels per connection; one more closes the connection. 0 is no limit.
     channel_max: int = 2047
     # Bytes of body: RabbitMQ 3.13's default. A header that announces more closes the channel.

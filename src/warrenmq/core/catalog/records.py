@@ -86,6 +86,16 @@ class User(_Record, frozen=True, tag="User"):
     max_channels: int | None = None
 
 
+class Logouts(_Record, frozen=True, tag="Logouts"):
+    """A user's web UI sessions that were ended early. Release 0.1.0 cannot read this record."""
+
+    user: str
+    # Their ids, in rising order.
+    sessions: tuple[int, ...]
+    # Every session up to this id is ended too.
+    through: int = 0
+
+
 class Permission(_Record, frozen=True, tag="Permission"):
     vhost: str
     user: str
@@ -228,6 +238,7 @@ Record = (
     | Member
     | Vhost
     | User
+    | Logouts
     | Permission
     | TopicPermission
     | Policy

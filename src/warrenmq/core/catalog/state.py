@@ -14,6 +14,7 @@ from warrenmq.core.catalog.records import (
     Exchange,
     FeatureLevel,
     GlobalParameter,
+    Logouts,
     Member,
     Permission,
     Placement,
@@ -53,6 +54,7 @@ class Catalog:
         self.members: dict[str, Member] = {}
         self.vhosts: dict[str, Vhost] = {}
         self.users: dict[str, User] = {}
+        self.logouts: dict[str, Logouts] = {}
         self.global_parameters: dict[str, GlobalParameter] = {}
         # By (vhost, user), and by (vhost, user, exchange).
         self.permissions: dict[tuple[str, str], Permission] = {}
@@ -265,6 +267,8 @@ class Catalog:
                 _set(self.topic_permissions, topic_key, record, present)
             case User():
                 _set(self.users, record.name, record, present)
+            case Logouts():
+                _set(self.logouts, record.user, record, present)
             case Vhost():
                 _set(self.vhosts, record.name, record, present)
             case GlobalParameter():

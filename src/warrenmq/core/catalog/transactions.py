@@ -12,6 +12,7 @@ from warrenmq.core.catalog.records import (
     Exchange,
     FeatureLevel,
     GlobalParameter,
+    Logouts,
     Member,
     Permission,
     Placement,
@@ -60,6 +61,8 @@ def identity_of(record: Record) -> Identity:
             return ("topic-permission", record.vhost, record.user, record.exchange)
         case User():
             return ("user", record.name)
+        case Logouts():
+            return ("logouts", record.user)
         case Vhost():
             return ("vhost", record.name)
         case GlobalParameter():

@@ -49,7 +49,8 @@ class _TopicPermission(Struct):
 
 @routes(MANAGEMENT, "GET", "whoami")
 async def whoami(call: Call) -> Row:
-    return {"name": call.user.name, "tags": call.user.tags, "is_internal_user": True}
+    is_internal = call.broker.users.owns(call.user)
+    return {"name": call.user.name, "tags": call.user.tags, "is_internal_user": is_internal}
 
 
 @routes(ADMINISTRATOR, "GET", "users")

@@ -56,7 +56,7 @@ async def put_vhost(call: Call) -> web.Response:
     queue_type = "" if queue_type == "undefined" else queue_type
     tags = list(tags_of(given.tags))
     await access.add_vhost(call.node, call.name, given.description, tags, queue_type)
-    if is_new:
+    if is_new and call.user.name in call.catalog.users:
         # As in RabbitMQ, whoever makes it over HTTP may do anything in it.
         await access.set_permissions(call.node, call.name, call.user.name, ".*", ".*", ".*")
     return stored(is_new)

@@ -1,6 +1,7 @@
 // Starts the UI: the login page, or else the frame with the page that the address names.
 
 import { apiEvents, get, remove } from "./lib/api.js";
+import { finishSignOn, forgetSignOn } from "./lib/sign-on.js";
 import { restoreTheme } from "./lib/theme.js";
 import { userFrom } from "./lib/user.js";
 import { loginPage } from "./pages/login.js";
@@ -24,11 +25,13 @@ function enter(whoami) {
   app.replaceChildren(shell({ user: userFrom(whoami), signal: session.signal, logOut }));
 }
 
-function leave(reason) {
+async function leave(reason) {
   session?.abort();
   closeDialogs();
-  app.replaceChildren(loginPage(reason, enter));
-  app.querySelector("input").focus();
+  app.replaceChildren();
+  const ways = await get("login").catch(() => ({ password: true, servers: [] }));
+  app.replaceChildren(loginPage(ways, reason, enter));
+  app.querySelector("input, button")?.focus();
 }
 
 async function logOut() {
@@ -39,13 +42,16 @@ async function logOut() {
     return;
   }
   localStorage.removeItem(LOGGED_IN_KEY);
-  leave();
+  const providersPage = forgetSignOn();
+  if (providersPage) location.assign(providersPage);
+  else leave();
+}
+
+async function start() {
+  if (!(await finishSignOn()) && !localStorage.getItem(LOGGED_IN_KEY)) return leave();
+  get("whoami").then(enter, (error) => leave(error.status === 401 ? "" : error.message));
 }
 
 restoreTheme();
 document.addEventListener("keydown", focusSearchOnSlash);
-if (localStorage.getItem(LOGGED_IN_KEY)) {
-  get("whoami").then(enter, (error) => leave(error.status === 401 ? "" : error.message));
-} else {
-  leave();
-}
+start().catch((error) => leave(error.message));

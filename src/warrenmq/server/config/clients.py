@@ -5,18 +5,23 @@ from typing import Final
 from warrenmq.core.broker.settings import CERTIFICATE_LOGINS, MECHANISMS, ClientSettings
 from warrenmq.server.config import values
 from warrenmq.server.config.file import ConfigFile
+from warrenmq.server.config.logins.chain import TOKEN_CARRIER_MAX_BYTES
 
 # RabbitMQ's own ceiling.
 _MESSAGE_SIZE_MAX_BYTES: Final = 512 * 1024 * 1024
 
 
-def client_settings(file: ConfigFile) -> ClientSettings:
+def client_settings(file: ConfigFile, takes_tokens: bool) -> ClientSettings:
     default = ClientSettings()
     short, long = values.integer(0, 2**16 - 1), values.integer(1, 2**53)
     mechanisms = file.take_all("auth_mechanisms", values.one_of(*MECHANISMS)).values()
+    initial_frame_max = TOKEN_CARRIER_MAX_BYTES if takes_tokens else default.initial_frame_max
     return ClientSettings(
         heartbeat=file.take("heartbeat", short, default.heartbeat),
         frame_max=file.take("frame_max", _frame_max, default.frame_max),
+        initial_frame_max=file.take(
+            "initial_frame_max", values.integer(4096, 2**20), initial_frame_max
+        ),
         channel_max=file.take("channel_max", short, default.channel_max),
         max_message_size=file.take(
             "max_message_size", values.integer(1, _MESSAGE_SIZE_MAX_BYTES), default.max_message_size

@@ -31,6 +31,11 @@ class Group(NamedTuple):
 _TLS: Final = "{ssl_options,management.ssl,management.listener.ssl_opts,prometheus.ssl}"
 _HTTP: Final = "{management.{tcp,ssl,listener.server},prometheus.{tcp,ssl}}"
 
+_PROVIDER: Final = "auth_oauth2{,.oauth_providers.*}"
+_RESOURCE_SERVER: Final = "auth_oauth2{,.resource_servers.*}"
+_SIGN_ON: Final = "management{,.oauth_resource_servers.*}.oauth"
+_BACKEND_TLS: Final = "auth_{http.ssl_options,ldap.ssl_options,oauth2{,.oauth_providers.*}.https}"
+
 _HONOURED: Final = {
     "Ports": """
         listeners.{tcp,ssl} listeners.{tcp,ssl}.* tcp_listen_options.backlog proxy_protocol
@@ -51,7 +56,41 @@ _HONOURED: Final = {
     """,
     "Clients": """
         heartbeat frame_max channel_max max_message_size client_memory_limits consumer_timeout
-        handshake_timeout loopback_users loopback_users.* auth_mechanisms.*
+        initial_frame_max handshake_timeout loopback_users loopback_users.* auth_mechanisms.*
+    """,
+    "Logins": """
+        auth_backends.*{,.authn,.authz} auth_cache.cached_backend{,.authn,.authz}
+        auth_cache.cache_{ttl,refusals,module} management.{disable_basic_auth,login_session_timeout}
+    """,
+    "OAuth 2": f"""
+        auth_oauth2.{{resource_server_id,default_oauth_provider,verify_aud}}
+        auth_oauth2.resource_servers.*.{{id,oauth_provider_id}}
+        {_PROVIDER}.{{issuer,verify_issuer,jwks_uri,jwks_url,signing_keys.*,default_key}}
+        {_PROVIDER}.{{algorithms.*,discovery_endpoint_path,discovery_endpoint_params.*}}
+        {_PROVIDER}.{{authorization,token,end_session}}_endpoint
+        {_RESOURCE_SERVER}.{{scope_prefix,resource_server_type,additional_scopes_key}}
+        {_RESOURCE_SERVER}.{{preferred_username_claims.*,scope_aliases.*}}
+        {_RESOURCE_SERVER}.scope_aliases.*.{{alias,scope}}
+    """,
+    "Single sign-on": f"""
+        management.oauth_{{enabled,disable_basic_auth}}
+        management.oauth_resource_servers.*.{{id,label,disabled}}
+        {_SIGN_ON}_{{client_id,client_secret,scopes,provider_url,metadata_url,response_type}}
+        {_SIGN_ON}_initiated_logon_type {_SIGN_ON}_{{authorization,token}}_endpoint_params.*
+    """,
+    "LDAP": """
+        auth_ldap.{servers.*,port,use_ssl,use_starttls,timeout,idle_timeout,connection_pool_size}
+        auth_ldap.{user_dn_pattern,user_bind_pattern,dn_lookup_attribute,dn_lookup_base}
+        auth_ldap.group_lookup_base auth_ldap.{dn_lookup,other}_bind{,.user_dn,.password}
+        auth_ldap.queries.{vhost_access,resource_access,topic_access,tags}
+    """,
+    "The HTTP backend": """
+        auth_http.{user,vhost,resource,topic}_path
+        auth_http.{http_method,request_timeout,connection_timeout,ssl_options.password}
+    """,
+    "TLS to a login backend": f"""
+        {_BACKEND_TLS}.{{verify,peer_verification,hostname_verification}}
+        {_BACKEND_TLS}.{{cacertfile,certfile,keyfile,versions.*}}
     """,
     "The cluster": """
         cluster_name feature_flags.auto_enable etcd.election_timeout unsupported_settings
@@ -79,7 +118,7 @@ _NO_MEANING: Final = {
     "it tunes Erlang, or RabbitMQ's internals": """
         background_gc_{enabled,target_interval} classic_queue.default_version erlang.K
         cluster_keepalive_interval credentials_obfuscation default_worker_pool_size delegate_count
-        definitions.hashing.algorithm hipe_compile initial_frame_max memory_monitor_interval
+        definitions.hashing.algorithm hipe_compile memory_monitor_interval
         message_store_shutdown_timeout metadata_store mirroring_sync_{batch_size,max_throughput}
         mnesia_table_loading_retry_{limit,timeout} net_ticktime num_acceptors raft socket_writer
         queue_index_embed_msgs_below quorum_queue.{commands_soft_limit,compute_checksums}
@@ -103,6 +142,8 @@ _NO_MEANING: Final = {
         {_TLS}.{{secure_renegotiate,honor_ecc_order,log_alert,log_level,bypass_pem_cache}}
         {_TLS}.reuse_sessions=true {{ssl_options,management.listener.ssl_opts}}=none
         ssl_allow_poodle_attack
+        {_BACKEND_TLS}.{{secure_renegotiate,client_renegotiation,reuse_sessions,log_alert}}
+        {_BACKEND_TLS}.honor_{{cipher,ecc}}_order {_BACKEND_TLS}.crl_check=false
     """,
     "figures are gathered when they are asked for": """
         collect_statistics collect_statistics_interval management_agent.disable_metrics_collector
@@ -120,10 +161,10 @@ _NO_MEANING: Final = {
         {queue_types.classic,queue_types.quorum,exchange_types.local_random}.enabled=true
         queue_types.stream.enabled=false prevent_startup_if_node_was_reset=false
         management.restrictions.*.disabled=false prometheus.authentication.enabled=false
-        management.{disable_basic_auth,oauth_enabled}=false log.console.stdio=stdout
+        auth_ldap.log=false log.console.stdio=stdout
         log.{exchange,journald,syslog}=false log.{console,file}.formatter.single_line=true
         cluster_formation.node_cleanup.only_log_warning=true
-        quorum_queue.initial_cluster_size=3 auth_backends.1={internal,rabbit_auth_backend_internal}
+        quorum_queue.initial_cluster_size=3
     """,
 }
 
@@ -143,6 +184,9 @@ _NAMED: Final = {
     "peers are found by classic_config, dns or k8s, with no proxy": """
         cluster_formation.{aws,consul,etcd,proxy}
     """,
+    "a backend's chain of certificates may have any length": f"{_BACKEND_TLS}.depth",
+    "only a TLS server can ask for that": f"{_BACKEND_TLS}.fail_if_no_peer_cert",
+    "the reason for each refused login is always logged": "auth_ldap.log",
     "each route has a limit of its own": "management.http.max_body_size",
     "all queues are in the data folder": "raft.data_dir",
     "definitions are read from files only": "definitions.{https,tls}",
@@ -157,10 +201,7 @@ _NAMED: Final = {
 _REFUSED: Final = {
     "logins would be checked otherwise than it asks": """
         auth_{backends,cache,http,ldap,oauth2} http_dispatch.auth_backends
-        management.{disable_basic_auth,login_session_timeout}
-        management.oauth_{enabled,client_id,client_secret,disable_basic_auth,provider_url,scopes}
-        management.oauth_{initiated_logon_type,metadata_url,resource_servers,response_type}
-        management.oauth_{authorization,token}_endpoint_params prometheus.authentication.enabled
+        management.oauth_resource_servers prometheus.authentication.enabled
     """,
     "passwords would be weaker than it asks": "credential_validator password_hashing_module",
     "certificates would be checked otherwise than it asks": f"""

@@ -16,6 +16,10 @@ SWITCHED: Final = frozenset({"rabbitmq_prometheus"})
 # The others are always there, and do nothing until a setting or a client asks for them.
 BUILT_IN: Final = SWITCHED | {
     MANAGEMENT,
+    "rabbitmq_auth_backend_cache",
+    "rabbitmq_auth_backend_http",
+    "rabbitmq_auth_backend_ldap",
+    "rabbitmq_auth_backend_oauth2",
     "rabbitmq_auth_mechanism_ssl",
     "rabbitmq_consistent_hash_exchange",
     "rabbitmq_delayed_message_exchange",

@@ -14,6 +14,7 @@ from warrenmq.server.config.file import ConfigFile
 from warrenmq.server.config.formation import FormationSettings, formation_settings
 from warrenmq.server.config.http import HttpSettings, http_settings
 from warrenmq.server.config.locations import data_base
+from warrenmq.server.config.logins.chain import LoginSettings, login_settings
 from warrenmq.server.config.logs import log_targets
 from warrenmq.server.config.plugins import Plugins
 from warrenmq.server.config.ports import ListenerSettings
@@ -95,6 +96,7 @@ class Config:
     definitions: Path | None
     skips_unchanged_definitions: bool
     clients: ClientSettings
+    logins: LoginSettings = field(repr=False)
     queue_locator: str
     queue_type: str
     limits: Limits
@@ -133,6 +135,7 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
     local = "127.0.0.1" if host_of(name) in ("localhost", "127.0.0.1") else None
     node_type = file.take("cluster_formation.node_type", values.one_of("disc", "disk", "ram"), None)
     timeouts = values.integer(ELECTION_TIMEOUT_MS, ELECTION_TIMEOUT_MAX_MS)
+    logins = login_settings(file)
     return Config(
         name=name,
         host_implied="@" not in given_name,
@@ -164,7 +167,8 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         skips_unchanged_definitions=file.take(
             "definitions.skip_if_unchanged", values.boolean, False
         ),
-        clients=client_settings(file),
+        clients=client_settings(file, takes_tokens=logins.oauth is not None),
+        logins=logins,
         queue_locator=_queue_locator(file),
         queue_type=file.take("default_queue_type", values.one_of("classic", "quorum"), "classic"),
         limits=_limits(file),

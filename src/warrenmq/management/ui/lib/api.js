@@ -6,6 +6,13 @@ const READ_TIMEOUT_MS = 15_000;
 /** Fires "logged-out" when the login has lapsed. */
 export const apiEvents = new EventTarget();
 
+let prepare = async () => {};
+
+/** `step(route)` is awaited before any call is sent. */
+export function beforeEachCall(step) {
+  prepare = step;
+}
+
 export class ApiError extends Error {
   /** `status` is 0 if no answer came. */
   constructor(status, message) {
@@ -62,6 +69,7 @@ async function call(method, route, options) {
 }
 
 async function send(method, route, options) {
+  await prepare(route);
   // The broker honours the session cookie only with this header, which other sites cannot set.
   const headers = { "X-Requested-With": "warrenmq", "Content-Type": "application/json" };
   let response;

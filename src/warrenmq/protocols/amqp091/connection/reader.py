@@ -24,9 +24,6 @@ from warrenmq.protocols.amqp091.codec.frames import (
 )
 from warrenmq.protocols.amqp091.codec.methods import BASIC_ACK, BASIC_CLASS, BASIC_PUBLISH
 
-# The largest frame that a stranger may make us buffer: twice what RabbitMQ 3.13 takes.
-HANDSHAKE_FRAME_MAX_BYTES: Final = 8192
-
 # After this many frames of one read that are not taken directly, other connections have a turn.
 FRAMES_PER_TURN: Final = 512
 
@@ -68,7 +65,7 @@ class FrameReader:
         self._unread_bytes: i64 = 0
         self._needed_bytes: i64 = 0
         # RabbitMQ lets the payload itself be `frame_max` long, and clients have come to rely on it.
-        self.payload_max: i64 = HANDSHAKE_FRAME_MAX_BYTES
+        self.payload_max: i64 = broker.settings.initial_frame_max
         self.channels: dict[int, Channel] = {}
         self.is_stopped = False
 

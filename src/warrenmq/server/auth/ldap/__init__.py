@@ -1,0 +1,1 @@
+"""The LDAP backend, which needs the `ldap` extra."""

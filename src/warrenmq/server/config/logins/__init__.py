@@ -1,0 +1,1 @@
+"""The settings of logins. Those of a backend are imported only if the chain names it."""
