@@ -1,9 +1,12 @@
 """The routes and verbs that monitoring and provisioning tools use. Values are RabbitMQ's."""
 
+import re
+from contextlib import closing
+
 import pytest
 
-from tests.support.messaging import eventually
-from tests.support.operating import run_ctl_in_process
+from tests.support.http_api import eventually
+from tests.support.operating import Clients, run_ctl_in_process
 from warrenmq.testing.nodes import LocalNode
 
 
@@ -130,3 +133,118 @@ def test_a_report_has_every_vhosts_queues(shared, api, vhost):
     assert "\nreported\tclassic\trunning\t0\t" in report.partition(f"for vhost {vhost} ")[2]
     assert "logs to standard output" in shared[1].ctl("log_tail", check=False)
     assert [row["node"] for row in shared[0].ctl_json("post_upgrade")] == [n.name for n in shared]
+
+
+def test_a_consumer_is_listed_with_the_timeout_that_applies(shared, api, vhost, channel):
+    channel.queue_declare("plain")
+    channel.queue_declare("timed", arguments={"x-consumer-timeout": 90_000})
+    channel.basic_consume("plain", print, consumer_tag="none")
+    channel.basic_consume("timed", print, consumer_tag="queue")
+    channel.basic_consume("timed", print, consumer_tag="own", arguments={"x-consumer-timeout": 70})
+    listed = {row["consumer_tag"]: row["consumer_timeout"] for row in api.get(f"consumers/{vhost}")}
+    assert listed == {"none": None, "queue": 90_000, "own": 70}
+
+
+def test_a_queues_replicas_are_given_in_the_words_of_raft(shared, api, vhost):
+    api.put(f"policies/{vhost}/ha", pattern="", definition={"ha-mode": "all"})
+    api.put(f"queues/{vhost}/q", node=shared[1].name)
+
+    def replicas():
+        rows = api.get(f"queues/quorum/{vhost}/q/status")
+        return [(row["Node Name"], row["Raft State"], row["Membership"]) for row in rows]
+
+    expected = [(shared[0].name, "follower", "voter"), (shared[1].name, "leader", "voter")]
+    eventually(lambda: replicas() == expected)
+    assert api.send("GET", f"queues/quorum/{vhost}/absent/status").status_code == 404
+
+
+def test_the_policies_that_match_are_listed_with_the_one_in_force_first(shared, api, vhost):
+    api.put(f"queues/{vhost}/amq-like")
+    for name, pattern, priority, target in (
+        ("low", "^amq", 0, "all"),
+        ("high", "like$", 5, "queues"),
+        ("other-name", "^b", 9, "all"),
+        ("other-type", "", 9, "quorum_queues"),
+    ):
+        terms = {"pattern": pattern, "priority": priority, "apply-to": target}
+        api.put(f"policies/{vhost}/{name}", definition={"max-length": 1}, **terms)
+    api.put(f"operator-policies/{vhost}/cap", pattern="", definition={"max-length": 1})
+
+    def matching(*subject):
+        rows = shared[1].ctl_json("list_policies_that_match", "-p", vhost, *subject)
+        return [row["name"] for row in rows]
+
+    assert matching("amq-like") == ["high", "low"]
+    assert matching("amq.topic", "--object-type", "exchange") == ["low"]
+    assert shared[1].run_ctl("list_policies_that_match", "absent").returncode == 69
+
+
+def test_only_as_many_connections_as_asked_are_closed(shared, api, vhost):
+    with closing(Clients()) as connect:
+        for _ in range(3):
+            connect(shared[0], vhost)
+        pace = ("--limit", "2", "--per-connection-delay", "1")
+        assert "Closed 2 " in shared[0].ctl("close_all_connections", "-p", vhost, *pace, "why")
+        states = [row["state"] for row in api.get(f"vhosts/{vhost}/connections")]
+        assert states.count("running") == 1
+
+
+def test_a_short_option_means_what_it_does_to_its_verb(shared, api, vhost):
+    node = shared[1]
+    node.ctl("update_vhost_metadata", "-d", "text", vhost, "--protected-from-deletion")
+    described = api.get(f"vhosts/{vhost}")
+    assert (described["description"], described["protected_from_deletion"]) == ("text", True)
+    node.ctl("disable_vhost_deletion_protection", vhost)
+    api.put(f"queues/{vhost}/q")
+    api.publish(vhost, "q", "kept")
+    assert "not empty" in node.ctl("delete_queue", "-e", "-p", vhost, "q", check=False)
+    node.ctl("enable_feature_flag", "-e", "all")
+    assert node.ctl("-q", "log_location", "-a") == "<stdout>\n"
+    assert "Successfully" in node.ctl("check_port_connectivity", "-a", "127.0.0.1")
+    assert node.run_ctl("list_queues", "-e").returncode == 64
+
+
+def test_the_disk_limit_may_be_a_multiple_of_memory(shared):
+    node, limits = shared[1], []
+    for factor in ("0.001", "0.002"):
+        node.ctl("set_disk_free_limit", "mem_relative", factor)
+        limits.append(node.ctl_json("status")["disk_free_limit"])
+    assert node.run_ctl("set_disk_free_limit", "mem_relative", "1000").returncode == 69
+    assert node.run_ctl("set_disk_free_limit", "1GB", "2").returncode == 64
+    node.ctl("set_disk_free_limit", "50MB")
+    assert limits[0] > 0 and limits[1] // 2 == limits[0]
+    assert "watermark: 50.0 MB\n" in node.ctl("status", "--unit", "MB")
+
+
+def test_the_cookies_source_is_shown_without_the_cookie(shared):
+    assert shared[0].ctl("erlang_cookie_sources") == "Cookie source: RABBITMQ_ERLANG_COOKIE\n"
+
+
+def test_the_log_can_be_made_quiet_moved_and_read(start_cluster, tmp_path):
+    path = tmp_path / "node.log"
+    (node,) = start_cluster(1, config=f"log.file = {path}")
+    assert node.ctl("-q", "log_location") == f"{path}\n"
+    path.rename(tmp_path / "node.log.1")
+    node.ctl("rotate_logs")
+    for level in ("error", "warning", "info"):
+        node.ctl("set_log_level", level)
+    assert node.run_ctl("set_log_level", "loud").returncode == 69
+    levels = re.findall(r"the log level is set to (\w+)", node.ctl("log_tail"))
+    assert levels == ["error", "info"]
+    assert len(node.ctl("-q", "log_tail", "-N", "1").splitlines()) == 1
+
+
+def test_the_checks_of_a_cluster_that_is_still_forming(start_cluster):
+    checks = ("has_reached_target_cluster_size", "check_if_metadata_store_is_initialized")
+    checks = (*checks, f"{checks[1]}_with_data")
+    cluster = start_cluster(1, config="cluster_formation.target_cluster_size_hint = 2")
+
+    def exit_codes():
+        return [cluster[0].run_ctl(check).returncode for check in checks]
+
+    assert exit_codes() == [69, 0, 0]
+    cluster.add_node(ram=True)
+    cluster[0].ctl("delete_vhost", "/")
+    eventually(lambda: exit_codes() == [0, 0, 69])
+    cluster[0].ctl("stop_app")
+    assert exit_codes() == [69, 69, 69]

@@ -3,6 +3,7 @@
 A listing is `{"rows": [...], "down": [the nodes that could not be asked]}`.
 """
 
+import asyncio
 from collections.abc import Iterator
 from typing import Any, Final, Literal
 
@@ -57,14 +58,21 @@ async def local_rows(node: NodeServer, kind: _Kind) -> list[Row]:
     ]
 
 
-async def close_local(node: NodeServer, column: str, value: str, reason: str) -> list[Row]:
+async def close_local(
+    node: NodeServer, column: str, value: str, reason: str, limit: int = 0, delay_ms: int = 0
+) -> list[Row]:
+    """A limit of 0 is none."""
     broker = running(node)
-    closed = []
+    closed: list[Row] = []
     async for connection in in_slices(list(broker.clients.connections.values())):
         row = _connection_row(broker, connection)
         if row.get(column) == value:
             connection.force_close(reason)
             closed.append(row)
+            if len(closed) == limit:
+                break
+            if delay_ms:
+                await asyncio.sleep(delay_ms / 1000)
     return closed
 
 

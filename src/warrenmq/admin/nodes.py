@@ -21,6 +21,8 @@ from warrenmq.server.membership.losses import QueueLoss, losses_without, require
 from warrenmq.server.node import NodeServer
 
 _REASONS_MAX: Final = 10
+# As for `disk_free_limit.relative`.
+_DISK_FACTOR_MAX: Final = 100
 
 
 async def is_running(node: NodeServer) -> bool:
@@ -82,6 +84,7 @@ async def cluster_status(node: NodeServer) -> Row:
         "maintenance_status": {
             name: f"{'' if name in _drained(node) else 'not '}under maintenance" for name in members
         },
+        "target_cluster_size": node.config.formation.target_size,
         # RabbitMQ lists nodes whose data has diverged. Here a minority cannot commit, so none can.
         "partitions": {},
     }
@@ -164,8 +167,11 @@ async def set_memory_limit(node: NodeServer, limit: float | str) -> None:
     _check_alarms(node)
 
 
-async def set_disk_limit(node: NodeServer, limit: str) -> None:
-    node.resources.set_disk_limit(_in_bytes(limit))
+async def set_disk_limit(node: NodeServer, limit: float | str) -> None:
+    """A multiple of the machine's memory, or a size."""
+    if not isinstance(limit, str) and not 0 <= limit <= _DISK_FACTOR_MAX:
+        raise PreconditionFailedError(f"the factor must be from 0 to {_DISK_FACTOR_MAX}")
+    node.resources.set_disk_limit(_in_bytes(limit) if isinstance(limit, str) else limit)
     _check_alarms(node)
 
 

@@ -7,8 +7,9 @@ from msgspec.structs import astuple
 from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices, sorted_in_slices
 from warrenmq.admin.values import readable, typed_table
-from warrenmq.core.catalog.checks import require_vhost
+from warrenmq.core.catalog.checks import require_exchange, require_queue, require_vhost
 from warrenmq.core.catalog.commands.policies import ClearPolicy, SetPolicy
+from warrenmq.core.catalog.policies.matching import PolicyIndex
 from warrenmq.core.catalog.records import Binding, Policy
 from warrenmq.server.node import NodeServer
 
@@ -78,6 +79,22 @@ async def list_policies(node: NodeServer, vhost: str, operator: bool) -> list[Ro
     return [policy_row(policy) for _, policy in policies if policy.operator == operator]
 
 
+async def list_matching_policies(
+    node: NodeServer, vhost: str, name: str, is_queue: bool
+) -> list[Row]:
+    """The one in force comes first."""
+    catalog = running(node).catalog
+    require_vhost(catalog, vhost)
+    subject = (require_queue if is_queue else require_exchange)(catalog, vhost, name)
+    rows = []
+    async for policy in in_slices(list(catalog.policies.get(vhost, {}).values())):
+        alone = PolicyIndex()
+        alone.write(policy, True)
+        if alone.choose(subject).user is not None:
+            rows.append(policy_row(policy))
+    return sorted(rows, key=lambda row: (-row["priority"], row["name"]))
+
+
 def policy_row(policy: Policy) -> Row:
     return {
         "vhost": policy.vhost,
@@ -95,4 +112,5 @@ ACTIONS: Final[tuple[Action, ...]] = (
     set_policy,
     clear_policy,
     list_policies,
+    list_matching_policies,
 )

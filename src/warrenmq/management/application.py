@@ -11,6 +11,7 @@ from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 from msgspec import Struct
 
+from warrenmq.admin.left_out import why_no_route
 from warrenmq.admin.reach import running
 from warrenmq.admin.requests import authorized
 from warrenmq.core.errors import BrokerError
@@ -188,7 +189,9 @@ async def refusals_as_json(
     try:
         return await handler(request)
     except web.HTTPNotFound:
-        refusal = not_found()
+        # Still 404, by which tools tell that RabbitMQ lacks a plugin.
+        reason = why_no_route(request.rel_url.raw_path.partition("/api/")[2].rstrip("/"))
+        refusal = not_found() if reason is None else not_found(f"Not supported: {reason}")
     except BrokerError as error:
         refusal = http_error_for(error)
     except HttpError as error:

@@ -36,8 +36,8 @@ def bad_request(reason: str) -> HttpError:
     return HttpError(400, "bad_request", reason)
 
 
-def not_found() -> HttpError:
-    return HttpError(404, "Object Not Found", "Not Found")
+def not_found(reason: str = "Not Found") -> HttpError:
+    return HttpError(404, "Object Not Found", reason)
 
 
 def not_logged_in(reason: str = "Not_Authorized", detail: str = "") -> HttpError:

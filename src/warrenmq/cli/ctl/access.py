@@ -166,10 +166,13 @@ def update_vhost_metadata(
     description: str = "",
     tags: str = "",
     default_queue_type: str = "",
+    protected_from_deletion: bool = False,
 ) -> None:
     """Change what is given, of a virtual host that exists."""
     ctl.announce(f'Updating metadata of vhost "{name}" ...')
     _put_vhost(ctl, "update_vhost", name, description, tags, default_queue_type)
+    if protected_from_deletion:
+        ctl.call("protect_vhost", name=name, protected=True)
 
 
 def set_vhost_tags(ctl: CtlSession, name: str, *tags: str) -> None:

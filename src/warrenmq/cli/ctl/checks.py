@@ -62,6 +62,30 @@ def check_virtual_hosts(ctl: CtlSession) -> None:
     check_running(ctl)
 
 
+def check_if_metadata_store_is_initialized(ctl: CtlSession) -> None:
+    """Fail unless the node has the metadata, and can change it."""
+    _check_metadata(ctl)
+    ctl.conclude(f"Metadata store on node {ctl.name} has completed its initialization")
+
+
+def check_if_metadata_store_is_initialized_with_data(ctl: CtlSession) -> None:
+    """The same, and fail if there is no virtual host."""
+    _check_metadata(ctl)
+    if not ctl.call("status")["totals"]["virtual_host_count"]:
+        raise failure("There are no virtual hosts")
+    ctl.conclude(f"Metadata store on node {ctl.name} has completed its initialization")
+
+
+def has_reached_target_cluster_size(ctl: CtlSession) -> None:
+    """Fail while fewer nodes run than cluster_formation.target_cluster_size_hint."""
+    facts = _cluster_of_running(ctl)
+    # Release 0.1.0 has no such setting.
+    online, target = len(facts["running_nodes"]), facts.get("target_cluster_size", 1)
+    if online < target:
+        raise failure(f"{online} of {target} nodes are online")
+    ctl.conclude(f"The cluster has reached its target size, with {online} nodes online")
+
+
 def listeners(ctl: CtlSession) -> None:
     """List the node's open ports."""
     ctl.announce(f"Asking node {ctl.name} to report its protocol listeners ...")
@@ -106,6 +130,17 @@ def server_version(ctl: CtlSession) -> None:
 def version(ctl: CtlSession) -> None:
     """Print the RabbitMQ version that this tool is compatible with."""
     ctl.show({"result": "ok", "value": RABBITMQ_VERSION}, [RABBITMQ_VERSION])
+
+
+def _cluster_of_running(ctl: CtlSession) -> Row:
+    if not ctl.call("is_running"):
+        raise failure(f"The broker on node {ctl.name} is not running")
+    return dict(ctl.call("cluster_status"))
+
+
+def _check_metadata(ctl: CtlSession) -> None:
+    if not _cluster_of_running(ctl)["current"]:
+        raise failure(f"Node {ctl.name} cannot commit changes: see cluster_status")
 
 
 def _show_state(ctl: CtlSession, asked: str) -> None:
@@ -154,6 +189,9 @@ VERBS: Final = (
     check_alarms,
     check_local_alarms,
     check_virtual_hosts,
+    check_if_metadata_store_is_initialized,
+    check_if_metadata_store_is_initialized_with_data,
+    has_reached_target_cluster_size,
     listeners,
     check_port_listener,
     check_protocol_listener,

@@ -3,7 +3,7 @@
 from typing import Final
 
 from warrenmq.cli.ctl.output import Row
-from warrenmq.cli.ctl.session import CtlSession, chosen_columns, failure
+from warrenmq.cli.ctl.session import CtlSession, chosen_columns, failure, integer, usage_error
 
 _CONNECTION_COLUMNS: Final = """
     pid name node vhost host port channels protocol auth_mechanism timeout frame_max channel_max
@@ -35,7 +35,7 @@ def list_consumers(ctl: CtlSession, *columns: str) -> None:
     """List a vhost's consumers on every node."""
     default = "queue_name channel_pid consumer_tag ack_required prefetch_count active arguments"
     chosen = chosen_columns(
-        columns, default, "activity_status node exclusive messages_unacknowledged"
+        columns, default, "activity_status node exclusive messages_unacknowledged consumer_timeout"
     )
     ctl.announce(f"Listing consumers in vhost {ctl.vhost} ...")
     ctl.show_rows(_rows(ctl, ctl.call("list_consumers", vhost=ctl.vhost)), chosen)
@@ -48,12 +48,29 @@ def close_connection(ctl: CtlSession, pid: str, reason: str) -> None:
         raise failure(f"no connection has the pid {pid}")
 
 
-def close_all_connections(ctl: CtlSession, reason: str, *, global_: bool = False) -> None:
+def close_all_connections(
+    ctl: CtlSession,
+    reason: str,
+    *,
+    global_: bool = False,
+    limit: str = "0",
+    per_connection_delay: str = "0",
+) -> None:
     """Close this node's connections to a vhost, or with --global to any."""
+    pace = {
+        "limit": integer(limit, "the limit"),
+        "delay_ms": integer(per_connection_delay, "the delay"),
+    }
+    if min(pace.values()) < 0:
+        raise usage_error("the limit and the delay cannot be negative")
     where = f"to node {ctl.name} (across all vhosts)" if global_ else f"in vhost {ctl.vhost}"
     ctl.announce(f"Closing all connections {where}, reason: {reason}...")
     column, value = ("node", ctl.name) if global_ else ("vhost", ctl.vhost)
-    closed = ctl.call("close_local", column=column, value=value, reason=reason)
+    # Release 0.1.0 takes neither.
+    given = {name: number for name, number in pace.items() if number}
+    closed = ctl.call_patiently(
+        "Closing", "close_local", column=column, value=value, reason=reason, **given
+    )
     ctl.announce(f"Closed {len(closed)} connections")
 
 

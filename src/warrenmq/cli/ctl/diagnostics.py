@@ -7,17 +7,13 @@ from typing import Final
 from warrenmq.admin.compatibility import DAYS_IN
 from warrenmq.cli.ctl import access, checks, connections, feature_flags, nodes, parameters, topology
 from warrenmq.cli.ctl.output import printable
-from warrenmq.cli.ctl.session import CtlSession, failure, integer, usage_error
-
-_BYTES_IN: Final = {"bytes": 1, "kb": 10**3, "mb": 10**6, "megabytes": 10**6} | dict.fromkeys(
-    ("gb", "gigabytes"), 10**9
-)
+from warrenmq.cli.ctl.session import CtlSession, failure, integer, size_writer, usage_error
+from warrenmq.server.links.cookie import find_cookie
 
 
 def memory_breakdown(ctl: CtlSession, *, unit: str = "gb") -> None:
     """Show what the messages of the node's queues take, and what all else does."""
-    if unit.lower() not in _BYTES_IN:
-        raise usage_error(f"the unit must be one of {', '.join(_BYTES_IN)}, not '{unit}'")
+    sized = size_writer(unit)
     ctl.announce(f"Reporting memory breakdown on node {ctl.name}...")
     parts = ctl.call("memory_breakdown")
     total = sum(parts.values()) or 1
@@ -25,11 +21,8 @@ def memory_breakdown(ctl: CtlSession, *, unit: str = "gb") -> None:
         name: {"bytes": size, "percentage": round(100 * size / total, 2)}
         for name, size in sorted(parts.items(), key=lambda part: -part[1])
     }
-    scale = _BYTES_IN[unit.lower()]
     lines = [
-        f"{name}: {part['bytes'] if scale == 1 else round(part['bytes'] / scale, 4)} {unit} "
-        f"({part['percentage']}%)"
-        for name, part in facts.items()
+        f"{name}: {sized(part['bytes'])} ({part['percentage']}%)" for name, part in facts.items()
     ]
     ctl.show(facts, lines)
 
@@ -55,6 +48,18 @@ def log_tail(ctl: CtlSession, *, number: str = "50") -> None:
     ctl.announce(f"Last {count} log lines on node {ctl.name} ...")
     lines = ctl.call("log_tail", count=count)
     ctl.show(lines, list(map(printable, lines)))
+
+
+def rotate_logs(ctl: CtlSession) -> None:
+    """Succeed if the node answers. It reopens a log file that was moved without being told."""
+    ctl.call("is_running")
+
+
+def erlang_cookie_sources(ctl: CtlSession) -> None:
+    """Show where this tool finds the cookie, and never the cookie itself."""
+    is_given = bool(ctl.erlang_cookie)
+    source = "--erlang-cookie" if is_given else find_cookie(ctl.cookie_file, create=False).source
+    ctl.show({"result": "ok", "source": source}, [printable(f"Cookie source: {source}")])
 
 
 def certificates(ctl: CtlSession) -> None:
@@ -119,6 +124,8 @@ VERBS: Final = (
     set_log_level,
     log_location,
     log_tail,
+    rotate_logs,
+    erlang_cookie_sources,
     certificates,
     check_certificate_expiration,
     node_health_check,

@@ -13,7 +13,9 @@ def list_feature_flags(ctl: CtlSession, *columns: str) -> None:
     ctl.show_rows(_flags(ctl), chosen)
 
 
-def enable_feature_flag(ctl: CtlSession, name_or_all: str, *, opt_in: bool = False) -> None:
+def enable_feature_flag(
+    ctl: CtlSession, name_or_all: str, *, opt_in: bool = False, experimental: bool = False
+) -> None:
     """Finish an upgrade. No node can be rolled back afterwards."""
     names = [flag["name"] for flag in _flags(ctl)]
     if name_or_all not in ("all", *names):

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, Final, NoReturn
 
 from warrenmq.admin.errors import BrokerStateError
+from warrenmq.admin.left_out import why_no_verb
 from warrenmq.cli.ctl import (
     access,
     checks,
@@ -55,16 +56,6 @@ _GROUPS: Final[dict[str, Sequence[Callable[..., None]]]] = {
 }
 _VERBS: Final = {_name_of(verb): verb for group in _GROUPS.values() for verb in group}
 
-# Verbs of RabbitMQ's tools that scripts may try, and why there are no such verbs here.
-_ABSENT: Final = {
-    ("eval", "eval_file", "remote_shell", "observer"): "WarrenMQ does not run on Erlang",
-    ("add_member", "delete_member", "grow", "shrink"): (
-        "replicas are added and replaced automatically"
-    ),
-    ("cancel_sync_queue",): "catching up never blocks a queue, so it always runs",
-    ("trace_on", "trace_off"): "WarrenMQ does not trace messages",
-}
-
 # Any other refusal is EX_UNAVAILABLE.
 _EXIT_CODES: Final[dict[type[Exception], int]] = {
     BrokerStateError: os.EX_USAGE,
@@ -74,7 +65,18 @@ _EXIT_CODES: Final[dict[type[Exception], int]] = {
     OutcomeUnknownError: os.EX_TEMPFAIL,
     CookieError: os.EX_CONFIG,
 }
-_SHORT_OPTIONS: Final = {"enabled": ["-E"], "implicitly_enabled": ["-e"], "minimal": ["-m"]}
+# A letter means different things to different verbs.
+_SHORT_OPTIONS: Final = {
+    "add_vhost": {"description": "-d"},
+    "check_port_connectivity": {"address": "-a"},
+    "delete_queue": {"if_empty": "-e", "if_unused": "-u"},
+    "enable_feature_flag": {"experimental": "-e", "opt_in": "-o"},
+    "list": {"enabled": "-E", "implicitly_enabled": "-e", "minimal": "-m"},
+    "log_location": {"all_": "-a"},
+    "log_tail": {"number": "-N"},
+    "update_vhost_metadata": {"description": "-d"},
+    "wait": {"pid": "-P"},
+}
 _INTERRUPTED: Final = 130
 # Stands in for "infinity", which sockets do not take.
 _TIMEOUT_MAX_SECONDS: Final = 1e6
@@ -137,6 +139,7 @@ def _parse(command_line: list[str]) -> tuple[list[str], dict[str, Any]]:
     add = parser.add_argument
     add("words", nargs="*")
     add("-h", "-?", "--help", action="store_true")
+    add("--list-commands", action="store_true")
     add("-n", "--node", default=os.environ.get("RABBITMQ_NODENAME", "").strip() or "rabbit")
     add("-p", "--vhost", dest="chosen_vhost")
     add("-q", "--quiet", action="store_true")
@@ -148,11 +151,17 @@ def _parse(command_line: list[str]) -> tuple[list[str], dict[str, Any]]:
     add("--cookie-file", type=Path)
     add("--erlang-cookie")
     of_verbs = {name: flag for verb in _VERBS.values() for name, flag in _options(verb).items()}
+    short = next((_SHORT_OPTIONS[word] for word in command_line if word in _SHORT_OPTIONS), {})
     for name, is_flag in of_verbs.items():
-        spellings = (_spelled(name), *_SHORT_OPTIONS.get(name, ()))
+        spellings = [_spelled(name), *short.get(name, "").split()]
         add(*spellings, dest=name, action="store_true" if is_flag else "store")
     end = command_line.index("--") if "--" in command_line else len(command_line)
-    options = vars(parser.parse_intermixed_args(command_line[:end]))
+    parsed, unknown = parser.parse_known_intermixed_args(command_line[:end])
+    options = vars(parsed)
+    if unknown:
+        for name in options.get("words", [])[:1]:
+            _refuse_left_out(name, unknown)
+        raise usage_error(f"unrecognized arguments: {' '.join(unknown)}")
     # A node's name may have dots in it with or without this.
     options.pop("longnames", None)
     return options.pop("words", []) + command_line[end + 1 :], options
@@ -169,6 +178,9 @@ def _seconds(text: str) -> float:
 
 
 def _run_verb(words: list[str], options: dict[str, Any]) -> None:
+    if options.pop("list_commands", False) or words[:1] == ["autocomplete"]:
+        print(*sorted(name for name in _VERBS if name.startswith("".join(words[1:]))), sep="\n")
+        return
     if options.pop("help", False) or words[:1] == ["help"]:
         topics = [word for word in words if word != "help"]
         print(_help_of(_find(topics[0])) if topics else _overview())
@@ -181,6 +193,7 @@ def _run_verb(words: list[str], options: dict[str, Any]) -> None:
     }
     session = CtlSession(**common)
     if strays := [_spelled(name) for name in options if name not in _options(verb)]:
+        _refuse_left_out(words[0], strays)
         raise usage_error(f"{words[0]} does not take {', '.join(strays)}\n\n{_help_of(verb)}")
     try:
         signature(verb).bind(session, *arguments)
@@ -195,12 +208,18 @@ def _run_verb(words: list[str], options: dict[str, Any]) -> None:
 def _find(name: str) -> Callable[..., None]:
     if name in _VERBS:
         return _VERBS[name]
-    for names, reason in _ABSENT.items():
-        if name in names:
-            raise usage_error(f"Command '{name}' is not supported: {reason}.")
+    _refuse_left_out(name, [])
     similar = get_close_matches(name, _VERBS, n=1)
     hint = f"Did you mean '{similar[0]}'?" if similar else "'warrenctl help' lists them all."
     raise usage_error(f"Command '{name}' not found. {hint}")
+
+
+def _refuse_left_out(name: str, options: list[str]) -> None:
+    if name not in _VERBS and (reason := why_no_verb(name)):
+        raise usage_error(f"Command '{name}' is not supported: {reason}.")
+    for option in options:
+        if reason := why_no_verb(f"{name}:{option}"):
+            raise usage_error(f"{name} {option} is not supported: {reason}.")
 
 
 def _program() -> str:

@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Final
 
 from warrenmq.cli.ctl.output import Row, printable, section_lines
-from warrenmq.cli.ctl.session import CtlSession, failure, integer, usage_error
+from warrenmq.cli.ctl.session import CtlSession, failure, integer, size_writer, usage_error
 from warrenmq.core.errors import OutcomeUnknownError
 from warrenmq.server.links.cookie import CookieError
 from warrenmq.server.links.errors import UnreachableError
 
 
-def status(ctl: CtlSession) -> None:
+def status(ctl: CtlSession, *, unit: str = "gb") -> None:
     """Show the node's state, versions, memory, disk and listeners."""
+    sized = size_writer(unit)
     ctl.announce(f"Status of node {ctl.name} ...")
     facts = ctl.call("status")
     totals = facts["totals"]
@@ -34,12 +35,12 @@ def status(ctl: CtlSession) -> None:
         "Config files": [f" * {path}" for path in facts["config_files"]],
         "Alarms": alarm_lines(facts["alarms"]) + _trouble_lines(facts),
         "Memory": [
-            f"Total memory used: {_gigabytes(facts['memory']['total']['rss'])}",
-            f"Memory high watermark setting: {_gigabytes(facts['vm_memory_high_watermark_limit'])}",
+            f"Total memory used: {sized(facts['memory']['total']['rss'])}",
+            f"Memory high watermark setting: {sized(facts['vm_memory_high_watermark_limit'])}",
         ],
         "Free Disk Space": [
-            f"Low free disk space watermark: {_gigabytes(facts['disk_free_limit'])}",
-            f"Free disk space: {_gigabytes(facts['disk_free'])}",
+            f"Low free disk space watermark: {sized(facts['disk_free_limit'])}",
+            f"Free disk space: {sized(facts['disk_free'])}",
         ],
         "Totals": [
             f"Connection count: {totals['connection_count']}",
@@ -225,10 +226,16 @@ def set_vm_memory_high_watermark(ctl: CtlSession, fraction: str, size: str | Non
     ctl.call("set_memory_limit", limit=limit)
 
 
-def set_disk_free_limit(ctl: CtlSession, size: str) -> None:
-    """Block publishers while less disk space than this is free."""
-    ctl.announce(f"Setting disk free limit on {ctl.name} to {size} ...")
-    ctl.call("set_disk_limit", limit=size)
+def set_disk_free_limit(ctl: CtlSession, size: str, factor: str | None = None) -> None:
+    """Block publishers while less disk is free: a size, or 'mem_relative FACTOR'."""
+    limit: float | str = size
+    if factor is not None:
+        if size != "mem_relative" or not factor.replace(".", "", 1).isdecimal():
+            raise usage_error("give a size such as 2GB, or 'mem_relative' and a factor such as 1.5")
+        limit = float(factor)
+    times = "" if factor is None else " times the total memory"
+    ctl.announce(f"Setting disk free limit on {ctl.name} to {limit}{times} ...")
+    ctl.call("set_disk_limit", limit=limit)
 
 
 def _why_not_running(ctl: CtlSession) -> str | None:
@@ -282,10 +289,6 @@ def alarm_lines(alarms: list[Row]) -> list[str]:
 
 def listener_text(listener: Row) -> str:
     return f"{listener['interface']}, port: {listener['port']}, protocol: {listener['protocol']}"
-
-
-def _gigabytes(count: int) -> str:
-    return f"{round(count / 1e9, 4)} gb"
 
 
 VERBS: Final = (

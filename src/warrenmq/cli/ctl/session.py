@@ -25,6 +25,13 @@ _TIMEOUT_SECONDS: Final = 60.0
 # For one that is. It is how long rabbitmqctl waits for a start.
 _LONG_TIMEOUT_SECONDS: Final = 300.0
 _POLL_SECONDS: Final = 0.2
+_BYTES_IN: Final = {
+    "bytes": 1,
+    **dict.fromkeys(("kb", "kilobytes"), 10**3),
+    **dict.fromkeys(("mb", "megabytes"), 10**6),
+    **dict.fromkeys(("gb", "gigabytes"), 10**9),
+    **dict.fromkeys(("tb", "terabytes"), 10**12),
+}
 
 
 class VerbError(Exception):
@@ -45,6 +52,14 @@ def integer(text: str, what: str) -> int:
     if not (text.removeprefix("-").isdecimal() and len(text) < 19):
         raise usage_error(f"{what} must be an integer, not '{text}'")
     return int(text)
+
+
+def size_writer(unit: str) -> Callable[[int], str]:
+    """Writes a number of bytes in the unit that `--unit` names."""
+    scale = _BYTES_IN.get(unit.lower())
+    if scale is None:
+        raise usage_error(f"the unit must be one of {', '.join(_BYTES_IN)}, not '{unit}'")
+    return lambda count: f"{count if scale == 1 else round(count / scale, 4)} {unit}"
 
 
 def parse_json(text: str, shape: Any = dict[str, Any]) -> Any:

@@ -5,8 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Final
 
-from warrenmq.cli.ctl.output import json_text
-from warrenmq.cli.ctl.session import CtlSession, VerbError, chosen_columns, integer, parse_json
+from warrenmq.cli.ctl.output import Row, json_text
+from warrenmq.cli.ctl.session import (
+    CtlSession,
+    VerbError,
+    chosen_columns,
+    integer,
+    parse_json,
+    usage_error,
+)
 from warrenmq.core.catalog.errors import NoSuchQueueError
 
 _QUEUE_COLUMNS: Final = """
@@ -44,9 +51,9 @@ def list_queues(
         ctl.warn(f"{down} of these queues cannot be reached: --offline lists them")
 
 
-def list_unresponsive_queues(ctl: CtlSession, *columns: str) -> None:
+def list_unresponsive_queues(ctl: CtlSession, *columns: str, local: bool = False) -> None:
     """List a vhost's queues whose leader does not answer."""
-    list_queues(ctl, *(columns or ["name"]), offline=True)
+    list_queues(ctl, *(columns or ["name"]), offline=True, local=local)
 
 
 def purge_queue(ctl: CtlSession, queue: str) -> None:
@@ -57,9 +64,15 @@ def purge_queue(ctl: CtlSession, queue: str) -> None:
 
 
 def delete_queue(
-    ctl: CtlSession, queue: str, *, if_empty: bool = False, if_unused: bool = False
+    ctl: CtlSession,
+    queue: str,
+    *,
+    if_empty: bool = False,
+    if_unused: bool = False,
+    force: bool = False,
 ) -> None:
     """Delete a queue, even one whose node is down."""
+    # RabbitMQ needs `force` for a protected queue. No queue is protected here.
     ctl.announce(f"Deleting queue '{queue}' on vhost '{ctl.vhost}' ...")
     with _missing_queue_exits(os.EX_USAGE):
         ready = ctl.call(
@@ -106,6 +119,15 @@ def list_policies(ctl: CtlSession) -> None:
     """List a vhost's policies."""
     ctl.announce(f'Listing policies for vhost "{ctl.vhost}" ...')
     _list_policies(ctl, operator=False)
+
+
+def list_policies_that_match(ctl: CtlSession, name: str, *, object_type: str = "queue") -> None:
+    """List the policies that fit a queue or exchange. The first is in force."""
+    if object_type not in ("queue", "exchange"):
+        raise usage_error(f"the object type must be queue or exchange, not '{object_type}'")
+    ctl.announce(f"Listing policies that match {object_type} '{name}' in vhost '{ctl.vhost}' ...")
+    subject = {"vhost": ctl.vhost, "name": name, "is_queue": object_type == "queue"}
+    _show_policies(ctl, ctl.call("list_matching_policies", **subject))
 
 
 def set_operator_policy(
@@ -160,7 +182,10 @@ def _set_policy(
 
 
 def _list_policies(ctl: CtlSession, operator: bool) -> None:
-    rows = ctl.call("list_policies", vhost=ctl.vhost, operator=operator)
+    _show_policies(ctl, ctl.call("list_policies", vhost=ctl.vhost, operator=operator))
+
+
+def _show_policies(ctl: CtlSession, rows: list[Row]) -> None:
     for row in rows:
         # A string even in JSON output, as tools that read rabbitmqctl's expect.
         row["definition"] = json_text(dict(sorted(row["definition"].items())))
@@ -186,6 +211,7 @@ VERBS: Final = (
     set_policy,
     clear_policy,
     list_policies,
+    list_policies_that_match,
     set_operator_policy,
     clear_operator_policy,
     list_operator_policies,

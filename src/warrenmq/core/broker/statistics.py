@@ -21,6 +21,7 @@ CHURN: Final = (
     "queue_created",
     "queue_deleted",
 )
+_FOR_CONFIRM: Final = "publish_for_confirm"
 
 
 @final
@@ -39,6 +40,14 @@ class Traffic:
         self.get_empty: i64 = 0
         self.redeliver: i64 = 0
         self.ack: i64 = 0
+        # What `publish` was when the channel turned confirms on, or -1.
+        self._confirms_since: i64 = -1
+
+    def start_confirms(self) -> None:
+        self._confirms_since = self.publish
+
+    def published_for_confirm(self) -> int:
+        return 0 if self._confirms_since < 0 else self.publish - self._confirms_since
 
     def count_delivery(self, no_ack: bool, redelivered: bool) -> None:
         if no_ack:
@@ -93,6 +102,10 @@ class ConnectionTraffic:
         self.vhost = vhost
         self.channels: set[Traffic] = set()
         self.closed_channels: Counter[str] = Counter()
+        self.closed_for_confirm = 0
+
+    def published_for_confirm(self) -> int:
+        return self.closed_for_confirm + sum(each.published_for_confirm() for each in self.channels)
 
     def totals(self) -> dict[str, int]:
         totals = Counter(Traffic().totals())
@@ -114,6 +127,8 @@ class Statistics:
         self._connections: set[ConnectionTraffic] = set()
         # By vhost: what closed connections did, and what was done without a connection.
         self._past: dict[str, Counter[str]] = {}
+        # The same for the whole node, with what deleted exchanges routed. It never shrinks.
+        self._all_past: Counter[str] = Counter()
         self._churn = dict.fromkeys(CHURN, 0)
         catalog.watch(self._catalog_changed)
 
@@ -128,6 +143,15 @@ class Statistics:
         for connection in connections:
             if connection.vhost in self._catalog.vhosts:
                 yield connection.vhost, connection.totals()
+
+    def overall(self) -> Iterator[dict[str, int]]:
+        """Entries that add up to all that the node has done, whatever has been deleted since."""
+        connections, exchanges = list(self._connections), list(self._exchanges.values())
+        yield dict(self._all_past)
+        for connection in connections:
+            yield connection.totals() | {_FOR_CONFIRM: connection.published_for_confirm()}
+        for exchange in exchanges:
+            yield {"publish_out": exchange.publish_out}
 
     def by_queue(self) -> Iterator[tuple[int, dict[str, int]]]:
         for queue_id, traffic in self._queues.copy().items():
@@ -178,6 +202,7 @@ class Statistics:
     def close_connection(self, connection: ConnectionTraffic) -> None:
         self._connections.remove(connection)
         self._add_past(connection.vhost, connection.totals())
+        self._all_past[_FOR_CONFIRM] += connection.published_for_confirm()
         self._churn["connection_closed"] += 1
 
     def open_channel(self, connection: ConnectionTraffic) -> Traffic:
@@ -189,11 +214,18 @@ class Statistics:
     def close_channel(self, connection: ConnectionTraffic, channel: Traffic) -> None:
         connection.channels.remove(channel)
         connection.closed_channels.update(channel.totals())
+        connection.closed_for_confirm += channel.published_for_confirm()
         self._churn["channel_closed"] += 1
 
     def _add_past(self, vhost: str, totals: dict[str, int]) -> None:
+        self._all_past.update(totals)
         if vhost in self._catalog.vhosts:
             self._past.setdefault(vhost, Counter()).update(totals)
+
+    def _forget_exchange(self, vhost: str, name: str) -> None:
+        traffic = self._exchanges.pop((vhost, name), None)
+        if traffic is not None:
+            self._all_past["publish_out"] += traffic.publish_out
 
     def _catalog_changed(self, changes: list[Change]) -> None:
         for old, new in changes:
@@ -207,8 +239,8 @@ class Statistics:
             elif isinstance(old, Queue):
                 self._queues.pop(old.id, None)
             elif isinstance(old, Exchange):
-                self._exchanges.pop((old.vhost, old.name), None)
+                self._forget_exchange(old.vhost, old.name)
                 self._queues.pop(old.queue_id, None)
             elif isinstance(old, Vhost):
-                self._exchanges.pop((old.name, ""), None)
+                self._forget_exchange(old.name, "")
                 self._past.pop(old.name, None)

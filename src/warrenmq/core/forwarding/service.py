@@ -19,6 +19,7 @@ from warrenmq.core.log.storage import Storage
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.members.placing import Placer
 from warrenmq.core.queues.control import QueueStatus
+from warrenmq.core.queues.deaths import DeathCounts
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.replication.orphans import OrphanCleaner
 from warrenmq.core.replication.outbox import PeerOutbox
@@ -54,8 +55,9 @@ class QueueService:
         )
         to_leader = PeerOutbox(runtime, peers, storage, Topic.TO_LEADER, TO_LEADER, self._to_leader)
         self._proxy_context = ProxyContext(runtime, peers, catalog, self._orphans, to_leader)
+        self.deaths = DeathCounts()
         self._leader_context = LeaderContext(
-            peers, self._from_leader, catalog, changes, router, self.handle
+            peers, self._from_leader, catalog, changes, router, self.handle, self.deaths
         )
         self.replicas = Replicas(
             runtime, peers, catalog, changes, self.placer, storage, self._leader_changed

@@ -17,6 +17,7 @@ from warrenmq.core.message.message import NO_TTL, Message
 from warrenmq.core.message.properties import with_delivery_count
 from warrenmq.core.queues.backlog import Backlog, PriorityLane
 from warrenmq.core.queues.consumers import QueueConsumers
+from warrenmq.core.queues.deaths import DeathCounts
 from warrenmq.core.queues.delivery_window import AfterCommit, DeliveryWindow
 from warrenmq.core.queues.node_deliveries import NOT_HELD, NodeDeliveries
 from warrenmq.core.queues.pending_dead_letters import PendingDeadLetters
@@ -44,12 +45,20 @@ class QueueRules:
     """A queue's state on its leader. It changes the log, and knows nothing of nodes or links."""
 
     def __init__(
-        self, writer: LogWriter, settings: QueueSettings, queue: Queue, after_commit: AfterCommit
+        self,
+        writer: LogWriter,
+        settings: QueueSettings,
+        queue: Queue,
+        after_commit: AfterCommit,
+        death_counts: DeathCounts,
     ) -> None:
         self._writer = writer
         self._log = writer.log
         self._persists_all = queue.kind.persists_every_message
         self._counts_returns = queue.kind.counts_returns
+        self._type = queue.kind.type
+        self._death_counts = death_counts
+        self.deaths = death_counts.counters_for(self._type, settings)
         self.backlog = Backlog(writer.log, settings.max_priority)
         self.consumers = QueueConsumers(settings.single_active_consumer, queue)
         # Each stays in the log until `remove_dead_letter` is called for it.
@@ -72,6 +81,7 @@ class QueueRules:
 
     def configure(self, settings: QueueSettings) -> None:
         self.settings = settings
+        self.deaths = self._death_counts.counters_for(self._type, settings)
         self._ttl_ms = _limit(settings.message_ttl_ms, NO_TTL)
         self._max_length = _limit(settings.max_length, _NO_LIMIT)
         self._max_bytes = _limit(settings.max_length_bytes, _NO_LIMIT)
@@ -368,6 +378,7 @@ class QueueRules:
         return limit is not None and returns > limit
 
     def _dead_letter(self, message_id: i64, body_bytes: i64, reason: str) -> None:
+        self.deaths[reason] += 1
         if self.settings.dead_letter_exchange is None:
             self._remove(message_id, body_bytes)
         else:

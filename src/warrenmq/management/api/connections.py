@@ -128,6 +128,8 @@ def _consumer(row: Row) -> Row:
     origin = _origin_of(row["channel"])
     return {
         **{name: row[name] for name in _CONSUMER_FIELDS},
+        # Release 0.1.0 does not say.
+        "consumer_timeout": row.get("consumer_timeout"),
         "queue": {"name": row["queue_name"], "vhost": row["vhost"]},
         "arguments": untyped(row["arguments"]),
         "channel_details": {

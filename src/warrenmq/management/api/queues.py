@@ -70,6 +70,24 @@ async def get_queue(call: Call) -> Row:
     return with_columns(call, row | {"incoming": [], "deliveries": []})
 
 
+@routes(MANAGEMENT, "GET", "queues/quorum/{vhost}/{name}/status")
+async def list_replicas(call: Call) -> list[Row]:
+    """In the words of RabbitMQ's Raft. A replica that is not in sync cannot be elected."""
+    snapshot, queue = await call.snapshot(), _find(call)
+    row = copies_row(call, snapshot, queue, call.catalog.placements_of(queue))
+    states = dict.fromkeys(row["mirrors"], "follower") | {row["leader"]: "leader"}
+    in_sync = (row["leader"], *row["synchronised_mirrors"])
+    return [
+        {
+            "Node Name": node,
+            "Raft State": state if call.broker.peers.is_up(node) else "noproc",
+            "Membership": "voter" if node in in_sync else "promotable",
+            "Term": row["epoch"],
+        }
+        for node, state in sorted(states.items())
+    ]
+
+
 @routes(MANAGEMENT, "PUT", "queues/{vhost}/{name}")
 async def declare_queue(call: Call) -> web.Response:
     given = call.body(_QueueBody)

@@ -14,6 +14,8 @@ from warrenmq.management.metrics.families import FAMILIES, Family
 from warrenmq.management.metrics.readings import Labels, Readings, read_node
 from warrenmq.server.node import NodeServer
 
+_Samples = list[tuple[Labels, float]]
+
 
 def metrics_application(node: NodeServer) -> web.Application:
     application = web.Application(middlewares=[refusals_as_json])
@@ -21,7 +23,8 @@ def metrics_application(node: NodeServer) -> web.Application:
     lock = asyncio.Lock()
     settings = node.config.http
     default = _PerObject if settings.per_object_metrics else _Totals
-    for path, view in (("", default), ("/per-object", _PerObject), ("/detailed", _Detailed)):
+    views = {f"/{view.endpoint}": view for view in (_PerObject, _Detailed, _Memory)}
+    for path, view in ({"": default} | views).items():
         application.router.add_get(
             settings.metrics_path + path or "/", partial(_serve, node, lock, view)
         )
@@ -29,70 +32,93 @@ def metrics_application(node: NodeServer) -> web.Application:
 
 
 async def _serve(
-    node: NodeServer, lock: asyncio.Lock, view: type["_PerObject"], request: web.Request
+    node: NodeServer, lock: asyncio.Lock, view_type: type["_PerObject"], request: web.Request
 ) -> web.Response:
     async with lock:
         # Scrapers that time out and ask again would otherwise build an endless backlog.
         if request.transport is None:
             raise web.HTTPRequestTimeout
         registry = CollectorRegistry()
-        registry.register(view(await read_node(node), request))
+        view = view_type(request)
+        sources = {family.source for family in FAMILIES if view.includes(family)}
+        registry.register(_Scrape(view, await read_node(node, view.endpoint, sources)))
         # Formatting takes long with many queues, and touches nothing of the broker's.
         text = await asyncio.to_thread(generate_latest, registry)
     content_type = "text/plain; version=0.0.4; charset=utf-8"
     return web.Response(body=text, headers={hdrs.CONTENT_TYPE: content_type})
 
 
-class _PerObject(Collector):
-    def __init__(self, readings: Readings, request: web.Request) -> None:
+class _Scrape(Collector):
+    def __init__(self, view: "_PerObject", readings: Readings) -> None:
+        self._view = view
         self._readings = readings
 
     def collect(self) -> Iterable[Metric]:
-        for family in FAMILIES:
-            if self._includes(family):
-                name = self._name_of(family)
-                metric = Metric(name.removesuffix("_total"), family.help, family.kind)
-                if family.kind == "histogram":
-                    for labels, row in self._readings[family.source]:
-                        metric.add_sample(name + row["suffix"], labels, row[family.field])
-                else:
-                    for labels, value in self._samples_of(family):
-                        metric.add_sample(name, labels, value)
-                yield metric
+        for family in filter(self._view.includes, FAMILIES):
+            name, rows = self._view.name_of(family), self._readings[family.source]
+            metric = Metric(name.removesuffix("_total"), family.help, family.kind)
+            if family.kind == "histogram":
+                for labels, row in rows:
+                    metric.add_sample(name + row["suffix"], labels, row[family.field])
+            else:
+                samples = [(labels, row[family.field]) for labels, row in rows]
+                for labels, value in self._view.select(family, samples):
+                    metric.add_sample(name, labels, value)
+            yield metric
 
-    def _includes(self, family: Family) -> bool:
-        return True
 
-    def _name_of(self, family: Family) -> str:
+class _PerObject:
+    """A view: which families a path shows, under which names, and which of their samples."""
+
+    # The label `rabbitmq_endpoint`, by which a dashboard counts a node once.
+    endpoint = "per-object"
+
+    def __init__(self, request: web.Request) -> None:
+        self._groups = set(request.query.getall("family", ()))
+        self._vhosts = set(request.query.getall("vhost", ()))
+
+    def includes(self, family: Family) -> bool:
+        return family.source != "memory" and not family.is_of_cluster
+
+    def name_of(self, family: Family) -> str:
         return family.name
 
-    def _samples_of(self, family: Family) -> list[tuple[Labels, float]]:
-        return [(labels, row[family.field]) for labels, row in self._readings[family.source]]
+    def select(self, family: Family, samples: _Samples) -> _Samples:
+        return samples
 
 
 class _Totals(_PerObject):
-    def _samples_of(self, family: Family) -> list[tuple[Labels, float]]:
-        samples = super()._samples_of(family)
+    endpoint = "aggregated"
+
+    def includes(self, family: Family) -> bool:
+        return family.source != "copy" and super().includes(family)
+
+    def select(self, family: Family, samples: _Samples) -> _Samples:
         return [({}, sum(value for _, value in samples))] if family.is_per_object else samples
 
 
 class _Detailed(_PerObject):
     """Only the groups that `family` names, and only in the virtual hosts that `vhost` names."""
 
-    def __init__(self, readings: Readings, request: web.Request) -> None:
-        super().__init__(readings, request)
-        self._groups = set(request.query.getall("family", ()))
-        self._vhosts = set(request.query.getall("vhost", ()))
+    endpoint = "detailed"
 
-    def _includes(self, family: Family) -> bool:
-        return not family.groups or not self._groups.isdisjoint(family.groups)
+    def includes(self, family: Family) -> bool:
+        return family.is_info or not self._groups.isdisjoint(family.groups)
 
-    def _name_of(self, family: Family) -> str:
-        return family.name.replace("_", "_detailed_", 1) if family.groups else family.name
+    def name_of(self, family: Family) -> str:
+        keeps_name = family.is_info or family.is_of_cluster or family.name.startswith("process")
+        return family.name if keeps_name else family.name.replace("_", "_detailed_", 1)
 
-    def _samples_of(self, family: Family) -> list[tuple[Labels, float]]:
+    def select(self, family: Family, samples: _Samples) -> _Samples:
         return [
             (labels, value)
-            for labels, value in super()._samples_of(family)
+            for labels, value in samples
             if not self._vhosts or "vhost" not in labels or labels["vhost"] in self._vhosts
         ]
+
+
+class _Memory(_PerObject):
+    endpoint = "memory-breakdown"
+
+    def includes(self, family: Family) -> bool:
+        return family.is_info or family.source == "memory"

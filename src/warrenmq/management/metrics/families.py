@@ -2,10 +2,13 @@
 
 from typing import Final, NamedTuple
 
+_PER_OBJECT: Final = ("queue", "queue_traffic", "exchange", "delayed", "connection", "channel")
+_DEAD: Final = "rabbitmq_global_messages_dead_lettered"
+
 
 class Family(NamedTuple):
     source: str
-    # The values of `family` for which /metrics/detailed has it. With none, it is always there.
+    # The values of `family` for which /metrics/detailed has it.
     groups: tuple[str, ...]
     name: str
     field: str
@@ -19,7 +22,17 @@ class Family(NamedTuple):
 
     @property
     def is_per_object(self) -> bool:
-        return self.source in ("queue", "queue_traffic", "delayed", "connection", "channel")
+        return self.source in _PER_OBJECT
+
+    @property
+    def is_info(self) -> bool:
+        """It names the node or its versions, and every path has it."""
+        return self.source in ("identity", "build")
+
+    @property
+    def is_of_cluster(self) -> bool:
+        """Every node gives the same, so only /metrics/detailed has it, under its own name."""
+        return self.source.startswith("cluster_")
 
 
 def _group(source: str, groups: str, *metrics: tuple[str, str, str]) -> list[Family]:
@@ -44,6 +57,7 @@ FAMILIES: Final = (
         ("rabbitmq_disk_space_available_bytes", "disk_free", "Free disk space"),
         ("rabbitmq_disk_space_available_limit_bytes", "disk_free_limit", "Alarm level"),
         ("rabbitmq_erlang_uptime_seconds", "uptime", "Uptime, under the name that dashboards use"),
+        ("process_start_time_seconds", "started", "When the process started"),
         ("rabbitmq_connections", "connections", "Open connections"),
         ("rabbitmq_channels", "channels", "Open channels"),
         ("rabbitmq_queues", "queues", "Queues that this node leads"),
@@ -58,6 +72,19 @@ FAMILIES: Final = (
         ("warrenmq_contained_faults_total", "faults", "Internal errors that the node survived"),
         ("warrenmq_fsyncs_total", "fsyncs", "Calls of fsync for messages"),
         ("warrenmq_fsync_seconds_total", "fsync_seconds", "Time spent in those calls"),
+    ),
+    *_group(
+        "node",
+        "node_persister_metrics",
+        ("rabbitmq_io_sync_ops_total", "fsyncs", "Calls of fsync for messages"),
+        ("rabbitmq_io_sync_time_seconds_total", "fsync_seconds", "Time spent in those calls"),
+    ),
+    *_group(
+        "memory",
+        "",
+        ("rabbitmq_memory_classic_queue_erlang_process_bytes", "queue_procs", "Their messages"),
+        ("rabbitmq_memory_quorum_queue_erlang_process_bytes", "quorum_queue_procs", "Likewise"),
+        ("rabbitmq_memory_other_system_bytes", "other_system", "The rest, mirrors included"),
     ),
     *_group(
         "lag",
@@ -79,6 +106,7 @@ FAMILIES: Final = (
         "protocol",
         "global_metrics",
         ("rabbitmq_global_messages_received_total", "publish", "Published"),
+        ("rabbitmq_global_messages_received_confirm_total", "publish_for_confirm", "With confirms"),
         ("rabbitmq_global_messages_routed_total", "publish_out", "Put into a queue"),
         ("rabbitmq_global_messages_confirmed_total", "confirm", "Confirmed"),
         ("rabbitmq_global_messages_unroutable_dropped_total", "drop_unroutable", "Dropped"),
@@ -91,6 +119,22 @@ FAMILIES: Final = (
         ("rabbitmq_global_messages_get_empty_total", "get_empty", "Gets that found nothing"),
         ("rabbitmq_global_messages_redelivered_total", "redeliver", "Delivered again"),
         ("rabbitmq_global_messages_acknowledged_total", "ack", "Acknowledged"),
+        ("rabbitmq_global_publishers", "publishers", "Open channels that have published"),
+        ("rabbitmq_global_consumers", "consumers", "Consumers of this node's clients"),
+    ),
+    *_group(
+        "deaths",
+        "global_metrics",
+        (f"{_DEAD}_expired_total", "expired", "Messages whose TTL ran out"),
+        (f"{_DEAD}_maxlen_total", "maxlen", "Messages that a length limit pushed out"),
+        (f"{_DEAD}_rejected_total", "rejected", "Messages that a consumer rejected"),
+        (f"{_DEAD}_delivery_limit_total", "delivery_limit", "Messages returned too often"),
+        (f"{_DEAD}_confirmed_total", "confirmed", "At-least-once dead letters that have arrived"),
+    ),
+    *_group(
+        "copy",
+        "queue_coarse_metrics queue_consumer_count queue_metrics queue_delivery_metrics",
+        ("rabbitmq_queue_info", "info", "The queues that this node leads or mirrors"),
     ),
     *_group(
         "queue",
@@ -129,6 +173,38 @@ FAMILIES: Final = (
         "queue_traffic",
         "channel_queue_exchange_metrics",
         ("rabbitmq_queue_messages_published_total", "publish", "Published through this node"),
+    ),
+    *_group(
+        "queue_traffic",
+        "queue_exchange_metrics",
+        ("rabbitmq_queue_exchange_messages_published_total", "publish", "Through any exchange"),
+    ),
+    *_group(
+        "queue_traffic",
+        "queue_delivery_metrics",
+        ("rabbitmq_queue_messages_delivered_ack_total", "deliver", "Delivered, with ack"),
+        ("rabbitmq_queue_messages_delivered_total", "deliver_no_ack", "Delivered, no ack"),
+        ("rabbitmq_queue_messages_redelivered_total", "redeliver", "Delivered again"),
+        ("rabbitmq_queue_messages_acked_total", "ack", "Acknowledged"),
+        ("rabbitmq_queue_get_ack_total", "get", "Got, with ack"),
+        ("rabbitmq_queue_get_total", "get_no_ack", "Got, no ack"),
+        ("rabbitmq_queue_get_empty_total", "get_empty", "Gets that found nothing"),
+    ),
+    *_group(
+        "exchange",
+        "exchange_metrics",
+        ("rabbitmq_exchange_messages_published_total", "publish_in", "Published through this node"),
+    ),
+    *_group("cluster_vhost", "vhost_status", ("rabbitmq_cluster_vhost_status", "info", "Always 1")),
+    *_group(
+        "cluster_exchange",
+        "exchange_names",
+        ("rabbitmq_cluster_exchange_name", "info", "The exchanges that clients can publish to"),
+    ),
+    *_group(
+        "cluster_exchange",
+        "exchange_bindings",
+        ("rabbitmq_cluster_exchange_bindings", "bindings", "Bindings from the exchange"),
     ),
     *_group(
         "connection",

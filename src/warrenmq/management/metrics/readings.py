@@ -1,15 +1,18 @@
 """Reads one node for Prometheus: for each kind of object, its labels and its numbers."""
 
+import time
 from collections import Counter
 from itertools import accumulate
 
 from warrenmq import __version__
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
+from warrenmq.admin.diagnostics import memory_parts
 from warrenmq.admin.queues import counts_of
 from warrenmq.admin.reach import Row, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.figures import Figures, local_figures
 from warrenmq.core.catalog.kinds import DELAY
+from warrenmq.management.metrics.topology import READERS
 from warrenmq.protocols.amqp091 import listings
 from warrenmq.server.broker import RunningBroker
 from warrenmq.server.loop.lag import LAG_BOUNDS_SECONDS, LagMonitor
@@ -19,7 +22,8 @@ Labels = dict[str, str]
 Readings = dict[str, list[tuple[Labels, Row]]]
 
 
-async def read_node(node: NodeServer) -> Readings:
+async def read_node(node: NodeServer, endpoint: str, sources: set[str]) -> Readings:
+    """`sources` are those that will be shown. The costly ones among the rest are not read."""
     broker = running(node)
     figures = await local_figures(node)
     cluster = broker.catalog.cluster
@@ -27,16 +31,32 @@ async def read_node(node: NodeServer) -> Readings:
         "rabbitmq_node": node.name,
         "rabbitmq_cluster": cluster.name if cluster else "",
         "rabbitmq_cluster_permanent_id": cluster.id if cluster else "",
+        "rabbitmq_endpoint": endpoint,
     }
     build = {"rabbitmq_version": RABBITMQ_VERSION, "warrenmq_version": __version__}
+    started = round(time.time() - (time.monotonic() - node.started_at), 1)
     readings: Readings = {
         "identity": [(identity, {"info": 1})],
         "build": [(build, {"info": 1})],
-        "node": [({}, _node_row(broker, figures))],
+        "node": [({}, _node_row(broker, figures) | {"started": started})],
         "lag": _lag_rows(broker.supervisor.lag),
-        "protocol": [({"protocol": "amqp091"}, _traffic_row(figures))],
+        "deaths": [
+            ({"queue_type": f"rabbit_{kind}_queue", "dead_letter_strategy": strategy}, dict(counts))
+            for (kind, strategy), counts in broker.queues.deaths.by_series.items()
+        ],
+        "exchange": [
+            ({"vhost": str(subject[1]), "exchange": str(subject[2])}, counts)
+            async for subject, counts in in_slices(figures.totals.items())
+            if subject[0] == "exchange"
+        ],
     }
-    return readings | await _queues(broker, figures) | await _clients(broker)
+    readings |= await _queues(broker, figures) | await _clients(broker)
+    readings["protocol"] = [({"protocol": "amqp091"}, await _traffic_row(broker, readings))]
+    if "memory" in sources:
+        readings["memory"] = [({}, await memory_parts(broker.catalog, figures))]
+    for source in sources & READERS.keys():
+        readings[source] = await READERS[source](broker)
+    return readings
 
 
 def _node_row(broker: RunningBroker, figures: Figures) -> Row:
@@ -76,11 +96,13 @@ def _lag_rows(lag: LagMonitor) -> list[tuple[Labels, Row]]:
     return rows
 
 
-def _traffic_row(figures: Figures) -> Row:
+async def _traffic_row(broker: RunningBroker, readings: Readings) -> Row:
     total: Counter[str] = Counter()
-    for (kind, *_), counts in figures.totals.items():
-        if kind in ("vhost", "exchange"):
-            total.update(counts)
+    async for counts in in_slices(broker.clients.statistics.overall()):
+        total.update(counts)
+    async for _, channel in in_slices(readings["channel"]):
+        total["publishers"] += channel["publish"] > 0
+        total["consumers"] += channel["consumer_count"]
     return total
 
 

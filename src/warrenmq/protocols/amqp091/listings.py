@@ -60,6 +60,7 @@ def consumer_rows(connection: Connection) -> list[Row]:
             "exclusive": consumer.exclusive,
             "prefetch_count": consumer.window.limit,
             "messages_unacknowledged": consumer.window.unacked,
+            "consumer_timeout": channel.consumers.timeout_of(consumer.window),
             "arguments": consumer.arguments,
         }
         for channel in _channels_of(connection)

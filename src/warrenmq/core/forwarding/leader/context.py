@@ -9,6 +9,7 @@ from warrenmq.core.catalog.records import Queue
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.members.peers import Peers
+from warrenmq.core.queues.deaths import DeathCounts
 from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.routing.router import Router
 
@@ -22,3 +23,4 @@ class LeaderContext:
     changes: Changes
     router: Router
     handle: Callable[[Queue], QueueHandle]
+    deaths: DeathCounts

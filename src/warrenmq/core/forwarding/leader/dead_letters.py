@@ -91,6 +91,7 @@ class DeadLetterSender:
     def send_refused(self, message: Message) -> None:
         """For `reject-publish-dlx`. The publisher is told no, so nothing is promised for it."""
         self._wall_ms = self._runtime.clock.wall_ms()
+        self.rules.deaths["maxlen"] += 1
         letter, targets = self.address(message, "maxlen")
         for handle in targets:
             if not handle.congested:
@@ -195,5 +196,7 @@ class _DeadLetter(Publisher):
         if self._must_retry:
             # Its bindings, or the queue's policy, may be different by then.
             sender.retry_later(self.route)
-        else:
-            sender.finished(self._id)
+            return
+        if insists:
+            sender.rules.deaths["confirmed"] += 1
+        sender.finished(self._id)

@@ -38,6 +38,7 @@ from warrenmq.core.log.queue_log import EPOCH_SHIFT
 from warrenmq.core.log.ranges import ids_in
 from warrenmq.core.log.records import ProducerSequence
 from warrenmq.core.queues.control import QueueStatus
+from warrenmq.core.queues.deaths import DeathCounts
 from warrenmq.core.queues.rules import QueueRules
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.runtime import Timer
@@ -67,7 +68,9 @@ class QueueLeader:
         self._context = context
         self.queue = queue
         self._leader = leader
-        rules = self._rules = QueueRules(leader.writer, settings, queue, self._after_mark)
+        # What an exchange's own queue lets go of is no loss.
+        deaths = DeathCounts() if queue.kind.is_hidden else context.deaths
+        rules = self._rules = QueueRules(leader.writer, settings, queue, self._after_mark, deaths)
         self.lifetime = Lifetime(context, queue, leader, rules, self._resume_serving)
         self._sessions = NodeSessions(
             context, leader, rules, self._resume_serving, self.lifetime.consumers_lost

@@ -199,12 +199,12 @@ class Consumers:
         unseen = {
             window
             for window in self.prefetch.running()
-            if window.unacked != 0 and self._timeout_of(window) is not None
+            if window.unacked != 0 and self.timeout_of(window) is not None
         }
         is_oldest = True
         for delivery in self.unacked.oldest_first():
             if is_oldest or delivery.window in unseen:
-                timeout_ms = self._timeout_of(delivery.window)
+                timeout_ms = self.timeout_of(delivery.window)
                 if timeout_ms is not None and now_ms - delivery.sent_ms > timeout_ms:
                     return timeout_ms
                 unseen.discard(delivery.window)
@@ -213,7 +213,7 @@ class Consumers:
                 break
         return None
 
-    def _timeout_of(self, window: Window) -> int | None:
+    def timeout_of(self, window: Window) -> int | None:
         if window.timeout_ms is not None:
             return window.timeout_ms
         broker = self._session.broker

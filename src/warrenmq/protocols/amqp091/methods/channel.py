@@ -58,6 +58,7 @@ def _select_confirms(channel: Channel, arguments: Arguments) -> None:
     if publishing.transaction is not None:
         raise PreconditionFailedError("cannot switch from tx to confirm mode")
     if publishing.confirms is None:
+        channel.traffic.start_confirms()
         publishing.confirms = Confirms(
             context.runtime, context.outbox, channel.number, channel.traffic
         )
