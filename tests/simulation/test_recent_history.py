@@ -4,12 +4,12 @@ import pytest
 
 from tests.simulation.clients import NO_PROPERTIES
 from tests.simulation.world import World
-from warrenmq.core.broker.producer import NO_CONFIRMS
 from warrenmq.core.catalog.checks import check_exchange_declare
 from warrenmq.core.catalog.levels import LEVEL_0_1
 from warrenmq.core.catalog.parts import RECENT_HISTORY, hidden_queue_of
 from warrenmq.core.catalog.records import Binding, Exchange
 from warrenmq.core.errors import PreconditionFailedError
+from warrenmq.core.forwarding.proxy.publishing import NO_CONFIRMS
 from warrenmq.core.message.message import NO_TTL, Message
 
 
