@@ -17,6 +17,7 @@ from warrenmq.admin import (
     plugins,
     queues,
     rebalancing,
+    replicas,
     topology,
 )
 from warrenmq.admin.definitions import transfer
@@ -37,6 +38,7 @@ def attach(node: NodeServer) -> None:
         figures,
         maintenance,
         rebalancing,
+        replicas,
         nodes,
         parameters,
         plugins,

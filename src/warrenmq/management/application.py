@@ -31,6 +31,7 @@ from warrenmq.management.api import (
     parameters,
     policies,
     queues,
+    replicas,
     users,
     vhosts,
 )
@@ -67,6 +68,7 @@ ROUTES: Final = (
     *definitions.routes,
     *migration.routes,
     *feature_flags.routes,
+    *replicas.routes,
     *health.routes,
 )
 

@@ -28,6 +28,7 @@ from warrenmq.cli.ctl import (
     nodes,
     parameters,
     plugins,
+    replicas,
     topology,
 )
 from warrenmq.cli.ctl.output import printable
@@ -51,6 +52,7 @@ _GROUPS: Final[dict[str, Sequence[Callable[..., None]]]] = {
     "Health checks": checks.VERBS,
     "Diagnostics": diagnostics.VERBS,
     "Replicas and maintenance": maintenance.VERBS,
+    "Members of quorum queues": replicas.VERBS,
     "Plugins": plugins.VERBS,
     "Upgrades": feature_flags.VERBS,
 }

@@ -218,6 +218,8 @@ class Placement(_Record, frozen=True, tag="Placement"):
     mirrors: tuple[str, ...] = ()
     # A node that is being given a copy, in order to lead once it is in sync.
     moving_to: str = ""
+    # The replicas that an operator has chosen, in place of automatic placing. From level 2 on.
+    members: tuple[str, ...] = ()
 
 
 class Deletion(_Record, frozen=True, tag="Deletion"):

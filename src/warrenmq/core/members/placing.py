@@ -76,13 +76,16 @@ class Placer:
         me = self._peers.name
         if queue.owner is not None:
             return [me]
-        named = self._catalog.settings_of(queue).ha_nodes
+        placement = self._catalog.placements.get(queue.id)
+        named = (placement and placement.members) or self._catalog.settings_of(queue).ha_nodes
         up = [node for node in self._members(queue) if self._peers.is_up(node)] or [me]
         candidates = [node for node in up if node in named] or up
         return self.eligible(candidates) or self.working(candidates) or candidates
 
     def wanted(self, queue: Queue, placement: Placement) -> list[str]:
         """The nodes that should hold the queue. The leader is missing only if it must move."""
+        if chosen := [node for node in placement.members if node in self._catalog.members]:
+            return chosen
         settings = self._catalog.settings_of(queue)
         if settings.ha_mode == "all":
             return sorted(self._catalog.members)
@@ -248,5 +251,7 @@ def forget_node(draft: Draft, node: str) -> None:
         if node in placement.in_sync and all(boot == LOST for boot in in_sync.values()):
             in_sync = dict.fromkeys(mirrors, UNKNOWN_BOOT) | in_sync
         version = placement.version + 1
-        draft.put(Placement(placement.queue_id, version, placement.epoch, leader, in_sync, mirrors))
+        members = tuple(member for member in placement.members if member != node)
+        left = Placement(placement.queue_id, version, placement.epoch, leader, in_sync, mirrors)
+        draft.put(replace(left, members=members))
     draft.delete(deletion)

@@ -6,6 +6,8 @@ on one version of the placement.
 
 from typing import Final
 
+from msgspec.structs import replace
+
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.members.peers import Peers, Reachability
 from warrenmq.core.members.placing import LOST
@@ -99,6 +101,12 @@ def lost_copies(in_sync: dict[str, int]) -> list[str]:
 
 def led_by(placement: Placement, leader: str, in_sync: dict[str, int], epoch: int) -> Placement:
     others = {placement.leader, *placement.mirrors} - {leader, ""}
-    return Placement(
-        placement.queue_id, placement.version + 1, epoch, leader, in_sync, tuple(sorted(others))
+    return replace(
+        placement,
+        version=placement.version + 1,
+        epoch=epoch,
+        leader=leader,
+        in_sync=in_sync,
+        mirrors=tuple(sorted(others)),
+        moving_to="",
     )

@@ -1,0 +1,51 @@
+"""An operator's change to which nodes hold a quorum queue.
+
+It only records the choice. The leader then fills or drops the copy as it does for a policy, so
+the in-sync set keeps its floor throughout, and a leader that is to go hands over first.
+"""
+
+from msgspec.structs import replace
+
+from warrenmq.core.catalog.records import Placement, Queue
+from warrenmq.core.errors import PreconditionFailedError
+from warrenmq.core.members.peers import Peers
+from warrenmq.core.members.placing import Placer
+from warrenmq.core.replication.succession import kept_running
+
+
+def with_member(placer: Placer, queue: Queue, placement: Placement, node: str) -> Placement | None:
+    """None if it is a member already."""
+    members = placer.wanted(queue, placement)
+    if node in members:
+        return None
+    return replace(
+        placement,
+        version=placement.version + 1,
+        mirrors=tuple(sorted({*placement.mirrors, node} - {placement.leader})),
+        members=tuple(sorted([*members, node])),
+    )
+
+
+def without_member(
+    placer: Placer, peers: Peers, queue: Queue, placement: Placement, node: str
+) -> Placement | None:
+    """None if it is no member, or only has yet to be dropped. Refuses to cost the majority."""
+    members = placer.wanted(queue, placement)
+    if node not in members and not holds_copy(placement, node):
+        return None
+    others = [name for name in members if name != node]
+    if not others:
+        raise PreconditionFailedError(f"{node} is its last member")
+    whole = [name for name in placer.working(others) if kept_running(peers, placement, name)]
+    if len(whole) < placer.floor(queue, len(others)):
+        behind = ", ".join(name for name in others if name not in whole)
+        raise PreconditionFailedError(
+            f"without {node} it would have no majority; down or still catching up: {behind}"
+        )
+    if placement.members == tuple(others):
+        return None
+    return replace(placement, version=placement.version + 1, members=tuple(others))
+
+
+def holds_copy(placement: Placement, node: str) -> bool:
+    return node == placement.leader or node in placement.mirrors
