@@ -122,7 +122,8 @@ async def local_statuses(node: NodeServer, ids: list[int]) -> dict[int, Row]:
             rows[each] = asdict(status)
             if broker.catalog.level < LEVEL_0_2:
                 # Release 0.1.0 fails on a field of this answer that it does not know.
-                del rows[each]["dead_letters"]
+                for name in ("dead_letters", "head_timestamp", "capacity"):
+                    del rows[each][name]
     return rows
 
 
@@ -234,6 +235,7 @@ def active_consumer_of(status: QueueStatus | None) -> str | None:
 def counts_of(status: QueueStatus | None) -> Row:
     if status is None:
         return {"state": "down"}
+    capacity = None if status.capacity is None else round(status.capacity, 3)
     return {
         "state": "partial" if status.partitions_down else "running",
         "messages": status.ready + status.unacked + status.dead_letters,
@@ -244,6 +246,9 @@ def counts_of(status: QueueStatus | None) -> Row:
         "message_bytes_ready": status.ready_bytes,
         "message_bytes_unacknowledged": status.body_bytes - status.ready_bytes,
         "consumers": status.consumers,
+        "consumer_capacity": capacity,
+        "consumer_utilisation": capacity,
+        "head_message_timestamp": status.head_timestamp,
         "catching_up": status.catching_up,
     }
 

@@ -92,6 +92,17 @@ class Backlog:
             return NO_ID
         return found
 
+    def next_id(self) -> i64:
+        """The id that would go out next, or NO_ID. Unlike `head`, this moves no cursor."""
+        if self.ready() > 0:
+            for lane in self.lanes:
+                if lane.returned:
+                    return lane.returned[0]
+                found = self._messages.find(lane.cursor, lane.lowest, lane.highest)
+                if NO_ID < found <= self.visible_id:
+                    return found
+        return NO_ID
+
     def skip(self, lane: PriorityLane) -> None:
         """Move past the id that `head` gave."""
         if lane.returned:

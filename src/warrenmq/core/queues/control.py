@@ -39,6 +39,10 @@ class QueueStatus(Struct, frozen=True):
     partitions_down: int = 0
     # Dead letters that are still in this queue, as their target has not confirmed them.
     dead_letters: int = 0
+    # The `timestamp` property of the next ready message, if it has one.
+    head_timestamp: int | None = None
+    # See `ConsumerCapacity`. It is 0 without consumers, and None from a leader of release 0.1.0.
+    capacity: float | None = None
 
 
 def check_deletable(queue: Queue, status: QueueStatus, if_empty: bool, if_unused: bool) -> None:
@@ -63,6 +67,8 @@ def combined(partitions: list[QueueStatus | None]) -> QueueStatus | None:
     for status in up:
         catching_up.update(status.catching_up)
         lag_bytes.update(status.lag_bytes)
+    timestamps = [status.head_timestamp for status in up if status.head_timestamp is not None]
+    capacities = [status.capacity for status in up if status.capacity is not None]
     return QueueStatus(
         ready=sum(status.ready for status in up),
         unacked=sum(status.unacked for status in up),
@@ -76,4 +82,6 @@ def combined(partitions: list[QueueStatus | None]) -> QueueStatus | None:
         active_consumers=[tag for status in up for tag in status.active_consumers],
         partitions_down=len(partitions) - len(up),
         dead_letters=sum(status.dead_letters for status in up),
+        head_timestamp=min(timestamps, default=None),
+        capacity=sum(capacities) / len(capacities) if capacities else None,
     )

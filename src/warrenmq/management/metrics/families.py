@@ -156,6 +156,13 @@ FAMILIES: Final = (
         ("rabbitmq_queue_messages_ready_bytes", "message_bytes_ready", "Size of ready bodies"),
         ("rabbitmq_queue_messages_unacked_bytes", "message_bytes_unacknowledged", "The others"),
         ("rabbitmq_queue_process_memory_bytes", "memory", "Memory that messages take"),
+        ("rabbitmq_queue_consumer_capacity", "consumer_capacity", "How well consumers keep up"),
+        ("rabbitmq_queue_consumer_utilisation", "consumer_utilisation", "The same"),
+    ),
+    *_group(
+        "queue_head",
+        "queue_metrics",
+        ("rabbitmq_queue_head_message_timestamp", "head_message_timestamp", "Of the next message"),
     ),
     *_group(
         "queue",

@@ -9,6 +9,7 @@ from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.leader.dead_letters import DeadLetterSender
 from warrenmq.core.forwarding.leader.sessions import NodeSessions
 from warrenmq.core.message.message import Message
+from warrenmq.core.queues.capacity import ConsumerCapacity
 from warrenmq.core.queues.rules import QueueRules
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.runtime import Deferred, Timer
@@ -39,6 +40,7 @@ class Dispatcher:
         self._wake_ms = 0
         self._offer_timer_set = False
         self.closed = False
+        self.capacity = ConsumerCapacity()
         self.dead_letter_sender = DeadLetterSender(context, queue, leader, rules, self.soon)
 
     def on_arrival(self, messages: list[Message], wall_ms: i64) -> list[Message]:
@@ -66,6 +68,12 @@ class Dispatcher:
         keeps_offering = has_demands and rules.is_offering()
         if rules.dispatch(wall_ms, keeps_offering):
             self.soon()
+        consumers = rules.consumers
+        is_exhausted = (
+            consumers.next is None and consumers.count() > 0 and rules.backlog.ready() > 0
+        )
+        if is_exhausted != self.capacity.is_exhausted:
+            self.capacity.set_exhausted(is_exhausted, self._clock.now_ms())
         if keeps_offering and not self._offer_timer_set:
             self._end_offer_later()
         # Credit that is lent goes back at once, so it is asked for only when it can be used.

@@ -39,6 +39,7 @@ from warrenmq.core.log.ranges import ids_in
 from warrenmq.core.log.records import ProducerSequence
 from warrenmq.core.queues.control import QueueStatus
 from warrenmq.core.queues.deaths import DeathCounts
+from warrenmq.core.queues.head_timestamp import HeadTimestamp
 from warrenmq.core.queues.rules import QueueRules
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.runtime import Timer
@@ -80,6 +81,7 @@ class QueueLeader:
         # Those being served now, which a fault may leave unanswered.
         self._replaying: list[tuple[str, int, object]] = []
         self._postpones_publishes = False
+        self._head_timestamp = HeadTimestamp(leader.log.messages)
         self._last_rank = leader.placement.epoch << EPOCH_SHIFT
         dispatcher = _DISPATCHERS.get(queue.kind, Dispatcher)
         self._dispatcher = dispatcher(context, queue, leader, rules, self._sessions)
@@ -108,6 +110,7 @@ class QueueLeader:
     def status(self) -> QueueStatus:
         backlog = self._rules.backlog
         senders = self._leader.senders.values()
+        capacity = self._dispatcher.capacity.share(self._clock.now_ms())
         return QueueStatus(
             ready=backlog.ready(),
             unacked=sum([other.deliveries.count() for other in self._sessions.by_node.values()]),
@@ -121,6 +124,8 @@ class QueueLeader:
             ram_bytes=self._leader.log.messages.weight,
             active_consumers=self._rules.consumers.active_tags(),
             dead_letters=self._rules.dead_letters.count + self._rules.dead_letters.in_flight,
+            head_timestamp=self._head_timestamp.of(backlog.next_id()),
+            capacity=capacity if self._rules.consumers.count() else 0.0,
         )
 
     def link_changed(self, node: str) -> None:

@@ -112,6 +112,11 @@ class MessageIndex:
             return page.resident(slot)
         return message
 
+    def peek(self, message_id: i64) -> Message | None:
+        """For its properties: it may lack its body, and nothing is brought into memory."""
+        page = self._page_of(message_id)
+        return page.resident(message_id & SLOT_MASK) or page.peek(message_id & SLOT_MASK)
+
     def is_readable(self, message_id: i64) -> bool:
         """Whether `get` would be quick. If not, a huge body is being read: ask again next turn."""
         body = self._page_of(message_id).body(message_id & SLOT_MASK)
