@@ -79,3 +79,13 @@ def test_a_forgotten_node_is_no_longer_a_chosen_member():
     world.crash(newcomer)
     world.forget(newcomer)
     assert set(world.placement("q").members) == replicas(world) == first
+
+
+def test_an_operator_may_keep_a_queue_in_one_zone():
+    world = World("abcd", zones="xyzx")
+    world.declare("q", arguments={"x-queue-type": "quorum"})
+    for member, adds in (("d", True), ("b", False), ("c", False)):
+        world.change(MovePlacement(proposal(world, "a", member, adds)))
+        world.run(1_000)
+    assert replicas(world) == {"a", "d"}
+    assert world.is_whole("q")

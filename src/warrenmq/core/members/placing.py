@@ -76,8 +76,7 @@ class Placer:
         me = self._peers.name
         if queue.owner is not None:
             return [me]
-        placement = self._catalog.placements.get(queue.id)
-        named = (placement and placement.members) or self._catalog.settings_of(queue).ha_nodes
+        named = self._named(queue)
         up = [node for node in self._members(queue) if self._peers.is_up(node)] or [me]
         candidates = [node for node in up if node in named] or up
         return self.eligible(candidates) or self.working(candidates) or candidates
@@ -120,7 +119,7 @@ class Placer:
         if floor == 1 or not self._share_zone(rest) or self._share_zone(in_sync):
             return True
         # With only two zones to choose from, this would stop the queue when one is lost.
-        allowed = self._catalog.settings_of(queue).ha_nodes or self._catalog.members
+        allowed = self._named(queue) or self._catalog.members
         return len({member.zone for member in self._records(list(allowed)) if member.zone}) < 3
 
     def is_filling(self, in_sync: dict[str, int], wanted: list[str]) -> bool:
@@ -169,6 +168,11 @@ class Placer:
         chosen = spread(present, count)
         chosen += spread(members[len(present) :], count - len(chosen), chosen)
         return [member.name for member in chosen]
+
+    def _named(self, queue: Queue) -> tuple[str, ...]:
+        """The nodes to which an operator or a policy confines the queue, if any."""
+        placement = self._catalog.placements.get(queue.id)
+        return (placement and placement.members) or self._catalog.settings_of(queue).ha_nodes
 
     def _records(self, nodes: list[str]) -> list[Member]:
         members = self._catalog.members

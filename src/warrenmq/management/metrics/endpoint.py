@@ -91,7 +91,8 @@ class _Totals(_PerObject):
     endpoint = "aggregated"
 
     def includes(self, family: Family) -> bool:
-        return family.source != "copy" and super().includes(family)
+        # These cannot be added up.
+        return family.source not in ("copy", "queue_head") and super().includes(family)
 
     def select(self, family: Family, samples: _Samples) -> _Samples:
         return [({}, sum(value for _, value in samples))] if family.is_per_object else samples
