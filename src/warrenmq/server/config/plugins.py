@@ -26,6 +26,8 @@ BUILT_IN: Final = SWITCHED | {
     "rabbitmq_management_agent",
     "rabbitmq_peer_discovery_common",
     "rabbitmq_peer_discovery_k8s",
+    "rabbitmq_random_exchange",
+    "rabbitmq_recent_history_exchange",
     "rabbitmq_web_dispatch",
 }
 
