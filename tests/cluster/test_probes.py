@@ -76,11 +76,15 @@ def test_probes_follow_the_majority_and_maintenance(start_cluster):
 
 def test_a_cluster_shrinks_without_a_loss_or_else_names_it(start_cluster):
     first, second, third = start_cluster(3)
+    first.ctl(
+        "set_policy", "pin", "^only", f'{{"ha-mode": "nodes", "ha-params": ["{third.name}"]}}'
+    )
     with channel_on(third) as channel:
         channel.confirm_delivery()
         channel.queue_declare("only-there", durable=True)
         channel.queue_declare("orders", durable=True, arguments=QUORUM)
-        publish(channel, "orders", b"kept", delivery_mode=2)
+        for queue in ("orders", "only-there"):
+            publish(channel, queue, b"kept", delivery_mode=2)
         with pytest.raises(CtlError, match=r"only whole copy of 1 .* 'only-there'"):
             third.ctl("decommission")
         assert channel.queue_declare("only-there", passive=True)
@@ -88,14 +92,16 @@ def test_a_cluster_shrinks_without_a_loss_or_else_names_it(start_cluster):
     with pytest.raises(CtlError, match="'only-there'"):
         third.ctl("decommission")
     third.ctl("start_app")
-    first.ctl("set_policy", "two", "^only", '{"ha-mode": "exactly", "ha-params": 2}')
-    eventually(lambda: mirrors_in_sync(first) == {"only-there": 1, "orders": 2}, "a mirror")
+    first.ctl("clear_policy", "pin")
     third.ctl("decommission")
     third.ctl("decommission")
     assert status(first)["disk_nodes"] == names([first, second])
     eventually(lambda: len(layout(first)[1]) == 1, "one voter")
     voter, other = (first, second) if layout(first)[1] == [first.name] else (second, first)
-    eventually(lambda: mirrors_in_sync(first) == {"only-there": 1, "orders": 1}, "whole mirrors")
+    assert mirrors_in_sync(first) == {"only-there": 0, "orders": 1}
+    with channel_on(first) as channel:
+        assert await_message(channel, "only-there").body == b"kept"
+        channel.queue_delete("only-there")
 
     with channel_on(other) as channel:
         channel.queue_declare("doomed", durable=True)
@@ -105,7 +111,6 @@ def test_a_cluster_shrinks_without_a_loss_or_else_names_it(start_cluster):
     assert voter.ctl("-q", "forget_cluster_node", other.name) == line
     with channel_on(voter) as channel:
         assert await_message(channel, "orders").body == b"kept"
-        assert queue_exists(channel.connection, "only-there")
         assert not queue_exists(channel.connection, "doomed")
     with pytest.raises(CtlError, match="the only node of its cluster"):
         voter.ctl("decommission")

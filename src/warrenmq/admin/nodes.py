@@ -14,10 +14,10 @@ from warrenmq.admin.errors import BrokerStateError
 from warrenmq.admin.reach import Action, Row, on_every_node, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.core.errors import NotFoundError, PreconditionFailedError
+from warrenmq.core.members.losses import QueueLoss, loss_text, refuse_losses
 from warrenmq.server.build import is_compiled
 from warrenmq.server.config.values import size
 from warrenmq.server.links.names import full_name
-from warrenmq.server.membership.losses import QueueLoss, losses_without, require_no_loss
 from warrenmq.server.node import NodeServer
 
 _REASONS_MAX: Final = 10
@@ -130,12 +130,18 @@ async def forget_cluster_node(node: NodeServer, name: str) -> list[Row]:
 
 
 async def losses_without_node(node: NodeServer, name: str) -> list[Row]:
-    return await _loss_rows(await losses_without(running(node).catalog, _member_name(node, name)))
+    return await _loss_rows(await running(node).membership.losses_without(_member_name(node, name)))
 
 
 async def check_departure(node: NodeServer) -> None:
-    """Raises what `decommission` would, before any client is turned away for it."""
-    await require_no_loss(running(node).catalog, node.name)
+    """Raises if a queue that needs this node has nowhere to go, before any client is closed."""
+    broker = running(node)
+    stuck = [
+        loss
+        async for loss in in_slices(await broker.membership.losses_without(node.name))
+        if broker.queues.placer.leaders_for(loss.part) == [node.name]
+    ]
+    refuse_losses(broker.catalog, node.name, stuck)
 
 
 async def decommission(node: NodeServer) -> None:
@@ -154,7 +160,12 @@ def _member_name(node: NodeServer, text: str) -> str:
 
 async def _loss_rows(losses: list[QueueLoss]) -> list[Row]:
     return [
-        {"vhost": loss.part.vhost, "name": loss.part.name, "fate": loss.fate, "text": str(loss)}
+        {
+            "vhost": loss.part.vhost,
+            "name": loss.part.name,
+            "fate": loss.fate,
+            "text": loss_text(loss),
+        }
         async for loss in in_slices(losses)
     ]
 

@@ -1,4 +1,4 @@
-"""Spreading the leaders of queues and partitions over the nodes."""
+"""Spreading the leaders of queues and partitions over the nodes, or moving them off one."""
 
 import asyncio
 from collections import Counter
@@ -13,7 +13,7 @@ from warrenmq.admin.slices import in_slices
 from warrenmq.core.catalog.commands.topology import MovePlacement
 from warrenmq.core.catalog.patterns import check_pattern
 from warrenmq.core.catalog.records import Placement, Queue
-from warrenmq.core.errors import PreconditionFailedError
+from warrenmq.core.errors import NotFoundError, PreconditionFailedError
 from warrenmq.core.replication.succession import kept_running, led_by
 from warrenmq.server.broker import RunningBroker
 from warrenmq.server.node import NodeServer
@@ -65,6 +65,31 @@ async def rebalance(
     return [{"node": name, "queues": counts[name]} for name in sorted(catalog.members)]
 
 
+async def evacuate(node: NodeServer) -> int:
+    """Begin to move away the queues that a drained node still leads. Returns how many are left."""
+    broker = running(node)
+    catalog, placer = broker.catalog, broker.queues.placer
+    moves: list[Placement] = []
+    moving = left = 0
+    async for queue_id in in_slices(list(catalog.placements)):
+        placement = catalog.placements.get(queue_id)
+        if placement is None or placement.leader != node.name:
+            continue
+        allowed = placer.eligible(placer.leaders_for(catalog.queues_by_id[queue_id]))
+        if not allowed:
+            continue
+        left += 1
+        if placement.moving_to or successors_of(broker, placement):
+            moving += 1
+        elif len(moves) < _MOVES_AT_ONCE:
+            # A mirror has less to copy, even if it is behind.
+            targets = [name for name in allowed if name in placement.mirrors] or allowed
+            target = targets[queue_id % len(targets)]
+            moves.append(replace(placement, version=placement.version + 1, moving_to=target))
+    await asyncio.gather(*(_propose(node, m) for m in moves[: max(0, _MOVES_AT_ONCE - moving)]))
+    return left
+
+
 def balanced_leaders(candidates: dict[int, list[str]]) -> dict[int, str]:
     """Each queue's first candidate leads it now. It stays unless another leads two fewer."""
     leaders = {queue: nodes[0] for queue, nodes in candidates.items()}
@@ -101,11 +126,15 @@ async def _move(node: NodeServer, placement: Placement, leader: str) -> None:
         moved = led_by(placement, leader, placement.in_sync, placement.epoch + 1)
     else:
         moved = replace(placement, version=placement.version + 1, moving_to=leader)
-    # A placement that has changed meanwhile is left where it is now.
-    with suppress(PreconditionFailedError):
-        await change(node, MovePlacement(moved))
+    await _propose(node, moved)
     while _is_moving(broker, placement.queue_id):
         await asyncio.sleep(_PROGRESS_CHECK_SECONDS)
+
+
+async def _propose(node: NodeServer, placement: Placement) -> None:
+    # A placement that has changed meanwhile is left where it is now.
+    with suppress(PreconditionFailedError, NotFoundError):
+        await change(node, MovePlacement(placement))
 
 
 def _is_moving(broker: RunningBroker, queue_id: int) -> bool:
@@ -118,4 +147,4 @@ def _is_moving(broker: RunningBroker, queue_id: int) -> bool:
     )
 
 
-ACTIONS: Final[tuple[Action, ...]] = (rebalance,)
+ACTIONS: Final[tuple[Action, ...]] = (rebalance, evacuate)

@@ -4,7 +4,15 @@ from msgspec.structs import replace
 from warrenmq.core.catalog.commands.topology import MovePlacement
 from warrenmq.core.catalog.draft import Draft
 from warrenmq.core.catalog.errors import UnfinishedError
-from warrenmq.core.catalog.records import Cluster, Exchange, FeatureLevel, Member, Placement, Vhost
+from warrenmq.core.catalog.records import (
+    Cluster,
+    Exchange,
+    FeatureLevel,
+    Member,
+    Placement,
+    Queue,
+    Vhost,
+)
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.members.commands import (
     AddMember,
@@ -80,6 +88,18 @@ def test_a_wiped_node_takes_its_name_back_only_once_all_its_copies_are_marked():
     assert not refusal(catalog, MovePlacement(refilled))
     assert not refusal(catalog, command)
     assert catalog.placements[0] == refilled
+
+
+def test_of_two_nodes_that_leave_together_the_last_with_a_copy_stays():
+    catalog = catalog_of("ABC", voters="C")
+    queue, placement = (
+        Queue("/", "q", 7, True),
+        Placement(7, 1, 1, "A", {"A": 1, "B": 1}, ("B", "C")),
+    )
+    catalog.load(2, [*catalog.records(), queue, placement])
+    assert not refusal(catalog, RemoveMember("A", "id-A", lossless=True))
+    assert "only whole copy of 1" in refusal(catalog, RemoveMember("B", "id-B", lossless=True))
+    assert not refusal(catalog, RemoveMember("B", "id-B"))
 
 
 def test_a_late_proposal_cannot_put_a_wiped_copy_in_sync():

@@ -24,12 +24,18 @@ def drain(ctl: CtlSession) -> None:
 
 
 def decommission(ctl: CtlSession) -> None:
-    """Drain, leave the cluster and erase the node, unless a durable queue would lose by it."""
+    """Move the node's queues to the others, leave the cluster, and erase the node."""
+
+    def what_remains() -> str | None:
+        left = ctl.call("evacuate")
+        return f"{left} queues to go" if left else None
+
+    ctl.announce(f"Taking node {ctl.name} out of its cluster for good ...")
     was_running = ctl.call("is_running")
     if was_running:
         ctl.call("check_departure")
-        drain(ctl)
-    ctl.announce(f"Taking node {ctl.name} out of its cluster for good ...")
+        ctl.call("drain")
+        ctl.wait("the queues to move", what_remains)
     ctl.call_patiently("Stopping", "stop_app")
     try:
         ctl.call_patiently("Leaving", "decommission")

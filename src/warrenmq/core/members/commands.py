@@ -16,6 +16,7 @@ from warrenmq.core.errors import (
     PreconditionFailedError,
     UnavailableError,
 )
+from warrenmq.core.members.losses import losses_among, refuse_losses
 from warrenmq.core.members.placing import forget_node, mark_copies_lost
 from warrenmq.core.members.voters import (
     EtcdVersion,
@@ -190,6 +191,8 @@ class SetNodeType(Command, frozen=True, tag="SetNodeType"):
 class RemoveMember(Command, frozen=True, tag="RemoveMember"):
     name: str
     node_id: str
+    # Of two nodes that leave together, each may have counted on the other's copies.
+    lossless: bool = False
 
     def apply(self, draft: Draft) -> None:
         member = draft.catalog.members.get(self.name)
@@ -197,6 +200,9 @@ class RemoveMember(Command, frozen=True, tag="RemoveMember"):
             return
         _require_another_disc_node(draft, member)
         _require_another_disc_voter(draft, member)
+        if self.lossless:
+            catalog = draft.catalog
+            refuse_losses(catalog, self.name, losses_among(catalog, self.name, catalog.placements))
         draft.delete(member)
         draft.put(without_vote(_cluster(draft), member.name))
         forget_node(draft, member.name)

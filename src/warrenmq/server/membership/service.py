@@ -29,6 +29,7 @@ from warrenmq.core.members.commands import (
     SetNodeType,
     SetZone,
 )
+from warrenmq.core.members.losses import QueueLoss, loss_text, losses_among, refuse_losses
 from warrenmq.core.members.peers import Reachability
 from warrenmq.core.members.voters import IsUp, choose_voters
 from warrenmq.core.replication.succession import ABANDON_AFTER_MS
@@ -45,7 +46,6 @@ from warrenmq.server.membership.local import (
     LocalMembership,
     MemberList,
 )
-from warrenmq.server.membership.losses import QueueLoss, losses_without, require_no_loss
 from warrenmq.server.membership.reconciler import VoterReconciler, is_settled
 from warrenmq.server.membership.status import ClusterStatus, status_of
 from warrenmq.server.membership.stores import LocalStores
@@ -61,6 +61,8 @@ PATIENCE_S: Final = 15.0
 # A node that has been forgotten can only learn of it by asking those that it has no link to.
 ASK_EVERY_S: Final = 2.0
 ASK_TIMEOUT_S: Final = 1.0
+# How many queues a scan looks at before it lets other work run.
+QUEUES_PER_TURN: Final = 500
 
 log = logging.getLogger(__name__)
 
@@ -135,6 +137,13 @@ class Membership:
         current = self.changes.is_current()
         return status_of(self._member_list, self._peers.is_up, current, self._local.zone)
 
+    async def losses_without(self, name: str) -> list[QueueLoss]:
+        ids, losses = list(self._catalog.placements), []
+        for start in range(0, len(ids), QUEUES_PER_TURN):
+            losses += losses_among(self._catalog, name, ids[start : start + QUEUES_PER_TURN])
+            await asyncio.sleep(0)
+        return losses
+
     async def forget(self, name: str) -> list[QueueLoss]:
         member = self._catalog.members.get(name)
         if member is None:
@@ -146,11 +155,11 @@ class Membership:
                 f"{name} is the only voter, so nothing can change without it: run reset there, "
                 "or if it is gone for good, run force_boot on a disc node first"
             )
-        losses = await losses_without(self._catalog, name)
+        losses = await self.losses_without(name)
         await self._commit(RemoveMember(name, member.node_id))
         log.info("forgot node %s", name)
         for loss in losses:
-            log.warning("with %s forgotten, %s", name, loss)
+            log.warning("with %s forgotten, %s", name, loss_text(loss))
             await asyncio.sleep(0)
         await self._await_voters(self._peers.is_up)
         return losses
@@ -164,14 +173,15 @@ class Membership:
         await self._await_voters(self._peers.is_up)
 
     async def leave(self, lossless: bool = False) -> None:
+        name = self._local.name
         with suppress(ForgottenError):
             await self._open(PATIENCE_S)
             if lossless:
-                # With the broker stopped, no queue can come to depend on this node after this.
-                await require_no_loss(self._catalog, self._local.name)
+                # The command checks again, unless a node of release 0.1.0 runs it.
+                refuse_losses(self._catalog, name, await self.losses_without(name))
             if self._member_list.others(self._local):
                 await self._retire()
-                await self._commit_with_retry(RemoveMember(self._local.name, self._local.node_id))
+                await self._commit_with_retry(RemoveMember(name, self._local.node_id, lossless))
 
     @property
     def _member_list(self) -> MemberList:
