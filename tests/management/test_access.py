@@ -20,7 +20,7 @@ TAGS = ("none", "management", "policymaker", "monitoring")
 # Written out apart from the routes' own rules, so that loosening one of those fails here.
 # The first pattern that matches names the tags, besides administrator, that get through.
 ALLOWED = (
-    (r"GET (nodes|healthchecks/node/)", {"monitoring"}),
+    (r"GET (nodes|healthchecks/node/|auth/attempts)", {"monitoring"}),
     (r"GET (operator-)?policies/.*/|(PUT|DELETE) policies|GET (global-)?param", {"policymaker"}),
     (r"GET vhosts$|GET vhosts/.*/(connections|channels)", set(TAGS[1:])),
     (r"GET user-limits/|DELETE connections/username|POST .*/actions", set()),

@@ -158,3 +158,9 @@ def test_the_detailed_families_of_queues_and_exchanges(scrape, vhost, connection
     led = {"queue": name, "queue_type": "rabbit_quorum_queue", "membership": "leader"}
     assert scrape("queue_info", "/per-object", **led) == 1
     assert scrape("queue_info") is scrape("cluster_vhost_status", "/per-object") is None
+
+
+def test_a_refused_login_is_counted(scrape):
+    before = scrape("auth_attempts_failed_total", protocol="http")
+    assert Api(scrape.node, ("guest", "wrong")).send("GET", "whoami").status_code == 401
+    assert scrape("auth_attempts_failed_total", protocol="http") == before + 1

@@ -3,9 +3,11 @@
 import re
 from contextlib import closing
 
+import amqp
 import pytest
 
-from tests.support.http_api import eventually
+from tests.support.http_api import Api, eventually
+from tests.support.login_servers import AuthService
 from tests.support.operating import Clients, run_ctl_in_process
 from warrenmq.testing.nodes import LocalNode
 
@@ -248,3 +250,42 @@ def test_the_checks_of_a_cluster_that_is_still_forming(start_cluster):
     eventually(lambda: exit_codes() == [0, 0, 69])
     cluster[0].ctl("stop_app")
     assert exit_codes() == [69, 69, 69]
+
+
+def test_each_node_counts_its_own_logins(shared, api):
+    node, path = shared[1], f"auth/attempts/{shared[1].name}"
+
+    def counts(rows):
+        names = ("auth_attempts", "auth_attempts_failed", "auth_attempts_succeeded")
+        return {row["protocol"]: [row[name] for name in names] for row in rows}
+
+    api.call("DELETE", path)
+    with closing(Clients()) as connect:
+        connect(node)
+        for _ in range(2):
+            with pytest.raises(amqp.AccessRefused):
+                connect(node, password="wrong")
+    assert Api(node, ("guest", "wrong")).send("GET", "whoami").status_code == 401
+    assert counts(api.get(path)) == {"amqp091": [3, 2, 1], "http": [1, 1, 0]}
+    assert node.ctl_json("list_node_auth_attempt_stats") == api.get(path)
+    node.ctl("reset_node_auth_attempt_metrics")
+    assert counts(api.get(path)) == {"amqp091": [0, 0, 0], "http": [0, 0, 0]}
+    assert counts(api.get(f"auth/attempts/{shared[0].name}"))["http"][2] >= 4
+    assert api.send("GET", "auth/attempts/other@host").status_code == 404
+
+
+def test_every_nodes_login_cache_is_cleared_through_one(shared, start_cluster):
+    shared[0].ctl("clear_auth_backend_cache")
+    cache = (
+        "auth_backends.1 = cache\nauth_cache.cached_backend = http\nauth_cache.cache_ttl = 600000"
+    )
+    with AuthService() as service, closing(Clients()) as connect:
+        first, second = start_cluster(["disc", "ram"], config=f"{cache}\n{service.config()}")
+
+        def requests_after_login():
+            connect(second, "/", "web-1", "secret").close()
+            return len(service.asked("/user"))
+
+        assert [requests_after_login(), requests_after_login()] == [1, 1]
+        first.ctl("clear_auth_backend_cache")
+        assert requests_after_login() == 2

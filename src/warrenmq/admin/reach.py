@@ -70,6 +70,12 @@ async def on_every_node(node: NodeServer, action: Action, **arguments: object) -
     return dict(zip(members, await asyncio.gather(*map(ask, members.values())), strict=True))
 
 
+async def on_node(node: NodeServer, member: Member, action: Action) -> Any:
+    if member.name == node.name:
+        return await action(node)
+    return await _on_member(node, member, action, {})
+
+
 async def _on_member(
     node: NodeServer, member: Member, action: Action, arguments: dict[str, object]
 ) -> Any:

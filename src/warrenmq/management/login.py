@@ -43,6 +43,19 @@ async def identify(context: Context, request: web.Request) -> Principal:
 
 
 async def log_in(context: Context, request: web.Request, name: str, secret: bytes) -> Principal:
+    counts = context.broker.core.statistics.logins["http"]
+    try:
+        user = await _authenticate(context, request, name, secret)
+    except HttpError:
+        counts.count(False)
+        raise
+    counts.count(True)
+    return user
+
+
+async def _authenticate(
+    context: Context, request: web.Request, name: str, secret: bytes
+) -> Principal:
     credentials = Credentials(name, secret, request.remote or "")
     try:
         async with asyncio.timeout(_LOGIN_SECONDS):

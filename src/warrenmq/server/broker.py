@@ -6,7 +6,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from random import SystemRandom
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.internal_users import InternalUsers
@@ -34,6 +34,9 @@ from warrenmq.server.membership.local import LocalMembership
 from warrenmq.server.membership.service import Membership
 from warrenmq.server.ports import opening
 from warrenmq.server.resources import Resources
+
+if TYPE_CHECKING:
+    from warrenmq.server.auth.chain import BackendChain
 
 # Runs at each start, once changes can be made and before any client gets in.
 StartHook = Callable[["RunningBroker"], Awaitable[None]]
@@ -98,6 +101,8 @@ class RunningBroker:
         self._resources = resources
         self._on_failure = on_failure
         self._listeners: list[Listener] = []
+        # None while only internal users log in.
+        self.backends: BackendChain | None = None
         self._undo = AsyncExitStack()
         self._stopped = threading.Event()
 
@@ -202,7 +207,7 @@ class RunningBroker:
             return self.users
         from warrenmq.server.auth.chain import BackendChain
 
-        chain = BackendChain(self._config.logins, self.users)
+        chain = self.backends = BackendChain(self._config.logins, self.users)
         self._undo.push_async_callback(chain.close)
         return chain
 

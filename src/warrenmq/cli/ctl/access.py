@@ -59,6 +59,13 @@ def hash_password(ctl: CtlSession, password: str | None = None) -> None:
     ctl.show({"result": "ok", "value": hashed}, [hashed])
 
 
+def clear_auth_backend_cache(ctl: CtlSession) -> None:
+    """Make every node forget what LDAP and HTTP backends have said."""
+    ctl.announce("Clearing the authentication and authorisation cache on every node ...")
+    if unreachable := ctl.call("clear_login_caches"):
+        ctl.warn(f"not cleared, as they cannot be reached: {', '.join(unreachable)}")
+
+
 def set_user_tags(ctl: CtlSession, user: str, *tags: str) -> None:
     """Replace a user's tags."""
     ctl.announce(f'Setting tags for user "{user}" to [{", ".join(tags)}] ...')
@@ -240,6 +247,7 @@ VERBS: Final = (
     clear_password,
     authenticate_user,
     hash_password,
+    clear_auth_backend_cache,
     set_user_tags,
     list_users,
     set_permissions,

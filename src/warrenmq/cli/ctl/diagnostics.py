@@ -62,6 +62,19 @@ def erlang_cookie_sources(ctl: CtlSession) -> None:
     ctl.show({"result": "ok", "source": source}, [printable(f"Cookie source: {source}")])
 
 
+def list_node_auth_attempt_stats(ctl: CtlSession) -> None:
+    """List how many logins the node has accepted and refused, by protocol."""
+    ctl.announce(f'Listing authentication attempts for node "{ctl.name}" ...')
+    columns = ["protocol", "auth_attempts", "auth_attempts_failed", "auth_attempts_succeeded"]
+    ctl.show_rows(ctl.call("list_login_attempts"), columns)
+
+
+def reset_node_auth_attempt_metrics(ctl: CtlSession) -> None:
+    """Set those counts to zero."""
+    ctl.announce(f"Reset auth attempt metrics on node {ctl.name} ...")
+    ctl.call("reset_login_attempts")
+
+
 def certificates(ctl: CtlSession) -> None:
     """List the certificates of the node's listeners, and when they expire."""
     ctl.announce(f"Certificates of node {ctl.name} ...")
@@ -126,6 +139,8 @@ VERBS: Final = (
     log_tail,
     rotate_logs,
     erlang_cookie_sources,
+    list_node_auth_attempt_stats,
+    reset_node_auth_attempt_metrics,
     certificates,
     check_certificate_expiration,
     node_health_check,

@@ -97,6 +97,19 @@ class ExchangeTraffic:
 
 
 @final
+class LoginCounts:
+    def __init__(self) -> None:
+        self.succeeded: i64 = 0
+        self.failed: i64 = 0
+
+    def count(self, succeeded: bool) -> None:
+        if succeeded:
+            self.succeeded += 1
+        else:
+            self.failed += 1
+
+
+@final
 class ConnectionTraffic:
     def __init__(self, vhost: str) -> None:
         self.vhost = vhost
@@ -130,6 +143,8 @@ class Statistics:
         # The same for the whole node, with what deleted exchanges routed. It never shrinks.
         self._all_past: Counter[str] = Counter()
         self._churn = dict.fromkeys(CHURN, 0)
+        # By RabbitMQ's name for the protocol.
+        self.logins = {"amqp091": LoginCounts(), "http": LoginCounts()}
         catalog.watch(self._catalog_changed)
 
     # Each of these may be read slowly, while clients come and go.

@@ -1,14 +1,15 @@
-"""One node's memory and health, asked of any node."""
+"""One node's memory, health and counts of logins, asked of any node."""
 
 from math import ceil
 from typing import Final
 
+from warrenmq.admin import logins
 from warrenmq.admin.diagnostics import memory_parts
-from warrenmq.admin.reach import Row
+from warrenmq.admin.reach import Action, Row, on_node
 from warrenmq.admin.statistics.figures import Figures
 from warrenmq.management.call import Call, existing, json_response
 from warrenmq.management.routes import HttpRoutes
-from warrenmq.management.rules import MONITORING
+from warrenmq.management.rules import ADMINISTRATOR, MONITORING
 
 routes: Final = HttpRoutes()
 
@@ -43,6 +44,20 @@ async def node_is_healthy(call: Call) -> object:
     else:
         return {"status": "ok"}
     return json_response({"status": "failed", "reason": reason}, 503)
+
+
+@routes(MONITORING, "GET", "auth/attempts/{name}")
+async def list_login_attempts(call: Call) -> object:
+    return await _ask_node(call, logins.list_login_attempts)
+
+
+@routes(ADMINISTRATOR, "DELETE", "auth/attempts/{name}")
+async def reset_login_attempts(call: Call) -> None:
+    await _ask_node(call, logins.reset_login_attempts)
+
+
+async def _ask_node(call: Call, action: Action) -> object:
+    return await on_node(call.node, existing(call.catalog.members, call.name), action)
 
 
 async def _figures(call: Call) -> Figures | None:

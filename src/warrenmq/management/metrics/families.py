@@ -123,6 +123,13 @@ FAMILIES: Final = (
         ("rabbitmq_global_consumers", "consumers", "Consumers of this node's clients"),
     ),
     *_group(
+        "logins",
+        "auth_attempt_metrics",
+        ("rabbitmq_auth_attempts_total", "auth_attempts", "Logins that were tried"),
+        ("rabbitmq_auth_attempts_succeeded_total", "auth_attempts_succeeded", "Accepted"),
+        ("rabbitmq_auth_attempts_failed_total", "auth_attempts_failed", "Refused"),
+    ),
+    *_group(
         "deaths",
         "global_metrics",
         (f"{_DEAD}_expired_total", "expired", "Messages whose TTL ran out"),

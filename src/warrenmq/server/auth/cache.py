@@ -25,6 +25,9 @@ class _ExpiringTable(Generic[_Value]):
         expires_at, value = self._entries.get(key, (0.0, None))
         return value if time.monotonic() < expires_at else None
 
+    def clear(self) -> None:
+        self._entries.clear()
+
     def put(self, key: Hashable, value: _Value) -> None:
         entries, now = self._entries, time.monotonic()
         entries.pop(key, None)
@@ -43,6 +46,10 @@ class CachedBackend(Backend):
         # An account, or why it was refused.
         self._logins = _ExpiringTable[Account | str](seconds)
         self._answers = _ExpiringTable[bool](seconds)
+
+    def clear(self) -> None:
+        self._logins.clear()
+        self._answers.clear()
 
     async def authenticate(self, name: str, password: bytes | None) -> Account:
         return await self._log_in(self._backend.authenticate, name, password)

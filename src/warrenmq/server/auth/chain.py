@@ -50,6 +50,11 @@ class BackendChain:
         assert isinstance(principal.rights, AccountRights)
         self.authenticate(Credentials(principal.name, secret, principal.rights.address), done)
 
+    def clear_cache(self) -> None:
+        for backend in self.backends.values():
+            if isinstance(backend, CachedBackend):
+                backend.clear()
+
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()

@@ -148,6 +148,7 @@ class Handshake:
 
     def _logged_in(self, answer: Principal | LoginRefusedError) -> None:
         mechanism, settings = self._terms.mechanism, self._broker.settings
+        self._broker.statistics.logins["amqp091"].count(isinstance(answer, Principal))
         if isinstance(answer, LoginRefusedError):
             error = LoginRefusedError(
                 f"Login was refused using authentication mechanism {mechanism}. "
