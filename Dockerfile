@@ -1,7 +1,9 @@
 FROM python:3.11-bookworm AS build
 COPY . /source
-RUN python -m venv /opt/warrenmq \
-    && /opt/warrenmq/bin/pip install --no-cache-dir /source \
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends libldap-dev libsasl2-dev \
+    && python -m venv /opt/warrenmq \
+    && /opt/warrenmq/bin/pip install --no-cache-dir '/source[ldap]' \
     && /opt/warrenmq/bin/warrenmq --version | grep compiled \
     && for name in rabbitmqctl rabbitmq-diagnostics rabbitmq-plugins rabbitmq-queues rabbitmq-upgrade; do \
         ln -s warrenctl "/opt/warrenmq/bin/$name"; \
@@ -9,7 +11,7 @@ RUN python -m venv /opt/warrenmq \
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends etcd-server \
+    && apt-get install --yes --no-install-recommends etcd-server libldap-2.5-0 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --system --create-home --home-dir /var/lib/warrenmq warrenmq
 COPY --from=build /opt/warrenmq /opt/warrenmq
