@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import requests
 
 from tests.support.http_api import Api
 from tests.support.messaging import await_message, drain, eventually, get
@@ -95,6 +96,21 @@ def test_a_released_cluster_opens_whole_and_rises_when_its_operator_says(start_c
         assert drain(channel, "ledger") == [b"first", b"second"]
         assert sorted(drain(channel, "spread")) == [key.encode() for key in "abcdef"]
         assert await_message(channel, "reminders").body == b"still waiting"
+
+
+def test_a_logout_is_stored_only_once_the_level_has_risen(start_cluster):
+    node = lone_node(start_cluster(0), FOLDERS[0], HOLD)
+    api, guest = f"{node.management_url}/api", {"username": "guest", "password": "guest"}
+    cookies = requests.post(f"{api}/login", json=guest).cookies.get_dict()
+
+    def outlives_a_logout():
+        assert requests.delete(f"{api}/login", cookies=cookies).ok
+        return requests.get(f"{api}/whoami", headers={"X-Requested-With": "x"}, cookies=cookies).ok
+
+    assert outlives_a_logout(), "release 0.1.0 could not read the record"
+    assert "the logout of user 'guest' is not recorded" in node.log()
+    Api(node).put(f"feature-flags/{FLAG}/enable")
+    assert not outlives_a_logout()
 
 
 def test_a_node_takes_the_level_of_the_cluster_that_it_is_in(start_cluster):

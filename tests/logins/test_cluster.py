@@ -257,3 +257,9 @@ def test_a_logout_outlasts_a_restart(cluster):
     cluster[0].ctl("start_app")
     assert whoami(cluster[0], headers=SCRIPT, cookies=ended).status_code == 401
     assert whoami(cluster[0], headers=SCRIPT, cookies=other).ok
+
+
+def test_a_session_counts_only_where_its_login_would(cluster, credentials):
+    sessions = [ui_login(cluster[0], *credentials[each]) for each in ("internal", "ldap")]
+    strict = cluster.add_node(ram=True, config="auth_backends.0 = ldap")
+    assert [whoami(strict, headers=SCRIPT, cookies=c).status_code for c in sessions] == [401, 200]

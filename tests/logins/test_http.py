@@ -8,6 +8,7 @@ import pytest
 from tests.support.http_api import eventually
 from tests.support.login_servers import AuthService
 from warrenmq.server.auth import backend, rights
+from warrenmq.server.auth.web_client import REQUESTS_MAX
 
 CACHED = "auth_cache.cached_backend = http\nauth_cache.cache_ttl = 600000"
 
@@ -91,6 +92,23 @@ def test_only_so_many_logins_wait(chain, service, monkeypatch):
     results = logins.run(crowd())
     assert Counter("waiting already" in str(result) for result in results) == {False: 5, True: 3}
     assert logins.log_in("web-1", "secret").name == "web-1"
+
+
+def test_logins_that_hang_hold_up_no_question_about_rights(chain, service):
+    with AuthService() as users:
+        lines = (f"auth_http.user_path = {users.url}/user", "auth_http.request_timeout = 60000")
+        logins = chain("http", service.config(), *lines)
+        user = logins.log_in("web-1", "secret")
+
+        async def crowd():
+            attempts = asyncio.gather(*(logins.logging_in("web-2", "secret") for _ in range(80)))
+            await asyncio.to_thread(eventually, lambda: len(users.requests) > REQUESTS_MAX)
+            return attempts
+
+        with users.silent():
+            waiting = logins.run(crowd())
+            assert logins.may_enter(user, "/") and not waiting.done()
+        assert len(logins.run(asyncio.wait_for(waiting, 60))) == 80
 
 
 def test_a_request_with_more_questions_than_are_remembered_ends(chain, service, monkeypatch):
