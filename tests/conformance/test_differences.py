@@ -69,8 +69,9 @@ def nested(levels):
 
 def test_product_and_version(either, dial):
     properties = dial().greet().server_properties
-    expected = either(rabbitmq=("RabbitMQ", "3.13.7"), warrenmq=("WarrenMQ", __version__))
-    assert (properties["product"], properties["version"]) == expected
+    expected = either(rabbitmq=("RabbitMQ", None), warrenmq=("WarrenMQ", __version__))
+    assert (properties["product"], properties.get("warrenmq_version")) == expected
+    assert properties["version"] == "3.13.7"
 
 
 def test_py_amqp_changes_the_prefetch_of_running_consumers(either, broker, channel, queue):

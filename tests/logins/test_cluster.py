@@ -9,6 +9,7 @@ import pytest
 import requests
 
 from tests.logins.slapd import GROUPS
+from tests.support.audit import audit_lines, await_line
 from tests.support.http_api import Api, eventually
 from tests.support.login_servers import EVERYTHING, AuthService
 from tests.support.messaging import Consumer, await_message, channel_error, connection_error, unique
@@ -263,3 +264,19 @@ def test_a_session_counts_only_where_its_login_would(cluster, credentials):
     sessions = [ui_login(cluster[0], *credentials[each]) for each in ("internal", "ldap")]
     strict = cluster.add_node(ram=True, config="auth_backends.0 = ldap")
     assert [whoami(strict, headers=SCRIPT, cookies=c).status_code for c in sessions] == [401, 200]
+
+
+@pytest.mark.parametrize("backend", ["internal", *BACKENDS])
+def test_each_backends_refusals_and_changes_are_audited(cluster, credentials, backend):
+    node, (name, secret), queue = cluster[0], credentials[backend], unique("ok")
+    wrong, before = f"{secret[:-5]}wrong", len(audit_lines(node, "user.authentication.failure"))
+    with pytest.raises(pika.exceptions.ProbableAuthenticationError):
+        connect(node, name, wrong)
+    assert whoami(node, auth=(name, wrong)).status_code == 401
+    refusals = audit_lines(node, "user.authentication.failure")[before:]
+    assert [(line["by"], line["via"]) for line in refusals] == [(name, "amqp"), (name, "http")]
+    assert wrong not in str(refusals)
+    with connect(node, name, secret) as connection:
+        connection.channel().queue_declare(queue, durable=True)
+    user = whoami(node, auth=(name, secret)).json()["name"]
+    assert await_line(node, "queue.created", name=queue)["by"] == user

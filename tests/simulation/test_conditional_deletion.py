@@ -3,6 +3,7 @@
 import pytest
 
 from tests.simulation.world import World
+from warrenmq.core.catalog.actors import INTERNAL
 from warrenmq.core.errors import OutcomeUnknownError, PreconditionFailedError
 from warrenmq.core.forwarding.proxy.deletion import ConditionalDeletion
 
@@ -11,7 +12,7 @@ def delete(world, on, if_empty=False, if_unused=False):
     node, answers = world[on], []
     leader = node.handle("q")
     deletion = ConditionalDeletion(
-        leader.runtime, node.catalog, node.changes, leader, if_empty, if_unused
+        leader.runtime, node.catalog, node.changes, leader, if_empty, if_unused, INTERNAL
     )
     deletion.start(answers.append)
     world.run_until(lambda: answers)

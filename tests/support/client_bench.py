@@ -64,7 +64,7 @@ class Store:
     def abstain(self, abstains):
         pass
 
-    def submit(self, command, done):
+    def submit(self, command, done, actor=None):
         self._waiting.append((command, done))
         if not self.slow:
             self._clock.call_soon(self.catch_up)

@@ -2,8 +2,7 @@
 
 from typing import Final
 
-# Tools choose their parsers by it, so it is the version that we are compatible with.
-RABBITMQ_VERSION: Final = "3.13.7"
+from warrenmq import RABBITMQ_VERSION as RABBITMQ_VERSION
 
 # The units of a certificate check.
 DAYS_IN: Final = {"days": 1, "weeks": 7, "months": 30, "years": 365}

@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Iterator
 from typing import Any, Final, Literal
 
+from warrenmq.admin.audit import audited
 from warrenmq.admin.queues import statuses_of
 from warrenmq.admin.reach import Action, Row, on_every_node, running
 from warrenmq.admin.slices import in_slices
@@ -38,6 +39,7 @@ async def list_consumers(node: NodeServer, vhost: str | None = None) -> Row:
     return listing | {"rows": rows}
 
 
+@audited("connections.closed", "column", "value", "reason")
 async def close_connections(node: NodeServer, column: str, value: str, reason: str) -> Row:
     """Close each connection that has `value` in `column`, on any node, and list those."""
     return _merged(

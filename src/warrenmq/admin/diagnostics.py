@@ -6,9 +6,11 @@ import os
 from pathlib import Path
 from typing import Final
 
+from warrenmq.admin.audit import current_actor
 from warrenmq.admin.reach import Action, Row, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.figures import Figures, local_figures
+from warrenmq.core.broker.events.audit import audit
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import NotFoundError, PreconditionFailedError, UnavailableError
 from warrenmq.server.config.logs import LEVELS
@@ -43,6 +45,7 @@ async def set_log_level(node: NodeServer, level: str) -> None:
         )
     # First, so that a log that falls silent says why.
     log.warning("the log level is set to %s", level)
+    audit("log.level.set", current_actor.get(), {"level": level}, logging.WARNING)
     set_level(LEVELS[level])
 
 

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from warrenmq.admin.audit import audited
 from warrenmq.admin.reach import Action, Row, running
 from warrenmq.core.catalog.levels import LEVEL_0_1, RELEASES, TOP_LEVEL
 from warrenmq.core.errors import PreconditionFailedError
@@ -35,6 +36,7 @@ async def list_feature_flags(node: NodeServer) -> list[Row]:
     ]
 
 
+@audited("feature.flag.enabled", "name")
 async def enable_feature_flag(node: NodeServer, name: str) -> None:
     """With those before it. "all" stands for the last."""
     if name in _BUILT_IN:

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from warrenmq.admin.audit import audited
 from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.core.catalog.commands.topology import SetDrained
@@ -18,6 +19,7 @@ from warrenmq.server.node import NodeServer
 CATALOG_NAME: Final = "rabbitmq_metadata"
 
 
+@audited("node.drained")
 async def drain(node: NodeServer) -> None:
     """Begin maintenance. The leaders then hand over by themselves: see `drain_progress`."""
     broker = running(node)
@@ -39,15 +41,18 @@ async def drain_progress(node: NodeServer) -> Row:
     return progress
 
 
+@audited("node.revived")
 async def revive(node: NodeServer) -> None:
     await change(node, SetDrained(node.name, False))
     await resume_listeners(node)
 
 
+@audited("node.listeners.suspended")
 async def suspend_listeners(node: NodeServer) -> None:
     running(node).suspend_listeners()
 
 
+@audited("node.listeners.resumed")
 async def resume_listeners(node: NodeServer) -> None:
     await running(node).resume_listeners()
 

@@ -9,6 +9,7 @@ from typing import Final
 from msgspec.structs import asdict
 
 from warrenmq import __version__
+from warrenmq.admin.audit import audited
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
 from warrenmq.admin.errors import BrokerStateError
 from warrenmq.admin.reach import Action, Row, on_every_node, running
@@ -96,34 +97,42 @@ async def list_alarms(node: NodeServer) -> list[Row]:
     return _alarms(node)
 
 
+@audited("node.stopped")
 async def stop(node: NodeServer) -> None:
     node.request_stop()
 
 
+@audited("node.app.stopped")
 async def stop_app(node: NodeServer) -> None:
     await node.stop_app()
 
 
+@audited("node.app.started")
 async def start_app(node: NodeServer) -> None:
     await node.start_app()
 
 
+@audited("node.reset", "force")
 async def reset(node: NodeServer, force: bool) -> None:
     await _stopped(node).reset(force)
 
 
+@audited("node.boot.forced")
 async def force_boot(node: NodeServer) -> None:
     await _stopped(node).force_boot()
 
 
+@audited("node.joined", "target", "ram")
 async def join_cluster(node: NodeServer, target: str, ram: bool) -> None:
     await _stopped(node).join_cluster(target, ram)
 
 
+@audited("node.type.changed", "disc")
 async def change_cluster_node_type(node: NodeServer, disc: bool) -> None:
     await _stopped(node).change_cluster_node_type(disc)
 
 
+@audited("node.forgotten", "name")
 async def forget_cluster_node(node: NodeServer, name: str) -> list[Row]:
     """Returns what the queues have lost by it."""
     return await _loss_rows(await running(node).membership.forget(_member_name(node, name)))
@@ -144,6 +153,7 @@ async def check_departure(node: NodeServer) -> None:
     refuse_losses(broker.catalog, node.name, stuck)
 
 
+@audited("node.decommissioned")
 async def decommission(node: NodeServer) -> None:
     await _stopped(node).decommission()
 
@@ -170,6 +180,7 @@ async def _loss_rows(losses: list[QueueLoss]) -> list[Row]:
     ]
 
 
+@audited("node.memory.limit.set", "limit")
 async def set_memory_limit(node: NodeServer, limit: float | str) -> None:
     """A fraction of the machine's memory, or a size such as "2GB"."""
     if not isinstance(limit, str) and not 0 <= limit <= 1:
@@ -178,6 +189,7 @@ async def set_memory_limit(node: NodeServer, limit: float | str) -> None:
     _check_alarms(node)
 
 
+@audited("node.disk.limit.set", "limit")
 async def set_disk_limit(node: NodeServer, limit: float | str) -> None:
     """A multiple of the machine's memory, or a size."""
     if not isinstance(limit, str) and not 0 <= limit <= _DISK_FACTOR_MAX:

@@ -8,6 +8,7 @@ from typing import Final
 from msgspec import convert
 from msgspec.structs import asdict
 
+from warrenmq.admin.audit import current_actor
 from warrenmq.admin.reach import (
     ANSWER_SECONDS,
     Action,
@@ -129,7 +130,9 @@ async def local_statuses(node: NodeServer, ids: list[int]) -> dict[int, Row]:
 
 async def purge_queue(node: NodeServer, vhost: str, name: str) -> int:
     broker = running(node)
-    purged: int = await outcome(broker.queues.handle(_find(broker, vhost, name)).purge)
+    handle = broker.queues.handle(_find(broker, vhost, name))
+    audited = partial(queue_requests.audited_purge, current_actor.get(), vhost, name)
+    purged: int = await outcome(lambda done: handle.purge(audited(done)))
     return purged
 
 
@@ -140,7 +143,7 @@ async def delete_queue(
     broker = running(node)
     queue = _find(broker, vhost, name)
     if await status_of(broker, queue) is not None:
-        arguments = (broker.core, broker.runtime, queue, if_unused, if_empty)
+        arguments = (broker.core, broker.runtime, current_actor.get(), queue, if_unused, if_empty)
         return await perform(partial(queue_requests.delete_queue, *arguments))
     if if_empty or if_unused:
         subject = queue_name(vhost, name)

@@ -8,6 +8,7 @@ from typing import Any, Final, TypeVar
 
 from msgspec import msgpack
 
+from warrenmq.admin.audit import current_actor
 from warrenmq.admin.errors import BrokerStateError
 from warrenmq.admin.slices import decode_in_slices
 from warrenmq.core.catalog.draft import Changes, Command
@@ -53,7 +54,7 @@ async def outcome(start: Callable[[Callable[[_Result | BrokerError], None]], Non
 
 async def change(node: NodeServer, command: Command) -> None:
     changes: Changes = running(node).changes
-    await outcome(partial(changes.submit, command))
+    await outcome(partial(changes.submit, command, actor=current_actor.get()))
 
 
 async def on_every_node(node: NodeServer, action: Action, **arguments: object) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Final, Literal
 
 from msgspec.structs import replace
 
+from warrenmq.admin.audit import audited
 from warrenmq.admin.maintenance import successors_of
 from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices
@@ -23,6 +24,7 @@ _MOVES_AT_ONCE: Final = 100
 _PROGRESS_CHECK_SECONDS: Final = 0.05
 
 
+@audited("queues.rebalanced")
 async def rebalance(
     node: NodeServer,
     kind: Literal["all", "classic", "quorum"] = "all",

@@ -9,6 +9,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from warrenmq.admin.audit import audited
 from warrenmq.admin.messages import Confirmation, UnsettledGets, check_no_alarm, getting_from
 from warrenmq.admin.reach import outcome
 from warrenmq.admin.requests import authorized
@@ -38,6 +39,7 @@ class ReplayReport(Struct):
     reason: str = ""
 
 
+@audited("queue.replayed", "name", "count")
 async def replay(
     broker: RunningBroker, session: VhostSession, name: str, count: int | None
 ) -> ReplayReport:

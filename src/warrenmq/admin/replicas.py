@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Final, Literal
 
+from warrenmq.admin.audit import audited
 from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices, sorted_in_slices
 from warrenmq.core.catalog.checks import require_queue, require_vhost
@@ -29,6 +30,7 @@ _REMOVAL_SECONDS: Final = 60
 _Step = Callable[[NodeServer, Queue, str], Awaitable[None]]
 
 
+@audited("replica.added", "vhost", "name", "member")
 async def add_member(node: NodeServer, vhost: str, name: str, member: str) -> None:
     """Returns once the node is a member. Its copy is then filled while the queue runs."""
     queue = _find(running(node), vhost, name)
@@ -36,11 +38,13 @@ async def add_member(node: NodeServer, vhost: str, name: str, member: str) -> No
     await _for_each_part(node, queue, member, _add)
 
 
+@audited("replica.deleted", "vhost", "name", "member")
 async def delete_member(node: NodeServer, vhost: str, name: str, member: str) -> None:
     """Returns once the queue no longer counts on the node's copy."""
     await _for_each_part(node, _find(running(node), vhost, name), member, _remove)
 
 
+@audited("replicas.grown", "member")
 async def grow(
     node: NodeServer,
     member: str,
@@ -68,6 +72,7 @@ async def grow(
     return await _for_each_queue(node, queues, member, add_if_due)
 
 
+@audited("replicas.shrunk", "member")
 async def shrink(node: NodeServer, member: str) -> list[Row]:
     """Take the node out of every quorum queue that can spare it. Returns each one's result."""
     queues = await _quorum_queues(running(node), lambda _, placement: holds_copy(placement, member))

@@ -21,11 +21,14 @@ from warrenmq.admin import (
     replicas,
     topology,
 )
+from warrenmq.admin.audit import current_actor
 from warrenmq.admin.definitions import transfer
 from warrenmq.admin.reach import Action, verb_of
 from warrenmq.admin.slices import encode_in_slices
 from warrenmq.admin.statistics import figures
+from warrenmq.core.catalog.actors import CTL_USER, Actor
 from warrenmq.core.errors import PreconditionFailedError
+from warrenmq.server.links.server import caller_host
 from warrenmq.server.node import NodeServer
 
 
@@ -52,6 +55,7 @@ def attach(node: NodeServer) -> None:
 
 
 async def _serve(node: NodeServer, action: Action, payload: bytes) -> bytes:
+    current_actor.set(Actor(CTL_USER, "warrenctl", caller_host.get()))
     return await encode_in_slices(await action(node, **_arguments_for(action, payload)))
 
 

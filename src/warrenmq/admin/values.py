@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+from warrenmq.core.catalog.wording import pid as pid
 from warrenmq.core.message.tables import (
     TYPE_NAMES,
     Field,
@@ -28,11 +29,6 @@ def typed_table(content: bytes) -> list[list[object]]:
 def plain_table(content: bytes) -> dict[str, object]:
     """A table that is known to be well formed, as a JSON object."""
     return {readable(name): _plain(field) for name, field in reversed(split_table(content))}
-
-
-def pid(node: str, *numbers: int) -> str:
-    """Shaped like an Erlang process id, since scripts cut the node's name out of those."""
-    return f"<{node}.{'.'.join(map(str, numbers))}>"
 
 
 def _entries(content: bytes) -> list[list[object]]:

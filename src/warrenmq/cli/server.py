@@ -19,6 +19,7 @@ import uvloop
 from warrenmq import __version__
 from warrenmq.admin.service import attach
 from warrenmq.admin.start_up import apply_config
+from warrenmq.core.broker.events import audit
 from warrenmq.server.build import is_compiled
 from warrenmq.server.config.ports import ListenerSettings
 from warrenmq.server.config.settings import Options, load_config
@@ -66,6 +67,7 @@ def run_server(options: Options, start: StartOptions) -> None:
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     with closing(DataFolder(config)) as folder:
         start_logging(config.logs)
+        audit.log.setLevel(config.events.audit_level)
         node = NodeServer(
             config, folder, LinkCredentials(cookie.secret), partial(apply_config, config)
         )

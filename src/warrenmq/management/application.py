@@ -35,6 +35,7 @@ from warrenmq.management.api import (
     users,
     vhosts,
 )
+from warrenmq.management.audit import auditing
 from warrenmq.management.call import Call, Context, json_response, parse_body
 from warrenmq.management.errors import (
     HttpError,
@@ -93,7 +94,7 @@ class _Login(Struct):
 
 def management_application(node: NodeServer) -> web.Application:
     gate = _Gate(node)
-    application = web.Application(middlewares=[refusals_as_json])
+    application = web.Application(middlewares=[refusals_as_json, auditing(node)])
     application.on_response_prepare.append(_add_safety_headers)
     router = application.router
     for route in ROUTES:

@@ -8,6 +8,7 @@ from typing import Any, Final, TypeVar
 from aiohttp import web
 from msgspec import DecodeError, ValidationError, convert, json
 
+from warrenmq.admin.audit import current_actor
 from warrenmq.admin.requests import authorized
 from warrenmq.admin.statistics.observer import ClusterFigures, Observer
 from warrenmq.core.broker.principal import AnswerPending, Principal
@@ -94,7 +95,7 @@ class Call:
 
     @property
     def session(self) -> VhostSession:
-        return VhostSession(self.broker.core, self.user, self.vhost)
+        return VhostSession(self.broker.core, self.user, self.vhost, actor=current_actor.get())
 
     def vhosts(self) -> list[str]:
         """The one in the path, or else all that the route's rule lets this user see.

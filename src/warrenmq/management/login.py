@@ -12,6 +12,7 @@ from warrenmq.admin.reach import outcome
 from warrenmq.core.broker.errors import LoginRefusedError
 from warrenmq.core.broker.principal import Credentials, Principal
 from warrenmq.management import sessions
+from warrenmq.management.audit import act_as
 from warrenmq.management.call import Context
 from warrenmq.management.errors import HttpError, not_logged_in
 from warrenmq.server.config.logins.chain import INTERNAL
@@ -56,6 +57,7 @@ async def log_in(context: Context, request: web.Request, name: str, secret: byte
 async def _authenticate(
     context: Context, request: web.Request, name: str, secret: bytes
 ) -> Principal:
+    act_as(request, name)
     credentials = Credentials(name, secret, request.remote or "")
     try:
         async with asyncio.timeout(_LOGIN_SECONDS):
@@ -81,6 +83,7 @@ def refuse_forgery(request: web.Request) -> None:
 
 
 def _admitted(context: Context, request: web.Request, user: Principal) -> Principal:
+    act_as(request, user.name)
     if user.name in context.broker.clients.settings.loopback_users and not _is_local(request):
         raise not_logged_in("User can only log in via localhost")
     return user

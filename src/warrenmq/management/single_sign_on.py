@@ -19,6 +19,7 @@ from yarl import URL
 
 from warrenmq.core.broker.principal import Principal
 from warrenmq.management import login, sessions
+from warrenmq.management.audit import report_refusal
 from warrenmq.management.call import Context, json_response, parse_body
 from warrenmq.management.errors import HttpError, bad_request, not_logged_in, not_permitted
 from warrenmq.management.rules import MANAGEMENT
@@ -143,6 +144,7 @@ async def accept_token(context: Context, request: web.Request, content: bytes) -
         session = sessions.new_session(context, user, token, servers[0])
         sessions.keep(context, request, reply, session)
     except HttpError as refusal:
+        report_refusal(context.node, request, refusal)
         why = refusal.detail or refusal.reason
         log.warning("HTTP access denied to %s: %s", request.remote, why)
         reply.headers["Location"] = "./?error=access_denied"

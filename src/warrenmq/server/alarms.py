@@ -23,6 +23,7 @@ class Alarms:
         resources: Resources,
         set_blocked: Callable[[str | None], None],
         set_disk_low: Callable[[bool], None],
+        publish_event: Callable[[str, dict[str, object]], None],
     ) -> None:
         self.by_node: dict[str, tuple[str, ...]] = {}
         self._clock = clock
@@ -30,6 +31,7 @@ class Alarms:
         self._resources = resources
         self._set_blocked = set_blocked
         self._set_disk_low = set_disk_low
+        self._publish_event = publish_event
         self._linked: set[str] = set()
         peers.listen(Topic.ALARMS, self._received)
         peers.watch(self._reach_changed)
@@ -45,7 +47,11 @@ class Alarms:
     def check(self) -> None:
         """Raise or clear this node's alarms now."""
         shortages = self._resources.shortages()
+        before = self.by_node.get(self._peers.name, ())
         if self._note(self._peers.name, shortages):
+            for source in sorted({*before} ^ {*shortages}):
+                key = "alarm.set" if source in shortages else "alarm.cleared"
+                self._publish_event(key, {"source": source, "node": self._peers.name})
             self._set_disk_low("disk" in shortages)
             for node in self._linked:
                 self._tell(node)

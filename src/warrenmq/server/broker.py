@@ -36,6 +36,7 @@ from warrenmq.server.ports import opening
 from warrenmq.server.resources import Resources
 
 if TYPE_CHECKING:
+    from warrenmq.core.broker.events.exchange import EventExchange
     from warrenmq.server.auth.chain import BackendChain
 
 # Runs at each start, once changes can be made and before any client gets in.
@@ -192,7 +193,12 @@ class RunningBroker:
         self.queues = QueueService(*shared, storage)
         self._undo.push_async_callback(self._stop_queues)
         self.users = InternalUsers(self.catalog)
-        self.core = Broker(*shared, self.queues, self._config.clients, self._authenticator())
+        self.event_exchange = self._event_exchange()
+        self.core = Broker(
+            *shared, self.queues, self._config.clients, self._authenticator(), self.event_exchange
+        )
+        self.changes.own.watch(self.core.events.changed)
+        self._undo.callback(self.core.events.close)
         self.clients = ClientService(self.core)
         self.alarms = Alarms(
             self.runtime.clock,
@@ -200,6 +206,17 @@ class RunningBroker:
             self._resources,
             self.clients.set_blocked,
             self.queues.replicas.set_disk_low,
+            self.core.events.publish,
+        )
+
+    def _event_exchange(self) -> "EventExchange | None":
+        vhost, frame_max = self._config.events.vhost, self._config.clients.frame_max
+        if vhost is None:
+            return None
+        from warrenmq.core.broker.events.exchange import EventExchange
+
+        return EventExchange(
+            self.runtime, self.catalog, self.changes, self.router, self.queues, vhost, frame_max
         )
 
     def _authenticator(self) -> Authenticator:

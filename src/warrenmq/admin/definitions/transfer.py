@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 
 from warrenmq import __version__
 from warrenmq.admin import parameters, topology
+from warrenmq.admin.audit import audited, current_actor
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
 from warrenmq.admin.definitions.format import (
     Definitions,
@@ -56,6 +57,7 @@ _STEP: Final = 200
 _PROBLEMS_SHOWN: Final = 10
 
 
+@audited("definitions.exported", "vhost")
 async def export_definitions(node: NodeServer, vhost: str | None = None) -> Row:
     """The whole cluster's, or one vhost's in a form that can be imported into any other."""
     # The catalog moves on between slices, and all must be read from one version of it.
@@ -139,6 +141,7 @@ async def apply_definitions(broker: RunningBroker, definitions: Definitions) -> 
     log.info("load_definitions made %d changes", result["changes"])
 
 
+@audited("definitions.imported", "vhost")
 async def _import(broker: RunningBroker, definitions: Definitions, vhost: str | None) -> Row:
     if vhost is not None:
         require_vhost(broker.catalog, vhost)
@@ -168,7 +171,7 @@ async def commit(changes: Changes, commands: list[bytes]) -> None:
         starts = accumulate(map(len, step[:-1]), initial=0)
         step = step[: sum(start < STEP_WEIGHT for start in starts)]
         try:
-            await outcome(partial(changes.submit, Together(step)))
+            await outcome(partial(changes.submit, Together(step), actor=current_actor.get()))
         except BrokerError as error:
             progress = f"{done} of {len(commands)} changes are known to be made"
             raise type(error)(f"{error}\n{progress}. It is safe to import again.") from error

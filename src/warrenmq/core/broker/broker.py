@@ -3,6 +3,7 @@
 from typing import final
 
 from warrenmq.core.broker.errors import LoginRefusedError
+from warrenmq.core.broker.events.reporter import EventReporter, EventSink
 from warrenmq.core.broker.exclusive import ExclusiveQueues
 from warrenmq.core.broker.intake import IntakeBudgets
 from warrenmq.core.broker.output import UnsentBudgets
@@ -37,6 +38,7 @@ class Broker:
         queues: QueueService,
         settings: ClientSettings,
         authenticator: Authenticator,
+        event_exchange: EventSink | None = None,
     ) -> None:
         self.runtime = runtime
         self.peers = peers
@@ -46,6 +48,7 @@ class Broker:
         self.queues = queues
         self.settings = settings
         self.authenticator = authenticator
+        self.events = EventReporter(runtime, catalog, event_exchange)
         self.statistics = Statistics(catalog, peers.name)
         self.quotas = Quotas(runtime, peers, catalog)
         self.routes = RouteCache(catalog)

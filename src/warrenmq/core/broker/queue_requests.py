@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Final, final
 
 from warrenmq.core.broker.broker import Broker
+from warrenmq.core.broker.events.audit import audit
 from warrenmq.core.broker.exclusive import ExclusiveQueues
 from warrenmq.core.broker.requester import Requester, when_authorized
+from warrenmq.core.catalog.actors import Actor
 from warrenmq.core.catalog.checks import check_queue_declare
 from warrenmq.core.catalog.commands.topology import DeleteQueue, deletion_as_placed
 from warrenmq.core.catalog.draft import Command
@@ -41,6 +43,7 @@ class QueueDeclaration:
         self,
         broker: Broker,
         requester: Requester,
+        actor: Actor,
         wanted: Queue,
         exclusive_queues: ExclusiveQueues,
         creation: Callable[[], Command],
@@ -50,6 +53,7 @@ class QueueDeclaration:
         """`creation` makes the checks that only a new queue needs, and returns its command."""
         self._broker = broker
         self._requester = requester
+        self._actor = actor
         self._wanted = wanted
         self._exclusive_queues = exclusive_queues
         self._creation = creation
@@ -67,7 +71,8 @@ class QueueDeclaration:
             broker.changes.submit(deletion, self._requester.wait(self.start))
             return
         try:
-            existing = check_queue_declare(broker.catalog, self._wanted)
+            relaxed = broker.settings.relaxed_redeclaration
+            existing = check_queue_declare(broker.catalog, self._wanted, relaxed)
         except ResourceLockedError:
             # The client may be back from a node that was killed, which takes a moment to prove.
             if current and current.owner and broker.peers.may_end_soon(current.owner.node):
@@ -95,7 +100,8 @@ class QueueDeclaration:
         command = self._creation()
         if self._wanted.owner is not None:
             self._exclusive_queues.add(self._wanted.id)
-        self._broker.changes.submit(command, self._requester.wait(self._created, self._not_created))
+        answer = self._requester.wait(self._created, self._not_created)
+        self._broker.changes.submit(command, answer, self._actor)
 
     def _created(self, _: object) -> None:
         current = self._current()
@@ -108,6 +114,10 @@ class QueueDeclaration:
     def _not_created(self, error: BrokerError) -> None:
         if not isinstance(error, OutcomeUnknownError):
             self._exclusive_queues.discard(self._wanted.id)
+            if self._broker.settings.relaxed_redeclaration and self._current() is not None:
+                # Another client's came first, and the coordinator compares strictly.
+                self.start()
+                return
         elif self._wanted.name.startswith(GENERATED_PREFIX):
             # It may yet be made, under a name that nobody has been told.
             self._exclusive_queues.delete_now(self._wanted.id)
@@ -133,6 +143,7 @@ class QueueDeclaration:
 def delete_queue(
     broker: Broker,
     runtime: Runtime,
+    actor: Actor,
     queue: Queue,
     if_unused: bool,
     if_empty: bool,
@@ -142,7 +153,9 @@ def delete_queue(
     """`done` gets the number of messages that were ready."""
 
     def submit(messages: int) -> None:
-        broker.changes.submit(DeleteQueue(queue.id), requester.wait(lambda _: done(messages)))
+        broker.changes.submit(
+            DeleteQueue(queue.id), requester.wait(lambda _: done(messages)), actor
+        )
 
     def inspected(status: QueueStatus) -> None:
         check_deletable(queue, status, if_empty, if_unused)
@@ -156,11 +169,30 @@ def delete_queue(
     if (if_empty or if_unused) and leader_can_delete(broker.catalog, queue):
         leader = broker.queues.handle_of_part(queue)
         deletion = ConditionalDeletion(
-            runtime, broker.catalog, broker.changes, leader, if_empty, if_unused
+            runtime, broker.catalog, broker.changes, leader, if_empty, if_unused, actor
         )
         deletion.start(requester.wait(done, failed))
     else:
         broker.queues.handle(queue).inspect(requester.wait(inspected, failed))
+
+
+def audited_purge(
+    actor: Actor, vhost: str, name: str, done: Callable[[int | BrokerError], None]
+) -> Callable[[int | BrokerError], None]:
+    """Wraps the answer to a purge, which comes even if the client has left."""
+
+    def answered(answer: int | BrokerError) -> None:
+        result: dict[str, object] = {"name": name, "vhost": vhost}
+        if isinstance(answer, BrokerError):
+            result["failed"] = type(answer).__name__
+        else:
+            result["messages"] = answer
+        # Some clients purge a queue before each use.
+        if answer != 0:
+            audit("queue.purged", actor, result)
+        done(answer)
+
+    return answered
 
 
 def _is_alive(broker: Broker, queue: Queue) -> bool:

@@ -16,6 +16,7 @@ from warrenmq.core.broker.queue_requests import (
     GENERATED_PREFIX,
     DeclaredQueue,
     QueueDeclaration,
+    audited_purge,
     delete_queue,
 )
 from warrenmq.core.broker.replies.direct import REPLY_PREFIX
@@ -24,6 +25,7 @@ from warrenmq.core.broker.routes import Route, RoutedMessage
 from warrenmq.core.broker.statistics import ConnectionTraffic, Traffic
 from warrenmq.core.catalog import checks
 from warrenmq.core.catalog.access import Right
+from warrenmq.core.catalog.actors import Actor
 from warrenmq.core.catalog.commands.topology import Bind, DeleteExchange, Unbind
 from warrenmq.core.catalog.draft import Command
 from warrenmq.core.catalog.parts import RECENT_HISTORY, hidden_queue_of, routing_kind
@@ -67,11 +69,13 @@ class VhostSession:
         vhost: str,
         runtime: Runtime | None = None,
         owner: Owner | None = None,
+        actor: Actor | None = None,
     ) -> None:
         """A connection gives its own scope of the runtime, and itself as `owner`."""
         self.broker = broker
         self.principal = principal
         self.vhost = vhost
+        self.actor = actor or Actor(principal.name)
         self.exclusive_queues = ExclusiveQueues(broker.runtime, broker.changes)
         self.traffic = ConnectionTraffic(vhost)
         self._catalog = broker.catalog
@@ -211,6 +215,7 @@ class VhostSession:
             QueueDeclaration(
                 self.broker,
                 requester,
+                self.actor,
                 wanted,
                 self.exclusive_queues,
                 lambda: self._queue_creation(wanted, leader),
@@ -255,7 +260,9 @@ class VhostSession:
             self.broker.replies.ask(self.vhost, name.encode(), requester.wait(answer))
 
     def purge_queue(self, name: str, requester: Requester, done: Callable[[int], None]) -> None:
-        self.open_queue(name).purge(requester.wait(done))
+        self.open_queue(name).purge(
+            audited_purge(self.actor, self.vhost, name, requester.wait(done))
+        )
 
     def delete_queue(
         self,
@@ -270,7 +277,9 @@ class VhostSession:
                 done(0)
                 return
             queue = self.find_queue(name)
-            delete_queue(self.broker, self._runtime, queue, if_unused, if_empty, requester, done)
+            delete_queue(
+                self.broker, self._runtime, self.actor, queue, if_unused, if_empty, requester, done
+            )
 
         self.check("configure", "queue", name)
         if (self.vhost, name) in self._catalog.queues or self.broker.changes.is_current():
@@ -347,7 +356,7 @@ class VhostSession:
             self.check("write", "exchange", target.text())
 
     def _submit(self, command: Command, requester: Requester, done: Callable[[bool], None]) -> None:
-        self.broker.changes.submit(command, requester.wait(lambda _: done(True)))
+        self.broker.changes.submit(command, requester.wait(lambda _: done(True)), self.actor)
 
     # Publishing: find the route, route the message, and give it to a `Producer`.
 

@@ -31,6 +31,8 @@ class ClientSettings:
     handshakes_max: int = 4096
     # Each connection begins with a load balancer's PROXY header.
     proxy_protocol: bool = False
+    # Whether a client that declares a classic queue is given the quorum queue of that name.
+    relaxed_redeclaration: bool = False
     # Users who may log in from this machine only.
     loopback_users: tuple[str, ...] = ("guest",)
     # Any of MECHANISMS. EXTERNAL is offered only to a client with a verified certificate.

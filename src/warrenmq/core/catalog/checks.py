@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from warrenmq.core.catalog.arguments import (
     PARTITIONS_MAX,
     PARTITIONS_MIN,
+    Arguments,
     check_exchange_arguments,
     check_match_mode,
     check_queue_arguments,
@@ -21,7 +22,7 @@ from warrenmq.core.catalog.arguments import (
     parse_arguments,
 )
 from warrenmq.core.catalog.errors import NoSuchQueueError, NoSuchVhostError
-from warrenmq.core.catalog.kinds import QUORUM
+from warrenmq.core.catalog.kinds import CLASSIC, QUORUM
 from warrenmq.core.catalog.levels import LEVEL_0_1, LEVEL_0_2, NEEDS_UPGRADE
 from warrenmq.core.catalog.parts import DELAYED, RECENT_HISTORY, routing_kind
 from warrenmq.core.catalog.patterns import pcre_patterns
@@ -54,6 +55,17 @@ EXCHANGE_KINDS: Final = {
     ),
     **dict.fromkeys(("x-random", "x-local-random", "x-modulus-hash", RECENT_HISTORY), LEVEL_0_2),
 }
+# All that is compared when a quorum queue may be redeclared as a classic one.
+_ALWAYS_COMPARED: Final = (
+    "x-dead-letter-exchange",
+    "x-dead-letter-routing-key",
+    "x-expires",
+    "x-max-length",
+    "x-max-length-bytes",
+    "x-single-active-consumer",
+    "x-message-ttl",
+    "x-partitions",
+)
 
 
 def require_vhost(catalog: Catalog, name: str) -> Vhost:
@@ -163,10 +175,11 @@ def check_queue_access(queue: Queue, connection: Owner | None) -> None:
         raise _locked(queue)
 
 
-def check_queue_declare(catalog: Catalog, queue: Queue) -> Queue | None:
+def check_queue_declare(catalog: Catalog, queue: Queue, relaxed: bool = False) -> Queue | None:
     """The equivalent queue that exists already, or None if this one may be made.
 
-    The `amq.` prefix is the caller's to refuse, as only it knows who chose the name.
+    The `amq.` prefix is the caller's to refuse, as only it knows who chose the name. With
+    `relaxed`, a quorum queue passes for a classic one.
     """
     limit = require_open_vhost(catalog, queue.vhost).max_queues
     subject = queue_name(queue.vhost, queue.name)
@@ -182,6 +195,10 @@ def check_queue_declare(catalog: Catalog, queue: Queue) -> Queue | None:
                 f"queue limit in vhost '{queue.vhost}' ({limit}) is reached"
             )
         return None
+    if relaxed and current.kind is QUORUM and _asks_for_classic(queue, arguments):
+        current_arguments = parse_arguments(current.arguments)
+        check_same_arguments(subject, _ALWAYS_COMPARED, arguments, current_arguments)
+        return current
     if queue.owner != current.owner:
         raise _locked(current)
     # An exclusive queue ends with its connection, so RabbitMQ disregards its durability.
@@ -230,6 +247,13 @@ def check_unbind(catalog: Catalog, binding: Binding) -> bool:
     """Whether there is a binding to remove."""
     _check_ends_not_default(binding)
     return catalog.has_binding(normal_binding(binding))
+
+
+def _asks_for_classic(queue: Queue, arguments: Arguments) -> bool:
+    """An exclusive queue is left out: its client must not be given one that others share."""
+    declared = arguments.get("x-queue-type")
+    is_classic = declared is None or declared.comparable() == b"classic"
+    return is_classic and queue.kind is CLASSIC
 
 
 def _check_delayed_type(kind: str) -> None:

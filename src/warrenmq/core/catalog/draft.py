@@ -7,7 +7,8 @@ from typing import ClassVar, Final, Protocol
 
 from msgspec import Struct, ValidationError, msgpack
 
-from warrenmq.core.catalog.errors import UnfinishedError
+from warrenmq.core.catalog.actors import INTERNAL, Actor
+from warrenmq.core.catalog.errors import PostponedError, UnfinishedError
 from warrenmq.core.catalog.records import (
     Cluster,
     Deletion,
@@ -18,6 +19,8 @@ from warrenmq.core.catalog.records import (
     Policy,
     Record,
     TopicPermission,
+    User,
+    Vhost,
 )
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.catalog.transactions import Identity, identity_of, size_of
@@ -38,6 +41,17 @@ _RECORD_WEIGHT_MIN: Final = STEP_WEIGHT // STEP_RECORDS
 _PATTERN_WEIGHT_FACTOR: Final = 8
 # A full catalog must not stop a failover, a change of members or a deletion.
 _ALWAYS_ADMITTED: Final = (Cluster, Deletion, FeatureLevel, Member, Placement)
+# A record has one author in a transaction, so commands that set different fields take turns.
+_SET_BY_FIELD: Final = (Cluster, User, Vhost)
+
+
+class Author(Struct, frozen=True, array_like=True, gc=False):
+    """One command: the run of a node that sent it, its batch, and its index there."""
+
+    node: str
+    boot: int
+    batch: int
+    command: int
 
 
 class Draft:
@@ -52,6 +66,7 @@ class Draft:
         self.weight = 0
         self._weights: dict[Identity, int] = {}
         self._undo: list[tuple[Identity, Record | None]] = []
+        self._authors: dict[Identity, Author] = {}
         self._size = 0
         # The weight at which the command that is running should stop, if it may.
         self._step_ends_at: int | None = None
@@ -82,12 +97,16 @@ class Draft:
         """For a command that is made whole or not at all."""
         self._step_ends_at = None
 
-    def run(self, command: "Command", in_steps: bool = False) -> BrokerError | None:
+    def run(
+        self, command: "Command", in_steps: bool = False, author: Author | None = None
+    ) -> BrokerError | None:
         """Apply all of `command`, or none of it and say why, or one step if it is unfinished."""
         undo_length, size = len(self._undo), self._size
         self._step_ends_at = self.weight + STEP_WEIGHT if in_steps else None
         try:
             command.apply(self)
+            if in_steps and self._shares_a_record(undo_length):
+                raise PostponedError
         except BaseException as error:
             if not (isinstance(error, UnfinishedError) and command.keeps_steps):
                 self._undo_to(undo_length)
@@ -95,7 +114,18 @@ class Draft:
             if not isinstance(error, BrokerError):
                 raise
             return error
+        finally:
+            if author is not None:
+                self._authors.update(dict.fromkeys(self._changed_since(undo_length), author))
         return None
+
+    def authors_of(self, transaction: Transaction) -> list[tuple[Author, list[int]]]:
+        """Each command, with the positions of its changes among the deletes and then the puts."""
+        positions: dict[Author, list[int]] = {}
+        for position, record in enumerate([*transaction.deletes, *transaction.puts]):
+            if not isinstance(record, Placement):
+                positions.setdefault(self._authors[identity_of(record)], []).append(position)
+        return list(positions.items())
 
     def finish(self) -> Transaction | None:
         """Restore the catalog, and return the net change if there is one."""
@@ -126,6 +156,21 @@ class Draft:
                 f"the change is too large: the store takes {TRANSACTION_BYTES_MAX // _MIB} MiB at "
                 "once. Make it in parts, or upgrade every node and enable all feature flags"
             )
+
+    def _changed_since(self, undo_length: int) -> dict[Identity, Record | None]:
+        """Each with what it was before."""
+        before = dict(reversed(self._undo[undo_length:]))
+        return {each: old for each, old in before.items() if self.catalog.find(each) != old}
+
+    def _shares_a_record(self, undo_length: int) -> bool:
+        """Whether an earlier command's change would be taken for that of the one just run."""
+        for identity, old in self._changed_since(undo_length).items():
+            new = self.catalog.find(identity)
+            if identity in self._authors and isinstance(new, _SET_BY_FIELD):
+                committed = next(record for each, record in self._undo if each == identity)
+                if not _differing_fields(committed, new) <= _differing_fields(old, new):
+                    return True
+        return False
 
     def _undo_to(self, undo_length: int) -> None:
         while len(self._undo) > undo_length:
@@ -162,11 +207,13 @@ class Together(Command, frozen=True, tag="Together"):
 class Changes(Protocol):
     """The way to change the catalog, from any node."""
 
-    def submit(self, command: Command, done: Callable[[BrokerError | None], None]) -> None:
+    def submit(
+        self, command: Command, done: Callable[[BrokerError | None], None], actor: Actor = INTERNAL
+    ) -> None:
         """Commands from one node keep their order.
 
         `done` is called once every reachable node has applied the change, this one included, and
-        never before `submit` returns.
+        never before `submit` returns. The change is reported as `actor`'s.
         """
 
     def abstain(self, abstaining: bool) -> None:
@@ -174,6 +221,11 @@ class Changes(Protocol):
 
     def is_current(self) -> bool:
         """Whether this node is in touch with a store that can commit."""
+
+
+def _differing_fields(old: Record | None, new: Record) -> set[str]:
+    names = new.__struct_fields__
+    return {name for name in names if old is None or getattr(old, name) != getattr(new, name)}
 
 
 def encode_command(command: Command) -> bytes:

@@ -11,6 +11,11 @@ def exchange_name(vhost: str, name: str) -> str:
     return f"exchange '{name}' in vhost '{vhost}'"
 
 
+def pid(node: str, *numbers: int) -> str:
+    """Shaped like an Erlang process id, since scripts cut the node's name out of those."""
+    return f"<{node}.{'.'.join(map(str, numbers))}>"
+
+
 def type_name(field: Field) -> str:
     return TYPE_NAMES[field.tag]
 
@@ -19,14 +24,18 @@ def value_text(field: Field) -> str:
     return field.data.decode(errors="replace") if field.tag in "Sx" else _erlang_term(field)
 
 
+def erlang_entries(table: bytes) -> list[str]:
+    """Each like `{<<"x-max-length">>,signedint,3}`."""
+    return [f"{{{erlang_binary(name)},{_typed_term(item)}}}" for name, item in split_table(table)]
+
+
 def _erlang_term(field: Field) -> str:
     if field.tag in "Sx":
         return erlang_binary(field.data)
     if field.tag == "A":
         items = [f"{{{_typed_term(item)}}}" for item in split_array(field.data)]
     elif field.tag == "F":
-        entries = split_table(field.data)
-        items = [f"{{{erlang_binary(name)},{_typed_term(item)}}}" for name, item in entries]
+        items = erlang_entries(field.data)
     else:
         return "undefined" if field.tag == "V" else str(field.value()).lower()
     return f"[{','.join(items)}]"

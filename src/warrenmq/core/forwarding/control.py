@@ -9,6 +9,7 @@ in `Attach`, `Attached`, `Detached`, `Publish`, `Settle`, `Consume` and `Consumi
 
 from msgspec import Struct
 
+from warrenmq.core.catalog.actors import Actor
 from warrenmq.core.catalog.records import Binding
 from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.queues.control import ConsumerOptions, QueueStatus
@@ -89,6 +90,8 @@ class Inspect(_ForwardingItem, tag="Inspect"):
     # With either, the leader goes on to delete the queue if its answer shows that to be so.
     delete_if_empty: bool = False
     delete_if_unused: bool = False
+    # Who asked for that.
+    actor: Actor | None = None
 
 
 class GetRequest(_ForwardingItem, tag="Get"):

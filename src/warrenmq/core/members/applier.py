@@ -23,7 +23,13 @@ RECENT_BYTES_MAX: Final = 24 * 1024 * 1024
 
 
 class CatalogApplier:
-    def __init__(self, catalog: Catalog, on_advance: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        on_advance: Callable[[], None],
+        before_entry: Callable[[CatalogEntry], None] = lambda _: None,
+    ) -> None:
+        self._before_entry = before_entry
         self.catalog = catalog
         self.copy: CatalogCopy | None = None
         self.outcomes: dict[str, BatchOutcome] = {}
@@ -42,6 +48,7 @@ class CatalogApplier:
         for outcome in entry.outcomes:
             self.outcomes[outcome.node] = outcome
         self._on_advance()
+        self._before_entry(entry)
         self.catalog.apply(entry.transaction)
 
     def catch_up(self, history: CatalogHistory) -> None:

@@ -4,7 +4,7 @@ import logging
 from typing import Final
 
 from warrenmq.core.catalog.commands.deletions import clear_bindings, remove_vhost
-from warrenmq.core.catalog.draft import STEP_WEIGHT, Command, Draft, decode_command
+from warrenmq.core.catalog.draft import STEP_WEIGHT, Author, Command, Draft, decode_command
 from warrenmq.core.catalog.errors import PostponedError, UnfinishedError
 from warrenmq.core.errors import BrokerError
 from warrenmq.core.members.messages import CommandBatch
@@ -35,7 +35,7 @@ class ContinueDeletions(Command, frozen=True, tag="ContinueDeletions"):
 
 
 def run_batches(
-    draft: Draft, waiting: list[CommandBatch]
+    draft: Draft, waiting: list[CommandBatch], coordinator: Author
 ) -> tuple[list[CommandBatch], list[BatchOutcome]]:
     """The first of the batches, as many as there was room for, and what came of each."""
     is_deleting = bool(draft.catalog.deletions)
@@ -46,7 +46,8 @@ def run_batches(
             break
         outcomes.append(_run(draft, batch))
         read += sum(map(len, batch.commands))
-    if is_deleting and (error := draft.run(ContinueDeletions(), in_steps=True)):
+    error = draft.run(ContinueDeletions(), True, coordinator) if is_deleting else None
+    if error is not None and not isinstance(error, PostponedError):
         log.warning("a deletion is put off: %s", error)
     return waiting[: len(outcomes)], outcomes
 
@@ -58,7 +59,8 @@ def _run(draft: Draft, batch: CommandBatch) -> BatchOutcome:
         try:
             if batch.in_steps and draft.weight >= STEP_WEIGHT:
                 raise PostponedError
-            error = draft.run(decode_command(encoded), batch.in_steps)
+            author = Author(batch.node, batch.boot, batch.number, index)
+            error = draft.run(decode_command(encoded), batch.in_steps, author)
         except BrokerError as not_run:
             error = not_run
         except Exception as cause:

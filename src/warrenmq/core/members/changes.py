@@ -5,7 +5,8 @@ broadcasts the entry. Each node's follower applies it and says so, and the submi
 all that it can reach have done that.
 """
 
-from warrenmq.core.catalog.draft import Command
+from warrenmq.core.catalog.actors import INTERNAL, Actor
+from warrenmq.core.catalog.draft import Author, Command
 from warrenmq.core.catalog.levels import LEVEL_0_2
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.members import messages
@@ -20,6 +21,7 @@ from warrenmq.core.members.messages import (
     Fetch,
     HistoryChunk,
 )
+from warrenmq.core.members.own_changes import NO_BATCH, OwnChanges
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.members.store import Store
 from warrenmq.core.members.submitter import Done, Submitter
@@ -35,8 +37,9 @@ class ClusterChanges:
         self._catalog = catalog
         self._store: Store | None = None
         self._abstaining = False
-        self.applier = CatalogApplier(catalog, self._on_advance)
-        self._submitter = Submitter(runtime, peers, self)
+        self.own = OwnChanges(runtime, peers, catalog)
+        self.applier = CatalogApplier(catalog, self._on_advance, self.own.take)
+        self._submitter = Submitter(runtime, peers, self, self.own)
         self._follower = Follower(runtime, peers, self.applier, self._submitter.review)
         self._coordinator = Coordinator(
             runtime,
@@ -45,12 +48,13 @@ class ClusterChanges:
             self._answer,
             self._on_can_commit,
             self._is_first,
+            Author(peers.name, peers.boot, NO_BATCH, 0),
         )
         peers.listen(Topic.CATALOG, self._receive)
         peers.watch(self._on_reach)
 
-    def submit(self, command: Command, done: Done) -> None:
-        self._submitter.submit(command, done)
+    def submit(self, command: Command, done: Done, actor: Actor = INTERNAL) -> None:
+        self._submitter.submit(command, done, actor)
 
     def is_current(self) -> bool:
         coordinator = self.coordinator()

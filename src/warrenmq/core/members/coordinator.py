@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final
 
-from warrenmq.core.catalog.draft import Draft, Transaction
+from warrenmq.core.catalog.draft import Author, Draft, Transaction
 from warrenmq.core.catalog.records import Binding, Exchange, Placement, Queue
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import UnavailableError
@@ -37,7 +37,10 @@ class Coordinator:
         answer: Callable[[CommandAnswer], None],
         on_can_commit: Callable[[bool], None],
         is_first: Callable[[], bool],
+        author: Author,
     ) -> None:
+        """`author` stands for this coordinator, in what it changes unasked."""
+        self._author = author
         self._runtime = runtime
         self._applier = applier
         self._catalog = applier.catalog
@@ -84,7 +87,7 @@ class Coordinator:
         version = self._catalog.version
         draft = Draft(self._catalog)
         try:
-            batches, outcomes = run_batches(draft, waiting)
+            batches, outcomes = run_batches(draft, waiting, self._author)
         finally:
             transaction = draft.finish()
         self._busy = True
@@ -93,7 +96,8 @@ class Coordinator:
             answers = list(zip(batches, outcomes, strict=True))
             self._store.read(version, self._supervised(self._on_read, version, answers))
             return
-        entry = CatalogEntry(transaction or Transaction(version + 1, [], []), outcomes)
+        transaction = transaction or Transaction(version + 1, [], [])
+        entry = CatalogEntry(transaction, outcomes, draft.authors_of(transaction))
         # With no other node to remember it, what a restart discards need not wait for a disk.
         durable = len(self._catalog.members) > 1 or _outlives_restart(entry, self._catalog)
         self._store.commit(entry, durable, self._supervised(self._on_commit, entry))

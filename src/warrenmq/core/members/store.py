@@ -8,7 +8,7 @@ from typing import Final, Protocol
 
 from msgspec import Struct
 
-from warrenmq.core.catalog.draft import Transaction
+from warrenmq.core.catalog.draft import Author, Transaction
 from warrenmq.core.catalog.records import Record
 from warrenmq.core.errors import UnavailableError
 
@@ -37,6 +37,8 @@ class BatchOutcome(Struct, frozen=True):
 class CatalogEntry(Struct, frozen=True):
     transaction: Transaction
     outcomes: list[BatchOutcome]
+    # As `Draft.authors_of` gives them. Release 0.1.0 neither writes nor keeps this field.
+    authors: list[tuple[Author, list[int]]] | None = None
 
     @property
     def version(self) -> int:

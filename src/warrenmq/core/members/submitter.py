@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Final, NamedTuple, Protocol
 
+from warrenmq.core.catalog.actors import Actor
 from warrenmq.core.catalog.draft import (
     STEP_RECORDS,
     STEP_WEIGHT,
@@ -26,6 +27,7 @@ from warrenmq.core.errors import (
     error_named,
 )
 from warrenmq.core.members.messages import CommandAnswer, CommandBatch
+from warrenmq.core.members.own_changes import OwnChanges
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.runtime import Deferred, Runtime, Timer
 
@@ -64,6 +66,7 @@ class _Request(NamedTuple):
     command: Command
     encoded: bytes
     done: Done
+    actor: Actor
     submitted_ms: int
     # Whether some steps of it have been committed.
     is_begun: bool = False
@@ -82,7 +85,10 @@ class _PendingBatch:
 
 
 class Submitter:
-    def __init__(self, runtime: Runtime, peers: Peers, cluster: ClusterView) -> None:
+    def __init__(
+        self, runtime: Runtime, peers: Peers, cluster: ClusterView, own: OwnChanges
+    ) -> None:
+        self._own = own
         self._runtime = runtime
         self._peers = peers
         self._cluster = cluster
@@ -95,7 +101,7 @@ class Submitter:
         self._must_fence = False
         self._next_advance = Deferred(runtime, self._advance)
 
-    def submit(self, command: Command, done: Done) -> None:
+    def submit(self, command: Command, done: Done, actor: Actor) -> None:
         try:
             encoded = encode_command(command)
             if len(encoded) > TRANSACTION_BYTES_MAX:
@@ -103,7 +109,7 @@ class Submitter:
         except (ValueError, OverflowError, RecursionError) as cause:
             self._runtime.defer(partial(done, PreconditionFailedError(f"invalid change: {cause}")))
             return
-        self._waiting.append(_Request(command, encoded, done, self._runtime.clock.now_ms()))
+        self._waiting.append(_Request(command, encoded, done, actor, self._runtime.clock.now_ms()))
         self.review()
 
     def review(self) -> None:
@@ -162,6 +168,7 @@ class Submitter:
             commands = [request.encoded for request in pending.requests]
             fence = self._must_fence or pending.was_sent
             pending.was_sent = True
+            self._own.expect(pending.number, [request.actor for request in pending.requests])
             name, boot = self._peers.name, self._peers.boot
             batch = CommandBatch(name, boot, pending.number, commands, fence, in_steps=True)
             self._cluster.forward(pending.coordinator, batch)
@@ -205,6 +212,7 @@ class Submitter:
             for request in pending.requests:
                 self._tell(request, _unknown("this node's catalog has fallen behind"))
             return
+        self._own.forget_through(pending.number)
         errors = {
             failure.index: error_named(failure.kind, failure.text)
             for failure in pending.answer.outcome.failures

@@ -7,6 +7,7 @@ from warrenmq.server.config import values
 from warrenmq.server.config.file import ConfigFile
 from warrenmq.server.config.logins.chain import TOKEN_CARRIER_MAX_BYTES
 
+_RELAXED_CHECKS: Final = "quorum_queue.property_equivalence.relaxed_checks_on_redeclaration"
 # RabbitMQ's own ceiling.
 _MESSAGE_SIZE_MAX_BYTES: Final = 512 * 1024 * 1024
 
@@ -32,6 +33,7 @@ def client_settings(file: ConfigFile, takes_tokens: bool) -> ClientSettings:
         consumer_timeout=file.take("consumer_timeout", long, default.consumer_timeout),
         handshake_timeout=file.take("handshake_timeout", long, default.handshake_timeout),
         proxy_protocol=file.take("proxy_protocol", values.boolean, default.proxy_protocol),
+        relaxed_redeclaration=file.take(_RELAXED_CHECKS, values.boolean, False),
         loopback_users=_loopback_users(file, default.loopback_users),
         auth_mechanisms=tuple(dict.fromkeys(mechanisms)) or default.auth_mechanisms,
         ssl_cert_login_from=file.take(

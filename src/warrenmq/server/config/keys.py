@@ -57,6 +57,7 @@ _HONOURED: Final = {
     "Clients": """
         heartbeat frame_max channel_max max_message_size client_memory_limits consumer_timeout
         initial_frame_max handshake_timeout loopback_users loopback_users.* auth_mechanisms.*
+        quorum_queue.property_equivalence.relaxed_checks_on_redeclaration
     """,
     "Logins": """
         auth_backends.*{,.authn,.authz} auth_cache.cached_backend{,.authn,.authz}
@@ -111,6 +112,7 @@ _HONOURED: Final = {
         {vm_memory_high_watermark,disk_free_limit}.{relative,absolute}
         total_memory_available_override_value
     """,
+    "Events": "event_exchange.vhost log.audit.level",
     "Logs": "log.{dir,file,console,default.level} log.{console,file}.{level,formatter}",
 }
 
@@ -157,7 +159,7 @@ _NO_MEANING: Final = {
         {connection_max,ranch_connection_max,channel_max_per_node,vhost_max}=infinity
         {consumer_max_per_channel,cluster_queue_limit,cluster_exchange_limit}=infinity
         credential_validator.validation_backend=rabbit_credential_validator_accept_everything
-        password_hashing_module=rabbit_password_hashing_sha256
+        password_hashing_module=rabbit_password_hashing_sha256 event_exchange.protocol=amqp_0_9_1
         {queue_types.classic,queue_types.quorum,exchange_types.local_random}.enabled=true
         queue_types.stream.enabled=false prevent_startup_if_node_was_reset=false
         management.restrictions.*.disabled=false prometheus.authentication.enabled=false
@@ -221,8 +223,8 @@ _REFUSED: Final = {
         default_{limits,policies,users}
     """,
     "messages or queues would differ from what it asks": """
-        message_interceptors incoming_message_interceptors event_exchange
-        quorum_queue.{initial_cluster_size,property_equivalence}
+        message_interceptors incoming_message_interceptors event_exchange.protocol
+        quorum_queue.initial_cluster_size
     """,
     "the cluster would form otherwise than it asks": "cluster_formation",
 }

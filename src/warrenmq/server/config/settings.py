@@ -10,6 +10,7 @@ from typing import Final, NamedTuple
 from warrenmq.core.broker.settings import ClientSettings
 from warrenmq.server.config import ports, values
 from warrenmq.server.config.clients import client_settings
+from warrenmq.server.config.events import EventSettings, event_settings
 from warrenmq.server.config.file import ConfigFile
 from warrenmq.server.config.formation import FormationSettings, formation_settings
 from warrenmq.server.config.http import HttpSettings, http_settings
@@ -101,6 +102,7 @@ class Config:
     queue_type: str
     limits: Limits
     logs: tuple[LogTarget, ...]
+    events: EventSettings
     warnings: tuple[str, ...]
 
     @property
@@ -136,6 +138,7 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
     node_type = file.take("cluster_formation.node_type", values.one_of("disc", "disk", "ram"), None)
     timeouts = values.integer(ELECTION_TIMEOUT_MS, ELECTION_TIMEOUT_MAX_MS)
     logins = login_settings(file)
+    seed = _default_user(file)
     return Config(
         name=name,
         host_implied="@" not in given_name,
@@ -162,7 +165,7 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         holds_level=not file.take("feature_flags.auto_enable", values.boolean, True),
         checks_majority=file.take("health_checks.require_majority", values.boolean, True),
         election_timeout_ms=file.take("etcd.election_timeout", timeouts, ELECTION_TIMEOUT_MS),
-        seed=_default_user(file),
+        seed=seed,
         definitions=_definitions(file),
         skips_unchanged_definitions=file.take(
             "definitions.skip_if_unchanged", values.boolean, False
@@ -173,6 +176,7 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         queue_type=file.take("default_queue_type", values.one_of("classic", "quorum"), "classic"),
         limits=_limits(file),
         logs=log_targets(file, name, data_dir or data_base(variables)),
+        events=event_settings(file, seed.vhost),
         # Last, since it reports whatever has not been taken.
         warnings=_warnings(sources),
     )

@@ -3,8 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import Final
 
+from warrenmq.core.broker.events.audit import LOGIN_REFUSED, LimitedAudit
+from warrenmq.core.catalog.actors import Actor
 from warrenmq.core.errors import BrokerError, UnavailableError
 from warrenmq.server.links.credentials import LinkCredentials, is_cookie_mismatch
 from warrenmq.server.links.errors import ProtocolError
@@ -25,6 +28,8 @@ from warrenmq.server.links.stream import Stream
 log = logging.getLogger(__name__)
 
 Handler = Callable[[bytes], Awaitable[bytes]]
+# For a handler: where its call came from, unless that was over a link.
+caller_host: Final = ContextVar("caller_host", default="")
 
 # A connection that has not shown the cookie by then is closed.
 _HANDSHAKE_SECONDS: Final = 10.0
@@ -48,6 +53,7 @@ class LinkServer:
         self._server: asyncio.Server | None = None
         self._connections: set[asyncio.Task[None]] = set()
         self._handshaking: dict[Stream, None] = {}
+        self._refusals = LimitedAudit(_call_later, "refused cookies", logging.WARNING)
 
     def register(self, verb: str, handler: Handler) -> None:
         self._handlers[verb] = handler
@@ -99,6 +105,7 @@ class LinkServer:
             async with asyncio.timeout(_REQUEST_SECONDS):
                 opening = await stream.receive_message()
             if isinstance(opening, CallRequest):
+                caller_host.set(stream.peer_host)
                 stream.send_message(await self._serve(opening))
             elif not isinstance(opening, Hello):
                 raise ProtocolError(f"{type(opening).__name__} cannot open a conversation")
@@ -108,6 +115,9 @@ class LinkServer:
                 linked = await self.mesh.answer(stream, opening)
         except (OSError, ProtocolError) as error:
             _report(stream.peer_host, error)
+            if is_cookie_mismatch(error):
+                stranger = Actor("", "cluster port", stream.peer_host)
+                self._refusals.write(LOGIN_REFUSED, stranger, {"reason": "the cookie differs"})
         finally:
             if not linked:
                 stream.close()
@@ -125,6 +135,10 @@ class LinkServer:
         if request.node not in ("", self._name):
             return Refusal(f"the node on that port is {self._name}", gone=True)
         return await self.serve(request.verb, request.payload)
+
+
+def _call_later(delay_ms: int, action: Callable[[], None]) -> None:
+    asyncio.get_running_loop().call_later(delay_ms / 1000, action)
 
 
 def _report(host: str, error: Exception) -> None:

@@ -1,5 +1,7 @@
 """Commands that change exchanges, queues, bindings, and where queues live."""
 
+from typing import Final
+
 from msgspec.structs import replace
 
 from warrenmq.core.catalog.checks import (
@@ -9,6 +11,7 @@ from warrenmq.core.catalog.checks import (
     check_queue_declare,
     check_unbind,
     normal_binding,
+    require_open_vhost,
 )
 from warrenmq.core.catalog.commands.deletions import (
     await_name,
@@ -22,6 +25,8 @@ from warrenmq.core.catalog.records import Binding, Deletion, Exchange, Placement
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import NotFoundError, PreconditionFailedError
 
+EVENT_EXCHANGE: Final = "amq.rabbitmq.event"
+
 
 class DeclareExchange(Command, frozen=True, tag="DeclareExchange"):
     exchange: Exchange
@@ -34,6 +39,16 @@ class DeclareExchange(Command, frozen=True, tag="DeclareExchange"):
             draft.put(self.exchange)
             if self.placement is not None:
                 draft.put(self.placement)
+
+
+class DeclareEventExchange(Command, frozen=True, tag="DeclareEventExchange"):
+    """Needs feature level 2."""
+
+    vhost: str
+
+    def apply(self, draft: Draft) -> None:
+        require_open_vhost(draft.catalog, self.vhost)
+        draft.put(Exchange(self.vhost, EVENT_EXCHANGE, "topic", internal=True))
 
 
 class DeleteExchange(Command, frozen=True, tag="DeleteExchange"):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Final, final
 
+from warrenmq.core.catalog.actors import INTERNAL, Actor
 from warrenmq.core.catalog.commands.topology import DeleteQueue
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.errors import BrokerError, OutcomeUnknownError
@@ -83,9 +84,9 @@ class Lifetime:
         if done is not None:
             done()
 
-    def delete_now(self) -> None:
+    def delete_now(self, actor: Actor) -> None:
         if not (self._closed or self.is_deleting):
-            self._delete(None)
+            self._delete(None, actor)
 
     def close(self) -> None:
         self._closed = True
@@ -144,7 +145,7 @@ class Lifetime:
             self._cancel_timer()
             self._timer = self._runtime.call_later(RETURN_WITHIN_MS, self.check)
 
-    def _delete(self, done: Callable[[], None] | None) -> None:
+    def _delete(self, done: Callable[[], None] | None, actor: Actor = INTERNAL) -> None:
         def answered(error: BrokerError | None) -> None:
             if done is not None:
                 done()
@@ -156,7 +157,7 @@ class Lifetime:
         self.is_deleting = True
         # A leader that has been replaced without knowing it sees no consumers either.
         deletion = DeleteQueue(self._queue.id, self._leader.placement.version)
-        self._context.changes.submit(deletion, answered)
+        self._context.changes.submit(deletion, answered, actor)
 
     def _fence(self) -> None:
         """The deletion may still commit until a later change has, so nobody is served till then."""

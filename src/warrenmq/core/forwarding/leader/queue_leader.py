@@ -5,6 +5,7 @@ from typing import Final, final
 
 from msgspec.structs import replace
 
+from warrenmq.core.catalog.actors import INTERNAL
 from warrenmq.core.catalog.kinds import DELAY, HISTORY
 from warrenmq.core.catalog.queue_settings import QueueSettings
 from warrenmq.core.catalog.records import Queue
@@ -259,7 +260,7 @@ class QueueLeader:
         session.send(Answer(inspect.request, 0, status))
         is_needed = (if_empty and status.ready != 0) or (if_unused and status.consumers != 0)
         if (if_empty or if_unused) and not is_needed:
-            self.lifetime.delete_now()
+            self.lifetime.delete_now(inspect.actor or INTERNAL)
 
     def _replay_history(self, session: NodeSession, replay: ReplayHistory) -> None:
         HistoryReplay(self._context, self._leader, self._rules, session, replay).send_window()

@@ -7,6 +7,7 @@ So its leader checks the condition and deletes it, and serves nobody until the o
 from collections.abc import Callable
 from typing import final
 
+from warrenmq.core.catalog.actors import Actor
 from warrenmq.core.catalog.draft import Changes
 from warrenmq.core.catalog.levels import LEVEL_0_2
 from warrenmq.core.catalog.records import Queue
@@ -36,6 +37,7 @@ class ConditionalDeletion:
         handle: QueueProxy,
         if_empty: bool,
         if_unused: bool,
+        actor: Actor,
     ) -> None:
         self._runtime = runtime
         self._catalog = catalog
@@ -43,6 +45,7 @@ class ConditionalDeletion:
         self._handle = handle
         self._if_empty = if_empty
         self._if_unused = if_unused
+        self._actor = actor
         self._ready = 0
         self._done: Callable[[int | BrokerError], None] | None = None
         self._timer: Timer | None = None
@@ -52,7 +55,7 @@ class ConditionalDeletion:
         self._ask()
 
     def _ask(self) -> None:
-        self._handle.delete_if(self._if_empty, self._if_unused, self._checked)
+        self._handle.delete_if(self._if_empty, self._if_unused, self._actor, self._checked)
 
     def _checked(self, status: QueueStatus | BrokerError) -> None:
         if isinstance(status, BrokerError):

@@ -5,6 +5,7 @@ from typing import final
 
 from mypy_extensions import i64
 
+from warrenmq.core.catalog.actors import Actor
 from warrenmq.core.catalog.parts import title_of
 from warrenmq.core.catalog.records import Binding, Placement, Queue
 from warrenmq.core.catalog.wording import queue_name
@@ -116,10 +117,14 @@ class QueueProxy(QueueHandle):
         self._inspect(Inspect(self._context.next_number(), renew), done)
 
     def delete_if(
-        self, empty: bool, unused: bool, done: Callable[[QueueStatus | BrokerError], None]
+        self,
+        empty: bool,
+        unused: bool,
+        actor: Actor,
+        done: Callable[[QueueStatus | BrokerError], None],
     ) -> None:
         """`done` gets the status that the leader went by. See `ConditionalDeletion`."""
-        self._inspect(Inspect(self._context.next_number(), False, empty, unused), done)
+        self._inspect(Inspect(self._context.next_number(), False, empty, unused, actor), done)
 
     def get(self, done: Callable[[Fetched | BrokerError], None]) -> None:
         def answered(answer: Answer) -> None:

@@ -69,6 +69,7 @@ class Channel:
         self.last_queue = ""
         # Whether the client's own close crossed the one that we sent.
         self.close_crossed = False
+        context.events.channel_opened(number)
 
     def is_ready(self) -> bool:
         """Whether the next frame starts a method, and that method can be handled now."""
@@ -175,6 +176,7 @@ class Channel:
         if self.publishing.confirms is not None:
             self.publishing.confirms.close()
         self.session.close_channel(self.traffic)
+        self.context.events.channel_closed(self.number)
 
     def _leave(self, countdown: Countdown) -> Iterator[int]:
         yield from self._give_back(countdown)

@@ -67,6 +67,15 @@ class Consumers:
         subscription = consumer.subscription
         if subscription is None:
             return
+        consumer.is_started = True
+        options: dict[str, object] = {
+            "ack_required": not consumer.no_ack,
+            "exclusive": consumer.exclusive,
+            "prefetch_count": self.prefetch.consumer_limit,
+            "arguments": consumer.arguments,
+        }
+        queue = consumer.window.handle.queue.name
+        self.context.events.consumer_started(self.channel, queue, consumer.tag, options)
         if consumer.no_ack:
             subscription.set_credit(UNLIMITED)
         else:
@@ -168,6 +177,8 @@ class Consumers:
         subscription, consumer.subscription = consumer.subscription, None
         consumer.byte_window.refuse_all()
         self.prefetch.stop(consumer.window)
+        if consumer.is_started:
+            self.context.events.consumer_ended(self.channel, consumer.window.handle.queue.name, tag)
         return subscription
 
     def _notify(self, tag: bytes) -> None:
@@ -249,6 +260,7 @@ class Consumer(Subscriber):
             self._resume,
         )
         self.subscription: Subscription | None = None
+        self.is_started = False
 
     # What the queue calls. A fault here is the connection's, and must not reach the queue.
 

@@ -9,6 +9,7 @@ from mypy_extensions import i64
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.budget import PATIENCE_MS
 from warrenmq.core.broker.errors import ConnectionForcedError
+from warrenmq.core.broker.events.clients import ClientEvents
 from warrenmq.core.broker.intake import Intake
 from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.broker.sockets import Endpoints, Socket
@@ -76,6 +77,7 @@ class Connection(FrameSink):
         self.session: VhostSession | None = None
         self.channels: Channels | None = None
         self._broker = broker
+        self._events = ClientEvents(broker.events, owner, endpoints, "amqp", "{0,9,1}")
         self._log = ConnectionLog(endpoints, self.terms)
         self._reader = FrameReader(self, broker, self.throttle)
         self._heartbeats = Heartbeats(
@@ -102,6 +104,7 @@ class Connection(FrameSink):
             self.outbox,
             self.throttle,
             self._life,
+            self._events,
             self._open,
         )
         self._life.set_timer(broker.settings.handshake_timeout, self._handshake_timed_out)
@@ -244,7 +247,7 @@ class Connection(FrameSink):
         runtime, throttle = self.runtime, self.throttle
         intake = Intake(runtime, self._broker.intake, throttle, self._life.refuse)
         context = ConnectionContext(
-            session, runtime, self.terms, self.outbox, throttle, self._work, intake
+            session, runtime, self.terms, self.outbox, throttle, self._work, intake, self._events
         )
         self.session = session
         self.channels = Channels(context, self._log, self._life.fail)
@@ -254,6 +257,8 @@ class Connection(FrameSink):
         self._reader.channels = self.channels.by_number
         self._heartbeats.start(self.terms.heartbeat)
         self._life.open(context, self.channels)
+        negotiated = self.terms.negotiated() | {"connected_at": self.connected_at_ms}
+        self._events.opened(self.terms.user, session.vhost, negotiated)
 
     def _contain(self, error: Exception) -> None:
         self._life.contain(error)

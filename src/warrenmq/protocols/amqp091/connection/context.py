@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import final
 
+from warrenmq.core.broker.events.clients import ClientEvents
 from warrenmq.core.broker.intake import Intake
 from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.broker.throttle import Throttle
@@ -23,3 +24,4 @@ class ConnectionContext:
     throttle: Throttle
     work: WorkQueue
     intake: Intake
+    events: ClientEvents

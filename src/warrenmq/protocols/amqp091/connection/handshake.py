@@ -6,14 +6,16 @@ from typing import Any, Final, final
 
 from mypy_extensions import i64
 
-from warrenmq import __version__
+from warrenmq import RABBITMQ_VERSION, __version__
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.errors import LoginRefusedError, NotAllowedError
+from warrenmq.core.broker.events.clients import ClientEvents
 from warrenmq.core.broker.principal import AnswerPending, Principal
 from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.broker.sockets import Endpoints
 from warrenmq.core.broker.throttle import AUTHORIZING, Throttle
 from warrenmq.core.catalog.records import Owner
+from warrenmq.core.errors import BrokerError
 from warrenmq.core.message.tables import decode_table, encode_table
 from warrenmq.core.runtime import Runtime
 from warrenmq.protocols.amqp091.codec import methods
@@ -59,6 +61,7 @@ class Handshake:
         outbox: Outbox,
         throttle: Throttle,
         life: Lifecycle,
+        events: ClientEvents,
         on_open: Callable[[VhostSession], None],
     ) -> None:
         self._broker = broker
@@ -69,6 +72,8 @@ class Handshake:
         self._outbox = outbox
         self._throttle = throttle
         self._life = life
+        self._events = events
+        self._claimed_user = ""
         self._on_open = on_open
         self._expected: i64 = methods.CONNECTION_START_OK
         self._principal: Principal | None = None
@@ -83,7 +88,8 @@ class Handshake:
             "information": "A clustered message broker, compatible with RabbitMQ 3.13",
             "platform": _PLATFORM,
             "product": "WarrenMQ",
-            "version": __version__,
+            "version": RABBITMQ_VERSION,
+            "warrenmq_version": __version__,
         }
         mechanisms = " ".join(mechanisms_for(self._broker.settings, self._endpoints))
         fields = [encode_table(properties), mechanisms.encode(), b"en_US"]
@@ -112,6 +118,8 @@ class Handshake:
 
         def renewed(answer: Principal | LoginRefusedError) -> None:
             if isinstance(answer, LoginRefusedError):
+                user = session.principal.name
+                self._events.login_refused(user, "update-secret", str(answer))
                 error = NotAllowedError("New secret was refused by one of the backends")
                 self._life.fail(error, arguments.method, f"its new secret was refused: {answer}")
                 return
@@ -140,6 +148,10 @@ class Handshake:
         except LoginRefusedError as error:
             self._logged_in(error)
             return
+        except BrokerError as error:
+            self._events.login_refused("", terms.mechanism, str(error))
+            raise
+        self._claimed_user = credentials.name
         self._ask(
             arguments.method,
             lambda done: broker.log_in(credentials, endpoints.loopback, done),
@@ -150,12 +162,14 @@ class Handshake:
         mechanism, settings = self._terms.mechanism, self._broker.settings
         self._broker.statistics.logins["amqp091"].count(isinstance(answer, Principal))
         if isinstance(answer, LoginRefusedError):
+            self._events.login_refused(self._claimed_user, mechanism, str(answer))
             error = LoginRefusedError(
                 f"Login was refused using authentication mechanism {mechanism}. "
                 "For details see the broker logfile."
             )
             self._life.fail(error, self._expected, f"{mechanism} login refused: {answer}")
             return
+        self._events.logged_in(answer.name, mechanism)
         self._principal = answer
         self._terms.user = answer.name
         self._expected = methods.CONNECTION_TUNE_OK
@@ -189,11 +203,18 @@ class Handshake:
         arguments.flag()
         arguments.end()
         assert self._principal is not None
-        session = VhostSession(self._broker, self._principal, vhost, self._runtime, self._owner)
+        actor = self._events.actor(self._principal.name)
+        session = VhostSession(
+            self._broker, self._principal, vhost, self._runtime, self._owner, actor
+        )
         self._proceed(arguments.method, self._enter, session)
 
     def _enter(self, session: VhostSession) -> None:
-        session.open(self._life.refuse)
+        try:
+            session.open(self._life.refuse)
+        except NotAllowedError as error:
+            self._events.access_refused(session.principal.name, str(error))
+            raise
         self._terms.vhost = session.vhost
         self._outbox.method(0, methods.CONNECTION_OPEN_OK, short_string(b""))
         self._on_open(session)

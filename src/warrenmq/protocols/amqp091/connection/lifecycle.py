@@ -254,6 +254,7 @@ class Lifecycle:
             if self._context is not None:
                 self._context.intake.congestion_cleared()
                 self._context.session.close()
+                self._context.events.closed(self._terms.identity())
 
     def _close_socket(self) -> None:
         if self._socket is not None and self._outbox.is_open:

@@ -21,3 +21,18 @@ class Terms:
         self.supports_login_refusal = False
         self.supports_cancel_notify = False
         self.supports_blocked = False
+
+    def identity(self) -> dict[str, object]:
+        """What the client says of itself, under the names of RabbitMQ's events."""
+        fields: dict[str, object] = {"client_properties": self.client_properties}
+        if self.connection_name:
+            fields["user_provided_name"] = self.connection_name
+        return fields
+
+    def negotiated(self) -> dict[str, object]:
+        return self.identity() | {
+            "auth_mechanism": self.mechanism,
+            "channel_max": self.channel_max,
+            "frame_max": self.frame_max,
+            "timeout": self.heartbeat,
+        }
