@@ -1,9 +1,11 @@
 """The event exchange and the audit log, on real nodes."""
 
 import json
+import tarfile
 import time
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
 import pika
 import pytest
@@ -326,3 +328,18 @@ def test_the_audit_log_can_be_limited_to_refusals(watched, tmp_path):
         node.ctl("add_vhost", "quiet")
         Api(node, ("eve", "wrong")).send("GET", "overview")
         assert [line["by"] for line in eventually(lambda: audit_lines(node), "a line")] == ["eve"]
+
+
+def test_the_exchange_waits_for_the_feature_level(watched, tmp_path):
+    archive = min((Path(__file__).parents[1] / "fixtures").glob("data-folder-*.tar.gz"))
+    with watched(LocalCluster(tmp_path, 0)) as cluster:
+        hold = "feature_flags.auto_enable = false"
+        node = cluster.add_node(config=hold, environment=PLUGIN, start=False)
+        node.run_ctl = partial(run_ctl_in_process, node)
+        with tarfile.open(archive) as files:
+            files.extractall(node.data_dir, filter="data")
+        node.start()
+        assert f"{EXCHANGE} is not declared until" in node.log()
+        assert EXCHANGE not in node.ctl("list_exchanges")
+        node.ctl("enable_feature_flag", "all")
+        eventually(lambda: EXCHANGE in node.ctl("list_exchanges"), "the exchange")

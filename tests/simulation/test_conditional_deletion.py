@@ -3,16 +3,16 @@
 import pytest
 
 from tests.simulation.world import World
-from warrenmq.core.catalog.actors import INTERNAL
+from warrenmq.core.catalog.actors import INTERNAL, Actor
 from warrenmq.core.errors import OutcomeUnknownError, PreconditionFailedError
 from warrenmq.core.forwarding.proxy.deletion import ConditionalDeletion
 
 
-def delete(world, on, if_empty=False, if_unused=False):
+def delete(world, on, if_empty=False, if_unused=False, actor=INTERNAL):
     node, answers = world[on], []
     leader = node.handle("q")
     deletion = ConditionalDeletion(
-        leader.runtime, node.catalog, node.changes, leader, if_empty, if_unused, INTERNAL
+        leader.runtime, node.catalog, node.changes, leader, if_empty, if_unused, actor
     )
     deletion.start(answers.append)
     world.run_until(lambda: answers)
@@ -53,3 +53,11 @@ def test_a_deletion_that_a_failover_cuts_short_is_carried_out_by_the_next_leader
     world.crash("a")
     assert delete(world, "b", if_empty=True) == 0
     assert ("/", "q") not in world.catalog.queues
+
+
+def test_the_leader_reports_the_deletion_as_that_of_whoever_asked():
+    world, actors = World(), []
+    world.declare("q", on="a")
+    world["a"].changes.own.watch(lambda actor, _: actors.append(actor))
+    assert delete(world, "b", if_empty=True, actor=Actor("ann\udcff", "amqp")) == 0
+    assert actors == [Actor("ann\\udcff", "amqp")]

@@ -61,9 +61,9 @@ def test_a_queue_that_does_not_confirm_costs_the_others_nothing(world, monkeypat
 
 
 def test_whatever_a_client_sent_becomes_headers_that_fit_and_decode():
-    fields = {"name": "\udcff", "arguments": b"\x01aF\0\0\0\x01?", "large": "x" * 9_000, "n": 2**70}
+    fields = {"name": "\ud800", "arguments": b"\x01aF\0\0\0\x01?", "large": "x" * 9_000, "n": 2**70}
     assert decode_table(headers_of(event_properties(fields, 5, 3_000))) == {
-        "name": "\\xff",
+        "name": "\\ud800",
         "arguments": "(malformed)",
         "n": "(malformed)",
         "headers_left_out": ["large"],

@@ -1,12 +1,13 @@
 """An event's message properties, in the form that RabbitMQ's event exchange gives them."""
 
 from contextlib import suppress
+from typing import Final
 
 from warrenmq.core.catalog.wording import erlang_entries
 from warrenmq.core.message.properties import DELIVERY_MODE, HEADERS, TIMESTAMP, with_property
-from warrenmq.core.message.tables import Field, encode_text, join_table, to_field
+from warrenmq.core.message.tables import Field, join_table, to_field
 
-_PERSISTENT = b"\x02"
+_PERSISTENT: Final = b"\x02"
 
 
 def event_properties(fields: dict[str, object], now_ms: int, max_bytes: int) -> bytes:
@@ -28,7 +29,7 @@ def event_properties(fields: dict[str, object], now_ms: int, max_bytes: int) -> 
 def _field_of(value: object) -> Field:
     """Whatever a user has sent, every consumer's library must be able to decode the result."""
     if isinstance(value, str):
-        return to_field(encode_text(value).decode(errors="backslashreplace"))
+        return to_field(value.encode(errors="backslashreplace").decode())
     with suppress(ValueError, RecursionError):
         return to_field(erlang_entries(value) if isinstance(value, bytes) else value)
     return to_field("(malformed)")

@@ -45,7 +45,8 @@ class ConditionalDeletion:
         self._handle = handle
         self._if_empty = if_empty
         self._if_unused = if_unused
-        self._actor = actor
+        # A backend may admit a name that is not UTF-8, which MessagePack would not take.
+        self._actor = actor._replace(user=actor.user.encode(errors="backslashreplace").decode())
         self._ready = 0
         self._done: Callable[[int | BrokerError], None] | None = None
         self._timer: Timer | None = None
