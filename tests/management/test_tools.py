@@ -55,9 +55,9 @@ def test_permissions_are_set_in_every_vhost(shared, api, vhost):
     api.call("DELETE", "users/everywhere")
 
 
-def test_only_features_that_exist_have_a_flag(shared, api):
+def test_rabbitmqs_flags_are_enabled_but_for_streams(shared, api):
     flags = {flag["name"]: flag["state"] for flag in api.get("feature-flags")}
-    assert flags["quorum_queue"] == flags["user_limits"] == "enabled"
+    assert flags["quorum_queue"] == flags["user_limits"] == flags["feature_flags_v2"] == "enabled"
     assert not [name for name in flags if "stream" in name]
     for name in ("all", "quorum_queue"):
         shared[1].ctl("enable_feature_flag", name)
@@ -87,6 +87,7 @@ def test_any_node_tells_of_another_nodes_memory(shared, api, vhost, channel):
     assert api.get(f"{path}?memory=true")["memory"].keys() == memory.keys()
     assert api.send("GET", "nodes/other@host/memory").status_code == 404
     assert shared[1].ctl_json("memory_breakdown")["queue_procs"]["bytes"] == memory["queue_procs"]
+    assert shared[0].ctl_json("list_queues", "-p", vhost, "memory")[0]["memory"] >= 2_000_000
     assert "\nqueue_procs: 2.0" in shared[1].ctl("memory_breakdown", "--unit", "MB")
 
     node = api.get(path)

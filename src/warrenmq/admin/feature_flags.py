@@ -12,7 +12,7 @@ _LEVELS: Final = {
     f"warrenmq_{release}": level for level, release in RELEASES.items() if level > LEVEL_0_1
 }
 _LEVEL_TEXT: Final = "The formats of WarrenMQ {}, which older releases cannot read"
-# Always enabled. RabbitMQ's other flags are for streams, or for its own inner workings.
+# Always enabled. RabbitMQ 3.13's other flags are for streams, and for Khepri.
 _BUILT_IN: Final = {
     "detailed_queues_endpoint": "GET /api/queues/detailed",
     "drop_unroutable_metric": "Unroutable messages that are dropped are counted",
@@ -22,13 +22,27 @@ _BUILT_IN: Final = {
     "quorum_queue": "Quorum queues",
     "user_limits": "Limits on a user's connections and channels",
     "virtual_host_metadata": "A virtual host has a description, tags and a default queue type",
+    "quorum_queue_non_voters": "A new member of a quorum queue counts only once it has caught up",
+    **dict.fromkeys(
+        (
+            "classic_mirrored_queue_version",
+            "classic_queue_type_delivery_support",
+            "direct_exchange_routing_v2",
+            "feature_flags_v2",
+            "listener_records_in_ets",
+            "message_containers",
+            "message_containers_deaths_v2",
+            "tracking_records_in_ets",
+        ),
+        "A step in RabbitMQ's own upgrades, which WarrenMQ does not need",
+    ),
 }
 
 
 async def list_feature_flags(node: NodeServer) -> list[Row]:
     current = running(node).catalog.level
     return [
-        *(_row(name, True, "required", text) for name, text in _BUILT_IN.items()),
+        *(_row(name, True, "required", text) for name, text in sorted(_BUILT_IN.items())),
         *(
             _row(name, level <= current, "stable", _LEVEL_TEXT.format(RELEASES[level]))
             for name, level in _LEVELS.items()
@@ -43,8 +57,7 @@ async def enable_feature_flag(node: NodeServer, name: str) -> None:
         return
     level = TOP_LEVEL if name == "all" else _LEVELS.get(name)
     if level is None:
-        known = ", ".join([*_BUILT_IN, *_LEVELS])
-        raise PreconditionFailedError(f"unsupported feature flag '{name}': {node.name} has {known}")
+        raise PreconditionFailedError(f"unsupported feature flag '{name}': {node.name} lacks it")
     await running(node).membership.levels.raise_to(level)
 
 

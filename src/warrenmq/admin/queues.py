@@ -248,6 +248,7 @@ def counts_of(status: QueueStatus | None) -> Row:
         "message_bytes": status.body_bytes,
         "message_bytes_ready": status.ready_bytes,
         "message_bytes_unacknowledged": status.body_bytes - status.ready_bytes,
+        "memory": status.ram_bytes,
         "consumers": status.consumers,
         "consumer_capacity": capacity,
         "consumer_utilisation": capacity,

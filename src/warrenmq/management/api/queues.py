@@ -167,7 +167,6 @@ def queue_row(
     if snapshot.knows_lengths(placements):
         row |= snapshot.lengths(placements)
     if status is not None:
-        row["memory"] = status.ram_bytes
         row["single_active_consumer_tag"] = queues.active_consumer_of(status)
         row["catching_up"] = status.catching_up
     if queue.partitions:

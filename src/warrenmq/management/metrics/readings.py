@@ -116,7 +116,6 @@ async def _queues(broker: RunningBroker, figures: Figures) -> Readings:
             continue
         placement = catalog.placements[queue_id]
         row = counts_of(status) | {
-            "memory": status.ram_bytes,
             "lag_bytes": max(status.lag_bytes.values(), default=0),
             "lacking": sum(status.catching_up.values()),
             "unsynchronised": sum(name not in placement.in_sync for name in placement.mirrors),
