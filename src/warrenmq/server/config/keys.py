@@ -146,6 +146,7 @@ _NO_MEANING: Final = {
         ssl_allow_poodle_attack
         {_BACKEND_TLS}.{{secure_renegotiate,client_renegotiation,reuse_sessions,log_alert}}
         {_BACKEND_TLS}.honor_{{cipher,ecc}}_order {_BACKEND_TLS}.crl_check=false
+        auth_{{http,ldap}}.ssl_options=none
     """,
     "figures are gathered when they are asked for": """
         collect_statistics collect_statistics_interval management_agent.disable_metrics_collector
@@ -193,7 +194,7 @@ _NAMED: Final = {
     "all queues are in the data folder": "raft.data_dir",
     "definitions are read from files only": "definitions.{https,tls}",
     "the log goes to the console or a file": "log.{exchange,journald,syslog} log.console.stdio",
-    "all of the log has one level and one destination": """
+    "these categories have no level or file of their own": """
         log.{channel,connection,federation,mirroring,queue,ra,upgrade}
     """,
     "the log's two formats are fixed": "log.{console,file}.formatter.*",

@@ -104,12 +104,13 @@ def _verify_mode(file: ConfigFile, prefix: str, cacertfile: Path | None) -> ssl.
 
 def _crl_folders(file: ConfigFile, prefix: str) -> list[Path]:
     folders = []
-    for name, value in file.take_all(f"{prefix}.crl_sources", values.text).items():
+    for name in file.keys_below(f"{prefix}.crl_sources"):
         key = f"{prefix}.crl_sources.{name}"
         if name.endswith(".path"):
-            if not os.path.isdir(value):
-                raise file.error(key, f"{value!r} is not a folder")
-            folders.append(Path(value))
-        elif value != "dir":
+            folder = file.take(key, values.text, "")
+            if not os.path.isdir(folder):
+                raise file.error(key, f"{folder!r} is not a folder")
+            folders.append(Path(folder))
+        elif "." not in name and file.take(key, values.text, "") != "dir":
             raise file.error(key, "CRLs are not fetched: use `dir`, and keep that folder fresh")
     return folders
