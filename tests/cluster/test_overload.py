@@ -12,6 +12,7 @@ from pika.exceptions import AMQPConnectionError
 from pika.spec import Basic, Channel, Confirm, Connection, Queue
 
 from tests.conformance.wire import PROTOCOL_HEADER, Wire
+from tests.support.http_api import Api
 from tests.support.messaging import (
     Consumer,
     bodies,
@@ -145,6 +146,11 @@ def test_running_out_of_files_refuses_clients_and_harms_no_data(warrenmq_node, s
         clients = [flood.enter_context(socket.create_connection(address)) for _ in range(300)]
         assert 0 < sum(map(is_greeted, clients)) < 100
         assert warrenmq_node.log().count("refusing new connections") == 1
+        eventually(lambda: "low on file descriptors" in warrenmq_node.log(), "the alarm")
+        check = warrenmq_node.run_ctl("check_local_alarms")
+        assert check.returncode == 69
+        assert f"File descriptor limit alarm on node {warrenmq_node.name}" in check.stderr
+        assert Api(warrenmq_node).send("GET", "health/checks/alarms").status_code == 503
         # More than a node keeps in memory, so that new files are needed.
         sent = [number + bytes(MEBIBYTE) for number in numbered(40)]
         channel.queue_declare("orders", durable=True)
@@ -156,6 +162,7 @@ def test_running_out_of_files_refuses_clients_and_harms_no_data(warrenmq_node, s
             return pika.BlockingConnection(pika.URLParameters(warrenmq_node.url))
 
     eventually(connect, "room for a new client").close()
+    eventually(lambda: Api(warrenmq_node).send("GET", "health/checks/alarms").ok, "no alarm")
     warrenmq_node.kill()
     warrenmq_node.start()
     assert drain(stack.enter_context(connect()).channel(), "orders") == sent

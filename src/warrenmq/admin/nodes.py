@@ -221,7 +221,7 @@ def _drained(node: NodeServer) -> list[str]:
 
 
 def _alarms(node: NodeServer) -> list[Row]:
-    by_node = node.broker.alarms.by_node if node.broker else {}
+    by_node = node.broker.alarms.in_force() if node.broker else {}
     return [
         {"type": "resource_limit", "resource": resource, "node": name}
         for name, resources in sorted(by_node.items())

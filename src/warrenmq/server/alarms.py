@@ -1,4 +1,8 @@
-"""Resource alarms. One on any reachable node blocks publishers on all, as any may publish to it."""
+"""Resource alarms.
+
+One for memory or disk, on any reachable node, blocks publishers on all, as any may publish to it.
+One for file descriptors blocks nobody, and as in RabbitMQ only its own node reports it.
+"""
 
 import logging
 from collections.abc import Callable
@@ -7,12 +11,15 @@ from typing import Final
 
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.runtime import Clock
+from warrenmq.server import descriptors
 from warrenmq.server.resources import Resources
 
 log = logging.getLogger(__name__)
 
 # A fast publisher adds a few hundred MiB between two looks.
 CHECK_EVERY_MS: Final = 250
+# Clients that come and go at the limit would otherwise raise and clear the alarm at every look.
+DESCRIPTOR_ALARM_HOLD_MS: Final = 2_000
 
 
 class Alarms:
@@ -33,13 +40,16 @@ class Alarms:
         self._set_disk_low = set_disk_low
         self._publish_event = publish_event
         self._linked: set[str] = set()
+        self.is_out_of_descriptors = False
+        self._out_of_descriptors_at_ms = 0
         peers.listen(Topic.ALARMS, self._received)
         peers.watch(self._reach_changed)
         self._check_regularly()
 
     def _check_regularly(self) -> None:
         self._clock.call_later(CHECK_EVERY_MS, self._check_regularly)
-        # Out of file descriptors, say. The alarms stay as they are until the next look.
+        self._check_descriptors()
+        # Out of file descriptors, say. The other alarms stay as they are until the next look.
         with suppress(OSError):
             self.check()
             self._resources.reserve.take_if_due()
@@ -55,6 +65,26 @@ class Alarms:
             self._set_disk_low("disk" in shortages)
             for node in self._linked:
                 self._tell(node)
+
+    def in_force(self) -> dict[str, tuple[str, ...]]:
+        """Those of `by_node`, which block publishers, and this node's own for file descriptors."""
+        if not self.is_out_of_descriptors:
+            return self.by_node
+        name = self._peers.name
+        return self.by_node | {name: (*self.by_node.get(name, ()), "file_descriptors")}
+
+    def _check_descriptors(self) -> None:
+        now_ms, name = self._clock.now_ms(), self._peers.name
+        if descriptors.only_reserved_left():
+            if not self.is_out_of_descriptors:
+                log.warning("%s is low on file descriptors: new clients are refused", name)
+            self.is_out_of_descriptors, self._out_of_descriptors_at_ms = True, now_ms
+        elif (
+            self.is_out_of_descriptors
+            and now_ms - self._out_of_descriptors_at_ms >= DESCRIPTOR_ALARM_HOLD_MS
+        ):
+            self.is_out_of_descriptors = False
+            log.info("the file descriptor alarm on %s has cleared", name)
 
     def _tell(self, node: str) -> None:
         shortages = self.by_node.get(self._peers.name, ())

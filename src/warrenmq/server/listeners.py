@@ -5,7 +5,6 @@ import fcntl
 import ipaddress
 import logging
 import os
-import resource
 import socket
 import ssl
 import sys
@@ -17,14 +16,12 @@ from typing import Final, cast
 from warrenmq.core.broker.sockets import Endpoints
 from warrenmq.protocols.amqp091.connection.connection import Connection
 from warrenmq.protocols.amqp091.service import ClientService
+from warrenmq.server import descriptors
 from warrenmq.server.certificates import read_certificate
 from warrenmq.server.proxy_protocol import ProxiedAddresses, ProxyHeaderError, read_proxy_header
 
 logger = logging.getLogger(__name__)
 
-# File descriptors that clients may not take, so that the disk, the other nodes and warrenctl
-# always find one. Under a very low limit it is half of them.
-RESERVED_FILES: Final = 128
 # Accepted in one go, before the connections that are open get their turn.
 ACCEPT_BATCH: Final = 64
 ACCEPT_RETRY_SECONDS: Final = 0.1
@@ -83,8 +80,7 @@ class Listener:
             self._loop.add_reader(listening, self._accept, listening)
 
     def _accept(self, listening: socket.socket) -> None:
-        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        first_reserved = max(limit - RESERVED_FILES, limit // 2)
+        first_reserved = descriptors.first_reserved()
         for _ in range(ACCEPT_BATCH):
             try:
                 client, _ = listening.accept()
@@ -95,10 +91,9 @@ class Listener:
                 self._loop.remove_reader(listening)
                 self._loop.call_later(ACCEPT_RETRY_SECONDS, self._watch, listening)
                 return
-            # A new descriptor is the lowest that is free, so its number tells how many are taken.
-            if limit != resource.RLIM_INFINITY and client.fileno() >= first_reserved:
+            if client.fileno() >= first_reserved:
                 client.close()
-                self._report_refusal(f"nearly all of {limit} file descriptors are in use")
+                self._report_refusal(f"{first_reserved} file descriptors are in use")
             else:
                 self._admit(client)
 

@@ -5,16 +5,12 @@ import os
 import resource
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Final, NamedTuple
 
+from warrenmq.server import cgroups
 from warrenmq.server.disk.reserve import Reserve
 
-_CGROUP_LIMITS: Final = (
-    Path("/sys/fs/cgroup/memory.max"),
-    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
-)
 # Giving memory back pauses the node, so it is not tried at every look.
 _RELEASE_EVERY_SECONDS: Final = 5.0
 
@@ -68,10 +64,7 @@ class Resources:
 
 def _machine_memory() -> int:
     total = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            total = min(total, int(path.read_bytes()))
-    return total
+    return min(total, cgroups.memory_limit() or total)
 
 
 def _release_memory() -> None:

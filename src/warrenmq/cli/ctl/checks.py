@@ -32,7 +32,7 @@ def is_booting(ctl: CtlSession) -> None:
 
 
 def alarms(ctl: CtlSession) -> None:
-    """List the memory and disk alarms of every node."""
+    """List the memory and disk alarms of every node, and this one's for file descriptors."""
     ctl.announce(f"Asking node {ctl.name} to report any known resource alarms ...")
     found = ctl.call("list_alarms")
     none = f"Node {ctl.name} reported no alarms, local or clusterwide"

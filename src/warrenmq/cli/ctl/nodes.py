@@ -283,7 +283,11 @@ def _trouble_lines(facts: Row) -> list[str]:
 
 
 def alarm_lines(alarms: list[Row]) -> list[str]:
-    names = {"disk": "Free disk space", "memory": "Memory"}
+    names = {
+        "disk": "Free disk space",
+        "memory": "Memory",
+        "file_descriptors": "File descriptor limit",
+    }
     return [f"{names[alarm['resource']]} alarm on node {alarm['node']}" for alarm in alarms]
 
 

@@ -196,7 +196,7 @@ def _visible_queues(call: Call, queues: list[Row], queue_type: str) -> list[Row]
 def _alarms(call: Call) -> list[Row]:
     return [
         {"node": node, "resource": resource}
-        for node, resources in sorted(call.broker.alarms.by_node.items())
+        for node, resources in sorted(call.broker.alarms.in_force().items())
         for resource in resources
     ]
 

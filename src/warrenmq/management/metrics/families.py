@@ -47,7 +47,7 @@ FAMILIES: Final = (
         "node_coarse_metrics",
         ("rabbitmq_alarms_memory_used_watermark", "memory_alarm", "1 during a memory alarm"),
         ("rabbitmq_alarms_free_disk_space_watermark", "disk_alarm", "1 during a disk alarm"),
-        ("rabbitmq_alarms_file_descriptor_limit", "descriptor_alarm", "1 when all are in use"),
+        ("rabbitmq_alarms_file_descriptor_limit", "descriptor_alarm", "1 while it is raised"),
         ("rabbitmq_process_open_fds", "fd_used", "Open file descriptors"),
         ("rabbitmq_process_max_fds", "fd_total", "The limit on file descriptors"),
         ("rabbitmq_process_open_tcp_sockets", "connections", "Sockets of clients"),

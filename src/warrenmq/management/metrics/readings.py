@@ -73,7 +73,7 @@ def _node_row(broker: RunningBroker, figures: Figures) -> Row:
         "memory": status["memory"]["total"]["rss"],
         "memory_alarm": "memory" in alarms,
         "disk_alarm": "disk" in alarms,
-        "descriptor_alarm": status["fd_used"] >= status["fd_total"],
+        "descriptor_alarm": broker.alarms.is_out_of_descriptors,
         "connections": len(figures.connections),
         "channels": sum(connection.channels for connection in figures.connections),
         "queues": len(counted),
