@@ -7,15 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.messaging import unique
+from tests.support.programs import unavailable
 
 VERSION = "2.4.4"
 NPM_TIMEOUT_S = 60
-
-
-def unavailable(reason):
-    if os.environ.get("CI") == "true":
-        pytest.fail(reason)
-    pytest.skip(reason)
 
 
 @pytest.fixture(scope="module")
