@@ -10,13 +10,15 @@ RUN apt-get update \
     done
 
 FROM python:3.11-slim-bookworm
-RUN apt-get update \
+RUN groupadd --system --gid 999 warrenmq \
+    && useradd --system --uid 999 --gid 999 --create-home --home-dir /var/lib/warrenmq warrenmq \
+    && apt-get update \
     && apt-get install --yes --no-install-recommends etcd-server libldap-2.5-0 \
-    && rm -rf /var/lib/apt/lists/* \
-    && useradd --system --create-home --home-dir /var/lib/warrenmq warrenmq
+    && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/warrenmq /opt/warrenmq
 ENV PATH=/opt/warrenmq/bin:$PATH RABBITMQ_MNESIA_BASE=/var/lib/warrenmq
-USER warrenmq
+# By number, or Kubernetes cannot tell that it is not root.
+USER 999:999
 VOLUME /var/lib/warrenmq
 # AMQP, management, the cluster, and etcd between voters.
 EXPOSE 5672 15672 25672 25772

@@ -18,7 +18,7 @@ SOURCES := $(shell find src/warrenmq -name __pycache__ -prune -o -print)
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help run demo test test-quick lint conformance simulate mutations chaos failovers fuzz bench bench-failover bench-limits upgrade-test build ldap etcd clean
+.PHONY: help run demo test test-quick lint conformance simulate mutations chaos pod-drill failovers fuzz bench bench-failover bench-limits upgrade-test build ldap etcd deploy-tools clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -60,6 +60,11 @@ mutations: build $(VENV)/.has-test ## Break each rule on purpose, and expect the
 chaos: etcd build $(VENV)/.has-test ## Kill, freeze and partition real nodes: ARGS="--minutes 30"
 	$(BIN)/python -m tests.chaos $(ARGS)
 
+pod-drill: etcd deploy-tools build $(VENV)/.has-test ## Run the Helm chart's pods through their whole life
+	command -v kube-apiserver >/dev/null || scripts/fetch-programs .tools conda-forge kubernetes-server \
+		kube-apiserver kube-controller-manager kube-scheduler
+	$(BIN)/python -m tests.pods $(ARGS)
+
 failovers: etcd build $(VENV)/.has-test ## Kill and drain leaders, and expect clients only to pause
 	$(BIN)/python -m tests.chaos.failovers $(ARGS)
 
@@ -87,6 +92,10 @@ clean: ## Remove all that these targets made, the data in .run included
 
 etcd:
 	scripts/provide-etcd .tools
+
+deploy-tools: ## Fetch helm and Prometheus, without which the tests of deploy/ are skipped
+	command -v helm >/dev/null || scripts/fetch-programs .tools conda-forge kubernetes-helm helm
+	command -v promtool >/dev/null || scripts/fetch-programs .tools debian prometheus prometheus promtool
 
 $(VENV)/.made:
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("WarrenMQ needs Python 3.11 or later. Name one: make PYTHON=python3.12 ...")'

@@ -5,20 +5,16 @@ out. The fault `delay` also needs VDE (Debian's vde-switch and vde-wirefilter) a
 """
 
 import argparse
-import os
 import secrets
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from tests.chaos.drill import Drill
 from tests.chaos.faults import FAULTS
-from tests.chaos.hosts import HOSTNAMES, SANDBOX
+from tests.chaos.hosts import HOSTNAMES, enter_sandbox
 
-TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
-IN_SANDBOX = "WARRENMQ_CHAOS_SANDBOX"
 # From too short to be noticed, to well past the time that it takes to suspect a node or a disk.
 FAULT_S = (0.3, 1.5, 2.5, 4, 6, 9, 12)
 
@@ -40,26 +36,10 @@ def parse_arguments():
     return arguments
 
 
-def enter_sandbox(faults):
-    os.environ["PATH"] = os.pathsep.join([os.environ["PATH"], str(TOOLS), "/usr/sbin", "/sbin"])
-    tools = ["unshare", "ip", "ps", "cc", "etcd"]
-    if "delay" in faults:
-        tools += ["vde_switch", "wirefilter"]
-    if missing := [tool for tool in tools if not shutil.which(tool)]:
-        sys.exit(f"The drill needs {', '.join(missing)} on PATH: see --help.")
-    probe = subprocess.run([*SANDBOX, "true"], capture_output=True, text=True)
-    if probe.returncode:
-        sys.exit(f"The drill needs user namespaces, or root: {probe.stderr.strip()}")
-    os.environ[IN_SANDBOX] = "1"
-    # The shell stays as the sandbox's first process, to reap the etcd of each killed node.
-    again = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-m", "tests.chaos", *sys.argv[1:]]
-    os.execvp(SANDBOX[0], [*SANDBOX, *again])
-
-
 def main():
     arguments = parse_arguments()
-    if IN_SANDBOX not in os.environ:
-        enter_sandbox(arguments.faults)
+    delay_tools = ["vde_switch", "wirefilter"] if "delay" in arguments.faults else []
+    enter_sandbox("tests.chaos", ["ps", "cc", "etcd", *delay_tools])
     folder = Path(tempfile.mkdtemp(prefix="warrenmq-chaos-"))
     print(f"Seed {arguments.seed}. Logs, data and the clients' history: {folder}", flush=True)
     drill = Drill(folder, arguments.nodes, arguments.seed, arguments.rate)

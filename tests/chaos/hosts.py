@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from tests.support.hung_disk import HangableDisk
 from tests.support.messaging import eventually
@@ -24,9 +25,14 @@ SANDBOX = [
     *("unshare", "--user", "--map-root-user", "--net", "--mount"),
     *("--pid", "--fork", "--kill-child", "--mount-proc"),
 ]
+IN_SANDBOX = "WARRENMQ_CHAOS_SANDBOX"
+TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
 HOSTNAMES = ["alpha", "beta", "gamma", "delta", "epsilon"]
 # Set aside for documentation, and in any case not routed out of the sandbox.
 SUBNET = "192.0.2"
+BRIDGE_IP = f"{SUBNET}.254"
+# Without one of its own, a bridge changes its address as hosts come and go.
+BRIDGE_HARDWARE = "02:00:00:00:00:fe"
 # Frames for a hardware address that nobody has vanish silently, as in a real partition.
 NOBODY = "02:00:00:00:ff:ff"
 # A route through this gateway loses its packets in the same way.
@@ -41,16 +47,36 @@ def run(command):
     subprocess.run(command.split(), check=True)
 
 
+def enter_sandbox(module, tools):
+    """Run `module` again inside the sandbox, unless this is that run."""
+    if IN_SANDBOX in os.environ:
+        return
+    os.environ["PATH"] = os.pathsep.join([os.environ["PATH"], str(TOOLS), "/usr/sbin", "/sbin"])
+    if missing := [tool for tool in ("unshare", "ip", *tools) if not shutil.which(tool)]:
+        sys.exit(f"The drill needs {', '.join(missing)} on PATH: see --help.")
+    probe = subprocess.run([*SANDBOX, "true"], capture_output=True, text=True)
+    if probe.returncode:
+        sys.exit(f"The drill needs user namespaces, or root: {probe.stderr.strip()}")
+    os.environ[IN_SANDBOX] = "1"
+    # The shell stays as the sandbox's first process, to reap the etcd of each killed node.
+    again = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-m", module, *sys.argv[1:]]
+    os.execvp(SANDBOX[0], [*SANDBOX, *again])
+
+
+def build_bridge():
+    run("mount -t tmpfs none /run")
+    run("ip link set lo up")
+    run(f"ip link add bridge0 address {BRIDGE_HARDWARE} type bridge")
+    run(f"ip address add {BRIDGE_IP}/24 dev bridge0")
+    run("ip link set bridge0 up")
+
+
 def build_network(folder, kinds, cookie):
     """The clients stay outside the hosts, on the bridge, and reach all of them throughout."""
     hosts = [Host(folder, index, cookie) for index in range(len(kinds))]
     names = publish_addresses(hosts)
     subprocess.run(["mount", "--bind", names, "/etc/hosts"], check=True)
-    run("mount -t tmpfs none /run")
-    run("ip link set lo up")
-    run("ip link add bridge0 type bridge")
-    run(f"ip address add {SUBNET}.254/24 dev bridge0")
-    run("ip link set bridge0 up")
+    build_bridge()
     for host, kind in zip(hosts, kinds, strict=True):
         host.plug_in()
         host.configure(kind, hosts)
