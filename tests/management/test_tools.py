@@ -91,8 +91,8 @@ def test_any_node_tells_of_another_nodes_memory(shared, api, vhost, channel):
     assert "\nqueue_procs: 2.0" in shared[1].ctl("memory_breakdown", "--unit", "MB")
 
     node = api.get(path)
-    # A connection, its channel and a queue.
-    assert 3 <= node["proc_used"] < node["proc_total"] and node["run_queue"] >= 0
+    # The node, a connection, its channel and a queue.
+    assert 4 <= node["proc_used"] < node["proc_total"] and node["run_queue"] >= 0
 
 
 def test_the_old_health_check_is_of_the_node_that_it_names(shared, api):
@@ -246,6 +246,7 @@ def test_the_checks_of_a_cluster_that_is_still_forming(start_cluster):
         return [cluster[0].run_ctl(check).returncode for check in checks]
 
     assert exit_codes() == [69, 0, 0]
+    assert Api(cluster[0]).get("nodes")[0]["proc_used"] == 1, "Nagios fails an idle node on 0"
     cluster.add_node(ram=True)
     cluster[0].ctl("delete_vhost", "/")
     eventually(lambda: exit_codes() == [0, 0, 69])

@@ -103,7 +103,7 @@ OMISSIONS: Final = (
         verbs="cipher_suites tls_versions list_network_interfaces resolve_hostname log_tail_stream",
     ),
     Omission(
-        "peers are discovered only as a new node starts, and its log names them",
+        "peers are discovered only as a new node starts, and its log says whom it waits for",
         verbs="discover_peers",
     ),
     Omission("only RabbitMQ's own web UI reads it", routes="auth"),

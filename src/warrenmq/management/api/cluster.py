@@ -131,6 +131,7 @@ def node_row(call: Call, snapshot: ClusterFigures, name: str) -> Row:
         return row
     status = figures.status
     alarms = [alarm["resource"] for alarm in status["alarms"]]
+    clients = sum(1 + each.channels for each in figures.connections)
     return row | {
         "os_pid": str(status["pid"]),
         "uptime": status["uptime"] * 1000,
@@ -147,7 +148,8 @@ def node_row(call: Call, snapshot: ClusterFigures, name: str) -> Row:
         "fd_total": status["fd_total"],
         "sockets_used": len(figures.connections),
         "sockets_total": status["fd_total"],
-        "proc_used": len(figures.queues) + sum(1 + each.channels for each in figures.connections),
+        # The node itself counts, as Nagios takes 0 for a missing value.
+        "proc_used": 1 + len(figures.queues) + clients,
         "proc_total": _PROCESSES_TOTAL,
         "run_queue": status.get("run_queue", 0),
         "db_dir": status["data_directory"],
