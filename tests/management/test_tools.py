@@ -291,3 +291,4 @@ def test_every_nodes_login_cache_is_cleared_through_one(shared, start_cluster):
         assert [requests_after_login(), requests_after_login()] == [1, 1]
         first.ctl("clear_auth_backend_cache")
         assert requests_after_login() == 2
+        assert "login.cache.cleared" in first.log()

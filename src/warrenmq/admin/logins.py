@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from warrenmq.admin.audit import audited
 from warrenmq.admin.reach import Action, Row, on_every_node, running
 from warrenmq.server.node import NodeServer
 
@@ -18,11 +19,13 @@ async def list_login_attempts(node: NodeServer) -> list[Row]:
     ]
 
 
+@audited("login.counts.reset")
 async def reset_login_attempts(node: NodeServer) -> None:
     for counts in running(node).core.statistics.logins.values():
         counts.succeeded = counts.failed = 0
 
 
+@audited("login.cache.cleared")
 async def clear_login_caches(node: NodeServer) -> list[str]:
     """On every node. Returns those that could not be asked."""
     answers = await on_every_node(node, clear_login_cache)
