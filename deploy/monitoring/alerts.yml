@@ -24,7 +24,7 @@ groups:
           summary: "{{ $labels.instance }} does not reach a majority of the voters"
           description: Nothing can be declared through it, and its queues cannot fail over.
       - alert: WarrenMQMirrorsOutOfSync
-        expr: sum without (vhost, queue, partition) (warrenmq_queue_unsynchronised_mirrors) > 0
+        expr: sum without (core, vhost, queue, partition) (warrenmq_queue_unsynchronised_mirrors) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -110,7 +110,7 @@ groups:
           summary: "{{ $labels.instance }} drops messages that match no queue"
           description: A binding may be missing. An alternate exchange would keep them.
       - alert: WarrenMQDeadLettersStuck
-        expr: sum without (vhost, queue, partition) (warrenmq_queue_messages_dlx) > 0
+        expr: sum without (core, vhost, queue, partition) (warrenmq_queue_messages_dlx) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -120,8 +120,8 @@ groups:
       # It goes by queue, so that it lasts through a failover and counts all partitions.
       - alert: WarrenMQQueueHasNoConsumer
         expr: >-
-          sum without (instance, pod, partition) (rabbitmq_detailed_queue_messages_ready) > 0
-          and sum without (instance, pod, partition) (rabbitmq_detailed_queue_consumers) == 0
+          sum without (instance, pod, core, partition) (rabbitmq_detailed_queue_messages_ready) > 0
+          and sum without (instance, pod, core, partition) (rabbitmq_detailed_queue_consumers) == 0
         for: 30m
         labels: {severity: info}
         annotations:

@@ -98,6 +98,19 @@ def test_a_released_cluster_opens_whole_and_rises_when_its_operator_says(start_c
         assert await_message(channel, "reminders").body == b"still waiting"
 
 
+def test_a_released_folder_gets_its_cores_only_once_the_level_has_risen(start_cluster):
+    node = start_cluster(0).add_node(config=HOLD, cores=2, start=False)
+    unpack(FOLDERS[0], node.data_dir)
+    node.start()
+    assert "one core is used until" in node.log()
+    assert (folder_format(node), list(node.core_pids())) == (1, [1])
+    Api(node).put(f"feature-flags/{FLAG}/enable")
+    eventually(lambda: "~2@localhost is ready" in node.log(), "the second core")
+    assert_delayed_message_comes(node)
+    assert any("~2@" in row["node"] and row["queues"] for row in node.ctl_json("rebalance"))
+    assert_lone_folder_is_whole(node)
+
+
 def test_a_logout_is_stored_only_once_the_level_has_risen(start_cluster):
     node = lone_node(start_cluster(0), FOLDERS[0], HOLD)
     api, guest = f"{node.management_url}/api", {"username": "guest", "password": "guest"}

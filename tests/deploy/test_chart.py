@@ -89,6 +89,13 @@ def test_a_setting_restarts_the_pods_and_scaling_does_not():
     assert pod_of(render(extraPlugins=["rabbitmq_event_exchange"])) != pod
 
 
+@pytest.mark.parametrize("cores", [4, "auto"])
+def test_the_number_of_cores_reaches_the_node(cores):
+    objects = render(cores=cores)
+    assert f"\ncores = {cores}\n" in objects["ConfigMap"]["data"]["rabbitmq.conf"]
+    assert pod_of(objects) != pod_of(render())
+
+
 def test_users_text_stays_text():
     config = "  # {{ .Release.Name }}: é\r\ncluster_name = 'a: #b'\n"
     objects = render("m" * 53, extraConfig=config, auth={"username": "no", "password": "'$(A)\"#"})

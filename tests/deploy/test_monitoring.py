@@ -32,12 +32,13 @@ def test_each_alert_fires_when_it_should_and_only_then():
     assert tested == {rule["alert"] for rule in RULES}
 
 
-@pytest.fixture
-def query(start_cluster, tmp_path):
+@pytest.fixture(params=[1, 2], ids=["one core", "two cores"])
+def query(start_cluster, tmp_path, request):
     """Asks a Prometheus that scrapes a node as the chart's ServiceMonitor would."""
     program = require_program("prometheus", "deploy-tools")
     metrics_port, port = free_port(), free_port()
-    (node,) = start_cluster(1, f"prometheus.tcp.port = {metrics_port}")
+    config = f"prometheus.tcp.port = {metrics_port}"
+    node = start_cluster(0).add_node(config=config, cores=request.param)
     api = Api(node)
     api.put("queues/%2F/orders", durable=True)
     api.put("exchanges/%2F/later", type="x-delayed-message", arguments={"x-delayed-type": "topic"})

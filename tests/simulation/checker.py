@@ -4,11 +4,16 @@ from collections import defaultdict
 
 from tests.simulation.repeats import Repeats
 from tests.simulation.uses import Uses
+from warrenmq.core.catalog.machines import machine_of, machines_among
 from warrenmq.core.catalog.parts import title_of
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.forwarding.proxy.consuming import ACK
 from warrenmq.core.members.placing import LOST
 from warrenmq.core.replication.succession import DAMAGED, RUNNING_GRACE_MS
+
+
+def has_one_copy_per_machine(placement):
+    return len(machines_among([placement.leader, *placement.mirrors])) == 1 + len(placement.mirrors)
 
 
 class Checker:
@@ -188,8 +193,10 @@ class Checker:
 
     def _placement_changed(self, old, new):
         queue = self._world.catalog.queues_by_id[new.queue_id].name
-        smallest = self.floor if old is None else min(self.floor, len(old.in_sync))
-        assert len(new.in_sync) >= smallest, f"the in-sync set of {queue} is below its floor"
+        smallest = self.floor if old is None else min(self.floor, len(machines_among(old.in_sync)))
+        machines = len(machines_among(new.in_sync))
+        assert machines >= smallest, f"the in-sync set of {queue} is below its floor"
+        assert old is not None or has_one_copy_per_machine(new), f"{queue} starts with two on one"
         if old is not None and self.floor > 1 and len(self._zones(self._world.catalog.members)) > 2:
             fewest = min(2, len(self._zones(old.in_sync)))
             assert len(self._zones(new.in_sync)) >= fewest, f"{queue} is in sync in one zone only"
@@ -210,7 +217,7 @@ class Checker:
             self._restarted_member_leads(queue, old, new)
 
     def _zones(self, names):
-        return {self._world.catalog.members[name].zone for name in names}
+        return {self._world.catalog.members[machine_of(name)].zone for name in names}
 
     def _restarted_member_leads(self, queue, old, new):
         nodes = self._world.nodes

@@ -4,6 +4,7 @@ from tests.simulation.queue_kinds import SHORT_LIVED
 from tests.simulation.world import RaiseSimulatedLevel, policy_command
 from warrenmq.core.catalog.commands.topology import SetDrained
 from warrenmq.core.catalog.levels import TOP_LEVEL
+from warrenmq.core.catalog.machines import machines_among
 from warrenmq.core.members.submitter import CHANGE_TIMEOUT_MS
 
 EVERYWHERE = {"ha-mode": "all"}
@@ -159,9 +160,10 @@ class Faults:
 
     def _join(self):
         world = self.world
-        if len(world.nodes) == 5:
+        machines = len(machines_among(world.nodes))
+        if machines == 5:
             return None
-        name = "abcde"[len(world.nodes)]
+        name = "abcde"[machines]
         world.run_until(self.all_recovered, "every node to serve")
         world.join(name)
         return name
@@ -175,7 +177,8 @@ class Faults:
         harm = self.random.choice(["rot", "rot while running", "lose a segment", "wipe"])
         if harm == "wipe":
             world.run_until(self.all_recovered, "every node to serve")
-            if world.catalog.level == TOP_LEVEL and self.random.random() < 0.5:
+            is_core = len(world.cores_of(name)) > 1
+            if is_core or (world.catalog.level == TOP_LEVEL and self.random.random() < 0.5):
                 world.wipe(name)
                 return f"{name}: wipe, and rejoin"
             world.crash(name)

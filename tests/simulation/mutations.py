@@ -34,7 +34,7 @@ MUTATIONS = {
     ),
     "3: shrink below the floor": (
         "core/members/placing.py",
-        "if len(rest) < floor:",
+        "if len(machines_among(rest)) < floor:",
         "if not rest:",
     ),
     "4: promote a mirror outside the set": (

@@ -3,9 +3,11 @@
 from random import Random
 
 from tests.simulation.amqp_load import AmqpLoad
+from tests.simulation.checker import has_one_copy_per_machine
 from tests.simulation.direct_load import DirectLoad
 from tests.simulation.faults import Faults
 from tests.simulation.gentle_faults import GentleFaults
+from tests.simulation.machine_faults import MachineFaults
 from tests.simulation.memory import check_memory
 from tests.simulation.queue_kinds import ORDERED, SHORT_LIVED, declare_options
 from tests.simulation.traffic import Traffic
@@ -17,6 +19,8 @@ from warrenmq.core.catalog.records import Placement, Queue
 STEPS = 120
 # One seed in this many has gentle faults, and checks promise 6 in full.
 GENTLE_EVERY = 4
+# One seed in this many has machines with several cores. None of those is gentle.
+MACHINES_EVERY = 8
 # The seeds take these in turn. In the first, one zone alone could fill an in-sync set.
 ZONES = ("xyzxx", "", "", "xxyzy", "")
 
@@ -25,18 +29,21 @@ class RandomRun:
     def __init__(self, seed, narrate=lambda line: None):
         random = self.random = Random(seed)
         self._narrate = narrate
+        has_machines = seed % MACHINES_EVERY == 0
         world = self.world = World(
             random.choice(["abc", "abc", "abc", "abcd", "abcde"]),
             seed,
             memory_bytes=random.choice([500, 5_000, 1 << 24]),
             wal_bytes=random.choice([500, 5_000, 1 << 24]),
-            level=random.choice([LEVEL_0_1] + [TOP_LEVEL] * 3),
+            level=TOP_LEVEL if has_machines else random.choice([LEVEL_0_1] + [TOP_LEVEL] * 3),
+            cores=random.choice(["2", "13", "222", "321"]) if has_machines else "",
             zones=ZONES[seed % len(ZONES)],
         )
         world.network.slowness_ms = random.choice([1, 3, 20])
         world.catalog.watch(self._tell_of_placements)
         self._is_gentle = seed % GENTLE_EVERY == GENTLE_EVERY - 1
-        self._faults = (GentleFaults if self._is_gentle else Faults)(world, random)
+        faults = MachineFaults if has_machines else GentleFaults if self._is_gentle else Faults
+        self._faults = faults(world, random)
         self._traffic = Traffic(world, random, self._faults.client_nodes)
         self._direct = DirectLoad(world, random, self._traffic)
         self._amqp = AmqpLoad(world, random, self._traffic)
@@ -56,7 +63,7 @@ class RandomRun:
         checker.floor = 2 if self._faults.keeps_policy else 1
         checker.is_exact = self._is_gentle
         checker.uses.judges_deletions = True
-        clients = "".join(self._faults.client_nodes or world.nodes)
+        clients = " ".join(self._faults.client_nodes or world.nodes)
         self._tell(f"level {world.catalog.level}, queues {traffic.queues}, clients on {clients}")
         world.set_policy(self._faults.first_policy())
         for name in traffic.queues:
@@ -131,6 +138,8 @@ class RandomRun:
         return (
             self._is_all_answered()
             and all(map(world.has_every_copy, world.catalog.placements.values()))
+            and all(map(has_one_copy_per_machine, world.catalog.placements.values()))
+            and not world.surplus_cores()
             and not any(log.messages.count or log.messages.weight for log in logs)
         )
 

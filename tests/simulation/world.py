@@ -16,6 +16,13 @@ from warrenmq.core.catalog.commands.topology import Bind, DeclareExchange, SetDr
 from warrenmq.core.catalog.commands.vhosts import seed_records
 from warrenmq.core.catalog.draft import Command
 from warrenmq.core.catalog.levels import LEVEL_0_1, TOP_LEVEL
+from warrenmq.core.catalog.machines import (
+    core_name,
+    core_number,
+    cores_among,
+    is_first_core,
+    machine_of,
+)
 from warrenmq.core.catalog.parts import DELAYED
 from warrenmq.core.catalog.records import (
     Binding,
@@ -28,7 +35,14 @@ from warrenmq.core.catalog.records import (
 )
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import UnavailableError
-from warrenmq.core.members.commands import AddMember, ChangeVoters, RemoveMember, ReplaceMember
+from warrenmq.core.members.commands import (
+    AddMember,
+    ChangeVoters,
+    RemoveCore,
+    RemoveMember,
+    ReplaceMember,
+    SetCores,
+)
 from warrenmq.core.members.store import CatalogSnapshot
 from warrenmq.core.message.tables import encode_table
 
@@ -43,7 +57,10 @@ class RaiseSimulatedLevel(Command, frozen=True):
 
 
 class World:
-    """Nodes are named by letters. The first three vote. `zones` has a letter for each node."""
+    """Nodes are named by letters. The first three vote. `zones` has a letter for each node.
+
+    `cores` has a digit for each, which makes it a machine: the second core of "a" is "a~2".
+    """
 
     def __init__(
         self,
@@ -53,7 +70,9 @@ class World:
         wal_bytes=1 << 20,
         level=TOP_LEVEL,
         zones="",
+        cores="",
     ):
+        self.cores = dict(zip(names, map(int, cores), strict=False))
         self.zones = dict(zip("abcdefghi", zones, strict=False))
         self.random = Random(seed)
         self.time = Timeline()
@@ -65,6 +84,7 @@ class World:
         self.store_backlog = None
         self.voters = tuple(names[:3])
         self._serials = count(1)
+        names = [core for name in names for core in self._wanted_cores(name)]
         records = [
             Cluster("id", "simulated", self.voters),
             *map(self._member, names),
@@ -280,7 +300,8 @@ class World:
             node.disk.slowness_ms = 3
             node.disk.resume()
             if not node.alive:
-                self.start(name)
+                if name not in self.surplus_cores() or name in self.catalog.members:
+                    self.start(name)
             elif node.frozen:
                 self.thaw(name)
 
@@ -300,6 +321,43 @@ class World:
         self.change(ReplaceMember(self._member(name), TOP_LEVEL, former_id))
         self._start_empty(name)
 
+    def cores_of(self, machine):
+        return cores_among(self.nodes, machine)
+
+    def crash_machine(self, machine):
+        for core in self.cores_of(machine):
+            self.crash(core)
+
+    def set_cores(self, machine, count):
+        """Restart it with that many. Those that are left over go with `release_surplus_cores`."""
+        self.crash_machine(machine)
+        self.cores[machine] = count
+        self.start(machine)
+        self.change(SetCores(machine, count))
+        for core in self.cores_of(machine)[1:]:
+            self.start(core)
+        for core in self._wanted_cores(machine):
+            if core not in self.nodes:
+                self.join(core)
+
+    def surplus_cores(self):
+        return [n for n in self.nodes if core_number(n) > self.cores.get(machine_of(n), 1)]
+
+    def release_surplus_cores(self):
+        """Each asks to leave, whatever it holds, and ends if it has. Says whether all have gone."""
+        for name in self.surplus_cores():
+            if member := self.catalog.members.get(name):
+                if self[name].is_running:
+                    self[name].changes.submit(RemoveCore(name, member.node_id), lambda _: None)
+            elif self[name].alive:
+                self.crash(name)
+            elif not any(node.alive and node.peers.is_up(name) for node in self.nodes.values()):
+                del self.nodes[name]
+        return not self.surplus_cores()
+
+    def _wanted_cores(self, machine):
+        return [core_name(machine, 1 + index) for index in range(self.cores.get(machine, 1))]
+
     def _start_empty(self, name):
         if name in self.voters:
             self.change(ChangeVoters(self.catalog.cluster, self.voters, ()))
@@ -308,8 +366,9 @@ class World:
         self.start(name)
 
     def _member(self, name):
-        node_id, zone = f"id-{next(self._serials)}", self.zones.get(name, "")
-        return Member(name, node_id, "host", 1, True, has_etcd=True, zone=zone)
+        node_id, zone = f"id-{next(self._serials)}", self.zones.get(machine_of(name), "")
+        disc, cores = is_first_core(name), self.cores.get(name, 1)
+        return Member(name, node_id, "host", 1, disc, has_etcd=True, zone=zone, cores=cores)
 
 
 def policy_command(definition, pattern=".*"):

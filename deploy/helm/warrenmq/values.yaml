@@ -53,7 +53,10 @@ persistence:
   # Publishers are blocked below this much free space.
   diskFreeLimit: 1GB
 
-# A node uses one core. Publishers are blocked at 0.4 of the memory limit.
+# How many cores each pod uses, or auto to go by its CPU limit. Request as many below.
+cores: 1
+
+# Publishers are blocked at 0.4 of the memory limit.
 resources:
   requests:
     cpu: "1"

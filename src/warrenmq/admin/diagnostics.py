@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Final
 
 from warrenmq.admin.audit import current_actor
+from warrenmq.admin.cores import on_other_cores
 from warrenmq.admin.reach import Action, Row, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.figures import Figures, local_figures
@@ -43,9 +44,15 @@ async def set_log_level(node: NodeServer, level: str) -> None:
         raise PreconditionFailedError(
             f"level {level} is not supported. Try one of {', '.join(LEVELS)}"
         )
+    audit("log.level.set", current_actor.get(), {"level": level}, logging.WARNING)
+    await set_core_log_level(node, level)
+    if node.broker is not None:
+        await on_other_cores(node, set_core_log_level, level=level)
+
+
+async def set_core_log_level(node: NodeServer, level: str) -> None:
     # First, so that a log that falls silent says why.
     log.warning("the log level is set to %s", level)
-    audit("log.level.set", current_actor.get(), {"level": level}, logging.WARNING)
     set_level(LEVELS[level])
 
 
@@ -81,6 +88,7 @@ def _last_lines(path: Path) -> list[str]:
 ACTIONS: Final[tuple[Action, ...]] = (
     memory_breakdown,
     set_log_level,
+    set_core_log_level,
     log_location,
     log_tail,
     list_certificates,

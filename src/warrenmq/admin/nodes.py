@@ -11,9 +11,11 @@ from msgspec.structs import asdict
 from warrenmq import __version__
 from warrenmq.admin.audit import audited
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
+from warrenmq.admin.cores import core_rows, first_core
 from warrenmq.admin.errors import BrokerStateError
 from warrenmq.admin.reach import Action, Row, on_every_node, running
 from warrenmq.admin.slices import in_slices
+from warrenmq.core.catalog.machines import is_first_core, machine_of, machines_among
 from warrenmq.core.errors import NotFoundError, PreconditionFailedError
 from warrenmq.core.members.losses import QueueLoss, loss_text, refuse_losses
 from warrenmq.server.build import is_compiled
@@ -38,6 +40,7 @@ async def status(node: NodeServer) -> Row:
         "is_under_maintenance": node.name in _drained(node),
         "tags": dict(node.config.node_tags),
         "pid": os.getpid(),
+        "cores": core_rows(node),
         "os": platform.system(),
         "uptime": int(time.monotonic() - node.started_at),
         "product_name": "WarrenMQ",
@@ -48,7 +51,9 @@ async def status(node: NodeServer) -> Row:
         "data_directory": str(node.folder.path),
         "config_files": list(map(str, node.config.config_files)),
         "active_plugins": sorted(node.config.plugins.enabled),
-        "alarms": [alarm for alarm in _alarms(node) if alarm["node"] == node.name],
+        "alarms": [
+            alarm for alarm in _alarms(node) if machine_of(alarm["node"]) == machine_of(node.name)
+        ],
         "disk_hung": broker is not None and broker.is_disk_hung,
         "cut_off": broker is not None and broker.is_cut_off,
         "suspended_queues": suspended_queues(node),
@@ -99,17 +104,17 @@ async def list_alarms(node: NodeServer) -> list[Row]:
 
 @audited("node.stopped")
 async def stop(node: NodeServer) -> None:
-    node.request_stop()
+    first_core(node).request_stop()
 
 
 @audited("node.app.stopped")
 async def stop_app(node: NodeServer) -> None:
-    await node.stop_app()
+    await first_core(node).stop_app()
 
 
 @audited("node.app.started")
 async def start_app(node: NodeServer) -> None:
-    await node.start_app()
+    await first_core(node).start_app()
 
 
 @audited("node.reset", "force")
@@ -144,11 +149,11 @@ async def losses_without_node(node: NodeServer, name: str) -> list[Row]:
 
 async def check_departure(node: NodeServer) -> None:
     """Raises if a queue that needs this node has nowhere to go, before any client is closed."""
-    broker = running(node)
+    broker = running(first_core(node))
     stuck = [
         loss
         async for loss in in_slices(await broker.membership.losses_without(node.name))
-        if broker.queues.placer.leaders_for(loss.part) == [node.name]
+        if machines_among(broker.queues.placer.leaders_for(loss.part)) == {node.name}
     ]
     refuse_losses(broker.catalog, node.name, stuck)
 
@@ -165,6 +170,10 @@ def _member_name(node: NodeServer, text: str) -> str:
         raise PreconditionFailedError(str(error)) from error
     if name not in running(node).catalog.members:
         raise NotFoundError(f"{name} is not a member of the cluster")
+    if not is_first_core(name):
+        raise PreconditionFailedError(
+            f"{name} is one core of {machine_of(name)}: lower --cores there, or forget all of it"
+        )
     return name
 
 
@@ -210,7 +219,7 @@ def suspended_queues(node: NodeServer) -> Row:
 
 
 def _stopped(node: NodeServer) -> NodeServer:
-    if node.broker or node.starting:
+    if first_core(node).broker or node.starting:
         raise BrokerStateError(f"the broker on {node.name} is running: run stop_app first")
     return node
 
@@ -226,6 +235,8 @@ def _alarms(node: NodeServer) -> list[Row]:
         {"type": "resource_limit", "resource": resource, "node": name}
         for name, resources in sorted(by_node.items())
         for resource in resources
+        # Every core of a machine raises the same alarm.
+        if is_first_core(name) or resource not in by_node.get(machine_of(name), ())
     ]
 
 

@@ -12,6 +12,7 @@ from warrenmq.admin.maintenance import successors_of
 from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.core.catalog.commands.topology import MovePlacement
+from warrenmq.core.catalog.machines import cores_among, machine_of, machines_among
 from warrenmq.core.catalog.patterns import check_pattern
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.errors import NotFoundError, PreconditionFailedError
@@ -33,7 +34,8 @@ async def rebalance(
 ) -> list[Row]:
     """Even out who leads the matching replicated queues, and each queue's partitions.
 
-    Returns each node's count afterwards.
+    Then each machine's queues, replicated or not, are evened out over its cores. Returns each
+    node's count afterwards.
     """
     broker = running(node)
     catalog = broker.catalog
@@ -57,11 +59,12 @@ async def rebalance(
     for queue in queues:
         if queue.partitions:
             leaders |= balanced_leaders(_partition_candidates(broker, queue))
-    moves = [(p, leaders[p.queue_id]) for p in placements if leaders[p.queue_id] != p.leader]
-    for start in range(0, len(moves), _MOVES_AT_ONCE):
-        await asyncio.gather(
-            *(_move(node, *move) for move in moves[start : start + _MOVES_AT_ONCE])
-        )
+    await _move_all(node, placements, leaders)
+    if len(machines_among(catalog.members)) < len(catalog.members):
+        among_cores = await _core_candidates(broker, sorted(named))
+        on_cores = [p for p in map(catalog.placements.get, among_cores) if p is not None]
+        await _move_all(node, on_cores, balanced_leaders(among_cores))
+        placements = [each for each in placements if each.queue_id not in among_cores] + on_cores
     moved = filter(None, (catalog.placements.get(each.queue_id) for each in placements))
     counts = Counter(placement.leader for placement in moved)
     return [{"node": name, "queues": counts[name]} for name in sorted(catalog.members)]
@@ -75,7 +78,7 @@ async def evacuate(node: NodeServer) -> int:
     moving = left = 0
     async for queue_id in in_slices(list(catalog.placements)):
         placement = catalog.placements.get(queue_id)
-        if placement is None or placement.leader != node.name:
+        if placement is None or machine_of(placement.leader) != node.name:
             continue
         allowed = placer.eligible(placer.leaders_for(catalog.queues_by_id[queue_id]))
         if not allowed:
@@ -118,6 +121,27 @@ def _partition_candidates(broker: RunningBroker, queue: Queue) -> dict[int, list
         else [each.leader]
         for each in broker.catalog.placements_of(queue)
     }
+
+
+async def _core_candidates(broker: RunningBroker, queue_ids: list[int]) -> dict[int, list[str]]:
+    """For each whole queue that a machine with several cores leads, the cores that could."""
+    catalog, candidates = broker.catalog, {}
+    async for queue_id in in_slices(queue_ids):
+        queue, placement = catalog.queues_by_id.get(queue_id), catalog.placements.get(queue_id)
+        if queue is None or placement is None or queue.partitions or queue.owner:
+            continue
+        cores = cores_among(broker.queues.placer.leaders_for(queue), placement.leader)
+        if len(cores) > 1 and kept_running(broker.peers, placement, placement.leader):
+            candidates[queue_id] = [placement.leader, *cores]
+    return candidates
+
+
+async def _move_all(node: NodeServer, placements: list[Placement], leaders: dict[int, str]) -> None:
+    moves = [(p, leaders[p.queue_id]) for p in placements if leaders[p.queue_id] != p.leader]
+    for start in range(0, len(moves), _MOVES_AT_ONCE):
+        await asyncio.gather(
+            *(_move(node, *move) for move in moves[start : start + _MOVES_AT_ONCE])
+        )
 
 
 async def _move(node: NodeServer, placement: Placement, leader: str) -> None:

@@ -11,6 +11,7 @@ from warrenmq.core.catalog.checks import require_queue, require_vhost
 from warrenmq.core.catalog.commands.topology import MovePlacement
 from warrenmq.core.catalog.kinds import QUORUM
 from warrenmq.core.catalog.levels import LEVEL_0_2, NEEDS_UPGRADE
+from warrenmq.core.catalog.machines import cores_among, machine_of, machines_among
 from warrenmq.core.catalog.parts import parts_of, title_of
 from warrenmq.core.catalog.patterns import check_pattern
 from warrenmq.core.catalog.records import Placement, Queue
@@ -33,7 +34,7 @@ _Step = Callable[[NodeServer, Queue, str], Awaitable[None]]
 @audited("replica.added", "vhost", "name", "member")
 async def add_member(node: NodeServer, vhost: str, name: str, member: str) -> None:
     """Returns once the node is a member. Its copy is then filled while the queue runs."""
-    queue = _find(running(node), vhost, name)
+    queue, member = _find(running(node), vhost, name), machine_of(member)
     _check_running(running(node), member)
     await _for_each_part(node, queue, member, _add)
 
@@ -41,7 +42,7 @@ async def add_member(node: NodeServer, vhost: str, name: str, member: str) -> No
 @audited("replica.deleted", "vhost", "name", "member")
 async def delete_member(node: NodeServer, vhost: str, name: str, member: str) -> None:
     """Returns once the queue no longer counts on the node's copy."""
-    await _for_each_part(node, _find(running(node), vhost, name), member, _remove)
+    await _for_each_part(node, _find(running(node), vhost, name), machine_of(member), _remove)
 
 
 @audited("replicas.grown", "member")
@@ -53,7 +54,7 @@ async def grow(
     queue_pattern: str = "",
 ) -> list[Row]:
     """With "even", only what has an even number of members. Returns each queue's result."""
-    broker = running(node)
+    broker, member = running(node), machine_of(member)
     vhosts, names = check_pattern(vhost_pattern), check_pattern(queue_pattern)
     _check_running(broker, member)
 
@@ -75,6 +76,7 @@ async def grow(
 @audited("replicas.shrunk", "member")
 async def shrink(node: NodeServer, member: str) -> list[Row]:
     """Take the node out of every quorum queue that can spare it. Returns each one's result."""
+    member = machine_of(member)
     queues = await _quorum_queues(running(node), lambda _, placement: holds_copy(placement, member))
     return await _for_each_queue(node, queues, member, _remove)
 
@@ -84,8 +86,8 @@ async def syncing_replicas(node: NodeServer) -> list[Row]:
     broker = running(node)
 
     def is_syncing(_: Queue, placement: Placement) -> bool:
-        is_mirror = node.name in placement.mirrors
-        return is_mirror and not kept_running(broker.peers, placement, node.name)
+        mirrors = cores_among(placement.mirrors, node.name)
+        return not all(kept_running(broker.peers, placement, mirror) for mirror in mirrors)
 
     return [{"vhost": q.vhost, "name": q.name} for q in await _quorum_queues(broker, is_syncing)]
 
@@ -107,9 +109,9 @@ def _check_running(broker: RunningBroker, member: str) -> None:
         raise PreconditionFailedError(f"{member} is not running")
 
 
-def _members(broker: RunningBroker, part: Queue) -> list[str]:
+def _members(broker: RunningBroker, part: Queue) -> set[str]:
     placement = broker.catalog.placements.get(part.id)
-    return [] if placement is None else broker.queues.placer.wanted(part, placement)
+    return machines_among(broker.queues.placer.wanted(part, placement) if placement else ())
 
 
 async def _quorum_queues(

@@ -9,7 +9,6 @@ from warrenmq.admin.definitions.transfer import read_definitions
 from warrenmq.server.config.settings import Options, load_config
 from warrenmq.server.errors import NodeError
 from warrenmq.server.logs import printable
-from warrenmq.server.ports import listener_text
 
 
 def check_config(path: Path | None, strict: bool) -> None:
@@ -23,7 +22,7 @@ def check_config(path: Path | None, strict: bool) -> None:
     files, verb = config.config_files, "are" if config.config_files[1:] else "is"
     verdict = f"{', '.join(map(str, files))} {verb} valid" if files else "There is no config file"
     click.echo(printable(f"{verdict}. {config.name} would listen on:"))
-    click.echo(f"  {'cluster':<11} {listener_text(config.dist_interface, config.dist_port)}")
+    click.echo(f"  {'cluster':<11} {config.cluster_ports_text()}")
     for purpose, listeners in config.listeners_by_purpose().items():
         for listener in listeners:
             click.echo(f"  {purpose:<11} {listener}")

@@ -26,6 +26,12 @@ def _plain_errors() -> Iterator[None]:
         raise click.ClickException(printable(str(error))) from error
 
 
+def _core_count(text: str) -> int:
+    from warrenmq.server.config.cores import core_count
+
+    return core_count(text)
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, message=f"WarrenMQ %(version)s ({build_kind()})")
 def main() -> None:
@@ -44,6 +50,9 @@ main.add_command(perf)
 @click.option("--ram", is_flag=True, help="Join as a RAM node, which keeps no metadata on disk.")
 @click.option("--cookie-file", type=_PATH, help="Shared secret.  [default: ~/.erlang.cookie]")
 @click.option("--config", type=_PATH, help="A rabbitmq.conf file.")
+@click.option(
+    "--cores", type=_core_count, metavar="N|auto", help="How many cores to use.  [default: 1]"
+)
 @click.option("--stop-at-eof", is_flag=True, hidden=True)
 def server(
     name: str | None,
@@ -53,6 +62,7 @@ def server(
     ram: bool,
     cookie_file: Path | None,
     config: Path | None,
+    cores: int | None,
     stop_at_eof: bool,
 ) -> None:
     """Run a node until Ctrl-C or SIGTERM."""
@@ -63,7 +73,8 @@ def server(
 
     with _plain_errors():
         run_server(
-            Options(name, port, data_dir, config), StartOptions(cookie_file, join, ram, stop_at_eof)
+            Options(name, port, data_dir, config, cores),
+            StartOptions(cookie_file, join, ram, stop_at_eof),
         )
 
 

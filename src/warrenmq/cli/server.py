@@ -1,4 +1,4 @@
-"""`warrenmq server`: one node in this process."""
+"""`warrenmq server`: one node in this process, or one in a process for each core."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 import uvloop
 
@@ -20,20 +20,26 @@ from warrenmq import __version__
 from warrenmq.admin.service import attach
 from warrenmq.admin.start_up import apply_config
 from warrenmq.core.broker.events import audit
+from warrenmq.core.catalog.machines import core_number, cores_among
+from warrenmq.core.errors import BrokerError
+from warrenmq.server.broker import RunningBroker
 from warrenmq.server.build import is_compiled
 from warrenmq.server.config.ports import ListenerSettings
-from warrenmq.server.config.settings import Options, load_config
-from warrenmq.server.data_folder import DataFolder
+from warrenmq.server.config.settings import Config, Options, load_config
+from warrenmq.server.data_folder import DataFolder, add_core_folders, stored_cores
 from warrenmq.server.errors import NodeError
 from warrenmq.server.links.cookie import Cookie, CookieError, find_cookie
 from warrenmq.server.links.credentials import LinkCredentials
-from warrenmq.server.logs import printable, start_logging
+from warrenmq.server.logs import log_as_core, printable, start_logging
 from warrenmq.server.loop.clock import LoopClock
 from warrenmq.server.loop.collector import Collector
 from warrenmq.server.node import NodeServer
 from warrenmq.server.pid_file import pid_file
-from warrenmq.server.ports import listener_text, listening
+from warrenmq.server.ports import listening
 from warrenmq.server.tls import watch_certificates
+
+if TYPE_CHECKING:
+    from warrenmq.server.cores.machine import Machine
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +61,10 @@ class StartOptions(NamedTuple):
     stop_at_eof: bool
 
 
+class _FormerCoresError(NodeError):
+    """A node that runs alone has learnt of cores that its machine had before it lost its data."""
+
+
 def run_server(options: Options, start: StartOptions) -> None:
     config = load_config(options, os.environ)
     # The cookie and peer discovery look there too.
@@ -68,11 +78,63 @@ def run_server(options: Options, start: StartOptions) -> None:
     with closing(DataFolder(config)) as folder:
         start_logging(config.logs)
         audit.log.setLevel(config.events.audit_level)
-        node = NodeServer(
-            config, folder, LinkCredentials(cookie.secret), partial(apply_config, config)
-        )
-        with pid_file(config.pid_file, config.keeps_pid_file):
-            uvloop.run(_serve(node, cookie, start))
+        if config.cores == 1 and not stored_cores(folder.path):
+            _run_alone(config, folder, cookie, start)
+            return
+    _run_machine(config, folder, cookie, start)
+
+
+def _run_alone(config: Config, folder: DataFolder, cookie: Cookie, start: StartOptions) -> None:
+    async def on_start(broker: RunningBroker) -> None:
+        if former := cores_among(broker.catalog.members, folder.name)[1:]:
+            add_core_folders(folder.path, map(core_number, former))
+            raise _FormerCoresError(f"restart {folder.name}, so that its former cores can leave")
+        await apply_config(config, broker)
+
+    try:
+        _run(NodeServer(config, folder, LinkCredentials(cookie.secret), on_start), cookie, start)
+    except _FormerCoresError:
+        log.warning("starting again, so that this machine's former cores can leave the cluster")
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+def _run_machine(config: Config, folder: DataFolder, cookie: Cookie, start: StartOptions) -> None:
+    """The folder is closed by now, for the first core to open."""
+    from warrenmq.server.cores.machine import open_machine
+    from warrenmq.server.cores.supervisor import CoreSupervisor
+
+    with (
+        open_machine(folder.name, folder.path, config) as machine,
+        pid_file(config.pid_file, config.keeps_pid_file),
+    ):
+        run_core = partial(_run_core, machine, cookie, start._replace(stop_at_eof=False))
+        CoreSupervisor(machine, run_core, start.stop_at_eof).run()
+
+
+def _run_core(machine: "Machine", cookie: Cookie, start: StartOptions, number: int) -> None:
+    from warrenmq.management.metrics.cores import attach_metrics
+    from warrenmq.server.cores.local import LocalCore
+
+    log_as_core(number)
+    config, core = machine.config_of(number), LocalCore(machine, number)
+    with closing(DataFolder(config)) as folder:
+        credentials = LinkCredentials(cookie.secret)
+        node = NodeServer(config, folder, credentials, partial(apply_config, config), core)
+        attach_metrics(node)
+        try:
+            _run(node, cookie, start)
+        except BrokerError:
+            if not node.is_removed_core():
+                raise
+        if node.is_removed_core():
+            # No queue names it any more, so nothing in its folder can be read again.
+            folder.remove()
+            log.info("%s has left the cluster", node.name)
+
+
+def _run(node: NodeServer, cookie: Cookie, start: StartOptions) -> None:
+    with pid_file(node.config.pid_file, node.config.keeps_pid_file):
+        uvloop.run(_serve(node, cookie, start))
     if node.failure:
         raise NodeError(node.failure)
 
@@ -88,7 +150,8 @@ async def _serve(node: NodeServer, cookie: Cookie, start: StartOptions) -> None:
         await node.open()
         api = _bind(http, "management", node.config.management)
         metrics = _bind(http, "Prometheus", node.config.prometheus)
-        _print_banner(node, cookie)
+        if node.core is None or node.core.is_alone:
+            _print_banner(node, cookie)
         undo.callback(asyncio.create_task(watch_certificates(node.config.tls_contexts)).cancel)
 
         boot = asyncio.create_task(node.boot(start.join, start.ram))
@@ -96,7 +159,7 @@ async def _serve(node: NodeServer, cookie: Cookie, start: StartOptions) -> None:
         undo.callback(boot.cancel)
         first = asyncio.FIRST_COMPLETED
         await asyncio.wait([boot, stop], timeout=_AMQP_HEAD_START_SECONDS, return_when=first)
-        if not (stop.done() or (boot.done() and boot.exception())):
+        if api and not (stop.done() or (boot.done() and boot.exception())):
             # Importing aiohttp takes as long as all the rest. In a thread, it holds up no client.
             await asyncio.to_thread(import_module, "warrenmq.management.server")
             from warrenmq.management.server import serving
@@ -156,13 +219,14 @@ def _print_banner(node: NodeServer, cookie: Cookie) -> None:
     build = "compiled" if is_compiled() else "interpreted, so slower: build it with a C compiler"
     title = f"WarrenMQ {__version__} ({build})"
     facts = {
-        "node": f"{node.name} (process {os.getpid()})",
+        "node": f"{node.name} (process {os.getppid() if node.core else os.getpid()})",
+        **({"cores": config.cores} if node.core else {}),
         **{
             purpose: ", ".join(map(str, listeners))
             for purpose, listeners in config.listeners_by_purpose().items()
             if listeners
         },
-        "cluster": listener_text(config.dist_interface, config.dist_port),
+        "cluster": config.cluster_ports_text(),
         "data": node.folder.path,
         "config": ", ".join(map(str, config.config_files)) or "none",
         "cookie": cookie.source,

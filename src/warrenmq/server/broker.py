@@ -38,6 +38,7 @@ from warrenmq.server.resources import Resources
 if TYPE_CHECKING:
     from warrenmq.core.broker.events.exchange import EventExchange
     from warrenmq.server.auth.chain import BackendChain
+    from warrenmq.server.cores.local import LocalCore
 
 # Runs at each start, once changes can be made and before any client gets in.
 StartHook = Callable[["RunningBroker"], Awaitable[None]]
@@ -60,7 +61,13 @@ class ClusterLayer:
         self.runtime = Runtime(self._clock, SystemRandom(), self.supervisor)
         boot = 1 + secrets.randbelow(2**62)
         self._mesh = Mesh(
-            self.runtime, local.credentials, local.name, local.node_id, boot, local.holds_level
+            self.runtime,
+            local.credentials,
+            local.name,
+            local.node_id,
+            boot,
+            local.holds_level,
+            local.socket_of,
         )
         self.peers = self._mesh.peers
         self.calls = LinkCalls(self.peers, local.links.serve)
@@ -95,8 +102,10 @@ class RunningBroker:
         local: LocalMembership,
         resources: Resources,
         on_failure: Callable[[str], None],
+        local_core: "LocalCore | None" = None,
     ) -> None:
         self._config = config
+        self._local_core = local_core
         self._folder = folder
         self._local = local
         self._resources = resources
@@ -124,11 +133,25 @@ class RunningBroker:
 
         await self.membership.start()
         self.queues.start()
-        self._undo.push_async_callback(self._hand_over)
-        await on_start(self)
+        core = self._local_core
+        if core is None:
+            self._undo.push_async_callback(self._hand_over)
+            await on_start(self)
+        else:
+            self._undo.push_async_callback(core.others_stopped)
+            self._undo.push_async_callback(self._hand_over)
+            self._undo.push_async_callback(core.clients_closed)
+            await core.open(self.catalog, lambda: on_start(self))
+            if core.is_surplus:
+                leaving = asyncio.create_task(core.leave(self.queues.placer, self.membership))
+                self._undo.callback(leaving.cancel)
         self._undo.push_async_callback(self._close_clients)
         self._undo.callback(self.suspend_listeners)
-        await self.resume_listeners()
+        if core is None or not core.is_suspended:
+            await self.resume_listeners()
+        # An operator's call passes over a core that is starting, so it may have come meanwhile.
+        if core is not None and core.is_suspended:
+            self.suspend_listeners()
 
     @property
     def is_listening(self) -> bool:
@@ -157,11 +180,12 @@ class RunningBroker:
     async def resume_listeners(self) -> None:
         if self._listeners:
             return
+        backlog, is_shared = self._config.backlog, self._config.cores > 1
         try:
             # The main port opens last, so that whoever waits for it finds the others open too.
             for host, port, tls in reversed(self._config.listeners):
                 with opening("AMQP", host, port):
-                    listener = await listen(self.clients, host, port, tls, self._config.backlog)
+                    listener = await listen(self.clients, host, port, tls, backlog, is_shared)
                 self._listeners.append(listener)
         except NodeError:
             self.suspend_listeners()

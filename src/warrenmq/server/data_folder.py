@@ -4,6 +4,7 @@ import fcntl
 import os
 import secrets
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Final
 
@@ -11,11 +12,16 @@ import msgspec
 from msgspec import Struct, structs
 
 from warrenmq.core.catalog.levels import LEVEL_0_1, TOP_LEVEL
+from warrenmq.core.catalog.machines import FIRST_CORE
+from warrenmq.server.config.cores import CORES_MAX
 from warrenmq.server.config.settings import Config
-from warrenmq.server.disk.durable import write_json
+from warrenmq.server.disk.durable import sync_path, write_json
 from warrenmq.server.errors import NodeError
 
 IDENTITY_FILE: Final = "node.json"
+# With several cores: a data folder for each but the first, by its number; and their sockets.
+CORES_FOLDER: Final = "cores"
+RUN_FOLDER: Final = "run"
 
 
 class _Format(Struct):
@@ -83,11 +89,28 @@ class DataFolder:
         except OSError as error:
             raise self._unusable(error) from error
 
+    def erase_cores(self) -> None:
+        """Delete the other cores' folders, which mean nothing without this one's cluster."""
+        try:
+            if (self.path / CORES_FOLDER).exists():
+                shutil.rmtree(self.path / CORES_FOLDER)
+                os.fsync(self._descriptor)
+        except OSError as error:
+            raise self._unusable(error) from error
+
+    def remove(self) -> None:
+        """Delete the folder itself. Cut short at any point, it leaves that of a new node."""
+        self.reset()
+        try:
+            shutil.rmtree(self.path)
+        except OSError as error:
+            raise self._unusable(error) from error
+
     def reset(self) -> None:
         """Delete everything that the node stored, and nothing else."""
         try:
             self._save(structs.replace(self._identity, resetting=True))
-            for folder in (self.catalog, self.messages):
+            for folder in (self.catalog, self.messages, self.path / CORES_FOLDER):
                 if folder.exists():
                     shutil.rmtree(folder)
             os.fsync(self._descriptor)
@@ -141,6 +164,31 @@ class DataFolder:
     def _unusable(self, error: OSError) -> NodeError:
         cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         return NodeError(f"cannot use the data folder {self.path}: {cause}")
+
+
+def stored_cores(path: Path) -> list[int]:
+    """The numbers of the further cores that have a folder in this data folder."""
+    folder = path / CORES_FOLDER
+    try:
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise NodeError(f"cannot use the folder {folder}: {error.strerror}") from error
+    return [number for number in range(FIRST_CORE + 1, CORES_MAX + 1) if str(number) in names]
+
+
+def add_core_folders(path: Path, numbers: Iterable[int]) -> None:
+    """A power cut must not take away a folder in which messages have been fsynced."""
+    folder = path / CORES_FOLDER
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        for number in set(numbers) - {FIRST_CORE}:
+            (folder / str(number)).mkdir(mode=0o700, exist_ok=True)
+        sync_path(folder)
+        sync_path(path)
+    except OSError as error:
+        raise NodeError(f"cannot use the folder {folder}: {error.strerror}") from error
 
 
 def _new_id() -> str:

@@ -29,13 +29,21 @@ REFUSAL_REPORT_SECONDS: Final = 10.0
 
 
 async def listen(
-    service: ClientService, host: str | None, port: int, tls: ssl.SSLContext | None, backlog: int
+    service: ClientService,
+    host: str | None,
+    port: int,
+    tls: ssl.SSLContext | None,
+    backlog: int,
+    is_shared: bool = False,
 ) -> "Listener":
-    """Accept clients on `host`, or on every interface. Raises OSError if the port is taken."""
+    """Accept clients on `host`, or on every interface. Raises OSError if the port is taken.
+
+    The kernel deals the connections to a shared port out among the cores that listen on it.
+    """
     loop = asyncio.get_running_loop()
     # The loop knows which addresses `host` stands for, and which families this machine has.
     binder = await loop.create_server(
-        asyncio.Protocol, host, port, reuse_address=True, start_serving=False
+        asyncio.Protocol, host, port, reuse_address=True, reuse_port=is_shared, start_serving=False
     )
     try:
         sockets = [socket.socket(fileno=os.dup(bound.fileno())) for bound in binder.sockets]

@@ -29,7 +29,8 @@ class TextFormatter(logging.Formatter):
     """Formats an event as one line of text. Only the traceback of a bug takes more."""
 
     def format(self, record: logging.LogRecord) -> str:
-        lines = [f"{_time_of(record)} [{record.levelname.lower()}] {record.getMessage()}"]
+        core = f"<core {record.core}> " if hasattr(record, "core") else ""
+        lines = [f"{_time_of(record)} [{record.levelname.lower()}] {core}{record.getMessage()}"]
         if record.exc_info:
             lines += self.formatException(record.exc_info).split("\n")
         return "\n".join(map(printable, lines))
@@ -45,6 +46,8 @@ class JsonFormatter(logging.Formatter):
             "msg": record.getMessage(),
             "domain": record.name,
         }
+        if hasattr(record, "core"):
+            event["core"] = record.core
         if record.exc_info:
             event["traceback"] = self.formatException(record.exc_info)
         return json.dumps(event)
@@ -54,6 +57,17 @@ def start_logging(targets: Iterable[LogTarget]) -> None:
     handlers = [_handler_for(target) for target in targets]
     logging.basicConfig(handlers=handlers, level=logging.WARNING, force=True)
     logging.getLogger("warrenmq").setLevel(min(handler.level for handler in handlers))
+
+
+def log_as_core(number: int) -> None:
+    """A machine's cores share its log, so each line says whose it is."""
+
+    def add_core(record: logging.LogRecord) -> bool:
+        record.core = number
+        return True
+
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(add_core)
 
 
 def set_level(level: int) -> None:

@@ -5,8 +5,9 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
+from warrenmq.core.catalog.machines import machine_of
 from warrenmq.core.errors import PreconditionFailedError, UnavailableError
 from warrenmq.server.broker import ClusterLayer, RunningBroker, StartHook
 from warrenmq.server.config.ports import ListenerSettings
@@ -25,6 +26,9 @@ from warrenmq.server.membership.service import Membership
 from warrenmq.server.ports import check_free, opening
 from warrenmq.server.resources import Resources
 
+if TYPE_CHECKING:
+    from warrenmq.server.cores.local import LocalCore
+
 log = logging.getLogger(__name__)
 
 # Nodes that are started together wait this long for the one that they join.
@@ -35,14 +39,23 @@ class NodeServer:
     """The node as `warrenctl` sees it: it starts, stops, resets and re-clusters the broker."""
 
     def __init__(
-        self, config: Config, folder: DataFolder, credentials: LinkCredentials, on_start: StartHook
+        self,
+        config: Config,
+        folder: DataFolder,
+        credentials: LinkCredentials,
+        on_start: StartHook,
+        core: "LocalCore | None" = None,
     ) -> None:
+        # None on a machine that uses one core.
+        self.core = core
         self.name = folder.name
         self.config = config
         self.folder = folder
         self.credentials = credentials
         self.links = LinkServer(self.name, credentials)
-        self.resources = Resources(folder.path, config.limits)
+        self.resources = (
+            core.resources(folder.path) if core else Resources(folder.path, config.limits)
+        )
         self.started_at = time.monotonic()
         # The broker while it serves clients, and while it waits to.
         self.broker: RunningBroker | None = None
@@ -79,11 +92,14 @@ class NodeServer:
         """Claim the ports and the name. From here on, `warrenctl` is answered."""
         config = self.config
         # Found out now, and not after the node has joined a cluster.
-        for host, port, _ in config.listeners:
-            await check_free("AMQP", host, port)
+        if self.core is None or self.core.is_alone:
+            for host, port, _ in config.listeners:
+                await check_free("AMQP", host, port)
         self._undo.push_async_callback(self.links.close)
         with opening("the cluster", config.dist_interface, config.dist_port):
             await self.links.listen(config.dist_interface, config.dist_port)
+        if self.core is not None:
+            await self.links.listen_for_cores(self.core.socket)
         wildcards = {None: "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
         host = wildcards.get(config.dist_interface) or str(config.dist_interface)
         try:
@@ -106,6 +122,9 @@ class NodeServer:
     async def close(self) -> None:
         async with self._undo:
             await self._stop_broker()
+
+    def is_removed_core(self) -> bool:
+        return joining.is_removed_core(self._local_membership())
 
     def request_stop(self) -> None:
         self._stop_requested.set()
@@ -160,6 +179,7 @@ class NodeServer:
             joining.force_boot(self._local_membership())
 
     def _local_membership(self) -> LocalMembership:
+        core = self.core
         return LocalMembership(
             name=self.name,
             node_id=self.folder.node_id,
@@ -172,6 +192,9 @@ class NodeServer:
             holds_level=self.config.holds_level,
             election_timeout_ms=self.config.election_timeout_ms,
             zone=self.config.node_tags.get("zone", ""),
+            cores=self.config.cores if core is not None and core.is_first else 1,
+            rejoins=core is not None and core.is_machine_open,
+            socket_of=core.socket_of if core else None,
         )
 
     def _is_myself(self, address: Address) -> bool:
@@ -180,6 +203,9 @@ class NodeServer:
     async def _join_or_found(self, join: str | None, ram: bool) -> None:
         local, config = self._local_membership(), self.config
         if joining.has_cluster(local):
+            return
+        if self.core is not None and not self.core.is_first:
+            await joining.join(local, locate(machine_of(self.name)), False, _JOIN_TIMEOUT_SECONDS)
             return
         seed = _located(join) if join else None
         disc = not (ram or config.ram)
@@ -202,14 +228,20 @@ class NodeServer:
         return self._start
 
     async def _start_broker(self, join: str | None, ram: bool) -> None:
+        if self.core is not None and not joining.has_cluster(self._local_membership()):
+            # The first core is about to erase the others' folders.
+            await self.core.stop_others()
+        local = self._local_membership()
         broker = RunningBroker(
-            self.config, self.folder, self._local_membership(), self.resources, self._fail
+            self.config, self.folder, local, self.resources, self._fail, self.core
         )
         try:
             await self._join_or_found(join, ram)
             self.starting = broker
             await broker.start(self._on_start)
         except Exception:
+            if self.core is not None:
+                self.core.begin_stop(has_failed=True)
             await broker.stop()
             self.starting = self._start = None
             raise
@@ -224,9 +256,13 @@ class NodeServer:
         await asyncio.wait([self._start])
         broker = self.broker or self.starting
         self.broker = self.starting = self._start = None
+        if self.core is not None:
+            self.core.begin_stop(has_failed=self.failure is not None)
         if broker is not None:
             await broker.stop()
             log.info("the broker on %s has stopped", self.name)
+        if self.core is not None:
+            await self.core.others_stopped()
 
     @asynccontextmanager
     async def _stopped(self) -> AsyncIterator[None]:

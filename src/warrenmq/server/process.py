@@ -1,12 +1,14 @@
 """A node as a child process, for `warrenmq cluster` and for tests."""
 
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Final
 
@@ -64,6 +66,16 @@ class NodeProcess:
     @property
     def pid(self) -> int:
         return self._started().pid
+
+    def core_pids(self) -> dict[int, int]:
+        """By each running core's number, its process. Empty for a node with one core."""
+        pids = {}
+        for path in self.data_dir.glob("run/*.pid") if self.running else ():
+            # A core that was killed leaves its file for a moment, and its number is then free.
+            with suppress(OSError, ValueError):
+                if os.getpgid(pid := int(path.read_bytes())) == os.getpgid(self.pid):
+                    pids[int(path.stem)] = pid
+        return pids
 
     @property
     def running(self) -> bool:
@@ -133,28 +145,53 @@ class NodeProcess:
     def kill(self) -> None:
         """End at once, as `kill -9` does."""
         if self._process is not None:
-            self.signal(signal.SIGKILL)
-            self.wait_for_exit()
+            with ExitStack() as undo:
+                cores = self._open_cores(undo)
+                self.signal(signal.SIGKILL)
+                self.wait_for_exit()
+                # They die with their supervisor, but a moment later.
+                for core in cores:
+                    _await_end(core)
 
     def freeze(self) -> None:
         """Suspend the node, which keeps its connections but falls silent."""
         if not self.running:
             raise NodeError(f"cannot freeze {self.name}: it is not running")
-        self.signal(signal.SIGSTOP)
+        self._signal_all(signal.SIGSTOP)
         self._frozen = True
 
     def thaw(self) -> None:
-        self.signal(signal.SIGCONT)
+        self._signal_all(signal.SIGCONT)
         self._frozen = False
 
     def signal(self, number: int) -> None:
         if self.running:
             self._started().send_signal(number)
 
+    def _signal_all(self, number: int) -> None:
+        self.signal(number)
+        for pid in self.core_pids().values():
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    def _open_cores(self, undo: ExitStack) -> list[int]:
+        descriptors = []
+        for pid in self.core_pids().values():
+            with suppress(ProcessLookupError):
+                descriptors.append(os.pidfd_open(pid))
+                undo.callback(os.close, descriptors[-1])
+        return descriptors
+
     def _started(self) -> subprocess.Popen[bytes]:
         if self._process is None:
             raise NodeError(f"{self.name} has not been started")
         return self._process
+
+
+def _await_end(process_descriptor: int) -> None:
+    poller = select.poll()
+    poller.register(process_descriptor, select.POLLIN)
+    poller.poll(_STOP_SECONDS * 1000)
 
 
 def port_answers(port: int) -> bool:

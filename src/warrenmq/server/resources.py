@@ -40,10 +40,7 @@ class Resources:
         self.disk_free_limit = self._in_bytes(limit)
 
     def memory_used(self) -> int:
-        if sys.platform == "linux":
-            return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize()
-        # Elsewhere only the peak is known, by which an alarm would never clear.
-        return 0
+        return process_memory()
 
     def disk_free(self) -> int:
         return self.reserve.free_bytes()
@@ -60,6 +57,13 @@ class Resources:
 
     def _in_bytes(self, limit: float | int) -> int:
         return limit if isinstance(limit, int) else int(self.memory_total * limit)
+
+
+def process_memory() -> int:
+    if sys.platform == "linux":
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize()
+    # Elsewhere only the peak is known, by which an alarm would never clear.
+    return 0
 
 
 def _machine_memory() -> int:

@@ -205,6 +205,7 @@ class LocalCluster:
         join: bool = True,
         start: bool = True,
         environment: Mapping[str, str] | None = None,
+        cores: int = 1,
     ) -> LocalNode:
         """A further node with the same cookie. Without `join`, it is a cluster of its own."""
         prefix = f"rabbit{len(self.nodes) + 1}"
@@ -212,13 +213,15 @@ class LocalCluster:
         config_file = self.folder / f"{prefix}.conf"
         config_file.write_text(f"{self._config}\n{config}\n", encoding="utf-8")
         arguments = ["--config", str(config_file), *(["--ram"] if ram else [])]
+        if cores > 1:
+            arguments += ["--cores", str(cores)]
         if join and self.nodes:
             seed = next((node for node in self.nodes if node.running), self.nodes[0])
             arguments += ["--join", f"{seed.name}:{seed.cluster_port}"]
         node = LocalNode(
             self,
             prefix,
-            reserve_port(self._ports),
+            reserve_port(self._ports, cores),
             arguments,
             {**self.environment, **(environment or {})},
         )

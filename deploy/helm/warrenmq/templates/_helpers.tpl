@@ -64,6 +64,7 @@ timeoutSeconds: 5
 {{- fail "set the value management.pathPrefix, not management.path_prefix in extraConfig: the probes must follow it" }}
 {{- end -}}
 cluster_name = {{ include "warrenmq.name" . }}.{{ .Release.Namespace }}
+cores = {{ .Values.cores }}
 queue_leader_locator = balanced
 disk_free_limit.absolute = {{ .Values.persistence.diskFreeLimit }}
 prometheus.tcp.port = 15692

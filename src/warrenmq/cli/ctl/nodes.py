@@ -31,6 +31,7 @@ def status(ctl: CtlSession, *, unit: str = "gb") -> None:
             f"Node name: {facts['name']}",
             f"Python: {facts['python_version']}, {build}",
         ],
+        "Cores": [_core_line(core, sized(core["rss"])) for core in facts.get("cores", ())],
         "Data directory": [f"Node data directory: {facts['data_directory']}"],
         "Config files": [f" * {path}" for path in facts["config_files"]],
         "Alarms": alarm_lines(facts["alarms"]) + _trouble_lines(facts),
@@ -49,6 +50,8 @@ def status(ctl: CtlSession, *, unit: str = "gb") -> None:
         ],
         "Listeners": [f"Interface: {listener_text(each)}" for each in facts["listeners"]],
     }
+    if not sections["Cores"]:
+        del sections["Cores"]
     ctl.show(facts, section_lines(sections))
 
 
@@ -69,6 +72,10 @@ def cluster_status(ctl: CtlSession) -> None:
         "Running Nodes": facts["running_nodes"],
         "Down Nodes": facts["down_nodes"],
         "Voters": facts["voters"],
+        "Cores": [
+            f"{machine}: {sum(cores.values())} of {len(cores)} running"
+            for machine, cores in facts.get("cores", {}).items()
+        ],
         "Zones": [f"{name}: {printable(zone)}" for name, zone in facts.get("zones", {}).items()],
         "Versions": [
             f"{name}: {version['product_name']} {version['product_version']}"
@@ -85,7 +92,7 @@ def cluster_status(ctl: CtlSession) -> None:
             for each in listeners
         ],
     }
-    for title in ("RAM Nodes", "Down Nodes", "Zones"):
+    for title in ("RAM Nodes", "Down Nodes", "Zones", "Cores"):
         if not sections[title]:
             del sections[title]
     ctl.show(facts, section_lines(sections))
@@ -274,6 +281,12 @@ def _is_alive(pid: int) -> bool:
     except (ProcessLookupError, OverflowError):
         return False
     return True
+
+
+def _core_line(core: Row, memory: str) -> str:
+    state = f"OS PID {core['pid']}, {memory}" if core["pid"] else "not running"
+    surplus = ", handing its queues over" if core["surplus"] else ""
+    return f"{core['name']}: {state}, restarts: {core['restarts']}{surplus}"
 
 
 def _trouble_lines(facts: Row) -> list[str]:

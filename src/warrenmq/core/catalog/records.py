@@ -64,6 +64,8 @@ class Member(_Record, frozen=True, tag="Member"):
     lost_boot: int = 0
     # Its `node_tags.zone`. From level 2 on.
     zone: str = ""
+    # On a machine's first core: how many cores the machine is to have. From level 2 on.
+    cores: int = 1
 
 
 class Vhost(_Record, frozen=True, tag="Vhost"):
@@ -218,7 +220,7 @@ class Placement(_Record, frozen=True, tag="Placement"):
     mirrors: tuple[str, ...] = ()
     # A node that is being given a copy, in order to lead once it is in sync.
     moving_to: str = ""
-    # The replicas that an operator has chosen, in place of automatic placing. From level 2 on.
+    # The machines that an operator has chosen, in place of automatic placing. From level 2 on.
     members: tuple[str, ...] = ()
 
 

@@ -5,9 +5,10 @@ from typing import Final
 from msgspec import field
 from msgspec.structs import replace
 
-from warrenmq.core.catalog.commands.topology import DeleteExchange
+from warrenmq.core.catalog.commands.topology import DeleteExchange, SetDrained
 from warrenmq.core.catalog.draft import Command, Draft
 from warrenmq.core.catalog.levels import LEVEL_0_1, LEVEL_0_2, too_old
+from warrenmq.core.catalog.machines import cores_among, is_first_core, machine_of
 from warrenmq.core.catalog.records import Cluster, Deletion, EtcdMember, FeatureLevel, Member
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import (
@@ -22,6 +23,7 @@ from warrenmq.core.members.voters import (
     EtcdVersion,
     etcd_mismatch,
     has_suitable_etcd,
+    machines_in,
     voter_count,
     voters_etcd,
 )
@@ -47,7 +49,11 @@ class AddMember(Command, frozen=True, tag="AddMember"):
     def apply(self, draft: Draft) -> None:
         new = self.member
         if draft.catalog.level < LEVEL_0_2:
-            new = replace(new, etcd_version=None, zone="")
+            new = replace(new, etcd_version=None, zone="", cores=1)
+        if not is_first_core(new.name):
+            if draft.catalog.level < LEVEL_0_2:
+                raise PreconditionFailedError("several cores need a higher feature level")
+            new = replace(new, drained=_member(draft, machine_of(new.name)).drained)
         _require_level(draft, new.name, self.level)
         if Deletion("node", "", new.name) in draft.catalog.deletions:
             raise UnavailableError(f"an earlier node named {new.name} is still being forgotten")
@@ -96,6 +102,8 @@ class Arrive(Command, frozen=True, tag="Arrive"):
     ended: dict[str, int]
     level: int = LEVEL_0_1
     etcd_version: EtcdVersion | None = None
+    # Whether it is a first core that has restarted alone, on a machine that kept running.
+    rejoins: bool = False
 
     def apply(self, draft: Draft) -> None:
         _require_level(draft, self.name, self.level)
@@ -112,10 +120,12 @@ class Arrive(Command, frozen=True, tag="Arrive"):
                 etcd_version=_kept(draft, self.etcd_version),
                 boot=self.boot,
                 retiring=False,
-                # As in RabbitMQ, a restart ends maintenance mode.
-                drained=False,
+                drained=_member(draft, machine_of(self.name)).drained,
             )
         )
+        if is_first_core(self.name) and not self.rejoins:
+            # As in RabbitMQ, a restart ends maintenance mode.
+            SetDrained(self.name, False).apply(draft)
 
 
 class NoteBoot(Command, frozen=True, tag="NoteBoot"):
@@ -165,6 +175,31 @@ class SetZone(Command, frozen=True, tag="SetZone"):
         draft.put(replace(_member(draft, self.name), zone=self.zone))
 
 
+class SetCores(Command, frozen=True, tag="SetCores"):
+    """From level 2 on. The machine's cores beyond this number are surplus from here on."""
+
+    name: str
+    cores: int
+
+    def apply(self, draft: Draft) -> None:
+        draft.put(replace(_member(draft, self.name), cores=self.cores))
+
+
+class RemoveCore(Command, frozen=True, tag="RemoveCore"):
+    """A surplus core leaves, provided that no queue names it."""
+
+    name: str
+    node_id: str
+
+    def apply(self, draft: Draft) -> None:
+        member = draft.catalog.members.get(self.name)
+        if member is None or member.node_id != self.node_id:
+            return
+        if _copies_on(draft.catalog, [self.name]):
+            raise PreconditionFailedError(f"{self.name} still has queues to hand over")
+        draft.delete(member)
+
+
 class Retire(Command, frozen=True, tag="Retire"):
     """Asks for a node's vote to be handed to others."""
 
@@ -189,6 +224,8 @@ class SetNodeType(Command, frozen=True, tag="SetNodeType"):
 
 
 class RemoveMember(Command, frozen=True, tag="RemoveMember"):
+    """Takes a machine out of the cluster, with all its cores."""
+
     name: str
     node_id: str
     # Of two nodes that leave together, each may have counted on the other's copies.
@@ -203,13 +240,15 @@ class RemoveMember(Command, frozen=True, tag="RemoveMember"):
         if self.lossless:
             catalog = draft.catalog
             refuse_losses(catalog, self.name, losses_among(catalog, self.name, catalog.placements))
-        draft.delete(member)
+        cores = cores_among(draft.catalog.members, member.name)
+        for core in cores:
+            draft.delete(draft.catalog.members[core])
         draft.put(without_vote(_cluster(draft), member.name))
-        forget_node(draft, member.name)
+        for core in cores:
+            forget_node(draft, core)
 
     def dependents(self, catalog: Catalog) -> int:
-        placements = catalog.placements.values()
-        return sum(self.name == each.leader or self.name in each.mirrors for each in placements)
+        return _copies_on(catalog, cores_among(catalog.members, self.name))
 
 
 class ChangeVoters(Command, frozen=True, tag="Reseat"):
@@ -238,6 +277,11 @@ def without_vote(cluster: Cluster, node: str) -> Cluster:
             replace(m, leaving=True) if m.node == node else m for m in cluster.etcd_members
         ),
     )
+
+
+def _copies_on(catalog: Catalog, nodes: list[str]) -> int:
+    placements = catalog.placements.values()
+    return sum(node == each.leader or node in each.mirrors for each in placements for node in nodes)
 
 
 def _cluster(draft: Draft) -> Cluster:
@@ -269,7 +313,7 @@ def _put_member(draft: Draft, member: Member) -> None:
     count = voter_count(members.values())
     if count <= before:
         return
-    lacking = sorted(name for name, other in members.items() if not other.has_etcd)
+    lacking = sorted(other.name for other in machines_in(members.values()) if not other.has_etcd)
     equipped = [other for other in members.values() if other.has_etcd]
     if voter_count(equipped) < count or any(name in lacking for name in _cluster(draft).voters):
         raise PreconditionFailedError(

@@ -1,8 +1,9 @@
-"""What the cluster's queues would lose if a node were removed."""
+"""What the cluster's queues would lose if a machine were removed."""
 
 from collections.abc import Iterable
 from typing import Final, NamedTuple
 
+from warrenmq.core.catalog.machines import cores_among, machines_among
 from warrenmq.core.catalog.parts import title_of
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.catalog.state import Catalog
@@ -23,12 +24,12 @@ def loss_text(loss: QueueLoss) -> str:
 
 
 def losses_among(catalog: Catalog, node: str, queue_ids: Iterable[int]) -> list[QueueLoss]:
-    losses = []
+    losses, cores = [], {node, *cores_among(catalog.members, node)}
     # A node that is still being forgotten may stand in a placement, and holds nothing.
-    others = catalog.members.keys() - {node}
+    others = catalog.members.keys() - cores
     for queue_id in queue_ids:
         placement = catalog.placements.get(queue_id)
-        if placement is None or node not in placement.in_sync:
+        if placement is None or cores.isdisjoint(placement.in_sync):
             continue
         part = catalog.queues_by_id[queue_id]
         if others.isdisjoint((placement.leader, *placement.mirrors)):
@@ -40,7 +41,7 @@ def losses_among(catalog: Catalog, node: str, queue_ids: Iterable[int]) -> list[
 
 def refuse_losses(catalog: Catalog, node: str, losses: list[QueueLoss]) -> None:
     """Only durable queues count, since the others would not outlast a restart either."""
-    if list(catalog.members) == [node]:
+    if machines_among(catalog.members) == {node}:
         raise PreconditionFailedError(f"{node} is the only node of its cluster")
     parts = [part for part, _ in losses if part.durable and part.owner is None]
     if parts:

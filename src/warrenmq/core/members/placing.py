@@ -1,4 +1,7 @@
-"""Queue placement: chooses the nodes that lead and mirror each queue."""
+"""Queue placement: chooses the nodes that lead and mirror each queue.
+
+Copies are counted by machine. Two cores of one hold a queue only while it moves between them.
+"""
 
 from collections import Counter, deque
 from random import Random
@@ -9,6 +12,13 @@ from msgspec.structs import replace
 from warrenmq.core.catalog.commands.deletions import must_leave_rest, remove_queue
 from warrenmq.core.catalog.commands.topology import DeclareExchange, DeclareQueue
 from warrenmq.core.catalog.draft import Draft
+from warrenmq.core.catalog.machines import (
+    core_number,
+    cores_among,
+    is_first_core,
+    machine_of,
+    machines_among,
+)
 from warrenmq.core.catalog.parts import DELAYED, RECENT_HISTORY, hidden_queue_of, parts_of
 from warrenmq.core.catalog.records import Deletion, Exchange, Member, Placement, Queue
 from warrenmq.core.catalog.state import Catalog, Change
@@ -38,6 +48,11 @@ class Placer:
         self.hung: dict[str, int] = {}
         self._leading: Counter[str] = Counter()
         self._holding: Counter[str] = Counter()
+        # Given out since the last placement was committed, so not yet counted in `_leading`.
+        self._dealt: Counter[str] = Counter()
+        # For each machine that has, or is to have, several cores: those that are not surplus.
+        self._staying: dict[str, list[str]] = {}
+        self._list_staying_cores()
         self._count([(None, placement) for placement in catalog.placements.values()])
         catalog.watch(self._count)
 
@@ -49,7 +64,7 @@ class Placer:
         candidates = self.leaders_for(queue)
         first = leader or self._locate(queue, candidates)
         others = sorted(set(candidates) - {first}, key=lambda node: (self._leading[node], node))
-        ring = deque([first, *others])
+        ring = deque(_machines_in_turn([first, *others]))
         spread = self._catalog.settings_of(queue).ha_count if queue.partitions else 0
         placements = []
         for part in parts_of(queue):
@@ -77,24 +92,49 @@ class Placer:
         if queue.owner is not None:
             return [me]
         named = self._named(queue)
-        up = [node for node in self._members(queue) if self._peers.is_up(node)] or [me]
-        candidates = [node for node in up if node in named] or up
+        staying = [node for node in self._members(queue) if not self.is_surplus(node)]
+        up = [node for node in staying if self._peers.is_up(node)] or [me]
+        candidates = [node for node in up if machine_of(node) in named] or up
         return self.eligible(candidates) or self.working(candidates) or candidates
 
     def wanted(self, queue: Queue, placement: Placement) -> list[str]:
         """The nodes that should hold the queue. The leader is missing only if it must move."""
         if chosen := [node for node in placement.members if node in self._catalog.members]:
-            return chosen
+            return [self.holder_on(machine, queue, placement) for machine in chosen]
         settings = self._catalog.settings_of(queue)
         if settings.ha_mode == "all":
-            return sorted(self._catalog.members)
+            return sorted(self._holders(list(self._catalog.members), queue, placement))
         if settings.ha_mode == "exactly":
-            ranked = sorted(self._members(queue), key=lambda node: self._rank(node, placement))
+            holders = self._holders(self._members(queue), queue, placement)
+            ranked = sorted(holders, key=lambda node: self._rank(node, placement))
             return sorted(self._spread(ranked, settings.ha_count, placement))
-        named = sorted({node for node in settings.ha_nodes if node in self._catalog.members})
+        machines = [m for m in machines_among(settings.ha_nodes) if m in self._catalog.members]
+        named = sorted(self._holders(machines, queue, placement))
         if any(self._peers.is_up(node) for node in named):
             return named
-        return sorted({placement.leader, *named})
+        return sorted({self.holder_on(machine_of(placement.leader), queue, placement), *named})
+
+    def holder_on(self, machine: str, queue: Queue, placement: Placement) -> str:
+        """The core that should have the machine's copy.
+
+        One that is down keeps its copy, or all would go to whichever core starts first.
+        """
+        cores = self._staying.get(machine)
+        if not cores:
+            return machine
+        if placement.leader in cores:
+            return placement.leader
+        mirrors = [node for node in placement.mirrors if node in cores]
+        in_sync = [node for node in mirrors if node in placement.in_sync]
+        return (in_sync or mirrors or [cores[queue.id % len(cores)]])[0]
+
+    def is_surplus(self, node: str) -> bool:
+        """Whether it is a core that its machine is giving up."""
+        return not is_first_core(node) and node not in self._staying.get(machine_of(node), ())
+
+    def held_by(self, node: str) -> int:
+        """How many queues it leads or mirrors."""
+        return self._holding[node]
 
     def floor(self, queue: Queue, replicas: int) -> int:
         """The size below which the in-sync set never shrinks."""
@@ -114,7 +154,7 @@ class Placer:
     def suffices(self, queue: Queue, rest: list[str], in_sync: list[str], replicas: int) -> bool:
         """Whether the queue may go on confirming with only `rest` of its in-sync set."""
         floor = self.floor(queue, replicas)
-        if len(rest) < floor:
+        if len(machines_among(rest)) < floor:
             return False
         if floor == 1 or not self._share_zone(rest) or self._share_zone(in_sync):
             return True
@@ -127,9 +167,10 @@ class Placer:
         return any(node not in in_sync and self._can_hold(node) for node in wanted)
 
     def eligible(self, nodes: list[str]) -> list[str]:
-        """Those that are working and not drained."""
+        """Those that are working, and neither drained nor surplus."""
         members = self._catalog.members
-        return [n for n in self.working(nodes) if n in members and not members[n].drained]
+        staying = [node for node in self.working(nodes) if not self.is_surplus(node)]
+        return [node for node in staying if node in members and not members[node].drained]
 
     def working(self, nodes: list[str]) -> list[str]:
         """Those whose disks are not known to be hung."""
@@ -151,9 +192,48 @@ class Placer:
         me, locator = self._peers.name, self._catalog.settings_of(queue).locator
         if locator == "random":
             return self._random.choice(candidates)
-        if locator == "client-local" and me in candidates:
+        if locator == "client-local" and machine_of(me) in self._staying:
+            if cores := cores_among(candidates, me):
+                return self._least_busy(cores)
+        elif locator == "client-local" and me in candidates:
             return me
         return min(candidates, key=lambda node: self._leading[node])
+
+    def _least_busy(self, cores: list[str]) -> str:
+        me = self._peers.name
+        core = min(cores, key=lambda node: (self._leading[node] + self._dealt[node], node != me))
+        self._dealt[core] += 1
+        return core
+
+    def _holders(self, nodes: list[str], queue: Queue, placement: Placement) -> list[str]:
+        """One core for each of the machines whose first cores are among `nodes`."""
+        if not self._staying:
+            return nodes
+        return [
+            self.holder_on(machine, queue, placement)
+            for machine in nodes
+            if is_first_core(machine)
+            and (machine == machine_of(placement.leader) or not self._is_assembling(machine))
+        ]
+
+    def _is_assembling(self, machine: str) -> bool:
+        """Whether it is new, and waits for cores. Its first would get all its copies otherwise."""
+        cores = self._staying.get(machine)
+        if cores is None or len(cores) == self._catalog.members[machine].cores:
+            return False
+        return not any(self._holding[core] for core in cores_among(self._catalog.members, machine))
+
+    def _list_staying_cores(self) -> None:
+        members = self._catalog.members
+        shared = [name for name in members if members[name].cores > 1 or not is_first_core(name)]
+        self._staying = {
+            machine: [
+                core
+                for core in cores_among(members, machine)
+                if core_number(core) <= members[machine].cores
+            ]
+            for machine in machines_among(shared)
+        }
 
     def _members(self, queue: Queue) -> list[str]:
         """In an order of the queue's own, so that ties spread evenly."""
@@ -169,10 +249,11 @@ class Placer:
         chosen += spread(members[len(present) :], count - len(chosen), chosen)
         return [member.name for member in chosen]
 
-    def _named(self, queue: Queue) -> tuple[str, ...]:
-        """The nodes to which an operator or a policy confines the queue, if any."""
+    def _named(self, queue: Queue) -> set[str]:
+        """The machines to which an operator or a policy confines the queue, if any."""
         placement = self._catalog.placements.get(queue.id)
-        return (placement and placement.members) or self._catalog.settings_of(queue).ha_nodes
+        named = (placement and placement.members) or self._catalog.settings_of(queue).ha_nodes
+        return machines_among(named)
 
     def _records(self, nodes: list[str]) -> list[Member]:
         members = self._catalog.members
@@ -198,12 +279,28 @@ class Placer:
         return self.hung.get(node, 0) + self._peers.down_for_ms(node)
 
     def _count(self, changes: list[Change]) -> None:
+        members_changed = False
         for change in changes:
             for record, step in zip(change, (-1, 1), strict=True):
                 if isinstance(record, Placement):
                     self._leading[record.leader] += step
                     for node in (record.leader, *record.mirrors):
                         self._holding[node] += step
+                    self._dealt.clear()
+                elif isinstance(record, Member):
+                    members_changed = True
+        if members_changed:
+            self._list_staying_cores()
+
+
+def _machines_in_turn(nodes: list[str]) -> list[str]:
+    """The same nodes, with no machine's second core before another's first."""
+    seen: Counter[str] = Counter()
+    turns: dict[str, int] = {}
+    for node in nodes:
+        turns[node] = seen[machine_of(node)]
+        seen[machine_of(node)] += 1
+    return sorted(nodes, key=lambda node: turns[node])
 
 
 def past_unseen_epochs(placement: Placement) -> Placement:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from warrenmq.core.catalog.machines import is_first_core
 from warrenmq.core.catalog.records import Cluster, Member
 from warrenmq.core.members.domains import outlasts_any_zone, spread
 
@@ -10,9 +11,14 @@ IsUp = Callable[[str], bool]
 EtcdVersion = tuple[int, int]
 
 
+def machines_in(members: Iterable[Member]) -> list[Member]:
+    """Each machine's first core, which alone can vote."""
+    return [member for member in members if is_first_core(member.name)]
+
+
 def voter_count(members: Iterable[Member]) -> int:
     """How many voters a cluster of these members should have."""
-    staying = [member for member in members if not member.retiring]
+    staying = [member for member in machines_in(members) if not member.retiring]
     discs = [member for member in staying if member.disc]
     if len(discs) >= 5:
         # With zones of three, one and one nodes, only three voters can lose any of them.
@@ -71,7 +77,8 @@ def choose_voters(cluster: Cluster, members: Mapping[str, Member], is_up: IsUp) 
     newcomers = [
         member
         for name, member in sorted(members.items())
-        if name not in cluster.voters and is_up(name) and not member.retiring
+        if is_first_core(name) and name not in cluster.voters
+        if is_up(name) and not member.retiring
         if has_suitable_etcd(member, in_use) or not needs_etcd
     ]
     # Of too many, those that are down go first. One that is half way in keeps its place.

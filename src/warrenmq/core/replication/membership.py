@@ -1,4 +1,4 @@
-"""An operator's change to which nodes hold a quorum queue.
+"""An operator's change to which machines hold a quorum queue.
 
 It only records the choice. The leader then fills or drops the copy as it does for a policy, so
 the in-sync set keeps its floor throughout, and a leader that is to go hands over first.
@@ -6,6 +6,7 @@ the in-sync set keeps its floor throughout, and a leader that is to go hands ove
 
 from msgspec.structs import replace
 
+from warrenmq.core.catalog.machines import machine_of, machines_among
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.core.members.peers import Peers
@@ -15,13 +16,14 @@ from warrenmq.core.replication.succession import kept_running
 
 def with_member(placer: Placer, queue: Queue, placement: Placement, node: str) -> Placement | None:
     """None if it is a member already."""
-    members = placer.wanted(queue, placement)
+    members = machines_among(placer.wanted(queue, placement))
     if node in members:
         return None
+    holder = placer.holder_on(node, queue, placement)
     return replace(
         placement,
         version=placement.version + 1,
-        mirrors=tuple(sorted({*placement.mirrors, node} - {placement.leader})),
+        mirrors=tuple(sorted({*placement.mirrors, holder} - {placement.leader})),
         members=tuple(sorted([*members, node])),
     )
 
@@ -31,9 +33,9 @@ def without_member(
 ) -> Placement | None:
     """None if it is no member, or only has yet to be dropped. Refuses to cost the majority."""
     members = placer.wanted(queue, placement)
-    if node not in members and not holds_copy(placement, node):
+    if node not in machines_among(members) and not holds_copy(placement, node):
         return None
-    others = [name for name in members if name != node]
+    others = [name for name in members if machine_of(name) != node]
     if not others:
         raise PreconditionFailedError(f"{node} is its last member")
     whole = [name for name in placer.working(others) if kept_running(peers, placement, name)]
@@ -42,10 +44,11 @@ def without_member(
         raise PreconditionFailedError(
             f"without {node} it would have no majority; down or still catching up: {behind}"
         )
-    if placement.members == tuple(others):
+    machines = tuple(sorted(machines_among(others)))
+    if placement.members == machines:
         return None
-    return replace(placement, version=placement.version + 1, members=tuple(others))
+    return replace(placement, version=placement.version + 1, members=machines)
 
 
 def holds_copy(placement: Placement, node: str) -> bool:
-    return node == placement.leader or node in placement.mirrors
+    return node in machines_among([placement.leader, *placement.mirrors])

@@ -6,6 +6,7 @@ from random import Random
 from typing import final
 from zlib import crc32
 
+from warrenmq.core.catalog.machines import machine_of
 from warrenmq.core.catalog.records import Binding
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.routing.consistent_hash import scramble
@@ -64,16 +65,18 @@ class RandomMatcher(_PickingMatcher):
 
 @final
 class LocalRandomMatcher(RandomMatcher):
-    """`x-local-random`: only the queues that this node leads take part."""
+    """`x-local-random`: only the queues that this machine leads take part."""
 
     def __init__(self, random: Random, catalog: Catalog, node: str) -> None:
         super().__init__(random)
         self._catalog = catalog
-        self._node = node
+        self._machine = machine_of(node)
 
     def _pick(self, bindings: list[Binding], key: bytes) -> list[Binding]:
         return super()._pick([binding for binding in bindings if self._is_local(binding)], key)
 
     def _is_local(self, binding: Binding) -> bool:
         queue = self._catalog.queues.get((binding.vhost, binding.destination))
-        return queue is not None and self._catalog.placements[queue.id].leader == self._node
+        if queue is None:
+            return False
+        return machine_of(self._catalog.placements[queue.id].leader) == self._machine

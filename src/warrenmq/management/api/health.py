@@ -12,6 +12,7 @@ from warrenmq.admin import maintenance, messages
 from warrenmq.admin.compatibility import DAYS_IN, listener_protocol
 from warrenmq.admin.reach import Row
 from warrenmq.admin.requests import perform
+from warrenmq.core.catalog.machines import machine_of, machines_among
 from warrenmq.core.catalog.wording import queue_name
 from warrenmq.core.errors import AccessRefusedError, BrokerError
 from warrenmq.core.forwarding.proxy.consuming import ACK
@@ -73,7 +74,7 @@ async def no_alarms(call: Call) -> object:
 @routes(MANAGEMENT, "GET", "health/checks/local-alarms", "healthchecks/node")
 @_needs_sound_node
 async def no_local_alarms(call: Call) -> object:
-    alarms = [alarm for alarm in _alarms(call) if alarm["node"] == call.node.name]
+    alarms = [alarm for alarm in _alarms(call) if machine_of(alarm["node"]) == call.node.name]
     return _failed("There are alarms in effect on the node", alarms=alarms) if alarms else _OK
 
 
@@ -165,7 +166,7 @@ async def certificates_last(call: Call) -> object:
 
 
 async def _not_critical(call: Call, quorum: bool) -> object:
-    if len(call.catalog.members) == 1:
+    if len(machines_among(call.catalog.members)) == 1:
         return {"status": "ok", "reason": "single node cluster"}
     critical = await maintenance.critical_queues(call.node, quorum)
     if not critical:

@@ -10,11 +10,14 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from warrenmq.management.application import refusals_as_json
+from warrenmq.management.metrics.cores import read_cores
 from warrenmq.management.metrics.families import FAMILIES, Family
 from warrenmq.management.metrics.readings import Labels, Readings, read_node
 from warrenmq.server.node import NodeServer
 
 _Samples = list[tuple[Labels, float]]
+# Each core's label and readings, this one's first.
+_Processes = list[tuple[Labels, Readings]]
 
 
 def metrics_application(node: NodeServer) -> web.Application:
@@ -41,29 +44,39 @@ async def _serve(
         registry = CollectorRegistry()
         view = view_type(request)
         sources = {family.source for family in FAMILIES if view.includes(family)}
-        registry.register(_Scrape(view, await read_node(node, view.endpoint, sources)))
+        registry.register(_Scrape(view, await _read(node, view.endpoint, sources)))
         # Formatting takes long with many queues, and touches nothing of the broker's.
         text = await asyncio.to_thread(generate_latest, registry)
     content_type = "text/plain; version=0.0.4; charset=utf-8"
     return web.Response(body=text, headers={hdrs.CONTENT_TYPE: content_type})
 
 
+async def _read(node: NodeServer, endpoint: str, sources: set[str]) -> _Processes:
+    if node.core is None:
+        return [({}, await read_node(node, endpoint, sources))]
+    cores = await read_cores(node, endpoint, sources)
+    return [({"core": str(number)}, readings) for number, readings in cores.items()]
+
+
 class _Scrape(Collector):
-    def __init__(self, view: "_PerObject", readings: Readings) -> None:
+    def __init__(self, view: "_PerObject", processes: _Processes) -> None:
         self._view = view
-        self._readings = readings
+        self._processes = processes
 
     def collect(self) -> Iterable[Metric]:
         for family in filter(self._view.includes, FAMILIES):
-            name, rows = self._view.name_of(family), self._readings[family.source]
+            name = self._view.name_of(family)
             metric = Metric(name.removesuffix("_total"), family.help, family.kind)
-            if family.kind == "histogram":
-                for labels, row in rows:
-                    metric.add_sample(name + row["suffix"], labels, row[family.field])
-            else:
-                samples = [(labels, row[family.field]) for labels, row in rows]
-                for labels, value in self._view.select(family, samples):
-                    metric.add_sample(name, labels, value)
+            processes = [({}, self._processes[0][1])] if family.is_of_machine else self._processes
+            for core, readings in processes:
+                rows = readings[family.source]
+                if family.kind == "histogram":
+                    for labels, row in rows:
+                        metric.add_sample(name + row["suffix"], labels | core, row[family.field])
+                else:
+                    samples = [(labels, row[family.field]) for labels, row in rows]
+                    for labels, value in self._view.select(family, samples):
+                        metric.add_sample(name, labels | core, value)
             yield metric
 
 

@@ -3,6 +3,15 @@
 from typing import Final, NamedTuple
 
 _PER_OBJECT: Final = ("queue", "queue_traffic", "exchange", "delayed", "connection", "channel")
+# The fields of a node's reading that all its cores share.
+_OF_MACHINE: Final = (
+    "memory",
+    "memory_alarm",
+    "vm_memory_high_watermark_limit",
+    "disk_alarm",
+    "disk_free",
+    "disk_free_limit",
+)
 _DEAD: Final = "rabbitmq_global_messages_dead_lettered"
 
 
@@ -33,6 +42,13 @@ class Family(NamedTuple):
     def is_of_cluster(self) -> bool:
         """Every node gives the same, so only /metrics/detailed has it, under its own name."""
         return self.source.startswith("cluster_")
+
+    @property
+    def is_of_machine(self) -> bool:
+        """With several cores it is given once, and not for each."""
+        if self.source == "node":
+            return self.field in _OF_MACHINE
+        return self.is_info or self.is_of_cluster or self.source in ("memory", "core")
 
 
 def _group(source: str, groups: str, *metrics: tuple[str, str, str]) -> list[Family]:
@@ -78,6 +94,13 @@ FAMILIES: Final = (
         "node_persister_metrics",
         ("rabbitmq_io_sync_ops_total", "fsyncs", "Calls of fsync for messages"),
         ("rabbitmq_io_sync_time_seconds_total", "fsync_seconds", "Time spent in those calls"),
+    ),
+    *_group(
+        "core",
+        "node_coarse_metrics",
+        ("warrenmq_core_up", "up", "1 if the core answered this scrape"),
+        ("warrenmq_core_restarts_total", "restarts", "Times that the core was started again"),
+        ("warrenmq_core_resident_memory_bytes", "rss", "The core's share of the memory in use"),
     ),
     *_group(
         "memory",

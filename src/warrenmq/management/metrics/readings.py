@@ -40,6 +40,7 @@ async def read_node(node: NodeServer, endpoint: str, sources: set[str]) -> Readi
         "identity": [(identity, {"info": 1})],
         "build": [(build, {"info": 1})],
         "node": [({}, _node_row(broker, figures) | {"started": started})],
+        "core": [],
         "lag": _lag_rows(broker.supervisor.lag),
         "logins": [({"protocol": row["protocol"]}, row) for row in await list_login_attempts(node)],
         "deaths": [

@@ -94,7 +94,7 @@ _HONOURED: Final = {
         {_BACKEND_TLS}.{{cacertfile,certfile,keyfile,versions.*}}
     """,
     "The cluster": """
-        cluster_name feature_flags.auto_enable etcd.election_timeout unsupported_settings
+        cores cluster_name feature_flags.auto_enable etcd.election_timeout unsupported_settings
     """,
     "Peer discovery": """
         cluster_formation.{peer_discovery_backend,node_type,bootstrap_node,target_cluster_size_hint}

@@ -52,11 +52,13 @@ def amqp_listeners(file: ConfigFile, port_option: int | None) -> tuple[ListenerS
     return (*plain, *(ListenerSettings(*endpoint, tls) for endpoint in secure.values()))
 
 
-def cluster_port(file: ConfigFile, amqp: tuple[ListenerSettings, ...]) -> int:
+def cluster_port(file: ConfigFile, amqp: tuple[ListenerSettings, ...], cores: int) -> int:
     read = values.integer(1, PORT_MAX - ETCD_PORT_OFFSET)
     default = cluster_port_for(_main_port(amqp))
     port = file.take("distribution.listener.port_range.min", read, default)
-    file.take("distribution.listener.port_range.max", values.integer(port, PORT_MAX), None)
+    key = "distribution.listener.port_range.max"
+    if file.take(key, values.integer(port, PORT_MAX), PORT_MAX) < port + cores - 1:
+        raise file.error(key, f"{cores} cores need the ports {port} to {port + cores - 1}")
     return file.variable("RABBITMQ_DIST_PORT", read) or port
 
 

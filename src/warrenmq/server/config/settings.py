@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from warrenmq.core.broker.settings import ClientSettings
+from warrenmq.core.catalog.machines import CORE_MARK, is_first_core
 from warrenmq.server.config import ports, values
 from warrenmq.server.config.clients import client_settings
+from warrenmq.server.config.cores import core_count
 from warrenmq.server.config.events import EventSettings, event_settings
 from warrenmq.server.config.file import ConfigFile
 from warrenmq.server.config.formation import FormationSettings, formation_settings
@@ -23,6 +25,7 @@ from warrenmq.server.config.sources import Sources, read_sources
 from warrenmq.server.errors import NodeError
 from warrenmq.server.links.names import full_name, host_of, short_hostname
 from warrenmq.server.logs import LogTarget
+from warrenmq.server.ports import listener_text
 from warrenmq.server.resources import Limits
 from warrenmq.server.stores.etcd.process import ELECTION_TIMEOUT_MAX_MS, ELECTION_TIMEOUT_MS
 from warrenmq.server.tls import ServerTls
@@ -43,6 +46,7 @@ class Options:
     port: int | None = None
     data_dir: Path | None = None
     config_file: Path | None = None
+    cores: int | None = None
 
 
 class DefaultUser(NamedTuple):
@@ -82,7 +86,9 @@ class Config:
     prometheus: tuple[ListenerSettings, ...]
     http: HttpSettings
     dist_interface: str | None
+    # The first core's cluster port. The others' follow it.
     dist_port: int
+    cores: int
     cluster_name: str | None
     formation: FormationSettings
     node_tags: Mapping[str, str]
@@ -114,6 +120,10 @@ class Config:
     def certificate_expiries(self) -> dict[str, datetime]:
         return {str(tls.settings.certfile): tls.expires_at for tls in self.tls_contexts}
 
+    def cluster_ports_text(self) -> str:
+        last = f" to {self.dist_port + self.cores - 1}" if self.cores > 1 else ""
+        return listener_text(self.dist_interface, self.dist_port) + last
+
     def listeners_by_purpose(self) -> dict[str, tuple[ListenerSettings, ...]]:
         return {
             "AMQP": self.listeners,
@@ -131,6 +141,10 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         name = full_name(f"{given_name}@{socket.getfqdn()}" if is_long else given_name)
     except ValueError as error:
         raise NodeError(str(error)) from error
+    if not is_first_core(name):
+        raise NodeError(f"{given_name!r} is not a node name: {CORE_MARK!r} is kept for its cores")
+    cores_in_file = file.take("cores", core_count, 1)
+    cores = options.cores or cores_in_file
     data_dir = options.data_dir or file.variable("RABBITMQ_MNESIA_DIR", Path)
     listeners = ports.amqp_listeners(file, options.port)
     # A node named for localhost cannot have peers elsewhere.
@@ -157,7 +171,8 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         prometheus=ports.prometheus_listeners(file, listeners),
         http=http_settings(file),
         dist_interface=file.take("distribution.listener.interface", values.ip_address, local),
-        dist_port=ports.cluster_port(file, listeners),
+        dist_port=ports.cluster_port(file, listeners, cores),
+        cores=cores,
         cluster_name=file.take("cluster_name", values.text, None),
         formation=formation_settings(file),
         node_tags=file.take_all("node_tags", str.strip),

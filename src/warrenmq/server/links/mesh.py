@@ -6,7 +6,7 @@ silent one. When both succeed, the node whose name sorts first picks the connect
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Final
@@ -31,7 +31,7 @@ from warrenmq.server.links.messages import (
     Refusal,
     version_refusal,
 )
-from warrenmq.server.links.stream import Stream, dial
+from warrenmq.server.links.stream import Stream, dial, dial_core
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,9 @@ class Mesh:
         node_id: str,
         boot: int,
         holds_level: bool = False,
+        socket_of: Callable[[str], str | None] | None = None,
     ) -> None:
+        self._socket_of = socket_of
         self.peers = Peers(name, boot, runtime.clock, self)
         self._runtime = runtime
         self._clock = runtime.clock
@@ -256,7 +258,9 @@ class Mesh:
                 attempts += 1
                 if isinstance(error, WrongCookieError):
                     pause, attempts = _REDIAL_WRONG_COOKIE_SECONDS, _REPORT_FROM_ATTEMPT
-                if attempts >= _REPORT_FROM_ATTEMPT and str(error) != reported:
+                # The supervisor reports what becomes of this machine's cores.
+                is_news = str(error) != reported and not self._core_socket(name)
+                if attempts >= _REPORT_FROM_ATTEMPT and is_news:
                     reported = str(error)
                     log.warning("%s", reported)
                 # As a callback, so that a watcher's bug cannot end the dialling.
@@ -268,13 +272,17 @@ class Mesh:
         if name in self._diallers:
             self.peers.link_down(name, error.refused, stopped=error.gone)
 
+    def _core_socket(self, name: str) -> str | None:
+        return self._socket_of(name) if self._socket_of else None
+
     async def _dial(self, member: Member) -> bool:
         address = address_of(member)
         receiver = Identity(self._identity.cluster_id, member.name, member.node_id)
+        path = self._core_socket(member.name)
         stream, linked = None, False
         try:
             async with asyncio.timeout(_GREETING_SECONDS):
-                stream = await dial(self._credentials, address)
+                stream = await (dial_core(path) if path else dial(self._credentials, address))
                 stream.send_message(self._hello(receiver))
                 answer = await stream.receive_message()
                 if not isinstance(answer, Hello | Refusal):

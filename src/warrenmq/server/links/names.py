@@ -8,7 +8,10 @@ from typing import Final, NamedTuple
 DEFAULT_CLUSTER_PORT: Final = 25672
 
 # A name is also a file name, so neither part may hold a slash.
-_NAME: Final = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}@[A-Za-z0-9_][A-Za-z0-9_.-]{0,149}")
+# A machine's further cores have their number after the prefix.
+_NAME: Final = re.compile(
+    r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}(~[1-9][0-9]?)?@[A-Za-z0-9_][A-Za-z0-9_.-]{0,149}"
+)
 
 
 class Address(NamedTuple):

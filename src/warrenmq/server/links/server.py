@@ -50,7 +50,7 @@ class LinkServer:
         self._name = name
         self._credentials = credentials
         self._handlers: dict[str, Handler] = {}
-        self._server: asyncio.Server | None = None
+        self._servers: list[asyncio.Server] = []
         self._connections: set[asyncio.Task[None]] = set()
         self._handshaking: dict[Stream, None] = {}
         self._refusals = LimitedAudit(_call_later, "refused cookies", logging.WARNING)
@@ -76,13 +76,20 @@ class LinkServer:
             return CallFailure(BrokerError.kind, f"internal error on {self._name}: {error!r}")
 
     async def listen(self, host: str | None, port: int) -> None:
-        self._server = await asyncio.get_running_loop().create_server(
+        server = await asyncio.get_running_loop().create_server(
             lambda: Stream(self._credentials, self._accept), host, port
         )
+        self._servers.append(server)
+
+    async def listen_for_cores(self, path: str) -> None:
+        server = await asyncio.get_running_loop().create_unix_server(
+            lambda: Stream(None, self._accept), path
+        )
+        self._servers.append(server)
 
     async def close(self) -> None:
-        if self._server is not None:
-            self._server.close()
+        for server in self._servers:
+            server.close()
         if self._connections:
             await asyncio.wait(self._connections, timeout=_CLOSING_SECONDS)
         for task in self._connections:

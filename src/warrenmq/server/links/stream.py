@@ -1,7 +1,8 @@
 """One encrypted, framed connection between two processes that have the cookie.
 
 TLS runs here on memory buffers, not in the event loop's transport, which hides a failed handshake
-from the answering side: both sides must be able to say that the cookie was wrong.
+from the answering side: both sides must be able to say that the cookie was wrong. Between the cores
+of a machine there is none: their Unix sockets are in a folder that only their user can enter.
 """
 
 import asyncio
@@ -34,19 +35,23 @@ class Stream(asyncio.Protocol):
     _transport: asyncio.Transport
 
     def __init__(
-        self, credentials: LinkCredentials, on_accept: Callable[["Stream"], None] | None = None
+        self,
+        credentials: LinkCredentials | None,
+        on_accept: Callable[["Stream"], None] | None = None,
     ) -> None:
         answering = on_accept is not None
-        context = credentials.answering if answering else credentials.dialling
-        self.peer_host = "an unknown address"
+        self.peer_host = "another core" if credentials is None else "an unknown address"
         # Set by every read, and cleared by whoever watches for silence.
         self.has_read = False
         self._on_accept = on_accept
         self._loop = asyncio.get_running_loop()
         self._incoming = ssl.MemoryBIO()
         self._outgoing = ssl.MemoryBIO()
-        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=answering)
-        self._secure = False
+        self._tls: ssl.SSLObject | None = None
+        if credentials is not None:
+            context = credentials.answering if answering else credentials.dialling
+            self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=answering)
+        self._secure = self._tls is None
         self._outbox = PayloadQueue()
         self._reassembler = Reassembler()
         self._inbox: deque[tuple[int, bytes]] = deque()
@@ -108,28 +113,33 @@ class Stream(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(high=BATCH_BYTES)
-        if peer := transport.get_extra_info("peername"):
+        if self._tls is not None and (peer := transport.get_extra_info("peername")):
             self.peer_host = peer[0]
         # Bulk data waits in the outbox, where it can be overtaken, and not in the kernel.
         with suppress(OSError, AttributeError):
             transport.get_extra_info("socket").setsockopt(
                 socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * BATCH_BYTES
             )
-        if self._on_accept is None:
-            self._handshake()
-        else:
+        if self._on_accept is not None:
             self._on_accept(self)
+        elif self._tls is not None:
+            self._handshake(self._tls)
 
     def data_received(self, data: bytes) -> None:
         if self._ended is not None:
             return
         self.has_read = True
-        self._incoming.write(data)
-        if not self._secure:
-            self._handshake()
+        tls = self._tls
+        if tls is not None:
+            self._incoming.write(data)
+            if not self._secure:
+                self._handshake(tls)
         if self._secure:
             try:
-                self._decrypt()
+                if tls is None:
+                    self._inbox += self._reassembler.feed(data)
+                else:
+                    self._decrypt(tls)
             except (ssl.SSLError, ProtocolError) as error:
                 self.fail(error)
             self._deliver()
@@ -147,9 +157,9 @@ class Stream(asyncio.Protocol):
         self._outbox = PayloadQueue()
         self._end(exc or ConnectionError("the connection was closed"))
 
-    def _handshake(self) -> None:
+    def _handshake(self, tls: ssl.SSLObject) -> None:
         try:
-            self._tls.do_handshake()
+            tls.do_handshake()
             self._secure = True
             self._progress.set()
         except ssl.SSLWantReadError:
@@ -161,9 +171,9 @@ class Stream(asyncio.Protocol):
         if self._ended is not None:
             self._transport.close()
 
-    def _decrypt(self) -> None:
+    def _decrypt(self, tls: ssl.SSLObject) -> None:
         try:
-            while self._incoming.pending and (record := self._tls.read(_TLS_RECORD_BYTES)):
+            while self._incoming.pending and (record := tls.read(_TLS_RECORD_BYTES)):
                 self._inbox += self._reassembler.feed(record)
         except ssl.SSLWantReadError:
             pass
@@ -190,8 +200,11 @@ class Stream(asyncio.Protocol):
             if self._paused or self._transport.is_closing():
                 return
             if self._outbox:
-                self._tls.write(self._outbox.take_batch())
-                self._transport.write(self._outgoing.read())
+                batch = self._outbox.take_batch()
+                if self._tls is not None:
+                    self._tls.write(batch)
+                    batch = self._outgoing.read()
+                self._transport.write(batch)
             if not self._outbox:
                 if self._ended is not None:
                     self._transport.close()
@@ -211,6 +224,16 @@ class Stream(asyncio.Protocol):
             raise self._ended
         self._progress.clear()
         await self._progress.wait()
+
+
+async def dial_core(path: str) -> Stream:
+    try:
+        _, stream = await asyncio.get_running_loop().create_unix_connection(
+            lambda: Stream(None), path
+        )
+    except FileNotFoundError as error:
+        raise ConnectionRefusedError(path) from error
+    return stream
 
 
 async def dial(credentials: LinkCredentials, address: Address) -> Stream:

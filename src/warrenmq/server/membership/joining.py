@@ -11,6 +11,7 @@ from msgspec import msgpack, to_builtins
 from msgspec.structs import asdict, replace
 
 from warrenmq.core.catalog.levels import LEVEL_0_1, TOP_LEVEL
+from warrenmq.core.catalog.machines import is_first_core, machine_of, machines_among
 from warrenmq.core.catalog.records import Cluster, FeatureLevel, Member, Placement, Record
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import OutcomeUnknownError, PreconditionFailedError, UnavailableError
@@ -49,8 +50,16 @@ def has_cluster(local: LocalMembership) -> bool:
     return local.member_list_path.exists()
 
 
+def is_removed_core(local: LocalMembership) -> bool:
+    """Whether this core has left a cluster that its machine is still in."""
+    if not has_cluster(local):
+        return False
+    names = [member.name for member in read_member_list(local).members]
+    return local.name not in names and machine_of(local.name) in names
+
+
 def has_other_members(local: LocalMembership) -> bool:
-    return has_cluster(local) and bool(read_member_list(local).others(local))
+    return has_cluster(local) and bool(read_member_list(local).elsewhere(local))
 
 
 def found(local: LocalMembership, records: Iterable[Record]) -> None:
@@ -71,11 +80,11 @@ async def join(local: LocalMembership, seed: Address, disc: bool, patience_s: fl
             f"{local.name} cannot join itself, or another node of the same name"
         )
     if has_cluster(local):
-        others = [member.name for member in read_member_list(local).others(local)]
+        others = sorted(machines_among(m.name for m in read_member_list(local).elsewhere(local)))
         if seed.node in others:
             return
         _require_empty(local, others)
-    etcd = await EtcdProgram().version()
+    etcd = await EtcdProgram().version() if is_first_core(local.name) else None
     member = Member(
         local.name,
         local.node_id,
@@ -85,6 +94,7 @@ async def join(local: LocalMembership, seed: Address, disc: bool, patience_s: fl
         etcd is not None,
         etcd_version=etcd,
         zone=local.zone,
+        cores=local.cores,
     )
     member_list = await _request_join(local, seed, member, patience_s)
     _clear(local)
@@ -190,6 +200,7 @@ def _clear(local: LocalMembership) -> None:
         local.member_list_path.unlink(missing_ok=True)
         if local.folder.exists():
             shutil.rmtree(local.folder)
+        local.data.erase_cores()
         local.folder.mkdir(mode=0o700, parents=True)
         sync_path(local.folder.parent)
     except OSError as error:

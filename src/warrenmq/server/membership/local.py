@@ -1,5 +1,6 @@
 """This node's identity and last known members, available before the catalog loads."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
@@ -8,6 +9,7 @@ from msgspec import DecodeError, Struct, json
 from msgspec.structs import replace
 
 from warrenmq.core.catalog.levels import LEVEL_0_1
+from warrenmq.core.catalog.machines import machine_of
 from warrenmq.core.catalog.records import Cluster, EtcdMember, Member
 from warrenmq.server.data_folder import DataFolder
 from warrenmq.server.disk.durable import write_json
@@ -39,6 +41,12 @@ class LocalMembership:
     holds_level: bool
     election_timeout_ms: int
     zone: str = ""
+    # How many its machine is to have, if this is the first core.
+    cores: int = 1
+    # Whether this core alone is starting, on a machine that has kept running.
+    rejoins: bool = False
+    # The Unix socket of a node, if that is another core of this machine.
+    socket_of: Callable[[str], str | None] | None = None
 
     @property
     def folder(self) -> Path:
@@ -77,6 +85,10 @@ class MemberList(Struct, frozen=True):
 
     def others(self, local: LocalMembership) -> list[Member]:
         return [member for member in self.members if member.node_id != local.node_id]
+
+    def elsewhere(self, local: LocalMembership) -> list[Member]:
+        """The members on other machines."""
+        return [m for m in self.others(local) if machine_of(m.name) != machine_of(local.name)]
 
 
 def member_list_of(version: int, cluster: Cluster, members: list[Member], level: int) -> MemberList:

@@ -10,6 +10,7 @@ from msgspec import DecodeError, msgpack
 
 from warrenmq.core.catalog.draft import Command
 from warrenmq.core.catalog.levels import LEVEL_0_2
+from warrenmq.core.catalog.machines import cores_among, is_first_core, machine_of
 from warrenmq.core.catalog.records import Cluster, Member
 from warrenmq.core.catalog.state import Catalog, Change
 from warrenmq.core.errors import (
@@ -23,9 +24,11 @@ from warrenmq.core.members.commands import (
     AddMember,
     Barrier,
     NoteEtcd,
+    RemoveCore,
     RemoveMember,
     ReplaceMember,
     Retire,
+    SetCores,
     SetNodeType,
     SetZone,
 )
@@ -110,6 +113,7 @@ class Membership:
         while True:
             with suppress(UnavailableError):
                 await self._note_zone()
+                await self._note_cores()
                 program = self._stores.etcd.program
                 await self._commit(
                     await arrive_command(self._local, self._peers, self._catalog, program)
@@ -148,7 +152,7 @@ class Membership:
         member = self._catalog.members.get(name)
         if member is None:
             raise NotFoundError(f"{name} is not a member of the cluster")
-        if self._peers.is_up(name):
+        if any(map(self._peers.is_up, cores_among(self._catalog.members, name))):
             raise PreconditionFailedError(f"{name} is running: stop it before it is forgotten")
         if self._cluster.voters == (name,) and sum(m.disc for m in self._member_list.members) > 1:
             raise UnavailableError(
@@ -179,9 +183,13 @@ class Membership:
             if lossless:
                 # The command checks again, unless a node of release 0.1.0 runs it.
                 refuse_losses(self._catalog, name, await self.losses_without(name))
-            if self._member_list.others(self._local):
+            if self._member_list.elsewhere(self._local):
                 await self._retire()
                 await self._commit_with_retry(RemoveMember(name, self._local.node_id, lossless))
+
+    async def remove_this_core(self) -> None:
+        """Refused while a queue names it. Once it hears that it is out, the node stops."""
+        await self._commit(RemoveCore(self._local.name, self._local.node_id))
 
     @property
     def _member_list(self) -> MemberList:
@@ -308,7 +316,12 @@ class Membership:
             request = msgpack.decode(payload, type=JoinRequest)
         except DecodeError as error:
             raise PreconditionFailedError(f"invalid request to join: {error}") from None
-        await self._note_etcd()
+        if is_first_core(member.name):
+            if not is_first_core(self._local.name):
+                raise PreconditionFailedError(
+                    f"{self._local.name} is a core of {machine_of(self._local.name)}: join that"
+                )
+            await self._note_etcd()
         former = self._catalog.members.get(member.name)
         if former and former.node_id != member.node_id and self._catalog.level >= LEVEL_0_2:
             self._require_gone(former.name)
@@ -343,6 +356,11 @@ class Membership:
         if member and member.zone != self._local.zone and self._catalog.level >= LEVEL_0_2:
             await self._commit(SetZone(member.name, self._local.zone))
 
+    async def _note_cores(self) -> None:
+        member = self._catalog.members.get(self._local.name)
+        if member and member.cores != self._local.cores and self._catalog.level >= LEVEL_0_2:
+            await self._commit(SetCores(member.name, self._local.cores))
+
     async def _maintain(self) -> None:
         loop = asyncio.get_running_loop()
         report_at = loop.time() + REPORT_EVERY_S
@@ -374,10 +392,11 @@ class Membership:
     async def _follow_upgrades(self) -> None:
         """Note upgrades of etcd here, and of WarrenMQ anywhere. A failure is retried next round."""
         with suppress(BrokerError):
-            if self._member_list.others(self._local):
+            if is_first_core(self._local.name) and self._member_list.elsewhere(self._local):
                 await self._note_etcd()
             await self.levels.raise_if_due()
             await self._note_zone()
+            await self._note_cores()
 
     async def _poll_absent_members(self) -> None:
         # Most links come up in a moment, and then there is nobody to ask.

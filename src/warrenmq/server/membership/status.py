@@ -1,10 +1,12 @@
 """The members, voters and notes that `cluster_status` shows."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warrenmq.core.catalog.levels import LEVEL_0_2
+from warrenmq.core.catalog.machines import cores_among
 from warrenmq.core.members.domains import fullest_zone, outlasts_any_zone
-from warrenmq.core.members.voters import IsUp, etcd_mismatch, voter_count
+from warrenmq.core.members.voters import IsUp, etcd_mismatch, machines_in, voter_count
 from warrenmq.server.membership.local import MemberList
 
 
@@ -21,10 +23,14 @@ class ClusterStatus(Struct, frozen=True):
     notes: list[str]
     # By node, for those that name one.
     zones: dict[str, str]
+    # The lists above name machines. For each with several cores: whether each of those is running.
+    cores: dict[str, dict[str, bool]]
 
 
 def status_of(member_list: MemberList, is_up: IsUp, current: bool, own_zone: str) -> ClusterStatus:
-    cluster = member_list.cluster
+    cluster, names = member_list.cluster, [member.name for member in member_list.members]
+    member_list = replace(member_list, members=tuple(machines_in(member_list.members)))
+    cores = {member.name: cores_among(names, member.name) for member in member_list.members}
     needed = {*cluster.voters, *(each.node for each in cluster.etcd_members)}
     return ClusterStatus(
         cluster_name=cluster.name,
@@ -37,6 +43,11 @@ def status_of(member_list: MemberList, is_up: IsUp, current: bool, own_zone: str
         waiting_for=[] if current else sorted(name for name in needed if not is_up(name)),
         notes=_notes(member_list) + _zone_notes(member_list, own_zone),
         zones={member.name: member.zone for member in member_list.members if member.zone},
+        cores={
+            machine: {core: is_up(core) for core in its_cores}
+            for machine, its_cores in cores.items()
+            if len(its_cores) > 1
+        },
     )
 
 

@@ -21,9 +21,10 @@ from warrenmq.core.catalog.commands.deletions import (
     unbind_beforehand,
 )
 from warrenmq.core.catalog.draft import Command, Draft
+from warrenmq.core.catalog.machines import cores_among, is_first_core
 from warrenmq.core.catalog.records import Binding, Deletion, Exchange, Placement, Queue
 from warrenmq.core.catalog.state import Catalog
-from warrenmq.core.errors import NotFoundError, PreconditionFailedError
+from warrenmq.core.errors import NotFoundError, PreconditionFailedError, UnavailableError
 
 EVENT_EXCHANGE: Final = "amq.rabbitmq.event"
 
@@ -38,7 +39,7 @@ class DeclareExchange(Command, frozen=True, tag="DeclareExchange"):
             await_name(draft.catalog, "exchange", self.exchange.vhost, self.exchange.name)
             draft.put(self.exchange)
             if self.placement is not None:
-                draft.put(self.placement)
+                _put_first_placement(draft, self.placement)
 
 
 class DeclareEventExchange(Command, frozen=True, tag="DeclareEventExchange"):
@@ -79,7 +80,14 @@ class DeclareQueue(Command, frozen=True, tag="DeclareQueue"):
             await_name(draft.catalog, "queue", self.queue.vhost, self.queue.name)
             draft.put(self.queue)
             for placement in self.placements:
-                draft.put(placement)
+                _put_first_placement(draft, placement)
+
+
+def _put_first_placement(draft: Draft, placement: Placement) -> None:
+    """A surplus core leaves as soon as it holds nothing, perhaps just before this arrives."""
+    if not is_first_core(placement.leader) and placement.leader not in draft.catalog.members:
+        raise UnavailableError(f"{placement.leader} has just left the cluster")
+    draft.put(placement)
 
 
 class DeleteQueue(Command, frozen=True, tag="DeleteQueue"):
@@ -145,11 +153,14 @@ class MovePlacement(Command, frozen=True, tag="MovePlacement"):
 
 
 class SetDrained(Command, frozen=True, tag="SetDrained"):
+    """For all the cores of the node's machine."""
+
     node: str
     drained: bool
 
     def apply(self, draft: Draft) -> None:
-        member = draft.catalog.members.get(self.node)
-        if member is None:
+        members = draft.catalog.members
+        if self.node not in members:
             raise NotFoundError(f"{self.node} is not a member of the cluster")
-        draft.put(replace(member, drained=self.drained))
+        for core in cores_among(members, self.node):
+            draft.put(replace(members[core], drained=self.drained))
