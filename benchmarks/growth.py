@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from statistics import median
 from typing import Final
 
-from benchmarks import delays, partitions
+from benchmarks import cores, delays, partitions
 from benchmarks.brokers import Deployment, Stand, our_cluster
 from benchmarks.client import call_all, connect
 from benchmarks.load import DURABLE, MIB, Load
@@ -162,6 +162,7 @@ def _more_nodes(stand: Stand, load: Load) -> Iterator[Series]:
 
 STUDIES: Final[dict[str, Study]] = {
     "more-nodes": _more_nodes,
+    "cores": cores.study,
     "partitions": partitions.study,
     "delays": delays.study,
     "deep-queue": _deep_queue,

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from tests.chaos.drill import Drill
-from tests.chaos.faults import FAULTS
+from tests.chaos.faults import CORE_FAULTS, FAULTS
 from tests.chaos.hosts import HOSTNAMES, enter_sandbox
 
 # From too short to be noticed, to well past the time that it takes to suspect a node or a disk.
@@ -24,7 +24,10 @@ def parse_arguments():
     parser.add_argument("--minutes", type=float, default=3)
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="of the faults")
     parser.add_argument("--nodes", nargs="+", choices=["disc", "ram"], default=["disc"] * 3)
-    parser.add_argument("--faults", nargs="+", choices=list(FAULTS), default=list(FAULTS))
+    parser.add_argument("--faults", nargs="+", choices=list(FAULTS))
+    parser.add_argument(
+        "--cores", nargs="+", type=int, choices=range(1, 9), default=[], help="of each node in turn"
+    )
     parser.add_argument("--lasting", nargs="+", type=float, default=FAULT_S, metavar="SECONDS")
     parser.add_argument("--rate", type=float, default=15, help="messages a second per publisher")
     parser.add_argument("--keep", action="store_true", help="keep the logs of a drill that passes")
@@ -33,6 +36,10 @@ def parse_arguments():
         parser.error("--nodes takes three to five nodes, at least two of them disc nodes")
     if arguments.rate <= 0:
         parser.error("--rate must be above zero")
+    has_cores = any(count > 1 for count in arguments.cores[: len(arguments.nodes)])
+    arguments.faults = arguments.faults or [f for f in FAULTS if has_cores or f not in CORE_FAULTS]
+    if "kill_core" in arguments.faults and not has_cores:
+        parser.error("kill_core needs --cores")
     return arguments
 
 
@@ -42,7 +49,7 @@ def main():
     enter_sandbox("tests.chaos", ["ps", "cc", "etcd", *delay_tools])
     folder = Path(tempfile.mkdtemp(prefix="warrenmq-chaos-"))
     print(f"Seed {arguments.seed}. Logs, data and the clients' history: {folder}", flush=True)
-    drill = Drill(folder, arguments.nodes, arguments.seed, arguments.rate)
+    drill = Drill(folder, arguments.nodes, arguments.seed, arguments.rate, arguments.cores)
     try:
         problems = drill.run(arguments.minutes, arguments.faults, arguments.lasting)
     except KeyboardInterrupt:

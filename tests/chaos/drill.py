@@ -33,10 +33,12 @@ QUEUES = {
 
 
 class Drill:
-    def __init__(self, folder, kinds, seed, rate):
+    def __init__(self, folder, kinds, seed, rate, cores=()):
         self.folder = folder
         self.random = Random(seed)
         self.hosts = build_network(folder, kinds, secrets.token_hex(16))
+        for host, count in zip(self.hosts, cores, strict=False):
+            host.cores = count
         self.workload = Workload(rate)
         self.exchanges = []
         self.pauses = defaultdict(list)
@@ -115,6 +117,12 @@ class Drill:
         others = len(self.hosts) - 1
         whole = dict(zip(QUEUES, (others, others, 1, min(others, 2), 0), strict=True))
         eventually(lambda: mirrors_in_sync(self.hosts[0]) == whole, "whole mirrors", HEAL_S)
+        eventually(self._has_all_cores, "every core to run, and no more", HEAL_S)
+
+    def _has_all_cores(self):
+        cores = self.hosts[0].ctl_json("cluster_status")["cores"]
+        wanted = {host.name: [True] * host.cores for host in self.hosts if host.cores > 1}
+        return {name: list(states.values()) for name, states in cores.items()} == wanted
 
     def _check_catalog(self):
         for host in self.hosts:

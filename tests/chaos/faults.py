@@ -3,6 +3,7 @@
 `hosts` comes shuffled, so the first is a random victim.
 """
 
+import os
 import signal
 from contextlib import ExitStack, contextmanager
 from itertools import permutations
@@ -12,6 +13,8 @@ from tests.support.messaging import eventually
 from tests.support.metadata import etcd_pids
 
 START_S = 90
+# These are for a drill with several cores.
+CORE_FAULTS = ("kill_core", "change_cores")
 
 
 def await_ready(hosts):
@@ -26,6 +29,27 @@ def kill(hosts, random):
     yield others
     eventually(lambda: not etcd_pids(victim), f"the etcd of {victim.name} to die with it")
     victim.start()
+
+
+@contextmanager
+def kill_core(hosts, random):
+    """Its supervisor starts it again at once."""
+    victim = next((host for host in hosts if host.cores > 1), None)
+    assert victim is not None, "kill_core needs a node with several cores"
+    os.kill(victim.core_pids()[random.randint(1, victim.cores)], signal.SIGKILL)
+    yield [host for host in hosts if host is not victim]
+
+
+@contextmanager
+def change_cores(hosts, random):
+    """The machine is killed, and comes back with another number. Some node keeps several."""
+    victim, *others = hosts
+    victim.end()
+    fewest = 1 if any(other.cores > 1 for other in others) else 2
+    victim.cores = random.choice([n for n in range(fewest, 5) if n != victim.cores])
+    eventually(lambda: not etcd_pids(victim), f"the etcd of {victim.name} to die with it")
+    victim.start()
+    yield others
 
 
 @contextmanager
@@ -186,6 +210,8 @@ FAULTS = {
     fault.__name__: fault
     for fault in (
         kill,
+        kill_core,
+        change_cores,
         kill_etcd,
         kill_majority,
         kill_all,

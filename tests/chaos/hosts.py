@@ -39,7 +39,8 @@ NOBODY = "02:00:00:00:ff:ff"
 NOWHERE = f"{SUBNET}.253"
 NOWHERE_TABLE = 9
 AMQP_PORT = 5672
-CLUSTER_PORT = 25672
+# One for each core.
+CLUSTER_PORT = "25672-25679"
 ETCD_PORT = 25772
 
 
@@ -69,6 +70,10 @@ def build_bridge():
     run(f"ip link add bridge0 address {BRIDGE_HARDWARE} type bridge")
     run(f"ip address add {BRIDGE_IP}/24 dev bridge0")
     run("ip link set bridge0 up")
+
+
+def _exists(pid):
+    return os.path.exists(f"/proc/{pid}")
 
 
 def build_network(folder, kinds, cookie):
@@ -103,6 +108,7 @@ class Host:
         self._config = folder / f"{self.hostname}.conf"
         self._environment = {k: v for k, v in os.environ.items() if not k.startswith("RABBITMQ_")}
         self._environment[COOKIE_VARIABLE] = cookie
+        self.cores = 1
         self.disk = HangableDisk(folder, self.hostname)
         self._process = None
         self._unreachable = []
@@ -147,7 +153,7 @@ class Host:
     def start(self):
         enter = ["ip", "netns", "exec", self.hostname, "unshare", "--uts", "sh", "-c"]
         named = ['hostname "$0" && exec "$@"', self.hostname]
-        server = [sys.executable, "-m", "warrenmq", "server"]
+        server = [sys.executable, "-m", "warrenmq", "server", "--cores", str(self.cores)]
         names = {FOLDER_VARIABLE: f"{self.data_dir}-names"}
         with self.log_file.open("ab") as log:
             self._process = subprocess.Popen(
@@ -166,11 +172,23 @@ class Host:
         return False
 
     def end(self, how=signal.SIGKILL):
+        cores = self.core_pids().values()
         self._process.send_signal(how)
-        return self._process.wait(60)
+        status = self._process.wait(60)
+        eventually(lambda: not any(map(_exists, cores)), f"the cores of {self.name} to end")
+        return status
+
+    def core_pids(self):
+        """By each running core's number. Empty if the node is a single process."""
+        pids = {}
+        for path in self.data_dir.glob("run/*.pid"):
+            with suppress(OSError, ValueError):
+                pids[int(path.stem)] = int(path.read_text())
+        return {number: pid for number, pid in pids.items() if _exists(pid)}
 
     def signal(self, number, broker=True, etcd=False):
-        for pid in [self._process.pid] * broker + (etcd_pids(self) if etcd else []):
+        brokers = [*self.core_pids().values(), self._process.pid] if broker else []
+        for pid in brokers + (etcd_pids(self) if etcd else []):
             os.kill(pid, number)
 
     def stop_reaching(self, other):

@@ -33,6 +33,13 @@ def test_a_cluster_of_named_hosts_goes_on_without_a_node_that_is_cut_off():
     assert "for 3 s: confirms paused" in run_drill("tests.chaos", *options)
 
 
+def test_nothing_is_lost_when_a_core_is_killed():
+    if not has_namespaces():
+        pytest.skip("needs Linux's user and network namespaces, and iproute2")
+    options = ["--minutes", "0", "--cores", "2", "--faults", "kill_core", "--lasting", "0.3"]
+    assert "kill_core at" in run_drill("tests.chaos", *options)
+
+
 def test_a_kill_and_a_drain_cost_clients_on_other_nodes_only_a_pause(etcd_installed):
     drill = run_drill("tests.chaos.failovers", "--kills", "1", "--drains", "1", "--rate", "10")
     assert "kill: confirms paused" in drill

@@ -16,9 +16,9 @@ def pytest_addoption(parser):
     group.addoption(
         "--broker",
         action="append",
-        choices=["node", "cluster", "rabbitmq"],
-        help="start this set-up: a WarrenMQ node, a cluster, or real RabbitMQ (default: node and "
-        "cluster)",
+        choices=["node", "cluster", "cores", "rabbitmq"],
+        help="start this set-up: a WarrenMQ node, a cluster, a node with --cores 3, or real "
+        "RabbitMQ (default: node and cluster)",
     )
     group.addoption("--broker-url", help="use a running broker instead, as this administrator")
     group.addoption("--broker-ctl", default="rabbitmqctl", help="the command that controls it")

@@ -114,14 +114,14 @@ def real_rabbitmq(folder):
 
 
 @contextmanager
-def warrenmq(folder, watched, clustered):
+def warrenmq(folder, watched, clustered, cores=1):
     """A lone node, or three. Clients of the three use the one node that holds no queue."""
     authority, tls_port = Authority(folder / "tls"), free_port()
     settings = _suite_settings(authority, tls_port)
     config = "".join(f"{key} = {value}\n" for key, value in settings.items())
     with watched(LocalCluster(folder / "nodes", 2 if clustered else 0)) as cluster:
         holders = list(cluster)
-        front = cluster.add_node(config=config)
+        front = cluster.add_node(config=config, cores=cores)
         home = holders[0] if clustered else front
         broker = Broker(front.url, home.url, front.ctl, authority, tls_port).add_vhost()
         if clustered:
@@ -155,4 +155,5 @@ def start(setup, request):
     folder = request.getfixturevalue("tmp_path_factory").mktemp(setup)
     if setup == "rabbitmq":
         return real_rabbitmq(folder)
-    return warrenmq(folder, request.getfixturevalue("watched"), clustered=setup == "cluster")
+    watched = request.getfixturevalue("watched")
+    return warrenmq(folder, watched, setup == "cluster", cores=3 if setup == "cores" else 1)
