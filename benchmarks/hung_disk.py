@@ -1,4 +1,4 @@
-"""A disk that hangs on request, for real processes: a preloaded library holds up their fsyncs."""
+"""A disk that hangs on request, for real processes: a preloaded library holds up their syncs."""
 
 import subprocess
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Final
 
 _SOURCE: Final = r"""
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -24,6 +25,12 @@ int fsync(int descriptor) {
 int fdatasync(int descriptor) {
     wait_while_hung();
     return syscall(SYS_fdatasync, descriptor);
+}
+
+ssize_t pwrite64(int descriptor, const void *data, size_t size, off64_t offset) {
+    if (fcntl(descriptor, F_GETFL) & O_DSYNC)
+        wait_while_hung();
+    return syscall(SYS_pwrite64, descriptor, data, size, offset);
 }
 """
 

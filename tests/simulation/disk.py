@@ -2,6 +2,8 @@
 
 from collections import deque
 
+from warrenmq.core.log.folder import SECTOR_BYTES
+
 
 class Disk:
     """Outlives its node's boots. Implements `Folder` for the boot that has mounted it."""
@@ -10,6 +12,8 @@ class Disk:
         self._random = random
         self.files = {}
         self.synced = {}
+        # For a file whose unsynced write overwrote zeros, where those ended.
+        self._zeroed = {}
         self.kept_aside = set()
         self.slowness_ms = 3
         # Called instead of the next write, which fails.
@@ -57,7 +61,9 @@ class Disk:
         self.crash()
         for name, data in list(self.files.items()):
             synced = self.synced[name]
-            del data[self._random.choice([synced, self._random.randint(synced, len(data))]) :]
+            kept = max(synced, self._zeroed.pop(name, 0))
+            del data[self._random.choice([kept, self._random.randint(kept, len(data))]) :]
+            self._tear(data, synced, kept)
             if garble and len(data) > synced:
                 data[self._random.randrange(synced, len(data))] ^= 0xFF
             if not data:
@@ -65,12 +71,22 @@ class Disk:
             else:
                 self.synced[name] = len(data)
 
+    def _tear(self, data, start, end):
+        """Sectors that are overwritten reach the disk in any order."""
+        lost_share = self._random.choice([0, 0.3, 1]) if start < end else 0
+        for at in range(start, end, SECTOR_BYTES):
+            if self._random.random() < lost_share:
+                data[at : at + SECTOR_BYTES] = bytes(SECTOR_BYTES)
+
     def rot(self, ending=""):
         """Flip a byte that had been written correctly."""
         names = [name for name in self.files if name.endswith(ending) and self.synced[name]]
         if names:
             name = self._random.choice(names)
-            self.files[name][self._random.randrange(self.synced[name])] ^= 0x20
+            data = self.files[name]
+            # Most of a log file is padding, which matters little.
+            tries = (self._random.randrange(self.synced[name]) for _ in range(50))
+            data[next((at for at in tries if data[at]), self.synced[name] - 1)] ^= 0x20
 
     def lose_segment(self):
         names = [name for name in self.files if name.endswith(".segment")]
@@ -103,6 +119,20 @@ class Disk:
 
     def append_durably(self, name, parts, done):
         if self.append(name, parts):
+            self._in_background("wal", lambda: self._sync(name), done)
+
+    def write_blocks(self, name, start, end, parts, done):
+        if self._failed:
+            return
+        data = self.files.setdefault(name, bytearray())
+        size, blocks = len(data), b"".join(parts).ljust(end - start, b"\0")
+        assert len(blocks) == end - start and start <= size
+        assert data.count(0, start) == size - start, "only zeros may be overwritten"
+        del data[start:]
+        self.synced[name], self._zeroed[name] = start, size
+        is_written = self.append(name, [blocks])
+        data += bytes(max(0, size - len(data)))
+        if is_written:
             self._in_background("wal", lambda: self._sync(name), done)
 
     def extend_durably(self, name, parts, done):
@@ -154,7 +184,9 @@ class Disk:
     def _sync(self, name):
         if name in self.files:
             self.synced[name] = len(self.files[name])
+            self._zeroed.pop(name, None)
 
     def _delete(self, name):
         self.files.pop(name, None)
         self.synced.pop(name, None)
+        self._zeroed.pop(name, None)

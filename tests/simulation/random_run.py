@@ -34,7 +34,7 @@ class RandomRun:
             random.choice(["abc", "abc", "abc", "abcd", "abcde"]),
             seed,
             memory_bytes=random.choice([500, 5_000, 1 << 24]),
-            wal_bytes=random.choice([500, 5_000, 1 << 24]),
+            wal_bytes=random.choice([500, 5_000, 50_000, 1 << 24]),
             level=TOP_LEVEL if has_machines else random.choice([LEVEL_0_1] + [TOP_LEVEL] * 3),
             cores=random.choice(["2", "13", "222", "321"]) if has_machines else "",
             zones=ZONES[seed % len(ZONES)],

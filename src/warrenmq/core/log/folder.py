@@ -1,7 +1,11 @@
 """The log's interface to the disk."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Final, Protocol
+
+# What a disk writes whole or not at all, and what a write that bypasses the cache is aligned to.
+SECTOR_BYTES: Final = 512
+BLOCK_BYTES: Final = 4096
 
 
 class Folder(Protocol):
@@ -23,6 +27,11 @@ class Folder(Protocol):
 
     def append_durably(self, name: str, parts: list[bytes], done: Callable[[], None]) -> None:
         """Write and fsync in the background. One call at a time."""
+
+    def write_blocks(
+        self, name: str, start: int, end: int, parts: list[bytes], done: Callable[[], None]
+    ) -> None:
+        """Like `append_durably`, but over the blocks from `start` to `end`, padded with zeros."""
 
     def extend_durably(self, name: str, parts: list[bytes], done: Callable[[], None]) -> None:
         """Like `append_durably`, but never in its way. With no parts, only fsync what is there."""

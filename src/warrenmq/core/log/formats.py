@@ -9,7 +9,7 @@ from crc32c import crc32c
 from warrenmq.core.log.records import StorageError
 
 FORMAT_0_1: Final = 1
-# Adds shared segments, and bodies that are stored apart from their messages.
+# Adds shared segments, bodies that are stored apart from their messages, and a log in blocks.
 FORMAT_0_2: Final = 2
 FORMAT_VERSION: Final = FORMAT_0_2
 # In place of a queue's id, for the segments that all queues use.
@@ -17,7 +17,7 @@ SHARED: Final = -1
 CHECKPOINT: Final = "checkpoint"
 
 _FILE_MAGIC: Final = b"WarrenMQ"
-_FRAME_MAGIC: Final = b"\xf7WMQ"
+FRAME_MAGIC: Final = b"\xf7WMQ"
 # Magic, format version, salt; then their checksum.
 _FILE_FIELDS: Final = struct.Struct(">8sII")
 # Magic, payload length, payload checksum; then their checksum, seeded with the file's salt, so
@@ -48,18 +48,18 @@ def is_segment(name: str) -> bool:
     return _SEGMENT_NAME.fullmatch(name) is not None
 
 
-def _with_checksum(fields: bytes, salt: int) -> bytes:
+def with_checksum(fields: bytes, salt: int) -> bytes:
     return fields + crc32c(fields, salt).to_bytes(4, "big")
 
 
 def file_header(salt: int, version: int = FORMAT_0_1) -> bytes:
-    return _with_checksum(_FILE_FIELDS.pack(_FILE_MAGIC, version, salt), 0)
+    return with_checksum(_FILE_FIELDS.pack(_FILE_MAGIC, version, salt), 0)
 
 
 def read_salt(name: str, data: bytes) -> int | None:
     """The salt in a file's header, or None if the header is damaged."""
     fields = data[: _FILE_FIELDS.size]
-    if not fields.startswith(_FILE_MAGIC) or _with_checksum(fields, 0) != data[:FILE_HEADER_BYTES]:
+    if not fields.startswith(_FILE_MAGIC) or with_checksum(fields, 0) != data[:FILE_HEADER_BYTES]:
         return None
     _, version, salt = _FILE_FIELDS.unpack(fields)
     if version > FORMAT_VERSION:
@@ -80,18 +80,18 @@ def frame_header(payload: bytes, salt: int) -> bytes:
 
 
 def frame_header_for(length: int, checksum: int, salt: int) -> bytes:
-    return _with_checksum(_FRAME_FIELDS.pack(_FRAME_MAGIC, length, checksum), salt)
+    return with_checksum(_FRAME_FIELDS.pack(FRAME_MAGIC, length, checksum), salt)
 
 
 def read_frame(data: bytes, at: int, salt: int) -> bytes | None:
     """The payload of the frame that starts at `at`, or None if no intact one does."""
     start = at + FRAME_HEADER_BYTES
     fields = data[at : at + _FRAME_FIELDS.size]
-    if start > len(data) or _with_checksum(fields, salt) != data[at:start]:
+    if start > len(data) or with_checksum(fields, salt) != data[at:start]:
         return None
     magic, length, checksum = _FRAME_FIELDS.unpack(fields)
     payload = data[start : start + length]
-    intact = magic == _FRAME_MAGIC and len(payload) == length and crc32c(payload) == checksum
+    intact = magic == FRAME_MAGIC and len(payload) == length and crc32c(payload) == checksum
     return payload if intact else None
 
 
@@ -113,8 +113,11 @@ class FrameScan:
                 self.skipped_damage |= at != self.end
                 self.end = at + FRAME_HEADER_BYTES + len(payload)
                 return payload
-            at = self._data.find(_FRAME_MAGIC, at + 1)
+            at = self._data.find(FRAME_MAGIC, at + 1)
         return None
+
+    def is_at_end(self) -> bool:
+        return self.end >= len(self._data)
 
     def ends_unfinished(self) -> bool:
         """Whether what follows the intact frames is a write that never completed.
@@ -126,5 +129,5 @@ class FrameScan:
             return True
         fields = rest[: _FRAME_FIELDS.size]
         length: int = _FRAME_FIELDS.unpack(fields)[1]
-        header_intact = _with_checksum(fields, self._salt) == rest[:FRAME_HEADER_BYTES]
+        header_intact = with_checksum(fields, self._salt) == rest[:FRAME_HEADER_BYTES]
         return header_intact and len(rest) < FRAME_HEADER_BYTES + length

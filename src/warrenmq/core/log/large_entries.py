@@ -1,4 +1,4 @@
-"""Entries of the write-ahead log that are too large for one turn, or for one frame."""
+"""Encodes groups of log entries without copying large bodies, and splits those that are huge."""
 
 from collections.abc import Generator
 from typing import Final
@@ -6,40 +6,66 @@ from typing import Final
 from crc32c import crc32c
 from msgspec.structs import replace
 
-from warrenmq.core.log.formats import frame_header_for
 from warrenmq.core.log.message_batch import MessageBatch, encode_parts
 from warrenmq.core.log.ranges import split_after
-from warrenmq.core.log.records import LogBatch, WalEntry, encode_around_messages
+from warrenmq.core.log.records import LogBatch, WalEntry, encode, encode_around_messages
+from warrenmq.core.log.wal_files import Payload
 from warrenmq.core.message.message import Message
 
 # A frame holds under 4 GiB, and a message up to 512 MiB. A heavier batch is written as several.
 ENTRY_MAX_BYTES: Final = 1024 * 1024 * 1024
 _STEP_BYTES: Final = 1024 * 1024
+# MessagePack's markers.
 _BINARY_32: Final = b"\xc6"
+_ARRAY_32: Final = b"\xdd"
 
 
-def encode_large_frame(entry: WalEntry, salt: int) -> Generator[None, None, list[bytes]]:
-    """The frame of a group of one entry, made in slices and without copying large bodies."""
+def encode_group(entries: list[WalEntry]) -> Payload:
+    payload = Payload()
+    if not any(_has_large_bodies(entry) for entry in entries):
+        payload.add(encode(entries))
+        return payload
+    payload.add(_ARRAY_32 + len(entries).to_bytes(4, "big"))
+    for entry in entries:
+        if entry.batch is not None and _has_large_bodies(entry):
+            messages = entry.batch.message_batch.messages
+            for part in _around(entry, encode_parts(messages, 0, len(messages))):
+                payload.add(part)
+        else:
+            payload.add(encode(entry))
+    return payload
+
+
+def encode_large_entry(entry: WalEntry) -> Generator[None, None, Payload]:
+    """A group of one entry, made in slices."""
     parts: list[bytes] = []
     assert entry.batch is not None
     messages = entry.batch.message_batch.messages
-    start = size = 0
+    start = 0
     while start < len(messages):
         end = _end_of_run(messages, start, _STEP_BYTES)
-        for part in encode_parts(messages, start, end):
-            parts.append(part)
-            size += len(part)
+        parts += encode_parts(messages, start, end)
         start = end
         yield
-    before, after = encode_around_messages([entry])
-    parts = [before + _BINARY_32 + size.to_bytes(4, "big"), *parts, after]
-    length = checksum = 0
-    for part in parts:
+    payload = Payload()
+    for part in [_ARRAY_32 + (1).to_bytes(4, "big"), *_around(entry, parts)]:
         for at in range(0, len(part), _STEP_BYTES):
-            checksum = crc32c(part[at : at + _STEP_BYTES], checksum)
+            payload.checksum = crc32c(part[at : at + _STEP_BYTES], payload.checksum)
             yield
-        length += len(part)
-    return [frame_header_for(length, checksum, salt), *parts]
+        payload.parts.append(part)
+        payload.length += len(part)
+    return payload
+
+
+def _has_large_bodies(entry: WalEntry) -> bool:
+    return entry.batch is not None and entry.batch.message_batch.has_large()
+
+
+def _around(entry: WalEntry, messages: list[bytes]) -> list[bytes]:
+    """The entry's encoding, given that of its messages."""
+    before, after = encode_around_messages(entry)
+    size = sum([len(part) for part in messages])
+    return [before + _BINARY_32 + size.to_bytes(4, "big"), *messages, after]
 
 
 def split_batch(batch: LogBatch, weight: int = ENTRY_MAX_BYTES) -> list[LogBatch]:

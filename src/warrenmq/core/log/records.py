@@ -154,9 +154,9 @@ def encode_image(queue_id: int, pages: list[bytes], state: LogBatch, damaged: bo
     return encode((queue_id, list(map(Raw, pages)), state, damaged))
 
 
-def encode_around_messages(group: list[WalEntry]) -> list[bytes]:
-    """What comes before and after the one message batch in a group."""
+def encode_around_messages(entry: WalEntry) -> list[bytes]:
+    """What comes before and after an entry's message batch."""
     # MessagePack and UTF-8 never use this byte, except in numbers, which take eight at most.
     gap = b"\xc1" * 16
-    before, _, after = msgpack.encode(group, enc_hook=lambda _: Raw(gap)).rpartition(gap)
+    before, _, after = msgpack.encode(entry, enc_hook=lambda _: Raw(gap)).rpartition(gap)
     return [before, after]

@@ -23,6 +23,7 @@ from warrenmq.core.log.records import (
     WalEntry,
     decode_checkpoint_frame,
 )
+from warrenmq.core.log.wal_files import BlockScan
 
 logger = logging.getLogger(__name__)
 
@@ -68,11 +69,13 @@ class Recovery:
         while (payload := scan.next_payload()) is not None:
             yield WAL_GROUPS.decode(payload)
         size = self.sizes[name]
-        if scan.skipped_damage or (scan.end < size and not (is_last and scan.ends_unfinished())):
+        is_whole = scan.is_at_end()
+        if scan.skipped_damage or not (is_whole or (is_last and scan.ends_unfinished())):
             self._note_damage(name)
-        elif scan.end < size:
-            logger.warning("cut off an unfinished write at byte %d of %s", scan.end, name)
-            size = scan.end
+        else:
+            if not is_whole:
+                logger.warning("cut off an unfinished write at byte %d of %s", scan.end, name)
+            size = min(size, scan.end)
         # What a killed process wrote may be only in the page cache, yet is about to be relied on.
         self._folder.cut_and_sync(name, size)
 
@@ -94,14 +97,15 @@ class Recovery:
         if scan.skipped_damage or len(self.images) + tables != expected:
             self._note_damage(CHECKPOINT)
 
-    def _scan(self, name: str) -> FrameScan | None:
+    def _scan(self, name: str) -> FrameScan | BlockScan | None:
         data = self._folder.read(name, 0, self.sizes[name])
         salt = read_salt(name, data)
         if salt is None or len(data) < self.sizes[name]:
             self._note_damage(name)
             return None
         self.version = max(self.version, version_of(data))
-        return FrameScan(data, salt)
+        is_in_blocks = name != CHECKPOINT and version_of(data) > FORMAT_0_1
+        return BlockScan(data, salt) if is_in_blocks else FrameScan(data, salt)
 
     def _never_got_a_header(self, name: str) -> bool:
         header = self._folder.read(name, 0, FILE_HEADER_BYTES)

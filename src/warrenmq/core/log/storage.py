@@ -116,7 +116,7 @@ class Storage:
             self._tidy_timer.cancel()
         self._checkpoints.finish()
         # After a checkpoint, damage to the last write cannot be mistaken for a torn one.
-        if self._wal.file_bytes and self._may_checkpoint():
+        if self._wal.file_bytes() and self._may_checkpoint():
             self._checkpoints.start()
             self._checkpoints.finish()
 
@@ -196,7 +196,7 @@ class Storage:
 
     def _written_bytes(self) -> int:
         """Since the last checkpoint began: what a restart would read."""
-        return self._wal.file_bytes + self._store.new_bytes
+        return self._wal.file_bytes() + self._store.new_bytes
 
     def _may_checkpoint(self) -> bool:
         return not (

@@ -10,10 +10,16 @@ from mypy_extensions import i64
 from warrenmq.core.log.bodies.registry import Body
 from warrenmq.core.log.bodies.store import BodyStore
 from warrenmq.core.log.folder import Folder
-from warrenmq.core.log.formats import FORMAT_0_1, file_header, frame_header, wal_name
-from warrenmq.core.log.large_entries import ENTRY_MAX_BYTES, encode_large_frame, split_batch
+from warrenmq.core.log.formats import FORMAT_0_1
+from warrenmq.core.log.large_entries import (
+    ENTRY_MAX_BYTES,
+    encode_group,
+    encode_large_entry,
+    split_batch,
+)
 from warrenmq.core.log.message_batch import MessageBatch
-from warrenmq.core.log.records import LogBatch, WalEntry, encode
+from warrenmq.core.log.records import LogBatch, WalEntry
+from warrenmq.core.log.wal_files import WalFile
 from warrenmq.core.runtime import Deferred, Runtime
 
 # Settlements that nobody waits for share the next publish's fsync instead of delaying it with
@@ -59,10 +65,8 @@ class WriteAheadLog:
         self.store = store
         self._on_written = on_written
         self.number = number
-        self.file_bytes = 0
         self.version = FORMAT_0_1
-        self._file_version = FORMAT_0_1
-        self._salt = 0
+        self._file: WalFile | None = None
         self._queued: deque[_PendingEntry] = deque()
         self._group: list[_PendingEntry] = []
         self._encoding: Iterator[None] | None = None
@@ -84,10 +88,13 @@ class WriteAheadLog:
     def is_writing(self) -> bool:
         return bool(self._group)
 
+    def file_bytes(self) -> i64:
+        return 0 if self._file is None else self._file.end
+
     def start_next_file(self) -> None:
-        if self.file_bytes:
+        if self._file is not None:
             self.number += 1
-            self.file_bytes = 0
+            self._file = None
 
     def flush(self) -> None:
         """Write all there is, without the event loop. Returns early if the disk has failed."""
@@ -103,11 +110,12 @@ class WriteAheadLog:
         queued, group = self._queued, self._group
         if group or not queued:
             return
-        if self._file_version != self.version:
-            self._file_version = self.version
+        if self._file is not None and self._file.version != self.version:
             self.start_next_file()
-        if not self.file_bytes:
-            self._salt = self.runtime.random.getrandbits(32)
+        file = self._file
+        if file is None:
+            salt = self.runtime.random.getrandbits(32)
+            file = self._file = WalFile(self._folder, self.number, self.version, salt)
         weight: i64 = 0
         while queued and (not group or weight + queued[0].weight <= GROUP_BYTES):
             pending = queued.popleft()
@@ -117,11 +125,10 @@ class WriteAheadLog:
                 self._pin_body_segments(pending.entry)
         self._awaited = max(0, self._awaited - len(group))
         if weight > GROUP_BYTES:
-            job = self._encoding = self._write_large(group[0].entry)
+            job = self._encoding = self._write_large(file, group[0].entry)
             self.runtime.in_slices(job)
         else:
-            payload = encode([pending.entry for pending in group])
-            self._append([frame_header(payload, self._salt), payload])
+            file.write(encode_group([pending.entry for pending in group]), self._group_synced)
 
     def _pin_body_segments(self, entry: WalEntry) -> None:
         """A checkpoint that is under way does not replace this entry, so it may not free them."""
@@ -130,16 +137,10 @@ class WriteAheadLog:
             if file is not None:
                 file.is_touched = True
 
-    def _write_large(self, entry: WalEntry) -> Iterator[None]:
-        parts = yield from encode_large_frame(entry, self._salt)
+    def _write_large(self, file: WalFile, entry: WalEntry) -> Iterator[None]:
+        payload = yield from encode_large_entry(entry)
         self._encoding = None
-        self._append(parts)
-
-    def _append(self, parts: list[bytes]) -> None:
-        if not self.file_bytes:
-            parts.insert(0, file_header(self._salt, self._file_version))
-        self.file_bytes += sum([len(part) for part in parts])
-        self._folder.append_durably(wal_name(self.number), parts, self._group_synced)
+        file.write(payload, self._group_synced)
 
     def _write_idle(self) -> None:
         if self._queued:

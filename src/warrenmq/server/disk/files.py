@@ -12,7 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from warrenmq.core.log.records import StorageError
-from warrenmq.server.disk.durable import sync_path
+from warrenmq.server.disk.durable import open_private, sync_data, sync_path, write_all
+from warrenmq.server.disk.log_file import LogFile
 from warrenmq.server.disk.worker import Worker
 from warrenmq.server.disk.write_behind import WriteBehind
 
@@ -22,11 +23,7 @@ PROBE_FILE = "probe"
 logger = logging.getLogger(__name__)
 
 _Action = Callable[[], object]
-# IOV_MAX, on Linux and macOS.
-_PARTS_PER_WRITE = 1024
 _FREED_AT_ONCE_BYTES = 8 * 1024 * 1024
-# macOS has no fdatasync.
-_sync_data: Callable[[int], None] = getattr(os, "fdatasync", os.fsync)
 
 
 class Files:
@@ -46,8 +43,7 @@ class Files:
         self.fsyncs = 0
         self.fsync_seconds = 0.0
         self._probed_at_fsyncs = 0
-        self._wal_name = ""
-        self._wal = -1
+        self._log = LogFile(folder)
         self._finished: deque[_Action] = deque()
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -97,34 +93,27 @@ class Files:
 
     def append(self, name: str, parts: list[bytes]) -> bool:
         def write() -> None:
-            with open(self._folder / name, "ab", buffering=0, opener=_private) as file:
-                _write_all(file.fileno(), parts)
+            with open(self._folder / name, "ab", buffering=0, opener=open_private) as file:
+                write_all(file.fileno(), parts)
 
         self._write_behind.wrote(name, sum(map(len, parts)))
         return self._attempt(name, write)
 
     def append_durably(self, name: str, parts: list[bytes], done: _Action) -> None:
-        def write() -> None:
-            if name != self._wal_name:
-                self._close_wal()
-                self._wal = _private(self._folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-                self._wal_name = name
-                sync_path(self._folder)
-            _write_all(self._wal, parts)
-            started = time.monotonic()
-            _sync_data(self._wal)
-            self.fsync_seconds += time.monotonic() - started
-            self.fsyncs += 1
+        self._write_log(name, lambda: self._log.append(name, parts), done)
 
-        self._in_background(self._wal_thread, name, write, done)
+    def write_blocks(
+        self, name: str, start: int, end: int, parts: list[bytes], done: _Action
+    ) -> None:
+        self._write_log(name, lambda: self._log.write_blocks(name, start, end, parts), done)
 
     def extend_durably(self, name: str, parts: list[bytes], done: _Action) -> None:
         def write() -> None:
-            with open(self._folder / name, "ab", buffering=0, opener=_private) as file:
-                _write_all(file.fileno(), parts)
+            with open(self._folder / name, "ab", buffering=0, opener=open_private) as file:
+                write_all(file.fileno(), parts)
                 self._write_behind.forget(name)
                 with self._syncing_segment:
-                    _sync_data(file.fileno())
+                    sync_data(file.fileno())
             if name != self._extended_name:
                 self._extended_name = name
                 sync_path(self._folder)
@@ -140,8 +129,8 @@ class Files:
                 if not self._sync_segment(other):
                     return
             draft = self._folder / f"{name}.new"
-            with open(draft, "wb", buffering=0, opener=_private) as file:
-                _write_all(file.fileno(), parts)
+            with open(draft, "wb", buffering=0, opener=open_private) as file:
+                write_all(file.fileno(), parts)
                 os.fsync(file.fileno())
             sync_path(self._folder)
             draft.replace(self._folder / name)
@@ -197,7 +186,16 @@ class Files:
         self._wal_thread.stop()
         self._failed = True
         self._finished.clear()
-        self._close_wal()
+        self._log.close()
+
+    def _write_log(self, name: str, write: _Action, done: _Action) -> None:
+        def timed() -> None:
+            started = time.monotonic()
+            write()
+            self.fsync_seconds += time.monotonic() - started
+            self.fsyncs += 1
+
+        self._in_background(self._wal_thread, name, timed, done)
 
     def _sync_segment(self, name: str) -> bool:
         """Linux reports a failed write to one fsync only, so no other may pass it and succeed."""
@@ -234,10 +232,10 @@ class Files:
             return
         # An error is an answer too. Only that of a write that matters stops the node.
         with contextlib.suppress(OSError):
-            descriptor = _private(self._folder / PROBE_FILE, os.O_WRONLY | os.O_CREAT)
+            descriptor = open_private(self._folder / PROBE_FILE, os.O_WRONLY | os.O_CREAT)
             try:
                 os.write(descriptor, b"\n")
-                _sync_data(descriptor)
+                sync_data(descriptor)
             finally:
                 os.close(descriptor)
 
@@ -272,22 +270,3 @@ class Files:
         if not self._failed:
             self._failed = True
             self._loop.call_soon_threadsafe(self._on_failure, reason)
-
-    def _close_wal(self) -> None:
-        if self._wal >= 0:
-            os.close(self._wal)
-            self._wal, self._wal_name = -1, ""
-
-
-def _private(path: str | Path, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-def _write_all(descriptor: int, parts: list[bytes]) -> None:
-    for start in range(0, len(parts), _PARTS_PER_WRITE):
-        some = parts[start : start + _PARTS_PER_WRITE]
-        written = os.writev(descriptor, some)
-        for part in some:
-            while written < len(part):
-                written += os.write(descriptor, memoryview(part)[written:])
-            written -= len(part)
