@@ -113,6 +113,20 @@ class Runtime:
         self._scheduler.jobs.append(_Job(self, steps))
         self._scheduler.schedule()
 
+    def now_ms(self) -> i64:
+        """The clock's time, read only once within a turn, for a message's path."""
+        scheduler = self._scheduler
+        if not (scheduler.is_in_turn and scheduler.turn_ms):
+            scheduler.turn_ms = self.clock.now_ms()
+        return scheduler.turn_ms
+
+    def wall_ms(self) -> i64:
+        """Likewise. No socket is read within a turn, so no message has arrived later than this."""
+        scheduler = self._scheduler
+        if not (scheduler.is_in_turn and scheduler.turn_wall_ms):
+            scheduler.turn_wall_ms = self.clock.wall_ms()
+        return scheduler.turn_wall_ms
+
     def call_later(self, delay_ms: int, action: Callable[[], None]) -> Timer:
         return self.clock.call_later(delay_ms, lambda: self.run(action))
 
@@ -228,6 +242,10 @@ class _TurnScheduler:
         self.jobs: deque[_Job] = deque()
         self._scheduled = False
         self._now_ms = 0.0
+        self.is_in_turn = False
+        # 0 until the clock has been read in this turn.
+        self.turn_ms: i64 = 0
+        self.turn_wall_ms: i64 = 0
 
     def schedule(self) -> None:
         if not self._scheduled:
@@ -235,6 +253,8 @@ class _TurnScheduler:
             self._clock.call_soon(self.take_turn)
 
     def take_turn(self) -> None:
+        self.is_in_turn = True
+        self.turn_ms = self.turn_wall_ms = 0
         try:
             self._now_ms = 1000.0 * self._stopwatch()
             if self.jobs:
@@ -249,7 +269,7 @@ class _TurnScheduler:
         finally:
             self.work.forget_done()
             self.writes.forget_done()
-            self._scheduled = False
+            self._scheduled = self.is_in_turn = False
             if self.work.actions or self.writes.actions or self.jobs:
                 self.schedule()
 

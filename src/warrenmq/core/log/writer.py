@@ -25,6 +25,7 @@ class LogWriter:
         log.epoch = epoch
         log.last_id = epoch << EPOCH_SHIFT
         self.is_open = False
+        self._adds_persistent = False
         self.removes_persistent = False
         self._on_opened = on_opened
         self._cut_at_id: i64 = log.last_id
@@ -43,6 +44,7 @@ class LogWriter:
         log.body_bytes += message.size
         if message.persistent and log.durable:
             log.persistent_body_bytes += message.size
+            self._adds_persistent = True
         self._added.append(message)
         self.open()
 
@@ -100,13 +102,31 @@ class LogWriter:
             self.is_open = True
             self._on_opened()
 
+    def is_for_disk(self) -> bool:
+        """Whether the open batch may hold something that a restart needs."""
+        return (
+            self._adds_persistent
+            or self.removes_persistent
+            or self._deliveries is not None
+            or bool(self._returns)
+        )
+
+    def skip(self) -> dict[str, ProducerSequence]:
+        """Close a batch that neither the disk nor a mirror needs. Returns its sequences."""
+        log, sequences = self.log, self._sequences
+        log.is_changed = True
+        if not self._settled.is_empty():
+            log.deliveries.apply(None, self._settled.take())
+        self._added.clear()
+        self._sequences = {}
+        self._close()
+        return sequences
+
     def cut(self) -> LogBatch:
         """Close the open batch."""
         log = self.log
-        if not log.messages.count:
-            # The totals can drift when messages are lost to damage.
-            log.body_bytes = log.persistent_body_bytes = 0
         added: list[int] = [self._cut_at_id + 1, log.last_id + 1] if self._added else []
+        self._close()
         batch = log.batch(added, self._added)
         batch.settled = self._settled.take()
         batch.returns = self._returns
@@ -118,12 +138,18 @@ class LogWriter:
             self._deliveries = None
             self._dead = {}
         log.deliveries.apply(changes, batch.settled)
-        self._cut_at_id = log.last_id
         self._added = []
         self._returns = {}
         self._sequences = {}
-        self.is_open = self.removes_persistent = False
         return batch
+
+    def _close(self) -> None:
+        log = self.log
+        if not log.messages.count:
+            # The totals can drift when messages are lost to damage.
+            log.body_bytes = log.persistent_body_bytes = 0
+        self._cut_at_id = log.last_id
+        self.is_open = self._adds_persistent = self.removes_persistent = False
 
     def _delivery_changes(self) -> DeliveryChanges:
         if self._deliveries is None:

@@ -90,6 +90,9 @@ class QueueConsumers:
             self._outgoing = max(served, key=lambda consumer: consumer.served_id)
         self._elect()
 
+    def is_handing_over(self) -> bool:
+        return self._outgoing is not None
+
     def all_settled(self) -> None:
         """No delivery is unacknowledged, so another consumer can take over with order kept."""
         if self._outgoing is not None:

@@ -31,7 +31,7 @@ class _UncommittedBatch:
     """A batch that is written but not committed."""
 
     def __init__(
-        self, position: int, last_id: int, wal_index: int, actions: list[Callable[[], None]]
+        self, position: int, last_id: i64, wal_index: int, actions: list[Callable[[], None]]
     ) -> None:
         self.position = position
         self.last_id = last_id
@@ -220,6 +220,15 @@ class LogLeader:
         writer = self.writer
         if self._closed or not writer.is_open:
             return
+        if not (
+            self.senders
+            or self._awaited
+            or self._uncommitted
+            or self._forced
+            or writer.is_for_disk()
+        ):
+            self._commit_unwritten()
+            return
         log = self.log
         forced, self._forced = self._forced, False
         removes_persistent = writer.removes_persistent
@@ -247,6 +256,16 @@ class LogLeader:
             self._stall_check.request_after(STALL_CHECK_MS)
         self._commit()
 
+    def _commit_unwritten(self) -> None:
+        """The open batch needs neither the disk nor a mirror, and nothing is ahead of it."""
+        sequences = self.writer.skip()
+        if sequences:
+            self._written_sequences.update(sequences)
+        self._written_id = self.log.last_id
+        self._position += 1
+        actions, self._actions = self._actions, []
+        self._note_commit(self._position, self._written_id, actions)
+
     def _synced(self) -> None:
         if not self._closed:
             try:
@@ -264,13 +283,16 @@ class LogLeader:
             if oldest.position > held_by_all or oldest.wal_index > self.log.wal.synced_index:
                 break
             uncommitted.popleft()
-            self._committed_position = oldest.position
-            self._stall_checks = 0
-            if self.log.committed_id != oldest.last_id:
-                self.log.committed_id = oldest.last_id
-                self.on_progress()
-            for action in oldest.actions:
-                action()
+            self._note_commit(oldest.position, oldest.last_id, oldest.actions)
+
+    def _note_commit(self, position: int, last_id: i64, actions: list[Callable[[], None]]) -> None:
+        self._committed_position = position
+        self._stall_checks = 0
+        if self.log.committed_id != last_id:
+            self.log.committed_id = last_id
+            self.on_progress()
+        for action in actions:
+            action()
 
     def _held_by(self, node: str) -> int:
         sender = self.senders.get(node)

@@ -157,7 +157,7 @@ class Replica:
             self.review_soon()
 
     def _receive(self, node: str, session: int, item: Item) -> None:
-        if isinstance(item, Follow):
+        if type(item) is Follow:
             # On an older version the mirror might yet learn that it was once taken off the
             # queue, and delete a copy that the leader has come to count on.
             if (
@@ -168,7 +168,7 @@ class Replica:
                 self.leader.start_sender(self._context.link_to(node), session, item.held)
             else:
                 self._refuse(node, session, item)
-        elif isinstance(item, Held):
+        elif type(item) is Held:
             if self.leader is not None:
                 self.leader.held(node, session, item)
         elif self.leader is not None:

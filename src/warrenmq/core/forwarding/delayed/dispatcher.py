@@ -113,7 +113,7 @@ class DelayDispatcher(Dispatcher):
         if wait_ms == RETRY_MAX_MS:
             # A crowd that came back together would each time find room for only a few.
             wait_ms -= scramble(release.id & 0xFFFFFFFF) % (RETRY_MAX_MS // 2)
-        wall_ms = self._clock.wall_ms()
+        wall_ms = self._runtime.clock.wall_ms()
         self._rules.admit([_waiting(stored, retry.encode(), wall_ms + wait_ms)], None, wall_ms)
 
     def finished(self, release: "_Release") -> None:

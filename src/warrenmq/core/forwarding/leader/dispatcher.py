@@ -31,7 +31,6 @@ class Dispatcher:
         sessions: NodeSessions,
     ) -> None:
         self._runtime = leader.runtime
-        self._clock = leader.runtime.clock
         self._leader = leader
         self._rules = rules
         self._sessions = sessions
@@ -55,9 +54,20 @@ class Dispatcher:
     def soon(self) -> None:
         self._next_run.request()
 
+    def soon_unless_idle(self) -> None:
+        """After a settlement or new credit, which mostly find that all has been delivered."""
+        rules = self._rules
+        if (
+            rules.backlog.ready()
+            or rules.dead_letters.count
+            or rules.consumers.is_handing_over()
+            or self._sessions.has_demands()
+        ):
+            self.soon()
+
     def now(self) -> None:
         if not self.closed and self._may_deliver():
-            self._dispatch(self._clock.wall_ms())
+            self._dispatch(self._runtime.wall_ms())
         else:
             for session in self._sessions.by_node.values():
                 session.after_dispatch(False)
@@ -73,7 +83,7 @@ class Dispatcher:
             consumers.next is None and consumers.count() > 0 and rules.backlog.ready() > 0
         )
         if is_exhausted != self.capacity.is_exhausted:
-            self.capacity.set_exhausted(is_exhausted, self._clock.now_ms())
+            self.capacity.set_exhausted(is_exhausted, self._runtime.clock.now_ms())
         if keeps_offering and not self._offer_timer_set:
             self._end_offer_later()
         # Credit that is lent goes back at once, so it is asked for only when it can be used.

@@ -66,7 +66,6 @@ class QueueLeader:
         leader: LogLeader,
     ) -> None:
         self.runtime = leader.runtime
-        self._clock = leader.runtime.clock
         self._context = context
         self.queue = queue
         self._leader = leader
@@ -111,7 +110,7 @@ class QueueLeader:
     def status(self) -> QueueStatus:
         backlog = self._rules.backlog
         senders = self._leader.senders.values()
-        capacity = self._dispatcher.capacity.share(self._clock.now_ms())
+        capacity = self._dispatcher.capacity.share(self.runtime.clock.now_ms())
         return QueueStatus(
             ready=backlog.ready(),
             unacked=sum([other.deliveries.count() for other in self._sessions.by_node.values()]),
@@ -173,7 +172,8 @@ class QueueLeader:
 
     def _take_in(self, node: str, number: int, item: object) -> None:
         session = self._sessions.by_node.get(node)
-        if isinstance(item, Attach):
+        # `isinstance` is slow to say no to a struct.
+        if type(item) is Attach:
             if item.epoch == self._leader.placement.epoch:
                 self._forget_postponed(node)
                 self._sessions.attach(node, number, item)
@@ -181,14 +181,14 @@ class QueueLeader:
                 self._context.outbox.send(node, self.queue.id, number, Detached())
         elif session is None or session.number != number or not session.is_open:
             return
-        elif isinstance(item, Publish):
+        elif type(item) is Publish:
             self._publish(session, item)
-        elif isinstance(item, Settle):
+        elif type(item) is Settle:
             self._sessions.settle(session, item)
-            self._dispatcher.soon()
-        elif isinstance(item, Credit):
+            self._dispatcher.soon_unless_idle()
+        elif type(item) is Credit:
             session.credit(item)
-            self._dispatcher.soon()
+            self._dispatcher.soon_unless_idle()
         else:
             self._serve(session, item)
 
@@ -200,7 +200,7 @@ class QueueLeader:
         if publish.sequence <= known.sequence:
             refused = known.refused.get(publish.sequence, [])
         else:
-            wall_ms = self._clock.wall_ms()
+            wall_ms = self.runtime.wall_ms()
             messages = self._dispatcher.on_arrival(publish.message_batch.messages, wall_ms)
             refused = self._rules.admit(messages, self._repeats_in(publish), wall_ms)
             outcomes = {n: ranges for n, ranges in known.refused.items() if n >= publish.oldest}
@@ -275,7 +275,7 @@ class QueueLeader:
         if self.queue.auto_delete:
             self._leader.writer.note_consumer()
         accepted = Consuming(consume.consumer, True, self._last_rank)
-        self._rules.mark_head(self._clock.wall_ms())
+        self._rules.mark_head(self.runtime.wall_ms())
         is_sole = consume.options.exclusive or self._rules.settings.single_active_consumer
         if is_sole or self.queue.partitions:
             # Once that is committed, its place outlasts a failover, and partitions start level.
@@ -319,8 +319,8 @@ class QueueLeader:
             session.lingers = True
             if not sessions.is_busy:
                 sessions.add_recipient(session)
-                rules.mark_head(self._clock.wall_ms())
-            if sessions.may_deliver() and rules.fetch(session.deliveries, self._clock.wall_ms()):
+                rules.mark_head(self.runtime.wall_ms())
+            if sessions.may_deliver() and rules.fetch(session.deliveries, self.runtime.wall_ms()):
                 answer.delivery = session.take_deliveries()
                 answer.count = rules.backlog.ready()
             elif not sessions.may_deliver() or rules.awaits_mark:

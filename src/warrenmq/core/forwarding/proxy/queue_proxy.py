@@ -185,9 +185,9 @@ class QueueProxy(QueueHandle):
     def receive(self, session: int, item: object) -> None:
         if session != self._attachment.session:
             return
-        if isinstance(item, Deliver):
+        if type(item) is Deliver:
             self._deliver(item)
-        elif isinstance(item, Confirm):
+        elif type(item) is Confirm:
             sealed = self._unconfirmed.sealed
             if sealed and sealed[0].number == item.sequence:
                 self._unconfirmed.confirm_oldest(True, item.refused)

@@ -7,7 +7,6 @@ from mypy_extensions import i64
 from warrenmq.core.broker.statistics import Traffic
 from warrenmq.core.forwarding.proxy.publishing import Publisher
 from warrenmq.core.runtime import Deferred, Runtime
-from warrenmq.protocols.amqp091.codec.arguments import flag, long_long
 from warrenmq.protocols.amqp091.codec.methods import BASIC_ACK, BASIC_NACK
 from warrenmq.protocols.amqp091.connection.outbox import Outbox
 
@@ -78,6 +77,17 @@ class Confirms(Publisher):
 
     def report(self) -> None:
         """Acknowledge all that has been accepted since the last report."""
+        if self._early:
+            self._report_early()
+        else:
+            self._report_in_order()
+
+    def close(self) -> None:
+        if self._is_open:
+            self.report()
+        self._is_open = False
+
+    def _report_early(self) -> None:
         ahead: list[int] = []
         for tag in self._early:
             if tag > self._through:
@@ -86,16 +96,14 @@ class Confirms(Publisher):
                 self._in_order += 1
                 self._highest = max(self._highest, tag)
         self._early.clear()
-        if self._in_order != 0:
-            self._send(BASIC_ACK, self._highest, self._in_order > 1)
-            self._in_order = 0
+        self._report_in_order()
         for tag in sorted(ahead):
             self._send(BASIC_ACK, tag, False)
 
-    def close(self) -> None:
-        if self._is_open:
-            self.report()
-        self._is_open = False
+    def _report_in_order(self) -> None:
+        if self._in_order != 0:
+            self._send(BASIC_ACK, self._highest, self._in_order > 1)
+            self._in_order = 0
 
     def _is_last_answer(self, tag: int) -> bool:
         due = self._answers_due.pop(tag) - 1
@@ -118,4 +126,4 @@ class Confirms(Publisher):
 
     def _send(self, method: i64, tag: i64, multiple: bool) -> None:
         if self._is_open:
-            self._outbox.method(self._channel, method, long_long(tag) + flag(multiple))
+            self._outbox.confirm(self._channel, method, tag, multiple)

@@ -87,8 +87,9 @@ class Unacked:
 
     def settle(self, delivery: Delivery, outcome: i64) -> None:
         """Tell the queue what became of a delivery that has been taken."""
-        delivery.receipt.settle(outcome)
+        # In this order, the credit is ready when the settlement is sent, and goes with it.
         self._prefetch.settled(delivery.window)
+        delivery.receipt.settle(outcome)
         if outcome == ACK:
             self._traffic.ack += 1
             delivery.window.traffic.ack += 1

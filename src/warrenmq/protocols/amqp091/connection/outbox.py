@@ -47,6 +47,8 @@ SCARCE_UNREAD_MAX_BYTES: Final = 16 * 1024
 
 # The method's id, the delivery tag and the redelivered flag.
 _DELIVER_FIXED_BYTES: Final = 13
+# The same, with the flag `multiple`.
+_CONFIRM_BYTES: Final = 13
 
 
 @final
@@ -80,6 +82,16 @@ class Outbox:
     def method(self, channel: i64, method: i64, arguments: bytes = b"") -> None:
         self.count_answer(len(arguments) + OVERHEAD)
         write_method(self._out, channel, method, arguments)
+        self._written()
+
+    def confirm(self, channel: i64, method: i64, tag: i64, multiple: bool) -> None:
+        out = self._out
+        self.count_answer(_CONFIRM_BYTES + OVERHEAD)
+        begin_frame(out, METHOD, channel, _CONFIRM_BYTES)
+        write_u32_be(out, u32(method))
+        write_i64_be(out, tag)
+        out.append(u8(multiple))
+        out.append(FRAME_END)
         self._written()
 
     def message(self, channel: i64, method: i64, arguments: bytes, message: Message) -> None:
@@ -219,7 +231,7 @@ class Outbox:
 
     def _defer(self) -> None:
         if not self._batch_end.is_pending:
-            self.batch_ms = self._runtime.clock.now_ms()
+            self.batch_ms = self._runtime.now_ms()
             self._batch_end.request_write()
 
     def _end_batch(self) -> None:

@@ -27,6 +27,9 @@ from warrenmq.protocols.amqp091.codec.methods import BASIC_ACK, BASIC_CLASS, BAS
 # After this many frames of one read that are not taken directly, other connections have a turn.
 FRAMES_PER_TURN: Final = 512
 
+# A longer read is not copied just to put the start of a frame in front of it.
+_JOINED_MAX_BYTES: Final = 32 * 1024
+
 # In a method frame, the arguments follow the method's id. basic.publish starts with a dead field.
 _ARGUMENTS_AT: Final = PAYLOAD_AT + 4
 _ADDRESS_AT: Final = _ARGUMENTS_AT + 2
@@ -81,6 +84,22 @@ class FrameReader:
         """Raises `FrameError` if the stream cannot be followed any further."""
         if self.is_stopped:
             return
+        if self._unread and len(data) > _JOINED_MAX_BYTES and not self._throttle.halted:
+            missing = self._needed_bytes - self._unread_bytes
+            if 0 < missing < len(data):
+                self._finish_frame(data, missing)
+                return
+        self._feed(data)
+
+    def _finish_frame(self, data: bytes, missing: i64) -> None:
+        """Join only the frame that was begun, and read the others where they are."""
+        self._feed(data[:missing])
+        if self._unread:
+            self._feed(data[missing:])
+        elif not self.is_stopped:
+            self._keep(data, self._read_frames(data, missing))
+
+    def _feed(self, data: bytes) -> None:
         if self._unread:
             self._unread.append(data)
             self._unread_bytes += len(data)
@@ -89,6 +108,9 @@ class FrameReader:
             data = b"".join(self._unread)
             self._unread.clear()
         at = self._read_frames(data, 0 if self._is_greeted else self._read_greeting(data))
+        self._keep(data, at)
+
+    def _keep(self, data: bytes, at: i64) -> None:
         if at < len(data) and not self.is_stopped:
             self._unread.append(data[at:])
             self._unread_bytes = len(data) - at
