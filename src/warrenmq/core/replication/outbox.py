@@ -58,6 +58,16 @@ class _PeerBuffer:
 
 
 @final
+class _LocalItem:
+    """Unlike a tuple, it holds its numbers without allocating them."""
+
+    def __init__(self, queue_id: int, session: int, item: object) -> None:
+        self.queue_id = queue_id
+        self.session = session
+        self.item = item
+
+
+@final
 class PeerOutbox:
     """Sends and receives the items of one topic, each addressed to one session of one queue.
 
@@ -80,7 +90,8 @@ class PeerOutbox:
         self._topic = topic
         self._decoder = decoder_with(envelopes, self._unflatten)
         self._receive = receive
-        self._local: list[tuple[int, int, object]] = []
+        self._name = peers.name
+        self._local: list[_LocalItem] = []
         self._remote: dict[str, list[tuple[int, int, object]]] = {}
         self._remote_bytes = 0
         self._links: dict[str, _PeerBuffer] = {}
@@ -89,10 +100,10 @@ class PeerOutbox:
         peers.watch(self._reach_changed)
 
     def send(self, node: str, queue_id: int, session: int, item: object, weight: int = 0) -> None:
-        if node == self._peers.name:
+        if node == self._name:
             if not self._local:
                 self._runtime.defer(self._flush_local)
-            self._local.append((queue_id, session, item))
+            self._local.append(_LocalItem(queue_id, session, item))
         else:
             if not self._remote:
                 self._runtime.defer_write(self._flush_remote)
@@ -103,8 +114,8 @@ class PeerOutbox:
 
     def _flush_local(self) -> None:
         items, self._local = self._local, []
-        for queue_id, session, item in items:
-            self._receive(self._peers.name, queue_id, session, item)
+        for each in items:
+            self._receive(self._name, each.queue_id, each.session, each.item)
 
     def _flush_remote(self) -> None:
         remote, self._remote = self._remote, {}

@@ -193,33 +193,35 @@ class QueueLeader:
             self._serve(session, item)
 
     def _publish(self, session: NodeSession, publish: Publish) -> None:
-        leader = self._leader
+        leader, sequence = self._leader, publish.sequence
         known = leader.log.sequences.get(session.node)
         if known is None or known.boot != session.boot:
             known = ProducerSequence(session.boot, 0, {})
-        if publish.sequence <= known.sequence:
-            refused = known.refused.get(publish.sequence, [])
+        if sequence <= known.sequence:
+            refused = known.refused.get(sequence, [])
         else:
             wall_ms = self.runtime.wall_ms()
             messages = self._dispatcher.on_arrival(publish.message_batch.messages, wall_ms)
             refused = self._rules.admit(messages, self._repeats_in(publish), wall_ms)
             outcomes = {n: ranges for n, ranges in known.refused.items() if n >= publish.oldest}
             if refused:
-                outcomes[publish.sequence] = refused
+                outcomes[sequence] = refused
                 if self._rules.settings.overflow == "reject-publish-dlx":
                     for position in ids_in(refused):
                         self._dispatcher.dead_letter_sender.send_refused(messages[position])
             leader.writer.note_sequence(
-                session.node, ProducerSequence(session.boot, publish.sequence, outcomes)
+                session.node, ProducerSequence(session.boot, sequence, outcomes)
             )
-        confirm = Confirm(publish.sequence, refused)
+        confirm = Confirm(sequence, refused)
         leader.after_commit(lambda: session.send(confirm))
 
     def _repeats_in(self, publish: Publish) -> list[int] | None:
         """A batch that a whole log lacks was never committed, so nobody has seen it."""
+        if not publish.resent:
+            return None
         gap_epoch = self._leader.log.deliveries.marks.gap_epoch
         # Release 0.1.0 gives no epoch, and does not tell a resent batch from a repeated letter.
-        if publish.resent and publish.first_epoch < max(1, gap_epoch):
+        if publish.first_epoch < max(1, gap_epoch):
             return [0, len(publish.message_batch.messages)]
         return publish.repeats
 

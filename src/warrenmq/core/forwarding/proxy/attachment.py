@@ -70,6 +70,7 @@ class Attachment:
         self._context = context
         self._runtime = runtime
         self._queue = queue
+        self._queue_id = queue.id
         self._consumers = consumers
         self._on_lost = on_lost
         # 0 while there is none, not even one that is being asked for.
@@ -84,7 +85,7 @@ class Attachment:
         self._retry_ms = RETRY_FIRST_MS
 
     def send(self, item: object, weight: int = 0) -> None:
-        self._context.outbox.send(self.leader, self._queue.id, self.session, item, weight)
+        self._context.outbox.send(self.leader, self._queue_id, self.session, item, weight)
 
     def send_settled(self) -> None:
         if self.claim.has_unsent:
@@ -94,7 +95,7 @@ class Attachment:
     def ask_leader(self) -> bool:
         """Ask for a session, unless that has been done or cannot be. Returns whether it did."""
         context = self._context
-        placement = context.catalog.placements.get(self._queue.id)
+        placement = context.catalog.placements.get(self._queue_id)
         if placement is None or self.session or self._retry is not None:
             return False
         if not context.peers.is_up(placement.leader):
@@ -108,7 +109,7 @@ class Attachment:
     def seek(self) -> bool:
         """Work towards a session. Returns False if clients should not wait for one."""
         context = self._context
-        placement = context.catalog.placements.get(self._queue.id)
+        placement = context.catalog.placements.get(self._queue_id)
         if placement is None:
             return False
         now_ms = context.runtime.clock.now_ms()
