@@ -14,6 +14,7 @@ from benchmarks.client import BenchmarkError, call_all
 from warrenmq.client.requests import delete_queue
 
 DURABLE: Final = "--size 1024 --persistent --confirm 1000 --ack 100"
+UNBATCHED: Final = "--size 256 --confirm 1 --ack 1"
 MIB: Final = 1024 * 1024
 # For a run that ends by the clock alone, and one that ends by its count alone.
 ENDLESS_COUNT: Final = 10**9

@@ -9,10 +9,11 @@ from typing import Final
 
 from benchmarks.brokers import OURS, RABBITMQ_VERSIONS, Deployment, Stand
 from benchmarks.client import BenchmarkError, connect, depth_of, wait_for
-from benchmarks.load import DURABLE, MIB, Load
+from benchmarks.load import DURABLE, MIB, UNBATCHED, Load
 from warrenmq.client.errors import ClientError
 from warrenmq.client.requests import declare_exclusive_queue, delete_queue
 
+_ONE_CONFIRM: Final = "--size 1024 --persistent --confirm 1 --ack 1"
 _BACKLOG_MESSAGES: Final = 1_000_000
 _BACKLOG: Final = "backlog-"
 _BACKLOG_QUEUE: Final = f"{_BACKLOG}0"
@@ -135,15 +136,13 @@ def _churn(port: int, seconds: float) -> float:
 ROWS: Final = (
     Row("start", "Start to first connection", "s", 0.2, _start),
     Row("idle-memory", "Idle memory", "MiB", 0.5, _idle_memory),
+    _rate_row("unbatched", "64 clients, one message at a time", 3.5, UNBATCHED, queues=64),
+    _rate_row("unbatched-durable", "The same, durable", 5, _ONE_CONFIRM, queues=64),
     _rate_row("small", "Small, transient", 10, ""),
     _rate_row("topic", "Topic routing, headers, ack each", 15, "--topic --size 256 --ack 1"),
     _rate_row("durable", "Durable", 4, DURABLE),
-    _rate_row(
-        "one-confirm",
-        "Durable, one confirm at a time",
-        1,
-        "--size 1024 --persistent --confirm 1 --ack 1",
-    ),
+    _rate_row("one-confirm", "Durable, one confirm at a time", 2, _ONE_CONFIRM),
+    _rate_row("large", "Durable, 64 KiB", 1.2, "--size 65536 --persistent --confirm 100 --ack 10"),
     Row("latency", "p99 latency at 5,000/s", "µs", 0.8, _latency),
     _exclusive_row("exclusive", "Declare and delete an exclusive queue", nodes=1),
     Row("backlog-memory", "Memory with a million 1 KiB messages", "MiB", 0.75, _backlog_memory),
