@@ -5,8 +5,9 @@ from random import Random
 
 import pytest
 
+from tests.core.log.lone_storage import LoneStorage, message
 from warrenmq.core.log.folder import BLOCK_BYTES, SECTOR_BYTES
-from warrenmq.core.log.formats import FORMAT_0_2
+from warrenmq.core.log.formats import CHECKPOINT, FORMAT_0_2, wal_name
 from warrenmq.core.log.wal_files import BlockScan, Payload, WalFile
 
 SALT = 7
@@ -22,7 +23,7 @@ LAST_WRITES = {
 class OneFile:
     def __init__(self, *payloads):
         self.data = bytearray()
-        self._file = WalFile(self, 1, FORMAT_0_2, SALT)
+        self._file = WalFile(self, 1, FORMAT_0_2, SALT, 0)
         for payload in payloads:
             self.write(payload)
 
@@ -97,3 +98,43 @@ def test_zeros_in_place_of_an_earlier_write_are_damage():
     file = OneFile(*EARLIER)
     file.data[2 * BLOCK_BYTES : 3 * BLOCK_BYTES] = bytes(BLOCK_BYTES)
     assert read(file.data) == ([EARLIER[0], *EARLIER[2:]], True)
+
+
+def node_with_two_log_files():
+    """Its checkpoint has begun a second file, and is never written."""
+    node = LoneStorage(wal_bytes=10 * BLOCK_BYTES)
+    node.disk.replace_durably = lambda *_: None
+    bodies = [b"body %02d" % number for number in range(14)]
+    for body in bodies:
+        node.add(1, message(body))
+        node.sync()
+    assert wal_name(2) in node.disk.files and CHECKPOINT not in node.disk.files
+    return node, bodies
+
+
+def test_zeros_written_ahead_in_an_earlier_file_are_no_damage():
+    node, bodies = node_with_two_log_files()
+    assert node.disk.files[wal_name(1)].endswith(bytes(BLOCK_BYTES))
+    for _ in range(2):
+        node.cut_power()
+        assert (node.bodies(1), node.damaged()) == (bodies, set())
+
+
+@pytest.mark.parametrize("restarts", [0, 1])
+def test_zeros_in_place_of_an_earlier_files_last_write_are_damage(restarts):
+    node, _ = node_with_two_log_files()
+    for _ in range(restarts):
+        node.cut_power()
+    data = node.disk.files[wal_name(1)]
+    at = data.rfind(b"body") // BLOCK_BYTES * BLOCK_BYTES
+    data[at : at + BLOCK_BYTES] = bytes(BLOCK_BYTES)
+    node.cut_power()
+    assert node.damaged() == {1}
+
+
+def test_zeros_in_place_of_the_last_files_header_are_damage():
+    node, _ = node_with_two_log_files()
+    node.disk.files[wal_name(2)][:SECTOR_BYTES] = bytes(SECTOR_BYTES)
+    node.cut_power()
+    assert node.damaged() == {1}
+    assert wal_name(2) in node.disk.kept_aside

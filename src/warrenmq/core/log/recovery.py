@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from typing import final
 
-from warrenmq.core.log.folder import Folder
+from warrenmq.core.log.folder import BLOCK_BYTES, Folder
 from warrenmq.core.log.formats import (
     CHECKPOINT,
     FILE_HEADER_BYTES,
@@ -23,7 +23,7 @@ from warrenmq.core.log.records import (
     WalEntry,
     decode_checkpoint_frame,
 )
-from warrenmq.core.log.wal_files import BlockScan
+from warrenmq.core.log.wal_files import BlockScan, previous_end
 
 logger = logging.getLogger(__name__)
 
@@ -60,16 +60,17 @@ class Recovery:
                 logger.error("%s is missing from the write-ahead log", wal_name(expected))
                 self.found_damage = True
             expected = number + 1
-            yield from self._groups_in(wal_name(number), number == self._wals[-1])
+            yield from self._groups_in(number)
 
-    def _groups_in(self, name: str, is_last: bool) -> Iterator[list[WalEntry]]:
+    def _groups_in(self, number: int) -> Iterator[list[WalEntry]]:
+        name, is_last = wal_name(number), number == self._wals[-1]
         scan = self._scan(name)
         if scan is None:
             return
         while (payload := scan.next_payload()) is not None:
             yield WAL_GROUPS.decode(payload)
         size = self.sizes[name]
-        is_whole = scan.is_at_end()
+        is_whole = scan.is_at_end() and (is_last or scan.end >= self._end_of(number))
         if scan.skipped_damage or not (is_whole or (is_last and scan.ends_unfinished())):
             self._note_damage(name)
         else:
@@ -78,6 +79,12 @@ class Recovery:
             size = min(size, scan.end)
         # What a killed process wrote may be only in the page cache, yet is about to be relied on.
         self._folder.cut_and_sync(name, size)
+
+    def _end_of(self, number: int) -> int:
+        """The next file says, as zeros that were written ahead look like frames that were lost."""
+        following = wal_name(number + 1)
+        end = previous_end(following, self._folder.read(following, 0, BLOCK_BYTES))
+        return end or self.sizes[wal_name(number)]
 
     def _read_checkpoint(self) -> None:
         self.first_wal = self._wals[0] if self._wals else 1
@@ -108,8 +115,11 @@ class Recovery:
         return BlockScan(data, salt) if is_in_blocks else FrameScan(data, salt)
 
     def _never_got_a_header(self, name: str) -> bool:
-        header = self._folder.read(name, 0, FILE_HEADER_BYTES)
-        return self.sizes[name] < FILE_HEADER_BYTES or header == bytes(FILE_HEADER_BYTES)
+        size, header = self.sizes[name], self._folder.read(name, 0, FILE_HEADER_BYTES)
+        if header == bytes(FILE_HEADER_BYTES):
+            return not self._folder.read(name, 0, size).strip(b"\0")
+        is_in_blocks = read_salt(name, header) is not None and version_of(header) > FORMAT_0_1
+        return size < (BLOCK_BYTES if is_in_blocks else FILE_HEADER_BYTES)
 
     def _note_damage(self, name: str) -> None:
         logger.error("%s is damaged; a copy is set aside, and what is intact is used", name)

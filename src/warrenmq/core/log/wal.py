@@ -67,6 +67,7 @@ class WriteAheadLog:
         self.number = number
         self.version = FORMAT_0_1
         self._file: WalFile | None = None
+        self._previous_end = 0
         self._queued: deque[_PendingEntry] = deque()
         self._group: list[_PendingEntry] = []
         self._encoding: Iterator[None] | None = None
@@ -94,6 +95,7 @@ class WriteAheadLog:
     def start_next_file(self) -> None:
         if self._file is not None:
             self.number += 1
+            self._previous_end = self._file.end
             self._file = None
 
     def flush(self) -> None:
@@ -115,7 +117,9 @@ class WriteAheadLog:
         file = self._file
         if file is None:
             salt = self.runtime.random.getrandbits(32)
-            file = self._file = WalFile(self._folder, self.number, self.version, salt)
+            file = self._file = WalFile(
+                self._folder, self.number, self.version, salt, self._previous_end
+            )
         weight: i64 = 0
         while queued and (not group or weight + queued[0].weight <= GROUP_BYTES):
             pending = queued.popleft()

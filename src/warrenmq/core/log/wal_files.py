@@ -13,10 +13,15 @@ from mypy_extensions import i64
 
 from warrenmq.core.log.folder import BLOCK_BYTES, SECTOR_BYTES, Folder
 from warrenmq.core.log.formats import (
+    FILE_HEADER_BYTES,
     FORMAT_0_1,
     FRAME_MAGIC,
     file_header,
+    frame_header,
     frame_header_for,
+    read_frame,
+    read_salt,
+    version_of,
     wal_name,
     with_checksum,
 )
@@ -63,7 +68,11 @@ class Payload:
 class WalFile:
     """The log file that is being written."""
 
-    def __init__(self, folder: Folder, number: int, version: int, salt: int) -> None:
+    def __init__(
+        self, folder: Folder, number: int, version: int, salt: int, previous_end: int
+    ) -> None:
+        """`previous_end` is 0 if a restart has cut the file before this one off at its end."""
+        self._previous_end = previous_end.to_bytes(8, "big")
         self._folder = folder
         self._name = wal_name(number)
         self.version = version
@@ -81,7 +90,9 @@ class WalFile:
             self._folder.append_durably(self._name, [lead, *payload.parts], done)
             return
         start = self.end
-        lead = lead.ljust(BLOCK_BYTES, b"\0") if lead else lead
+        if lead:
+            lead += frame_header(self._previous_end, self._salt) + self._previous_end
+            lead = lead.ljust(BLOCK_BYTES, b"\0")
         lead += self._header_for(payload)
         until = self.end = start + _whole_blocks(len(lead) + payload.length)
         if until > self._size:
@@ -151,6 +162,14 @@ class BlockScan:
             return None
         _, length, checksum, sectors, zeros = _FIELDS.unpack_from(header)
         return length, checksum, sectors, zeros
+
+
+def previous_end(name: str, first_block: bytes) -> int:
+    """Where the frames of the file before this one end. 0 if that is at the end of that file."""
+    salt = read_salt(name, first_block)
+    if salt is None or version_of(first_block) == FORMAT_0_1:
+        return 0
+    return int.from_bytes(read_frame(first_block, FILE_HEADER_BYTES, salt) or b"", "big")
 
 
 def _whole_blocks(size: i64) -> i64:
