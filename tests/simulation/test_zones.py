@@ -77,6 +77,22 @@ def test_a_copy_moves_when_zones_are_named_but_goes_only_once_the_new_one_is_who
     assert drain(world, spare) == bodies
 
 
+def test_a_copy_is_kept_while_its_successor_restarts():
+    world = World()
+    world.set_policy(TWO_COPIES)
+    world.declare("q")
+    (mirror,) = world.placement("q").mirrors
+    (spare,) = set("bc") - {mirror}
+    for name in ("a", mirror):
+        world.change(SetZone(name, "x"))
+    world.run_until(lambda: spare in world.placement("q").mirrors)
+    world.crash(spare)
+    world.run(REPLACE_AFTER_MS // 2)
+    assert set(world.placement("q").in_sync) == {"a", mirror}
+    world.start(spare)
+    await_members(world, f"a{spare}")
+
+
 def test_one_zone_of_three_never_confirms_alone():
     world = World("abcde", zones="xxxyz")
     world.set_policy(EVERYWHERE)

@@ -163,8 +163,11 @@ class Placer:
         return len({member.zone for member in self._records(list(allowed)) if member.zone}) < 3
 
     def is_filling(self, in_sync: dict[str, int], wanted: list[str]) -> bool:
-        """Whether a node that is wanted, and able, has yet to get its copy."""
-        return any(node not in in_sync and self._can_hold(node) for node in wanted)
+        """Whether a wanted node has yet to get its copy, and is here or expected back soon."""
+        return any(
+            in_sync.get(node, LOST) < UNKNOWN_BOOT and self._away_for_ms(node) < REPLACE_AFTER_MS
+            for node in wanted
+        )
 
     def eligible(self, nodes: list[str]) -> list[str]:
         """Those that are working, and neither drained nor surplus."""
