@@ -317,8 +317,8 @@ class World:
         """It comes back under its old name with an empty disk, and nobody forgets it."""
         self.checker.harmed.add(name)
         self.crash(name)
-        former_id = self.catalog.members[name].node_id
-        self.change(ReplaceMember(self._member(name), TOP_LEVEL, former_id))
+        former = self.catalog.members[name]
+        self.change(ReplaceMember(self._member(name), TOP_LEVEL, former.node_id, former.boot))
         self._start_empty(name)
 
     def cores_of(self, machine):

@@ -25,6 +25,7 @@ from warrenmq.core.members.commands import (
     Retire,
     SetNodeType,
 )
+from warrenmq.core.members.losses import losses_among
 from warrenmq.core.members.placing import LOST
 from warrenmq.core.members.voters import choose_voters
 
@@ -69,7 +70,7 @@ def with_copies_on_b(count, in_sync):
     catalog = catalog_of("ABC", voters="ABC")
     placements = [Placement(n, 1, 1, "A", in_sync, ("B",)) for n in range(count)]
     catalog.load(2, [*catalog.records(), FeatureLevel(2), *placements])
-    return catalog, ReplaceMember(replace(member("B"), node_id="new", boot=0), 2, "id-B")
+    return catalog, ReplaceMember(replace(member("B"), node_id="new", boot=0), 2, "id-B", 1)
 
 
 def test_a_wiped_node_takes_its_name_back_only_once_all_its_copies_are_marked():
@@ -97,14 +98,41 @@ def test_of_two_nodes_that_leave_together_the_last_with_a_copy_stays():
         Placement(7, 1, 1, "A", {"A": 1, "B": 1}, ("B", "C")),
     )
     catalog.load(2, [*catalog.records(), queue, placement])
+    assert "every node upgraded" in refusal(catalog, RemoveMember("A", "id-A", lossless=True))
+    catalog.load(3, [*catalog.records(), FeatureLevel(2)])
     assert not refusal(catalog, RemoveMember("A", "id-A", lossless=True))
     assert "only whole copy of 1" in refusal(catalog, RemoveMember("B", "id-B", lossless=True))
     assert not refusal(catalog, RemoveMember("B", "id-B"))
 
 
+@pytest.mark.parametrize(
+    ("in_sync", "mirrors", "up", "fates"),
+    [
+        ({"A": 1}, "B", "AC", []),
+        ({"A": LOST}, "B", "AC", ["emptied"]),
+        ({"A": LOST}, "BC", "AC", ["left to a stale copy"]),
+        ({"A": LOST, "B": 1}, "B", "AC", ["emptied"]),
+        ({"A": 1, "B": 1}, "BC", "AC", []),
+        ({"A": 1, "B": 1}, "BC", "C", ["left to a stale copy"]),
+    ],
+)
+def test_a_copy_that_is_lost_or_down_is_no_reason_to_erase_another(in_sync, mirrors, up, fates):
+    catalog, placement = catalog_of("ABC"), Placement(7, 1, 1, "A", in_sync, tuple(mirrors))
+    catalog.load(2, [*catalog.records(), Queue("/", "q", 7, True), placement])
+    assert [loss.fate for loss in losses_among(catalog, "B", [7], up.__contains__)] == fates
+
+
+def test_a_node_that_has_come_back_meanwhile_is_not_replaced():
+    catalog, command = with_copies_on_b(1, {"A": 1, "B": 1})
+    assert not refusal(catalog, Arrive("B", "host", 1, True, 2, {}, 2))
+    assert "has just come back" in refusal(catalog, command)
+    assert (catalog.members["B"].node_id, catalog.placements[0].in_sync["B"]) == ("id-B", 1)
+
+
 def test_a_late_proposal_cannot_put_a_wiped_copy_in_sync():
     catalog, command = with_copies_on_b(1, {"A": 1})
     assert not refusal(catalog, command)
+    assert not refusal(catalog, AddMember(command.member, 2)), "the join is asked for again"
     late = Placement(0, 2, 1, "A", {"A": 1, "B": 1}, ("B",))
     assert "B has lost its copy" in refusal(catalog, MovePlacement(late))
 

@@ -64,7 +64,9 @@ class AddMember(Command, frozen=True, tag="AddMember"):
                 "or remove that node with forget_cluster_node"
             )
         # A request whose answer was lost may be run again after the node has arrived.
-        _put_member(draft, replace(new, boot=known.boot) if known else new)
+        if known is not None:
+            new = replace(new, boot=known.boot, lost_boot=known.lost_boot)
+        _put_member(draft, new)
 
 
 class ReplaceMember(Command, frozen=True, tag="ReplaceMember"):
@@ -73,6 +75,8 @@ class ReplaceMember(Command, frozen=True, tag="ReplaceMember"):
     member: Member
     level: int
     former_id: str
+    # As recorded when it was judged to be gone.
+    former_boot: int
 
     def apply(self, draft: Draft) -> None:
         former = _member(draft, self.member.name)
@@ -81,6 +85,8 @@ class ReplaceMember(Command, frozen=True, tag="ReplaceMember"):
             return
         if former.node_id != self.former_id:
             raise UnavailableError(f"another node has just taken the name {former.name}")
+        if former.boot != self.former_boot:
+            raise UnavailableError(f"the node named {former.name} has just come back")
         _require_another_disc_node(draft, former)
         _require_another_disc_voter(draft, former)
         # The record changes last: until then the new node is linked to nobody.

@@ -37,7 +37,7 @@ class _PeerState(Enum):
     # New, but it has discovered other nodes than the asker has, so it may pick another founder.
     DISAGREES = b"disagrees"
     ABSENT = b"absent"
-    # It runs and is not looking, so it has a cluster or is about to say otherwise.
+    # It runs and is not looking, so it has a cluster, is about to found one, or will say otherwise.
     CLUSTERED = b"placed"
 
 
@@ -79,6 +79,9 @@ class Formation:
             self._local.links.unregister(FORMATION_VERB)
 
     async def _answer(self, discovered: bytes) -> bytes:
+        if self._disc and self._settings.bootstrap_node == self._local.name:
+            # It waits for nobody, so one that lacks the setting must not found a cluster too.
+            return bytes(_PeerState.CLUSTERED.value)
         agrees = discovered in (b"", self._discovered)
         return bytes((self._own_state if agrees else _PeerState.DISAGREES).value)
 

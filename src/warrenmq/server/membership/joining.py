@@ -5,6 +5,7 @@ import logging
 import secrets
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Final
 
 from msgspec import msgpack, to_builtins
@@ -19,13 +20,15 @@ from warrenmq.core.members.applier import CatalogApplier
 from warrenmq.core.members.placing import past_unseen_epochs
 from warrenmq.core.members.store import GENERATION_SHIFT, CatalogSnapshot
 from warrenmq.server.disk.durable import sync_path
-from warrenmq.server.links.calls import call
+from warrenmq.server.links.calls import address_of, call
+from warrenmq.server.links.credentials import LinkCredentials
 from warrenmq.server.links.errors import WrongCookieError
 from warrenmq.server.links.names import Address
 from warrenmq.server.links.registry import registered
 from warrenmq.server.membership.etcd_member import erase_etcd_folders
 from warrenmq.server.membership.local import (
     JOIN_VERB,
+    NODE_ID_VERB,
     JoinRequest,
     LocalMembership,
     MemberList,
@@ -40,6 +43,7 @@ from warrenmq.server.stores.sqlite import read_history, write_snapshot
 # Longer than the changes that a join makes can take to time out.
 JOIN_TIMEOUT_S: Final = 15.0
 JOIN_RETRY_S: Final = 0.05
+CALL_BACK_TIMEOUT_S: Final = 3.0
 # A join that may have taken effect is asked for again this long, which is safe and settles it.
 JOIN_DOUBT_S: Final = 30.0
 
@@ -96,12 +100,33 @@ async def join(local: LocalMembership, seed: Address, disc: bool, patience_s: fl
         zone=local.zone,
         cores=local.cores,
     )
-    member_list = await _request_join(local, seed, member, patience_s)
+
+    async def send_node_id(_: bytes) -> bytes:
+        return local.node_id.encode()
+
+    local.links.register(NODE_ID_VERB, send_node_id)
+    try:
+        member_list = await _request_join(local, seed, member, patience_s)
+    finally:
+        local.links.unregister(NODE_ID_VERB)
     _clear(local)
     # The cluster's level may be lower than the one at which this node ran by itself.
     local.data.erase_messages()
     write_member_list(local, member_list)
     log.info("joined the cluster of %s as a %s node", seed.node or seed, "disc" if disc else "RAM")
+
+
+async def require_at_own_address(credentials: LinkCredentials, joiner: Member) -> None:
+    """Or a namesake on another machine would take a member's place as soon as that restarts."""
+    address = address_of(joiner)
+    with suppress(UnavailableError):
+        answer = await call(credentials, address, NODE_ID_VERB, b"", CALL_BACK_TIMEOUT_S)
+        if answer == joiner.node_id.encode():
+            return
+    raise UnavailableError(
+        f"the cluster already has a node named {joiner.name}, and the one that asks for its place "
+        f"is not what answers at {address}"
+    )
 
 
 def force_boot(local: LocalMembership) -> None:

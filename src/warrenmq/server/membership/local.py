@@ -22,6 +22,8 @@ MEMBER_LIST_FORMAT: Final = 1
 # The calls that membership answers on the cluster port.
 JOIN_VERB: Final = "membership.join"
 MEMBER_LIST_VERB: Final = "membership.roster"
+# Only a node that is asking to join answers this.
+NODE_ID_VERB: Final = "membership.node_id"
 
 
 @dataclass(frozen=True)

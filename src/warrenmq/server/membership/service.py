@@ -41,6 +41,7 @@ from warrenmq.server.errors import NodeError
 from warrenmq.server.links.calls import address_of, call
 from warrenmq.server.links.mesh import Mesh
 from warrenmq.server.membership.arrival import arrive_command
+from warrenmq.server.membership.joining import require_at_own_address
 from warrenmq.server.membership.level import LevelRaiser
 from warrenmq.server.membership.local import (
     JOIN_VERB,
@@ -141,10 +142,10 @@ class Membership:
         current = self.changes.is_current()
         return status_of(self._member_list, self._peers.is_up, current, self._local.zone)
 
-    async def losses_without(self, name: str) -> list[QueueLoss]:
+    async def losses_without(self, name: str, is_up: IsUp | None = None) -> list[QueueLoss]:
         ids, losses = list(self._catalog.placements), []
         for start in range(0, len(ids), QUEUES_PER_TURN):
-            losses += losses_among(self._catalog, name, ids[start : start + QUEUES_PER_TURN])
+            losses += losses_among(self._catalog, name, ids[start : start + QUEUES_PER_TURN], is_up)
             await asyncio.sleep(0)
         return losses
 
@@ -181,8 +182,7 @@ class Membership:
         with suppress(ForgottenError):
             await self._open(PATIENCE_S)
             if lossless:
-                # The command checks again, unless a node of release 0.1.0 runs it.
-                refuse_losses(self._catalog, name, await self.losses_without(name))
+                await self._refuse_losses()
             if self._member_list.elsewhere(self._local):
                 await self._retire()
                 await self._commit_with_retry(RemoveMember(name, self._local.node_id, lossless))
@@ -236,6 +236,16 @@ class Membership:
 
     def _awaited(self) -> str:
         return ", ".join(self.status().waiting_for) or "the voters' store to answer"
+
+    async def _refuse_losses(self) -> None:
+        """The command checks again, but cannot know which nodes are down."""
+        name, peers = self._local.name, self._peers
+        others = [member.name for member in self._member_list.elsewhere(self._local)]
+        if losses := await self.losses_without(name, peers.is_up):
+            # This node has only just begun to dial the others.
+            await _until(lambda: Reachability.SUSPECT not in map(peers.reach, others))
+            losses = await self.losses_without(name, peers.is_up)
+        refuse_losses(self._catalog, name, losses)
 
     async def _retire(self) -> None:
         """Hand this node's vote on, if it has one."""
@@ -325,7 +335,10 @@ class Membership:
         former = self._catalog.members.get(member.name)
         if former and former.node_id != member.node_id and self._catalog.level >= LEVEL_0_2:
             self._require_gone(former.name)
-            await self._commit(ReplaceMember(member, request.level, former.node_id))
+            # A further core asks its own machine, and an older release is refused anyway.
+            if is_first_core(member.name) and request.level >= LEVEL_0_2:
+                await require_at_own_address(self._local.credentials, member)
+            await self._commit(ReplaceMember(member, request.level, former.node_id, former.boot))
             log.warning("node %s is back without its data, so its copies are lost", member.name)
         else:
             await self._commit(AddMember(member, request.level))
