@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 from msgspec import DecodeError, msgpack
@@ -57,6 +58,8 @@ from warrenmq.server.membership.stores import LocalStores
 # How often a wait looks at its condition, and a change of voters tries its next step.
 POLL_S: Final = 0.02
 MAINTAIN_EVERY_S: Final = 1.0
+# Longer than a node that has vanished without a word still counts as up.
+_TWIN_S: Final = 4.0
 # A wait or a failing step is routine for this long, and logged after that.
 REPORT_AFTER_S: Final = 1.0
 REPORT_EVERY_S: Final = 10.0
@@ -333,7 +336,9 @@ class Membership:
                 )
             await self._note_etcd()
         former = self._catalog.members.get(member.name)
-        if former and former.node_id != member.node_id and self._catalog.level >= LEVEL_0_2:
+        is_wiped = former and former.node_id != member.node_id and self._catalog.level >= LEVEL_0_2
+        # One that keeps answering is not the joiner's former self, and `AddMember` refuses that.
+        if former and is_wiped and await _until(partial(self._is_down, member.name), _TWIN_S):
             self._require_gone(former.name)
             # A further core asks its own machine, and an older release is refused anyway.
             if is_first_core(member.name) and request.level >= LEVEL_0_2:
@@ -344,6 +349,9 @@ class Membership:
             await self._commit(AddMember(member, request.level))
             log.info("node %s joined the cluster", member.name)
         return msgpack.encode(self._member_list)
+
+    def _is_down(self, name: str) -> bool:
+        return not self._peers.is_up(name)
 
     def _require_gone(self, name: str) -> None:
         """A second node that was given the name by mistake must not push the first out."""
@@ -434,9 +442,9 @@ class Membership:
                 self._stores.adopt(member_list)
 
 
-async def _until(condition: Callable[[], bool]) -> bool:
+async def _until(condition: Callable[[], bool], patience_s: float = PATIENCE_S) -> bool:
     with suppress(TimeoutError):
-        async with asyncio.timeout(PATIENCE_S):
+        async with asyncio.timeout(patience_s):
             while not condition():
                 await asyncio.sleep(POLL_S)
     return condition()
