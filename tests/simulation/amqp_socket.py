@@ -69,6 +69,9 @@ class ClientSocket:
 
     # `Socket`, for the node.
 
+    def writelines(self, parts):
+        self.write(b"".join(parts))
+
     def write(self, data):
         if not self.is_open:
             return

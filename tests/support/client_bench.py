@@ -136,6 +136,9 @@ class Client:
         endpoints = Endpoints("127.0.0.1", 5672, "client", 40000, loopback)
         self.connection = bench.service.accept(self, endpoints, kernel_bytes)
 
+    def writelines(self, parts):
+        self.write(b"".join(parts))
+
     def write(self, data):
         if not self.is_closed:
             self._incoming += data

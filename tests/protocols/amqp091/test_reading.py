@@ -2,9 +2,10 @@
 
 import logging
 from itertools import pairwise
+from random import Random
 
 import pika
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pika.spec import Basic, Confirm, Exchange, Queue
 
@@ -43,8 +44,8 @@ def frames_of(pieces):
     )
 
 
-def with_inbox(**settings):
-    bench = Bench(**settings)
+def with_inbox(**options):
+    bench = Bench(**options)
     client = bench.connect()
     client.call(Queue.Declare(queue="inbox"))
     return bench, client
@@ -57,6 +58,20 @@ def test_where_the_reads_end_makes_no_difference(sent, cuts):
     edges = sorted({0, len(stream), *(cut % (len(stream) + 1) for cut in cuts)})
     client.feed(*(stream[start:end] for start, end in pairwise(edges)))
     assert client.drain("inbox") == [b"".join(pieces) for pieces in sent]
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.sampled_from([1, 16_384, 16_385, 65_536, 131_000]), min_size=3, max_size=8),
+    st.lists(st.integers(min_value=0), max_size=4),
+)
+def test_nor_does_it_to_large_bodies_which_are_not_copied(sizes, cuts):
+    _, client = with_inbox()
+    bodies = [Random(seed).randbytes(size) for seed, size in enumerate(sizes)]
+    stream = b"".join(frames_of([body]) for body in bodies)
+    edges = sorted({0, len(stream), *(cut * 7919 % (len(stream) + 1) for cut in cuts)})
+    client.feed(*(stream[start:end] for start, end in pairwise(edges)))
+    assert client.drain("inbox") == bodies
 
 
 def test_no_damaged_byte_causes_an_internal_error_or_harms_a_neighbour(caplog):

@@ -35,8 +35,10 @@ from warrenmq.protocols.amqp091.connection.unsent import (
 WRITE_AT_BYTES: Final = 256 * 1024
 # The most that one connection writes of its backlog in a turn.
 WRITE_PER_TURN_BYTES: Final = 2 * 1024 * 1024
-# A longer body is not copied into the batch.
-COPIED_BODY_MAX_BYTES: Final = 128 * 1024
+# A longer body is not copied: it goes to the socket beside the frames around it.
+COPIED_BODY_MAX_BYTES: Final = 16 * 1024
+# A longer one is no part of the batch, and is framed as the socket takes it.
+BATCHED_BODY_MAX_BYTES: Final = 128 * 1024
 # A socket keeps the write that it stalls on. So writes are small once the budget is half used.
 SCARCE_WRITE_BYTES: Final = 16 * 1024
 # Answers that may pile up for a client that is behind, before we stop taking its requests.
@@ -61,8 +63,11 @@ class Outbox:
         self._throttle = throttle
         self._work = work
         self.unsent = unsent
+        # The batch: bodies and what came before them, and then the frames since.
+        self._parts: list[bytes] = []
+        self._parts_bytes: i64 = 0
         self._out = BytesWriter()
-        # How much of that is whole methods and messages.
+        # How much of those is whole methods and messages.
         self._whole: i64 = 0
         self._batch_end = Deferred(runtime, self._end_batch)
         self._last_write: i64 = 0
@@ -168,6 +173,10 @@ class Outbox:
     def flush(self) -> None:
         if len(self._out) == 0:
             return
+        if self._parts and self.is_open and not self.stalled and self.unsent.size == 0:
+            self._note_write(self._parts_bytes + len(self._out))
+            self._socket.writelines(self._take_parts())
+            return
         data = self._take_batch()
         if not self.is_open:
             return
@@ -177,7 +186,7 @@ class Outbox:
             self._write(data)
 
     def flush_beyond(self, size: i64) -> None:
-        if len(self._out) >= size:
+        if self._parts_bytes + len(self._out) >= size:
             self.flush()
 
     def drop_unfinished(self) -> None:
@@ -202,14 +211,19 @@ class Outbox:
         body = message.body
         size: i64 = len(body)
         write_content_header(self._out, channel, message.properties, size)
-        if size > self.payload_max or size > COPIED_BODY_MAX_BYTES:
+        if size > self.payload_max or size > BATCHED_BODY_MAX_BYTES:
             self._long_body(channel, body)
+        elif size > COPIED_BODY_MAX_BYTES:
+            begin_frame(self._out, BODY, channel, size)
+            self._parts_bytes += len(self._out) + size
+            self._parts += [self._take_frames(), body]
+            self._out.append(FRAME_END)
         elif size != 0:
             write_frame(self._out, BODY, channel, body)
         self._written()
 
     def _long_body(self, channel: i64, body: bytes) -> None:
-        if len(body) <= COPIED_BODY_MAX_BYTES:
+        if len(body) <= BATCHED_BODY_MAX_BYTES:
             for at in range(0, len(body), self.payload_max):
                 write_frame(self._out, BODY, channel, body[at : at + self.payload_max])
         elif self.is_open:
@@ -217,6 +231,14 @@ class Outbox:
             self.unsent.add_body(channel, body)
 
     def _take_batch(self) -> bytes:
+        return b"".join(self._take_parts()) if self._parts else self._take_frames()
+
+    def _take_parts(self) -> list[bytes]:
+        parts, self._parts, self._parts_bytes = self._parts, [], 0
+        parts.append(self._take_frames())
+        return parts
+
+    def _take_frames(self) -> bytes:
         data = self._out.getvalue()
         # A new one, or an idle connection would keep the memory of its largest batch.
         self._out = BytesWriter()
@@ -226,7 +248,7 @@ class Outbox:
     def _written(self) -> None:
         self._whole = len(self._out)
         self._defer()
-        if self._whole >= WRITE_AT_BYTES:
+        if self._parts_bytes + self._whole >= WRITE_AT_BYTES:
             self.flush()
 
     def _defer(self) -> None:
@@ -239,11 +261,14 @@ class Outbox:
         self._write_unsent()
 
     def _write(self, data: bytes) -> None:
-        self._last_write = len(data)
-        self.bytes_sent += len(data)
+        self._note_write(len(data))
+        self._socket.write(data)
+
+    def _note_write(self, size: i64) -> None:
+        self._last_write = size
+        self.bytes_sent += size
         if self.bytes_sent > READER_AFTER_BYTES:
             self.unsent.is_reader = True
-        self._socket.write(data)
 
     def _write_unsent(self) -> None:
         until = self.bytes_sent + WRITE_PER_TURN_BYTES
