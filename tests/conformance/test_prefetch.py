@@ -38,6 +38,16 @@ def test_prefetch_leaves_the_rest_for_others(connection, channel, backlog):
     assert bodies(Consumer(connection.channel(), queue).take(8)) == numbered(10)[2:]
 
 
+def test_a_wide_prefetch_is_whole_again_after_single_acks(channel, queue):
+    consumer = Consumer(channel, queue, prefetch=64)
+    for body in numbered(3):
+        publish(channel, queue, body)
+        channel.basic_ack(consumer.next().tag)
+    publish(channel, queue, *numbered(70))
+    assert bodies(consumer.take(64)) == numbered(70)[:64]
+    consumer.expect_nothing()
+
+
 def test_each_consumer_has_its_own_allowance(channel, backlog):
     channel.basic_qos(prefetch_count=2)
     queue = backlog()

@@ -1,6 +1,5 @@
 """A queue's ready messages, in the order in which they go out."""
 
-from collections import deque
 from heapq import heappop, heappush
 from typing import final
 
@@ -31,6 +30,17 @@ class PriorityLane:
 
 
 @final
+class _HiddenRun:
+    """Messages that wait for the same commit. A linked list costs less than a deque of tuples."""
+
+    def __init__(self, last_id: i64, count: i64, body_bytes: i64) -> None:
+        self.last_id = last_id
+        self.count = count
+        self.body_bytes = body_bytes
+        self.next: _HiddenRun | None = None
+
+
+@final
 class Backlog:
     """The log as a queue: a message is hidden until it is committed, then ready until taken.
 
@@ -49,8 +59,8 @@ class Backlog:
         self.taken_bytes: i64 = 0
         self.hidden: i64 = 0
         self.hidden_bytes: i64 = 0
-        # The last id, the count and the bytes of each run of hidden messages.
-        self._hidden_runs: deque[tuple[int, int, int]] = deque()
+        self._first_hidden: _HiddenRun | None = None
+        self._last_hidden: _HiddenRun | None = None
         # Inherited ids that were taken ahead of the cursors, and the last of them.
         self._taken_out = IdSet()
         self._last_taken_out: i64 = 0
@@ -65,15 +75,22 @@ class Backlog:
         """Account for the messages just added to the log."""
         self.hidden += count
         self.hidden_bytes += body_bytes
-        self._hidden_runs.append((self._log.last_id, count, body_bytes))
+        run = _HiddenRun(self._log.last_id, count, body_bytes)
+        if self._last_hidden is None:
+            self._first_hidden = run
+        else:
+            self._last_hidden.next = run
+        self._last_hidden = run
 
     def reveal_committed(self) -> None:
         if self._log.committed_id > self.visible_id:
             self.visible_id = self._log.committed_id
-        while self._hidden_runs and self._hidden_runs[0][0] <= self.visible_id:
-            _, count, body_bytes = self._hidden_runs.popleft()
-            self.hidden -= count
-            self.hidden_bytes -= body_bytes
+        while (run := self._first_hidden) is not None and run.last_id <= self.visible_id:
+            self.hidden -= run.count
+            self.hidden_bytes -= run.body_bytes
+            self._first_hidden = run.next
+        if self._first_hidden is None:
+            self._last_hidden = None
 
     def head(self, lane: PriorityLane) -> i64:
         """The lane's next id, or NO_ID."""

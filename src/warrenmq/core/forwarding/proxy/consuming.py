@@ -19,6 +19,8 @@ UNLIMITED: Final = 1 << 56
 
 # The most that may be on its way to one consumer.
 WINDOW_BYTES: Final = 1024 * 1024
+# Up to a sixteenth of a consumer's credit may be unknown to the leader.
+_UNSENT_CREDIT_DIVISOR: Final = 16
 
 
 @final
@@ -129,6 +131,7 @@ class LeaderSubscription(Subscription):
         # The rest is about the current session.
         self._received: i64 = 0
         self._received_weight: i64 = 0
+        self._unsent_credit: i64 = 0
         self._weight_limit: i64 = 0
         self._renew_weight: i64 = 0
         self._revoking = False
@@ -137,8 +140,11 @@ class LeaderSubscription(Subscription):
     def set_credit(self, credit: i64) -> None:
         if credit < self.credit:
             self._revoke()
-        if credit != self.credit:
-            self.credit = credit
+            self._note_change()
+        else:
+            self._unsent_credit += credit - self.credit
+        self.credit = credit
+        if self._is_credit_due():
             self._note_change()
 
     def set_on_demand(self, on: bool) -> None:
@@ -221,7 +227,7 @@ class LeaderSubscription(Subscription):
         self._served_id = message_id
         if self._receipts is not None:
             self._keep(self._receipts, receipt)
-        if self._received_weight > self._renew_weight:
+        if self._received_weight > self._renew_weight or self._is_credit_due():
             self._note_change()
         self._subscriber.deliver(message, receipt, redelivered)
 
@@ -251,6 +257,7 @@ class LeaderSubscription(Subscription):
             self._weight_limit = self._received_weight + window
             self._renew_weight = self._received_weight + window // 4
         self._loan_sent = self._lending
+        self._unsent_credit = 0
         limit = self._received + self.credit
         self._attachment.send(
             Credit(self.id, limit, self._weight_limit, self._on_demand, self._lending)
@@ -269,6 +276,10 @@ class LeaderSubscription(Subscription):
             self._on_cancelled()
         elif on_started is None:
             self._subscriber.cancelled()
+
+    def _is_credit_due(self) -> bool:
+        """A leader that has nearly all of a consumer's credit need not hear of each ack's."""
+        return self._unsent_credit > self.credit // _UNSENT_CREDIT_DIVISOR
 
     def _keep(self, receipts: list[Receipt], receipt: Receipt) -> None:
         if len(receipts) > self._receipts_max:
