@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.configured import installed, settings_from, write_files
+from warrenmq.server.config.advanced import translate
+from warrenmq.server.config.erlang import Atom
 from warrenmq.server.config.ports import ListenerSettings
 from warrenmq.server.config.settings import Options, load_config
 from warrenmq.server.errors import NodeError
@@ -226,3 +228,90 @@ def test_an_encrypted_value_is_never_the_password_itself(load, options, value):
     }
     with pytest.raises(NodeError, match=r":1: default_pass: .*config_entry_decoder"):
         load(files, SECRET=f"encrypted:{SEALED}")
+
+
+def advanced(application, parameters):
+    return {"advanced.config": f"[{{{application}, [{parameters}]}}]."}
+
+
+@pytest.mark.parametrize(
+    ("backend", "link"),
+    [
+        ("rabbit_auth_backend_http", "cached http"),
+        ("{rabbit_auth_backend_http, rabbit_auth_backend_internal}", "cached http with internal"),
+    ],
+)
+def test_advanced_config_names_the_cached_backend(load, backend, link):
+    main = "auth_backends.1 = cache\nauth_cache.cached_backend = ldap\n"
+    main += "auth_http.user_path = http://localhost/user"
+    terms = advanced("rabbitmq_auth_backend_cache", f"{{cached_backend, {backend}}}")
+    assert list(map(str, load({"rabbitmq.conf": main, **terms}).logins.links)) == [link]
+
+
+# As RabbitMQ's schemas map them.
+@pytest.mark.parametrize(
+    ("parameter", "key"),
+    [
+        ("rabbit.classic_queues_enabled", "queue_types.classic.enabled"),
+        ("rabbit.quorum_queues_enabled", "queue_types.quorum.enabled"),
+        ("rabbit.local_random_exchange_enabled", "exchange_types.local_random.enabled"),
+        ("rabbit.log_root", "log.dir"),
+        ("rabbit.log.categories.default.level", "log.default.level"),
+        ("rabbit.cluster_formation.peer_discovery_k8s.k8s_host", "cluster_formation.k8s.host"),
+        (
+            "rabbit.cluster_formation.peer_discovery_k8s.ssl_options.verify",
+            "cluster_formation.k8s.tls.verify",
+        ),
+        ("rabbitmq_auth_backend_ldap.pool_size", "auth_ldap.connection_pool_size"),
+        (
+            "rabbitmq_auth_backend_ldap.ssl_hostname_verification",
+            "auth_ldap.ssl_options.hostname_verification",
+        ),
+        ("rabbitmq_management.content_security_policy", "management.csp.policy"),
+        ("rabbitmq_management.strict_transport_security", "management.hsts.policy"),
+        ("rabbitmq_prometheus.ssl_config.ssl_opts.verify", "prometheus.ssl.verify"),
+    ],
+)
+def test_a_term_whose_name_differs_finds_its_key(parameter, key):
+    application, name, *inner = parameter.split(".")
+    term = "value"
+    for each in reversed(inner):
+        term = [(Atom(each), term)]
+    assert list(translate(application, name, term)) == [(key, "value")]
+
+
+def test_advanced_config_may_name_no_definitions(load):
+    assert load(advanced("rabbitmq_management", "{load_definitions, none}")).definitions is None
+
+
+def test_an_address_among_the_socket_options_is_not_passed_over(load):
+    with pytest.raises(NodeError, match=r"tcp_listen_options\.ip is not supported"):
+        load(advanced("rabbit", "{tcp_listen_options, [binary, {ip, {127,0,0,1}}]}"))
+
+
+def test_the_older_management_listener_keeps_to_the_newer_ones_address(load):
+    main = "management.tcp.ip = 127.0.0.1\nmanagement.listener.port = 15672"
+    assert load({"rabbitmq.conf": main}).management == (ListenerSettings("127.0.0.1", 15672),)
+
+
+@pytest.mark.parametrize("service", ["management", "prometheus"])
+def test_a_certificate_without_a_port_opens_no_plain_one_unasked(load, service):
+    plugins = {"RABBITMQ_ENABLED_PLUGINS": "rabbitmq_management,rabbitmq_prometheus"}
+    main = f"{service}.ssl.certfile = server.pem\n"
+    with pytest.raises(NodeError, match="a port would open without TLS"):
+        load({"rabbitmq.conf": main}, **plugins)
+    for consent in (f"{service}.tcp.port = 8080", "unsupported_settings = warn"):
+        assert warns(load({"rabbitmq.conf": main + consent}, **plugins), "certfile is not used")
+
+
+def test_anonymous_logins_are_left_out_and_named(load):
+    config = load({"rabbitmq.conf": "auth_mechanisms.1 = PLAIN\nauth_mechanisms.2 = ANONYMOUS"})
+    assert config.clients.auth_mechanisms == ("PLAIN",)
+    assert warns(config, "does not offer ANONYMOUS")
+    with pytest.raises(NodeError, match="does not offer ANONYMOUS"):
+        load({"rabbitmq.conf": "auth_mechanisms.1 = ANONYMOUS"})
+
+
+def test_a_session_may_last_for_years(load):
+    config = load({"rabbitmq.conf": "management.login_session_timeout = 5256000"})
+    assert config.logins.session_seconds == 10 * 365 * 24 * 3600

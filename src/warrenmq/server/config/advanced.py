@@ -32,7 +32,12 @@ _PREFIXES: Final = {
     "rabbitmq_web_dispatch": "http_dispatch.",
 }
 _RENAMED: Final = {
+    "auth_http.ssl_hostname_verification": "auth_http.ssl_options.hostname_verification",
+    "auth_ldap.pool_size": "auth_ldap.connection_pool_size",
+    "auth_ldap.ssl_hostname_verification": "auth_ldap.ssl_options.hostname_verification",
     "auth_oauth2.extra_scopes_source": "auth_oauth2.additional_scopes_key",
+    "classic_queues_enabled": "queue_types.classic.enabled",
+    "cluster_formation.k8s.ssl_options": "cluster_formation.k8s.tls",
     "cluster_formation.peer_discovery_dns": "cluster_formation.dns",
     "cluster_formation.peer_discovery_k8s": "cluster_formation.k8s",
     "definitions.local_path": "definitions.local.path",
@@ -40,13 +45,21 @@ _RENAMED: Final = {
     "kernel.inet_dist_listen_min": "distribution.listener.port_range.min",
     "kernel.inet_dist_use_interface": "distribution.listener.interface",
     "kernel.net_ticktime": "net_ticktime",
+    "local_random_exchange_enabled": "exchange_types.local_random.enabled",
+    "log.categories.default": "log.default",
     "log.console.enabled": "log.console",
     "log.file.file": "log.file",
+    "log_root": "log.dir",
+    "management.content_security_policy": "management.csp.policy",
+    "management.ssl.ssl_opts": "management.ssl",
     "management.ssl_config": "management.ssl",
+    "management.strict_transport_security": "management.hsts.policy",
     "management.tcp_config": "management.tcp",
+    "prometheus.ssl.ssl_opts": "prometheus.ssl",
     "prometheus.ssl_config": "prometheus.ssl",
     "prometheus.tcp_config": "prometheus.tcp",
     "quorum_cluster_size": "quorum_queue.initial_cluster_size",
+    "quorum_queues_enabled": "queue_types.quorum.enabled",
     "quorum_relaxed_checks_on_redeclaration": (
         "quorum_queue.property_equivalence.relaxed_checks_on_redeclaration"
     ),
@@ -105,9 +118,11 @@ def translate(application: str, name: str, term: Term) -> Translation:
 
 
 def _keys_of(key: str, term: Term) -> Translation:
-    key = _RENAMED.get(key, key)
+    key = _RENAMED.get(key, key).replace("cluster_formation.k8s.k8s_", "cluster_formation.k8s.")
     match key, term:
         case (_, Atom("undefined")) | ("consumer_timeout", Atom("infinity" | "false")):
+            yield key, Special.CLEAR
+        case "load_definitions" | "management.load_definitions", Atom("none"):
             yield key, Special.CLEAR
         case "listeners.tcp" | "listeners.ssl", list(endpoints):
             yield from ((key, Special.CLEAR), (key, "none"))
@@ -139,6 +154,7 @@ def _keys_of(key: str, term: Term) -> Translation:
             for number, backend in enumerate(backends, 1):
                 yield from _backend(f"{key}.{number}", backend)
         case "auth_cache.cached_backend", backend:
+            yield key, Special.CLEAR
             yield from _backend(key, backend)
         case "auth_ldap.dn_lookup_bind" | "auth_ldap.other_bind", (user_dn, password):
             yield from _named(key, user_dn=user_dn, password=password)
@@ -163,7 +179,7 @@ def _named(key: str, /, **terms: Term) -> Translation:
 def _backend(key: str, term: Term) -> Translation:
     if isinstance(term, tuple) and len(term) == 2:
         return _named(key, authn=term[0], authz=term[1])
-    return _keys_of(key, term)
+    return iter([(key, _text(term))])
 
 
 def _endpoint(term: Term) -> str | Special:

@@ -15,7 +15,6 @@ _MESSAGE_SIZE_MAX_BYTES: Final = 512 * 1024 * 1024
 def client_settings(file: ConfigFile, takes_tokens: bool) -> ClientSettings:
     default = ClientSettings()
     short, long = values.integer(0, 2**16 - 1), values.integer(1, 2**53)
-    mechanisms = file.take_all("auth_mechanisms", values.one_of(*MECHANISMS)).values()
     initial_frame_max = TOKEN_CARRIER_MAX_BYTES if takes_tokens else default.initial_frame_max
     return ClientSettings(
         heartbeat=file.take("heartbeat", short, default.heartbeat),
@@ -35,7 +34,7 @@ def client_settings(file: ConfigFile, takes_tokens: bool) -> ClientSettings:
         proxy_protocol=file.take("proxy_protocol", values.boolean, default.proxy_protocol),
         relaxed_redeclaration=file.take(_RELAXED_CHECKS, values.boolean, False),
         loopback_users=_loopback_users(file, default.loopback_users),
-        auth_mechanisms=tuple(dict.fromkeys(mechanisms)) or default.auth_mechanisms,
+        auth_mechanisms=_mechanisms(file) or default.auth_mechanisms,
         ssl_cert_login_from=file.take(
             "ssl_cert_login_from", values.one_of(*CERTIFICATE_LOGINS), default.ssl_cert_login_from
         ),
@@ -48,6 +47,19 @@ def client_settings(file: ConfigFile, takes_tokens: bool) -> ClientSettings:
             "ssl_cert_login_san_index", short, default.ssl_cert_login_san_index
         ),
     )
+
+
+def _mechanisms(file: ConfigFile) -> tuple[str, ...]:
+    """RabbitMQ 4 lists ANONYMOUS by default. To go without it lets nobody in."""
+    given = file.take_all("auth_mechanisms", values.one_of(*MECHANISMS, "ANONYMOUS"))
+    offered = tuple(dict.fromkeys(name for name in given.values() if name in MECHANISMS))
+    for number, name in given.items():
+        if name not in offered:
+            key, problem = f"auth_mechanisms.{number}", f"WarrenMQ does not offer {name}"
+            if not offered:
+                raise file.error(key, problem)
+            file.warn(key, problem)
+    return offered
 
 
 def _frame_max(value: str) -> int:

@@ -64,6 +64,7 @@ class ConfigFile:
         self._asked_prefixes: set[str] = set()
         self._asked_terms = {_DECODER}
         self._reasons: dict[str, str] = {}
+        self._refused: dict[str, str] = {}
         self._notes: list[tuple[_Place, str]] = []
         self._places = 0
         # All that were read, in order.
@@ -139,6 +140,10 @@ class ConfigFile:
         """Warn of, and never refuse, the keys at and below `prefix` that are not taken."""
         self._reasons[prefix] = reason
 
+    def refuse(self, key: str, reason: str) -> None:
+        """If `key` is set and not taken, the node must not start without it."""
+        self._refused[key] = reason
+
     def warn(self, key: str, problem: str) -> None:
         self._notes.append((self._entries[key].place, f"{key}: {problem}"))
 
@@ -162,7 +167,9 @@ class ConfigFile:
             if group and group.verdict is Verdict.NO_MEANING:
                 continue
             dismissed = [why for prefix, why in self._reasons.items() if _is_in(key, prefix)]
-            if dismissed:
+            if key in self._refused:
+                yield place, f"{key} is not used: {self._refused[key]}", True
+            elif dismissed:
                 yield place, f"{key} is not used: {dismissed[0]}", False
             elif group is None:
                 yield place, f"{key} is not used{self._hint(key)}", False

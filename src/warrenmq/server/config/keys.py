@@ -206,6 +206,7 @@ _REFUSED: Final = {
         auth_{backends,cache,http,ldap,oauth2} http_dispatch.auth_backends
         management.oauth_resource_servers prometheus.authentication.enabled
     """,
+    "the port would open on other addresses; set listeners.*": "tcp_listen_options.{ip,ifaddr}",
     "passwords would be weaker than it asks": "credential_validator password_hashing_module",
     "certificates would be checked otherwise than it asks": f"""
         trust_store {_TLS}.{{cacerts,cert,key,dh,psk_identity,crl_cache,verify_fun,partial_chain}}

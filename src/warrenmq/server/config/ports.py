@@ -69,13 +69,15 @@ def management_listeners(
     default = ListenerSettings(_default_host(amqp), management_port_for(_main_port(amqp)))
     host = file.take("management.tcp.ip", values.ip_address, default.host)
     listeners = _http_listeners(file, "management", default.host)
-    if older := _older_management_listener(file, default):
+    if older := _older_management_listener(file, default._replace(host=host)):
         same = [each for each in listeners if each.port == older.port]
         if not same:
             listeners += (older,)
-        elif older.tls or older.host not in (default.host, same[0].host) or same[0].tls:
+        elif older.tls or older.host not in (host, same[0].host) or same[0].tls:
             key = f"management.listener.{file.keys_below('management.listener')[0]}"
             raise file.error(key, f"another management listener has port {older.port}")
+    if not listeners:
+        _refuse_plain_default(file, "management")
     return listeners or (default._replace(host=host),)
 
 
@@ -103,11 +105,18 @@ def prometheus_listeners(
     if file.take("prometheus.tcp.listener", values.one_of("none"), None):
         listeners = tuple(each for each in listeners if each.tls)
     elif not listeners and file.plugin_enabled("rabbitmq_prometheus"):
+        _refuse_plain_default(file, "prometheus")
         host = file.take("prometheus.tcp.ip", values.ip_address, _default_host(amqp))
         return (ListenerSettings(host, prometheus_port_for(_main_port(amqp))),)
     if not listeners:
         file.dismiss("prometheus.authentication", "there is no Prometheus port")
     return listeners
+
+
+def _refuse_plain_default(file: ConfigFile, service: str) -> None:
+    """Whoever gives a certificate, and no port at all, does not expect to be served without TLS."""
+    reason = f"there is no {service}.ssl.port, so a port would open without TLS"
+    file.refuse(f"{service}.ssl.certfile", reason)
 
 
 def _http_listeners(

@@ -20,7 +20,8 @@ TOKEN_CARRIER_MAX_BYTES: Final = TOKEN_MAX_BYTES + 8 * 1024
 _BACKENDS: Final = ("internal", "oauth2", "ldap", "http", "cache")
 # As long as a login to RabbitMQ's UI lasts.
 _SESSION_MINUTES: Final = 8 * 60
-_YEAR_MINUTES: Final = 366 * 24 * 60
+# RabbitMQ has no bound, and people write a huge number for "never".
+_SESSION_MINUTES_MAX: Final = 2**31 - 1
 
 
 class Link(NamedTuple):
@@ -93,7 +94,7 @@ def login_settings(file: ConfigFile) -> LoginSettings:
     no_form = bool(sign_on) and file.take(
         "management.oauth_disable_basic_auth", values.boolean, True
     )
-    minutes = values.integer(1, _YEAR_MINUTES)
+    minutes = values.integer(1, _SESSION_MINUTES_MAX)
     return LoginSettings(
         links=links,
         cache_seconds=cache_ms / 1000,
