@@ -6,6 +6,7 @@ from contextlib import closing
 import amqp
 import pytest
 
+from tests.support.audit import await_line
 from tests.support.http_api import Api, eventually
 from tests.support.login_servers import AuthService
 from tests.support.operating import Clients, run_ctl_in_process
@@ -190,6 +191,8 @@ def test_only_as_many_connections_as_asked_are_closed(shared, api, vhost):
         assert "Closed 2 " in shared[0].ctl("close_all_connections", "-p", vhost, *pace, "why")
         states = [row["state"] for row in api.get(f"vhosts/{vhost}/connections")]
         assert states.count("running") == 1
+    line = await_line(shared[0], "connections.closed", value=vhost)
+    assert (line["by"], line["from"], line["reason"]) == ("rmq-cli", "127.0.0.1", "why")
 
 
 def test_a_short_option_means_what_it_does_to_its_verb(shared, api, vhost):

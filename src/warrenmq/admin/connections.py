@@ -47,6 +47,14 @@ async def close_connections(node: NodeServer, column: str, value: str, reason: s
     )
 
 
+@audited("connections.closed", "column", "value", "reason", "limit")
+async def close_own_connections(
+    node: NodeServer, column: str, value: str, reason: str, limit: int = 0, delay_ms: int = 0
+) -> list[Row]:
+    """An operator's request for this node alone. `close_local` is a part of another node's."""
+    return await close_local(node, column, value, reason, limit, delay_ms)
+
+
 async def local_rows(node: NodeServer, kind: _Kind) -> list[Row]:
     broker = running(node)
     connections = list(broker.clients.connections.values())
@@ -150,6 +158,7 @@ ACTIONS: Final[tuple[Action, ...]] = (
     list_channels,
     list_consumers,
     close_connections,
+    close_own_connections,
     local_rows,
     close_local,
 )

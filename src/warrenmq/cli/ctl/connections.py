@@ -68,8 +68,10 @@ def close_all_connections(
     column, value = ("node", ctl.name) if global_ else ("vhost", ctl.vhost)
     # Release 0.1.0 takes neither.
     given = {name: number for name, number in pace.items() if number}
+    is_first_release = ctl.call("status")["product_version"] == "0.1.0"
+    action = "close_local" if is_first_release else "close_own_connections"
     closed = ctl.call_patiently(
-        "Closing", "close_local", column=column, value=value, reason=reason, **given
+        "Closing", action, column=column, value=value, reason=reason, **given
     )
     ctl.announce(f"Closed {len(closed)} connections")
 
