@@ -1,7 +1,10 @@
 """The web UI in a real browser, against real nodes. One module, so that one browser serves all."""
 
 import json
+import os
 import re
+import resource
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pika
@@ -209,6 +212,17 @@ def test_definitions_are_exported_and_imported(ui, channel, tmp_path):
     expect(ui.page.locator("tbody strong")).to_have_text(["copy"])
 
 
+@contextmanager
+def few_descriptors(node):
+    """Half of so low a limit is reserved, and the node already uses more than the other half."""
+    pid = node.ctl_json("status")["pid"]
+    used = len(os.listdir(f"/proc/{pid}/fd"))
+    before = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (used + 6, before[1]))
+    yield
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, before)
+
+
 def test_the_map_shows_an_alarm_and_a_failover(visit, start_cluster):
     cluster = start_cluster(["disc", "disc", "ram"])
     watched, leader, ram = cluster
@@ -226,6 +240,12 @@ def test_the_map_shows_an_alarm_and_a_failover(visit, start_cluster):
     expect(ui.page.get_by_text("3 of 3 up")).to_be_visible()
     expect(lanes).to_have_text(["", "Leader", ""])
     expect(lanes.get_by_role("img", name="Mirror in sync")).to_have_count(2)
+
+    with few_descriptors(ram):
+        expect(nodes.nth(2)).to_contain_text("File descriptor alarm")
+        expect(ui.page.get_by_text("New clients are refused")).to_be_visible()
+        expect(ui.page.get_by_text(f"{ram.name} is short of file descriptors")).to_be_visible()
+    expect(ui.card("Events")).to_contain_text(f"{ram.name} cleared its file descriptor alarm")
 
     ram.ctl("set_vm_memory_high_watermark", "0")
     expect(nodes.nth(2)).to_contain_text("Memory alarm")

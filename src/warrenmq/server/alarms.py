@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 CHECK_EVERY_MS: Final = 250
 # Clients that come and go at the limit would otherwise raise and clear the alarm at every look.
 DESCRIPTOR_ALARM_HOLD_MS: Final = 2_000
+DESCRIPTORS: Final = "file_descriptors"
 
 
 class Alarms:
@@ -71,7 +72,7 @@ class Alarms:
         if not self.is_out_of_descriptors:
             return self.by_node
         name = self._peers.name
-        return self.by_node | {name: (*self.by_node.get(name, ()), "file_descriptors")}
+        return self.by_node | {name: (*self.by_node.get(name, ()), DESCRIPTORS)}
 
     def _check_descriptors(self) -> None:
         now_ms, name = self._clock.now_ms(), self._peers.name

@@ -16,6 +16,7 @@ from warrenmq.management.api.queues import queue_row
 from warrenmq.management.call import Call
 from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import MANAGEMENT, MONITORING
+from warrenmq.server.alarms import DESCRIPTORS
 
 routes: Final = HttpRoutes()
 
@@ -99,7 +100,11 @@ def _condition_of(call: Call, snapshot: ClusterFigures, placement: Placement) ->
 def _node(call: Call, snapshot: ClusterFigures, name: str) -> Row:
     full = node_row(call, snapshot, name)
     row = {field: full[field] for field in _FOR_ALL}
-    row |= {"draining": full["being_drained"], "alarms": call.broker.alarms.by_node.get(name, ())}
+    alarms = list(call.broker.alarms.by_node.get(name, ()))
+    # Nodes tell each other only of the alarms that block publishers.
+    reported = snapshot.nodes[name].status["alarms"] if full["running"] else ()
+    alarms += [each["resource"] for each in reported if each["resource"] == DESCRIPTORS]
+    row |= {"draining": full["being_drained"], "alarms": alarms}
     if full["running"] and MONITORING.admits(call.user):
         row |= {field: full[field] for field in _FOR_MONITORS}
         row["connections"] = len(snapshot.nodes[name].connections)

@@ -3,6 +3,7 @@
 import { h, show } from "../lib/dom.js";
 import { clock, plural } from "../lib/format.js";
 import { status } from "../parts/blocks.js";
+import { ALARMS } from "./alarms.js";
 
 const EVENTS_KEPT = 30;
 // How long a queue's new leader stands out on the map.
@@ -48,12 +49,12 @@ export class ClusterEvents {
       if (old.running && !node.running) this.#add(`${node.name} went down`, "bad");
       if (!old.running && node.running) this.#add(`${node.name} is back`);
       for (const resource of node.alarms.filter((each) => !old.alarms.includes(each))) {
-        this.#add(`${node.name} raised its ${resource} alarm`, "warn");
+        this.#add(`${node.name} raised its ${ALARMS[resource].name.toLowerCase()}`, "warn");
       }
       for (const resource of old.alarms.filter(
         (each) => node.running && !node.alarms.includes(each),
       )) {
-        this.#add(`${node.name} cleared its ${resource} alarm`);
+        this.#add(`${node.name} cleared its ${ALARMS[resource].name.toLowerCase()}`);
       }
       // Counts cover the queues that are not on the map too. What no node gained was deleted.
       const moved = Math.min(-gainOf(node), gained);

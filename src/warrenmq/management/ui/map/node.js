@@ -4,6 +4,7 @@ import { h } from "../lib/dom.js";
 import { count, duration, plural, size } from "../lib/format.js";
 import { badge, badges } from "../parts/blocks.js";
 import { icon } from "../parts/icons.js";
+import { ALARMS } from "./alarms.js";
 
 export function nodeCard(node) {
   const tone = node.running ? node.alarms.length > 0 && "warn" : "bad";
@@ -18,9 +19,7 @@ export function nodeCard(node) {
       node.voter && badge("Voter", node.running && "good"),
       node.coordinator && node.running && badge("Coordinator", "good"),
       node.draining && badge("Drained", "warn"),
-      node.alarms.map((resource) =>
-        badge(resource === "disk" ? "Disk alarm" : "Memory alarm", "warn"),
-      ),
+      node.alarms.map((resource) => badge(ALARMS[resource].name, "warn")),
     ),
     // The broker gives these to users with the monitoring tag only.
     Number.isFinite(node.mem_used) && resources(node),

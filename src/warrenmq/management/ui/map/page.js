@@ -8,6 +8,7 @@ import { card, empty, notice, pageHead, status } from "../parts/blocks.js";
 import { chart } from "../parts/chart.js";
 import { live } from "../parts/live.js";
 import { searchBox } from "../parts/search.js";
+import { ALARMS, blocksPublishers } from "./alarms.js";
 import { ClusterEvents } from "./events.js";
 import { lanes, legend } from "./lanes.js";
 
@@ -77,7 +78,9 @@ function verdictOn({ nodes, health, current }) {
   if (down > 0) return [`${down} of ${plural(nodes.length, "node")} down`, "bad"];
   if (!current) return ["Changes are on hold", "bad"];
   if (health.down > 0) return [`${plural(health.down, "queue")} down`, "bad"];
-  if (nodes.some((node) => node.alarms.length > 0)) return ["Publishers are blocked", "warn"];
+  const alarms = nodes.flatMap((node) => node.alarms);
+  if (alarms.some(blocksPublishers)) return ["Publishers are blocked", "warn"];
+  if (alarms.length > 0) return ["New clients are refused", "warn"];
   if (health.degraded > 0) return [`${plural(health.degraded, "queue")} degraded`, "warn"];
   return ["Healthy"];
 }
@@ -86,7 +89,7 @@ function noticesOn({ current, waiting_for: awaited, nodes, notes }) {
   const wait = awaited.length > 0 ? ` Waiting for ${awaited.join(", ")}.` : "";
   const alarm = (node, resource) =>
     notice(
-      `${node.name} is short of ${resource === "disk" ? "disk space" : resource}: publishers are blocked on every node.`,
+      `${node.name} is short of ${ALARMS[resource].lacking}: ${ALARMS[resource].effect}.`,
       "warn",
     );
   return [
