@@ -135,3 +135,19 @@ def test_a_new_member_must_sync_before_the_old_one_may_go_and_that_outlasts_a_re
     assert members(b) == {"q": [b.name]}
     with channel_on(b) as channel:
         assert drain(channel, "q") == numbered(20)
+
+
+def test_a_node_that_is_decommissioned_is_replaced_among_chosen_members(cluster, declare):
+    """Last, since the cluster is a node short afterwards."""
+    a, b, c = cluster
+    for name in ("led", "mirrored"):
+        declare(name, 1)
+        a.ctl("add_member", name, c.name)
+    await_sync(c)
+    a.ctl("delete_member", "led", a.name)
+    a.ctl("add_member", "led", b.name)
+    await_sync(b)
+    c.ctl("decommission")
+    assert members(a) == {"led": [a.name, b.name], "mirrored": [a.name, b.name]}
+    with channel_on(b) as channel:
+        assert drain(channel, "led") == drain(channel, "mirrored") == numbered(20)

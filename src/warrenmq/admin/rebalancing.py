@@ -16,6 +16,7 @@ from warrenmq.core.catalog.machines import cores_among, machine_of, machines_amo
 from warrenmq.core.catalog.patterns import check_pattern
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.errors import NotFoundError, PreconditionFailedError
+from warrenmq.core.replication.membership import holds_copy, with_stand_in
 from warrenmq.core.replication.succession import kept_running, led_by
 from warrenmq.server.broker import RunningBroker
 from warrenmq.server.node import NodeServer
@@ -71,16 +72,33 @@ async def rebalance(
 
 
 async def evacuate(node: NodeServer) -> int:
-    """Begin to move away the queues that a drained node still leads. Returns how many are left."""
+    """Begin to move away the queues that a drained node still leads. Returns how many are left.
+
+    Among members that an operator has chosen, nothing else would replace it, so that is done too.
+    """
     broker = running(node)
     catalog, placer = broker.catalog, broker.queues.placer
     moves: list[Placement] = []
     moving = left = 0
+    up = [name for name in sorted(machines_among(catalog.members)) if broker.peers.is_up(name)]
+    able = [catalog.members[name] for name in placer.eligible(up)]
     async for queue_id in in_slices(list(catalog.placements)):
         placement = catalog.placements.get(queue_id)
-        if placement is None or machine_of(placement.leader) != node.name:
+        if placement is None or not holds_copy(placement, node.name):
             continue
-        allowed = placer.eligible(placer.leaders_for(catalog.queues_by_id[queue_id]))
+        queue = catalog.queues_by_id[queue_id]
+        if replaced := with_stand_in(placer, queue, placement, node.name, able):
+            left += 1
+            moves.append(replaced)
+            continue
+        if placement.members and node.name not in placement.members:
+            # The leader drops this copy once its successor is in sync.
+            left += 1
+            moving += 1
+            continue
+        if machine_of(placement.leader) != node.name:
+            continue
+        allowed = placer.eligible(placer.leaders_for(queue))
         if not allowed:
             continue
         left += 1

@@ -7,8 +7,9 @@ the in-sync set keeps its floor throughout, and a leader that is to go hands ove
 from msgspec.structs import replace
 
 from warrenmq.core.catalog.machines import machine_of, machines_among
-from warrenmq.core.catalog.records import Placement, Queue
+from warrenmq.core.catalog.records import Member, Placement, Queue
 from warrenmq.core.errors import PreconditionFailedError
+from warrenmq.core.members.domains import spread
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.members.placing import Placer
 from warrenmq.core.replication.succession import kept_running
@@ -48,6 +49,30 @@ def without_member(
     if placement.members == machines:
         return None
     return replace(placement, version=placement.version + 1, members=machines)
+
+
+def with_stand_in(
+    placer: Placer, queue: Queue, placement: Placement, node: str, able: list[Member]
+) -> Placement | None:
+    """The chosen members with another of `able` in place of `node`, if one is needed and free."""
+    members = placement.members
+    # A quorum of four, or six, survives no more failures than one of a member fewer.
+    if node not in members or (len(members) > 2 and len(members) % 2 == 0):
+        return None
+    staying = [each for each in able if each.name in members and each.name != node]
+    free = [each for each in able if each.name not in members]
+    if not free:
+        return None
+    # In an order of the queue's own, so that the copies spread evenly.
+    start = placement.queue_id % len(free)
+    stand_in = spread(free[start:] + free[:start], 1, staying)[0].name
+    holder = placer.holder_on(stand_in, queue, placement)
+    return replace(
+        placement,
+        version=placement.version + 1,
+        mirrors=tuple(sorted({*placement.mirrors, holder} - {placement.leader})),
+        members=tuple(sorted({*members, stand_in} - {node})),
+    )
 
 
 def holds_copy(placement: Placement, node: str) -> bool:
