@@ -133,6 +133,25 @@ def test_a_bearer_token_opens_the_http_api(cluster, provider):
     assert requests.delete(url, headers=bearing()).status_code == 204
 
 
+def test_a_token_that_is_sent_as_the_name_is_not_logged(cluster, provider):
+    node, token = cluster[0], provider.token(sub="misplaced")
+    assert whoami(node, auth=(token, "x")).status_code == 401
+    with pytest.raises(pika.exceptions.ProbableAuthenticationError):
+        connect(node, token, "x")
+    for via in ("http", "amqp"):
+        await_line(node, "user.authentication.failure", by="(a token)", via=via)
+    assert token[:80] not in node.log()
+
+
+def test_a_login_that_outlasts_the_handshake_is_refused_and_audited(start_cluster, service):
+    config = "auth_backends.1 = http\nauth_http.request_timeout = 60000\nhandshake_timeout = 1500\n"
+    (node,) = start_cluster(1, config + service.config())
+    with service.silent(), pytest.raises(pika.exceptions.ProbableAuthenticationError, match="403"):
+        connect(node, "web-slow", "secret")
+    line = await_line(node, "user.authentication.failure", by="web-slow")
+    assert "no backend answered within 1500 ms" in line["reason"]
+
+
 def test_a_long_token_fits_in_the_handshake(cluster, provider):
     with connect(cluster[0], "", provider.token(padding="x" * 20_000)) as connection:
         assert connection.channel().queue_declare("", exclusive=True).method.queue

@@ -14,6 +14,7 @@ from msgspec import Struct
 from warrenmq.admin.left_out import why_no_route
 from warrenmq.admin.reach import running
 from warrenmq.admin.requests import authorized
+from warrenmq.core.broker.events.audit import without_tokens
 from warrenmq.core.errors import BrokerError
 from warrenmq.management import login, sessions
 from warrenmq.management.api import (
@@ -205,7 +206,7 @@ async def refusals_as_json(
         if login.SCRIPT_HEADER not in request.headers:
             reply.headers[hdrs.WWW_AUTHENTICATE] = 'Basic realm="RabbitMQ Management"'
         if hdrs.AUTHORIZATION in request.headers or request.method == hdrs.METH_POST:
-            why = refusal.detail or refusal.reason
+            why = without_tokens(refusal.detail or refusal.reason)
             log.warning("HTTP access denied to %s: %s", request.remote, why)
     return reply
 

@@ -85,7 +85,10 @@ def test_an_answer_after_the_handshake_has_timed_out_is_ignored(bench, backend):
     client = bench.dial()
     client.log_in()
     bench.clock.run(11_000)
+    (refusal,) = client.methods()
+    assert refusal.reply_code == 403
     backend.answer()
+    bench.clock.run(2_000)
     assert client.is_closed and not client.frames() and not bench.service.connections
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Final
@@ -20,6 +21,13 @@ LINES_PER_ADDRESS: Final = 100
 ADDRESSES_MAX: Final = 100
 
 _OTHER_ADDRESSES: Final = "others"
+# A JSON Web Token begins with the encoding of `{"`.
+_TOKEN: Final = re.compile(r"eyJ[\w.-]{40,}")
+
+
+def without_tokens(text: str) -> str:
+    """Many APIs take a token as the user's name, so clients try that here too."""
+    return _TOKEN.sub("(a token)", text)
 
 
 def audit(key: str, actor: Actor, fields: Mapping[str, object], level: int = logging.INFO) -> None:

@@ -3,7 +3,7 @@
 import logging
 from typing import Protocol
 
-from warrenmq.core.broker.events.audit import LOGIN_REFUSED, LimitedAudit, audit
+from warrenmq.core.broker.events.audit import LOGIN_REFUSED, LimitedAudit, audit, without_tokens
 from warrenmq.core.broker.events.changes import events_of
 from warrenmq.core.catalog.actors import Actor
 from warrenmq.core.catalog.state import Catalog, Change
@@ -46,6 +46,8 @@ class EventReporter:
 
     def login_refused(self, actor: Actor, reason: str, details: dict[str, object]) -> None:
         """`actor` is who the client claimed to be. `details` are for the exchange only."""
+        actor = actor._replace(user=without_tokens(actor.user))
+        reason = without_tokens(reason)
         self._refusals.write(LOGIN_REFUSED, actor, {"reason": reason})
         self.publish(LOGIN_REFUSED, {**details, "name": actor.user, "error": reason})
 

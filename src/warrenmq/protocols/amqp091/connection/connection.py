@@ -107,7 +107,7 @@ class Connection(FrameSink):
             self._events,
             self._open,
         )
-        self._life.set_timer(broker.settings.handshake_timeout, self._handshake_timed_out)
+        self._life.set_timer(broker.settings.handshake_timeout, self._handshake.time_out)
 
     @property
     def state(self) -> State:
@@ -262,9 +262,6 @@ class Connection(FrameSink):
 
     def _contain(self, error: Exception) -> None:
         self._life.contain(error)
-
-    def _handshake_timed_out(self) -> None:
-        self.drop(f"no handshake within {self._broker.settings.handshake_timeout} ms")
 
     def _stopped_reading(self) -> None:
         self.drop(f"it read nothing for {PATIENCE_MS // 1000} s, while others needed its memory")

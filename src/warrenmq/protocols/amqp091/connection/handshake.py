@@ -9,6 +9,7 @@ from mypy_extensions import i64
 from warrenmq import RABBITMQ_VERSION, __version__
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.errors import LoginRefusedError, NotAllowedError
+from warrenmq.core.broker.events.audit import without_tokens
 from warrenmq.core.broker.events.clients import ClientEvents
 from warrenmq.core.broker.principal import AnswerPending, Principal
 from warrenmq.core.broker.session import VhostSession
@@ -109,6 +110,15 @@ class Handshake:
         else:
             self._open(arguments)
 
+    def time_out(self) -> None:
+        """A client whose backends are too slow is refused, since the delay is not its own."""
+        limit = f"{self._broker.settings.handshake_timeout} ms"
+        if self._is_waiting and self._principal is None and self._life.is_live():
+            reason = f"user '{self._claimed_user}' - no backend answered within {limit}"
+            self._logged_in(LoginRefusedError(reason))
+        else:
+            self._life.drop(f"no handshake within {limit}")
+
     def update_secret(
         self, arguments: Arguments, session: VhostSession, on_renewed: Callable[[], None]
     ) -> None:
@@ -162,12 +172,13 @@ class Handshake:
         mechanism, settings = self._terms.mechanism, self._broker.settings
         self._broker.statistics.logins["amqp091"].count(isinstance(answer, Principal))
         if isinstance(answer, LoginRefusedError):
-            self._events.login_refused(self._claimed_user, mechanism, str(answer))
+            reason = without_tokens(str(answer))
+            self._events.login_refused(self._claimed_user, mechanism, reason)
             error = LoginRefusedError(
                 f"Login was refused using authentication mechanism {mechanism}. "
                 "For details see the broker logfile."
             )
-            self._life.fail(error, self._expected, f"{mechanism} login refused: {answer}")
+            self._life.fail(error, self._expected, f"{mechanism} login refused: {reason}")
             return
         self._events.logged_in(answer.name, mechanism)
         self._principal = answer
