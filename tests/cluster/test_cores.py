@@ -244,6 +244,27 @@ def test_draining_closes_every_core_even_one_that_restarts(machine):
         assert not any(row["being_drained"] for row in Api(machine).get("nodes"))
 
 
+@pytest.mark.parametrize("scope", [(), ("--global",)])
+def test_close_all_connections_takes_in_every_core(machine, scope):
+    with connection_to_each_core(machine) as connections:
+        eventually(lambda: len(connection_cores(machine)) == 3, "the spare connections to end")
+        assert "Closed 3 " in machine.ctl("close_all_connections", *scope, "why")
+        for connection in connections.values():
+            with pytest.raises(ConnectionClosedByBroker, match="why"):
+                connection.sleep(30)
+
+
+def test_a_limit_on_closing_counts_for_the_whole_machine(machine):
+    with connection_to_each_core(machine) as connections:
+        eventually(lambda: len(connection_cores(machine)) == 3, "the spare connections to end")
+        pace = ("--limit", "2", "--per-connection-delay", "1")
+        assert "Closed 2 " in machine.ctl("close_all_connections", *pace, "why")
+        for number in (1, 2):
+            with pytest.raises(ConnectionClosedByBroker):
+                connections[number].sleep(30)
+        assert connections[3].channel().is_open
+
+
 def test_the_memory_alarm_goes_by_the_sum_of_the_cores(machine):
     each = [core["rss"] for core in machine.ctl_json("status")["cores"]]
     limit = int(0.8 * sum(each))

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from typing import Any, Final, Literal
 
 from warrenmq.admin.audit import audited
+from warrenmq.admin.cores import on_core
 from warrenmq.admin.queues import statuses_of
-from warrenmq.admin.reach import Action, Row, on_every_node, running
+from warrenmq.admin.reach import ANSWER_SECONDS, Action, Row, on_every_node, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import pid, readable, typed_table
 from warrenmq.core.catalog.checks import require_vhost
+from warrenmq.core.catalog.machines import core_name, machine_of
 from warrenmq.core.message.tables import encode_text
 from warrenmq.protocols.amqp091 import listings
 from warrenmq.protocols.amqp091.connection.connection import Connection
@@ -20,6 +22,8 @@ from warrenmq.server.broker import RunningBroker
 from warrenmq.server.node import NodeServer
 
 _Kind = Literal["connections", "channels", "consumers"]
+# How long that takes is the operator's choice. The call still fails if its core ends.
+_PACED_SECONDS: Final = 24 * 3600.0
 
 
 async def list_connections(node: NodeServer) -> Row:
@@ -51,8 +55,24 @@ async def close_connections(node: NodeServer, column: str, value: str, reason: s
 async def close_own_connections(
     node: NodeServer, column: str, value: str, reason: str, limit: int = 0, delay_ms: int = 0
 ) -> list[Row]:
-    """An operator's request for this node alone. `close_local` is a part of another node's."""
-    return await close_local(node, column, value, reason, limit, delay_ms)
+    """An operator's request for this machine alone. Its cores take turns, to keep the pace."""
+    machine, numbers = machine_of(node.name), node.core.others_loaded() if node.core else ()
+    closed: list[Row] = []
+    for core in (node.name, *(core_name(machine, number) for number in numbers)):
+        if limit and len(closed) == limit:
+            break
+        closed += await on_core(
+            node,
+            core,
+            close_local,
+            _PACED_SECONDS if delay_ms else ANSWER_SECONDS,
+            column=column,
+            value=core if column == "node" else value,
+            reason=reason,
+            limit=limit and limit - len(closed),
+            delay_ms=delay_ms,
+        )
+    return closed
 
 
 async def local_rows(node: NodeServer, kind: _Kind) -> list[Row]:

@@ -34,17 +34,28 @@ async def ask_other_cores(node: NodeServer, action: Action, **arguments: object)
     """By each core's number, its result or its `BrokerError`."""
     if node.core is None:
         return {}
-    calls, request = running(node).calls, (verb_of(action), msgpack.encode(arguments))
+    # If this core is stopped, that is raised, and is not taken for the others' answer.
+    running(node)
 
     async def ask(number: int) -> Any:
         name = core_name(machine_of(node.name), number)
         try:
-            return await decode_in_slices(await calls.call(name, *request, ANSWER_SECONDS))
+            return await on_core(node, name, action, ANSWER_SECONDS, **arguments)
         except BrokerError as error:
             return error
 
     numbers = node.core.others_loaded()
     return dict(zip(numbers, await asyncio.gather(*map(ask, numbers)), strict=True))
+
+
+async def on_core(
+    node: NodeServer, name: str, action: Action, seconds: float, /, **arguments: object
+) -> Any:
+    """`name` is this core's, or that of another of its machine."""
+    if name == node.name:
+        return await action(node, **arguments)
+    request = verb_of(action), msgpack.encode(arguments), seconds
+    return await decode_in_slices(await running(node).calls.call(name, *request))
 
 
 def core_rows(node: NodeServer) -> list[Row]:
