@@ -57,7 +57,7 @@ def start_secure(start_cluster, tmp_path):
 
 def test_three_libraries_publish_over_tls_to_a_queue_on_another_node(start_cluster, start_secure):
     cluster = start_cluster(1)
-    secure = start_secure({}, cluster)
+    secure = start_secure({"ssl_options.fail_if_no_peer_cert": "false"}, cluster)
     context, large = secure.authority.client_context(), bytes(range(251)) * 20_000
 
     async def publish_with_aio_pika():
@@ -122,7 +122,9 @@ def test_a_certificate_that_is_not_verified_logs_nobody_in(start_secure):
 
 
 def test_only_the_configured_versions_are_spoken(start_secure):
-    secure = start_secure({"ssl_options.versions.1": "tlsv1.3"})
+    secure = start_secure(
+        {"ssl_options.verify": "verify_none", "ssl_options.versions.1": "tlsv1.3"}
+    )
     old = secure.authority.client_context()
     old.maximum_version = ssl.TLSVersion.TLSv1_2
     with pytest.raises(REFUSED):

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import pytest
 import requests
@@ -24,6 +24,7 @@ ALLOWED = (
     (r"GET (operator-)?policies/.*/|(PUT|DELETE) policies|GET (global-)?param", {"policymaker"}),
     (r"GET vhosts$|GET vhosts/.*/(connections|channels)", set(TAGS[1:])),
     (r"GET user-limits/|DELETE connections/username|POST .*/actions", set()),
+    (r"(POST|DELETE) queues/quorum/.*replicas", set()),
     (r"\w+ (queues|exchanges|bindings|connections)", set(TAGS[1:])),
     (r"GET (overview|cluster|whoami|channels|consumers|health|aliveness)", set(TAGS[1:])),
     (
@@ -133,7 +134,7 @@ def test_permission_patterns_hold_as_they_do_over_amqp(api, vhost):
 )
 def test_guest_logs_in_from_loopback_only(address, is_let_in):
     guest = User("guest", "")
-    context = Mock()
+    context = MagicMock()
     context.broker.core.authenticator.authenticate = lambda _, done: done(guest)
     context.broker.clients.settings = ClientSettings()
     request = make_mocked_request("GET", "/", {"X-Forwarded-For": "127.0.0.1"})

@@ -253,8 +253,10 @@ async def test_an_older_release_loses_its_link_at_the_rise_and_is_told_why(monke
 async def test_members_with_different_cookies_both_say_so(caplog):
     a, b = await LinkedNode("a").listen(), await LinkedNode("b", b"wrong").listen()
     a.start([b])
-    await until(lambda: len(caplog.messages) >= 2)
-    assert sorted(caplog.messages) == [
+    await until(lambda: len(caplog.messages) >= 3)
+    audit, *others = sorted(caplog.messages)
+    assert audit.startswith("audit: user.authentication.failure")
+    assert others == [
         f"cannot connect to {b.address}: its cookie is not the same as ours",
         "refused a connection from 127.0.0.1: its cookie is not the same as ours",
     ]
