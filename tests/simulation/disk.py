@@ -104,6 +104,9 @@ class Disk:
             "checkpoints", lambda: None, lambda: done(self.read(name, offset, length))
         )
 
+    def read_ahead(self, name, ranges):
+        pass
+
     def append(self, name, parts):
         if self._failed:
             return False

@@ -23,6 +23,18 @@ class CountingDisk(Disk):
     def __init__(self, random):
         super().__init__(random)
         self.writes = []
+        self.reads = []
+        self.announced = set()
+        self.unannounced = []
+
+    def read(self, name, offset, length):
+        self.reads.append((name, offset, length))
+        if (name, offset, length) not in self.announced:
+            self.unannounced.append((name, offset, length))
+        return super().read(name, offset, length)
+
+    def read_ahead(self, name, ranges):
+        self.announced.update((name, *each) for each in ranges)
 
     def append(self, name, parts):
         self.writes.append((name, sum(map(len, parts))))

@@ -17,6 +17,22 @@ def test_the_oldest_files_are_synced_once_too_much_is_unsynced():
     assert synced.empty()
 
 
+def test_reading_ahead_beyond_a_file_or_in_a_missing_one_is_no_failure(tmp_path):
+    failures = []
+
+    async def hint_and_read():
+        files = Files(tmp_path, asyncio.get_running_loop(), failures.append)
+        assert files.append("short", [b"abc"])
+        for name in ("short", "missing"):
+            files.read_ahead(name, [(1, 2), (1 << 30, 4096)])
+        await asyncio.sleep(0)
+        files.close()
+        return files.read("short", 1, 2), files.sizes()
+
+    assert asyncio.run(hint_and_read()) == (b"bc", {"short": 3})
+    assert failures == []
+
+
 def test_large_small_and_missing_files_are_removed(tmp_path):
     failures = []
 

@@ -22,6 +22,9 @@ class Folder(Protocol):
     ) -> None:
         """Like `read`, in the background."""
 
+    def read_ahead(self, name: str, ranges: list[tuple[int, int]]) -> None:
+        """A hint that these offsets and lengths will be read soon. It does not wait for them."""
+
     def append(self, name: str, parts: list[bytes]) -> bool:
         """Write now, without an fsync. False if it failed."""
 

@@ -108,6 +108,9 @@ class Segments:
             self.report_damage(file, offset)
         return payload
 
+    def read_ahead(self, file: SegmentFile, ranges: list[tuple[int, int]]) -> None:
+        self._folder.read_ahead(file.name, ranges)
+
     def report_damage(self, file: SegmentFile, offset: int) -> None:
         logger.error("%s is damaged at byte %d; a copy is set aside", file.name, offset)
         self._folder.set_aside(file.name)

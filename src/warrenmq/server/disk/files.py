@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 _Action = Callable[[], object]
 _FREED_AT_ONCE_BYTES = 8 * 1024 * 1024
+# macOS has none.
+_advise = getattr(os, "posix_fadvise", None)
 
 
 class Files:
@@ -90,6 +92,14 @@ class Files:
                 done(found[0])
 
         self._in_background(self._checkpoint_thread, name, read, report)
+
+    def read_ahead(self, name: str, ranges: list[tuple[int, int]]) -> None:
+        if _advise is None:
+            return
+        # Whatever is wrong with the file is reported when it is read.
+        with contextlib.suppress(OSError), open(self._folder / name, "rb", buffering=0) as file:
+            for offset, length in ranges:
+                _advise(file.fileno(), offset, length, os.POSIX_FADV_WILLNEED)
 
     def append(self, name: str, parts: list[bytes]) -> bool:
         def write() -> None:

@@ -46,3 +46,11 @@ class Blocks:
         """None if the block is damaged, which is reported."""
         payload = self.segments_of(block).read(self.file_of(block), block.offset, block.length)
         return None if payload is None else BLOCKS.decode(payload)
+
+    def read_ahead(self, blocks: list[Block]) -> None:
+        by_file: dict[SegmentFile, list[Block]] = {}
+        for block in blocks:
+            by_file.setdefault(self.file_of(block), []).append(block)
+        for file, its_blocks in by_file.items():
+            ranges = [(block.offset, block.length) for block in its_blocks]
+            self.segments_of(its_blocks[0]).read_ahead(file, ranges)

@@ -10,6 +10,7 @@ from warrenmq.core.log.bodies.store import HUGE_BYTES
 from warrenmq.core.log.memory import MemoryBudget
 from warrenmq.core.log.messages.blocks import Blocks
 from warrenmq.core.log.messages.page import Page
+from warrenmq.core.log.messages.read_ahead import PAGES_MAX, blocks_ahead, is_due_at
 from warrenmq.core.log.messages.slots import (
     LIVE,
     PAGE_BITS,
@@ -108,6 +109,8 @@ class MessageIndex:
             before = page.weight
             lost = page.load(slot)
             self._charge(page.weight - before)
+            if is_due_at(page, slot):
+                self._read_ahead(page, slot)
             self.lose(page, lost)
             return page.resident(slot)
         return message
@@ -234,6 +237,11 @@ class MessageIndex:
         weight = page.weight
         page.clear()
         self._charge(-weight)
+
+    def _read_ahead(self, page: Page, slot: i64) -> None:
+        start = bisect_left(self._numbers, page.number)
+        pages = [self._pages[number] for number in self._numbers[start : start + PAGES_MAX]]
+        self.disk.read_ahead(blocks_ahead(pages, slot))
 
     def _next_page_with(self, index: i64, lowest: int, highest: int) -> i64:
         """From `index` on in `_numbers`, the first page with a priority in the range."""
