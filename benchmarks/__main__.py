@@ -14,7 +14,7 @@ from benchmarks.against import ROUNDS, Build, Pairs, against_option, report_agai
 from benchmarks.brokers import BROKERS, OURS, Stand, title_of
 from benchmarks.chart import chart
 from benchmarks.command import Attempts, paragraphs, scale_option, subset_option, write_option
-from benchmarks.growth import STUDIES
+from benchmarks.growth import STUDIES, STUDIES_FOR_ANY_LOADER
 from benchmarks.load import Load
 from benchmarks.report import Comparison
 from benchmarks.series import Series
@@ -39,7 +39,7 @@ _CHART: Final = "images/performance.svg"
     "--loader",
     type=click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True),
     metavar="PROGRAM",
-    help="Drive the comparison with this in place of `warrenmq perf`.",
+    help="Drive the comparison and socket-floor with this in place of `warrenmq perf`.",
 )
 @scale_option
 @write_option
@@ -69,11 +69,9 @@ def main(
         with closing(Stand(broker)) as stand:
             _compare(stand, load, comparisons, compared)
             if broker == OURS:
-                all_series = _study(
-                    stand, replace(load.shortened(), program=None), studies, studied
-                )
+                all_series = _study(stand, load.shortened(), studies, studied)
 
-    driver = f"`{Path(loader).name}`" if loader else "`warrenmq perf`"
+    driver = f"`{Path(loader).name}`, but for TLS and Celery" if loader else "`warrenmq perf`"
     targets = paragraphs(
         f"{page.setting()} Medians of {repeats} runs of {seconds:g} s, driven by {driver}.",
         report.targets_table(comparisons, brokers),
@@ -124,7 +122,8 @@ def _study(stand: Stand, load: Load, keys: list[str], attempts: Attempts) -> lis
     all_series = []
     for key in keys:
         with attempts.attempt(f"{title_of(OURS)}, {key}", stand.close):
-            for series in STUDIES[key](stand, load):
+            program = load.program if key in STUDIES_FOR_ANY_LOADER else None
+            for series in STUDIES[key](stand, replace(load, program=program)):
                 all_series.append(series)
                 attempts.note(page.quantity(series.points[-1][1], series.unit))
     return all_series

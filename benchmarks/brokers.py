@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
@@ -14,6 +14,7 @@ import psutil
 
 from benchmarks import rabbitmq
 from benchmarks.client import BenchmarkError, connect, wait_for
+from benchmarks.tls import TlsListener, tls_listener
 from warrenmq.client.errors import ClientError
 from warrenmq.testing.nodes import LocalCluster, LocalNode
 
@@ -86,11 +87,15 @@ def _admits(port: int) -> bool:
 
 @contextmanager
 def our_cluster(
-    nodes: int, python: str | None = None, environments: Sequence[Mapping[str, str]] = ()
+    nodes: int,
+    python: str | None = None,
+    environments: Sequence[Mapping[str, str]] = (),
+    settings: Mapping[str, str] | None = None,
 ) -> Iterator[LocalCluster]:
     """With `python`, the nodes are of the build that is installed there."""
     with tempfile.TemporaryDirectory(prefix="warrenmq-") as folder:
-        cluster = LocalCluster(Path(folder), 0)
+        config = "\n".join(f"{key} = {value}" for key, value in (settings or {}).items())
+        cluster = LocalCluster(Path(folder), 0, config)
         with cluster:
             try:
                 for environment in environments or [{}] * nodes:
@@ -139,12 +144,20 @@ class Stand:
         self.close()
         return self.deployment()
 
+    @contextmanager
+    def with_tls(self) -> Iterator[tuple[Deployment, TlsListener]]:
+        """A node of its own, so that the other rows measure each broker's defaults."""
+        self.close()
+        with tls_listener() as listener, closing(self):
+            yield self._start(1, listener.settings), listener
+
     def close(self) -> None:
         self._running = None
         self._stack.close()
 
-    def _start(self, nodes: int) -> Deployment:
+    def _start(self, nodes: int, settings: Mapping[str, str] | None = None) -> Deployment:
         if self.broker == OURS:
-            return Deployment(self._stack.enter_context(our_cluster(nodes, self._python)).nodes)
-        started = rabbitmq.running(self.broker, nodes=nodes)
+            cluster = our_cluster(nodes, self._python, settings=settings)
+            return Deployment(self._stack.enter_context(cluster).nodes)
+        started = rabbitmq.running(self.broker, nodes=nodes, settings=settings)
         return Deployment(self._stack.enter_context(started))

@@ -10,12 +10,10 @@ from typing import Final
 import psutil
 
 from benchmarks.brokers import Deployment, Stand
-from benchmarks.load import ENDLESS_COUNT, Load
+from benchmarks.load import ENDLESS_COUNT, UNBATCHED, UNBATCHED_QUEUES, Load
 from benchmarks.series import Rule, Series
 from warrenmq.testing.nodes import LocalCluster, LocalNode
 
-_QUEUES: Final = 64
-_UNBATCHED: Final = "--size 256 --confirm 1 --ack 1"
 # For each number of cores, the most that the busiest may spend, as a share of one core alone.
 _SHARES_MAX: Final = {2: 0.7, 4: 0.45}
 
@@ -49,7 +47,8 @@ def _machine(cores: int) -> Iterator[LocalNode]:
 
 def _busiest_cpu_us(node: LocalNode, load: Load) -> float:
     processes = [psutil.Process(pid) for pid in node.core_pids().values() or [node.pid]]
-    options = f"--name cores --queues {load.scaled(_QUEUES)} --count {ENDLESS_COUNT} {_UNBATCHED}"
+    queues = load.scaled(UNBATCHED_QUEUES)
+    options = f"--name cores --queues {queues} --count {ENDLESS_COUNT} {UNBATCHED}"
     before = list(map(_cpu_seconds, processes))
     # Twice as long as other studies, since connecting and declaring count too.
     sample = load.run(Deployment([node]), options, 2 * load.seconds)

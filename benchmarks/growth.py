@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from statistics import median
 from typing import Final
 
-from benchmarks import cores, delays, partitions
+from benchmarks import cores, delays, partitions, socket_floor
 from benchmarks.brokers import Deployment, Stand, our_cluster
 from benchmarks.client import call_all, connect
 from benchmarks.load import DURABLE, MIB, Load
@@ -23,16 +23,22 @@ _HEARTBEAT_SECONDS: Final = 60
 
 
 def _deep_queue(stand: Stand, load: Load) -> Iterator[Series]:
-    memory, rates = [], []
-    for count in map(load.scaled, (1_000_000, 10_000_000)):
+    def fill_and_drain(count: int) -> tuple[float, float]:
         node = stand.fresh_deployment()
         load.fill(node, "deep-", count)
         time.sleep(load.seconds)
-        memory.append((f"{count:,}", node.memory_bytes() / MIB))
-        drained = load.run(node, f"--mode drain --name deep- --count {count}")
-        rates.append((f"{count:,}", drained.rate))
+        mebibytes = node.memory_bytes() / MIB
+        return mebibytes, load.run(node, f"--mode drain --name deep- --count {count}").rate
+
+    few, many = load.scaled(1_000_000), load.scaled(10_000_000)
+    # The short drain is over in under a second, so one alone says little of the host's speed.
+    first, deep, *others = map(fill_and_drain, [few, many, *[few] * (load.repeats - 1)])
+    shallow = map(median, zip(first, *others, strict=True))
+    memory, rates = (
+        [(f"{few:,}", low), (f"{many:,}", high)] for low, high in zip(shallow, deep, strict=True)
+    )
     yield Series("Memory, by small messages queued", "MiB", memory, Rule(most=1 / _SAME))
-    yield Series("Drain rate, by small messages queued", "/s", rates, Rule(least=_SAME))
+    yield Series("Drain rate, by small messages queued", "/s", rates, Rule(least=0.9))
 
 
 def _many_queues(title: str, options: str) -> Study:
@@ -162,6 +168,7 @@ def _more_nodes(stand: Stand, load: Load) -> Iterator[Series]:
 
 STUDIES: Final[dict[str, Study]] = {
     "more-nodes": _more_nodes,
+    "socket-floor": socket_floor.study,
     "cores": cores.study,
     "partitions": partitions.study,
     "delays": delays.study,
@@ -174,3 +181,5 @@ STUDIES: Final[dict[str, Study]] = {
     "large-bodies": _large_bodies,
     "features": _features,
 }
+# The others need options that only `warrenmq perf` has, or are compared with those that do.
+STUDIES_FOR_ANY_LOADER: Final = ("socket-floor",)

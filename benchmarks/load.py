@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from warrenmq.client.requests import delete_queue
 
 DURABLE: Final = "--size 1024 --persistent --confirm 1000 --ack 100"
 UNBATCHED: Final = "--size 256 --confirm 1 --ack 1"
+UNBATCHED_QUEUES: Final = 64
 MIB: Final = 1024 * 1024
 # For a run that ends by the clock alone, and one that ends by its count alone.
 ENDLESS_COUNT: Final = 10**9
@@ -88,7 +90,8 @@ class Load:
             command = [sys.executable, "-m", "warrenmq", "perf", "--json", "--keep"]
         else:
             command, seconds = [self.program], math.ceil(seconds)
-        command += ["--publish", str(on.ports[0]), "--seconds", f"{seconds:g}", *options.split()]
+        command += ["--publish", str(on.ports[0]), "--seconds", f"{seconds:g}"]
+        command += shlex.split(options)
         cpu_before = on.cpu_seconds()
         done = subprocess.run(
             command, capture_output=True, text=True, timeout=seconds + _GRACE_SECONDS

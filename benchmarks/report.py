@@ -27,7 +27,7 @@ class Comparison:
     @property
     def holds(self) -> bool | None:
         ratio, row = self.ratio, self.row
-        if ratio is None:
+        if ratio is None or row.target is None:
             return None
         return ratio >= row.target if row.is_rate else ratio <= row.target
 
@@ -36,12 +36,13 @@ def targets_table(comparisons: Sequence[Comparison], brokers: Sequence[str]) -> 
     def cells(comparison: Comparison) -> list[str]:
         row, ratio, holds = comparison.row, comparison.ratio, comparison.holds
         figures = [comparison.figures.get(broker) for broker in brokers]
+        sign = "≥" if row.is_rate else "≤"
         rival = f" of {row.rivals[0]}" if len(row.rivals) == 1 else ""
         return [
             row.title,
             *(quantity(figure.value, row.unit) if figure else "failed" for figure in figures),
             "" if ratio is None else number(ratio),
-            f"{'≥' if row.is_rate else '≤'} {row.target:g}{rival}",
+            "" if row.target is None else f"{sign} {row.target:g}{rival}",
             "" if holds is None else verdict(holds),
         ]
 
@@ -57,7 +58,7 @@ def cpu_table(comparisons: Sequence[Comparison], brokers: Sequence[str]) -> str:
         if any(cost is not None for cost in costs):
             cells = ("failed" if cost is None else quantity(cost, "µs") for cost in costs)
             rows.append([comparison.row.title, *cells])
-    return table(["Broker CPU per message", *map(title_of, brokers)], rows) if rows else ""
+    return table(["Broker CPU per message, or task", *map(title_of, brokers)], rows) if rows else ""
 
 
 def growth_table(all_series: Sequence[Series]) -> str:

@@ -1,15 +1,17 @@
 """The rows that every broker runs, and what WarrenMQ aims for in each."""
 
+import shlex
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Final
 
 from benchmarks.brokers import OURS, RABBITMQ_VERSIONS, Deployment, Stand
+from benchmarks.celery_load import measure_tasks
 from benchmarks.client import BenchmarkError, connect, depth_of, wait_for
-from benchmarks.load import DURABLE, MIB, UNBATCHED, Load
+from benchmarks.load import DURABLE, MIB, UNBATCHED, UNBATCHED_QUEUES, Load
 from warrenmq.client.errors import ClientError
 from warrenmq.client.requests import declare_exclusive_queue, delete_queue
 
@@ -34,7 +36,7 @@ class Row:
     title: str
     unit: str
     # The ratio to RabbitMQ: the least for a rate, and the most for a time or a size.
-    target: float
+    target: float | None
     measure: Measure
     rivals: tuple[str, ...] = RABBITMQ_VERSIONS
 
@@ -64,6 +66,20 @@ def _mirrored(stand: Stand, load: Load) -> Figure:
     options = f"{DURABLE} {cluster.mirror('mirrored-')}"
     sample = load.medians(cluster, "mirrored-", options, warm_up=True)
     return Figure(sample.rate, sample.cpu_us)
+
+
+def _tls(stand: Stand, load: Load) -> Figure:
+    # Another loader need not speak TLS, and the node is new each time.
+    load = replace(load, program=None, is_warm=False)
+    with stand.with_tls() as (node, listener):
+        ca_file = shlex.quote(str(listener.files.ca))
+        options = f"{UNBATCHED} --publish {listener.url} --ca-file {ca_file}"
+        sample = load.medians(node, "tls-", options, UNBATCHED_QUEUES, warm_up=True)
+    return Figure(sample.rate, sample.cpu_us)
+
+
+def _celery(stand: Stand, load: Load) -> Figure:
+    return Figure(*measure_tasks(stand.deployment(), load))
 
 
 def _start(stand: Stand, load: Load) -> Figure:
@@ -113,13 +129,13 @@ def _restart(stand: Stand, load: Load) -> Figure:
     return Figure(seconds)
 
 
-def _exclusive_row(key: str, title: str, nodes: int) -> Row:
+def _exclusive(nodes: int) -> Measure:
     def measure(stand: Stand, load: Load) -> Figure:
         port = stand.deployment(nodes).ports[-1]
         _, *rates = (_churn(port, load.seconds / 4) for _ in range(1 + load.repeats))
         return Figure(median(rates))
 
-    return Row(key, title, "/s", 1, measure, rivals=("4.2.5",))
+    return measure
 
 
 def _churn(port: int, seconds: float) -> float:
@@ -136,32 +152,36 @@ def _churn(port: int, seconds: float) -> float:
 ROWS: Final = (
     Row("start", "Start to first connection", "s", 0.2, _start),
     Row("idle-memory", "Idle memory", "MiB", 0.5, _idle_memory),
-    _rate_row("unbatched", "64 clients, one message at a time", 3.5, UNBATCHED, queues=64),
-    _rate_row("unbatched-durable", "The same, durable", 5, _ONE_CONFIRM, queues=64),
-    _rate_row("small", "Small, transient", 10, ""),
-    _rate_row("topic", "Topic routing, headers, ack each", 15, "--topic --size 256 --ack 1"),
-    _rate_row("durable", "Durable", 4, DURABLE),
+    _rate_row(
+        "unbatched", "64 clients, one message at a time", 3.5, UNBATCHED, queues=UNBATCHED_QUEUES
+    ),
+    _rate_row("unbatched-durable", "The same, durable", 5, _ONE_CONFIRM, queues=UNBATCHED_QUEUES),
+    _rate_row("small", "Small, transient", 15, ""),
+    _rate_row("topic", "Topic routing, headers, ack each", 28, "--topic --size 256 --ack 1"),
+    _rate_row("durable", "Durable", 8, DURABLE),
     _rate_row("one-confirm", "Durable, one confirm at a time", 2, _ONE_CONFIRM),
     _rate_row("large", "Durable, 64 KiB", 1.2, "--size 65536 --persistent --confirm 100 --ack 10"),
-    Row("latency", "p99 latency at 5,000/s", "µs", 0.8, _latency),
-    _exclusive_row("exclusive", "Declare and delete an exclusive queue", nodes=1),
+    Row("latency", "p99 latency at 5,000/s", "µs", 0.7, _latency),
+    Row("exclusive", "Declare and delete an exclusive queue", "/s", 1, _exclusive(1), ("4.2.5",)),
+    Row("celery", "Celery tasks, with results", "/s", None, _celery),
     Row("backlog-memory", "Memory with a million 1 KiB messages", "MiB", 0.75, _backlog_memory),
     Row("restart", "Restart after kill -9 with that backlog", "s", 0.1, _restart),
+    Row("tls", "64 clients over TLS, one message at a time", "/s", None, _tls),
     _rate_row(
         "three-nodes",
         "Publisher, queue and consumer on three nodes",
-        10,
+        11,
         "--size 256 --ack 100 --declare {1} --consume {2}",
         nodes=3,
     ),
     _rate_row(
         "six-queues",
         "Six queues over three nodes",
-        12,
+        22,
         "--size 256 --ack 100 --publish {all}",
         nodes=3,
         queues=6,
     ),
-    Row("mirrored", "Mirrored on three nodes", "/s", 5, _mirrored),
-    _exclusive_row("exclusive-clustered", "Exclusive queues on three nodes", nodes=3),
+    Row("mirrored", "Mirrored on three nodes", "/s", 8, _mirrored),
+    Row("exclusive-clustered", "Exclusive queues on three nodes", "/s", 2, _exclusive(3)),
 )

@@ -21,10 +21,12 @@ def compared(key, *values):
 @pytest.mark.parametrize(
     ("comparison", "ratio", "holds"),
     [
-        (compared("small", 1000, 100, 50), 10, True),
+        (compared("small", 1500, 100, 50), 15, True),
         (compared("small", 1000, 100, 200), 5, False),
         (compared("idle-memory", 60, 200, 100), 0.6, False),
         (compared("exclusive", 100, 400, 50), 2, True),
+        (compared("exclusive-clustered", 100, 400, 50), 0.25, False),
+        (compared("celery", 100, 400, 50), 0.25, None),
         (compared("small", None, 100, 50), None, None),
     ],
 )
@@ -43,9 +45,14 @@ def test_a_failed_run_shows_as_failed_beside_the_others():
     comparisons = [compared("small", 1_234_567, None, 88_000)]
     row = report.targets_table(comparisons, BROKERS).splitlines()[-1]
     cells = [cell.strip() for cell in row.strip("|").split("|")]
-    assert cells[1:] == ["1,230,000/s", "failed", "88,000/s", "14", "≥ 10", "yes"]
+    assert cells[1:] == ["1,230,000/s", "failed", "88,000/s", "14", "≥ 15", "**no**"]
     texts = {element.text for element in ElementTree.fromstring(chart(comparisons, BROKERS))}
     assert {"1,230,000/s", "failed", "88,000/s"} <= texts
+
+
+def test_a_row_without_a_target_has_a_ratio_and_no_verdict():
+    row = report.targets_table([compared("tls", 300, 100, 50)], BROKERS).splitlines()[-1]
+    assert [cell.strip() for cell in row.strip("|").split("|")][-3:] == ["3", "", ""]
 
 
 @pytest.mark.parametrize("section", ["targets", "growth", "failover", "soak", "limits"])
