@@ -202,6 +202,61 @@ def test_a_core_that_is_killed_comes_back_while_the_others_carry_on(machine, vic
     take_all(machine, queues)
 
 
+def failing_checks(node):
+    api, checks = Api(node), ("is-in-service", "local-alarms", "virtual-hosts")
+    paths = ["live", "ready", *(f"checks/{check}" for check in checks)]
+    verbs = ("check_running", "check_local_alarms", "check_virtual_hosts")
+    return {path for path in paths if api.send("GET", f"health/{path}").status_code != 200} | {
+        verb for verb in verbs if node.run_ctl(verb).returncode
+    }
+
+
+def test_a_core_that_is_down_or_hangs_fails_the_health_checks(machine):
+    def is_reported(trouble):
+        return machine.ctl_json("status")["core_trouble"] == trouble
+
+    of_service = {"checks/is-in-service", "checks/local-alarms", "checks/virtual-hosts"}
+    of_service |= {"check_running", "check_local_alarms", "check_virtual_hosts"}
+    assert failing_checks(machine) == set()
+    pid, record = machine.core_pids()[2], machine.data_dir / "cores/2/node.json"
+    sound = record.read_bytes()
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        eventually(lambda: is_reported("Core 2 does not answer"), "the hang to show")
+        assert failing_checks(machine) == of_service | {"ready"}
+        record.write_text("{")
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: is_reported("Core 2 is not running"), "the crash to show")
+        assert failing_checks(machine) == of_service
+        assert "Core 2 is not running" in machine.ctl("status")
+    finally:
+        record.write_bytes(sound)
+    eventually(lambda: not failing_checks(machine), "the checks to pass", 30)
+
+
+def test_logins_are_counted_over_every_core_and_once(machine):
+    def logins():
+        rows = machine.ctl_json("list_node_auth_attempt_stats")
+        return {row["protocol"]: row["auth_attempts"] for row in rows}["amqp091"]
+
+    with connection_to_each_core(machine):
+        samples = [each for each in scrape() if each.name == "rabbitmq_auth_attempts_total"]
+        counts = [each.value for each in samples if each.labels["protocol"] == "amqp091"]
+        assert len(counts) == 3 and logins() == sum(counts)
+        machine.ctl("reset_node_auth_attempt_metrics")
+        assert logins() == 0
+
+
+def test_the_memory_breakdown_has_the_queues_of_every_core(machine):
+    queues, size = fill(machine, 3), 50_000
+    with channel_on(machine) as channel:
+        channel.confirm_delivery()
+        for queue in queues:
+            publish(channel, queue, bytes(size))
+    assert machine.ctl_json("memory_breakdown")["queue_procs"]["bytes"] >= 3 * size
+    take_all(machine, queues, [*MESSAGES, bytes(size)])
+
+
 def test_killing_the_command_ends_every_core_and_loses_nothing(machine):
     queues, pids = fill(machine, 3), machine.core_pids()
     transient = declare_exchange(machine, durable=False)

@@ -30,6 +30,13 @@ async def on_other_cores(node: NodeServer, action: Action, **arguments: object) 
             raise answer
 
 
+async def from_every_core(node: NodeServer, action: Action) -> list[Any]:
+    """The results of this core, and if it is the first, of those others that answer."""
+    is_machine = node.core is not None and node.core.is_first and node.broker is not None
+    answers = (await ask_other_cores(node, action)).values() if is_machine else ()
+    return [await action(node), *(each for each in answers if not isinstance(each, BrokerError))]
+
+
 async def ask_other_cores(node: NodeServer, action: Action, **arguments: object) -> dict[int, Any]:
     """By each core's number, its result or its `BrokerError`."""
     if node.core is None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Final
 
 from warrenmq.admin.audit import current_actor
-from warrenmq.admin.cores import on_other_cores
+from warrenmq.admin.cores import from_every_core, on_other_cores
 from warrenmq.admin.reach import Action, Row, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.figures import Figures, local_figures
@@ -25,6 +25,17 @@ _TAIL_MAX_BYTES: Final = 1024 * 1024
 
 
 async def memory_breakdown(node: NodeServer) -> dict[str, int]:
+    """Each core takes all of the machine's memory but its own queues' for "other"."""
+    each: list[dict[str, int]] = await from_every_core(node, core_memory_breakdown)
+    total, *others = each
+    for parts in others:
+        for part in total.keys() - {"other_system"}:
+            total[part] += parts[part]
+            total["other_system"] = max(0, total["other_system"] - parts[part])
+    return total
+
+
+async def core_memory_breakdown(node: NodeServer) -> dict[str, int]:
     return await memory_parts(running(node).catalog, await local_figures(node))
 
 
@@ -87,6 +98,7 @@ def _last_lines(path: Path) -> list[str]:
 
 ACTIONS: Final[tuple[Action, ...]] = (
     memory_breakdown,
+    core_memory_breakdown,
     set_log_level,
     set_core_log_level,
     log_location,

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from warrenmq import __version__
 from warrenmq.admin.audit import audited
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
-from warrenmq.admin.cores import core_rows, first_core
+from warrenmq.admin.cores import core_rows, first_core, from_every_core
 from warrenmq.admin.errors import BrokerStateError
 from warrenmq.admin.reach import Action, Row, on_every_node, running
 from warrenmq.admin.slices import in_slices
@@ -56,7 +56,8 @@ async def status(node: NodeServer) -> Row:
         ],
         "disk_hung": broker is not None and broker.is_disk_hung,
         "cut_off": broker is not None and broker.is_cut_off,
-        "suspended_queues": suspended_queues(node),
+        "core_trouble": broker.core_trouble() if broker else None,
+        "suspended_queues": await core_suspensions(node),
         "memory": {"total": {"rss": resources.memory_used()}, "strategy": "rss"},
         "vm_memory_high_watermark_limit": resources.memory_limit,
         "disk_free": resources.disk_free(),
@@ -212,7 +213,16 @@ def _check_alarms(node: NodeServer) -> None:
         node.broker.alarms.check()
 
 
-def suspended_queues(node: NodeServer) -> Row:
+async def suspended_queues(node: NodeServer) -> Row:
+    """Those of the whole machine."""
+    found = await from_every_core(node, core_suspensions)
+    return {
+        "ids": [queue_id for each in found for queue_id in each["ids"]],
+        "reasons": [reason for each in found for reason in each["reasons"]][:_REASONS_MAX],
+    }
+
+
+async def core_suspensions(node: NodeServer) -> Row:
     """Those whose copy on this node keeps failing. Only the first few come with their reason."""
     reasons = node.broker.queues.replicas.suspensions() if node.broker else {}
     return {"ids": list(reasons), "reasons": list(islice(reasons.values(), _REASONS_MAX))}
@@ -255,6 +265,8 @@ ACTIONS: Final[tuple[Action, ...]] = (
     status,
     cluster_status,
     list_alarms,
+    suspended_queues,
+    core_suspensions,
     stop,
     stop_app,
     start_app,

@@ -36,19 +36,22 @@ def _not_running(node: NodeServer) -> str | None:
     return _NOT_RUNNING if node.broker is None else None
 
 
-def _not_in_service(node: NodeServer) -> str | None:
+def _not_in_service(node: NodeServer, needs_every_core: bool = True) -> str | None:
     broker = node.broker
     if broker is None:
         return _NOT_RUNNING
     member = broker.catalog.members.get(node.name)
     if member is None or member.drained:
         return "The node is under maintenance"
-    return broker.ailment()
+    return broker.ailment(needs_every_core)
 
 
 def _not_ready(node: NodeServer) -> str | None:
-    """An alarm does not count: it is the consumers that end it, so they must get in."""
-    broker, reason = node.broker, _not_in_service(node)
+    """An alarm does not count: it is the consumers that end it, so they must get in.
+
+    Nor does a core that is down, since the others take its share of the clients.
+    """
+    broker, reason = node.broker, _not_in_service(node, needs_every_core=False)
     if broker is None or reason:
         return reason
     if node.config.listeners and not broker.is_listening:

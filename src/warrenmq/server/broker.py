@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Final
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.internal_users import InternalUsers
 from warrenmq.core.broker.principal import Authenticator
+from warrenmq.core.catalog.machines import core_number, cores_among
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.forwarding.service import QueueService
 from warrenmq.core.log.records import StorageError
@@ -166,10 +167,26 @@ class RunningBroker:
         """Whether it fails its health checks for want of a majority of the voters."""
         return self._config.checks_majority and self.changes.obstacle() is not None
 
-    def ailment(self) -> str | None:
+    def core_trouble(self, hung_only: bool = False) -> str | None:
+        """What is wrong with the machine's other cores. One that hangs is still given clients."""
+        core = self._local_core
+        if core is None:
+            return None
+        absent = core.absent(self.catalog, self.peers)
+        if hung := [number for number in absent if number in core.others_loaded()]:
+            return f"Core {hung[0]} does not answer"
+        if stuck := cores_among(
+            self.queues.placer.hung.keys() - {self.peers.name}, self.peers.name
+        ):
+            return f"The disk does not answer core {core_number(stuck[0])}"
+        return f"Core {absent[0]} is not running" if absent and not hung_only else None
+
+    def ailment(self, needs_every_core: bool = True) -> str | None:
         """Why clients are better off on another node, if they are."""
         if self.is_disk_hung:
             return "The node's disk does not answer"
+        if trouble := self.core_trouble(hung_only=not needs_every_core):
+            return trouble
         return "The node does not reach a majority of the voters" if self.is_cut_off else None
 
     def suspend_listeners(self) -> None:

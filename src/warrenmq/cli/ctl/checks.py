@@ -5,9 +5,10 @@ from typing import Final
 
 from warrenmq.admin.compatibility import RABBITMQ_VERSION, listener_protocol
 from warrenmq.admin.errors import BrokerStateError
-from warrenmq.cli.ctl.nodes import alarm_lines, listener_text
+from warrenmq.cli.ctl.nodes import alarm_lines, listener_text, machine_status
 from warrenmq.cli.ctl.output import Row
 from warrenmq.cli.ctl.session import CtlSession, failure, integer
+from warrenmq.core.catalog.machines import machine_of
 
 _CONNECT_SECONDS: Final = 5.0
 
@@ -49,7 +50,8 @@ def check_alarms(ctl: CtlSession) -> None:
 
 def check_local_alarms(ctl: CtlSession) -> None:
     """Fail if this node has an alarm."""
-    if found := [alarm for alarm in _alarms_of_running(ctl) if alarm["node"] == ctl.name]:
+    machine = machine_of(ctl.name)
+    if found := [each for each in _alarms_of_running(ctl) if machine_of(each["node"]) == machine]:
         raise failure("\n".join(alarm_lines(found)))
     _status_if_sound(ctl)
     ctl.conclude(f"Node {ctl.name} reported no local alarms")
@@ -57,7 +59,7 @@ def check_local_alarms(ctl: CtlSession) -> None:
 
 def check_virtual_hosts(ctl: CtlSession) -> None:
     """Fail unless the broker runs, and none of its queues is suspended."""
-    if reasons := ctl.call("status").get("suspended_queues", {}).get("reasons"):
+    if reasons := machine_status(ctl).get("suspended_queues", {}).get("reasons"):
         raise failure("\n".join(reasons))
     check_running(ctl)
 
@@ -161,6 +163,8 @@ def _status_if_sound(ctl: CtlSession) -> Row:
     # Release 0.1.0 does not say.
     if status.get("disk_hung"):
         raise failure(f"The disk of node {ctl.name} does not answer")
+    if trouble := status.get("core_trouble"):
+        raise failure(f"{trouble} on node {ctl.name}")
     if status.get("cut_off"):
         raise failure(f"Node {ctl.name} does not reach a majority of the voters")
     return status

@@ -15,7 +15,7 @@ def status(ctl: CtlSession, *, unit: str = "gb") -> None:
     """Show the node's state, versions, memory, disk and listeners."""
     sized = size_writer(unit)
     ctl.announce(f"Status of node {ctl.name} ...")
-    facts = ctl.call("status")
+    facts = machine_status(ctl)
     totals = facts["totals"]
     build = "compiled" if facts["compiled"] else "interpreted"
     sections = {
@@ -53,6 +53,14 @@ def status(ctl: CtlSession, *, unit: str = "gb") -> None:
     if not sections["Cores"]:
         del sections["Cores"]
     ctl.show(facts, section_lines(sections))
+
+
+def machine_status(ctl: CtlSession) -> Row:
+    """A node's status, with the suspended queues of all its cores."""
+    facts: Row = ctl.call("status")
+    if facts.get("cores"):
+        facts["suspended_queues"] = ctl.call("suspended_queues")
+    return facts
 
 
 def cluster_status(ctl: CtlSession) -> None:
@@ -290,9 +298,10 @@ def _core_line(core: Row, memory: str) -> str:
 
 
 def _trouble_lines(facts: Row) -> list[str]:
-    """Release 0.1.0 reports neither kind."""
+    """Release 0.1.0 reports none of these."""
     hung = ["The disk does not answer"] if facts.get("disk_hung") else []
-    return [*hung, *facts.get("suspended_queues", {}).get("reasons", ())]
+    cores = [facts["core_trouble"]] if facts.get("core_trouble") else []
+    return [*hung, *cores, *facts.get("suspended_queues", {}).get("reasons", ())]
 
 
 def alarm_lines(alarms: list[Row]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Final
 
 from aiohttp import web
 
-from warrenmq.admin import maintenance, messages
+from warrenmq.admin import maintenance, messages, nodes
 from warrenmq.admin.compatibility import DAYS_IN, listener_protocol
 from warrenmq.admin.reach import Row
 from warrenmq.admin.requests import perform
@@ -82,7 +82,8 @@ async def no_local_alarms(call: Call) -> object:
 @_needs_sound_node
 async def vhosts_are_running(call: Call) -> object:
     """The only check that a suspended queue fails, or one message could take every node out."""
-    queues = map(call.catalog.queues_by_id.get, call.broker.queues.replicas.suspensions())
+    suspended = await nodes.suspended_queues(call.node)
+    queues = map(call.catalog.queues_by_id.get, suspended["ids"])
     troubled = {queue.vhost for queue in queues if queue is not None}
     if not troubled:
         return _OK

@@ -7,7 +7,7 @@ from itertools import accumulate
 from warrenmq import __version__
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
 from warrenmq.admin.diagnostics import memory_parts
-from warrenmq.admin.logins import list_login_attempts
+from warrenmq.admin.logins import core_login_attempts
 from warrenmq.admin.queues import counts_of
 from warrenmq.admin.reach import Row, running
 from warrenmq.admin.slices import in_slices
@@ -42,7 +42,10 @@ async def read_node(node: NodeServer, endpoint: str, sources: set[str]) -> Readi
         "node": [({}, _node_row(broker, figures) | {"started": started})],
         "core": [],
         "lag": _lag_rows(broker.supervisor.lag),
-        "logins": [({"protocol": row["protocol"]}, row) for row in await list_login_attempts(node)],
+        "logins": [
+            ({"protocol": protocol}, counts)
+            for protocol, counts in (await core_login_attempts(node)).items()
+        ],
         "deaths": [
             ({"queue_type": f"rabbit_{kind}_queue", "dead_letter_strategy": strategy}, dict(counts))
             for (kind, strategy), counts in broker.queues.deaths.by_series.items()

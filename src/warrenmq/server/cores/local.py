@@ -17,6 +17,7 @@ from warrenmq.core.catalog.machines import (
 )
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import BrokerError
+from warrenmq.core.members.peers import Peers
 from warrenmq.core.members.placing import Placer
 from warrenmq.server.cores.board import CoreStage, MachinePhase
 from warrenmq.server.cores.machine import Machine
@@ -72,6 +73,16 @@ class LocalCore:
         """The numbers of the other cores that may have clients."""
         slots = enumerate(self._board.slots)
         return [n for n, slot in slots if slot.stage == CoreStage.LOADED and n != self.number]
+
+    def absent(self, catalog: Catalog, peers: Peers) -> list[int]:
+        """The numbers of the other cores that should run, and are down, starting or silent."""
+        if not self.is_machine_open:
+            return []
+        name = self.machine.name
+        known = map(core_number, cores_among(catalog.members, name))
+        due = {*known, *range(FIRST_CORE, self.machine.config.cores + 1)} - {self.number}
+        sound = {n for n in self.others_loaded() if peers.is_up(core_name(name, n))}
+        return sorted(due - sound)
 
     def resources(self, folder: Path) -> Resources:
         return MachineResources(folder, self.machine.config.limits, self._board, self.number)
