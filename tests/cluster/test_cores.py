@@ -247,6 +247,28 @@ def test_logins_are_counted_over_every_core_and_once(machine):
         assert logins() == 0
 
 
+def test_status_names_the_supervisor_and_counts_the_connections_of_every_core(machine):
+    def connections(*node):
+        return machine.ctl_json(*node, "status")["totals"]["connection_count"]
+
+    assert machine.ctl_json("status")["pid"] == machine.pid
+    with connection_to_each_core(machine):
+        eventually(lambda: len(connection_cores(machine)) == 3, "the spare connections to end")
+        assert (connections(), connections("-n", core_name(machine.name, 2))) == (3, 1)
+
+
+def test_deleting_a_user_closes_its_connections_on_every_core(machine):
+    with ExitStack() as undo:
+        undo.callback(machine.ctl, "set_permissions", "guest", ".*", ".*", ".*")
+        undo.callback(machine.ctl, "set_user_tags", "guest", "administrator")
+        undo.callback(machine.ctl, "add_user", "guest", "guest")
+        connections = undo.enter_context(connection_to_each_core(machine))
+        machine.ctl("delete_user", "guest")
+        for connection in connections.values():
+            with pytest.raises(ConnectionClosedByBroker, match="deleted"):
+                connection.sleep(30)
+
+
 def test_the_memory_breakdown_has_the_queues_of_every_core(machine):
     queues, size = fill(machine, 3), 50_000
     with channel_on(machine) as channel:

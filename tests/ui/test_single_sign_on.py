@@ -80,6 +80,7 @@ def test_a_user_without_a_tag_is_told_so(ada, provider, monkeypatch):
     with ada.expecting_failure("401"):
         sign_on(ada)
         expect(ada.page.get_by_text("Not management user")).to_be_visible()
+    assert "?" not in ada.page.url
 
 
 def test_an_answer_to_another_attempt_is_refused(ada):
@@ -88,12 +89,14 @@ def test_an_answer_to_another_attempt_is_refused(ada):
     with ada.expecting_failure("401"):
         ada.page.goto(f"{back}-of-another")
         expect(ada.page.get_by_text("not begun in this browser")).to_be_visible()
+    assert "?" not in ada.page.url
 
 
 def test_a_login_may_begin_at_the_provider(ada, provider, home):
     ada.page.goto(f"{provider.url}/portal?to={quote(f'{home}/login')}")
     ada.press("Open")
     ada.open("Users")
+    assert "?" not in ada.page.url
 
 
 def test_passwords_can_be_turned_off(home):

@@ -63,7 +63,7 @@ async def status(node: NodeServer) -> Row:
         "disk_free": resources.disk_free(),
         "disk_free_limit": resources.disk_free_limit,
         "totals": {
-            "connection_count": len(broker.clients.connections) if broker else 0,
+            "connection_count": await core_connection_count(node),
             "queue_count": len(broker.catalog.queues) if broker else 0,
             "virtual_host_count": len(broker.catalog.vhosts) if broker else 0,
         },
@@ -72,6 +72,22 @@ async def status(node: NodeServer) -> Row:
             for protocol, interface, port in node.listeners
         ],
     }
+
+
+async def machine_status(node: NodeServer) -> Row:
+    """`status` is one core's. On the first, this takes in the others, and names the supervisor."""
+    facts = await status(node)
+    if node.core is not None and node.core.is_first:
+        facts["pid"] = os.getppid()
+        facts["suspended_queues"] = await suspended_queues(node)
+        facts["totals"]["connection_count"] = sum(
+            await from_every_core(node, core_connection_count)
+        )
+    return facts
+
+
+async def core_connection_count(node: NodeServer) -> int:
+    return len(node.broker.clients.connections) if node.broker else 0
 
 
 async def cluster_status(node: NodeServer) -> Row:
@@ -265,7 +281,8 @@ ACTIONS: Final[tuple[Action, ...]] = (
     status,
     cluster_status,
     list_alarms,
-    suspended_queues,
+    machine_status,
+    core_connection_count,
     core_suspensions,
     stop,
     stop_app,

@@ -56,11 +56,9 @@ def status(ctl: CtlSession, *, unit: str = "gb") -> None:
 
 
 def machine_status(ctl: CtlSession) -> Row:
-    """A node's status, with the suspended queues of all its cores."""
+    """A node's status over all its cores. Release 0.1.0 has only `status`."""
     facts: Row = ctl.call("status")
-    if facts.get("cores"):
-        facts["suspended_queues"] = ctl.call("suspended_queues")
-    return facts
+    return dict(ctl.call("machine_status")) if facts.get("cores") else facts
 
 
 def cluster_status(ctl: CtlSession) -> None:
