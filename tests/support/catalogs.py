@@ -75,5 +75,5 @@ class Workbench:
 
     def route(self, exchange, *keys, properties=NO_PROPERTIES):
         encoded = [key.encode() for key in keys or [""]]
-        queues, self.by_key_alone = self.router.resolve("/", exchange, encoded, properties)
+        queues, self.by_key_alone, _ = self.router.resolve("/", exchange, encoded, properties)
         return sorted(queue.name for queue in queues)

@@ -51,7 +51,7 @@ class Broker:
         self.events = EventReporter(runtime, catalog, event_exchange)
         self.statistics = Statistics(catalog, peers.name)
         self.quotas = Quotas(runtime, peers, catalog)
-        self.routes = RouteCache(catalog)
+        self.routes = RouteCache(catalog, router)
         self.replies = DirectReplies(runtime, peers, catalog)
         self.scan = PropertyScan()
         self.intake = IntakeBudgets(

@@ -413,8 +413,8 @@ class VhostSession:
                 raise AccessRefusedError(f"cannot publish to internal {subject}")
             self.check_topic("write", exchange, key)
         traffic = self.broker.statistics.of_exchange(self.vhost, exchange)
-        route = Route(address, exchange, key, traffic)
-        self.broker.routes.remember(self._routes, route)
+        route = Route(self._routes, address, exchange, key, traffic)
+        self.broker.routes.remember(self.vhost, route)
         return route
 
     def _permitted(self, route: Route, keys: list[bytes]) -> list[bytes]:
@@ -429,10 +429,12 @@ class VhostSession:
         if cache and route.is_fixed:
             return route.handles
         broker = self.broker
-        queues, by_key_alone = broker.router.resolve(self.vhost, route.exchange, keys, properties)
+        queues, by_key_alone, visited = broker.router.resolve(
+            self.vhost, route.exchange, keys, properties
+        )
         handles = [broker.queues.handle(queue) for queue in queues]
         if cache and by_key_alone:
-            broker.routes.fix(route, handles)
+            broker.routes.fix(self.vhost, route, handles, visited)
         return handles
 
     def _check_user_id(self, claimed: str) -> None:

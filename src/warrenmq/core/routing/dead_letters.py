@@ -138,7 +138,7 @@ def dead_letter(
 
     targets: list[Queue] = []
     keys = [key, *history.extra_keys, *history.blind_keys]
-    routed, by_key_alone = router.resolve(queue.vhost, exchange, keys, properties)
+    routed, by_key_alone, _ = router.resolve(queue.vhost, exchange, keys, properties)
     for target in routed:
         if encode_text(target.name) in died_in and not target.kind.is_hidden:
             _warn_of_cycle(queue.vhost, queue.name, target.name)

@@ -32,6 +32,10 @@ class Matcher:
         """Whether two messages with the same keys may take different bindings."""
         return False
 
+    def is_exact(self, binding_key: bytes) -> bool:
+        """Whether a binding with this key matters only to messages with the very same key."""
+        return False
+
 
 @final
 class FanoutMatcher(Matcher):
@@ -69,3 +73,6 @@ class DirectMatcher(Matcher):
             if bindings is not None:
                 found.extend(bindings)
         return found
+
+    def is_exact(self, binding_key: bytes) -> bool:
+        return True

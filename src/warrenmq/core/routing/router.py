@@ -71,35 +71,54 @@ class Router:
 
     def resolve(
         self, vhost: str, exchange: str, keys: list[bytes], properties: bytes
-    ) -> tuple[list[Queue], bool]:
-        """`route`, and whether it went by the keys alone, so that it holds for this generation."""
+    ) -> tuple[list[Queue], bool, set[str]]:
+        """`route`, whether it went by the keys alone, and the exchanges that it looked for.
+
+        If it went by the keys alone, it holds for this generation.
+        """
         queues: list[Queue] = []
+        visited: set[str] = set()
         if len(keys) > 1:
             # A key that is repeated would find its bindings again each time.
             keys = list(dict.fromkeys(keys))
         if exchange:
-            names, by_key_alone = self._follow_bindings(vhost, exchange, keys, properties, queues)
+            names, by_key_alone = self._follow_bindings(
+                vhost, exchange, keys, properties, queues, visited
+            )
         else:
             names, by_key_alone = {decode_text(key): None for key in keys}, True
         for name in names:
             queue = self._catalog.queues.get((vhost, name))
             if queue is not None:
                 queues.append(queue)
-        return queues, by_key_alone
+        return queues, by_key_alone, visited
+
+    def only_key_of(self, binding: Binding) -> bytes | None:
+        """The one routing key that `binding` matches, or None if it can affect others too."""
+        live = self._exchanges.get((binding.vhost, binding.source))
+        is_exact = live is not None and live.matcher.is_exact(binding.routing_key)
+        return binding.routing_key if is_exact else None
 
     def _follow_bindings(
-        self, vhost: str, first: str, keys: list[bytes], properties: bytes, hidden: list[Queue]
+        self,
+        vhost: str,
+        first: str,
+        keys: list[bytes],
+        properties: bytes,
+        hidden: list[Queue],
+        visited: set[str],
     ) -> tuple[dict[str, None], bool]:
         by_key_alone = True
         queue_names: dict[str, None] = {}
         pending = [first]
-        visited: set[str] = set()
         while pending:
             name = pending.pop()
-            live = self._exchanges.get((vhost, name))
-            if live is None or name in visited:
+            if name in visited:
                 continue
             visited.add(name)
+            live = self._exchanges.get((vhost, name))
+            if live is None:
+                continue
             if live.hidden_queue is not None:
                 by_key_alone = False
                 if live.delays and delay_in(properties) > 0:

@@ -108,6 +108,10 @@ class TopicMatcher(Matcher):
             found.extend(branch.bindings)
         return found
 
+    def is_exact(self, binding_key: bytes) -> bool:
+        words = _words_of(binding_key)
+        return b"*" not in words and b"#" not in words
+
 
 def _visit(branch: _Branch, positions: int, keys: _Keys, ends: list[_Branch]) -> None:
     """Add to `ends` the branches from here on at which a key can end."""
