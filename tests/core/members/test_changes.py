@@ -22,7 +22,7 @@ from warrenmq.core.errors import (
 )
 from warrenmq.core.members.applier import RECENT_ENTRIES_MAX
 from warrenmq.core.members.commands import Barrier
-from warrenmq.core.members.follower import CHUNK_BYTES
+from warrenmq.core.members.follower import CHUNK_BYTES, PROGRESS_DELAY_MS
 from warrenmq.core.members.history_coding import decode_history, encode_history
 from warrenmq.core.members.messages import Committed
 from warrenmq.core.members.peers import Topic
@@ -59,6 +59,29 @@ def test_a_change_is_everywhere_when_it_is_answered(origin):
     world = World(followers="x")
     assert world.do(origin, declare("orders")) is None
     assert all(("/", "orders") in node.catalog.exchanges for node in world.nodes.values())
+
+
+def test_a_change_costs_messages_in_proportion_to_the_nodes_and_waits_for_no_timer():
+    world = World(followers="stuvwxyz")
+    world.latency = lambda: 0
+    world.bytes_carried.clear()
+    for number in range(20):
+        assert world.wait(world["x"].submit(Note(str(number))), within_ms=0) is None
+    assert sum(map(len, world.bytes_carried.values())) <= 20 * 3 * len(world.nodes)
+
+
+@pytest.mark.parametrize("origin", "abx")
+def test_a_change_that_another_node_has_just_made_is_everywhere_when_it_is_answered(origin):
+    world = World(followers="xy")
+    world.latency = lambda: 0
+    world.cut("a", "y")
+    world["c"].submit(declare("orders"))
+    world.time.run(0)
+    answer = world[origin].submit(declare("orders"))
+    assert world.wait(answer, within_ms=3 * PROGRESS_DELAY_MS) is None
+    assert len(world.store.entries) == 1
+    reached = [world[name] for name in world.nodes if world[origin].peers.is_up(name)]
+    assert all(("/", "orders") in node.catalog.exchanges for node in reached)
 
 
 def test_concurrent_changes_share_transactions_and_keep_their_order():

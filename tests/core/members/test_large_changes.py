@@ -233,7 +233,9 @@ def as_release_0_1(world, names):
             receive(source, topic, msgpack.encode(message))
 
         node.peers.received = received
+    # It makes each node announce itself again.
     world.do("a", declare(2))
+    settle(world)
 
 
 def test_a_large_deletion_goes_to_an_upgraded_voter():

@@ -27,7 +27,7 @@ def entry(version):
 
 
 def opened(path, on_failure=pytest.fail):
-    applier = CatalogApplier(Catalog(), lambda: None)
+    applier = CatalogApplier(Catalog(), lambda _: None)
     store = SqliteStore(path, applier.snapshot, on_failure)
     applier.catch_up(store.load())
     applier.copy = store
@@ -42,7 +42,7 @@ async def commit(store, version, durable=True):
 
 def stored_vhosts(path):
     catalog = Catalog()
-    CatalogApplier(catalog, lambda: None).catch_up(read_history(path))
+    CatalogApplier(catalog, lambda _: None).catch_up(read_history(path))
     return sorted(map(int, catalog.vhosts))
 
 

@@ -26,9 +26,10 @@ class CatalogApplier:
     def __init__(
         self,
         catalog: Catalog,
-        on_advance: Callable[[], None],
+        on_advance: Callable[[CatalogEntry | None], None],
         before_entry: Callable[[CatalogEntry], None] = lambda _: None,
     ) -> None:
+        """`on_advance` is given the entry that comes next, or None for a snapshot."""
         self._before_entry = before_entry
         self.catalog = catalog
         self.copy: CatalogCopy | None = None
@@ -47,7 +48,7 @@ class CatalogApplier:
         self._remember(entry)
         for outcome in entry.outcomes:
             self.outcomes[outcome.node] = outcome
-        self._on_advance()
+        self._on_advance(entry)
         self._before_entry(entry)
         self.catalog.apply(entry.transaction)
 
@@ -105,5 +106,5 @@ class CatalogApplier:
             )
         self._recent.clear()
         self._recent_bytes = 0
-        self._on_advance()
+        self._on_advance(None)
         self.catalog.jump(difference)

@@ -23,7 +23,7 @@ from warrenmq.core.members.messages import (
 )
 from warrenmq.core.members.own_changes import NO_BATCH, OwnChanges
 from warrenmq.core.members.peers import Peers, Topic
-from warrenmq.core.members.store import Store
+from warrenmq.core.members.store import CatalogEntry, Store
 from warrenmq.core.members.submitter import Done, Submitter
 from warrenmq.core.members.voters import has_majority, obstacle_to_changes
 from warrenmq.core.runtime import Runtime
@@ -149,8 +149,8 @@ class ClusterChanges:
             # Refuse at once, rather than let changes time out. The store still has the last word.
             self._coordinator.recheck_store()
 
-    def _on_advance(self) -> None:
-        self._follower.announce_version()
+    def _on_advance(self, entry: CatalogEntry | None) -> None:
+        self._follower.announce_version(entry)
         self._submitter.review()
 
     def _on_can_commit(self, can_commit: bool) -> None:

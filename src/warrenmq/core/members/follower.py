@@ -18,6 +18,9 @@ from warrenmq.core.runtime import Deferred, Runtime
 
 # A peer's progress may be heard just before the entry itself, which then needs no fetching.
 FETCH_DELAY_MS: Final = 10
+# Peers that wait for nothing hear of a new version this much later, and so of many at once. Else
+# each change would cost a message between every two nodes.
+PROGRESS_DELAY_MS: Final = 10
 # Small enough that other traffic on the link goes between the pieces of a large snapshot.
 CHUNK_BYTES: Final = 256 * 1024
 
@@ -36,7 +39,11 @@ class Follower:
         # Of the peers that are up.
         self.progress: dict[str, CatalogProgress] = {}
         self._can_commit = False
-        self._announcement = Deferred(runtime, self._announce)
+        # Ordered sets of peers: those that lack this node's version, and those that wait for it.
+        self._untold: dict[str, None] = {}
+        self._awaiting: dict[str, None] = {}
+        self._prompt_announcement = Deferred(runtime, self._tell_awaiting)
+        self._late_announcement = Deferred(runtime, self._tell_untold)
         self._next_fetch = Deferred(runtime, self._fetch)
         self._source: str | None = None
         self._chunks: list[bytes] = []
@@ -86,15 +93,22 @@ class Follower:
 
     def broadcast(self, entry: CatalogEntry) -> None:
         send(self._peers, list(self.progress), Committed(entry))
+        # It leaves in the same write as the entry.
+        self._awaiting.update(dict.fromkeys(self.progress))
 
-    def announce_version(self) -> None:
+    def announce_version(self, entry: CatalogEntry | None) -> None:
+        """At once to the nodes whose commands are in `entry`, or to all after a snapshot."""
         if self.progress:
-            self._announcement.request()
+            self._untold = dict.fromkeys(self.progress)
+            senders = self.progress if entry is None else [each.node for each in entry.outcomes]
+            self._awaiting.update(dict.fromkeys(senders))
+            self._prompt_announcement.request()
+            self._late_announcement.request_after(PROGRESS_DELAY_MS)
 
     def announce_can_commit(self, can_commit: bool) -> None:
         # Never merged with the next announcement: senders resend when they see it go and return.
         self._can_commit = can_commit
-        self._announce()
+        self._tell(list(self.progress))
 
     def all_have(self, version: int) -> bool:
         """Whether this node and every member that it reaches have applied `version`."""
@@ -134,8 +148,17 @@ class Follower:
             send(self._peers, [node], HistoryChunk(encoded[start:end], last=end >= len(encoded)))
             yield
 
-    def _announce(self) -> None:
-        send(self._peers, list(self.progress), self._own_progress())
+    def _tell_awaiting(self) -> None:
+        awaiting, self._awaiting = self._awaiting, {}
+        self._tell([node for node in awaiting if node in self.progress])
+
+    def _tell_untold(self) -> None:
+        self._tell([node for node in self._untold if node in self.progress])
+
+    def _tell(self, nodes: list[str]) -> None:
+        for node in nodes:
+            self._untold.pop(node, None)
+        send(self._peers, nodes, self._own_progress())
 
     def _own_progress(self) -> CatalogProgress:
         return CatalogProgress(self._catalog.version, self._can_commit, takes_steps=True)

@@ -11,7 +11,7 @@ class _Message(Struct, frozen=True, tag=True):
 
 
 class CatalogProgress(_Message, frozen=True, tag="Progress"):
-    """Sent to every peer when a field changes."""
+    """Sent to every peer when a field changes, though a new version may wait a moment."""
 
     version: int
     can_commit: bool

@@ -215,7 +215,7 @@ def _require_empty(local: LocalMembership, others: list[str]) -> None:
 def _stored_catalog(local: LocalMembership) -> Catalog:
     catalog = Catalog()
     if local.catalog_path.exists():
-        CatalogApplier(catalog, lambda: None).catch_up(read_history(local.catalog_path))
+        CatalogApplier(catalog, lambda _: None).catch_up(read_history(local.catalog_path))
     return catalog
 
 
