@@ -1,5 +1,6 @@
 """Joining, leaving and being forgotten."""
 
+import os
 import shutil
 import socket
 from contextlib import suppress
@@ -89,6 +90,22 @@ def test_a_name_is_taken_until_its_node_has_stopped(start_cluster, tmp_path):
     assert_shared([first, namesake])
     with pytest.raises(NodeError, match="has been removed from its cluster"):
         second.start()
+
+
+def test_a_voter_opens_for_clients_only_once_its_etcd_runs(start_cluster, tmp_path):
+    voter, *others = start_cluster(3)
+    late, started = tmp_path / "etcd", tmp_path / "started"
+    late.write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] || {{ sleep 1; touch {started}; }}\n'
+        f'exec {shutil.which("etcd")} "$@"\n'
+    )
+    late.chmod(0o755)
+    voter.kill()
+    voter.environment["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    voter.start()
+    assert started.exists()
+    others[0].kill()
+    assert_shared([voter, others[1]])
 
 
 def test_a_join_that_needs_etcd_is_refused_until_it_is_installed(start_cluster, tmp_path):

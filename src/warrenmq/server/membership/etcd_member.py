@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 PEER_PORT_OFFSET: Final = 100
 FOUNDING_TIMEOUT_S: Final = 10.0
-FOUNDING_POLL_S: Final = 0.02
+POLL_S: Final = 0.02
+# A voter whose etcd takes longer opens for clients without it, as the others can commit.
+START_PATIENCE_S: Final = 5.0
 
 
 def peer_url(member: Member) -> str:
@@ -88,7 +90,17 @@ class LocalEtcdMember:
             except EtcdError:
                 if asyncio.get_running_loop().time() > deadline:
                     raise
-            await asyncio.sleep(FOUNDING_POLL_S)
+            await asyncio.sleep(POLL_S)
+
+    async def await_start(self) -> None:
+        """Wait a while for the member to serve, if there is one."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(START_PATIENCE_S):
+                while self.client is not None:
+                    with suppress(EtcdError):
+                        await self.client.members()
+                        return
+                    await asyncio.sleep(POLL_S)
 
     async def stop(self) -> None:
         self.name = None

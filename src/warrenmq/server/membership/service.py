@@ -114,6 +114,10 @@ class Membership:
         """Returns once the catalog is current, however long that takes."""
         was_voter = self._local.name in self._member_list.cluster.voters
         await self._open(patience_s=None)
+        if was_voter:
+            # Once this node is open, another may stop. An etcd that loses its leader while it
+            # starts serves nothing for over five seconds.
+            await self._stores.etcd.await_start()
         while True:
             with suppress(UnavailableError):
                 await self._note_zone()
