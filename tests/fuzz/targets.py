@@ -12,14 +12,13 @@ from tests.fuzz.amqp import HEADERS, amqp
 from tests.fuzz.damage import damaged, in_pieces
 from tests.simulation.world import World
 from warrenmq.core.log.message_batch import MessageBatch, decode_message_batch
+from warrenmq.core.members.framing import BULK, PayloadQueue, ProtocolError, Reassembler
 from warrenmq.core.message.message import Message
 from warrenmq.core.message.scan import MalformedMessageError, PropertyScan
 from warrenmq.core.message.tables import decode_table, join_table, split_table
 from warrenmq.server.config.settings import Options, load_config
 from warrenmq.server.errors import NodeError
 from warrenmq.server.links import messages
-from warrenmq.server.links.errors import ProtocolError
-from warrenmq.server.links.framing import BULK, PayloadQueue, Reassembler
 
 CONFIG = """\
 # A comment.

@@ -4,10 +4,15 @@ import socket
 import time
 from typing import Final
 
+from warrenmq.core.members.framing import (
+    BATCH_BYTES,
+    URGENT,
+    PayloadQueue,
+    ProtocolError,
+    Reassembler,
+)
 from warrenmq.server.links.credentials import LinkCredentials
-from warrenmq.server.links.errors import ProtocolError
 from warrenmq.server.links.failures import unanswered, unreachable
-from warrenmq.server.links.framing import BATCH_BYTES, URGENT, PayloadQueue, Reassembler
 from warrenmq.server.links.messages import (
     OWN_TOPIC,
     PROTOCOL_VERSION,

@@ -22,7 +22,3 @@ class WrongCookieError(UnreachableError):
     """The other side's certificate comes from another cookie."""
 
     kind = "WrongCookieError"
-
-
-class ProtocolError(Exception):
-    """The other side sent something that this version does not understand."""

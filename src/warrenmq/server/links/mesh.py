@@ -15,13 +15,13 @@ from msgspec import DecodeError
 
 from warrenmq.core.catalog.levels import LEVEL_0_1, TOP_LEVEL, too_old
 from warrenmq.core.catalog.records import Member
+from warrenmq.core.members.framing import BULK, CALLS, URGENT, ProtocolError
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.runtime import Runtime
 from warrenmq.server.links.calls import address_of
 from warrenmq.server.links.credentials import LinkCredentials
-from warrenmq.server.links.errors import ProtocolError, UnreachableError, WrongCookieError
+from warrenmq.server.links.errors import UnreachableError, WrongCookieError
 from warrenmq.server.links.failures import cause_of, unreachable
-from warrenmq.server.links.framing import BULK, CALLS, URGENT
 from warrenmq.server.links.messages import (
     OWN_TOPIC,
     PROTOCOL_VERSION,

@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from warrenmq.core.catalog.levels import LEVEL_0_1
 from warrenmq.core.errors import OutcomeUnknownError, error_named
-from warrenmq.server.links.errors import ProtocolError, UnreachableError
+from warrenmq.core.members.framing import ProtocolError
+from warrenmq.server.links.errors import UnreachableError
 from warrenmq.server.links.names import Address
 
 # Release 0.1.0 refuses any other, so what has changed since is told by feature levels.

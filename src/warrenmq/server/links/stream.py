@@ -14,9 +14,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Final, cast
 
+from warrenmq.core.members.framing import (
+    BATCH_BYTES,
+    URGENT,
+    PayloadQueue,
+    ProtocolError,
+    Reassembler,
+)
 from warrenmq.server.links.credentials import LinkCredentials
-from warrenmq.server.links.errors import ProtocolError
-from warrenmq.server.links.framing import BATCH_BYTES, URGENT, PayloadQueue, Reassembler
 from warrenmq.server.links.messages import OWN_TOPIC, Message, decode, encode
 from warrenmq.server.links.names import Address
 

@@ -4,17 +4,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from warrenmq.server.links import messages
-from warrenmq.server.links.errors import ProtocolError
-from warrenmq.server.links.framing import (
+from warrenmq.core.members.framing import (
     BATCH_BYTES,
     BULK,
     CALLS,
     CALLS_SHARE_BYTES,
     URGENT,
     PayloadQueue,
+    ProtocolError,
     Reassembler,
 )
+from warrenmq.server.links import messages
 
 LANES = {0: URGENT, 1: URGENT, 2: URGENT, 3: CALLS}
 
