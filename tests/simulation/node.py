@@ -91,6 +91,10 @@ class Node:
     def send(self, node, topic, payload):
         self.world.network.carry(self, node, topic, payload)
 
+    def send_now(self, node, payloads):
+        for topic, payload in payloads:
+            self.send(node, topic, payload)
+
     def commit(self, entry, durable, done):
         self._ask_store(lambda: self.world.commit(entry), done)
 

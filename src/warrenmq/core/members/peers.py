@@ -46,7 +46,11 @@ class _Report(Struct):
 
 
 class Wire(Protocol):
-    def send(self, node: str, topic: int, payload: bytes) -> None: ...
+    def send(self, node: str, topic: int, payload: bytes) -> None:
+        """It leaves in the next turn, with whatever else has been sent by then."""
+
+    def send_now(self, node: str, payloads: list[tuple[int, bytes]]) -> None:
+        """These leave in one write, each with its topic. It does not call back into `Peers`."""
 
 
 class Peers:
@@ -72,6 +76,9 @@ class Peers:
         self._endings = Endings(clock, self._announce_ending)
         self._stopping: set[str] = set()
         self._last_boots: dict[str, int] = {}
+        self._senders: list[Callable[[], None]] = []
+        # During `flush`, what has been sent to each node.
+        self._gathered: dict[str, list[tuple[int, bytes]]] | None = None
         self.listen(Topic.MEMBERSHIP, self._take_report)
 
     def is_up(self, node: str) -> bool:
@@ -110,8 +117,33 @@ class Peers:
 
     def send(self, node: str, topic: Topic, payload: bytes) -> None:
         """Send to another node; dropped unless it is up."""
-        if node in self._boots:
+        if node not in self._boots:
+            return
+        if self._gathered is None:
             self._wire.send(node, topic, payload)
+        elif node in self._gathered:
+            self._gathered[node].append((topic, payload))
+        else:
+            self._gathered[node] = [(topic, payload)]
+
+    def send_at_flush(self, sender: Callable[[], None]) -> None:
+        """Have the next `flush` call `sender`."""
+        self._senders.append(sender)
+
+    def flush(self) -> None:
+        """What the waiting senders send leaves at once, in one write to each node."""
+        if not self._senders:
+            return
+        senders, self._senders = self._senders, []
+        gathered: dict[str, list[tuple[int, bytes]]] = {}
+        self._gathered = gathered
+        try:
+            for sender in senders:
+                sender()
+        finally:
+            self._gathered = None
+        for node, payloads in gathered.items():
+            self._wire.send_now(node, payloads)
 
     def listen(self, topic: Topic, handler: Callable[[str, bytes], None]) -> None:
         self._handlers[topic] = handler

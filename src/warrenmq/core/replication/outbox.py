@@ -14,11 +14,11 @@ from warrenmq.core.log.storage import Storage
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.replication.bodies.records import (
     NOTES,
+    NOTES_MARK,
     BodyAck,
     Notes,
-    are_notes,
     decoder_with,
-    encode_with,
+    encoder_with,
 )
 from warrenmq.core.replication.bodies.transfer import BodyReceiver, BodySender, BodyTransfer
 from warrenmq.core.runtime import Deferred, Runtime
@@ -39,10 +39,11 @@ class _PeerBuffer:
         # By queue, the encoded items from the first on whose bodies have yet to arrive.
         self.held_back: dict[int, deque[tuple[bytes, list[BodyTransfer]]]] = {}
         self._transfers: list[BodyTransfer] = []
+        self._encode = encoder_with(self._flatten).encode
 
     def encode(self, value: object) -> tuple[bytes, list[BodyTransfer]]:
         self._transfers = []
-        return encode_with(value, self._flatten), self._transfers
+        return self._encode(value), self._transfers
 
     def _flatten(self, message_batch: MessageBatch) -> object:
         """Large bodies are left out, and named by their positions and keys."""
@@ -88,13 +89,14 @@ class PeerOutbox:
         self._peers = peers
         self._storage = storage
         self._topic = topic
-        self._decoder = decoder_with(envelopes, self._unflatten)
+        self._decode = decoder_with(envelopes, self._unflatten).decode
         self._receive = receive
         self._name = peers.name
         self._local: list[_LocalItem] = []
         self._remote: dict[str, list[tuple[int, int, object]]] = {}
         self._remote_bytes = 0
         self._links: dict[str, _PeerBuffer] = {}
+        self._flush = Deferred(runtime, peers.flush)
         self._release = Deferred(runtime, self._release_idle)
         peers.listen(topic, self._received)
         peers.watch(self._reach_changed)
@@ -106,8 +108,12 @@ class PeerOutbox:
             self._local.append(_LocalItem(queue_id, session, item))
         else:
             if not self._remote:
-                self._runtime.defer_write(self._flush_remote)
-            self._remote.setdefault(node, []).append((queue_id, session, item))
+                self._peers.send_at_flush(self._flush_remote)
+                self._flush.request_write()
+            items = self._remote.get(node)
+            if items is None:
+                items = self._remote[node] = []
+            items.append((queue_id, session, item))
             self._remote_bytes += weight
             if self._remote_bytes >= PAYLOAD_BYTES:
                 self._flush_remote()
@@ -194,10 +200,12 @@ class PeerOutbox:
                 self._release.request_after(RELEASE_EVERY_MS)
 
     def _received(self, node: str, payload: bytes) -> None:
-        if are_notes(payload):
+        if payload.startswith(NOTES_MARK):
             self._take_notes(node, self._link_to(node), NOTES.decode(payload))
             return
-        for queue_id, session, item in self._decoder.decode(payload):
+        # With its type known, compiled code unpacks each tuple without an iterator.
+        items: list[tuple[int, int, object]] = self._decode(payload)
+        for queue_id, session, item in items:
             self._receive(node, queue_id, session, item)
 
     def _take_notes(self, node: str, link: _PeerBuffer, notes: Notes) -> None:

@@ -119,6 +119,13 @@ class Mesh:
         if link is not None:
             link.stream.send(topic, payload, _LANES.get(topic, BULK))
 
+    def send_now(self, node: str, payloads: list[tuple[int, bytes]]) -> None:
+        link = self._links.get(node)
+        if link is not None:
+            for topic, payload in payloads:
+                link.stream.add(topic, payload, _LANES.get(topic, BULK))
+            link.stream.flush()
+
     def close(self) -> None:
         """End every link after what was sent on it, without a word to our own `Peers`."""
         self.peers.say_goodbye()

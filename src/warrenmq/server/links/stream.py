@@ -92,9 +92,18 @@ class Stream(asyncio.Protocol):
 
     def send(self, topic: int, payload: bytes, lane: int) -> None:
         """All that is sent in one turn of the loop leaves in one write."""
+        self.add(topic, payload, lane)
+        self._flush_soon()
+
+    def add(self, topic: int, payload: bytes, lane: int) -> None:
+        """As `send`, for a caller that goes on to `flush`."""
         if self._ended is None:
             self._outbox.add(topic, payload, lane)
-            self._flush_soon()
+
+    def flush(self) -> None:
+        """Write without waiting for the next turn, unless a write is due then anyway."""
+        if not self._flush_due:
+            self._flush()
 
     @property
     def owner(self) -> str:
@@ -207,7 +216,12 @@ class Stream(asyncio.Protocol):
             if self._outbox:
                 batch = self._outbox.take_batch()
                 if self._tls is not None:
-                    self._tls.write(batch)
+                    try:
+                        self._tls.write(batch)
+                    except ssl.SSLError:
+                        # `connection_lost` follows in a later turn, and not within our caller.
+                        self._transport.abort()
+                        return
                     batch = self._outgoing.read()
                 self._transport.write(batch)
             if not self._outbox:

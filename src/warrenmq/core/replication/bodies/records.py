@@ -47,14 +47,11 @@ class Notes(Struct):
 
 
 NOTES = msgpack.Decoder(Notes)
+NOTES_MARK = b"\x81"
 
 
-def are_notes(payload: bytes) -> bool:
-    return payload.startswith(b"\x81")
-
-
-def encode_with(value: object, flatten: Callable[[Any], object]) -> bytes:
-    return msgpack.encode(value, enc_hook=flatten)
+def encoder_with(flatten: Callable[[Any], object]) -> msgpack.Encoder:
+    return msgpack.Encoder(enc_hook=flatten)
 
 
 def decoder_with(kind: Any, unflatten: Callable[[Any, Any], object]) -> msgpack.Decoder[Any]:
