@@ -1,4 +1,5 @@
 import struct
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,7 @@ from warrenmq.core.members.framing import (
     BULK,
     CALLS,
     CALLS_SHARE_BYTES,
+    JOINED_MAX_BYTES,
     URGENT,
     PayloadQueue,
     ProtocolError,
@@ -58,6 +60,25 @@ def test_a_stream_may_arrive_byte_by_byte(payloads):
         outbox.add(topic, payload, BULK)
     arrived = [item for byte in outbox.take_batch() for item in reassembler.feed(bytes([byte]))]
     assert arrived == payloads
+
+
+@pytest.mark.parametrize("size", [JOINED_MAX_BYTES // 2, JOINED_MAX_BYTES, 2 * JOINED_MAX_BYTES])
+def test_long_payloads_arrive_whole_whether_they_are_joined_or_grow_in_place(size):
+    sent = [(6, Random(seed).randbytes(size)) for seed in range(2)]
+    outbox, reassembler, arrived = PayloadQueue(), Reassembler(), []
+    for topic, payload in sent:
+        outbox.add(topic, payload, BULK)
+    while outbox:
+        arrived += reassembler.feed(outbox.take_batch())
+    assert arrived == sent, "a payload was changed on its way"
+
+
+def test_frames_are_as_release_0_1_wrote_them():
+    outbox = PayloadQueue()
+    outbox.add(6, bytes(BATCH_BYTES), BULK)
+    outbox.add(1, b"ab", URGENT)
+    assert outbox.take_batch() == b"\x01\0\0\0\x02ab\x86\0\x03\xff\xf9" + bytes(BATCH_BYTES - 7)
+    assert outbox.take_batch() == b"\x06\0\0\0\x07" + bytes(7)
 
 
 def test_an_urgent_payload_overtakes_a_long_one_that_has_begun():

@@ -23,6 +23,11 @@ CALLS: Final = 1
 BULK: Final = 2
 CALLS_SHARE_BYTES: Final = BATCH_BYTES // 4
 
+# A longer payload grows in place: a join would hold it twice, and copy it all in one turn.
+JOINED_MAX_BYTES: Final = 4 * 1024 * 1024
+# About what a piece takes besides its bytes.
+_PIECE_WEIGHT: Final = 512
+
 _HEADER_BYTES: Final = 5
 _MORE: Final = 0x80
 
@@ -87,16 +92,41 @@ class PayloadQueue:
 
 
 @final
+class _PartialPayload:
+    """A payload's pieces so far. They are copied once, by a join, unless it is very long."""
+
+    def __init__(self) -> None:
+        self.size: i64 = 0
+        self._pieces: list[memoryview] = []
+        self._weight: i64 = 0
+        self._grown: BytesIO | None = None
+
+    def add(self, piece: memoryview) -> None:
+        self.size += len(piece)
+        if self._grown is not None:
+            self._grown.write(piece)
+            return
+        self._pieces.append(piece)
+        self._weight += len(piece) + _PIECE_WEIGHT
+        if self._weight > JOINED_MAX_BYTES:
+            self._grown = BytesIO()
+            self._grown.writelines(self._pieces)
+            self._pieces = []
+
+    def whole(self) -> bytes:
+        return b"".join(self._pieces) if self._grown is None else self._grown.getvalue()
+
+
+@final
 class Reassembler:
-    """Turns the stream back into payloads, however it was cut. A long one grows in place."""
+    """Turns the stream back into payloads, however it was cut."""
 
     def __init__(self, payload_max_bytes: int = PAYLOAD_MAX_BYTES) -> None:
         self._payload_max_bytes: i64 = payload_max_bytes
         self._partial_header = b""
         self._tag: i64 = 0
         self._missing: i64 = 0
-        # By topic, the payload that has begun.
-        self._pieces: dict[int, BytesIO] = {}
+        self._partial: dict[int, _PartialPayload] = {}
 
     def feed(self, data: bytes) -> list[tuple[int, bytes]]:
         """The topic and content of each payload that `data` completes."""
@@ -117,20 +147,21 @@ class Reassembler:
             self._missing -= at - start
             topic: int = self._tag & ~_MORE
             is_last = not self._missing and not self._tag & _MORE
-            if is_last and topic not in self._pieces:
-                payloads.append((topic, data[start:at]))
-                continue
-            if topic not in self._pieces:
-                self._pieces[topic] = BytesIO()
-            self._pieces[topic].write(memoryview(data)[start:at])
+            partial = self._partial.get(topic)
+            if partial is None:
+                if is_last:
+                    payloads.append((topic, data[start:at]))
+                    continue
+                partial = self._partial[topic] = _PartialPayload()
+            partial.add(memoryview(data)[start:at])
             if is_last:
-                payloads.append((topic, self._pieces.pop(topic).getvalue()))
+                payloads.append((topic, self._partial.pop(topic).whole()))
         return payloads
 
     def _begin_frame(self, tag: i64, length: i64) -> None:
         self._tag, self._missing = tag, length
-        begun = self._pieces.get(tag & ~_MORE)
-        if length + (0 if begun is None else begun.tell()) > self._payload_max_bytes:
+        partial = self._partial.get(tag & ~_MORE)
+        if length + (0 if partial is None else partial.size) > self._payload_max_bytes:
             raise ProtocolError(f"a payload is larger than {self._payload_max_bytes} bytes")
 
 

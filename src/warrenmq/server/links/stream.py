@@ -213,8 +213,7 @@ class Stream(asyncio.Protocol):
         for _ in range(_BATCHES_PER_TURN):
             if self._paused or self._transport.is_closing():
                 return
-            if self._outbox:
-                batch = self._outbox.take_batch()
+            if batch := self._outbox.take_batch():
                 if self._tls is not None:
                     try:
                         self._tls.write(batch)
