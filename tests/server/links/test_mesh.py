@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import ssl
 import time
 from random import Random
 
@@ -110,6 +111,61 @@ async def test_nodes_that_dial_each_other_at_once_keep_one_link():
     await until(lambda: len(a.arrived) == len(b.arrived) == len(payloads))
     assert a.arrived == b.arrived == payloads
     assert a.changes == b.changes == [Reachability.UP]
+
+
+async def quiet_pair(monkeypatch):
+    """No write is due on their link, which a flush would join."""
+    monkeypatch.setattr(mesh_module, "HEARTBEAT_MS", 600_000)
+    pair = await linked_pair()
+    await asyncio.sleep(0)
+    return pair
+
+
+def flush(sender, receiver, *payloads):
+    for topic, payload in payloads:
+        sender.peers.send_at_flush(
+            functools.partial(sender.peers.send, receiver.name, topic, payload)
+        )
+    sender.peers.flush()
+
+
+@on_loop
+async def test_a_flush_leaves_in_one_write_and_waits_for_no_turn(monkeypatch):
+    a, b = await quiet_pair(monkeypatch)
+    writes, write = [], ssl.SSLObject.write
+    monkeypatch.setattr(
+        ssl.SSLObject, "write", lambda tls, data: writes.append(data) or write(tls, data)
+    )
+    flush(a, b, (Topic.TO_LEADER, b"publish"), (Topic.FROM_LEADER, b"confirm"))
+    assert writes == [b"\x04\0\0\0\x07publish\x05\0\0\0\x07confirm"]
+    await until(lambda: b.arrived == [b"publish", b"confirm"])
+
+
+@on_loop
+async def test_a_flush_does_not_overtake_what_was_sent_before_it():
+    a, b = await linked_pair()
+    sent = [b"first", bytes(20 * 1024 * 1024), b"third", b"last"]
+    a.peers.send(b.name, Topic.REPLICATION, sent[0])
+    for payload in sent[1:]:
+        flush(a, b, (Topic.REPLICATION, payload))
+        await asyncio.sleep(0)
+    await until(lambda: len(b.arrived) == len(sent))
+    assert list(map(len, b.arrived)) == list(map(len, sent))
+
+
+@on_loop
+async def test_a_write_that_fails_ends_the_link_later_and_not_its_caller(monkeypatch):
+    def refuse(*_):
+        raise ssl.SSLError
+
+    a, b = await quiet_pair(monkeypatch)
+    with monkeypatch.context() as patch:
+        patch.setattr(ssl.SSLObject, "write", refuse)
+        flush(a, b, (Topic.TO_LEADER, b"lost"))
+    assert a.changes == [Reachability.UP]
+    await until(lambda: len(a.changes) == 3)
+    assert a.changes == [Reachability.UP, Reachability.SUSPECT, Reachability.UP]
+    assert b.arrived == a.failures == []
 
 
 @on_loop
