@@ -11,8 +11,8 @@ import pika
 from tests.fuzz.amqp import HEADERS, amqp
 from tests.fuzz.damage import damaged, in_pieces
 from tests.simulation.world import World
+from warrenmq.core.framing import BULK, PayloadQueue, ProtocolError, Reassembler
 from warrenmq.core.log.message_batch import MessageBatch, decode_message_batch
-from warrenmq.core.members.framing import BULK, PayloadQueue, ProtocolError, Reassembler
 from warrenmq.core.message.message import Message
 from warrenmq.core.message.scan import MalformedMessageError, PropertyScan
 from warrenmq.core.message.tables import decode_table, join_table, split_table

@@ -4,7 +4,7 @@ import socket
 import time
 from typing import Final
 
-from warrenmq.core.members.framing import (
+from warrenmq.core.framing import (
     BATCH_BYTES,
     URGENT,
     PayloadQueue,

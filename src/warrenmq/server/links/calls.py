@@ -4,7 +4,7 @@ import asyncio
 from contextlib import closing
 
 from warrenmq.core.catalog.records import Member
-from warrenmq.core.members.framing import ProtocolError
+from warrenmq.core.framing import ProtocolError
 from warrenmq.server.links.credentials import LinkCredentials
 from warrenmq.server.links.failures import unanswered, unreachable
 from warrenmq.server.links.messages import PROTOCOL_VERSION, CallRequest, result_of

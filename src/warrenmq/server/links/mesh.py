@@ -15,7 +15,7 @@ from msgspec import DecodeError
 
 from warrenmq.core.catalog.levels import LEVEL_0_1, TOP_LEVEL, too_old
 from warrenmq.core.catalog.records import Member
-from warrenmq.core.members.framing import BULK, CALLS, URGENT, ProtocolError
+from warrenmq.core.framing import BULK, CALLS, URGENT, ProtocolError
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.runtime import Runtime
 from warrenmq.server.links.calls import address_of

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from warrenmq.core.catalog.levels import LEVEL_0_1
 from warrenmq.core.errors import OutcomeUnknownError, error_named
-from warrenmq.core.members.framing import ProtocolError
+from warrenmq.core.framing import ProtocolError
 from warrenmq.server.links.errors import UnreachableError
 from warrenmq.server.links.names import Address
 

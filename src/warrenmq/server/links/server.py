@@ -9,7 +9,7 @@ from typing import Final
 from warrenmq.core.broker.events.audit import LOGIN_REFUSED, LimitedAudit
 from warrenmq.core.catalog.actors import Actor
 from warrenmq.core.errors import BrokerError, UnavailableError
-from warrenmq.core.members.framing import ProtocolError
+from warrenmq.core.framing import ProtocolError
 from warrenmq.server.links.credentials import LinkCredentials, is_cookie_mismatch
 from warrenmq.server.links.failures import cause_of
 from warrenmq.server.links.mesh import Mesh

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Final, cast
 
-from warrenmq.core.members.framing import (
+from warrenmq.core.framing import (
     BATCH_BYTES,
     URGENT,
     PayloadQueue,

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from warrenmq.core.members.framing import (
+from warrenmq.core.framing import (
     BATCH_BYTES,
     BULK,
     CALLS,
