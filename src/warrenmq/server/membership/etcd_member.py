@@ -4,6 +4,7 @@ import asyncio
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
@@ -132,7 +133,8 @@ class LocalEtcdMember:
 
         self.name = name
         self._process = EtcdProcess(self.program, folder, settings)
-        # A node without etcd never imports these.
+        # aiohttp is slow to import: a node without etcd never does, and this one not on its loop.
+        await asyncio.to_thread(import_module, "warrenmq.server.stores.etcd.store")
         from warrenmq.server.stores.etcd.client import EtcdClient
         from warrenmq.server.stores.etcd.store import EtcdStore
 

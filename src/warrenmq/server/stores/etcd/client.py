@@ -6,10 +6,10 @@ from base64 import b64decode, b64encode
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
+import aiohttp
 from msgspec import DecodeError, json
 
 from warrenmq.server.stores.errors import EtcdError
-from warrenmq.server.stores.etcd.http import UnixHttpClient
 
 # Covers several elections, and ends before the change that waits for it times out.
 REQUEST_TIMEOUT_S: Final = 3.0
@@ -36,10 +36,10 @@ class EtcdClient:
         if len(os.fsencode(socket)) > SOCKET_PATH_MAX_BYTES and Path("/proc/self/fd").is_dir():
             self._folder = os.open(socket.parent, os.O_RDONLY)
             address = f"/proc/self/fd/{self._folder}/{socket.name}"
-        self._http = UnixHttpClient(address)
+        self._session = aiohttp.ClientSession(connector=aiohttp.UnixConnector(address))
 
     async def close(self) -> None:
-        self._http.close()
+        await self._session.close()
         if self._folder is not None:
             os.close(self._folder)
 
@@ -99,16 +99,18 @@ class EtcdClient:
 
     async def _post(self, path: str, body: bytes, timeout_s: float) -> Json:
         try:
-            async with asyncio.timeout(timeout_s):
-                response = await self._http.post(f"/v3/{path}", body)
-            reply: Json = json.decode(response.body)
+            async with (
+                asyncio.timeout(timeout_s),
+                self._session.post(f"http://localhost/v3/{path}", data=body) as response,
+            ):
+                reply: Json = json.decode(await response.read())
         except TimeoutError:
             raise _TransientError("etcd did not answer in time") from None
-        except (OSError, DecodeError):
+        except (aiohttp.ClientError, OSError, DecodeError):
             raise EtcdError("this node's etcd is not running") from None
         if response.status != 200:
             kind = _TransientError if response.status >= 500 else EtcdError
-            raise kind(f"etcd said: {reply.get('message', response.status)}")
+            raise kind(f"etcd said: {reply.get('message', response.reason)}")
         return reply
 
 
