@@ -82,11 +82,11 @@ def test_a_name_is_taken_until_its_node_has_stopped(start_cluster, tmp_path):
     first, second = cluster
     namesake = cluster.add_node(start=False, environment={FOLDER_VARIABLE: str(tmp_path)})
     namesake.name = second.name
-    namesake.start(wait=False)
-    await_log(namesake, f"already has a node named {second.name}")
+    with pytest.raises(NodeError, match=f"already has a node named {second.name}"):
+        namesake.start()
     assert_shared([first, second])
     second.kill()
-    namesake.wait_until_ready()
+    namesake.start()
     assert_shared([first, namesake])
     with pytest.raises(NodeError, match="has been removed from its cluster"):
         second.start()
