@@ -7,7 +7,14 @@ import { icon } from "./icons.js";
 const PAUSE_MS = 150;
 
 export function searchBox(label, value, search) {
-  let timer;
+  let timer = null;
+
+  function searchNow() {
+    clearTimeout(timer);
+    timer = null;
+    if (input.isConnected) search(input.value);
+  }
+
   const input = h("input", {
     type: "search",
     value,
@@ -15,8 +22,10 @@ export function searchBox(label, value, search) {
     "aria-label": label,
     oninput() {
       clearTimeout(timer);
-      timer = setTimeout(() => input.isConnected && search(input.value), PAUSE_MS);
+      timer = setTimeout(searchNow, PAUSE_MS);
     },
+    // Left for later, the search would undo a turn of the page that was made meanwhile.
+    onblur: () => timer === null || searchNow(),
   });
   return h("div.search", icon("search"), input, h("kbd", { "aria-hidden": "true" }, "/"));
 }
