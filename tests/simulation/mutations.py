@@ -84,7 +84,7 @@ MUTATIONS = {
     ),
     "forwarding: repeats are not recognised": (
         "core/forwarding/leader/queue_leader.py",
-        "if publish.sequence <= known.sequence:",
+        "if sequence <= known.sequence:",
         "if False:",
     ),
     "deletion: an unknown outcome is treated as failure": (
