@@ -1,7 +1,7 @@
 // Builds and updates elements. A string only ever becomes a text node or an attribute's value.
 
 const SVG_TAGS = new Set(["svg", "g", "path"]);
-const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onclose"];
+const HANDLERS = ["onclick", "oninput", "onchange", "onblur", "onsubmit", "onclose"];
 
 /** `h("a.name", { href }, "text")`. The attributes are optional; empty children are left out. */
 export function h(selector, ...rest) {
