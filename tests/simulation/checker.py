@@ -69,6 +69,8 @@ class Checker:
         is_first = not self.repeats.was_seen(queue, sent)
         self.repeats.delivered(queue, sent, consumer, redelivered, delivery_count)
         if self.is_exact and consumer is not None and self._has_one_active_consumer(queue):
+            if consumer.use is not None and not consumer.use.has_had_deliveries:
+                self.repeats.catch_up(queue)
             self.uses.check_turn(consumer.use)
         home = sent.home
         if sent.due_ms or queue != sent.queue:
