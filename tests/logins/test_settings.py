@@ -72,7 +72,7 @@ def test_a_node_that_names_no_backend_imports_none(tmp_path):
     (tmp_path / "empty.conf").touch()
     script = f"""
 import pathlib, sys
-import warrenmq.cli.server, warrenmq.management.server
+import warrenmq.cli.server, warrenmq.cli.serving, warrenmq.management.server
 from warrenmq.server.config.settings import Options, load_config
 load_config(Options(config_file=pathlib.Path({str(tmp_path / "empty.conf")!r})), {{}})
 print([name for name in sys.modules if name.startswith(("jwt", "ldap", "warrenmq.server.auth"))])

@@ -68,7 +68,8 @@ def server(
     """Run a node until Ctrl-C or SIGTERM."""
     # Imports make many objects and no garbage. The server turns collection on again.
     gc.disable()
-    from warrenmq.cli.server import StartOptions, run_server
+    from warrenmq.cli.server import run_server
+    from warrenmq.cli.start_options import StartOptions
     from warrenmq.server.config.settings import Options
 
     with _plain_errors():

@@ -1,10 +1,12 @@
 """Finding the cookie, the one secret that a cluster's nodes and `warrenctl` share."""
 
+import hashlib
 import os
 import secrets
 import string
 import tempfile
 from contextlib import suppress
+from functools import cache
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -18,6 +20,10 @@ _NEW_COOKIE_LETTERS: Final = 32
 # The length of Erlang's own cookies, and fewer different letters than chance would give those.
 _STRONG_LETTERS: Final = 20
 _STRONG_VARIETY: Final = 7
+# Changing the salt or the cost changes the key, and cuts a node off from its cluster. The cost
+# slows down the guessing of a weak cookie, and takes about 40 ms at each start.
+_SALT: Final = b"WarrenMQ cluster authority 1"
+_SCRYPT_COST: Final = 2**14
 
 
 class CookieError(Exception):
@@ -84,3 +90,9 @@ def _read(path: Path) -> Cookie:
     if not secret:
         raise CookieError(f"the cookie file {path} is empty")
     return Cookie(secret.encode("utf-8", "surrogateescape"), str(path))
+
+
+@cache
+def stretched(secret: bytes) -> bytes:
+    """The seed of every key that is derived from the cookie."""
+    return hashlib.scrypt(secret, salt=_SALT, n=_SCRYPT_COST, r=8, p=1, dklen=48)

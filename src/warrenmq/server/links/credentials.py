@@ -4,7 +4,6 @@ Whoever has the cookie derives the same authority key and signs a certificate of
 it. A peer whose certificate verifies therefore knows the cookie, which itself never travels.
 """
 
-import hashlib
 import hmac
 import ipaddress
 import os
@@ -20,10 +19,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-# Changing the salt or the cost changes the key, and cuts a node off from its cluster. The cost
-# slows down the guessing of a weak cookie, and takes about 40 ms at each start.
-_SALT: Final = b"WarrenMQ cluster authority 1"
-_SCRYPT_COST: Final = 2**14
+from warrenmq.server.links.cookie import stretched
+
 _P256_ORDER: Final = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
 # The cookie does not expire, and a wrong clock must not split a cluster.
 _VALID_FROM: Final = datetime(1970, 1, 1, tzinfo=UTC)
@@ -44,7 +41,7 @@ class LinkCredentials:
     """The TLS contexts for both ends of a connection to a cluster port."""
 
     def __init__(self, cookie: bytes) -> None:
-        seed = hashlib.scrypt(cookie, salt=_SALT, n=_SCRYPT_COST, r=8, p=1, dklen=48)
+        seed = stretched(cookie)
         scalar = int.from_bytes(seed) % (_P256_ORDER - 1) + 1
         self._authority_key = ec.derive_private_key(scalar, ec.SECP256R1())
         # Signs the web UI's logins, which every node then accepts.
