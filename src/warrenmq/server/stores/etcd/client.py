@@ -98,6 +98,8 @@ class EtcdClient:
             await self.post("maintenance/transfer-leadership", {"targetID": str(member_id)})
 
     async def _post(self, path: str, body: bytes, timeout_s: float) -> Json:
+        if self._session.closed:
+            raise EtcdError("this node's etcd has been stopped")
         try:
             async with (
                 asyncio.timeout(timeout_s),
