@@ -9,6 +9,7 @@ from typing import Any, Final, TypeVar
 from msgspec import msgpack
 
 from warrenmq.admin.audit import current_actor
+from warrenmq.admin.conditions import with_pending_condition
 from warrenmq.admin.errors import BrokerStateError
 from warrenmq.admin.slices import decode_in_slices
 from warrenmq.core.catalog.draft import Changes, Command
@@ -54,6 +55,7 @@ async def outcome(start: Callable[[Callable[[_Result | BrokerError], None]], Non
 
 async def change(node: NodeServer, command: Command) -> None:
     changes: Changes = running(node).changes
+    command = with_pending_condition(running(node).catalog, command)
     await outcome(partial(changes.submit, command, actor=current_actor.get()))
 
 

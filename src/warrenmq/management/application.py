@@ -38,6 +38,7 @@ from warrenmq.management.api import (
 )
 from warrenmq.management.audit import auditing
 from warrenmq.management.call import Call, Context, json_response, parse_body
+from warrenmq.management.conditions import honouring_conditions
 from warrenmq.management.errors import (
     HttpError,
     bad_request,
@@ -135,16 +136,19 @@ class _Gate:
         extra = context.broker.clients.settings.max_message_size if route.plus_one_message else 0
         content = await _body_of(request, route.body_max_bytes + extra)
         call = Call(context, request, route.path, route.rule, user, content)
+
+        async def answer() -> web.StreamResponse:
+            return _reply_to(call, await call.run(route.handler))
+
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
-                result = await call.run(route.handler)
+                return await honouring_conditions(request, call, answer)
         except TimeoutError:
             reason = f"no answer in {_TIMEOUT_SECONDS:g} s: a change may still take effect"
             raise HttpError(503, "outcome_unknown", reason) from None
         finally:
             if route.method != hdrs.METH_GET:
                 context.observer.expire()
-        return _reply_to(call, result)
 
     async def list_ways_in(self, _: web.Request) -> web.Response:
         logins = self._node.config.logins

@@ -3,6 +3,7 @@
 from typing import Final
 
 from warrenmq.core import errors
+from warrenmq.core.catalog.errors import ConflictError
 
 
 class HttpError(Exception):
@@ -18,6 +19,7 @@ class HttpError(Exception):
 # The first that fits counts, and whatever is not listed is a bad request.
 _STATUSES: Final = (
     (errors.NotFoundError, 404, "not_found"),
+    (ConflictError, 412, "precondition_failed"),
     # RabbitMQ has 401 where one would expect 403, and tools rely on it.
     (errors.AccessRefusedError, 401, "not_authorised"),
     (errors.OutcomeUnknownError, 503, "outcome_unknown"),

@@ -1,6 +1,6 @@
-"""The catalog's errors: those with their own exit codes in `warrenctl`, and those to retry."""
+"""The catalog's errors: those with their own exit codes or statuses, and those to retry."""
 
-from warrenmq.core.errors import NotFoundError, UnavailableError
+from warrenmq.core.errors import NotFoundError, PreconditionFailedError, UnavailableError
 
 
 class NoSuchVhostError(NotFoundError):
@@ -13,6 +13,12 @@ class NoSuchUserError(NotFoundError):
 
 class NoSuchQueueError(NotFoundError):
     kind = "NoSuchQueueError"
+
+
+class ConflictError(PreconditionFailedError):
+    """The condition of a change does not hold, so nothing was changed."""
+
+    kind = "ConflictError"
 
 
 class UnfinishedError(UnavailableError):

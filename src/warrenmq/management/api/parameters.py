@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from warrenmq.admin import parameters
 from warrenmq.admin.reach import Row
-from warrenmq.management.call import Call, first_of, stored
+from warrenmq.core.catalog.commands.parameters import limits_of
+from warrenmq.management.call import Call, existing, first_of, stored
 from warrenmq.management.errors import not_permitted
 from warrenmq.management.listing import listing, with_columns
 from warrenmq.management.routes import HttpRoutes
@@ -32,6 +33,11 @@ async def list_vhost_limits(call: Call) -> object:
     return await listing(call, _in_sight(call, await parameters.list_vhost_limits(call.node)))
 
 
+@routes(MANAGEMENT, "GET", "vhost-limits/{vhost}/{name}")
+async def get_vhost_limit(call: Call) -> _Limit:
+    return _Limit(existing(limits_of(existing(call.catalog.vhosts, call.vhost)), call.name))
+
+
 @routes(ADMINISTRATOR, "PUT", "vhost-limits/{vhost}/{name}")
 async def set_vhost_limit(call: Call) -> None:
     await parameters.set_vhost_limits(call.node, call.vhost, {call.name: call.body(_Limit).value})
@@ -51,6 +57,11 @@ async def list_user_limits(call: Call) -> object:
             raise not_permitted(ADMINISTRATOR.refusal)
         user = call.user.name
     return await listing(call, await parameters.list_user_limits(call.node, user))
+
+
+@routes(ADMINISTRATOR, "GET", "user-limits/{user}/{name}")
+async def get_user_limit(call: Call) -> _Limit:
+    return _Limit(existing(limits_of(existing(call.catalog.users, call.path["user"])), call.name))
 
 
 @routes(ADMINISTRATOR, "PUT", "user-limits/{user}/{name}")

@@ -16,6 +16,11 @@ export function currentAddress() {
   return { segments: path.split("/").map(decoded), query: new URLSearchParams(query) };
 }
 
+/** The virtual host that the list on screen is narrowed to, or "". */
+export function chosenVhost() {
+  return currentAddress().query.get("vhost") ?? "";
+}
+
 /** Keeps a list's search, order and page in the address, so that Back and reloading restore it. */
 export function rememberQuery(values) {
   const query = new URLSearchParams(Object.entries(values).filter(([, value]) => value));

@@ -1,5 +1,7 @@
 // Calls the management HTTP API of the node that served this page.
 
+import { parseExactly } from "./json.js";
+
 // Longer than the broker waits for a frozen node, so that its own answer comes first.
 const READ_TIMEOUT_MS = 15_000;
 
@@ -42,10 +44,25 @@ export async function getPartial(route, query = {}) {
   return { answer: await response.json(), unreachable };
 }
 
-export const put = (route, body) => call("PUT", route, { body: JSON.stringify(body) });
+/** The condition of a `put` that must replace nothing. */
+export const IF_NEW = { "If-None-Match": "*" };
+
+/** `{ value, ifUnchanged }`: what is there now, and the condition for a `put` that edits it. */
+export async function getToEdit(route) {
+  const response = await send("GET", route, { signal: AbortSignal.timeout(READ_TIMEOUT_MS) });
+  const ifUnchanged = { "If-Match": response.headers.get("ETag") };
+  return { value: parseExactly(await response.text()), ifUnchanged };
+}
+
+/** Says whether it created something. If `condition` does not hold, it fails with status 412. */
+export async function put(route, body, condition) {
+  const response = await send("PUT", route, { body: JSON.stringify(body), headers: condition });
+  return response.status === 201;
+}
+
 export const post = (route, body) => call("POST", route, { body: JSON.stringify(body) });
 export const upload = (route, file) => call("POST", route, { body: file });
-export const remove = (route) => call("DELETE", route);
+export const remove = (route, condition) => call("DELETE", route, { headers: condition });
 
 /** The bytes as the broker sent them: parsing would round whole numbers above 2^53. */
 export async function download(route) {
@@ -68,10 +85,10 @@ async function call(method, route, options) {
   return text ? JSON.parse(text) : null;
 }
 
-async function send(method, route, options) {
+async function send(method, route, { headers: extra, ...options } = {}) {
   await prepare(route);
   // The broker honours the session cookie only with this header, which other sites cannot set.
-  const headers = { "X-Requested-With": "warrenmq", "Content-Type": "application/json" };
+  const headers = { "X-Requested-With": "warrenmq", "Content-Type": "application/json", ...extra };
   let response;
   try {
     response = await fetch(`api/${route}`, { method, headers, cache: "no-store", ...options });

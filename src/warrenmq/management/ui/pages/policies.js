@@ -1,7 +1,7 @@
-import { get, path, put, remove, requireAbsent, vhostNames } from "../lib/api.js";
+import { IF_NEW, get, path, put, remove, vhostNames } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { badge, button, pageHead, pairs } from "../parts/blocks.js";
-import { ask } from "../parts/dialog.js";
+import { ask, askToEdit } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
 import { listing, pagedHere } from "../parts/listing.js";
 import { actionsColumn, numberColumn } from "../parts/table.js";
@@ -63,7 +63,7 @@ async function loadPolicies() {
 
 function ruleFields(policy) {
   return {
-    pattern: field.text("Pattern", {
+    pattern: field.exact("Pattern", {
       value: policy.pattern,
       placeholder: "^orders\\.",
       hint: "A regular expression. A blank one matches every name.",
@@ -84,32 +84,30 @@ function create(vhosts, user, done) {
     title: "New policy",
     verb: "Create",
     fields: {
-      name: field.text("Name", { required: true }),
-      vhost: field.choice("Virtual host", vhosts),
+      name: field.name(),
+      vhost: field.vhost(vhosts),
       ...ruleFields({}),
       ...(user.isAdministrator && {
         isOperator: field.check("Operator policy: it caps what other policies ask for"),
       }),
     },
     async submit({ name, vhost, isOperator, ...rule }) {
-      await requireAbsent(path(sectionOf(isOperator), vhost), name);
-      await put(path(sectionOf(isOperator), vhost, name), rule);
+      await put(path(sectionOf(isOperator), vhost, name), rule, IF_NEW);
       return `Created ${name}.`;
     },
     done,
   });
 }
 
-function edit(policy, done) {
-  const { isOperator, vhost, name } = policy;
-  ask({
+function edit({ isOperator, vhost, name }, done) {
+  const route = path(sectionOf(isOperator), vhost, name);
+  askToEdit(route, (policy, ifUnchanged) => ({
     title: `Edit ${name}`,
     verb: "Save",
     fields: ruleFields(policy),
-    submit: (rule) =>
-      put(path(sectionOf(isOperator), vhost, name), rule).then(() => `Saved ${name}.`),
+    submit: (rule) => put(route, rule, ifUnchanged).then(() => `Saved ${name}.`),
     done,
-  });
+  }));
 }
 
 function drop({ isOperator, vhost, name }, done) {

@@ -1,13 +1,43 @@
 // Form fields. Each is `{ element, read }`, and `read` throws an Error that says what to correct.
+//
+// For what is allowed but likely a slip, `read` and a form's `submit` are given `doubt(text)`. It
+// stops the form with that warning, until the user has ticked that it is meant.
 
+import { chosenVhost } from "../lib/address.js";
 import { h, show } from "../lib/dom.js";
+import { parseExactly } from "../lib/json.js";
+import { unseenIn } from "../lib/names.js";
 import { notice } from "./blocks.js";
 
 let fieldCount = 0;
 
+class Doubt extends Error {}
+
 export function text(label, { hint, ...attributes } = {}) {
   const input = h("input", { autocomplete: "off", spellcheck: "false", ...attributes });
   return field(label, input, hint, () => input.value);
+}
+
+/** A name, key or pattern, in which a stray space would make it another that looks the same. */
+export function exact(label, attributes = {}) {
+  const { element, read } = text(label, { autocapitalize: "off", ...attributes });
+  function readChecked(doubt) {
+    const unseen = read() !== attributes.value && unseenIn(read());
+    if (unseen) doubt(`${label}: “${read()}” ${unseen}.`);
+    return read();
+  }
+  return { element, read: readChecked };
+}
+
+/** The name of something new. */
+export function name() {
+  return exact("Name", { required: true });
+}
+
+/** Starts on the virtual host that the list is narrowed to, even if that one has gone since. */
+export function vhost(names) {
+  const value = chosenVhost();
+  return choice("Virtual host", value ? [...new Set([...names, value])] : names, { value });
 }
 
 export function number(label, attributes) {
@@ -54,17 +84,28 @@ export function form({ header, fields, footer, submit }) {
   const inputs = Object.values(fields).map((each) => each.element);
   const element = h("form.stack", { onsubmit }, header, inputs, problem, footer);
   let busy = false;
+  // For each warning that has been shown, the box that accepts it.
+  const doubts = new Map();
+
+  function doubt(warning) {
+    if (!doubts.has(warning)) doubts.set(warning, check("That is what I mean"));
+    if (!doubts.get(warning).read()) throw new Doubt(warning);
+  }
 
   async function onsubmit(event) {
     event.preventDefault();
     if (busy) return;
     setBusy(true);
+    // The box is about to go, and would take the keyboard's focus with it.
+    if (problem.contains(document.activeElement)) element.querySelector("[type=submit]").focus();
     show(problem);
     try {
-      const values = Object.entries(fields).map(([name, each]) => [name, each.read()]);
-      await submit(Object.fromEntries(values));
+      const values = Object.entries(fields).map(([name, each]) => [name, each.read(doubt)]);
+      await submit(Object.fromEntries(values), doubt);
     } catch (error) {
-      show(problem, notice(error.message, "bad"));
+      const box = error instanceof Doubt && doubts.get(error.message).element;
+      show(problem, notice(error.message, "bad"), box);
+      element.querySelector("[type=submit]").scrollIntoView({ block: "nearest" });
     } finally {
       setBusy(false);
     }
@@ -89,11 +130,12 @@ function field(label, control, hint, read) {
 function parseObject(source, label) {
   let value;
   try {
-    value = JSON.parse(source);
+    value = parseExactly(source);
   } catch (error) {
+    if (error instanceof RangeError) throw new Error(`${label}: ${error.message}`);
     throw new Error(`${label}: this is not JSON. ${error.message}`);
   }
-  if (value === null || typeof value !== "object" || Array.isArray(value)) {
+  if (!source.startsWith("{")) {
     throw new Error(`${label}: write a JSON object, such as {"key": "value"}.`);
   }
   return value;

@@ -5,6 +5,13 @@ import { clock } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
 import { notice } from "./blocks.js";
 
+const everyPart = new EventTarget();
+
+/** Loads every live part of the page at once, as any of them may show what was just changed. */
+export function refreshPage() {
+  everyPart.dispatchEvent(new Event("refresh"));
+}
+
 /** Returns `{ problem, refresh }`: an element for the page to place, and a way to load at once. */
 export function live({ signal, everyMs = 2000, load, draw, fail }) {
   const problem = h("div.stack");
@@ -24,5 +31,6 @@ export function live({ signal, everyMs = 2000, load, draw, fail }) {
       fail?.(error);
     },
   });
+  everyPart.addEventListener("refresh", refresh, { signal });
   return { problem, refresh };
 }
