@@ -123,7 +123,7 @@ async def local_statuses(node: NodeServer, ids: list[int]) -> dict[int, Row]:
             rows[each] = asdict(status)
             if broker.catalog.level < LEVEL_0_2:
                 # Release 0.1.0 fails on a field of this answer that it does not know.
-                for name in ("dead_letters", "head_timestamp", "capacity"):
+                for name in ("dead_letters", "head_timestamp", "capacity", "oldest_age_ms"):
                     del rows[each][name]
     return rows
 
@@ -235,6 +235,10 @@ def active_consumer_of(status: QueueStatus | None) -> str | None:
     return status.active_consumers[0] if status and status.active_consumers else None
 
 
+def seconds_of(milliseconds: int | None) -> int | None:
+    return None if milliseconds is None else milliseconds // 1000
+
+
 def counts_of(status: QueueStatus | None) -> Row:
     if status is None:
         return {"state": "down"}
@@ -253,6 +257,7 @@ def counts_of(status: QueueStatus | None) -> Row:
         "consumer_capacity": capacity,
         "consumer_utilisation": capacity,
         "head_message_timestamp": status.head_timestamp,
+        "oldest_message_age": seconds_of(status.oldest_age_ms),
         "catching_up": status.catching_up,
     }
 

@@ -20,7 +20,7 @@ _QUEUE_COLUMNS: Final = """
     type state durable auto_delete exclusive owner_pid arguments
     policy operator_policy effective_policy_definition
     messages_ready messages_unacknowledged messages_dlx consumers
-    consumer_capacity consumer_utilisation head_message_timestamp
+    consumer_capacity consumer_utilisation head_message_timestamp oldest_message_age
     memory message_bytes message_bytes_ready message_bytes_unacknowledged
     leader partition_leaders mirrors synchronised_mirrors catching_up members online
     pid slave_pids synchronised_slave_pids mirror_pids synchronised_mirror_pids

@@ -18,7 +18,7 @@ from warrenmq.core.forwarding.proxy.queue_proxy import QueueProxy
 from warrenmq.core.log.storage import Storage
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.members.placing import Placer
-from warrenmq.core.queues.control import QueueStatus
+from warrenmq.core.queues.control import QueueCondition, QueueStatus
 from warrenmq.core.queues.deaths import DeathCounts
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.replication.orphans import OrphanCleaner
@@ -106,6 +106,11 @@ class QueueService:
         """None unless this node leads the queue."""
         leader = self._leaders.get(queue_id)
         return None if leader is None else leader.status()
+
+    def condition_of(self, queue_id: int) -> QueueCondition | None:
+        """None unless this node leads the queue."""
+        leader = self._leaders.get(queue_id)
+        return None if leader is None else leader.condition()
 
     def failovers(self) -> int:
         return self.replicas.failovers()

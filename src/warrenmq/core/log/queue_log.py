@@ -7,6 +7,7 @@ from typing import Final, final
 from msgspec.structs import replace
 from mypy_extensions import i64
 
+from warrenmq.core.log.arrivals import ArrivalMarks
 from warrenmq.core.log.deliveries.state import DeliveryState
 from warrenmq.core.log.memory import MemoryBudget
 from warrenmq.core.log.message_batch import MessageBatch
@@ -53,6 +54,7 @@ class QueueLog:
         # How often each message has been returned, where the queue counts that.
         self.returns: dict[int, int] = {}
         self.deliveries = DeliveryState()
+        self.arrivals = ArrivalMarks()
         # Messages that this replica reported as held are missing, until a leader refills it.
         self.damaged = False
         self.on_damage: Callable[[], None] | None = None
@@ -87,6 +89,9 @@ class QueueLog:
             self.sequences = {}
             self.returns = {}
             self.deliveries.clear()
+            self.arrivals = ArrivalMarks()
+        if batch.arrivals is not None:
+            self.arrivals.apply(batch.arrivals)
         added = batch.message_batch.messages
         position: i64 = 0
         for index in range(0, len(batch.added), 2):
@@ -126,6 +131,8 @@ class QueueLog:
         deliveries = batch.deliveries
         is_lasting = deliveries is not None and deliveries.is_lasting
         if awaited or removes_persistent or batch.returns or is_lasting:
+            if self.arrivals.has_unsaved:
+                persistent = replace(persistent, arrivals=self.arrivals.take_unsaved())
             self.wal.append(persistent)
         return awaited
 
@@ -141,6 +148,7 @@ class QueueLog:
         state.sequences = dict(self.sequences)
         state.returns = dict(self.returns)
         state.deliveries = self.deliveries.whole()
+        state.arrivals = self.arrivals.whole()
         return state
 
     def restore(self, image: LogImage, sizes: dict[str, int]) -> None:

@@ -33,7 +33,7 @@ class LogBatch(Struct, array_like=True):
 
     epoch: int
     # Only in the first batch that a leader sends to a mirror: every id that the leader holds.
-    # The mirror drops all others, and replaces its sequences, returns and deliveries.
+    # The mirror drops all others, and replaces its sequences, returns, deliveries and arrivals.
     keep: list[int] | None
     added: list[int]
     message_batch: MessageBatch
@@ -45,8 +45,10 @@ class LogBatch(Struct, array_like=True):
     body_bytes: int
     persistent_body_bytes: int
     had_consumers: bool
-    # Release 0.1.0 ignores this, and leaves it out of what it writes.
+    # Release 0.1.0 ignores these, and leaves them out of what it writes.
     deliveries: DeliveryChanges | None = None
+    # Changes to the `ArrivalMarks`.
+    arrivals: list[int] | None = None
 
 
 class BodyPlace(Struct, array_like=True, frozen=True, gc=False):

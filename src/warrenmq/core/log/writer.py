@@ -6,7 +6,9 @@ from typing import final
 from msgspec.structs import replace
 from mypy_extensions import i64
 
+from warrenmq.core.log.arrivals import MARK_EVERY_MS
 from warrenmq.core.log.deliveries.records import DeliveryChanges, DeliveryMarks
+from warrenmq.core.log.messages.index import NO_ID
 from warrenmq.core.log.messages.slots import PERSISTENT
 from warrenmq.core.log.queue_log import EPOCH_SHIFT, QueueLog
 from warrenmq.core.log.ranges import RangeBuilder
@@ -24,6 +26,7 @@ class LogWriter:
         log.deliveries.is_recovered = False
         log.epoch = epoch
         log.last_id = epoch << EPOCH_SHIFT
+        self.first_id: i64 = log.last_id + 1
         self.is_open = False
         self._adds_persistent = False
         self.removes_persistent = False
@@ -36,6 +39,26 @@ class LogWriter:
         self._deliveries: DeliveryChanges | None = DeliveryChanges(log.deliveries.marks, [], {})
         self._redelivered = RangeBuilder()
         self._dead: dict[str, RangeBuilder] = {}
+        self._arrivals: list[int] | None = None
+        self._marked_ms: i64 = -MARK_EVERY_MS
+        # The log holds nothing before this id.
+        self._oldest_id: i64 = 1
+
+    def note_arrival(self, wall_ms: i64) -> None:
+        """Call before adding what has arrived at this time."""
+        if not self._marked_ms <= wall_ms < self._marked_ms + MARK_EVERY_MS:
+            self._marked_ms = wall_ms
+            next_id = self.log.last_id + 1
+            earlier = [] if self._arrivals is None else self._arrivals[1:]
+            self._arrivals = [self.oldest_id() or next_id, *earlier, next_id, wall_ms]
+            self.log.arrivals.apply(self._arrivals)
+
+    def oldest_id(self) -> i64:
+        """The first id that the log holds, or NO_ID."""
+        if not self.log.messages.count:
+            return NO_ID
+        self._oldest_id = self.log.messages.find(self._oldest_id)
+        return self._oldest_id
 
     def add(self, message: Message) -> None:
         log = self.log
@@ -118,6 +141,7 @@ class LogWriter:
         if not self._settled.is_empty():
             log.deliveries.apply(None, self._settled.take())
         self._added.clear()
+        self._arrivals = None
         self._sequences = {}
         self._close()
         return sequences
@@ -131,6 +155,7 @@ class LogWriter:
         batch.settled = self._settled.take()
         batch.returns = self._returns
         batch.sequences = self._sequences
+        batch.arrivals, self._arrivals = self._arrivals, None
         changes = batch.deliveries = self._deliveries
         if changes is not None:
             changes.redelivered = self._redelivered.take()
@@ -148,6 +173,7 @@ class LogWriter:
         if not log.messages.count:
             # The totals can drift when messages are lost to damage.
             log.body_bytes = log.persistent_body_bytes = 0
+            self._oldest_id = log.last_id + 1
         self._cut_at_id = log.last_id
         self.is_open = self._adds_persistent = self.removes_persistent = False
 

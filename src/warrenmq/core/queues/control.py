@@ -43,6 +43,28 @@ class QueueStatus(Struct, frozen=True):
     head_timestamp: int | None = None
     # See `ConsumerCapacity`. It is 0 without consumers, and None from a leader of release 0.1.0.
     capacity: float | None = None
+    # Of all its messages, ready or not. None if it has none, or from a leader of release 0.1.0.
+    oldest_age_ms: int | None = None
+
+
+class QueueCondition(Struct, frozen=True):
+    """What may hold a queue up, as far as its leader can tell."""
+
+    status: QueueStatus
+    # A new leader, which waits for the nodes to say what their clients hold.
+    is_taking_over: bool = False
+    # It is out of touch with both its in-sync set and the catalog, so it does not deliver.
+    is_cut_off: bool = False
+    # The next single active consumer waits for the last one's acknowledgements.
+    is_handing_over: bool = False
+    # The mirrors that a commit has waited on for seconds.
+    laggards: list[str] = []
+    stuck_dead_letters: int = 0
+    # The most that any one message has been requeued, and that message's age.
+    requeues: int = 0
+    requeued_age_ms: int = 0
+    # How often its oldest message has been dead-lettered from it, and has come back.
+    deaths: int = 0
 
 
 def check_deletable(queue: Queue, status: QueueStatus, if_empty: bool, if_unused: bool) -> None:
@@ -69,6 +91,7 @@ def combined(partitions: list[QueueStatus | None]) -> QueueStatus | None:
         lag_bytes.update(status.lag_bytes)
     timestamps = [status.head_timestamp for status in up if status.head_timestamp is not None]
     capacities = [status.capacity for status in up if status.capacity is not None]
+    ages = [status.oldest_age_ms for status in up if status.oldest_age_ms is not None]
     return QueueStatus(
         ready=sum(status.ready for status in up),
         unacked=sum(status.unacked for status in up),
@@ -84,4 +107,5 @@ def combined(partitions: list[QueueStatus | None]) -> QueueStatus | None:
         dead_letters=sum(status.dead_letters for status in up),
         head_timestamp=min(timestamps, default=None),
         capacity=sum(capacities) / len(capacities) if capacities else None,
+        oldest_age_ms=max(ages, default=None),
     )

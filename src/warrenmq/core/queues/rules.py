@@ -21,6 +21,7 @@ from warrenmq.core.queues.deaths import DeathCounts
 from warrenmq.core.queues.delivery_window import AfterCommit, DeliveryWindow
 from warrenmq.core.queues.node_deliveries import NOT_HELD, NodeDeliveries
 from warrenmq.core.queues.pending_dead_letters import PendingDeadLetters
+from warrenmq.core.queues.requeues import RequeueCounts
 
 # How a delivery is settled.
 ACK: Final = 0
@@ -63,6 +64,7 @@ class QueueRules:
         self.consumers = QueueConsumers(settings.single_active_consumer, queue)
         # Each stays in the log until `remove_dead_letter` is called for it.
         self.dead_letters = PendingDeadLetters()
+        self.requeues = RequeueCounts(writer.log)
         self._window = DeliveryWindow(writer, after_commit)
         # Whether the last delivery or fetch stopped at a mark that has yet to be committed.
         self.awaits_mark = False
@@ -97,6 +99,8 @@ class QueueRules:
         refused: list[int] = []
         if self._refuses:
             messages, refused = self._fit(messages)
+        if messages:
+            self._writer.note_arrival(wall_ms)
         first_id = self._log.last_id + 1
         body_bytes: i64 = 0
         for message in messages:
@@ -230,6 +234,7 @@ class QueueRules:
         elif self._is_returned_too_often(message_id):
             self._dead_letter(message_id, body_bytes, "delivery_limit")
         else:
+            self.requeues.note(message_id)
             self._writer.note_redelivered(message_id)
             self.backlog.put_back(message_id, body_bytes)
 

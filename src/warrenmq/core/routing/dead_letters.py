@@ -151,6 +151,12 @@ def dead_letter(
     return _reissued(message, address, properties, history.encode()), targets, by_key_alone
 
 
+def deaths_in(headers: bytes, queue: str) -> int:
+    """How often a message has been dead-lettered from the queue, by its `x-death`."""
+    here = [entry for entry in _recorded_deaths(headers) if entry["queue"].text() == queue]
+    return max([0, *[_next_count(entry.get("count")) - 1 for entry in here]])
+
+
 def _reissued(message: Message, address: bytes, properties: bytes, history: bytes) -> Message:
     return Message(
         address, properties, message.body, message.persistent, message.priority, NO_TTL, history

@@ -108,7 +108,9 @@ class _Totals(_PerObject):
         return family.source not in ("copy", "queue_head") and super().includes(family)
 
     def select(self, family: Family, samples: _Samples) -> _Samples:
-        return [({}, sum(value for _, value in samples))] if family.is_per_object else samples
+        if not family.is_per_object:
+            return samples
+        return [({}, family.total_of([value for _, value in samples]))]
 
 
 class _Detailed(_PerObject):

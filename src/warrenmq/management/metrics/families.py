@@ -12,6 +12,7 @@ _OF_MACHINE: Final = (
     "disk_free",
     "disk_free_limit",
 )
+_OLDEST_AGE: Final = "warrenmq_queue_oldest_message_age_seconds"
 _DEAD: Final = "rabbitmq_global_messages_dead_lettered"
 
 
@@ -49,6 +50,10 @@ class Family(NamedTuple):
         if self.source == "node":
             return self.field in _OF_MACHINE
         return self.is_info or self.is_of_cluster or self.source in ("memory", "core")
+
+    def total_of(self, values: list[float]) -> float:
+        """One value for all of a node's objects."""
+        return max(values, default=0) if self.name == _OLDEST_AGE else sum(values)
 
 
 def _group(source: str, groups: str, *metrics: tuple[str, str, str]) -> list[Family]:
@@ -188,6 +193,7 @@ FAMILIES: Final = (
         ("rabbitmq_queue_process_memory_bytes", "memory", "Memory that messages take"),
         ("rabbitmq_queue_consumer_capacity", "consumer_capacity", "How well consumers keep up"),
         ("rabbitmq_queue_consumer_utilisation", "consumer_utilisation", "The same"),
+        (_OLDEST_AGE, "oldest_seconds", "How long the oldest message has been in the queue"),
     ),
     *_group(
         "queue_head",

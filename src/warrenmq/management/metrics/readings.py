@@ -121,6 +121,7 @@ async def _queues(broker: RunningBroker, figures: Figures) -> Readings:
         placement = catalog.placements[queue_id]
         row = counts_of(status) | {
             "lag_bytes": max(status.lag_bytes.values(), default=0),
+            "oldest_seconds": (status.oldest_age_ms or 0) / 1000,
             "lacking": sum(status.catching_up.values()),
             "unsynchronised": sum(name not in placement.in_sync for name in placement.mirrors),
         }

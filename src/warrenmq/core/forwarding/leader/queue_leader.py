@@ -29,6 +29,7 @@ from warrenmq.core.forwarding.control import (
     Sync,
 )
 from warrenmq.core.forwarding.delayed.dispatcher import DelayDispatcher
+from warrenmq.core.forwarding.leader.condition import condition_of
 from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.leader.dispatcher import Dispatcher
 from warrenmq.core.forwarding.leader.lifetime import Lifetime
@@ -38,7 +39,8 @@ from warrenmq.core.forwarding.leader.sessions import NodeSessions
 from warrenmq.core.log.queue_log import EPOCH_SHIFT
 from warrenmq.core.log.ranges import ids_in
 from warrenmq.core.log.records import ProducerSequence
-from warrenmq.core.queues.control import QueueStatus
+from warrenmq.core.queues.ages import MessageAges
+from warrenmq.core.queues.control import QueueCondition, QueueStatus
 from warrenmq.core.queues.deaths import DeathCounts
 from warrenmq.core.queues.head_timestamp import HeadTimestamp
 from warrenmq.core.queues.rules import QueueRules
@@ -82,6 +84,7 @@ class QueueLeader:
         self._replaying: list[tuple[str, int, object]] = []
         self._postpones_publishes = False
         self._head_timestamp = HeadTimestamp(leader.log.messages)
+        self._ages = MessageAges(leader.writer, leader.runtime.clock)
         self._last_rank = leader.placement.epoch << EPOCH_SHIFT
         dispatcher = _DISPATCHERS.get(queue.kind, Dispatcher)
         self._dispatcher = dispatcher(context, queue, leader, rules, self._sessions)
@@ -126,7 +129,12 @@ class QueueLeader:
             dead_letters=self._rules.dead_letters.count + self._rules.dead_letters.in_flight,
             head_timestamp=self._head_timestamp.of(backlog.next_id()),
             capacity=capacity if self._rules.consumers.count() else 0.0,
+            oldest_age_ms=self._ages.oldest_ms(),
         )
+
+    def condition(self) -> QueueCondition:
+        parts = (self._leader, self._rules, self._sessions, self._dispatcher, self._ages)
+        return condition_of(self.queue.name, self.status(), *parts)
 
     def link_changed(self, node: str) -> None:
         self._forget_postponed(node)
