@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from warrenmq.core.catalog.actors import Actor
 from warrenmq.core.catalog.records import Binding
+from warrenmq.core.forwarding.browsing.records import Found, Search
 from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.queues.control import ConsumerOptions, QueueStatus
 
@@ -25,13 +26,15 @@ class Publish(_ForwardingItem, tag="Publish"):
     sequence: int
     # The oldest one that the sender still waits for.
     oldest: int
-    # Whether any of it may have been in a queue before. The last two fields say which, and why.
+    # Whether any of it may have been in a queue before. Two later fields say which, and why.
     resent: bool
     message_batch: MessageBatch
     # The epoch of the leader that it was first sent to.
     first_epoch: int = 0
     # The positions of dead letters and delayed messages that may have been sent on before.
     repeats: list[int] | None = None
+    # Whatever the overflow mode, what exceeds a length limit is refused and nothing else happens.
+    only_if_room: bool = False
 
 
 class Settle(_ForwardingItem, tag="Settle"):
@@ -113,6 +116,20 @@ class ReplayHistory(_ForwardingItem, tag="ReplayHistory"):
     binding: Binding
 
 
+class Browse(_ForwardingItem, tag="Browse"):
+    """From level 2, as is `Pick`."""
+
+    request: int
+    search: Search
+
+
+class Pick(_ForwardingItem, tag="Pick"):
+    request: int
+    ids: list[int]
+    # LOCATE, READ or BORROW.
+    purpose: str
+
+
 class Attached(_ForwardingItem, tag="Attached"):
     # The one that was reclaimed, or else a new one, and what the node held is no longer its own.
     claim_id: int = 0
@@ -173,9 +190,24 @@ class Answer(_ForwardingItem, tag="Answer"):
     delivery: Deliver | None = None
 
 
-Request = Inspect | GetRequest | Purge | Sync | ReplayHistory
+class Browsed(_ForwardingItem, tag="Browsed"):
+    request: int
+    found: Found
+
+
+class Picks(_ForwardingItem, tag="Picks"):
+    """For the first few ids of a `Pick`; for none if the leader cannot commit, and so not lend."""
+
+    request: int
+    states: list[str]
+    # Those for which `is_sent` holds.
+    message_batch: MessageBatch
+
+
+Request = Inspect | GetRequest | Purge | Sync | ReplayHistory | Browse | Pick
 ToLeader = Attach | Publish | Settle | Consume | Credit | Revoke | Cancel | Request
 ConsumerNews = Consuming | Wanted | LoanOver | Revoked | Cancelled
-FromLeader = Attached | Detached | Settled | Confirm | Deliver | Answer | ConsumerNews
+Reply = Answer | Browsed | Picks
+FromLeader = Attached | Detached | Settled | Confirm | Deliver | Reply | ConsumerNews
 TO_LEADER = list[tuple[int, int, ToLeader]]
 FROM_LEADER = list[tuple[int, int, FromLeader]]

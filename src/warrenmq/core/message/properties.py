@@ -26,6 +26,24 @@ TYPE: Final = 1 << 5
 USER_ID: Final = 1 << 4
 APP_ID: Final = 1 << 3
 CLUSTER_ID: Final = 1 << 2
+NUMBER_PROPERTIES: Final = DELIVERY_MODE | PRIORITY | TIMESTAMP
+# By their names in the HTTP API.
+PROPERTY_FLAGS: Final = {
+    "content_type": CONTENT_TYPE,
+    "content_encoding": CONTENT_ENCODING,
+    "headers": HEADERS,
+    "delivery_mode": DELIVERY_MODE,
+    "priority": PRIORITY,
+    "correlation_id": CORRELATION_ID,
+    "reply_to": REPLY_TO,
+    "expiration": EXPIRATION,
+    "message_id": MESSAGE_ID,
+    "timestamp": TIMESTAMP,
+    "type": TYPE,
+    "user_id": USER_ID,
+    "app_id": APP_ID,
+    "cluster_id": CLUSTER_ID,
+}
 
 
 def find_property(properties: bytes, flag: i64) -> bytes | None:
@@ -92,7 +110,7 @@ def _flags_of(properties: bytes) -> i64:
 def _length_width(flag: i64) -> i64:
     if flag == HEADERS:
         return 4
-    return 0 if flag & (DELIVERY_MODE | PRIORITY | TIMESTAMP) else 1
+    return 0 if flag & NUMBER_PROPERTIES else 1
 
 
 def _start_of(properties: bytes, wanted: i64) -> i64:

@@ -1,13 +1,16 @@
 """A queue's ready messages, in the order in which they go out."""
 
-from heapq import heappop, heappush
-from typing import final
+from heapq import heapify, heappop, heappush
+from typing import Final, final
 
 from mypy_extensions import i64
 
 from warrenmq.core.log.id_set import IdSet
 from warrenmq.core.log.messages.index import ANY_PRIORITY, NO_ID
 from warrenmq.core.log.queue_log import QueueLog
+
+# More withdrawn ids than this at the top of a heap are dropped faster by building it anew.
+_WITHDRAWN_POPS_MAX: Final = 4_096
 
 
 @final
@@ -18,6 +21,7 @@ class PriorityLane:
         self.lowest = lowest
         self.highest = highest
         self.cursor: i64 = 1
+        # A heap. Below its top it may still have ids that were withdrawn.
         self.returned: list[int] = []
         # Any id up to this one may have been delivered to a node that is gone.
         self.doubtful_id: i64 = 0
@@ -61,7 +65,9 @@ class Backlog:
         self.hidden_bytes: i64 = 0
         self._first_hidden: _HiddenRun | None = None
         self._last_hidden: _HiddenRun | None = None
-        # Inherited ids that were taken ahead of the cursors, and the last of them.
+        # The ids in the lanes' heaps that are ready.
+        self._returned = IdSet()
+        # Inherited or withdrawn ids that were taken ahead of the cursors, and the last of them.
         self._taken_out = IdSet()
         self._last_taken_out: i64 = 0
 
@@ -123,7 +129,9 @@ class Backlog:
     def skip(self, lane: PriorityLane) -> None:
         """Move past the id that `head` gave."""
         if lane.returned:
-            heappop(lane.returned)
+            message_id = heappop(lane.returned)
+            self._returned.discard(message_id, message_id + 1)
+            self._drop_withdrawn(lane)
         else:
             lane.cursor += 1
 
@@ -142,6 +150,27 @@ class Backlog:
         self.taken_bytes += body_bytes
         return True
 
+    def is_ready(self, message_id: i64) -> bool:
+        """For a visible message that the log has."""
+        if message_id < self.lane_of(self._messages.priority(message_id)).cursor:
+            return self._returned.has(message_id)
+        return not self._taken_out.has(message_id)
+
+    def withdraw(self, message_id: i64, body_bytes: i64) -> None:
+        """Take a ready message, wherever it stands."""
+        lane = self.lane_of(self._messages.priority(message_id))
+        if message_id >= lane.cursor:
+            self.take_out(message_id, body_bytes)
+            return
+        self._returned.discard(message_id, message_id + 1)
+        self._drop_withdrawn(lane)
+        self.taken += 1
+        self.taken_bytes += body_bytes
+
+    def forget(self, message_id: i64) -> None:
+        """A withdrawn message has left the log."""
+        self._taken_out.discard(message_id, message_id + 1)
+
     def let_go(self, body_bytes: i64) -> None:
         """A taken message is leaving the log."""
         self.taken -= 1
@@ -152,8 +181,18 @@ class Backlog:
         lane = self.lane_of(self._messages.priority(message_id))
         if message_id < lane.cursor:
             heappush(lane.returned, message_id)
+            self._returned.add(message_id, message_id + 1)
         else:
             self._taken_out.discard(message_id, message_id + 1)
 
     def lane_of(self, priority: i64) -> PriorityLane:
         return self.lanes[max(0, len(self.lanes) - 1 - priority)]
+
+    def _drop_withdrawn(self, lane: PriorityLane) -> None:
+        pops: i64 = 0
+        while lane.returned and not self._returned.has(lane.returned[0]):
+            heappop(lane.returned)
+            pops += 1
+            if pops == _WITHDRAWN_POPS_MAX:
+                lane.returned = [each for each in lane.returned if self._returned.has(each)]
+                heapify(lane.returned)

@@ -27,6 +27,19 @@ class Fetched:
         self.remaining = remaining
 
 
+@final
+class Picked:
+    """A message that was asked for by its id. If it has a receipt, that must be settled."""
+
+    def __init__(
+        self, message_id: int, state: str, message: Message | None, receipt: Receipt | None
+    ) -> None:
+        self.id = message_id
+        self.state = state
+        self.message = message
+        self.receipt = receipt
+
+
 class QueueHandle:
     """A queue as a client uses it. Calls keep their order, and each `done` is called once."""
 

@@ -93,6 +93,19 @@ class BodyStore:
             pass
         return body.data
 
+    def read_piece(self, body: Body, number: i64) -> bytes:
+        """One frame's worth of a body, which stays out of memory. Empty if the body is lost."""
+        data, file = body.data, body.file
+        if data is not None:
+            return data[number * PIECE_BYTES : (number + 1) * PIECE_BYTES]
+        if file is None:
+            return b""
+        offset, length = frames_of(body)[number]
+        piece = self.segments.read(file, offset, length)
+        if piece is None:
+            self.give_up(body)
+        return piece or b""
+
     def claim(self, body: Body) -> None:
         """Stop keeping a body in memory for the caller of `load_soon`."""
         if body in self._unclaimed:

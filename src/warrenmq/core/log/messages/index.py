@@ -6,6 +6,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
+from warrenmq.core.log.bodies.registry import Body
 from warrenmq.core.log.bodies.store import HUGE_BYTES
 from warrenmq.core.log.memory import MemoryBudget
 from warrenmq.core.log.messages.blocks import Blocks
@@ -119,6 +120,21 @@ class MessageIndex:
         """For its properties: it may lack its body, and nothing is brought into memory."""
         page = self._page_of(message_id)
         return page.resident(message_id & SLOT_MASK) or page.peek(message_id & SLOT_MASK)
+
+    def resident(self, message_id: i64) -> Message | None:
+        return self._page_of(message_id).resident(message_id & SLOT_MASK)
+
+    def peek_block(self, message_id: i64) -> dict[int, Message]:
+        """As `peek`, for a message on disk and those that are stored with it, by id."""
+        page = self._page_of(message_id)
+        slot = message_id & SLOT_MASK
+        if is_due_at(page, slot):
+            self._read_ahead(page, slot)
+        return page.peek_block(slot)
+
+    def stored_body(self, message_id: i64) -> Body | None:
+        """The body, if the message is in a block without it."""
+        return self._page_of(message_id).body(message_id & SLOT_MASK)
 
     def is_readable(self, message_id: i64) -> bool:
         """Whether `get` would be quick. If not, a huge body is being read: ask again next turn."""

@@ -181,14 +181,19 @@ class Page:
 
     def peek(self, slot: i64) -> Message | None:
         """A slot's message as its block has it, perhaps without its body. None if unreadable."""
+        return self.peek_block(slot).get((self.number << PAGE_BITS) + slot)
+
+    def peek_block(self, slot: i64) -> dict[int, Message]:
+        """Likewise, with all the others in that block, by id."""
         for block in self.blocks:
             if block.first_slot <= slot <= block.last_slot:
                 content = self._disk.read(block)
                 if content is not None:
                     slots, messages = self._live_part(content)
                     if slot in slots:
-                        return messages[slots.index(slot)]
-        return None
+                        first_id = self.number << PAGE_BITS
+                        return {first_id + slots[at]: each for at, each in enumerate(messages)}
+        return {}
 
     def rewrite(self, block: Block) -> list[int]:
         """Move what is alive in a block to a new one. Returns slots lost to damage."""
