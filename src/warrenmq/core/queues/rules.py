@@ -68,6 +68,8 @@ class QueueRules:
         self._window = DeliveryWindow(writer, after_commit)
         # Whether the last delivery or fetch stopped at a mark that has yet to be committed.
         self.awaits_mark = False
+        # The ids that nodes hold for an operator, and not for a client.
+        self._lent: dict[int, None] = {}
         # Messages beyond this one are having their first chance, which even a TTL of 0 allows.
         self._offered_id: i64 = writer.log.last_id
         self._may_expire = writer.log.messages.count > 0
@@ -91,13 +93,19 @@ class QueueRules:
         self._drops_head = limited and settings.overflow == "drop-head"
         self._refuses = limited and not self._drops_head
 
-    def admit(self, messages: list[Message], repeats: list[int] | None, wall_ms: i64) -> list[int]:
+    def admit(
+        self,
+        messages: list[Message],
+        repeats: list[int] | None,
+        wall_ms: i64,
+        only_if_room: bool = False,
+    ) -> list[int]:
         """Add what fits. Returns the positions refused.
 
         Those at the positions `repeats` may have been delivered before. Both are ranges.
         """
         refused: list[int] = []
-        if self._refuses:
+        if self._refuses or (only_if_room and self._drops_head):
             messages, refused = self._fit(messages)
         if messages:
             self._writer.note_arrival(wall_ms)
@@ -198,6 +206,12 @@ class QueueRules:
         self._deliver(lane, message_id, message, deliveries, 0)
         return True
 
+    def lend(self, deliveries: NodeDeliveries, message_id: i64, body_bytes: i64) -> None:
+        """Let a node hold a ready message that no client sees. Its return never counts."""
+        self.backlog.withdraw(message_id, body_bytes)
+        deliveries.hold(message_id, body_bytes)
+        self._lent[message_id] = None
+
     def next_expiry_ms(self) -> i64:
         """When `dispatch` next has something to expire; 0 for no such time."""
         earliest: i64 = 0
@@ -223,13 +237,16 @@ class QueueRules:
                     self.settle_taken(message_id, body_bytes, outcome)
                 message_id += 1
         deliveries.tidy()
+        if len(self._lent) != 0 and outcome == ACK:
+            self._forget_lent(ranges)
 
     def settle_taken(self, message_id: i64, body_bytes: i64, outcome: i64) -> None:
         if outcome == ACK:
             self._remove(message_id, body_bytes)
         elif outcome == REJECT:
             self._dead_letter(message_id, body_bytes, "rejected")
-        elif outcome == RELEASE:
+        elif outcome == RELEASE or message_id in self._lent:
+            self._lent.pop(message_id, None)
             self.backlog.put_back(message_id, body_bytes)
         elif self._is_returned_too_often(message_id):
             self._dead_letter(message_id, body_bytes, "delivery_limit")
@@ -276,6 +293,12 @@ class QueueRules:
                     yield
         log = self._log
         log.persistent_body_bytes = max(0, min(log.persistent_body_bytes, log.body_bytes))
+
+    def _forget_lent(self, ranges: list[int]) -> None:
+        for message_id in ids_in(ranges):
+            if message_id in self._lent and not self._log.messages.state(message_id):
+                del self._lent[message_id]
+                self.backlog.forget(message_id)
 
     def _follow_marks(self) -> None:
         marks = self._log.deliveries.marks

@@ -12,6 +12,7 @@ from warrenmq.core.catalog.records import Queue
 from warrenmq.core.forwarding.control import (
     Answer,
     Attach,
+    Browse,
     Cancel,
     Cancelled,
     Confirm,
@@ -21,14 +22,17 @@ from warrenmq.core.forwarding.control import (
     Detached,
     GetRequest,
     Inspect,
+    Pick,
     Publish,
     Purge,
     ReplayHistory,
+    Request,
     Revoke,
     Settle,
     Sync,
 )
 from warrenmq.core.forwarding.delayed.dispatcher import DelayDispatcher
+from warrenmq.core.forwarding.leader.browsing import BrowseRequests
 from warrenmq.core.forwarding.leader.condition import condition_of
 from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.leader.dispatcher import Dispatcher
@@ -162,7 +166,8 @@ class QueueLeader:
             return sessions.is_busy
         if isinstance(item, Publish) and not self.lifetime.is_deleting:
             # A limit cannot be judged before it is known what is held.
-            return self._postpones_publishes or self._rules.settings.overflow != "drop-head"
+            may_refuse = item.only_if_room or self._rules.settings.overflow != "drop-head"
+            return self._postpones_publishes or may_refuse
         return True
 
     def _forget_postponed(self, node: str) -> None:
@@ -210,11 +215,12 @@ class QueueLeader:
         else:
             wall_ms = self.runtime.wall_ms()
             messages = self._dispatcher.on_arrival(publish.message_batch.messages, wall_ms)
-            refused = self._rules.admit(messages, self._repeats_in(publish), wall_ms)
+            repeats, only_if_room = self._repeats_in(publish), publish.only_if_room
+            refused = self._rules.admit(messages, repeats, wall_ms, only_if_room)
             outcomes = {n: ranges for n, ranges in known.refused.items() if n >= publish.oldest}
             if refused:
                 outcomes[sequence] = refused
-                if self._rules.settings.overflow == "reject-publish-dlx":
+                if self._rules.settings.overflow == "reject-publish-dlx" and not only_if_room:
                     for position in ids_in(refused):
                         self._dispatcher.dead_letter_sender.send_refused(messages[position])
             leader.writer.note_sequence(
@@ -247,6 +253,12 @@ class QueueLeader:
             self._leader.after_commit(lambda: session.send(Answer(item.request)), True)
         elif isinstance(item, ReplayHistory):
             self._when_current(session, lambda _: self._replay_history(session, item))
+        elif isinstance(item, Browse):
+            self._browsing(session).search(item)
+        elif isinstance(item, Pick):
+            self._when_current(
+                session, lambda committed: self._pick(session, item, committed), GET_PATIENCE_MS
+            )
         elif isinstance(item, Consume):
             self._consume(session, item)
         elif isinstance(item, Revoke):
@@ -274,6 +286,13 @@ class QueueLeader:
 
     def _replay_history(self, session: NodeSession, replay: ReplayHistory) -> None:
         HistoryReplay(self._context, self._leader, self._rules, session, replay).send_window()
+
+    def _browsing(self, session: NodeSession) -> BrowseRequests:
+        return BrowseRequests(self.queue, self._leader, self._rules, self._sessions, session)
+
+    def _pick(self, session: NodeSession, pick: Pick, is_committing: bool) -> None:
+        if self.lifetime.is_deleting or not self._browsing(session).pick(pick, is_committing):
+            self._serve_again(session, pick)
 
     def _consume(self, session: NodeSession, consume: Consume) -> None:
         if not self._rules.consumers.admits(consume.options):
@@ -350,7 +369,7 @@ class QueueLeader:
         session.send(answer)
         self._dispatcher.soon()
 
-    def _serve_again(self, session: NodeSession, request: GetRequest | Inspect | Purge) -> None:
+    def _serve_again(self, session: NodeSession, request: Request) -> None:
         def serve() -> None:
             if session.is_open:
                 self.receive(session.node, session.number, request)
