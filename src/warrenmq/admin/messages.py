@@ -33,6 +33,8 @@ FETCH_MAX_MESSAGES: Final = 10_000
 _HEADER_FRAME_BYTES: Final = 20
 # A publish goes to this many queues in a turn.
 _QUEUES_AT_ONCE: Final = 128
+# An error names this many of the queues that did not take a message.
+_QUEUES_NAMED: Final = 5
 
 
 class Confirmation(Publisher):
@@ -40,13 +42,13 @@ class Confirmation(Publisher):
 
     def __init__(self, handle: QueueHandle, message: Message) -> None:
         self.accepted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._handle = handle
+        self.handle = handle
         # Whether a refusal came from losing the queue's nodes, which may have stored the message.
         self.is_in_doubt = False
         handle.publish(message, self, 1)
 
     def confirm(self, tag: int, accepted: bool) -> None:
-        self.is_in_doubt = not accepted and self._handle.is_unavailable()
+        self.is_in_doubt = not accepted and self.handle.is_unavailable()
         if not self.accepted.cancelled():
             self.accepted.set_result(accepted)
 
@@ -137,11 +139,34 @@ async def publish(
         if len(confirmations) % _QUEUES_AT_ONCE == 0:
             await asyncio.sleep(0)
     refusals = [each async for each in in_slices(confirmations) if not await each.accepted]
-    if any(each.is_in_doubt for each in refusals):
-        raise OutcomeUnknownError("a queue's nodes are down: it may or may not have the message")
     if refusals:
-        raise PreconditionFailedError("Unable to publish message. Check queue limits.")
+        raise _refusal(refusals, len(confirmations))
     return routed.reaches_queue()
+
+
+def _refusal(refusals: list[Confirmation], queues: int) -> BrokerError:
+    """Says where the message is, so that nobody repeats one that some queues have taken."""
+    doubtful = [each for each in refusals if each.is_in_doubt]
+    refused = [each for each in refusals if not each.is_in_doubt]
+    parts = []
+    if taken := queues - len(refusals):
+        parts.append(
+            f"{taken} of {queues} queues took the message, and would get it twice if it were "
+            "published again."
+        )
+    elif not doubtful:
+        parts.append("Unable to publish message. Check queue limits.")
+    if refused:
+        parts.append(f"It was refused by {_names_of(refused)}.")
+    if doubtful:
+        parts.append(f"It may or may not be in {_names_of(doubtful)}, whose nodes are down.")
+    return (OutcomeUnknownError if doubtful else PreconditionFailedError)(" ".join(parts))
+
+
+def _names_of(confirmations: list[Confirmation]) -> str:
+    names = ", ".join(f"'{each.handle.queue.name}'" for each in confirmations[:_QUEUES_NAMED])
+    others = len(confirmations) - _QUEUES_NAMED
+    return f"{names} and {others} more" if others > 0 else names
 
 
 def check_no_alarm(broker: RunningBroker) -> None:

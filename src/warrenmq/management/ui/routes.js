@@ -13,6 +13,7 @@ import { queuePage } from "./pages/queue.js";
 import { queuesPage } from "./pages/queues.js";
 import { userPage } from "./pages/user.js";
 import { usersPage } from "./pages/users.js";
+import { vhostPage } from "./pages/vhost.js";
 import { vhostsPage } from "./pages/vhosts.js";
 
 const SECTIONS = [
@@ -29,7 +30,14 @@ const SECTIONS = [
     depth: 1,
     needs: "isAdministrator",
   },
-  { name: "vhosts", title: "Virtual hosts", list: vhostsPage, needs: "isAdministrator" },
+  {
+    name: "vhosts",
+    title: "Virtual hosts",
+    list: vhostsPage,
+    item: vhostPage,
+    depth: 1,
+    needs: "isAdministrator",
+  },
   { name: "definitions", title: "Definitions", list: definitionsPage, needs: "isAdministrator" },
 ];
 

@@ -7,7 +7,7 @@ from typing import Any, final
 from msgspec.structs import replace
 from mypy_extensions import i64
 
-from warrenmq.core.errors import BrokerError
+from warrenmq.core.errors import BrokerError, error_named
 from warrenmq.core.forwarding.partitioned.consuming import PartitionedSubscription
 from warrenmq.core.forwarding.proxy.attachment import ProxyContext
 from warrenmq.core.forwarding.proxy.consuming import Subscriber, Subscription
@@ -83,11 +83,18 @@ class PartitionedProxy(QueueHandle):
         self._ask_all(lambda part, reply: part.inspect(reply, True), counted)
 
     def purge(self, done: Callable[[int | BrokerError], None]) -> None:
-        """Fails if a partition is down, though the others are purged."""
+        """Fails if a partition is down, though the others are purged. The error says so."""
 
         def answered(answers: list[Any]) -> None:
             errors = [answer for answer in answers if isinstance(answer, BrokerError)]
-            done(errors[0] if errors else sum(answers))
+            counts: list[int] = [answer for answer in answers if isinstance(answer, int)]
+            if errors and counts:
+                # First, since AMQP cuts a reply's text short.
+                share = f"{len(counts)} of {len(answers)} partitions"
+                text = f"purged only {share}, which held {sum(counts)} messages: {errors[0]}"
+                done(error_named(errors[0].kind, text))
+            else:
+                done(errors[0] if errors else sum(counts))
 
         self._ask_all(lambda part, reply: part.purge(reply), answered)
 

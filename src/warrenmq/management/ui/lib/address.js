@@ -4,6 +4,11 @@ export function href(...segments) {
   return `#/${segments.map(encodeURIComponent).join("/")}`;
 }
 
+/** A section's list, narrowed to one virtual host. */
+export function hrefIn(vhost, section) {
+  return `${href(section)}?${new URLSearchParams({ vhost })}`;
+}
+
 export function go(...segments) {
   location.hash = href(...segments);
 }

@@ -73,13 +73,6 @@ export async function vhostNames() {
   return (await get("vhosts", { columns: "name" })).map((vhost) => vhost.name);
 }
 
-/** For a "new" form, whose PUT would otherwise quietly replace what has that name. */
-export async function requireAbsent(route, name) {
-  if ((await get(route, { columns: "name" })).some((row) => row.name === name)) {
-    throw new Error(`“${name}” exists already.`);
-  }
-}
-
 async function call(method, route, options) {
   const text = await (await send(method, route, options)).text();
   return text ? JSON.parse(text) : null;

@@ -42,6 +42,7 @@ export async function exchangePage({ signal, names: [vhost, name] }) {
   draw(exchange);
   const { problem } = live({ signal, everyMs: 1000, load: () => get(route), draw });
   const title = exchangeName(exchange.name);
+  const canDelay = exchange.type === "x-delayed-message";
   const bindings =
     name === DEFAULT_EXCHANGE
       ? [notice("It routes to the queue that the routing key names, and takes no bindings.")]
@@ -54,7 +55,7 @@ export async function exchangePage({ signal, names: [vhost, name] }) {
       title,
       `Exchange in virtual host ${vhost}`,
       !exchange.internal &&
-        button("Publish", () => publishToExchange(vhost, name, title), "primary"),
+        button("Publish", () => publishToExchange(vhost, name, title, canDelay), "primary"),
       !name.startsWith("amq.") && button("Delete", () => drop(route, exchange)),
     ),
     problem,

@@ -1,7 +1,7 @@
 import { DEFAULT_EXCHANGE, go, href } from "../lib/address.js";
 import { path, put, vhostNames } from "../lib/api.js";
 import { count, exchangeName, rate, rateOf } from "../lib/format.js";
-import { badges, button, link, none, pageHead } from "../parts/blocks.js";
+import { badges, button, link, nameText, none, pageHead } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
 import { listing, pagedByBroker } from "../parts/listing.js";
@@ -42,10 +42,10 @@ export async function exchangesPage({ signal }) {
       vhosts.length > 1 && {
         title: "Virtual host",
         sort: "vhost",
-        cell: (exchange) => exchange.vhost,
+        cell: (exchange) => nameText("span", exchange.vhost),
       },
       { title: "Type", sort: "type", cell: features },
-      { title: "Policy", cell: (exchange) => exchange.policy || none("–") },
+      { title: "Policy", cell: ({ policy }) => (policy ? nameText("span", policy) : none("–")) },
       rateColumn("In", "publish_in"),
       rateColumn("Out", "publish_out"),
     ],
@@ -69,8 +69,8 @@ function declare(vhosts) {
     title: "New exchange",
     verb: "Create",
     fields: {
-      name: field.text("Name", { required: true }),
-      vhost: field.choice("Virtual host", vhosts),
+      name: field.name(),
+      vhost: field.vhost(vhosts),
       type: field.choice("Type", TYPES, {
         hint: 'x-delayed-message needs an argument such as "x-delayed-type": "direct".',
       }),
@@ -79,9 +79,12 @@ function declare(vhosts) {
       internal: field.check("Internal: only other exchanges may route to it"),
     },
     async submit({ name, vhost, extra, ...settings }) {
-      await put(path("exchanges", vhost, name), { ...settings, arguments: extra });
+      const isNew = await put(path("exchanges", vhost, name), {
+        ...settings,
+        arguments: extra,
+      });
       go("exchanges", vhost, name);
-      return `Created ${name}.`;
+      return isNew ? `Created ${name}.` : `${name} exists already, so nothing was changed.`;
     },
   });
 }

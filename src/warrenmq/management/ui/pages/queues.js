@@ -2,7 +2,7 @@ import { go, href } from "../lib/address.js";
 import { path, put, vhostNames } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, rate, rateOf } from "../lib/format.js";
-import { badge, badges, button, link, none, pageHead } from "../parts/blocks.js";
+import { badge, badges, button, link, nameText, none, pageHead } from "../parts/blocks.js";
 import { isOutOfService, queueStatus } from "../parts/copies.js";
 import { ask } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
@@ -31,7 +31,11 @@ export async function queuesPage({ signal }) {
         sort: "name",
         cell: ({ vhost, name }) => link(name, href("queues", vhost, name)),
       },
-      vhosts.length > 1 && { title: "Virtual host", sort: "vhost", cell: (queue) => queue.vhost },
+      vhosts.length > 1 && {
+        title: "Virtual host",
+        sort: "vhost",
+        cell: (queue) => nameText("span", queue.vhost),
+      },
       { title: "Type", sort: "type", cell: features },
       { title: "Leader", sort: "node", cell: leader },
       { title: "State", sort: "state", cell: queueStatus },
@@ -69,8 +73,8 @@ function declare(vhosts) {
     title: "New queue",
     verb: "Create",
     fields: {
-      name: field.text("Name", { required: true }),
-      vhost: field.choice("Virtual host", vhosts),
+      name: field.name(),
+      vhost: field.vhost(vhosts),
       type: field.choice("Type", ["classic", "quorum"], {
         hint: "A policy with ha-mode mirrors a classic queue.",
       }),
@@ -78,12 +82,12 @@ function declare(vhosts) {
       durable: field.check("Durable", true),
     },
     async submit({ name, vhost, type, extra, durable }) {
-      await put(path("queues", vhost, name), {
+      const isNew = await put(path("queues", vhost, name), {
         durable,
         arguments: { "x-queue-type": type, ...extra },
       });
       go("queues", vhost, name);
-      return `Created ${name}.`;
+      return isNew ? `Created ${name}.` : `${name} exists already, so nothing was changed.`;
     },
   });
 }

@@ -1,9 +1,12 @@
 import { go, href } from "../lib/address.js";
-import { get, path, put, requireAbsent } from "../lib/api.js";
+import { IF_NEW, get, path, put } from "../lib/api.js";
 import { badge, badges, button, link, none, pageHead } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
 import { listing, pagedHere } from "../parts/listing.js";
+
+// Any other is stored, but allows nothing.
+const TAGS = ["management", "monitoring", "policymaker", "administrator", "impersonator"];
 
 export function usersPage({ signal }) {
   const { element } = listing({
@@ -27,17 +30,31 @@ export function usersPage({ signal }) {
   ];
 }
 
-export function tagsField(tags = []) {
+/** `isOwn` is for the account of whoever is logged in. */
+export function tagsField(present = [], isOwn = false) {
   const hint =
     "Separated by commas: management, monitoring, policymaker or administrator. Without one, only AMQP is open.";
-  const { element, read } = field.text("Tags", { value: tags.join(", "), hint });
-  return {
-    element,
-    read: () =>
-      read()
-        .split(/[\s,]+/)
-        .filter(Boolean),
-  };
+  const { element, read } = field.text("Tags", {
+    value: present.join(", "),
+    autocapitalize: "off",
+    hint,
+  });
+
+  function readTags(doubt) {
+    // A tag that was set elsewhere may hold a space or a comma.
+    if (read() === present.join(", ")) return present;
+    const tags = read().match(/[^\s,]+/g) ?? [];
+    if (isOwn && present.includes("administrator") && !tags.includes("administrator")) {
+      throw new Error(
+        "Tags: without “administrator” you would lock yourself out. Another administrator can remove it, or warrenctl.",
+      );
+    }
+    const unknown = tags.find((tag) => !TAGS.includes(tag) && !present.includes(tag));
+    if (unknown) doubt(`Tags: “${unknown}” is not a known tag, and allows nothing.`);
+    return tags;
+  }
+
+  return { element, read: readTags };
 }
 
 async function loadUsers() {
@@ -54,7 +71,7 @@ function create() {
     title: "New user",
     verb: "Create",
     fields: {
-      name: field.text("Name", { required: true }),
+      name: field.name(),
       password: field.text("Password", {
         type: "password",
         required: true,
@@ -63,8 +80,7 @@ function create() {
       tags: tagsField(),
     },
     async submit({ name, ...account }) {
-      await requireAbsent("users", name);
-      await put(path("users", name), account);
+      await put(path("users", name), account, IF_NEW);
       go("users", name);
       return `Created ${name}.`;
     },

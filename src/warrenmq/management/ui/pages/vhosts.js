@@ -1,5 +1,6 @@
-import { href } from "../lib/address.js";
-import { get, path, put, remove, requireAbsent } from "../lib/api.js";
+import { href, hrefIn } from "../lib/address.js";
+import { IF_NEW, get, path, put, remove } from "../lib/api.js";
+import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { badge, button, link, none, pageHead } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
@@ -8,9 +9,8 @@ import { listing, pagedHere } from "../parts/listing.js";
 import { actionsColumn, numberColumn } from "../parts/table.js";
 
 export function vhostsPage({ signal }) {
-  const named = ({ name }) =>
-    link(name, `${href("queues")}?${new URLSearchParams({ vhost: name })}`);
-  const { element, refresh } = listing({
+  const named = ({ name }) => link(name, hrefIn(name, "queues"));
+  const { element } = listing({
     signal,
     noun: "virtual hosts",
     hint: "Clients need one to connect to.",
@@ -21,10 +21,13 @@ export function vhostsPage({ signal }) {
       { title: "Description", cell: (vhost) => vhost.description || none("–") },
       { title: "Users", cell: ({ users }) => users.join(", ") || badge("No users", "warn") },
       numberColumn("Messages", (vhost) => count(vhost.messages), "messages"),
-      actionsColumn(({ name }) => button("Delete", () => drop(name, refresh), "quiet")),
+      actionsColumn(({ name }) => [
+        h("a.button.quiet", { href: href("vhosts", name) }, "Limits"),
+        button("Delete", () => drop(name), "quiet"),
+      ]),
     ],
   });
-  const add = button("New virtual host", () => create(refresh), "primary");
+  const add = button("New virtual host", create, "primary");
   return [
     pageHead("Virtual hosts", "Each has queues, exchanges and permissions of its own.", add),
     element,
@@ -40,24 +43,22 @@ async function loadVhosts() {
   }));
 }
 
-function create(done) {
+function create() {
   ask({
     title: "New virtual host",
     verb: "Create",
     fields: {
-      name: field.text("Name", { required: true }),
+      name: field.name(),
       description: field.text("Description"),
     },
     async submit({ name, description }) {
-      await requireAbsent("vhosts", name);
-      await put(path("vhosts", name), { description });
+      await put(path("vhosts", name), { description }, IF_NEW);
       return `Created ${name}.`;
     },
-    done,
   });
 }
 
-function drop(name, done) {
+function drop(name) {
   ask({
     title: `Delete ${name}?`,
     text: "All its queues, messages, exchanges, policies and permissions are deleted for good.",
@@ -69,6 +70,5 @@ function drop(name, done) {
       await remove(path("vhosts", name));
       return `Deleted ${name}.`;
     },
-    done,
   });
 }

@@ -3,16 +3,15 @@
 import { href } from "../lib/address.js";
 import { get, path, post, remove } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
-import { count } from "../lib/format.js";
-import { badge, button, card, empty, link, none, pairs } from "./blocks.js";
+import { badge, button, card, empty, link, nameText, none, pairs } from "./blocks.js";
 import { ask } from "./dialog.js";
 import * as field from "./fields.js";
 import { live } from "./live.js";
+import { lastPage, pager, rowsOn } from "./pager.js";
 import { searchBox } from "./search.js";
 import { actionsColumn, table } from "./table.js";
 
-// An exchange may have one for each of thousands of queues; a search finds the rest.
-const BINDINGS_SHOWN = 50;
+// An exchange may have one for each of thousands of queues, and all are loaded.
 const EVERY_MS = 10_000;
 
 /** `kind` is "queue" or "exchange". */
@@ -30,7 +29,7 @@ export function bindingsInto({ signal, vhost, name, kind }) {
       cell: ({ source }) => link(source, href("exchanges", vhost, source)),
     },
     known: { vhost, destination: name, destination_type: kind },
-    fields: () => ({ source: field.text("From exchange", { required: true }) }),
+    fields: () => ({ source: field.exact("From exchange", { required: true }) }),
   });
 }
 
@@ -46,7 +45,7 @@ export function bindingsOutOf({ signal, vhost, name }) {
     known: { vhost, source: name },
     fields: () => ({
       destination_type: field.choice("To a", ["queue", "exchange"]),
-      destination: field.text("Named", { required: true }),
+      destination: field.exact("Named", { required: true }),
     }),
   });
 }
@@ -55,12 +54,13 @@ function bindingsCard({ signal, title, hint, route, otherEnd, known, fields }) {
   const body = h("div", empty("", "Loading…"));
   let bindings = [];
   let search = "";
+  let page = 1;
   const finder = searchBox("Search bindings", "", (text) => {
     search = text.toLowerCase();
-    draw();
+    turnTo(1);
   });
   finder.hidden = true;
-  const { problem, refresh } = live({
+  const { problem } = live({
     signal,
     everyMs: EVERY_MS,
     load: () => get(route),
@@ -72,15 +72,18 @@ function bindingsCard({ signal, title, hint, route, otherEnd, known, fields }) {
   });
   const columns = [
     otherEnd,
-    { title: "Routing key", cell: ({ routing_key: key }) => (key ? h("code.name", key) : none()) },
+    { title: "Routing key", cell: ({ routing_key: key }) => (key ? nameText("code", key) : none()) },
     { title: "Arguments", cell: (binding) => pairs(binding.arguments) },
-    actionsColumn((binding) => button("Unbind", () => unbind(binding, refresh), "quiet")),
+    actionsColumn((binding) => button("Unbind", () => unbind(binding), "quiet")),
   ];
 
+  function turnTo(number) {
+    page = number;
+    draw();
+  }
+
   function draw() {
-    const found = bindings.filter(({ source, destination, routing_key }) =>
-      [source, destination, routing_key].some((text) => text.toLowerCase().includes(search)),
-    );
+    const found = bindings.filter((each) => textOf(each).toLowerCase().includes(search));
     finder.hidden = bindings.length === 0;
     if (found.length === 0)
       return show(body, empty("", bindings.length > 0 ? "No binding matches." : hint));
@@ -90,34 +93,42 @@ function bindingsCard({ signal, title, hint, route, otherEnd, known, fields }) {
       each.destination,
       each.properties_key,
     ];
-    const rest =
-      found.length > BINDINGS_SHOWN &&
-      h("footer", `${BINDINGS_SHOWN} of ${count(found.length)}. Search for the others.`);
-    show(body, table(columns, found.slice(0, BINDINGS_SHOWN), keyOf), rest);
+    page = Math.min(page, lastPage(found.length));
+    show(body, table(columns, rowsOn(page, found), keyOf), pager(page, found.length, turnTo));
   }
 
-  const add = button("Add binding", () => bind(known, fields(), refresh));
+  const add = button("Add binding", () => bind(known, fields()));
   return h("div.stack", problem, card(title, [finder, add], body));
 }
 
-function bind(known, fields, done) {
+function textOf(binding) {
+  const { source, destination, routing_key } = binding;
+  return [source, destination, routing_key, JSON.stringify(binding.arguments)].join("\n");
+}
+
+function bind(known, fields) {
   ask({
     title: "Add binding",
     verb: "Bind",
     fields: {
       ...fields,
-      routing_key: field.text("Routing key"),
+      routing_key: field.exact("Routing key"),
       extra: field.table("Arguments", { placeholder: '{"x-match": "all", "format": "pdf"}' }),
     },
     async submit({ routing_key, extra, ...ends }) {
-      await post(routeOf({ ...known, ...ends }), { routing_key, arguments: extra });
-      return "Bound.";
+      const route = routeOf({ ...known, ...ends });
+      // The answer is the same whether or not the binding is new.
+      const keys = async () =>
+        (await get(route, { columns: "properties_key" })).map((each) => each.properties_key);
+      const before = new Set(await keys());
+      await post(route, { routing_key, arguments: extra });
+      const isNew = (await keys()).some((key) => !before.has(key));
+      return isNew ? "Bound." : "That binding exists already, so nothing was changed.";
     },
-    done,
   });
 }
 
-function unbind(binding, done) {
+function unbind(binding) {
   ask({
     title: "Remove this binding?",
     text: `${binding.source} will stop routing “${binding.routing_key}” to ${binding.destination}.`,
@@ -125,7 +136,6 @@ function unbind(binding, done) {
     danger: true,
     submit: () =>
       remove(`${routeOf(binding)}/${path(binding.properties_key)}`).then(() => "Unbound."),
-    done,
   });
 }
 

@@ -1,6 +1,7 @@
 // The small pieces that every page is made of. A tone is "good", "warn", "bad" or nothing.
 
 import { h } from "../lib/dom.js";
+import { unseenIn } from "../lib/names.js";
 import { icon } from "./icons.js";
 
 export function pageHead(title, subtitle, ...actions) {
@@ -18,7 +19,14 @@ export function button(label, onclick, look) {
 }
 
 export function link(text, address) {
-  return h("a.name", { href: address, title: text }, text);
+  return nameText("a", text, { href: address });
+}
+
+/** A name on one line, cut short if need be. One that may look like another is marked. */
+export function nameText(tag, text, attributes) {
+  const unseen = unseenIn(text);
+  const title = unseen ? `“${text}” ${unseen}` : text;
+  return h(`${tag}.name`, { class: unseen && "look-alike", title, ...attributes }, text);
 }
 
 export function badge(text, tone) {

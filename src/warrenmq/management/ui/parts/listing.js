@@ -3,13 +3,11 @@
 import { currentAddress, rememberQuery } from "../lib/address.js";
 import { getPartial } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
-import { count } from "../lib/format.js";
 import { empty, notice } from "./blocks.js";
 import { live } from "./live.js";
+import { PAGE_SIZE, pager, rowsOn } from "./pager.js";
 import { searchBox } from "./search.js";
 import { table } from "./table.js";
-
-const PAGE_SIZE = 50;
 
 /**
  * `load(view)` gives `{ rows, total, unreachable }` for `{ search, vhost, sort, reverse, page }`.
@@ -54,7 +52,8 @@ export function listing({
     show(warning, unreachable.length > 0 && notice(gap, "warn"));
     if (rows.length > 0) {
       const order = { ...view, change: sortBy };
-      show(body, table(columns, rows, keyOf, order), pager(view.page, total, change));
+      const footer = pager(view.page, total, (page) => change({ page }));
+      show(body, table(columns, rows, keyOf, order), footer);
     } else if (view.page > 1) change({});
     else if (view.search)
       show(body, empty(`No ${noun} match “${view.search}”`, "Try a shorter search."));
@@ -66,7 +65,10 @@ export function listing({
   }
 
   const search = searchBox(searchLabel, view.search, (text) => change({ search: text }));
-  const filter = vhosts.length > 1 && vhostFilter(vhosts, view.vhost, change);
+  // The address may name one that has gone, which must not pass for "All".
+  const isGone = view.vhost && vhosts.length > 0 && !vhosts.includes(view.vhost);
+  const choices = isGone ? [...vhosts, view.vhost] : vhosts;
+  const filter = choices.length > 1 && vhostFilter(choices, view.vhost, change);
   const card = h("section.card", h("header", search, filter), body);
   return { element: h("div.stack", problem, warning, card), refresh };
 }
@@ -99,24 +101,8 @@ export function pagedHere(loadAll, textOf = (row) => row.name) {
       .filter((row) => !vhost || row.vhost === vhost)
       .filter((row) => textOf(row).toLowerCase().includes(search.toLowerCase()));
     if (sort) rows.sort((a, b) => (reverse ? -1 : 1) * ((a[sort] > b[sort]) - (a[sort] < b[sort])));
-    return { rows: rows.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE), total: rows.length };
+    return { rows: rowsOn(page, rows), total: rows.length };
   };
-}
-
-function pager(page, total, change) {
-  const last = Math.min(page * PAGE_SIZE, total);
-  const turn = (label, to, disabled) =>
-    h(
-      "button.button.quiet",
-      { type: "button", disabled, onclick: () => change({ page: to }) },
-      label,
-    );
-  return h(
-    "footer",
-    h("span", `${count((page - 1) * PAGE_SIZE + 1)}–${count(last)} of ${count(total)}`),
-    total > PAGE_SIZE &&
-      h("div.row", turn("Previous", page - 1, page === 1), turn("Next", page + 1, last === total)),
-  );
 }
 
 function vhostFilter(vhosts, chosen, change) {

@@ -9,3 +9,7 @@ export function toast(text) {
   document.getElementById("toasts").append(element);
   setTimeout(() => element.remove(), SHOWN_MS);
 }
+
+export function clearToasts() {
+  document.getElementById("toasts").replaceChildren();
+}
