@@ -21,6 +21,7 @@ from warrenmq.core.catalog.arguments import (
     inequivalent,
     parse_arguments,
 )
+from warrenmq.core.catalog.changed_arguments import arguments_to_repeat
 from warrenmq.core.catalog.errors import NoSuchQueueError, NoSuchVhostError
 from warrenmq.core.catalog.kinds import CLASSIC, QUORUM
 from warrenmq.core.catalog.levels import LEVEL_0_1, LEVEL_0_2, NEEDS_UPGRADE
@@ -196,7 +197,7 @@ def check_queue_declare(catalog: Catalog, queue: Queue, relaxed: bool = False) -
             )
         return None
     if relaxed and current.kind is QUORUM and _asks_for_classic(queue, arguments):
-        current_arguments = parse_arguments(current.arguments)
+        current_arguments = arguments_to_repeat(current, arguments)
         check_same_arguments(subject, _ALWAYS_COMPARED, arguments, current_arguments)
         return current
     if queue.owner != current.owner:
@@ -205,7 +206,7 @@ def check_queue_declare(catalog: Catalog, queue: Queue, relaxed: bool = False) -
     if queue.owner is None:
         check_same_flag(subject, "durable", queue.durable, current.durable)
     check_same_flag(subject, "auto_delete", queue.auto_delete, current.auto_delete)
-    current_arguments = parse_arguments(current.arguments)
+    current_arguments = arguments_to_repeat(current, arguments)
     for table, kind in ((arguments, queue.kind), (current_arguments, current.kind)):
         # In a mismatch, RabbitMQ's error gives a classic queue's unstated type as "none".
         if kind.type != "classic" or queue.kind.type == current.kind.type:

@@ -183,6 +183,9 @@ class Queue(_Record, frozen=True, tag="Queue"):
     partition: int = 0
     delays: bool = False
     keeps_history: bool = False
+    # See `catalog.changed_arguments`. From level 2 on.
+    changed_arguments: bytes = b""
+    former_arguments: bytes = b""
 
     @property
     def kind(self) -> QueueKind:

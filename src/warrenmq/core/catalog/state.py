@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Final, TypeVar
 
+from warrenmq.core.catalog.changed_arguments import arguments_in_force
 from warrenmq.core.catalog.levels import LEVEL_0_1
 from warrenmq.core.catalog.parts import hidden_queue_of, parts_of
 from warrenmq.core.catalog.policies.matching import Choice, EffectivePolicy, PolicyIndex
@@ -153,10 +154,20 @@ class Catalog:
     def settings_of(self, queue: Queue) -> QueueSettings:
         """Also answers for a queue that is about to be declared, or was just deleted.
 
-        It gives the same object for as long as the same policies apply. After a change of policy
-        a call may take milliseconds, so a loop over queues must be able to pause after each.
+        It gives the same object for as long as the same policies and arguments apply. After a
+        change of policy a call may take milliseconds, so a loop over queues must pause after each.
         """
         return self._resolve(queue)[1]
+
+    def settings_under(self, queue: Queue, policy: EffectivePolicy) -> QueueSettings:
+        """What this very record's settings would be with that policy."""
+        defaults = QueueSettings(
+            locator=self.default_locator,
+            policy=policy.policy,
+            operator_policy=policy.operator_policy,
+        )
+        sources = SettingSources(arguments_in_force(queue), policy.definition, defaults)
+        return queue.kind.settings(sources)
 
     def watch(self, watcher: Callable[[list[Change]], None]) -> None:
         """Call `watcher` after each whole transaction, with its deletions listed first."""
@@ -218,14 +229,9 @@ class Catalog:
         if known and choice.user is known[0].user and choice.operator is known[0].operator:
             settings = known[1]
         else:
-            effective = choice.effective()
-            defaults = QueueSettings(
-                locator=self.default_locator,
-                policy=effective.policy,
-                operator_policy=effective.operator_policy,
-            )
-            sources = SettingSources(queue.arguments, effective.definition, defaults)
-            settings = queue.kind.settings(sources)
+            # A leader or a proxy keeps the record from before its arguments were changed.
+            current = self.queues_by_id.get(queue.id, queue)
+            settings = self.settings_under(current, choice.effective())
         if queue.id in self.queues_by_id:
             self._settings[queue.id] = choice, settings
         return choice, settings

@@ -46,7 +46,7 @@ class QueueService:
         self._proxies: dict[int, QueueProxy] = {}
         self._partitioned: dict[int, PartitionedProxy] = {}
         self._leaders: dict[int, QueueLeader] = {}
-        # The ids of those that have yet to follow a change of the policies.
+        # The ids of those that have yet to follow a change of the policies, or of their arguments.
         self._outdated: dict[int, None] = {}
         self.placer = Placer(catalog, peers, runtime.random)
         self._orphans = OrphanCleaner(runtime, peers, catalog, changes, self.placer)
@@ -144,13 +144,18 @@ class QueueService:
             elif isinstance(old, Placement) and old.queue_id in self._proxies:
                 self._partitioned.pop(old.queue_id, None)
                 self._proxies.pop(old.queue_id).placement_changed(None)
+            elif old is not None and isinstance(new, Queue):
+                self._mark_outdated([part.id for part in parts_of(new)])
             policies_changed |= isinstance(old if new is None else new, Policy)
         if policies_changed:
-            if not self._outdated:
-                self._runtime.in_slices(self._follow_policies())
-            self._outdated = dict.fromkeys(self._leaders)
+            self._mark_outdated(list(self._leaders))
 
-    def _follow_policies(self) -> Iterator[None]:
+    def _mark_outdated(self, queue_ids: list[int]) -> None:
+        if not self._outdated:
+            self._runtime.in_slices(self._follow_settings())
+        self._outdated.update(dict.fromkeys(queue_ids))
+
+    def _follow_settings(self) -> Iterator[None]:
         while self._outdated:
             self._configure(self._outdated.popitem()[0])
             yield

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from warrenmq.core.broker.events.event import Event
+from warrenmq.core.catalog.changed_arguments import arguments_in_force
 from warrenmq.core.catalog.commands.parameters import limits_of
 from warrenmq.core.catalog.levels import RELEASES
 from warrenmq.core.catalog.records import (
@@ -52,6 +53,9 @@ def _of_stored(old: Record | None, new: Record) -> Iterator[Event]:
                 "owner_pid": pid(owner.node, owner.boot, owner.connection, 0) if owner else "",
             }
             yield Event("queue.created", fields, _is_transient(new))
+        case Queue():
+            fields = _named(new) | {"arguments": arguments_in_force(new)}
+            yield Event("queue.arguments.changed", fields, is_published=False)
         case Exchange():
             fields = _declared(new, new.kind) | {"internal": new.internal}
             is_audited = not _is_built_in(new)
