@@ -3,10 +3,12 @@
 from decimal import Decimal
 
 from warrenmq.core.catalog.wording import pid as pid
+from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.core.message.tables import (
     TYPE_NAMES,
     Field,
     decode_table,
+    encode_table,
     split_array,
     split_table,
 )
@@ -29,6 +31,17 @@ def typed_table(content: bytes) -> list[list[object]]:
 def plain_table(content: bytes) -> dict[str, object]:
     """A table that is known to be well formed, as a JSON object."""
     return {readable(name): _plain(field) for name, field in reversed(split_table(content))}
+
+
+def table_of(given: dict[str, object]) -> bytes:
+    """A JSON object as a field table."""
+    try:
+        content = encode_table(given)
+        # Refuses nesting that is too deep for clients to be sent.
+        decode_table(content)
+    except (ValueError, RecursionError) as error:
+        raise PreconditionFailedError(str(error)) from None
+    return content
 
 
 def _entries(content: bytes) -> list[list[object]]:

@@ -122,6 +122,24 @@ def dead_letter(
     exchange = settings.dead_letter_exchange
     if exchange is None:
         return message, [], True
+    letter, keys, died_in = unrouted_letter(queue, settings, message, reason, wall_ms)
+    targets: list[Queue] = []
+    routed, by_key_alone, _ = router.resolve(queue.vhost, exchange, keys, letter.properties)
+    for target in routed:
+        if encode_text(target.name) in died_in and not target.kind.is_hidden:
+            _warn_of_cycle(queue.vhost, queue.name, target.name)
+        else:
+            targets.append(target)
+    if settings.dead_letter_at_least_once and all(each.kind is HISTORY for each in targets):
+        # The letter must wait for a real queue, as a history forgets.
+        targets = []
+    return letter, targets, by_key_alone
+
+
+def unrouted_letter(
+    queue: Queue, settings: QueueSettings, message: Message, reason: str, wall_ms: int
+) -> tuple[Message, list[bytes], list[bytes]]:
+    """The dead letter, the keys to route it by, and the queues that it may not go back to."""
     key_at = 1 + message.address[0]
     old_exchange, key = message.address[1:key_at], message.address[key_at + 1 :]
     history = read_history(message.history, headers_of(message.properties))
@@ -136,19 +154,9 @@ def dead_letter(
         key = settings.dead_letter_routing_key
         history = RouteHistory([], [], died_in)
 
-    targets: list[Queue] = []
     keys = [key, *history.extra_keys, *history.blind_keys]
-    routed, by_key_alone, _ = router.resolve(queue.vhost, exchange, keys, properties)
-    for target in routed:
-        if encode_text(target.name) in died_in and not target.kind.is_hidden:
-            _warn_of_cycle(queue.vhost, queue.name, target.name)
-        else:
-            targets.append(target)
-    if settings.dead_letter_at_least_once and all(each.kind is HISTORY for each in targets):
-        # The letter must wait for a real queue, as a history forgets.
-        targets = []
-    address = _short_string(encode_text(exchange)) + _short_string(key)
-    return _reissued(message, address, properties, history.encode()), targets, by_key_alone
+    address = _short_string(encode_text(settings.dead_letter_exchange or "")) + _short_string(key)
+    return _reissued(message, address, properties, history.encode()), keys, died_in
 
 
 def deaths_in(headers: bytes, queue: str) -> int:

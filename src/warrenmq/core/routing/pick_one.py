@@ -59,8 +59,12 @@ class RandomMatcher(_PickingMatcher):
     def varies_by_message(self) -> bool:
         return True
 
+    def choices(self, bindings: list[Binding]) -> list[Binding]:
+        return bindings
+
     def _pick(self, bindings: list[Binding], key: bytes) -> list[Binding]:
-        return [bindings[int(self._random.random() * len(bindings))]] if bindings else []
+        choices = self.choices(bindings)
+        return [choices[int(self._random.random() * len(choices))]] if choices else []
 
 
 @final
@@ -72,8 +76,8 @@ class LocalRandomMatcher(RandomMatcher):
         self._catalog = catalog
         self._machine = machine_of(node)
 
-    def _pick(self, bindings: list[Binding], key: bytes) -> list[Binding]:
-        return super()._pick([binding for binding in bindings if self._is_local(binding)], key)
+    def choices(self, bindings: list[Binding]) -> list[Binding]:
+        return [binding for binding in bindings if self._is_local(binding)]
 
     def _is_local(self, binding: Binding) -> bool:
         queue = self._catalog.queues.get((binding.vhost, binding.destination))

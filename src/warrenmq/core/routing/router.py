@@ -17,7 +17,7 @@ from warrenmq.core.routing.pick_one import LocalRandomMatcher, ModulusHashMatche
 from warrenmq.core.routing.topic import TopicMatcher
 
 
-def _is_remembered(properties: bytes) -> bool:
+def is_remembered(properties: bytes) -> bool:
     no_store = find_field(headers_of(properties), b"x-recent-history-no-store")
     return no_store is None or no_store.tag != "t" or no_store.data == b"\0"
 
@@ -93,6 +93,18 @@ class Router:
                 queues.append(queue)
         return queues, by_key_alone, visited
 
+    def possible_bindings(
+        self, exchange: Exchange, keys: list[bytes], properties: bytes
+    ) -> list[Binding]:
+        """Those of one exchange that take the message, or all among which chance would pick one."""
+        matcher = self._exchanges[exchange.vhost, exchange.name].matcher
+        if isinstance(matcher, RandomMatcher):
+            return matcher.choices(self._catalog.bindings_from(exchange.vhost, exchange.name))
+        return matcher.match_among(self._catalog.is_in_force, keys, properties)
+
+    def alternate_of(self, exchange: Exchange) -> str | None:
+        return self._exchanges[exchange.vhost, exchange.name].alternate(self._catalog)
+
     def only_key_of(self, binding: Binding) -> bytes | None:
         """The one routing key that `binding` matches, or None if it can affect others too."""
         live = self._exchanges.get((binding.vhost, binding.source))
@@ -124,7 +136,7 @@ class Router:
                 if live.delays and delay_in(properties) > 0:
                     hidden.append(live.hidden_queue)
                     continue
-                if not live.delays and _is_remembered(properties):
+                if not live.delays and is_remembered(properties):
                     hidden.append(live.hidden_queue)
             if live.matcher.varies_by_message():
                 by_key_alone = False
