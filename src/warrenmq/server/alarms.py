@@ -41,15 +41,28 @@ class Alarms:
         self._set_disk_low = set_disk_low
         self._publish_event = publish_event
         self._linked: set[str] = set()
+        self._watchers: list[Callable[[tuple[str, ...]], None]] = []
         self.is_out_of_descriptors = False
         self._out_of_descriptors_at_ms = 0
         peers.listen(Topic.ALARMS, self._received)
         peers.watch(self._reach_changed)
         self._check_regularly()
 
+    def watch_own(self, watcher: Callable[[tuple[str, ...]], None]) -> None:
+        """Call `watcher` with this node's alarms: now, and whenever they have changed."""
+        self._watchers.append(watcher)
+        self._announce()
+
+    def _announce(self) -> None:
+        for watcher in self._watchers:
+            watcher(self.in_force().get(self._peers.name, ()))
+
     def _check_regularly(self) -> None:
         self._clock.call_later(CHECK_EVERY_MS, self._check_regularly)
+        was_out = self.is_out_of_descriptors
         self._check_descriptors()
+        if self.is_out_of_descriptors != was_out:
+            self._announce()
         # Out of file descriptors, say. The other alarms stay as they are until the next look.
         with suppress(OSError):
             self.check()
@@ -63,6 +76,7 @@ class Alarms:
             for source in sorted({*before} ^ {*shortages}):
                 key = "alarm.set" if source in shortages else "alarm.cleared"
                 self._publish_event(key, {"source": source, "node": self._peers.name})
+            self._announce()
             self._set_disk_low("disk" in shortages)
             for node in self._linked:
                 self._tell(node)

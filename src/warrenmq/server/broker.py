@@ -25,6 +25,7 @@ from warrenmq.server.config.settings import Config
 from warrenmq.server.data_folder import DataFolder
 from warrenmq.server.disk.files import Files
 from warrenmq.server.errors import NodeError
+from warrenmq.server.history.recorder import HistoryRecorder
 from warrenmq.server.links.link_calls import LinkCalls
 from warrenmq.server.links.mesh import Mesh
 from warrenmq.server.listeners import Listener, listen
@@ -133,6 +134,8 @@ class RunningBroker:
         self._undo.callback(lambda: limit_stop(self.files, self._stopped, self.is_disk_hung))
 
         await self.membership.start()
+        self.history = HistoryRecorder(self.core, lambda: self.changes.obstacle() is None)
+        self.alarms.watch_own(self.history.witness.alarms_changed)
         self.queues.start()
         core = self._local_core
         if core is None:

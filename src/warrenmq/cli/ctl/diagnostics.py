@@ -27,6 +27,16 @@ def memory_breakdown(ctl: CtlSession, *, unit: str = "gb") -> None:
     ctl.show(facts, lines)
 
 
+def list_cluster_events(ctl: CtlSession) -> None:
+    """List the last hour's failovers, alarms, and nodes that came or went."""
+    ctl.announce(f"Listing the cluster's events as node {ctl.name} has them ...")
+    rows = ctl.call("list_cluster_events")
+    for row in rows:
+        at = datetime.fromtimestamp(row["timestamp"] / 1000, UTC)
+        row["time"] = at.isoformat(timespec="seconds")
+    ctl.show_rows(rows, ["time", "kind", "node", "text"])
+
+
 def set_log_level(ctl: CtlSession, level: str) -> None:
     """Set the level of the node's logs, until its process ends."""
     ctl.announce(f'Setting log level to "{level}" ...')
@@ -134,6 +144,7 @@ def report(ctl: CtlSession) -> None:
 
 VERBS: Final = (
     memory_breakdown,
+    list_cluster_events,
     set_log_level,
     log_location,
     log_tail,

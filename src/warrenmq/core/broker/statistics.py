@@ -22,6 +22,7 @@ CHURN: Final = (
     "queue_deleted",
 )
 _FOR_CONFIRM: Final = "publish_for_confirm"
+_CONNECTIONS_PER_STEP: Final = 16
 
 
 @final
@@ -67,6 +68,9 @@ class Traffic:
         if redelivered:
             self.redeliver += 1
 
+    def delivered(self) -> int:
+        return self.deliver + self.deliver_no_ack + self.get + self.get_no_ack
+
     def totals(self) -> dict[str, int]:
         return {
             "publish": self.publish,
@@ -78,7 +82,7 @@ class Traffic:
             "get": self.get,
             "get_no_ack": self.get_no_ack,
             "get_empty": self.get_empty,
-            "deliver_get": self.deliver + self.deliver_no_ack + self.get + self.get_no_ack,
+            "deliver_get": self.delivered(),
             "redeliver": self.redeliver,
             "ack": self.ack,
         }
@@ -158,6 +162,22 @@ class Statistics:
         for connection in connections:
             if connection.vhost in self._catalog.vhosts:
                 yield connection.vhost, connection.totals()
+
+    def add_up_messages(self, published: Counter[str], delivered: Counter[str]) -> Iterator[None]:
+        """Two of the totals of `by_vhost`, for a small part of its cost."""
+        for vhost, counts in self._past.items():
+            published[vhost] += counts["publish"]
+            delivered[vhost] += counts["deliver_get"]
+        for number, connection in enumerate(list(self._connections)):
+            if connection.closed_channels:
+                published[connection.vhost] += connection.closed_channels["publish"]
+                delivered[connection.vhost] += connection.closed_channels["deliver_get"]
+            for channel in connection.channels:
+                if channel.publish or channel.delivered():
+                    published[connection.vhost] += channel.publish
+                    delivered[connection.vhost] += channel.delivered()
+            if number % _CONNECTIONS_PER_STEP == 0:
+                yield
 
     def overall(self) -> Iterator[dict[str, int]]:
         """Entries that add up to all that the node has done, whatever has been deleted since."""

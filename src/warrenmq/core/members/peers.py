@@ -35,6 +35,7 @@ class Topic(IntEnum):
     ALARMS = 8
     CONNECTIONS = 9
     DISKS = 10
+    HISTORY = 11
 
 
 class _Report(Struct):

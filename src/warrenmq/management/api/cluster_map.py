@@ -1,9 +1,12 @@
-"""All that the web UI's map shows, in one answer whose size does not grow with the queues."""
+"""All that the web UI's first page shows, in answers whose size does not grow with the queues."""
 
 import heapq
-from collections import Counter
+import time
+from collections import defaultdict
+from itertools import chain, zip_longest
 from typing import Final
 
+from warrenmq.admin import history
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.observer import ClusterFigures
@@ -15,38 +18,47 @@ from warrenmq.management.api.copies import part_row
 from warrenmq.management.api.queues import queue_row
 from warrenmq.management.call import Call
 from warrenmq.management.routes import HttpRoutes
-from warrenmq.management.rules import MANAGEMENT, MONITORING
+from warrenmq.management.rules import MANAGEMENT, MONITORING, WATCHING
 from warrenmq.server.alarms import DESCRIPTORS
 
 routes: Final = HttpRoutes()
 
 _SHOWN: Final = 12
 _SHOWN_MAX: Final = 500
-# The order in which queues deserve a place on the map.
-_DOWN, _DEGRADED, _REPLICATED, _ALONE = range(4)
+# The order of queues on the map. The first three share its lines, so that none hides another.
+_DOWN, _FAILED_OVER, _DEGRADED, _REPLICATED, _ALONE = range(5)
 _FOR_ALL: Final = ("name", "type", "running", "voter", "coordinator")
 _FOR_MONITORS: Final = ("mem_used", "mem_limit", "disk_free", "disk_free_limit", "uptime")
+
+# A queue or a partition, after what it is sorted by: its group, vhost, name and id.
+_Line = tuple[int, str, str, int, Queue, Placement]
 
 
 @routes(MANAGEMENT, "GET", "cluster-map")
 async def cluster_map(call: Call) -> Row:
     parts = await _visible_parts(call)
     snapshot, wanted = await call.snapshot(), call.query.get("name", "").lower()
-    leaders: Counter[str] = Counter()
-    mirrors: Counter[str] = Counter()
-    health: Counter[int] = Counter()
-    matching = []
+    former_leader_of = call.broker.history.witness.former_leader_of
+    # All of these hold the ids of whole queues, so that partitions count once.
+    leaders: defaultdict[str, set[int]] = defaultdict(set)
+    mirrors: defaultdict[str, set[int]] = defaultdict(set)
+    health: defaultdict[int, set[int]] = defaultdict(set)
+    is_matching: dict[int, bool] = {}
+    groups: defaultdict[int, list[_Line]] = defaultdict(list)
     async for queue, placement in in_slices(parts):
-        condition = _condition_of(call, snapshot, placement)
-        health[condition] += 1
-        leaders[placement.leader] += 1
-        for name in placement.mirrors:
-            mirrors[name] += 1
+        group = _condition_of(call, snapshot, placement)
+        health[group].add(queue.id)
+        if not queue.kind.is_hidden:
+            is_matching[queue.id] = wanted in queue.name.lower()
+            leaders[placement.leader].add(queue.id)
+            for name in placement.mirrors:
+                mirrors[name].add(queue.id)
+        if group != _DOWN and former_leader_of(placement.queue_id):
+            group = _FAILED_OVER
         if wanted in queue.name.lower():
-            matching.append(
-                (condition, queue.vhost, queue.name, placement.queue_id, queue, placement)
-            )
-    limit = min(call.number("limit", _SHOWN), _SHOWN_MAX)
+            line = (group, queue.vhost, queue.name, placement.queue_id, queue, placement)
+            groups[group].append(line)
+    chosen = _choose(groups, min(call.number("limit", _SHOWN), _SHOWN_MAX))
     membership = call.broker.membership.status()
     return {
         "name": membership.cluster_name,
@@ -57,16 +69,35 @@ async def cluster_map(call: Call) -> Row:
         "waiting_for": membership.waiting_for,
         "notes": membership.notes,
         "nodes": [
-            _node(call, snapshot, name) | {"leaders": leaders[name], "mirrors": mirrors[name]}
+            _node(call, snapshot, name)
+            | {"leaders": len(leaders[name]), "mirrors": len(mirrors[name])}
             for name in sorted(call.catalog.members)
         ],
-        "health": {"down": health[_DOWN], "degraded": health[_DEGRADED]},
-        "queue_count": len(matching),
+        "health": {"down": len(health[_DOWN]), "degraded": len(health[_DEGRADED] - health[_DOWN])},
+        "queue_total": len(is_matching),
+        "queue_count": sum(is_matching.values()),
         "queues": [
             _line(call, snapshot, queue, placement)
-            for *_, queue, placement in heapq.nsmallest(limit, matching)
+            | {"former_leader": former_leader_of(placement.queue_id)}
+            for *_, queue, placement in chosen
         ],
     }
+
+
+@routes(WATCHING, "GET", "cluster-history")
+async def last_hour(call: Call) -> Row:
+    vhosts = None if MONITORING.admits(call.user) else call.vhosts()
+    return {
+        "points": [] if call.flag("events_only") else await history.chart_points(call.node, vhosts),
+        "now": int(time.time() * 1000),
+        "events": await history.list_cluster_events(call.node, vhosts),
+    }
+
+
+def _choose(groups: defaultdict[int, list[_Line]], limit: int) -> list[_Line]:
+    firsts = [heapq.nsmallest(limit, groups[group]) for group in range(_ALONE + 1)]
+    in_trouble = filter(None, chain.from_iterable(zip_longest(*firsts[:_REPLICATED])))
+    return sorted([*in_trouble, *firsts[_REPLICATED], *firsts[_ALONE]][:limit])
 
 
 async def _visible_parts(call: Call) -> list[tuple[Queue, Placement]]:

@@ -5,10 +5,9 @@ import { h } from "../lib/dom.js";
 import { count, rate, rateOf } from "../lib/format.js";
 import { badge, facts, link, status } from "../parts/blocks.js";
 import { copyMark, holdersOf, isOutOfService } from "../parts/copies.js";
-import { keyOf } from "./events.js";
 import { nodeCard } from "./node.js";
 
-export function lanes(cluster, events) {
+export function lanes(cluster) {
   const { nodes, queues } = cluster;
   const head = h(
     "tr",
@@ -17,7 +16,7 @@ export function lanes(cluster, events) {
     queues.length > 0 &&
       ["Messages", "Incoming"].map((title) => h("th.load", { scope: "col" }, title)),
   );
-  const lines = queues.map((queue) => line(queue, nodes, events.formerLeaderOf(queue)));
+  const lines = queues.map((queue) => line(queue, nodes));
   return h("div.scroll", h("table.map", h("thead", head), h("tbody", lines)));
 }
 
@@ -30,7 +29,11 @@ export function legend() {
   return h("div.row.legend", { "aria-hidden": "true" }, entries);
 }
 
-function summary({ nodes, store, current, health }) {
+function keyOf(queue) {
+  return JSON.stringify([queue.vhost, queue.name, queue.partition, queue.delays, queue.history]);
+}
+
+function summary({ nodes, store, current, health, queue_total: total }) {
   const voters = nodes.filter((node) => node.voter);
   const up = voters.filter((node) => node.running).length;
   const tally = (number, tone) => (number > 0 ? status(count(number), tone) : "0");
@@ -38,13 +41,14 @@ function summary({ nodes, store, current, health }) {
   return facts({
     Voters: up === voters.length ? votes : status(votes, current ? "warn" : "bad"),
     Metadata: store === "sqlite" ? "SQLite" : store,
-    Queues: count(nodes.reduce((sum, node) => sum + node.leaders, 0)),
+    Queues: count(total),
     Degraded: tally(health.degraded, "warn"),
     Down: tally(health.down, "bad"),
   });
 }
 
-function line(queue, nodes, formerLeader) {
+function line(queue, nodes) {
+  const formerLeader = queue.former_leader;
   const holders = holdersOf(queue);
   const held = nodes.map((node) => holders.includes(node.name));
   const [first, last] = [held.indexOf(true), held.lastIndexOf(true)];

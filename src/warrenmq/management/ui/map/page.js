@@ -3,41 +3,83 @@
 import { href } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
-import { count, plural, rate, rateOf } from "../lib/format.js";
-import { card, empty, notice, pageHead, status } from "../parts/blocks.js";
+import { clock, count, plural, rate, rateOf } from "../lib/format.js";
+import { badge, card, empty, notice, pageHead, status } from "../parts/blocks.js";
 import { chart } from "../parts/chart.js";
 import { live } from "../parts/live.js";
 import { searchBox } from "../parts/search.js";
 import { ALARMS, blocksPublishers } from "./alarms.js";
-import { ClusterEvents } from "./events.js";
+import { eventsCard } from "./events.js";
 import { lanes, legend } from "./lanes.js";
 
 // The broker picks them, those in trouble first; the nodes' cards count the rest.
 const QUEUES_SHOWN = 12;
 const EVERY_MS = 1000;
+// As often as the broker adds a point to its hour.
+const HISTORY_EVERY_MS = 10_000;
+// A frozen node refuses nothing, so its silence has to count too.
+const STALE_AFTER_MS = 6000;
 
 export function mapPage({ signal }) {
   const head = h("div", pageHead("Cluster", "Loading…"));
   const notices = h("div.stack");
   const body = h("div", empty("", "Loading…"));
-  const rates = chart("Message rates", ["Published", "Delivered"], rate);
-  const depths = chart("Queued messages", ["Ready", "Unacknowledged"], count);
-  const events = new ClusterEvents();
+  const rates = chart("Message rates", ["Published", "Delivered"], rate, { hasPast: true });
+  const depths = chart("Queued messages", ["Ready", "Unacknowledged"], count, {
+    hasPast: true,
+  });
+  const events = eventsCard();
+  const staleMark = h("span");
   let search = "";
+  let drawnAt;
+  let silence;
 
-  // The two are polled apart, so that a slow total never holds back the news of a failure.
+  const clearReadings = () => [rates, depths].forEach((each) => each.add([undefined, undefined]));
+
+  function setStale(isStale) {
+    for (const part of [notices, body]) part.classList.toggle("stale", isStale);
+    show(staleMark, isStale && drawnAt && badge(`Stale: as of ${clock(drawnAt)}`, "bad"));
+    if (!isStale) return;
+    show(head, pageHead("Cluster", location.host, verdict("No answer", "bad")));
+    clearReadings();
+  }
+
+  // These are polled apart, so that a slow total never holds back the news of a failure.
   const { problem, refresh } = live({
     signal,
     everyMs: EVERY_MS,
     load: () => get("cluster-map", { name: search, limit: QUEUES_SHOWN }),
     draw(cluster) {
-      events.observe(cluster);
+      drawnAt = new Date();
+      setStale(false);
+      clearTimeout(silence);
+      silence = setTimeout(() => signal.aborted || setStale(true), STALE_AFTER_MS);
       const subtitle = `${cluster.name} · seen from ${cluster.answered_by}`;
       show(head, pageHead("Cluster", subtitle, verdict(...verdictOn(cluster))));
       show(notices, noticesOn(cluster));
-      show(body, lanes(cluster, events), footer(cluster, search));
+      show(body, lanes(cluster), footer(cluster, search));
     },
-    fail: () => show(head, pageHead("Cluster", location.host, verdict("No answer", "bad"))),
+    fail: () => setStale(true),
+  });
+  live({
+    signal,
+    everyMs: EVERY_MS,
+    load: () => get("cluster-history", { events_only: true }),
+    draw: (history) => events.draw(history.events),
+  });
+  live({
+    signal,
+    everyMs: HISTORY_EVERY_MS,
+    load: () => get("cluster-history"),
+    draw({ now, points }) {
+      const past = (...names) =>
+        points.map((point) => ({
+          ageMs: now - point.timestamp,
+          values: names.map((name) => point[name]),
+        }));
+      rates.setPast(past("publish_rate", "deliver_rate"));
+      depths.setPast(past("messages_ready", "messages_unacknowledged"));
+    },
   });
   live({
     signal,
@@ -48,14 +90,14 @@ export function mapPage({ signal }) {
       const { messages_ready = 0, messages_unacknowledged = 0 } = overview.queue_totals ?? {};
       depths.add([messages_ready, messages_unacknowledged]);
     },
-    fail: () => [rates, depths].forEach((each) => each.add([undefined, undefined])),
+    fail: clearReadings,
   });
 
   const finder = searchBox("Find a queue", "", (text) => {
     search = text;
     refresh();
   });
-  const map = card("Nodes and queues", finder, body);
+  const map = card("Nodes and queues", [staleMark, finder], body);
   map.classList.add("map-card");
   return [
     head,
@@ -104,15 +146,18 @@ function noticesOn({ current, waiting_for: awaited, nodes, notes }) {
 }
 
 function footer({ queues, queue_count: total }, search) {
-  if (total === 0 && search) return empty(`No queues match “${search}”`, "Try a shorter search.");
-  if (total === 0)
+  if (queues.length === 0 && search) return empty(`No queues match “${search}”`, "Try a shorter search.");
+  if (queues.length === 0)
     return empty("No queues yet", "Each queue appears here, with its leader and mirrors.");
   const all = `${href("queues")}${search && `?${new URLSearchParams({ search })}`}`;
+  // A line may be a partition, or what an exchange keeps.
+  const ofQueues = queues.filter((line) => !line.delays && !line.history);
+  const shown = new Set(ofQueues.map((line) => JSON.stringify([line.vhost, line.name]))).size;
   const summary =
-    total > queues.length
+    total > shown
       ? h(
           "span",
-          `${queues.length} of `,
+          `${shown} of `,
           h("a", { href: all }, plural(total, "queue")),
           ", those in trouble first",
         )
