@@ -138,6 +138,14 @@ async def protect_vhost(node: NodeServer, name: str, protected: bool) -> None:
     await _change_at_level_2(node, UpdateVhost(name, protected=protected), "deletion protection")
 
 
+async def trace_vhost(node: NodeServer, name: str, tracing: bool) -> None:
+    catalog = running(node).catalog
+    require_vhost(catalog, name)
+    # Below level 2 it is always off.
+    if tracing or catalog.level >= LEVEL_0_2:
+        await _change_at_level_2(node, UpdateVhost(name, tracing=tracing), "tracing")
+
+
 async def _change_at_level_2(node: NodeServer, command: UpdateVhost, what: str) -> None:
     if running(node).catalog.level < LEVEL_0_2:
         raise UnsupportedError(f"{what} needs the upgrade to be finished: see list_feature_flags")
@@ -154,8 +162,8 @@ async def delete_vhost(node: NodeServer, name: str) -> None:
 async def list_vhosts(node: NodeServer) -> list[Row]:
     return [
         {"name": vhost.name, "description": vhost.description, "tags": vhost.tags}
-        | {"default_queue_type": vhost.default_queue_type or "undefined", "tracing": False}
-        | {"protected_from_deletion": vhost.protected}
+        | {"default_queue_type": vhost.default_queue_type or "undefined"}
+        | {"tracing": vhost.tracing, "protected_from_deletion": vhost.protected}
         for _, vhost in sorted(running(node).catalog.vhosts.items())
     ]
 
@@ -199,6 +207,7 @@ ACTIONS: Final[tuple[Action, ...]] = (
     update_vhost,
     set_vhost_tags,
     protect_vhost,
+    trace_vhost,
     delete_vhost,
     list_vhosts,
 )

@@ -58,8 +58,7 @@ OMISSIONS: Final = (
         routes="connections/*/sessions",
     ),
     Omission(
-        "WarrenMQ does not trace messages",
-        verbs="trace_on trace_off",
+        "WarrenMQ writes no trace files: use trace_on, or tail a queue or an exchange",
         routes="traces traces/* trace-files trace-files/*",
     ),
     Omission(

@@ -111,6 +111,7 @@ async def fetch(session: VhostSession, name: str, count: int, outcome: int) -> l
                 break
             taken.append(fetched)
             weight += fetched.message.weight
+            session.show_delivery(handle.queue, fetched.message, fetched.redelivered, 0)
         # Nothing is awaited from here on: a timeout must not lose what has been acknowledged.
         for fetched in taken:
             unsettled.settle(fetched.receipt, outcome)
@@ -133,6 +134,7 @@ async def publish(
     if not routed.reaches_queue() and not broker.changes.is_current():
         raise UnavailableError("this node is cut off, and may not know of every binding")
     session.broker.statistics.count_publish(session.vhost, [each.queue for each in routed.handles])
+    session.show_publish(routed, 0)
     confirmations = []
     for handle in routed.handles:
         confirmations.append(Confirmation(handle, routed.message))

@@ -8,22 +8,6 @@ from warrenmq.core.message import properties
 from warrenmq.core.message.tables import decode_table, encode_table
 from warrenmq.management.errors import bad_request
 
-_FLAGS: Final = {
-    "content_type": properties.CONTENT_TYPE,
-    "content_encoding": properties.CONTENT_ENCODING,
-    "headers": properties.HEADERS,
-    "delivery_mode": properties.DELIVERY_MODE,
-    "priority": properties.PRIORITY,
-    "correlation_id": properties.CORRELATION_ID,
-    "reply_to": properties.REPLY_TO,
-    "expiration": properties.EXPIRATION,
-    "message_id": properties.MESSAGE_ID,
-    "timestamp": properties.TIMESTAMP,
-    "type": properties.TYPE,
-    "user_id": properties.USER_ID,
-    "app_id": properties.APP_ID,
-    "cluster_id": properties.CLUSTER_ID,
-}
 _NUMBER_BYTES: Final = {"delivery_mode": 1, "priority": 1, "timestamp": 8}
 _SHORT_STRING_MAX_BYTES: Final = 255
 
@@ -46,7 +30,7 @@ def untyped(entries: list[list[object]]) -> Row:
 def properties_from(given: Row) -> bytes:
     """As in RabbitMQ, names that are not properties are passed over."""
     encoded = bytes(2)
-    for name, flag in _FLAGS.items():
+    for name, flag in properties.NAMES.items():
         if given.get(name) is not None:
             encoded = properties.with_property(encoded, flag, _encode(name, given[name]))
     return encoded
@@ -54,7 +38,7 @@ def properties_from(given: Row) -> bytes:
 
 def plain_properties(encoded: bytes) -> Row:
     plain: Row = {}
-    for name, flag in _FLAGS.items():
+    for name, flag in properties.NAMES.items():
         if (value := properties.find_property(encoded, flag)) is None:
             continue
         if name == "headers":

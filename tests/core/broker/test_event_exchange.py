@@ -3,6 +3,7 @@
 import pytest
 
 from tests.simulation.world import World
+from warrenmq.core.broker import notices
 from warrenmq.core.broker.events import exchange
 from warrenmq.core.broker.events.headers import event_properties
 from warrenmq.core.catalog.commands.topology import EVENT_EXCHANGE, Bind, DeclareEventExchange
@@ -38,7 +39,7 @@ def depth(world, queue):
 
 
 def test_a_burst_beyond_the_bound_is_dropped_and_counted(world, monkeypatch, caplog):
-    monkeypatch.setattr(exchange, "WAITING_MAX_BYTES", 10 * WEIGHT_MAX)
+    monkeypatch.setattr(notices, "WAITING_MAX_BYTES", 10 * WEIGHT_MAX)
     events = exchange_on(world["a"])
     for _ in range(50):
         events.publish("test", EVENT)
@@ -47,8 +48,8 @@ def test_a_burst_beyond_the_bound_is_dropped_and_counted(world, monkeypatch, cap
 
 
 def test_a_queue_that_does_not_confirm_costs_the_others_nothing(world, monkeypatch):
-    monkeypatch.setattr(exchange, "QUEUE_UNCONFIRMED_MAX_BYTES", 10 * WEIGHT_MAX)
-    monkeypatch.setattr(exchange, "UNCONFIRMED_MAX_BYTES", 10 * WEIGHT_MAX)
+    monkeypatch.setattr(notices, "QUEUE_UNCONFIRMED_MAX_BYTES", 10 * WEIGHT_MAX)
+    monkeypatch.setattr(notices, "UNCONFIRMED_MAX_BYTES", 10 * WEIGHT_MAX)
     events = exchange_on(world["a"])
     world.freeze("c")
     for _ in range(20):

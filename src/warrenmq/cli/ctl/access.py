@@ -200,6 +200,20 @@ def disable_vhost_deletion_protection(ctl: CtlSession, name: str) -> None:
     ctl.call("protect_vhost", name=name, protected=False)
 
 
+def trace_on(ctl: CtlSession) -> None:
+    """Copy a virtual host's traffic, on every node, to amq.rabbitmq.trace."""
+    ctl.announce(f'Starting tracing for vhost "{ctl.vhost}" ...')
+    ctl.call("trace_vhost", name=ctl.vhost, tracing=True)
+    ctl.conclude(f"Trace enabled for vhost {ctl.vhost}")
+
+
+def trace_off(ctl: CtlSession) -> None:
+    """Stop that."""
+    ctl.announce(f'Stopping tracing for vhost "{ctl.vhost}" ...')
+    ctl.call("trace_vhost", name=ctl.vhost, tracing=False)
+    ctl.conclude(f"Trace disabled for vhost {ctl.vhost}")
+
+
 def restart_vhost(ctl: CtlSession) -> None:
     """Check that a virtual host exists. It runs for as long as its node does."""
     ctl.call("list_vhost_limits", vhost=ctl.vhost)
@@ -264,6 +278,8 @@ VERBS: Final = (
     set_vhost_tags,
     enable_vhost_deletion_protection,
     disable_vhost_deletion_protection,
+    trace_on,
+    trace_off,
     restart_vhost,
     delete_vhost,
     list_vhosts,

@@ -5,6 +5,7 @@ from typing import final
 from warrenmq.core.broker.errors import LoginRefusedError
 from warrenmq.core.broker.events.reporter import EventReporter, EventSink
 from warrenmq.core.broker.exclusive import ExclusiveQueues
+from warrenmq.core.broker.firehose import Firehose
 from warrenmq.core.broker.intake import IntakeBudgets
 from warrenmq.core.broker.output import UnsentBudgets
 from warrenmq.core.broker.principal import Authenticator, Credentials, LoginCallback, Principal
@@ -13,6 +14,7 @@ from warrenmq.core.broker.replies.direct import DirectReplies
 from warrenmq.core.broker.routes import RouteCache
 from warrenmq.core.broker.settings import ClientSettings
 from warrenmq.core.broker.statistics import Statistics
+from warrenmq.core.broker.tails import Tails
 from warrenmq.core.broker.windows import Windows
 from warrenmq.core.catalog.draft import Changes
 from warrenmq.core.catalog.records import Owner, Queue
@@ -52,6 +54,8 @@ class Broker:
         self.statistics = Statistics(catalog, peers.name)
         self.quotas = Quotas(runtime, peers, catalog)
         self.routes = RouteCache(catalog, router)
+        self.firehose = Firehose(runtime, catalog, router, queues, peers.name, settings.frame_max)
+        self.tails = Tails(runtime, router.taps)
         self.replies = DirectReplies(runtime, peers, catalog)
         self.scan = PropertyScan()
         self.intake = IntakeBudgets(

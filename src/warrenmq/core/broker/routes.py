@@ -10,6 +10,7 @@ from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.message.message import Message
 from warrenmq.core.message.tables import encode_text
 from warrenmq.core.routing.router import Router
+from warrenmq.core.routing.taps import Tap
 
 # Routes and their queues, over the whole node: some tens of MiB at worst. Clients choose the keys,
 # so everything is forgotten at this size.
@@ -44,11 +45,19 @@ class Route:
 class RoutedMessage:
     """A message and where it goes, as routed when it was published."""
 
-    def __init__(self, message: Message, handles: list[QueueHandle], replies: list[bytes]) -> None:
+    def __init__(
+        self,
+        message: Message,
+        handles: list[QueueHandle],
+        replies: list[bytes],
+        taps: list[Tap] | None = None,
+    ) -> None:
         self.message = message
         self.handles = handles
         # The names of channels that wait for direct replies.
         self.replies = replies
+        # Those on its way, if there are any.
+        self.taps = taps
 
     def reaches_queue(self) -> bool:
         """An exchange's history does not count: a message that goes only there is unroutable."""
@@ -74,6 +83,7 @@ class RouteCache:
         self._upstream: dict[tuple[str, str], set[str]] = {}
         self._entries = 0
         catalog.watch(self._catalog_changed)
+        router.taps.watch(self._clear)
 
     def acquire(self, vhost: str, principal: Principal) -> dict[bytes, Route]:
         self._sessions[vhost, principal] = self._sessions.get((vhost, principal), 0) + 1

@@ -52,6 +52,7 @@ from warrenmq.core.message.scan import (
 from warrenmq.core.message.tables import decode_text, find_field
 from warrenmq.core.queues.control import QueueStatus
 from warrenmq.core.routing.history import blind_copy_history
+from warrenmq.core.routing.taps import DELIVER, PUBLISH, Passage
 from warrenmq.core.runtime import Runtime, Timer
 
 # What permissions call the exchange whose name is empty.
@@ -389,9 +390,27 @@ class VhostSession:
         replies: list[bytes] = []
         if not route.exchange:
             replies = [key for key in dict.fromkeys(keys) if key.startswith(REPLY_PREFIX)]
-        handles = self._handles_for(route, keys, properties, cache=len(keys) == 1 and not replies)
-        route.traffic.count(len(handles))
-        return RoutedMessage(message, handles, replies)
+        routed = self._routed(route, keys, message, replies)
+        route.traffic.count(len(routed.handles))
+        return routed
+
+    def show_publish(self, routed: RoutedMessage, channel: int) -> None:
+        """To the taps on its way, as it is given to its queues."""
+        if routed.taps:
+            queues = [handle.queue for handle in routed.handles]
+            passage = Passage(PUBLISH, self.vhost, routed.message, queues, self.actor, channel)
+            passage.show_to(routed.taps)
+
+    def show_delivery(
+        self, queue: Queue, message: Message, redelivered: bool, channel: int
+    ) -> None:
+        """To the queue's taps."""
+        taps = self.broker.router.taps
+        if taps.is_any_on:
+            passage = Passage(
+                DELIVER, self.vhost, message, [queue], self.actor, channel, redelivered
+            )
+            passage.show_to(taps.on_queue(queue))
 
     def send_replies(self, routed: RoutedMessage) -> bool:
         """Returns whether the message has anywhere to go, counting its queues."""
@@ -423,19 +442,23 @@ class VhostSession:
             self.check_topic("write", route.exchange, key)
         return keys
 
-    def _handles_for(
-        self, route: Route, keys: list[bytes], properties: bytes, cache: bool
-    ) -> list[QueueHandle]:
+    def _routed(
+        self, route: Route, keys: list[bytes], message: Message, replies: list[bytes]
+    ) -> RoutedMessage:
+        cache = len(keys) == 1 and not replies
         if cache and route.is_fixed:
-            return route.handles
+            return RoutedMessage(message, route.handles, replies)
         broker = self.broker
         queues, by_key_alone, visited = broker.router.resolve(
-            self.vhost, route.exchange, keys, properties
+            self.vhost, route.exchange, keys, message.properties
         )
         handles = [broker.queues.handle(queue) for queue in queues]
-        if cache and by_key_alone:
+        taps = broker.router.taps
+        found = taps.on_route(self.vhost, visited, queues) if taps.is_any_on else None
+        # A tapped route stays unfixed, so that its messages keep coming this way.
+        if cache and by_key_alone and not found:
             broker.routes.fix(self.vhost, route, handles, visited)
-        return handles
+        return RoutedMessage(message, handles, replies, found)
 
     def _check_user_id(self, claimed: str) -> None:
         name = self.principal.name

@@ -77,6 +77,8 @@ class Vhost(_Record, frozen=True, tag="Vhost"):
     max_queues: int | None = None
     # From deletion. Never set at level 1, where an older node would drop it.
     protected: bool = False
+    # Whether the firehose is on. From level 2 on.
+    tracing: bool = False
 
 
 class User(_Record, frozen=True, tag="User"):

@@ -7,6 +7,7 @@ from warrenmq.core.catalog.parts import DELAYED, RECENT_HISTORY, hidden_queue_of
 from warrenmq.core.catalog.policies.matching import Choice
 from warrenmq.core.catalog.records import Binding, Exchange, Policy, Queue
 from warrenmq.core.catalog.state import Catalog, Change
+from warrenmq.core.message.message import Message, split_address
 from warrenmq.core.message.properties import headers_of
 from warrenmq.core.message.tables import decode_text, find_field
 from warrenmq.core.routing.consistent_hash import ConsistentHashMatcher
@@ -14,6 +15,7 @@ from warrenmq.core.routing.delays import delay_in
 from warrenmq.core.routing.headers import HeadersMatcher, HeadersReader
 from warrenmq.core.routing.matcher import DirectMatcher, FanoutMatcher, Matcher
 from warrenmq.core.routing.pick_one import LocalRandomMatcher, ModulusHashMatcher, RandomMatcher
+from warrenmq.core.routing.taps import Passage, Taps
 from warrenmq.core.routing.topic import TopicMatcher
 
 
@@ -51,6 +53,7 @@ class Router:
     def __init__(self, catalog: Catalog, node: str, random: Random) -> None:
         # Raised whenever any route may have changed.
         self.generation = 0
+        self.taps = Taps()
         self._catalog = catalog
         self._node = node
         self._random = random
@@ -104,6 +107,12 @@ class Router:
 
     def alternate_of(self, exchange: Exchange) -> str | None:
         return self._exchanges[exchange.vhost, exchange.name].alternate(self._catalog)
+
+    def show_to_taps(self, event: str, vhost: str, message: Message, queues: list[Queue]) -> None:
+        """For a message that the broker itself has routed to `queues`."""
+        exchange, key = split_address(message.address)
+        visited = self.resolve(vhost, decode_text(exchange), [key], message.properties)[2]
+        Passage(event, vhost, message, queues).show_to(self.taps.on_route(vhost, visited, queues))
 
     def only_key_of(self, binding: Binding) -> bytes | None:
         """The one routing key that `binding` matches, or None if it can affect others too."""

@@ -9,6 +9,7 @@ from warrenmq.admin import access
 from warrenmq.admin.definitions.format import Tags, tags_of
 from warrenmq.admin.reach import Row
 from warrenmq.admin.statistics.observer import ClusterFigures
+from warrenmq.core.catalog.levels import LEVEL_0_2, NEEDS_UPGRADE
 from warrenmq.core.catalog.records import Vhost
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call, existing, stored
@@ -28,7 +29,7 @@ class _Details(Struct):
     default_queue_type: str = ""
     # The spelling of RabbitMQ's own UI before 3.13.
     defaultqueuetype: str = ""
-    tracing: bool = False
+    tracing: bool | None = None
 
 
 @routes(WATCHING, "GET", "vhosts")
@@ -50,8 +51,8 @@ async def get_vhost(call: Call) -> Row:
 @routes(ADMINISTRATOR, "PUT", "vhosts/{name}")
 async def put_vhost(call: Call) -> web.Response:
     given, is_new = call.body(_Details), call.name not in call.catalog.vhosts
-    if given.tracing:
-        raise bad_request("WarrenMQ has no message tracing")
+    if given.tracing and call.catalog.level < LEVEL_0_2:
+        raise bad_request(f"tracing needs {NEEDS_UPGRADE}")
     queue_type = given.default_queue_type or given.defaultqueuetype
     queue_type = "" if queue_type == "undefined" else queue_type
     tags = list(tags_of(given.tags))
@@ -59,6 +60,8 @@ async def put_vhost(call: Call) -> web.Response:
     if is_new and call.user.name in call.catalog.users:
         # As in RabbitMQ, whoever makes it over HTTP may do anything in it.
         await access.set_permissions(call.node, call.name, call.user.name, ".*", ".*", ".*")
+    if given.tracing is not None:
+        await access.trace_vhost(call.node, call.name, given.tracing)
     return stored(is_new)
 
 
@@ -97,7 +100,7 @@ def _row(call: Call, snapshot: ClusterFigures, vhost: Vhost) -> Row:
         "name": vhost.name,
         **details,
         "metadata": details,
-        "tracing": False,
+        "tracing": vhost.tracing,
         "protected_from_deletion": vhost.protected,
         "cluster_state": {
             name: "running" if name in snapshot.nodes else "nodedown"

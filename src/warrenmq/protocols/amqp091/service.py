@@ -26,7 +26,9 @@ class ClientService:
         # Those that are over, while their sockets are still open.
         self._lingering: dict[int, Connection] = {}
         self._is_closed = False
+        self._are_taps_changed = self._is_following_taps = False
         broker.catalog.watch(self._catalog_changed)
+        broker.router.taps.watch(self._taps_changed)
 
     def accept(
         self, socket: Socket, endpoints: Endpoints, kernel_bytes: Callable[[], int] = int
@@ -61,6 +63,22 @@ class ClientService:
                 return
             connection.runtime.run(connection.unblock)
             yield
+
+    def _taps_changed(self) -> None:
+        self._are_taps_changed = True
+        if not self._is_following_taps:
+            self._is_following_taps = True
+            self._broker.runtime.in_slices(self._follow_taps())
+
+    def _follow_taps(self) -> Iterator[None]:
+        while self._are_taps_changed:
+            self._are_taps_changed = False
+            for connection in list(self.connections.values()):
+                channels = connection.channels
+                for channel in [] if channels is None else list(channels.by_number.values()):
+                    connection.runtime.run(channel.consumers.follow_taps)
+                    yield
+        self._is_following_taps = False
 
     def _changed(self, connection: Connection) -> None:
         self._starting.pop(connection.number, None)

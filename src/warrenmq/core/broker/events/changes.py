@@ -159,6 +159,9 @@ def _user_stored(old: User | None, new: User) -> Iterator[Event]:
 def _vhost_stored(old: Vhost | None, new: Vhost) -> Iterator[Event]:
     if old is None or _described(old) != _described(new):
         yield Event("vhost.created" if old is None else "vhost.updated", _described(new))
+    if old is not None and old.tracing != new.tracing:
+        key = "vhost.tracing.started" if new.tracing else "vhost.tracing.stopped"
+        yield Event(key, {"name": new.name}, is_published=False)
     if (limits := limits_of(new)) != (limits_of(old) if old else {}):
         subject: dict[str, object] = {"name": "limits", "vhost": new.name}
         verb, value = ("set", {"value": limits}) if limits else ("cleared", {})

@@ -14,13 +14,14 @@ from warrenmq.core.catalog.records import Exchange, Permission, Record, User, Vh
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import PreconditionFailedError, UnavailableError, UnsupportedError
 
+TRACE_EXCHANGE: Final = "amq.rabbitmq.trace"
 _BUILT_IN_EXCHANGES: Final = {
     "": "direct",
     "amq.direct": "direct",
     "amq.fanout": "fanout",
     "amq.headers": "headers",
     "amq.match": "headers",
-    "amq.rabbitmq.trace": "topic",
+    TRACE_EXCHANGE: "topic",
     "amq.topic": "topic",
 }
 
@@ -66,12 +67,14 @@ class UpdateVhost(Command, frozen=True, tag="UpdateVhost"):
     name: str
     tags: tuple[str, ...] | None = None
     protected: bool | None = None
+    tracing: bool | None = None
 
     def apply(self, draft: Draft) -> None:
         old = require_open_vhost(draft.catalog, self.name)
         tags = old.tags if self.tags is None else self.tags
         protected = old.protected if self.protected is None else self.protected
-        draft.put(replace(old, tags=tags, protected=protected))
+        tracing = old.tracing if self.tracing is None else self.tracing
+        draft.put(replace(old, tags=tags, protected=protected, tracing=tracing))
 
 
 class DeleteVhost(Command, frozen=True, tag="DeleteVhost"):
@@ -95,7 +98,7 @@ def _records_of(vhost: Vhost) -> list[Record]:
     return [
         vhost,
         *(
-            Exchange(vhost.name, name, kind, internal=name == "amq.rabbitmq.trace")
+            Exchange(vhost.name, name, kind, internal=name == TRACE_EXCHANGE)
             for name, kind in _BUILT_IN_EXCHANGES.items()
         ),
     ]

@@ -20,6 +20,7 @@ from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.routing.consistent_hash import scramble
 from warrenmq.core.routing.delays import Retry, delay_in, read_retry, with_delay_served
 from warrenmq.core.routing.history import as_published, routing_keys_of
+from warrenmq.core.routing.taps import DELAY_OVER
 
 # A message that a queue cannot take waits here again, twice as long each time.
 RETRY_FIRST_MS: Final = 500
@@ -168,6 +169,8 @@ class DelayDispatcher(Dispatcher):
             target = context.catalog.queues_by_id.get(retry.queue_id)
             queues = [] if target is None else [target]
         message = as_published(stored, properties, history, scan)
+        if context.router.taps.is_any_on and retry is None:
+            context.router.show_to_taps(DELAY_OVER, self._queue.vhost, message, queues)
         release = _Release(self, message_id, stored, may_repeat, wall_ms + STALLED_AFTER_MS)
         self._releases[release] = None
         self._in_flight += stored.weight

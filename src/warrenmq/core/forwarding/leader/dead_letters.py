@@ -13,6 +13,7 @@ from warrenmq.core.message.message import Message
 from warrenmq.core.queues.rules import STEP_MESSAGES, QueueRules
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.routing.dead_letters import DeadLetterBuilder
+from warrenmq.core.routing.taps import DEAD_LETTER
 
 IN_FLIGHT_BYTES: Final = 2 * 1024 * 1024
 RETRY_MS: Final = 1_000
@@ -31,6 +32,7 @@ class DeadLetterSender:
         self.context = context
         self.rules = rules
         self.closed = False
+        self._vhost = queue.vhost
         self._builder = DeadLetterBuilder(context.router, queue)
         # Most letters go where the last one went, at the same time.
         self._queues: list[Queue] = []
@@ -101,6 +103,9 @@ class DeadLetterSender:
         letter, queues = self._builder.prepare(self.rules.settings, message, reason, self._wall_ms)
         if queues is not self._queues:
             self._queues, self._handles = queues, [self.context.handle(queue) for queue in queues]
+        router = self.context.router
+        if router.taps.is_any_on and self.rules.settings.dead_letter_exchange is not None:
+            router.show_to_taps(DEAD_LETTER, self._vhost, letter, queues)
         return letter, self._handles
 
     def finished(self, message_id: i64) -> None:

@@ -69,6 +69,9 @@ class PartitionedSubscription(Subscription):
         self._unopened = deque(self._partitions)
         self._unopened.popleft().open()
 
+    def redirect(self, subscriber: Subscriber) -> None:
+        self._subscriber = subscriber
+
     def set_credit(self, credit: i64) -> None:
         if credit < self.credit:
             self._take_all_back()

@@ -75,6 +75,10 @@ class Subscription:
         # How many more deliveries may arrive. Any beyond it go back to the queue unseen.
         self.credit: i64 = 0
 
+    def redirect(self, subscriber: Subscriber) -> None:
+        """`subscriber` takes the place of the one that it has."""
+        raise NotImplementedError
+
     def set_credit(self, credit: i64) -> None:
         raise NotImplementedError
 
@@ -136,6 +140,9 @@ class LeaderSubscription(Subscription):
         self._renew_weight: i64 = 0
         self._revoking = False
         self._loan_sent = False
+
+    def redirect(self, subscriber: Subscriber) -> None:
+        self._subscriber = subscriber
 
     def set_credit(self, credit: i64) -> None:
         if credit < self.credit:

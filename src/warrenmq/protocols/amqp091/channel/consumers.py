@@ -24,6 +24,7 @@ from warrenmq.core.queues.rules import RELEASE
 from warrenmq.core.runtime import Timer
 from warrenmq.protocols.amqp091.channel.byte_window import ByteWindow
 from warrenmq.protocols.amqp091.channel.prefetch import Prefetch, Window
+from warrenmq.protocols.amqp091.channel.tapped import TappedConsumer
 from warrenmq.protocols.amqp091.channel.unacked import Delivery, Unacked
 from warrenmq.protocols.amqp091.codec.arguments import flag, short_string
 from warrenmq.protocols.amqp091.codec.methods import BASIC_CANCEL
@@ -68,6 +69,7 @@ class Consumers:
         if subscription is None:
             return
         consumer.is_started = True
+        self._follow_taps(consumer)
         options: dict[str, object] = {
             "ack_required": not consumer.no_ack,
             "exclusive": consumer.exclusive,
@@ -130,6 +132,23 @@ class Consumers:
         for tag in list(self.by_tag):
             self.cancel(tag, countdown)
             yield QUEUE_COST
+
+    def follow_taps(self) -> None:
+        for consumer in self.by_tag.values():
+            self._follow_taps(consumer)
+
+    def _follow_taps(self, consumer: "Consumer") -> None:
+        session, queue = self._session, consumer.window.handle.queue
+
+        def sent(message: Message, redelivered: bool) -> None:
+            session.show_delivery(queue, message, redelivered, self.channel)
+
+        if consumer.subscription is None:
+            return
+        if session.broker.router.taps.on_queue(queue):
+            consumer.subscription.redirect(TappedConsumer(consumer, self.unacked, sent))
+        else:
+            consumer.subscription.redirect(consumer)
 
     def cancel_forbidden(self) -> None:
         """Cancel the consumers of queues that the user may no longer read."""

@@ -87,6 +87,8 @@ class PendingGet:
         except Exception:
             receipt.settle(REQUEUE)
             raise
+        queue = self._window.handle.queue
+        channel.session.show_delivery(queue, message, fetched.redelivered, channel.number)
         if self._no_ack:
             receipt.settle(ACK)
         else:

@@ -96,6 +96,7 @@ class Publishing:
 
     def _reply_or_return(self, routed: RoutedMessage, mandatory: bool) -> bool:
         """Send the direct replies, or deal with a message that goes nowhere. False is a nack."""
+        self._session.show_publish(routed, self._channel)
         if self._session.send_replies(routed):
             return True
         if mandatory and not self._consumers.is_closed:
