@@ -52,6 +52,9 @@ def test_a_poison_policy_suspends_its_queue_until_it_is_cleared(tmp_path, cores)
         assert "suspended" in run_ctl_in_process(node, "list_queues", "state").stdout
         assert "a planted bug" in run_ctl_in_process(node, "check_virtual_hosts").stderr
         assert "a planted bug" in run_ctl_in_process(node, "status").stdout
+        why = run_ctl_in_process(node, "why", "q").stdout
+        assert "The queue is suspended" in why
+        assert "a planted bug" in why
         assert api.send("GET", "health/checks/virtual-hosts").json()["virtual-hosts"] == ["/"]
         assert run_ctl_in_process(node, "check_running").returncode == 0
         api.get("aliveness-test/%2F")

@@ -98,7 +98,7 @@ async def _part_statuses(node: NodeServer, queues: list[Queue]) -> dict[int, Que
     starting: list[Queue] = []
 
     async def inspect(queue: Queue) -> None:
-        statuses[queue.id] = await _part_status(broker, queue)
+        statuses[queue.id] = await part_status(broker, queue)
 
     async for queue in in_slices(queues):
         placement = broker.catalog.placements.get(queue.id)
@@ -158,10 +158,10 @@ def _find(broker: RunningBroker, vhost: str, name: str) -> Queue:
 
 
 async def status_of(broker: RunningBroker, queue: Queue) -> QueueStatus | None:
-    return combined(await asyncio.gather(*(_part_status(broker, p) for p in parts_of(queue))))
+    return combined(await asyncio.gather(*(part_status(broker, p) for p in parts_of(queue))))
 
 
-async def _part_status(broker: RunningBroker, queue: Queue) -> QueueStatus | None:
+async def part_status(broker: RunningBroker, queue: Queue) -> QueueStatus | None:
     placement = broker.catalog.placements.get(queue.id)
     if placement is not None and broker.peers.is_up(placement.leader):
         with suppress(BrokerError, TimeoutError):

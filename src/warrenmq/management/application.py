@@ -35,6 +35,7 @@ from warrenmq.management.api import (
     replicas,
     users,
     vhosts,
+    why,
 )
 from warrenmq.management.audit import auditing
 from warrenmq.management.call import Call, Context, json_response, parse_body
@@ -62,6 +63,7 @@ ROUTES: Final = (
     *connections.routes,
     *exchanges.routes,
     *queues.routes,
+    *why.routes,
     *bindings.routes,
     *messages.routes,
     *vhosts.routes,

@@ -30,6 +30,7 @@ from warrenmq.cli.ctl import (
     plugins,
     replicas,
     topology,
+    why,
 )
 from warrenmq.cli.ctl.output import printable
 from warrenmq.cli.ctl.session import CtlSession, VerbError, usage_error
@@ -50,7 +51,7 @@ _GROUPS: Final[dict[str, Sequence[Callable[..., None]]]] = {
     "Limits, parameters and definitions": parameters.VERBS,
     "Connections": connections.VERBS,
     "Health checks": checks.VERBS,
-    "Diagnostics": diagnostics.VERBS,
+    "Diagnostics": (*diagnostics.VERBS, *why.VERBS),
     "Replicas and maintenance": maintenance.VERBS,
     "Members of quorum queues": replicas.VERBS,
     "Plugins": plugins.VERBS,

@@ -2,10 +2,13 @@
 
 from typing import Final
 
+from msgspec import to_builtins
+
 from warrenmq.admin import connections
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.observer import ClusterFigures
+from warrenmq.admin.why.holders import holders_on_channel
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call
 from warrenmq.management.errors import not_found, not_permitted
@@ -88,7 +91,9 @@ async def get_channel(call: Call) -> Row:
     consumers = [
         each for each in await consumer_rows(call) if each["channel_details"]["name"] == call.name
     ]
+    holders = await holders_on_channel(call.node, call.name)
     details = {"consumer_details": consumers, "publishes": [], "deliveries": []}
+    row |= {"holders": to_builtins(holders.holding), "holder_count": holders.holding_count}
     return with_columns(call, row | details)
 
 
@@ -119,6 +124,8 @@ def _channel(snapshot: ClusterFigures, row: Row) -> Row:
     return {
         **{name: row[name] for name in _CHANNEL_FIELDS},
         "state": "running",
+        # Release 0.1.0 does not say.
+        "user_provided_name": row.get("user_provided_name") or None,
         "connection_details": _origin_of(row["name"]),
         **message_stats(snapshot, ("channel", row["name"])),
     }

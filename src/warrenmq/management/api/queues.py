@@ -56,17 +56,20 @@ async def get_queue(call: Call) -> Row:
     placements = call.catalog.placements_of(queue)
     snapshot = await call.snapshot()
     row = queue_row(call, snapshot, queue, placements)
+    # There may be thousands, and the web UI asks every second.
+    lists_consumers = not call.flag("disable_consumer_details")
     consumers = []
     if any(placement.leader in snapshot.nodes for placement in placements):
         # Autoscalers and scripts act on these counts, so they are the leader's of this moment.
         status = await queues.status_of(call.broker, queue)
         row |= queues.counts_of(status) | queues.suspension_of(placements, snapshot.suspensions)
-        if status is not None and status.consumers:
+        if status is not None and status.consumers and lists_consumers:
             consumers = await consumer_rows(call)
     add_samples(call, queue.id, row, row.get("message_stats"))
-    row["consumer_details"] = [each for each in consumers if each["queue"]["name"] == queue.name]
-    exclusive = (each["consumer_tag"] for each in row["consumer_details"] if each["exclusive"])
-    row["exclusive_consumer_tag"] = next(exclusive, None)
+    if lists_consumers:
+        own = [each for each in consumers if each["queue"]["name"] == queue.name]
+        exclusive = (each["consumer_tag"] for each in own if each["exclusive"])
+        row |= {"consumer_details": own, "exclusive_consumer_tag": next(exclusive, None)}
     return with_columns(call, row | {"incoming": [], "deliveries": []})
 
 

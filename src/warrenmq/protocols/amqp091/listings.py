@@ -54,7 +54,7 @@ def consumer_rows(connection: Connection) -> list[Row]:
             "vhost": connection.terms.vhost,
             "user": connection.terms.user,
             "queue_name": consumer.window.handle.queue.name,
-            "channel": _name_of(connection, channel),
+            "channel": name_of(connection, channel),
             "consumer_tag": decode_text(consumer.tag),
             "ack_required": not consumer.no_ack,
             "exclusive": consumer.exclusive,
@@ -72,8 +72,9 @@ def _channel_row(connection: Connection, channel: Channel) -> Row:
     consumers, publishing = channel.consumers, channel.publishing
     confirms, transaction = publishing.confirms, publishing.transaction
     return {
-        "name": _name_of(connection, channel),
+        "name": name_of(connection, channel),
         "connection": connection.endpoints.describe(),
+        "user_provided_name": connection.terms.connection_name,
         "number": channel.number,
         "user": connection.terms.user,
         "vhost": connection.terms.vhost,
@@ -96,7 +97,7 @@ def _channels_of(connection: Connection) -> list[Channel]:
     return [channel for channel in connection.channels.by_number.values() if channel.is_open]
 
 
-def _name_of(connection: Connection, channel: Channel) -> str:
+def name_of(connection: Connection, channel: Channel) -> str:
     return f"{connection.endpoints.describe()} ({channel.number})"
 
 

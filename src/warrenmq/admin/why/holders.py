@@ -1,0 +1,211 @@
+"""Who consumes from a queue, and who holds its unacknowledged messages.
+
+Each node sums up its own clients, so an answer is small however many they are.
+"""
+
+from collections.abc import AsyncIterator, Iterable
+from typing import Final
+
+from msgspec import Struct, convert
+from msgspec.structs import replace
+
+from warrenmq.admin.reach import Action, Row, on_every_node, running
+from warrenmq.admin.slices import in_slices
+from warrenmq.admin.values import readable
+from warrenmq.core.message.tables import encode_text
+from warrenmq.protocols.amqp091.connection.connection import Connection
+from warrenmq.protocols.amqp091.holdings import Holding, holdings_of
+from warrenmq.protocols.amqp091.listings import name_of
+from warrenmq.server.node import NodeServer
+
+SHOWN_MAX: Final = 50
+# A client chooses its own name, which may fill a frame.
+_CLIENT_NAME_MAX: Final = 100
+
+
+class Holder(Struct, frozen=True):
+    """A `Holding`, with its client. What is None there is hidden from the user who asks."""
+
+    queue: str
+    # A `Holding`'s state, or "waiting" for one that is not the single active consumer.
+    state: str
+    # None for gets, and for a consumer that has been cancelled.
+    consumer_tag: str | None
+    ack_required: bool
+    # The limit that applies first. 0 is none.
+    prefetch_count: int
+    unacknowledged: int
+    # It settles in transactions, and one is open.
+    has_uncommitted: bool
+    oldest_delivery_ms: int | None
+    node: str
+    user: str | None
+    channel: str | None
+    # The name that the client gave its connection, if any.
+    client: str | None
+
+    def as_seen_by(self, user: str | None) -> "Holder":
+        """Of another user's clients, only what the listing of consumers shows. None sees all."""
+        if user is None or user == self.user:
+            return self
+        if self.consumer_tag is None:
+            return replace(self, client=None, user=None, channel=None)
+        return replace(self, client=None)
+
+
+class Holders(Struct):
+    """Both lists have the oldest deliveries first, and at most `SHOWN_MAX` entries."""
+
+    consumers: list[Holder] = []
+    # Those that hold unacknowledged messages, whether they consume or not.
+    holding: list[Holder] = []
+    holding_count: int = 0
+    # By state, how many are in it, and the one among them that has the oldest delivery.
+    counts: dict[str, int] = {}
+    oldest: dict[str, Holder] = {}
+    # The nodes whose clients are missing.
+    unreachable: list[str] = []
+
+    def as_seen_by(self, user: str | None) -> "Holders":
+        return replace(
+            self,
+            consumers=[each.as_seen_by(user) for each in self.consumers],
+            holding=[each.as_seen_by(user) for each in self.holding],
+            oldest={state: each.as_seen_by(user) for state, each in self.oldest.items()},
+        )
+
+
+async def holders_of_queue(node: NodeServer, queue_id: int, active: list[str] | None) -> Holders:
+    """`active` has the tags of the single active consumers, if the queue has such."""
+    tags = None if active is None else [encode_text(tag) for tag in active]
+    return _merged(await on_every_node(node, local_holders, queue_id=queue_id, active=tags))
+
+
+async def holders_on_channel(node: NodeServer, channel: str) -> Holders:
+    return _merged(await on_every_node(node, local_holders, channel=channel))
+
+
+async def local_holders(
+    node: NodeServer,
+    queue_id: int | None = None,
+    channel: str | None = None,
+    active: list[bytes] | None = None,
+) -> Holders:
+    summary = Holders()
+    consumers, holding = _Oldest(SHOWN_MAX), _Oldest(SHOWN_MAX)
+    by_state: dict[str, _Oldest] = {}
+    active_tags = None if active is None else set(active)
+    async for connection, each in _holdings(node, queue_id, channel):
+        if each.consumer is not None:
+            if active_tags is not None and each.consumer.tag not in active_tags:
+                each.state = "waiting"
+            consumers.offer(connection, each)
+        if each.unacked:
+            summary.holding_count += 1
+            holding.offer(connection, each)
+        if each.state not in by_state:
+            by_state[each.state], summary.counts[each.state] = _Oldest(1), 0
+        summary.counts[each.state] += 1
+        by_state[each.state].offer(connection, each)
+    summary.consumers, summary.holding = consumers.holders(node), holding.holders(node)
+    summary.oldest = {state: oldest.holders(node)[0] for state, oldest in by_state.items()}
+    return summary
+
+
+class _Oldest:
+    """Keeps the few holdings with the oldest deliveries, out of any number."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._kept: list[tuple[Connection, Holding]] = []
+
+    def offer(self, connection: Connection, holding: Holding) -> None:
+        self._kept.append((connection, holding))
+        if len(self._kept) > self._count + 4 * SHOWN_MAX:
+            self._cut()
+
+    def holders(self, node: NodeServer) -> list[Holder]:
+        self._cut()
+        return [_holder(node, *each) for each in self._kept]
+
+    def _cut(self) -> None:
+        self._kept.sort(key=lambda each: (-each[1].oldest_ms, each[1].state == "waiting"))
+        del self._kept[self._count :]
+
+
+async def _holdings(
+    node: NodeServer, queue_id: int | None, channel_name: str | None
+) -> AsyncIterator[tuple[Connection, Holding]]:
+    broker = running(node)
+    # One time for all, so that their order does not depend on when each was looked at.
+    now_ms = broker.runtime.clock.now_ms()
+
+    def steps() -> Iterable[tuple[Connection, Holding] | None]:
+        for connection in list(broker.clients.connections.values()):
+            yield None
+            if connection.channels is None:
+                continue
+            for channel in list(connection.channels.by_number.values()):
+                if channel.is_open and (
+                    channel_name is None or channel_name == name_of(connection, channel)
+                ):
+                    for holding in holdings_of(channel, queue_id, now_ms):
+                        yield connection, holding
+                    yield None
+
+    async for step in in_slices(steps()):
+        if step is not None:
+            yield step
+
+
+def _holder(node: NodeServer, connection: Connection, holding: Holding) -> Holder:
+    channel, consumer = holding.channel, holding.consumer
+    shared_limit, transaction = (
+        channel.consumers.prefetch.shared_limit,
+        channel.publishing.transaction,
+    )
+    own_limit = 0 if consumer is None else consumer.window.limit
+    is_shared = consumer is not None and (holding.state == "channel_prefetch_full" or not own_limit)
+    return Holder(
+        queue=_readable(holding.queue.name),
+        state=holding.state,
+        consumer_tag=None if consumer is None else readable(consumer.tag),
+        ack_required=consumer is None or not consumer.no_ack,
+        prefetch_count=shared_limit if is_shared else own_limit,
+        unacknowledged=holding.unacked,
+        has_uncommitted=transaction is not None and bool(transaction.settlements),
+        oldest_delivery_ms=None if holding.oldest_ms < 0 else holding.oldest_ms,
+        node=node.name,
+        user=_readable(connection.terms.user),
+        channel=name_of(connection, channel),
+        client=_readable(connection.terms.connection_name[:_CLIENT_NAME_MAX]),
+    )
+
+
+def _readable(text: str) -> str:
+    return readable(encode_text(text))
+
+
+def _merged(answers: dict[str, Holders | Row | None]) -> Holders:
+    whole = Holders(unreachable=[name for name, answer in answers.items() if answer is None])
+    for answer in answers.values():
+        if answer is None:
+            continue
+        part = convert(answer, Holders)
+        whole.consumers = _oldest_first(whole.consumers + part.consumers)
+        whole.holding = _oldest_first(whole.holding + part.holding)
+        whole.holding_count += part.holding_count
+        for state, holder in part.oldest.items():
+            whole.counts[state] = whole.counts.get(state, 0) + part.counts[state]
+            whole.oldest[state] = _oldest_first([whole.oldest.get(state, holder), holder])[0]
+    return whole
+
+
+def _oldest_first(holders: list[Holder]) -> list[Holder]:
+    def order(holder: Holder) -> tuple[int, bool]:
+        return -(holder.oldest_delivery_ms or 0), holder.state == "waiting"
+
+    return sorted(holders, key=order)[:SHOWN_MAX]
+
+
+ACTIONS: Final[tuple[Action, ...]] = (local_holders,)
