@@ -57,10 +57,10 @@ def test_a_publish_is_copied_with_what_is_known_of_it(
     }
 
 
-def test_an_unroutable_publish_to_the_default_exchange_is_copied(channel, traces):
-    channel.basic_publish("", "nowhere", b"lost")
+def test_an_unroutable_publish_is_copied(channel, traces):
+    channel.basic_publish("amq.direct", "nowhere", b"lost")
     method, properties, _ = take(channel, traces)
-    assert method.routing_key == "publish."
+    assert method.routing_key == "publish.amq.direct"
     assert (properties.headers["routed_queues"], properties.headers["properties"]) == ([], {})
 
 

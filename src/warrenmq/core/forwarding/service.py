@@ -1,8 +1,9 @@
 """A node's queues: a proxy for each that its clients use, and those that it leads or mirrors."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import final
+from typing import Final, final
 
 from warrenmq.core.catalog.draft import Changes
 from warrenmq.core.catalog.parts import parts_of, whole_id
@@ -26,6 +27,8 @@ from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.replication.replicas import Replicas
 from warrenmq.core.routing.router import Router
 from warrenmq.core.runtime import Runtime
+
+_QUEUES_PER_STEP: Final = 64
 
 
 @final
@@ -111,6 +114,16 @@ class QueueService:
         """None unless this node leads the queue."""
         leader = self._leaders.get(queue_id)
         return None if leader is None else leader.condition()
+
+    def add_up_lengths(self, ready: Counter[str], unacked: Counter[str]) -> Iterator[None]:
+        """Of the queues that this node leads, by vhost, for a small part of `status_of`'s cost."""
+        for number, leader in enumerate(list(self._leaders.values())):
+            queue = leader.queue
+            if self._leaders.get(queue.id) is leader and not queue.kind.is_hidden:
+                ready[queue.vhost] += leader.ready()
+                unacked[queue.vhost] += leader.unacked()
+            if number % _QUEUES_PER_STEP == 0:
+                yield
 
     def failovers(self) -> int:
         return self.replicas.failovers()

@@ -38,7 +38,7 @@ class Sampler:
         yield from self._broker.statistics.add_up_messages(published, delivered)
         ready: Counter[str] = Counter()
         unacked: Counter[str] = Counter()
-        yield from self._add_up_lengths(ready, unacked)
+        yield from self._broker.queues.add_up_lengths(ready, unacked)
         seconds = max(now_ms - self._counted_ms, 1) / 1000
         ins, outs = published - self._published, delivered - self._delivered
         self._published, self._delivered, self._counted_ms = published, delivered, now_ms
@@ -47,12 +47,3 @@ class Sampler:
             for vhost in {*ins, *outs, *ready}
         }
         self._taken(Sample(self._broker.peers.name, step, encode_figures(figures)))
-
-    def _add_up_lengths(self, ready: Counter[str], unacked: Counter[str]) -> Iterator[None]:
-        queues, catalog = self._broker.queues, self._broker.catalog
-        for queue_id in queues.led():
-            queue, status = catalog.queues_by_id.get(queue_id), queues.status_of(queue_id)
-            if queue is not None and status is not None and not queue.kind.is_hidden:
-                ready[queue.vhost] += status.ready
-                unacked[queue.vhost] += status.unacked
-            yield

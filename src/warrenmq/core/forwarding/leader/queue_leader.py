@@ -114,13 +114,19 @@ class QueueLeader:
         else:
             self._take_in(node, number, item)
 
+    def ready(self) -> int:
+        return self._rules.backlog.ready()
+
+    def unacked(self) -> int:
+        return sum([other.deliveries.count() for other in self._sessions.by_node.values()])
+
     def status(self) -> QueueStatus:
         backlog = self._rules.backlog
         senders = self._leader.senders.values()
         capacity = self._dispatcher.capacity.share(self.runtime.clock.now_ms())
         return QueueStatus(
             ready=backlog.ready(),
-            unacked=sum([other.deliveries.count() for other in self._sessions.by_node.values()]),
+            unacked=self.unacked(),
             consumers=self._rules.consumers.count(),
             ready_bytes=backlog.ready_bytes(),
             body_bytes=self._leader.log.body_bytes,
