@@ -9,6 +9,7 @@ from tests.support.metadata import channel_on
 from warrenmq.testing.ports import free_port
 
 FIGURES = ("head_message_timestamp", "consumer_utilisation", "consumer_capacity")
+AGE = "warrenmq_queue_oldest_message_age_seconds"
 EXPECTED = {"idle": [None, 1.0, 1.0], "old": [1700000000, 0.0, 0.0]}
 
 
@@ -16,7 +17,7 @@ def figures_in(rows):
     return {row["name"]: [row.get(name) for name in FIGURES] for row in rows}
 
 
-def test_the_head_timestamp_and_the_consumers_capacity(start_cluster):
+def test_the_head_timestamp_the_oldest_age_and_the_consumers_capacity(start_cluster):
     port = free_port()
     (node,) = start_cluster(1, f"prometheus.tcp.port = {port}")
     api = Api(node)
@@ -41,4 +42,14 @@ def test_the_head_timestamp_and_the_consumers_capacity(start_cluster):
         }
         for queue, values in EXPECTED.items():
             assert [found.get((f"rabbitmq_queue_{name}", queue)) for name in FIGURES] == values
+        assert found[AGE, "idle"] == 0
+        channel.queue_declare("new")
+        publish(channel, "new", b"with no timestamp")
+
+        def ages(path):
+            return {e.labels.get("queue"): e.value for e in scrape(path) if e.name == AGE}
+
+        eventually(lambda: ages("/per-object")["new"] > 0.5)
+        before, total, after = ages("/per-object"), ages(""), ages("/per-object")
+        assert before["new"] < before["old"] <= total[None] <= after["old"]
         assert not [each for each in scrape("") if each.name.endswith("head_message_timestamp")]

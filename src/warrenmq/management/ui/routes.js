@@ -4,6 +4,8 @@
 // `signal` aborts when the user leaves it.
 
 import { mapPage } from "./map/page.js";
+import { channelPage } from "./pages/channel.js";
+import { channelsPage } from "./pages/channels.js";
 import { connectionsPage } from "./pages/connections.js";
 import { definitionsPage } from "./pages/definitions.js";
 import { exchangePage } from "./pages/exchange.js";
@@ -21,6 +23,7 @@ const SECTIONS = [
   { name: "queues", title: "Queues", list: queuesPage, item: queuePage, depth: 2 },
   { name: "exchanges", title: "Exchanges", list: exchangesPage, item: exchangePage, depth: 2 },
   { name: "connections", title: "Connections", list: connectionsPage },
+  { name: "channels", title: "Channels", list: channelsPage, item: channelPage, depth: 1 },
   { name: "policies", title: "Policies", list: policiesPage, needs: "isPolicymaker" },
   {
     name: "users",

@@ -2,5 +2,6 @@
 
 export function userFrom({ name, tags }) {
   const isAdministrator = tags.includes("administrator");
-  return { name, isAdministrator, isPolicymaker: isAdministrator || tags.includes("policymaker") };
+  const has = (tag) => isAdministrator || tags.includes(tag);
+  return { name, isAdministrator, isPolicymaker: has("policymaker"), isMonitor: has("monitoring") };
 }

@@ -2,7 +2,7 @@ import { href } from "../lib/address.js";
 import { get, path } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
 import { count } from "../lib/format.js";
-import { card, empty, facts, link, none, pageHead } from "../parts/blocks.js";
+import { card, empty, facts, link, nameText, none, pageHead } from "../parts/blocks.js";
 import { consumerState, holdersCard, prefetch } from "../parts/holders.js";
 import { live } from "../parts/live.js";
 import { numberColumn, table } from "../parts/table.js";
@@ -66,7 +66,7 @@ function detailsCard(channel) {
 function consumersCard(consumers, queueLink) {
   if (consumers.length === 0) return card("Consumers", [], empty("", "This channel has none."));
   const columns = [
-    { title: "Tag", cell: (consumer) => h("span.name", consumer.consumer_tag) },
+    { title: "Tag", cell: (consumer) => nameText("span", consumer.consumer_tag) },
     { title: "Queue", cell: (consumer) => queueLink(consumer.queue.name) },
     { title: "State", cell: (consumer) => consumerState(consumer.active ? "ready" : "waiting") },
     numberColumn("Prefetch", prefetch),

@@ -2,13 +2,13 @@ import { href } from "../lib/address.js";
 import { path, vhostNames } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, rate, rateOf } from "../lib/format.js";
-import { badges, link, none, pageHead } from "../parts/blocks.js";
+import { badges, link, nameText, none, pageHead } from "../parts/blocks.js";
 import { listing, pagedByBroker } from "../parts/listing.js";
 import { numberColumn } from "../parts/table.js";
 
 export async function channelsPage({ signal }) {
   const vhosts = await vhostNames();
-  const plain = (title, name) => ({ title, sort: name, cell: (row) => h("span.name", row[name]) });
+  const plain = (title, name) => ({ title, sort: name, cell: (row) => nameText("span", row[name]) });
   const countColumn = (title, name) => numberColumn(title, (row) => count(row[name]), name);
   const rateColumn = (title, counter) =>
     numberColumn(

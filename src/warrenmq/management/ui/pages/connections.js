@@ -1,6 +1,7 @@
+import { href } from "../lib/address.js";
 import { path, remove, vhostNames } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, duration, size } from "../lib/format.js";
+import { count, duration, plural, size } from "../lib/format.js";
 import { badge, button, pageHead, status } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
 import { listing, pagedByBroker } from "../parts/listing.js";
@@ -24,7 +25,7 @@ export async function connectionsPage({ signal, user }) {
       vhosts.length > 1 && plain("Virtual host", "vhost"),
       plain("Node", "node"),
       { title: "State", sort: "state", cell: state },
-      numberColumn("Channels", (connection) => count(connection.channels), "channels"),
+      numberColumn("Channels", channels, "channels"),
       numberColumn("Received", (connection) => size(connection.recv_oct), "recv_oct"),
       numberColumn("Sent", (connection) => size(connection.send_oct), "send_oct"),
       numberColumn(
@@ -46,6 +47,12 @@ function client({ peer_host, peer_port, user_provided_name, client_properties, s
     h("div.row", h("strong.name", `${peer_host}:${peer_port}`), ssl && badge("TLS", "good")),
     label && h("span.name.small.muted", String(label)),
   ];
+}
+
+function channels({ name, channels: number }) {
+  const address = `${href("channels")}?${new URLSearchParams({ search: name })}`;
+  const label = `${plural(number, "channel")} of ${name}`;
+  return number ? h("a", { href: address, "aria-label": label }, count(number)) : count(number);
 }
 
 function state({ state: name = "starting" }) {

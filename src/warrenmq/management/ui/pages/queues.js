@@ -1,7 +1,7 @@
 import { go, href } from "../lib/address.js";
 import { path, put, vhostNames } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, rate, rateOf } from "../lib/format.js";
+import { count, duration, rate, rateOf } from "../lib/format.js";
 import { badge, badges, button, link, nameText, none, pageHead } from "../parts/blocks.js";
 import { isOutOfService, queueStatus } from "../parts/copies.js";
 import { ask } from "../parts/dialog.js";
@@ -41,6 +41,11 @@ export async function queuesPage({ signal }) {
       { title: "State", sort: "state", cell: queueStatus },
       countColumn("Ready", "messages_ready"),
       countColumn("Unacked", "messages_unacknowledged"),
+      numberColumn(
+        "Oldest",
+        ({ oldest_message_age: seconds }) => duration(seconds === null ? NaN : seconds * 1000),
+        "oldest_message_age",
+      ),
       countColumn("Consumers", "consumers"),
       rateColumn("In", "publish"),
       rateColumn("Out", "deliver_get"),

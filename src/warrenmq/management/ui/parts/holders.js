@@ -3,7 +3,7 @@
 import { href } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { count, duration } from "../lib/format.js";
-import { card, empty, link, none, status } from "./blocks.js";
+import { card, empty, link, nameText, none, status } from "./blocks.js";
 import { numberColumn, table } from "./table.js";
 
 const STATES = {
@@ -30,7 +30,7 @@ export function consumersCard(user, consumers, total) {
     return card("Consumers", [], empty("", hint));
   }
   const columns = [
-    { title: "Tag", cell: (consumer) => h("span.name", consumer.consumer_tag) },
+    { title: "Tag", cell: (consumer) => nameText("span", consumer.consumer_tag) },
     ...clientColumns(user),
     { title: "State", cell: (consumer) => consumerState(consumer.state) },
     numberColumn("Prefetch", prefetch),
@@ -56,18 +56,18 @@ export function clientColumns(user) {
     if (channel === null) return none("Another user's");
     const mayOpen = user.isMonitor || owner === user.name;
     return [
-      mayOpen ? link(channel, href("channels", channel)) : h("span.name", channel),
+      mayOpen ? link(channel, href("channels", channel)) : nameText("span", channel),
       name && h("span.name.small.muted", name),
     ];
   }
   return [
     { title: "Client", cell: client },
-    { title: "User", cell: (holder) => h("span.name", holder.user) },
+    { title: "User", cell: (holder) => holder.user && nameText("span", holder.user) },
   ];
 }
 
 function takenBy({ consumer_tag, state }) {
-  if (consumer_tag !== null) return h("span.name", consumer_tag);
+  if (consumer_tag !== null) return nameText("span", consumer_tag);
   return none(state === "fetched" ? "basic.get" : "A cancelled consumer");
 }
 

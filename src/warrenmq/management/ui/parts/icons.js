@@ -9,6 +9,7 @@ const PATHS = {
   queues: "M1.5 4.5h13v7h-13zM5 7v2M8 7v2M11 7v2",
   exchanges: "M1.5 8H6l3-4h5M6 8l3 4h5M12 2l2 2-2 2M12 10l2 2-2 2",
   connections: "M6 1.5v3M10 1.5v3M4 4.5h8V7a4 4 0 0 1-8 0zM8 11v3.5",
+  channels: "M1.5 4h13M1.5 8h13M1.5 12h13M11.5 2.5 13 4l-1.5 1.5M4.5 10.5 3 12l1.5 1.5",
   policies: `M2 4.5h6M12 4.5h2M2 11.5h2M8 11.5h6${circle(10, 4.5, 2)}${circle(6, 11.5, 2)}`,
   users: `${circle(8, 5, 2.75)}M2.5 14a5.5 4 0 0 1 11 0`,
   vhosts: "M8 1.5 14 5v6l-6 3.5L2 11V5zM2 5l6 3.5L14 5M8 8.5v6",
