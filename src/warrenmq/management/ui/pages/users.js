@@ -1,6 +1,6 @@
 import { go, href } from "../lib/address.js";
 import { IF_NEW, get, path, put } from "../lib/api.js";
-import { badge, badges, button, link, none, pageHead } from "../parts/blocks.js";
+import { badge, badges, button, link, nameText, none, pageHead } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
 import { listing, pagedHere } from "../parts/listing.js";
@@ -19,7 +19,8 @@ export function usersPage({ signal }) {
       { title: "Tags", cell: ({ tags }) => (tags.length > 0 ? badges(tags) : none()) },
       {
         title: "Virtual hosts",
-        cell: ({ vhosts }) => vhosts.join(", ") || badge("No access", "warn"),
+        cell: ({ vhosts }) =>
+          vhosts.length > 0 ? nameText("span", vhosts.join(", ")) : badge("No access", "warn"),
       },
       { title: "Password", cell: (user) => (user.password_hash ? "Set" : none()) },
     ],

@@ -2,7 +2,7 @@ import { href, hrefIn } from "../lib/address.js";
 import { IF_NEW, get, path, put, remove } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
-import { badge, button, link, none, pageHead } from "../parts/blocks.js";
+import { badge, button, link, nameText, none, pageHead } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
 import { listing, pagedHere } from "../parts/listing.js";
@@ -18,8 +18,15 @@ export function vhostsPage({ signal }) {
     keyOf: (vhost) => vhost.name,
     columns: [
       { title: "Name", sort: "name", cell: named },
-      { title: "Description", cell: (vhost) => vhost.description || none("–") },
-      { title: "Users", cell: ({ users }) => users.join(", ") || badge("No users", "warn") },
+      {
+        title: "Description",
+        cell: ({ description }) => (description ? nameText("span", description) : none("–")),
+      },
+      {
+        title: "Users",
+        cell: ({ users }) =>
+          users.length > 0 ? nameText("span", users.join(", ")) : badge("No users", "warn"),
+      },
       numberColumn("Messages", (vhost) => count(vhost.messages), "messages"),
       actionsColumn(({ name }) => [
         h("a.button.quiet", { href: href("vhosts", name) }, "Limits"),

@@ -1,6 +1,13 @@
 // A table of rows. A column is `{ title, cell(row), look, sort }`, where `sort` names a field.
 
 import { h } from "../lib/dom.js";
+import { nameText } from "./blocks.js";
+
+// A table with more is laid out in another way where it has little room.
+const NARROW_COLUMNS = 3;
+// A name with more characters is wrapped and cut short, before it pushes a column out of sight.
+const LONG_NAME = 22;
+const LONG_WORD = new RegExp(`\\S{${LONG_NAME + 1}}`);
 
 /** `order` is `{ sort, reverse, change(column) }`, for a table that can be sorted. */
 export function table(columns, rows, keyOf, order) {
@@ -9,7 +16,7 @@ export function table(columns, rows, keyOf, order) {
     h(
       "tr",
       { "data-key": JSON.stringify(keyOf(row)) },
-      shown.map((column) => h("td", { class: column.look }, column.cell(row))),
+      shown.map((column) => cell(column, row)),
     );
   const head = h(
     "thead",
@@ -18,7 +25,8 @@ export function table(columns, rows, keyOf, order) {
       shown.map((column) => heading(column, order)),
     ),
   );
-  return h("div.scroll", h("table.list", head, h("tbody", rows.map(line))));
+  const look = { class: shown.length > NARROW_COLUMNS && "wide" };
+  return h("div.scroll", h("table.list", look, head, h("tbody", rows.map(line))));
 }
 
 export function numberColumn(title, cell, sort) {
@@ -27,6 +35,20 @@ export function numberColumn(title, cell, sort) {
 
 export function actionsColumn(cell) {
   return { title: h("span.spoken", "Actions"), cell, look: "actions" };
+}
+
+function cell({ title, look, cell: contentOf }, row) {
+  const content = contentOf(row);
+  const isLongName = typeof content === "string" && LONG_WORD.test(content);
+  const element = h(
+    "td",
+    { class: look, "data-label": typeof title === "string" && title },
+    isLongName ? nameText("span", content) : content,
+  );
+  for (const name of element.querySelectorAll(".name")) {
+    if (name.textContent.length > LONG_NAME) name.classList.add("long");
+  }
+  return element;
 }
 
 function heading(column, order) {
