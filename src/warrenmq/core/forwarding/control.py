@@ -59,6 +59,8 @@ class Reclaim(Struct, array_like=True):
     # Those that it does not know to be committed.
     settlements: list[Settle]
     consumers: list[Consume]
+    # Those in `held` that no client has seen. See `Pick`.
+    borrowed: list[int] = []
 
 
 class Attach(_ForwardingItem, tag="Attach"):

@@ -212,6 +212,10 @@ class QueueRules:
         deliveries.hold(message_id, body_bytes)
         self._lent[message_id] = None
 
+    def inherit_loans(self, ranges: list[int]) -> None:
+        for message_id in ids_in(ranges):
+            self._lent[message_id] = None
+
     def next_expiry_ms(self) -> i64:
         """When `dispatch` next has something to expire; 0 for no such time."""
         earliest: i64 = 0

@@ -55,7 +55,7 @@ class QueueView:
         return self._log.returns.get(message_id, 0)
 
     def pick(
-        self, ids: list[int], purpose: str, deliveries: NodeDeliveries
+        self, ids: list[int], purpose: str, deliveries: NodeDeliveries, wall_ms: int
     ) -> tuple[list[str], list[Message]]:
         """The states of the first few ids, and the messages of those for which `is_sent` holds.
 
@@ -65,7 +65,12 @@ class QueueView:
         picked: list[Message] = []
         room: i64 = _PICK_BYTES
         for message_id in ids:
+            if room <= 0:
+                break
+            before = self.messages.weight
             state = self.state_of(message_id)
+            if state == DELAYED and purpose == BORROW and self._is_waiting(message_id, wall_ms):
+                state = READY
             if is_sent(purpose, state):
                 if room <= 0 or not self.messages.is_readable(message_id):
                     break
@@ -74,9 +79,18 @@ class QueueView:
                 if message is None:
                     state = GONE
                 else:
-                    room -= max(message.weight, self.messages.weight - before)
+                    room -= message.weight
                     picked.append(message)
                     if purpose == BORROW:
                         self._rules.lend(deliveries, message_id, message.size)
+            room -= self.messages.weight - before
             states.append(state)
         return states, picked
+
+    def _is_waiting(self, message_id: i64, wall_ms: int) -> bool:
+        """Whether a delayed message is sure not to be on its way, from any leader."""
+        sent_through_ms = max(wall_ms, self._log.deliveries.marks.fired_through_ms)
+        return (
+            self._backlog.is_ready(message_id)
+            and self.messages.expires_at_ms(message_id) > sent_through_ms
+        )

@@ -98,7 +98,13 @@ class DelayDispatcher(Dispatcher):
             if message.expires_at_ms > self._mark_ms:
                 return 0
             message_id = schedule.due_id()
-            if not self._send(message_id, message, wall_ms):
+            if not self._leader.log.messages.state(message_id):
+                # An operator has deleted it since the schedule read it.
+                schedule.settled(message_id)
+            elif not self._rules.backlog.is_ready(message_id):
+                # Or is about to.
+                return wall_ms + TICK_MS
+            elif not self._send(message_id, message, wall_ms):
                 return wall_ms + _CUT_OFF_MS
             schedule.pop()
         return self._next_overdue_ms()

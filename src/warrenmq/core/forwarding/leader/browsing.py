@@ -48,7 +48,8 @@ class BrowseRequests:
             if not may_pick and is_committing:
                 return False
         ids = pick.ids if may_pick else []
-        states, messages = self._view.pick(ids, pick.purpose, session.deliveries)
+        wall_ms = leader.runtime.wall_ms()
+        states, messages = self._view.pick(ids, pick.purpose, session.deliveries, wall_ms)
         sessions.release_if_idle(session)
         if leader.log.damaged:
             return True

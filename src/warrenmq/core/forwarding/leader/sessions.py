@@ -261,6 +261,7 @@ class NodeSessions:
         yield from reclaiming.inherit_dead_letters(rules, log)
         for session, reclaim in reclaims:
             yield from reclaiming.inherit_held(rules, log, session.deliveries, reclaim.held)
+            rules.inherit_loans(reclaim.borrowed)
         for _, reclaim in reclaims:
             for settlement in reclaim.settlements:
                 if settlement.outcome in (ACK, REJECT):

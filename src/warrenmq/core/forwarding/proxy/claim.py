@@ -21,6 +21,8 @@ class DeliveryClaim:
         self.id = claim_id
         self.has_unsent = False
         self._held = IdSet()
+        # Those among them that are held for an operator.
+        self._borrowed = IdSet()
         # What has been settled and not yet sealed: acknowledged, or by its other outcome.
         self._acked = RangeBuilder()
         self._others: dict[int, RangeBuilder] = {}
@@ -30,6 +32,10 @@ class DeliveryClaim:
     def received(self, runs: list[int]) -> None:
         for at in range(0, len(runs), RUN_FIELDS):
             self._held.add(runs[at + 2], runs[at + 3])
+
+    def borrowed(self, message_id: i64) -> None:
+        self._held.add(message_id, message_id + 1)
+        self._borrowed.add(message_id, message_id + 1)
 
     def settle(self, message_id: i64, outcome: i64) -> None:
         self.has_unsent = True
@@ -56,12 +62,14 @@ class DeliveryClaim:
 
     def reclaim(self, consumers: list[Consume]) -> Reclaim:
         self.seal()
-        return Reclaim(self.id, self._held.ranges(), list(self._uncommitted), consumers)
+        held, borrowed = self._held.ranges(), self._borrowed.ranges()
+        return Reclaim(self.id, held, list(self._uncommitted), consumers, borrowed)
 
     def _seal(self, outcome: int, ids: RangeBuilder, sealed: list[Settle]) -> None:
         if not ids.is_empty():
             ranges = ids.take()
             self._held.discard_all(ranges)
+            self._borrowed.discard_all(ranges)
             self._last_number += 1
             settlement = Settle(outcome, ranges, self._last_number)
             sealed.append(settlement)
