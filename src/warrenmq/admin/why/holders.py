@@ -3,7 +3,7 @@
 Each node sums up its own clients, so an answer is small however many they are.
 """
 
-from collections.abc import AsyncIterator, Iterable
+from collections import defaultdict
 from typing import Final
 
 from msgspec import Struct, convert
@@ -15,7 +15,7 @@ from warrenmq.admin.values import readable
 from warrenmq.core.message.tables import encode_text
 from warrenmq.protocols.amqp091.connection.connection import Connection
 from warrenmq.protocols.amqp091.holdings import Holding, holdings_of
-from warrenmq.protocols.amqp091.listings import name_of
+from warrenmq.protocols.amqp091.listings import channels_of, name_of
 from warrenmq.server.node import NodeServer
 
 SHOWN_MAX: Final = 50
@@ -91,38 +91,40 @@ async def local_holders(
     channel: str | None = None,
     active: list[bytes] | None = None,
 ) -> Holders:
-    summary = Holders()
-    consumers, holding = _Oldest(SHOWN_MAX), _Oldest(SHOWN_MAX)
-    by_state: dict[str, _Oldest] = {}
-    active_tags = None if active is None else set(active)
-    async for connection, each in _holdings(node, queue_id, channel):
-        if each.consumer is not None:
-            if active_tags is not None and each.consumer.tag not in active_tags:
-                each.state = "waiting"
-            consumers.offer(connection, each)
-        if each.unacked:
-            summary.holding_count += 1
-            holding.offer(connection, each)
-        if each.state not in by_state:
-            by_state[each.state], summary.counts[each.state] = _Oldest(1), 0
-        summary.counts[each.state] += 1
-        by_state[each.state].offer(connection, each)
-    summary.consumers, summary.holding = consumers.holders(node), holding.holders(node)
-    summary.oldest = {state: oldest.holders(node)[0] for state, oldest in by_state.items()}
-    return summary
+    broker = running(node)
+    # One time for all, so that their order does not depend on when each was looked at.
+    now_ms = broker.runtime.clock.now_ms()
+    tally = _Tally(None if active is None else set(active))
+    async for connection in in_slices(list(broker.clients.connections.values())):
+        async for each in in_slices(channels_of(connection)):
+            if each.is_open and (channel is None or channel == name_of(connection, each)):
+                tally.add(connection, holdings_of(each, queue_id, now_ms))
+    return Holders(
+        consumers=tally.consumers.holders(node),
+        holding=tally.holding.holders(node),
+        holding_count=tally.holding.offered,
+        counts={state: oldest.offered for state, oldest in tally.by_state.items()},
+        oldest={state: oldest.holders(node)[0] for state, oldest in tally.by_state.items()},
+    )
 
 
 class _Oldest:
-    """Keeps the few holdings with the oldest deliveries, out of any number."""
+    """Counts holdings, and keeps the few that have the oldest deliveries."""
 
     def __init__(self, count: int) -> None:
+        self.offered = 0
         self._count = count
         self._kept: list[tuple[Connection, Holding]] = []
+        # One that is younger than all that were kept at the last cut cannot be among the oldest.
+        self._least_ms = -1
 
     def offer(self, connection: Connection, holding: Holding) -> None:
-        self._kept.append((connection, holding))
-        if len(self._kept) > self._count + 4 * SHOWN_MAX:
-            self._cut()
+        self.offered += 1
+        if holding.oldest_ms >= self._least_ms:
+            self._kept.append((connection, holding))
+            if len(self._kept) > 4 * SHOWN_MAX:
+                self._cut()
+                self._least_ms = self._kept[-1][1].oldest_ms
 
     def holders(self, node: NodeServer) -> list[Holder]:
         self._cut()
@@ -133,29 +135,24 @@ class _Oldest:
         del self._kept[self._count :]
 
 
-async def _holdings(
-    node: NodeServer, queue_id: int | None, channel_name: str | None
-) -> AsyncIterator[tuple[Connection, Holding]]:
-    broker = running(node)
-    # One time for all, so that their order does not depend on when each was looked at.
-    now_ms = broker.runtime.clock.now_ms()
+class _Tally:
+    """One node's holdings so far."""
 
-    def steps() -> Iterable[tuple[Connection, Holding] | None]:
-        for connection in list(broker.clients.connections.values()):
-            yield None
-            if connection.channels is None:
-                continue
-            for channel in list(connection.channels.by_number.values()):
-                if channel.is_open and (
-                    channel_name is None or channel_name == name_of(connection, channel)
-                ):
-                    for holding in holdings_of(channel, queue_id, now_ms):
-                        yield connection, holding
-                    yield None
+    def __init__(self, active_tags: set[bytes] | None) -> None:
+        self._active_tags = active_tags
+        self.consumers = _Oldest(SHOWN_MAX)
+        self.holding = _Oldest(SHOWN_MAX)
+        self.by_state: defaultdict[str, _Oldest] = defaultdict(lambda: _Oldest(1))
 
-    async for step in in_slices(steps()):
-        if step is not None:
-            yield step
+    def add(self, connection: Connection, holdings: list[Holding]) -> None:
+        for each in holdings:
+            if each.consumer is not None:
+                if self._active_tags is not None and each.consumer.tag not in self._active_tags:
+                    each.state = "waiting"
+                self.consumers.offer(connection, each)
+            if each.unacked:
+                self.holding.offer(connection, each)
+            self.by_state[each.state].offer(connection, each)
 
 
 def _holder(node: NodeServer, connection: Connection, holding: Holding) -> Holder:

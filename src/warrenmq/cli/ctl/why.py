@@ -17,7 +17,7 @@ def why(ctl: CtlSession, queue: str) -> None:
         lines += ["", f"[{finding['severity']}] {finding['title']}", f"  {finding['detail']}"]
         lines.append(f"  What to do: {finding['advice']}")
     if holders := report["holders"][:_HOLDERS_SHOWN]:
-        lines += ["", f"Oldest deliveries ({len(holders)} of {report['holder_count']} holders)"]
+        lines += ["", f"Oldest deliveries ({len(holders)} of {report['holder_count']:,} holders)"]
         lines += [f"  {holder['text']}" for holder in holders]
     ctl.show(report, [printable(line) for line in lines])
     if report["unreachable"]:

@@ -5,6 +5,8 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.core.log.queue_log import QueueLog
+from warrenmq.core.message.properties import headers_of
+from warrenmq.core.routing.dead_letters import deaths_in
 
 # What is requeued goes out first again, so the first few stand for any number.
 _FOLLOWED_MAX: Final = 128
@@ -18,6 +20,8 @@ class RequeueCounts:
         self._log = log
         self._counts: dict[int, int] = {}
         self._passed_over: i64 = 0
+        self._read_id = 0
+        self._deaths = 0
 
     def note(self, message_id: i64) -> None:
         counts = self._counts
@@ -34,6 +38,16 @@ class RequeueCounts:
         logged = self._log.returns
         counts = [(max(n, logged.get(key, 0)), key) for key, n in self._counts.items()]
         return max(counts) if counts else (0, 0)
+
+    def deaths_of(self, message_id: int, queue: str) -> int:
+        """How often it came back as a dead letter. The answer is kept, as it may take a read."""
+        if message_id != self._read_id:
+            message = self._log.messages.peek(message_id)
+            self._deaths = (
+                0 if message is None else deaths_in(headers_of(message.properties), queue)
+            )
+            self._read_id = message_id
+        return self._deaths
 
     def _forget_settled(self) -> None:
         messages = self._log.messages

@@ -27,7 +27,7 @@ def connection_row(connection: Connection) -> Row:
         "peer_cert_subject": certificate.subject if certificate else "",
         "peer_cert_issuer": certificate.issuer if certificate else "",
         "state": _state_of(connection),
-        "channels": len(_channels_of(connection)),
+        "channels": len(channels_of(connection)),
         "protocol": "AMQP 0-9-1",
         "auth_mechanism": terms.mechanism,
         "user": terms.user,
@@ -45,7 +45,7 @@ def connection_row(connection: Connection) -> Row:
 
 
 def channel_rows(connection: Connection) -> list[Row]:
-    return [_channel_row(connection, channel) for channel in _channels_of(connection)]
+    return [_channel_row(connection, channel) for channel in channels_of(connection)]
 
 
 def consumer_rows(connection: Connection) -> list[Row]:
@@ -63,7 +63,7 @@ def consumer_rows(connection: Connection) -> list[Row]:
             "consumer_timeout": channel.consumers.timeout_of(consumer.window),
             "arguments": consumer.arguments,
         }
-        for channel in _channels_of(connection)
+        for channel in channels_of(connection)
         for consumer in channel.consumers.by_tag.values()
     ]
 
@@ -91,7 +91,7 @@ def _channel_row(connection: Connection, channel: Channel) -> Row:
     }
 
 
-def _channels_of(connection: Connection) -> list[Channel]:
+def channels_of(connection: Connection) -> list[Channel]:
     if connection.channels is None:
         return []
     return [channel for channel in connection.channels.by_number.values() if channel.is_open]

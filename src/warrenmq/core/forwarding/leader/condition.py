@@ -3,12 +3,10 @@
 from warrenmq.core.forwarding.leader.dispatcher import Dispatcher
 from warrenmq.core.forwarding.leader.sessions import NodeSessions
 from warrenmq.core.log.messages.index import NO_ID
-from warrenmq.core.message.properties import headers_of
 from warrenmq.core.queues.ages import MessageAges
 from warrenmq.core.queues.control import QueueCondition, QueueStatus
 from warrenmq.core.queues.rules import QueueRules
 from warrenmq.core.replication.leader import LogLeader
-from warrenmq.core.routing.dead_letters import deaths_in
 
 
 def condition_of(
@@ -25,8 +23,7 @@ def condition_of(
     deaths = 0
     oldest_id = leader.writer.oldest_id()
     if oldest_id != NO_ID and rules.settings.dead_letter_exchange is not None:
-        oldest = leader.log.messages.peek(oldest_id)
-        deaths = 0 if oldest is None else deaths_in(headers_of(oldest.properties), name)
+        deaths = rules.requeues.deaths_of(oldest_id, name)
     return QueueCondition(
         status=status,
         is_taking_over=sessions.awaits_reclaims,
