@@ -35,6 +35,19 @@ def nodes(shared_cluster):
     return shared_cluster.nodes
 
 
+def test_a_reply_queue_is_known_on_every_node_from_its_declaration_to_its_deletion(nodes):
+    with channel_on(nodes[0]) as client, channel_on(nodes[1]) as server:
+        server.confirm_delivery()
+        for _ in range(10):
+            name = client.queue_declare("", exclusive=True).method.queue
+            publish(server, name, b"reply", mandatory=True)
+            with pytest.raises(AMQPError, match="RESOURCE_LOCKED"):
+                server.connection.channel().queue_declare(name, passive=True)
+            assert await_message(client, name).body == b"reply"
+            client.queue_delete(name)
+            assert not queue_exists(server.connection, name)
+
+
 def test_each_declaration_is_usable_on_the_next_node_as_soon_as_it_is_answered(nodes):
     with channel_on(nodes[0]) as one, channel_on(nodes[1]) as two, channel_on(nodes[2]) as three:
         channels = [one, two, three]

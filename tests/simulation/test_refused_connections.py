@@ -2,9 +2,8 @@
 
 from tests.simulation.world import World
 from warrenmq.core.catalog.records import Owner, Queue
-from warrenmq.core.members.endings import REFUSED_FOR_MS
+from warrenmq.core.members.endings import ABANDON_AFTER_MS, REFUSED_FOR_MS
 from warrenmq.core.members.peers import Reachability
-from warrenmq.core.replication.succession import ABANDON_AFTER_MS
 
 SHORT_LIVED = {("/", "transient"), ("/", "exclusive")}
 

@@ -171,7 +171,7 @@ class Observer:
         self._lock = asyncio.Lock()
         self._latest: ClusterFigures | None = None
         self._latest_at = 0.0
-        self._latest_version = 0
+        self._latest_revision = 0
         self._expired_at = 0.0
         # At most two earlier samples, at least a window apart, with their times.
         self._earlier: list[tuple[float, _Sample]] = []
@@ -184,13 +184,13 @@ class Observer:
     async def snapshot(self) -> ClusterFigures:
         catalog = running(self._node).catalog
         fresh_after = max(time.monotonic() - _FRESH_SECONDS, self._expired_at)
-        version = catalog.version
+        revision = catalog.revision
         async with self._lock:
-            is_fresh = self._latest_at > fresh_after and self._latest_version >= version
+            is_fresh = self._latest_at > fresh_after and self._latest_revision >= revision
             if self._latest is None or not is_fresh or self._is_awaiting_leader():
-                at, version = time.monotonic(), catalog.version
+                at, revision = time.monotonic(), catalog.revision
                 self._latest = await self._take(catalog)
-                self._latest_at, self._latest_version = at, version
+                self._latest_at, self._latest_revision = at, revision
             return self._latest
 
     def _is_awaiting_leader(self) -> bool:

@@ -17,6 +17,7 @@ from warrenmq.core.catalog.records import (
     Permission,
     Placement,
     Policy,
+    Queue,
     Record,
     TopicPermission,
     User,
@@ -25,7 +26,13 @@ from warrenmq.core.catalog.records import (
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.catalog.transactions import Identity, identity_of, size_of
 from warrenmq.core.catalog.transactions import Transaction as Transaction
-from warrenmq.core.errors import BrokerError, PreconditionFailedError, UnsupportedError
+from warrenmq.core.catalog.wording import queue_name
+from warrenmq.core.errors import (
+    BrokerError,
+    PreconditionFailedError,
+    UnavailableError,
+    UnsupportedError,
+)
 
 _MIB: Final = 1024 * 1024
 # etcd 3.4 commits a larger entry than it can read back at its next start, which is 10 MiB.
@@ -72,14 +79,16 @@ class Draft:
         self._step_ends_at: int | None = None
 
     def put(self, record: Record) -> None:
-        size_before = self.catalog.size
-        self._write(record, record)
-        is_too_large = self.catalog.size > max(size_before, CATALOG_BYTES_MAX)
-        if is_too_large and not isinstance(record, _ALWAYS_ADMITTED):
-            raise PreconditionFailedError(
-                f"the cluster's definitions have reached {CATALOG_BYTES_MAX // _MIB} MiB, "
-                "so some must be deleted before more are added"
-            )
+        # It would be left in the store when that queue goes.
+        queue_id = self.catalog.queue_id_in(record)
+        if queue_id is not None and self.catalog.is_unstored(queue_id):
+            raise not_stored(self.catalog.queues_by_id[queue_id])
+        self._put(record)
+
+    def store_queue(self, queue: Queue, placement: Placement) -> None:
+        """The one way to write a queue that may be unstored."""
+        self._put(queue)
+        self._put(placement)
 
     def delete(self, record: Record) -> None:
         self._write(record, None)
@@ -139,6 +148,16 @@ class Draft:
             elif new is None and old is not None:
                 transaction.deletes.append(old)
         return transaction if transaction.puts or transaction.deletes else None
+
+    def _put(self, record: Record) -> None:
+        size_before = self.catalog.size
+        self._write(record, record)
+        is_too_large = self.catalog.size > max(size_before, CATALOG_BYTES_MAX)
+        if is_too_large and not isinstance(record, _ALWAYS_ADMITTED):
+            raise PreconditionFailedError(
+                f"the cluster's definitions have reached {CATALOG_BYTES_MAX // _MIB} MiB, "
+                "so some must be deleted before more are added"
+            )
 
     def _write(self, subject: Record, record: Record | None) -> None:
         identity, size = identity_of(subject), size_of(subject)
@@ -221,6 +240,13 @@ class Changes(Protocol):
 
     def is_current(self) -> bool:
         """Whether this node is in touch with a store that can commit."""
+
+
+def not_stored(queue: Queue) -> UnavailableError:
+    subject = queue_name(queue.vhost, queue.name)
+    return UnavailableError(
+        f"the cluster cannot accept changes to {subject}: its node has yet to store it"
+    )
 
 
 def _differing_fields(old: Record | None, new: Record) -> set[str]:

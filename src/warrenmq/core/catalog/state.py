@@ -41,10 +41,16 @@ _NO_POLICIES: Final = Choice(None, None, revision=0, steps=0)
 
 
 class Catalog:
-    """The records, indexed. Read the tables directly, but not their order: it differs by node."""
+    """The records, indexed. Read the tables directly, but not their order: it differs by node.
+
+    The tables also have the *unstored* queues (`members.unstored`), which nodes announce to each
+    other. Those are no part of the records, of their size or of any version.
+    """
 
     def __init__(self) -> None:
         self.version = 0
+        # Rises with each change on this node, whether or not it is stored.
+        self.revision = 0
         # Of all records as stored, in bytes.
         self.size = 0
         # From this node's configuration, for queues about which nothing else says so.
@@ -73,6 +79,7 @@ class Catalog:
         self._by_destination: dict[tuple[str, str, bool], dict[Binding, Binding]] = {}
         self._by_vhost: dict[str, dict[str, Queue]] = {}
         self._records: dict[Identity, Record] = {}
+        self._unstored: dict[Identity, Record] = {}
         # By vhost. One outlives its last policy, so that its revisions never repeat.
         self._policy_indexes: dict[str, PolicyIndex] = {}
         # By queue id, each with the policies that it was resolved from.
@@ -87,6 +94,26 @@ class Catalog:
 
     def find(self, identity: Identity) -> Record | None:
         return self._records.get(identity)
+
+    def is_unstored(self, queue_id: int) -> bool:
+        # A draft may have stored it.
+        identity = ("queue", queue_id)
+        return identity in self._unstored and identity not in self._records
+
+    def unstored_queues(self) -> list[Queue]:
+        return [record for record in self._unstored.values() if isinstance(record, Queue)]
+
+    def queue_id_in(self, record: Record) -> int | None:
+        """The id of the queue that the record is, places or routes to."""
+        match record:
+            case Queue():
+                return record.id
+            case Placement():
+                return record.queue_id
+            case Binding(to_queue=True):
+                queue = self.queues.get((record.vhost, record.destination))
+                return None if queue is None else queue.id
+        return None
 
     def queue_type_in(self, vhost: str) -> str:
         """The type of a new queue that does not ask for one."""
@@ -178,6 +205,18 @@ class Catalog:
             raise ValueError(f"catalog version {transaction.version} cannot follow {self.version}")
         self._change(transaction.version, transaction.puts, transaction.deletes)
 
+    def change_unstored(self, added: list[tuple[Queue, Placement]], removed: list[int]) -> None:
+        """It passes over a queue that has been stored, or whose vhost or node has gone."""
+        changes = self._remove_unstored(removed)
+        for queue, placement in added:
+            if self._has_home(queue) and (queue.vhost, queue.name) not in self.queues:
+                for record in (queue, placement):
+                    self._unstored[identity_of(record)] = record
+                    self._index(record, present=True)
+                    changes.append((None, record))
+        if changes:
+            self._tell_watchers(changes)
+
     def load(self, version: int, records: Iterable[Record]) -> None:
         """Replace everything. Watchers are told the difference."""
         self.jump(finish(self.difference(version, finish(folded(records, ())))))
@@ -212,6 +251,8 @@ class Catalog:
                 del self._records[identity]
                 self.size -= size_of(old)
                 self._index(old, present=False)
+                if identity in self._unstored:
+                    self._index(self._unstored[identity], present=True)
         elif record != old:
             # An exchange that was deleted and declared again keeps its identity, but not its parts.
             if isinstance(old, Exchange):
@@ -239,11 +280,35 @@ class Catalog:
     def _change(self, version: int, puts: Iterable[Record], deletes: Iterable[Record]) -> None:
         # Deletions go first: a new queue may take the name of one that leaves.
         pairs: list[Change] = [(self.write(identity_of(gone), None), None) for gone in deletes]
-        pairs += [(self.write(identity_of(record), record), record) for record in puts]
+        if self._unstored and any(isinstance(old, Vhost | Member) for old, _ in pairs):
+            homeless = [each.id for each in self.unstored_queues() if not self._has_home(each)]
+            pairs = self._remove_unstored(homeless) + pairs
+        for record in puts:
+            identity = identity_of(record)
+            pairs.append(
+                (self.write(identity, record) or self._unstored.pop(identity, None), record)
+            )
         self.version = version
-        changes = [(old, new) for old, new in pairs if old != new]
+        self._tell_watchers([(old, new) for old, new in pairs if old != new])
+
+    def _tell_watchers(self, changes: list[Change]) -> None:
+        self.revision += 1
         for watcher in self._watchers:
             watcher(changes)
+
+    def _has_home(self, queue: Queue) -> bool:
+        owner = queue.owner
+        return queue.vhost in self.vhosts and owner is not None and owner.node in self.members
+
+    def _remove_unstored(self, queue_ids: list[int]) -> list[Change]:
+        changes: list[Change] = []
+        for queue_id in queue_ids:
+            if self.is_unstored(queue_id):
+                for record in (self.placements[queue_id], self.queues_by_id[queue_id]):
+                    del self._unstored[identity_of(record)]
+                    self._index(record, present=False)
+                    changes.append((record, None))
+        return changes
 
     def _index(self, record: Record, present: bool) -> None:
         match record:

@@ -2,7 +2,7 @@
 
 A node's submitter sends commands to one voter's coordinator, which commits them to the store and
 broadcasts the entry. Each node's follower applies it and says so, and the submitter answers once
-all that it can reach have done that.
+all that it can reach have done that. Some exclusive queues skip all this: see `unstored`.
 """
 
 from warrenmq.core.catalog.actors import INTERNAL, Actor
@@ -14,6 +14,8 @@ from warrenmq.core.members.applier import CatalogApplier
 from warrenmq.core.members.coordinator import Coordinator
 from warrenmq.core.members.follower import Follower
 from warrenmq.core.members.messages import (
+    Announcement,
+    AnnouncementApplied,
     CatalogProgress,
     CommandAnswer,
     CommandBatch,
@@ -25,6 +27,10 @@ from warrenmq.core.members.own_changes import NO_BATCH, OwnChanges
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.members.store import CatalogEntry, Store
 from warrenmq.core.members.submitter import Done, Submitter
+from warrenmq.core.members.unstored.announcer import Announcer
+from warrenmq.core.members.unstored.dispatcher import CommandDispatcher
+from warrenmq.core.members.unstored.others import OthersQueues
+from warrenmq.core.members.unstored.own import OwnQueues
 from warrenmq.core.members.voters import has_majority, obstacle_to_changes
 from warrenmq.core.runtime import Runtime
 
@@ -50,11 +56,19 @@ class ClusterChanges:
             self._is_first,
             Author(peers.name, peers.boot, NO_BATCH, 0),
         )
+        self._announcer = Announcer(runtime, peers, catalog)
+        self._own_queues = OwnQueues(
+            runtime, peers, catalog, self._submitter, self._announcer, self.own, self.is_current
+        )
+        self._others_queues = OthersQueues(runtime, peers, catalog, self.own, self.is_current)
+        self._dispatcher = CommandDispatcher(
+            runtime, catalog, self._submitter, self._announcer, self._own_queues
+        )
         peers.listen(Topic.CATALOG, self._receive)
         peers.watch(self._on_reach)
 
     def submit(self, command: Command, done: Done, actor: Actor = INTERNAL) -> None:
-        self._submitter.submit(command, done, actor)
+        self._dispatcher.submit(command, done, actor)
 
     def is_current(self) -> bool:
         coordinator = self.coordinator()
@@ -137,8 +151,15 @@ class ClusterChanges:
                 self._coordinator.accept(message)
             case CommandAnswer():
                 self._submitter.on_answer(node, message)
+            case Announcement():
+                self._others_queues.on_announcement(node, message)
+            case AnnouncementApplied():
+                self._announcer.on_applied(node, message.number)
 
     def _on_reach(self, node: str) -> None:
+        # Before the catalog's progress, which a starting node waits for.
+        self._own_queues.on_reach(node)
+        self._others_queues.on_reach(node)
         self._follower.on_reach(node)
         if self._peers.is_up(node):
             return

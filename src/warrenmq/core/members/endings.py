@@ -15,6 +15,9 @@ from warrenmq.core.runtime import Clock, Timer
 REFUSED_FOR_MS: Final = 3_000
 # It is counted in steps, so that a stall of our own loop does not use it up.
 _STEP_MS: Final = 500
+# The exclusive and transient queues of a node that nobody hears are kept this long, which is
+# RabbitMQ's `net_ticktime`.
+ABANDON_AFTER_MS: Final = 60_000
 
 
 class Endings:

@@ -2,6 +2,7 @@
 
 from msgspec import Struct, msgpack
 
+from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.members.store import BatchOutcome, CatalogEntry
 
@@ -55,7 +56,32 @@ class CommandAnswer(_Message, frozen=True, tag="Answer"):
     version: int
 
 
-Message = CatalogProgress | Committed | Fetch | HistoryChunk | CommandBatch | CommandAnswer
+class Announcement(_Message, frozen=True, tag="Announcement"):
+    """A change to the sender's unstored queues. From level 2 on."""
+
+    number: int
+    # Of the sender's catalog. The receiver waits until it has that too.
+    version: int
+    added: list[tuple[Queue, Placement]]
+    removed: list[int]
+    # Whether `added` is all that the sender has.
+    is_whole: bool = False
+
+
+class AnnouncementApplied(_Message, frozen=True, tag="AnnouncementApplied"):
+    number: int
+
+
+Message = (
+    CatalogProgress
+    | Committed
+    | Fetch
+    | HistoryChunk
+    | CommandBatch
+    | CommandAnswer
+    | Announcement
+    | AnnouncementApplied
+)
 
 _DECODER: msgpack.Decoder[Message] = msgpack.Decoder(Message)
 

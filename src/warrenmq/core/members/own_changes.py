@@ -6,6 +6,7 @@ from typing import Final
 
 from warrenmq.core.catalog.actors import INTERNAL, Actor
 from warrenmq.core.catalog.draft import Author
+from warrenmq.core.catalog.records import Queue
 from warrenmq.core.catalog.state import Catalog, Change, identity_of
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.members.store import CatalogEntry
@@ -57,12 +58,17 @@ class OwnChanges:
             if position < len(deletes):
                 return deletes[position], None
             new = puts[position - len(deletes)]
+            # Such a queue was reported when it was declared.
+            if isinstance(new, Queue) and self._catalog.is_unstored(new.id):
+                return self._catalog.queues_by_id[new.id], new
             return self._catalog.find(identity_of(new)), new
 
         for actor, positions in self._own_parts(entry):
-            changes = [change_at(position) for position in positions]
-            for watcher in self._watchers:
-                self._runtime.defer(partial(watcher, actor, changes))
+            self.report(actor, [(old, new) for old, new in map(change_at, positions) if old != new])
+
+    def report(self, actor: Actor, changes: list[Change]) -> None:
+        for watcher in self._watchers:
+            self._runtime.defer(partial(watcher, actor, changes))
 
     def _own_parts(self, entry: CatalogEntry) -> Iterator[tuple[Actor, list[int]]]:
         if entry.authors is not None:

@@ -314,7 +314,8 @@ def past_unseen_epochs(placement: Placement) -> Placement:
 def mark_copies_lost(draft: Draft, node: str) -> None:
     """For a node that has come back empty. It keeps its places, so no floor is lowered."""
     for placement in list(draft.catalog.placements.values()):
-        if placement.in_sync.get(node, LOST) != LOST:
+        is_stored = not draft.catalog.is_unstored(placement.queue_id)
+        if is_stored and placement.in_sync.get(node, LOST) != LOST:
             draft.require_room()
             in_sync = placement.in_sync | {node: LOST}
             draft.put(replace(placement, version=placement.version + 1, in_sync=in_sync))

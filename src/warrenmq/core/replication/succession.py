@@ -9,6 +9,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from warrenmq.core.catalog.records import Placement, Queue
+from warrenmq.core.members.endings import ABANDON_AFTER_MS
 from warrenmq.core.members.peers import Peers, Reachability
 from warrenmq.core.members.placing import LOST
 
@@ -19,9 +20,6 @@ DAMAGED: Final = -1
 LINK_GRACE_MS: Final = 300
 # How long restarted members wait for a silent one, which may still have the transient messages.
 RUNNING_GRACE_MS: Final = 10_000
-# The exclusive and transient queues of a node that nobody hears are kept this long, which is
-# RabbitMQ's `net_ticktime`.
-ABANDON_AFTER_MS: Final = 60_000
 
 
 def is_down(peers: Peers, node: str, silent_ms: int = LINK_GRACE_MS) -> bool:

@@ -33,10 +33,10 @@ from warrenmq.core.members.commands import (
     SetNodeType,
     SetZone,
 )
+from warrenmq.core.members.endings import ABANDON_AFTER_MS
 from warrenmq.core.members.losses import QueueLoss, loss_text, losses_among, refuse_losses
 from warrenmq.core.members.peers import Reachability
 from warrenmq.core.members.voters import IsUp, choose_voters
-from warrenmq.core.replication.succession import ABANDON_AFTER_MS
 from warrenmq.core.runtime import Runtime
 from warrenmq.server.errors import NodeError
 from warrenmq.server.links.calls import address_of, call

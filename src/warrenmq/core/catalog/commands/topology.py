@@ -83,6 +83,21 @@ class DeclareQueue(Command, frozen=True, tag="DeclareQueue"):
                 _put_first_placement(draft, placement)
 
 
+class StoreQueue(Command, frozen=True, tag="StoreQueue"):
+    """Stores a queue that its node has declared by itself. From level 2 on."""
+
+    queue: Queue
+    placement: Placement
+
+    def apply(self, draft: Draft) -> None:
+        catalog, queue = draft.catalog, self.queue
+        require_open_vhost(catalog, queue.vhost)
+        if self.placement.leader not in catalog.members:
+            raise UnavailableError(f"{self.placement.leader} has left the cluster")
+        if catalog.is_unstored(queue.id) or (queue.vhost, queue.name) not in catalog.queues:
+            draft.store_queue(queue, self.placement)
+
+
 def _put_first_placement(draft: Draft, placement: Placement) -> None:
     """A surplus core leaves as soon as it holds nothing, perhaps just before this arrives."""
     if not is_first_core(placement.leader) and placement.leader not in draft.catalog.members:

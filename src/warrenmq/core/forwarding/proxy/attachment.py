@@ -43,6 +43,9 @@ class ProxyContext:
         self.orphans = orphans
         self.outbox = outbox
         self.unconfirmed = UnconfirmedTotal()
+        # An unstored queue can come back after this node has given it up. Its new proxy starts
+        # beyond every earlier one's batches, or the leader would take them for repeats.
+        self.first_exclusive_batch = 1
         # From a random start, so that an answer to an earlier boot is never taken for ours.
         self._sessions = runtime.random.getrandbits(60)
         self._counter = 0

@@ -80,9 +80,9 @@ class UnconfirmedTotal:
 
 @final
 class Unconfirmed:
-    def __init__(self, total: UnconfirmedTotal) -> None:
+    def __init__(self, total: UnconfirmedTotal, first_number: int) -> None:
         self._total = total
-        self.open = PublishBatch(1)
+        self.open = PublishBatch(first_number)
         self.sealed: deque[PublishBatch] = deque()
         self._sealed_weight: i64 = 0
         self._waiters: list[Callable[[], None]] = []

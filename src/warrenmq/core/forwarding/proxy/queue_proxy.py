@@ -75,7 +75,8 @@ class QueueProxy(QueueHandle):
         self._has_received = False
         # The consumers that the last request for a session named.
         self._reclaiming: list[int] = []
-        self._unconfirmed = Unconfirmed(context.unconfirmed)
+        first_batch = 1 if queue.owner is None else context.first_exclusive_batch
+        self._unconfirmed = Unconfirmed(context.unconfirmed, first_batch)
         self._subscriptions: dict[int, LeaderSubscription] = {}
         self._changed: list[LeaderSubscription] = []
         self._requests: dict[int, _PendingRequest] = {}
@@ -174,7 +175,10 @@ class QueueProxy(QueueHandle):
         return subscription
 
     def placement_changed(self, placement: Placement | None) -> None:
-        attachment = self._attachment
+        attachment, context = self._attachment, self._context
+        if placement is None and self.queue.owner is not None:
+            unused = self._unconfirmed.open.number + 1
+            context.first_exclusive_batch = max(context.first_exclusive_batch, unused)
         if placement is None or not attachment.session or placement.epoch != attachment.epoch:
             attachment.drop()
 
