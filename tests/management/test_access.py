@@ -63,7 +63,8 @@ def test_every_route_needs_a_login(api, vhost, auth):
 def test_every_route_needs_its_tag(api, vhost, tag):
     client = api.add_user(f"tagged-{tag}", tag, vhost)
     for route in ROUTES:
-        request = f"{route.method} {route.path}"
+        # A preview is for those who may make the change.
+        request = f"{route.method} {route.path.removeprefix('previews/')}"
         allowed = next(tags for pattern, tags in ALLOWED if re.match(pattern, request))
         assert is_refused(client, route, vhost) == (tag not in allowed), request
 

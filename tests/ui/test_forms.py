@@ -103,8 +103,9 @@ def test_editing_a_policy_reports_a_change_or_a_deletion_made_elsewhere(ui, api,
         ui.press("Edit")
         expect(ui.dialog).to_be_visible()
         change()
+        ui.answer("Preview", {"Priority": "3"})
         with ui.expecting_failure("412"):
-            refused(ui, "Save", {"Priority": "3"}, words)
+            refused(ui, "Save", {}, words)
         assert [policy["priority"] for policy in api.get(f"policies/{name}")] == left
         ui.press("Cancel")
 
@@ -290,7 +291,8 @@ def test_a_name_with_a_space_that_cannot_be_seen_is_caught(ui, api, name):
         ui.page.keyboard.press("Escape")
         ui.open(section)
         ui.press(f"New {noun}")
-        refused(ui, "Create", {"Name": "twin ", **values}, "ends with a space")
+        verb = "Preview" if noun == "policy" else "Create"
+        refused(ui, verb, {"Name": "twin ", **values}, "ends with a space")
     refused(ui, "Create", {"Name": "tw\u200bin"}, "U+200B")
     refused(ui, "Create", {"Name": " twin"}, "starts with a space")
     assert api.get(f"queues/{name}") == []

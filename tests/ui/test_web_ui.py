@@ -164,9 +164,10 @@ def test_a_policy_is_refused_with_the_reason_and_applies_once_corrected(ui, chan
     ui.open("Policies")
     ui.press("New policy")
     with ui.expecting_failure("400"):
-        ui.answer("Create", {"Name": "cap", "Pattern": "^capped$", "Definition": '{"max-len": 1}'})
+        ui.answer("Preview", {"Name": "cap", "Pattern": "^capped$", "Definition": '{"max-len": 1}'})
         expect(ui.dialog.get_by_role("alert")).to_contain_text("max-len")
-    ui.answer("Create", {"Definition": '{"max-length": 1}'})
+    ui.answer("Preview", {"Definition": '{"max-length": 1}'})
+    ui.answer("Create")
     expect(ui.row("^capped$")).to_contain_text("max-length: 1")
     publish(channel, "capped", b"old", b"new")
     assert depth(channel, "capped") == 1

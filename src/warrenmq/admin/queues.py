@@ -84,14 +84,14 @@ async def local_suspensions(node: NodeServer) -> list[int]:
 async def statuses_of(node: NodeServer, queues: list[Queue]) -> dict[int, QueueStatus | None]:
     """By queue id, with one call to each node however many queues there are."""
     parts = {queue.id: parts_of(queue) async for queue in in_slices(queues)}
-    statuses = await _part_statuses(node, [part for each in parts.values() for part in each])
+    statuses = await part_statuses(node, [part for each in parts.values() for part in each])
     return {
         key: combined([statuses[part.id] for part in each])
         async for key, each in in_slices(parts.items())
     }
 
 
-async def _part_statuses(node: NodeServer, queues: list[Queue]) -> dict[int, QueueStatus | None]:
+async def part_statuses(node: NodeServer, queues: list[Queue]) -> dict[int, QueueStatus | None]:
     answers = await on_every_node(node, local_statuses, ids=[queue.id for queue in queues])
     broker = running(node)
     statuses: dict[int, QueueStatus | None] = {queue.id: None for queue in queues}
@@ -180,6 +180,7 @@ def _definition_of(broker: RunningBroker, queue: Queue) -> Row:
         "exclusive": owner is not None,
         "owner_pid": pid(owner.node, owner.boot, owner.connection, 0) if owner else None,
         "arguments": typed_table(queue.arguments),
+        "changed_arguments": typed_table(queue.changed_arguments),
         "policy": policy.policy,
         "operator_policy": policy.operator_policy,
         "effective_policy_definition": policy.definition,

@@ -14,9 +14,11 @@ from warrenmq.admin import (
     history,
     logins,
     maintenance,
+    message_path,
     nodes,
     parameters,
     plugins,
+    queue_arguments,
     queues,
     rebalancing,
     replicas,
@@ -24,6 +26,7 @@ from warrenmq.admin import (
 )
 from warrenmq.admin.audit import current_actor
 from warrenmq.admin.definitions import transfer
+from warrenmq.admin.previews import imports, policies
 from warrenmq.admin.reach import Action, verb_of
 from warrenmq.admin.slices import encode_in_slices
 from warrenmq.admin.statistics import figures
@@ -50,7 +53,11 @@ def attach(node: NodeServer) -> None:
         parameters,
         plugins,
         queues,
+        queue_arguments,
         topology,
+        message_path,
+        policies,
+        imports,
     ):
         for action in module.ACTIONS:
             node.links.register(verb_of(action), partial(_serve, node, action))

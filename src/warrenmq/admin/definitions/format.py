@@ -91,6 +91,9 @@ class QueueEntry(InVhost):
     durable: bool = True
     auto_delete: bool = False
     arguments: Object = None
+    # WarrenMQ's own: see `catalog.changed_arguments`.
+    changed_arguments: Object = None
+    former_arguments: Object = None
 
 
 class ExchangeEntry(InVhost):

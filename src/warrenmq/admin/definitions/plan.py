@@ -1,5 +1,6 @@
 """Tries a whole definitions file on a copy of the catalog, and keeps the commands that it takes."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any, Final
@@ -13,6 +14,7 @@ from warrenmq.core.catalog.checks import (
     check_queue_declare,
     with_queue_type,
 )
+from warrenmq.core.catalog.commands.arguments import ChangeQueueArguments
 from warrenmq.core.catalog.commands.parameters import SetUserLimits
 from warrenmq.core.catalog.commands.policies import SetPolicy
 from warrenmq.core.catalog.commands.topology import Bind
@@ -23,22 +25,48 @@ from warrenmq.core.catalog.levels import LEVEL_0_2
 from warrenmq.core.catalog.passwords import ALGORITHMS, DEFAULT_ALGORITHM, algorithm_of
 from warrenmq.core.catalog.records import (
     Binding,
+    Cluster,
     Exchange,
+    GlobalParameter,
     Permission,
     Policy,
     Queue,
+    Record,
     TopicPermission,
+    User,
     Vhost,
 )
 from warrenmq.core.catalog.state import Catalog, Transaction
+from warrenmq.core.catalog.transactions import Identity, identity_of
 from warrenmq.core.errors import BrokerError, PreconditionFailedError
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.members.placing import Placer
-from warrenmq.core.message.tables import encode_table
+from warrenmq.core.message.tables import decode_table, encode_table
 
 # What RabbitMQ writes where a value is not set.
 _UNSET: Final = "undefined"
 _QUEUE_TYPES: Final = {"rabbit_classic_queue": "classic", "rabbit_quorum_queue": "quorum"}
+# What an operator calls each kind of record that a file can add or overwrite.
+_NOUNS: Final[dict[type, str]] = {
+    User: "user",
+    Vhost: "vhost",
+    Permission: "permission",
+    TopicPermission: "topic permission",
+    Cluster: "cluster name",
+    GlobalParameter: "global parameter",
+    Policy: "policy",
+    Exchange: "exchange",
+    Queue: "queue",
+    Binding: "binding",
+}
+_CLUSTER_SECTIONS: Final = (
+    "users",
+    "vhosts",
+    "permissions",
+    "topic_permissions",
+    "global_parameters",
+)
+_VHOSTS_NAMED: Final = 5
 
 
 class ImportPlan:
@@ -49,8 +77,13 @@ class ImportPlan:
         self.commands: list[bytes] = []
         self.problems: list[str] = []
         self.warnings: list[str] = []
-        self._catalog = copy
-        self._placer = Placer(copy, peers, random)
+        # By kind: how many records are new, and the names of those that are overwritten.
+        self.added: Counter[str] = Counter()
+        self.replaced: dict[str, list[str]] = {}
+        # As the commands would leave it.
+        self.catalog = copy
+        self._written: set[Identity] = set()
+        self.placer = Placer(copy, peers, random)
         self._only_vhost = vhost
 
     async def take_in(self, definitions: file.Definitions) -> None:
@@ -71,11 +104,32 @@ class ImportPlan:
                 "global_parameters": self._global_parameter,
                 **sections,
             }
+        else:
+            await self._check_fits_one_vhost(definitions, list(sections))
         for section, take in [*sections.items(), ("parameters", self._first_queue_limit)]:
             entries: Sequence[object] = getattr(definitions, section)
             async for index in in_slices(range(len(entries))):
                 if problem := self._take_entry(section, take, entries[index]):
                     self.problems.append(f"{section}[{index}]: {problem}")
+
+    async def _check_fits_one_vhost(self, definitions: file.Definitions, taken: list[str]) -> None:
+        """RabbitMQ merges the vhosts, whereupon one's policies trim the queues of another."""
+        named = {
+            entry.vhost
+            for section in taken
+            async for entry in in_slices(getattr(definitions, section))
+            if entry.vhost is not None
+        }
+        if len(named) > 1:
+            shown = ", ".join(f"'{name}'" for name in sorted(named)[:_VHOSTS_NAMED])
+            raise PreconditionFailedError(
+                f"Nothing was imported. The file describes {len(named)} vhosts ({shown}), which "
+                f"would be merged into '{self._only_vhost}'. Import it into the whole cluster, "
+                "or export the one vhost that you want"
+            )
+        if sections := [name for name in _CLUSTER_SECTIONS if getattr(definitions, name)]:
+            what = ", ".join(sections).replace("_", " ")
+            self.warnings.append(f"left out its {what}, as the import is into one vhost")
 
     def _take_entry(self, section: str, take: Callable[[Any], None], entry: Any) -> str:
         """Returns what is wrong with the entry, if anything."""
@@ -87,12 +141,24 @@ class ImportPlan:
 
     def _run(self, command: Command) -> None:
         encoded = encode_command(command)
-        draft = Draft(self._catalog)
+        draft = Draft(self.catalog)
         if error := draft.run(command):
             raise error
         if (transaction := draft.finish()) and self._wants(transaction):
-            self._catalog.apply(transaction)
+            for record in transaction.puts:
+                self._tally(record)
+            self.catalog.apply(transaction)
             self.commands.append(encoded)
+
+    def _tally(self, record: Record) -> None:
+        noun, identity = _NOUNS.get(type(record)), identity_of(record)
+        if noun is None or identity in self._written or is_built_in(record):
+            return
+        self._written.add(identity)
+        if self.catalog.find(identity) is None:
+            self.added[noun] += 1
+        else:
+            self.replaced.setdefault(noun, []).append(_title_of(record))
 
     def _wants(self, transaction: Transaction) -> bool:
         return True
@@ -134,7 +200,7 @@ class ImportPlan:
         tags = file.tags_of(entry.tags or details.tags)
         self._run(AddVhost(Vhost(entry.name, description, tags, _QUEUE_TYPES.get(kind, kind))))
         if entry.protected_from_deletion or details.protected_from_deletion:
-            if self._catalog.level >= LEVEL_0_2:
+            if self.catalog.level >= LEVEL_0_2:
                 self._run(UpdateVhost(entry.name, protected=True))
             else:
                 self.warnings.append(
@@ -166,7 +232,7 @@ class ImportPlan:
 
     def _is_first_queue_limit(self, entry: file.ParameterEntry) -> bool:
         """It is set last, as the vhost may have had more queues before it had the limit."""
-        vhost = self._catalog.vhosts.get(self._only_vhost or entry.vhost or "")
+        vhost = self.catalog.vhosts.get(self._only_vhost or entry.vhost or "")
         limits = entry.value if entry.component == "vhost-limits" else None
         limit = limits.get("max-queues") if isinstance(limits, dict) else None
         is_limit = type(limit) is int and limit >= 0
@@ -191,12 +257,12 @@ class ImportPlan:
         )
         if not exchange.name:
             return
-        if (exchange.vhost, exchange.name) in self._catalog.exchanges:
-            self._keep(lambda: check_exchange_declare(self._catalog, exchange))
+        if (exchange.vhost, exchange.name) in self.catalog.exchanges:
+            self._keep(lambda: check_exchange_declare(self.catalog, exchange))
         elif exchange.name.startswith("amq."):
             self.warnings.append(f"left out exchange '{exchange.name}', as its name is reserved")
         else:
-            self._run(self._placer.declare_exchange(exchange))
+            self._run(self.placer.declare_exchange(exchange))
 
     def _queue(self, entry: file.QueueEntry) -> None:
         if not entry.name:
@@ -209,14 +275,14 @@ class ImportPlan:
         declared = Queue(
             self._vhost_of(entry),
             _short(entry.name),
-            self._placer.new_id(),
+            self.placer.new_id(),
             entry.durable,
             entry.auto_delete,
             arguments=encode_table(arguments),
         )
-        queue = with_queue_type(self._catalog, declared)
-        if (queue.vhost, queue.name) in self._catalog.queues:
-            self._keep(lambda: check_queue_declare(self._catalog, queue))
+        queue = with_queue_type(self.catalog, declared)
+        if (queue.vhost, queue.name) in self.catalog.queues:
+            self._keep(lambda: check_queue_declare(self.catalog, queue))
         elif queue.name.startswith("amq."):
             self.warnings.append(f"left out queue '{queue.name}', as its name is reserved")
         elif queue.kind.is_permanent and (queue.auto_delete or not queue.durable):
@@ -224,13 +290,27 @@ class ImportPlan:
             self._changed(f"left out queue '{queue.name}', as a quorum queue must be permanent")
         else:
             # Placing reads the arguments, so they are checked first.
-            check_queue_declare(self._catalog, queue)
-            self._run(self._placer.declare_queue(queue))
+            check_queue_declare(self.catalog, queue)
+            self._run(self.placer.declare_queue(queue))
+        if entry.changed_arguments or entry.former_arguments:
+            self._change_arguments(queue, entry)
+
+    def _change_arguments(self, described: Queue, entry: file.QueueEntry) -> None:
+        """What an operator has done here stays, or each start's import would undo it."""
+        queue = self.catalog.queues.get((described.vhost, described.name))
+        if queue is None:
+            return
+        changes = encode_table(entry.changed_arguments or {})
+        former = encode_table(entry.former_arguments or {})
+        if not (queue.changed_arguments or queue.former_arguments):
+            self._run(ChangeQueueArguments(queue.vhost, queue.name, changes, former=former))
+        elif decode_table(queue.changed_arguments) != decode_table(changes):
+            self._changed(f"queue '{queue.name}' keeps the arguments that it was given here")
 
     def _binding(self, entry: file.BindingEntry) -> None:
         vhost, to_queue = self._vhost_of(entry), entry.destination_type == "queue"
-        destinations = self._catalog.queues if to_queue else self._catalog.exchanges
-        ends = [(entry.source, self._catalog.exchanges), (entry.destination, destinations)]
+        destinations = self.catalog.queues if to_queue else self.catalog.exchanges
+        ends = [(entry.source, self.catalog.exchanges), (entry.destination, destinations)]
         was_left_out = any(
             name.startswith("amq.") and (vhost, name) not in known for name, known in ends
         )
@@ -259,6 +339,17 @@ class ImportPlan:
 
     def _differs(self, difference: Exception) -> None:
         self.warnings.append(f"kept what exists: {difference}")
+
+
+def is_built_in(record: Record) -> bool:
+    """Whether it is one of the exchanges that come with a vhost."""
+    return isinstance(record, Exchange) and (not record.name or record.name.startswith("amq."))
+
+
+def _title_of(record: Record) -> str:
+    name, vhost = getattr(record, "name", None), getattr(record, "vhost", None)
+    title = f"'{getattr(record, 'user', name)}'"
+    return title if vhost is None else f"{title} in '{vhost}'"
 
 
 def _short(text: str) -> str:

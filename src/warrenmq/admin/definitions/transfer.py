@@ -20,7 +20,7 @@ from warrenmq.admin.definitions.format import (
     parse_definitions,
     parse_definitions_in_slices,
 )
-from warrenmq.admin.definitions.plan import ImportPlan
+from warrenmq.admin.definitions.plan import ImportPlan, is_built_in
 from warrenmq.admin.descriptions import (
     describe_binding,
     describe_exchange,
@@ -43,7 +43,7 @@ from warrenmq.core.catalog.records import (
     User,
     Vhost,
 )
-from warrenmq.core.catalog.state import Catalog, identity_of
+from warrenmq.core.catalog.state import Catalog, Transaction
 from warrenmq.core.errors import BrokerError, PreconditionFailedError
 from warrenmq.server.broker import RunningBroker
 from warrenmq.server.errors import NodeError
@@ -143,25 +143,47 @@ async def apply_definitions(broker: RunningBroker, definitions: Definitions) -> 
 
 @audited("definitions.imported", "vhost")
 async def _import(broker: RunningBroker, definitions: Definitions, vhost: str | None) -> Row:
+    plan = await plan_import(broker, definitions, vhost)
+    await commit(broker.changes, plan.commands)
+    return {
+        "changes": len(plan.commands),
+        "added": dict(plan.added),
+        "replaced": {kind: len(names) for kind, names in plan.replaced.items()},
+        "warnings": plan.warnings,
+    }
+
+
+async def plan_import(
+    broker: RunningBroker, definitions: Definitions, vhost: str | None
+) -> ImportPlan:
+    """Refuses a file in which anything is wrong."""
     if vhost is not None:
         require_vhost(broker.catalog, vhost)
-    plan = ImportPlan(await copy_catalog(broker), broker.peers, broker.runtime.random, vhost)
+    # The copy is filled afterwards, so that the plan's placer counts the queues in slices too.
+    plan = ImportPlan(Catalog(), broker.peers, broker.runtime.random, vhost)
+    await _fill(plan.catalog, broker.catalog)
     await plan.take_in(definitions)
     if plan.problems:
         shown, rest = plan.problems[:_PROBLEMS_SHOWN], len(plan.problems) - _PROBLEMS_SHOWN
         lines = ["Nothing was imported.", *shown, *([f"and {rest} more"] if rest > 0 else [])]
         raise PreconditionFailedError("\n".join(lines))
-    await commit(broker.changes, plan.commands)
-    return {"changes": len(plan.commands), "warnings": plan.warnings}
+    return plan
 
 
 async def copy_catalog(broker: RunningBroker) -> Catalog:
     copy = Catalog()
-    copy.default_locator = broker.catalog.default_locator
-    copy.default_queue_type = broker.catalog.default_queue_type
-    async for record in in_slices(list(broker.catalog.records())):
-        copy.write(identity_of(record), record)
+    await _fill(copy, broker.catalog)
     return copy
+
+
+async def _fill(copy: Catalog, catalog: Catalog) -> None:
+    copy.default_locator = catalog.default_locator
+    copy.default_queue_type = catalog.default_queue_type
+    records = list(catalog.records())
+    # Together, as a watcher must not see a core without its machine.
+    copy.jump(Transaction(0, [*catalog.members.values()], []))
+    async for record in in_slices(records):
+        copy.jump(Transaction(0, [record], []))
 
 
 async def commit(changes: Changes, commands: list[bytes]) -> None:
@@ -187,7 +209,7 @@ def _is_exported(catalog: Catalog, record: Record) -> bool:
         case Queue():
             return _is_shared(record)
         case Exchange():
-            return not _is_built_in(record)
+            return not is_built_in(record)
         case Policy():
             # An operator policy is among the parameters.
             return not record.operator
@@ -197,10 +219,6 @@ def _is_exported(catalog: Catalog, record: Record) -> bool:
 def _is_shared(queue: Queue) -> bool:
     """Exclusive and server-named queues belong to a client, and could not be imported."""
     return queue.owner is None and not queue.name.startswith("amq.")
-
-
-def _is_built_in(exchange: Exchange) -> bool:
-    return not exchange.name or exchange.name.startswith("amq.")
 
 
 def _vhost_entry(vhost: Vhost) -> Row:
@@ -217,12 +235,17 @@ def _queue_entry(catalog: Catalog, queue: Queue) -> Row:
     # The type must not be left to a default that differs where, or when, the file is imported.
     if queue.kind.type != "classic" or catalog.queue_type_in(queue.vhost) != "classic":
         arguments["x-queue-type"] = queue.kind.type
+    changes = {
+        "changed_arguments": queue.changed_arguments,
+        "former_arguments": queue.former_arguments,
+    }
     return {
         "name": queue.name,
         "vhost": queue.vhost,
         "durable": queue.durable,
         "auto_delete": queue.auto_delete,
         "arguments": arguments,
+        **{key: plain_table(table) for key, table in changes.items() if table},
     }
 
 

@@ -105,12 +105,12 @@ class _AddingPlan(ImportPlan):
         return True
 
     def _overwrites(self, record: Record) -> bool:
-        old = self._catalog.find(identity_of(record))
+        old = self.catalog.find(identity_of(record))
         if old is None or identity_of(record) not in self._existing:
             return False
         if isinstance(old, Cluster):
             # A cluster that nobody has named has its first node's name.
-            return old.name not in self._catalog.members
+            return old.name not in self.catalog.members
         unset = (None, "", ()) if isinstance(old, Vhost) else (None,)
         pairs = zip(astuple(old), astuple(record), strict=True)
         return any(before != after and before not in unset for before, after in pairs)
@@ -126,7 +126,7 @@ class _AddingPlan(ImportPlan):
             self._leave_out(reason, "part of ")
         nodes = kept.get("ha-params")
         if isinstance(nodes, list) and (
-            strangers := [str(node) for node in nodes if str(node) not in self._catalog.members]
+            strangers := [str(node) for node in nodes if str(node) not in self.catalog.members]
         ):
             self._note(f"it mirrors to nodes that the target lacks: {', '.join(strangers)}")
         return replace(policy, definition=kept)
@@ -138,7 +138,7 @@ class _AddingPlan(ImportPlan):
     def _queue(self, entry: file.QueueEntry) -> None:
         self._declaring = (entry.vhost, "queue", entry.name)
         # A classic queue that is older than its vhost's default must not change its type.
-        if entry.type == "classic" and self._catalog.queue_type_in(entry.vhost or "") != "classic":
+        if entry.type == "classic" and self.catalog.queue_type_in(entry.vhost or "") != "classic":
             arguments = dict(entry.arguments or {}) | {"x-queue-type": "classic"}
             entry = replace(entry, arguments=arguments)
         super()._queue(entry)

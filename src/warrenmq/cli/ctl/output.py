@@ -47,7 +47,7 @@ def section_lines(sections: dict[str, list[str]]) -> list[str]:
 
 
 def _cell(column: str, value: Any) -> str:
-    if column in ("arguments", "client_properties"):
+    if column in ("arguments", "changed_arguments", "client_properties"):
         return _typed_term("table", value)
     if column == "effective_policy_definition":
         return _listed(f'{{<<"{key}">>, {_plain(item)}}}' for key, item in value)

@@ -8,6 +8,7 @@ from typing import Any, Final
 from msgspec import json
 
 from warrenmq.cli.ctl.output import Row, json_text
+from warrenmq.cli.ctl.previews import show_preview
 from warrenmq.cli.ctl.session import CtlSession, VerbError, parse_json, usage_error
 from warrenmq.core.errors import PreconditionFailedError
 
@@ -113,16 +114,22 @@ def export_definitions(ctl: CtlSession, file: str, *, format_: str = "json") -> 
         raise VerbError(os.EX_CANTCREAT, f"cannot write {file}: {error.strerror}") from error
 
 
-def import_definitions(ctl: CtlSession, file: str = "-", *, format_: str = "json") -> None:
+def import_definitions(
+    ctl: CtlSession, file: str = "-", *, format_: str = "json", preview: bool = False
+) -> None:
     """Check a definitions file as a whole, then add what is in it."""
     _require_json(format_)
     source = "standard input" if file == "-" else f'a file at "{file}"'
-    ctl.announce(f"Importing definitions in JSON from {source} ...")
+    if not preview:
+        ctl.announce(f"Importing definitions in JSON from {source} ...")
     try:
         content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
     except OSError as error:
         raise usage_error(f"cannot read {file}: {error.strerror}") from error
     try:
+        if preview:
+            show_preview(ctl, "preview_import", content=content, vhost=ctl.chosen_vhost)
+            return
         result = ctl.call_patiently(
             "Importing", "import_definitions", content=content, vhost=ctl.chosen_vhost
         )

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Final
 
 from warrenmq.cli.ctl.output import Row, json_text
+from warrenmq.cli.ctl.previews import show_preview
 from warrenmq.cli.ctl.session import (
     CtlSession,
     VerbError,
@@ -17,7 +18,7 @@ from warrenmq.cli.ctl.session import (
 from warrenmq.core.catalog.errors import NoSuchQueueError
 
 _QUEUE_COLUMNS: Final = """
-    type state durable auto_delete exclusive owner_pid arguments
+    type state durable auto_delete exclusive owner_pid arguments changed_arguments
     policy operator_policy effective_policy_definition
     messages_ready messages_unacknowledged messages_dlx consumers
     consumer_capacity consumer_utilisation head_message_timestamp oldest_message_age
@@ -105,15 +106,15 @@ def set_policy(
     *,
     priority: str = "0",
     apply_to: str = "all",
+    preview: bool = False,
 ) -> None:
     """Apply a JSON definition to the queues and exchanges that match."""
-    _set_policy(ctl, name, pattern, definition, priority, apply_to, operator=False)
+    _set_policy(ctl, name, pattern, definition, priority, apply_to, preview, operator=False)
 
 
-def clear_policy(ctl: CtlSession, name: str) -> None:
+def clear_policy(ctl: CtlSession, name: str, *, preview: bool = False) -> None:
     """Remove a policy."""
-    ctl.announce(f'Clearing policy "{name}" on vhost "{ctl.vhost}" ...')
-    ctl.call("clear_policy", vhost=ctl.vhost, name=name, operator=False)
+    _clear_policy(ctl, name, preview, operator=False)
 
 
 def list_policies(ctl: CtlSession) -> None:
@@ -139,15 +140,15 @@ def set_operator_policy(
     *,
     priority: str = "0",
     apply_to: str = "all",
+    preview: bool = False,
 ) -> None:
     """Set limits that no policy or argument can raise."""
-    _set_policy(ctl, name, pattern, definition, priority, apply_to, operator=True)
+    _set_policy(ctl, name, pattern, definition, priority, apply_to, preview, operator=True)
 
 
-def clear_operator_policy(ctl: CtlSession, name: str) -> None:
+def clear_operator_policy(ctl: CtlSession, name: str, *, preview: bool = False) -> None:
     """Remove an operator policy."""
-    ctl.announce(f'Clearing operator policy "{name}" on vhost "{ctl.vhost}" ...')
-    ctl.call("clear_policy", vhost=ctl.vhost, name=name, operator=True)
+    _clear_policy(ctl, name, preview, operator=True)
 
 
 def list_operator_policies(ctl: CtlSession) -> None:
@@ -163,23 +164,35 @@ def _set_policy(
     text: str,
     priority: str,
     apply_to: str,
+    preview: bool,
     operator: bool,
 ) -> None:
     rank = integer(priority, "the priority")
+    policy = {
+        "vhost": ctl.vhost,
+        "name": name,
+        "pattern": pattern,
+        "priority": rank,
+        "apply_to": apply_to,
+        "operator": operator,
+    }
+    if preview:
+        show_preview(ctl, "preview_set_policy", definition=parse_json(text), **policy)
+        return
     ctl.announce(
         f'Setting {"operator policy override" if operator else "policy"} "{name}" for pattern '
         f'"{pattern}" to "{text}" with priority "{priority}" for vhost "{ctl.vhost}" ...'
     )
-    ctl.call(
-        "set_policy",
-        vhost=ctl.vhost,
-        name=name,
-        pattern=pattern,
-        definition=parse_json(text),
-        priority=rank,
-        apply_to=apply_to,
-        operator=operator,
-    )
+    ctl.call("set_policy", definition=parse_json(text), **policy)
+
+
+def _clear_policy(ctl: CtlSession, name: str, preview: bool, operator: bool) -> None:
+    if preview:
+        show_preview(ctl, "preview_clear_policy", vhost=ctl.vhost, name=name, operator=operator)
+        return
+    kind = "operator policy" if operator else "policy"
+    ctl.announce(f'Clearing {kind} "{name}" on vhost "{ctl.vhost}" ...')
+    ctl.call("clear_policy", vhost=ctl.vhost, name=name, operator=operator)
 
 
 def _list_policies(ctl: CtlSession, operator: bool) -> None:

@@ -172,6 +172,9 @@ def queue_row(
     if status is not None:
         row["single_active_consumer_tag"] = queues.active_consumer_of(status)
         row["catching_up"] = status.catching_up
+    if queue.changed_arguments:
+        # Apart from `arguments`, as a tool that found those changed would replace the queue.
+        row["changed_arguments"] = plain_table(queue.changed_arguments)
     if queue.partitions:
         row["partitions"] = [part_row(call, snapshot, queue, each) for each in placements]
     return row

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from warrenmq.core.broker.events.event import Event
-from warrenmq.core.catalog.changed_arguments import arguments_in_force
 from warrenmq.core.catalog.commands.parameters import limits_of
 from warrenmq.core.catalog.levels import RELEASES
 from warrenmq.core.catalog.records import (
@@ -24,7 +23,7 @@ from warrenmq.core.catalog.records import (
 )
 from warrenmq.core.catalog.state import Catalog, Change
 from warrenmq.core.catalog.wording import pid
-from warrenmq.core.message.tables import decode_text
+from warrenmq.core.message.tables import decode_table, decode_text
 
 
 def events_of(catalog: Catalog, changes: list[Change]) -> Iterator[Event]:
@@ -54,7 +53,7 @@ def _of_stored(old: Record | None, new: Record) -> Iterator[Event]:
             }
             yield Event("queue.created", fields, _is_transient(new))
         case Queue():
-            fields = _named(new) | {"arguments": arguments_in_force(new)}
+            fields = _named(new) | {"changes": decode_table(new.changed_arguments)}
             yield Event("queue.arguments.changed", fields, is_published=False)
         case Exchange():
             fields = _declared(new, new.kind) | {"internal": new.internal}

@@ -64,6 +64,9 @@ export const post = (route, body) => call("POST", route, { body: JSON.stringify(
 export const upload = (route, file) => call("POST", route, { body: file });
 export const remove = (route, condition) => call("DELETE", route, { headers: condition });
 
+/** What that call would do. `body` is JSON text, or a file. */
+export const preview = (method, route, body) => call(method, `previews/${route}`, { body });
+
 /** The bytes as the broker sent them: parsing would round whole numbers above 2^53. */
 export async function download(route) {
   return (await send("GET", route)).blob();

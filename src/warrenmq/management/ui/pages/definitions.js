@@ -1,11 +1,14 @@
 import { download, get, path, upload, vhostNames } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { badge, card, none, pageHead, pairs } from "../parts/blocks.js";
+import { h, show } from "../lib/dom.js";
+import { count, plural } from "../lib/format.js";
+import { badge, card, facts, none, notice, pageHead, pairs } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
 import { listing, pagedHere } from "../parts/listing.js";
+import { previewOf } from "../parts/preview.js";
 import { toast } from "../parts/toast.js";
 
+const WARNINGS_SHOWN = 100;
 const KINDS = {
   vhosts: "virtual host",
   users: "user",
@@ -20,6 +23,7 @@ const KINDS = {
 
 export async function definitionsPage({ signal }) {
   const contents = contentsList(signal);
+  const result = h("div.stack");
   const scopes = new Map([
     ["", "The whole cluster"],
     ...(await vhostNames()).map((name) => [name, `Virtual host ${name}`]),
@@ -45,7 +49,7 @@ export async function definitionsPage({ signal }) {
       file: field.file("File", { accept: ".json,application/json" }),
     },
     footer: submitter("Import"),
-    submit: (values) => load(values, contents.reload),
+    submit: (values) => load(values, result, contents.reload),
   });
   return [
     pageHead("Definitions", "The cluster's set-up as one JSON file, in RabbitMQ's format."),
@@ -54,6 +58,7 @@ export async function definitionsPage({ signal }) {
       card("Export", [], h("div.body", exporter)),
       card("Import", [], h("div.body", importer)),
     ),
+    result,
     contents.element,
   ];
 }
@@ -99,12 +104,46 @@ async function save({ vhost }) {
   toast(`Exported ${name}.`);
 }
 
-function load({ vhost, file }, done) {
+function load({ vhost, file }, result, done) {
+  const route = path("definitions", vhost);
+  show(result);
   ask({
-    title: `Import ${file.name}?`,
+    title: `Import ${file.name} into ${vhost ? `virtual host ${vhost}` : "the cluster"}?`,
     text: "Users, permissions and policies of the same names are replaced. Nothing is deleted.",
     verb: "Import",
-    submit: () => upload(path("definitions", vhost), file).then(() => `Imported ${file.name}.`),
+    preview: () => previewOf("POST", route, file),
+    async submit() {
+      const report = await upload(`${route}?report=true`, file);
+      show(result, resultCard(file, report));
+      return outcomeOf(file, report);
+    },
     done,
   });
+}
+
+function outcomeOf(file, { changes, warnings }) {
+  const differing = `${plural(warnings.length, "item")} not taken as in the file`;
+  if (changes === 0) {
+    return `${file.name} changed nothing${warnings.length > 0 ? `, with ${differing}` : ""}.`;
+  }
+  return `Imported ${file.name}${warnings.length > 0 ? ` in part, with ${differing}` : ""}.`;
+}
+
+/** It stays on the page, as there may be more to read than a toast has time for. */
+function resultCard(file, report) {
+  const { added, replaced, warnings } = report;
+  const unlisted = warnings.length - WARNINGS_SHOWN;
+  const body = h(
+    "div.body.stack",
+    notice(outcomeOf(file, report), warnings.length > 0 && "warn"),
+    facts({ Added: pairs(added), Overwritten: pairs(replaced) }),
+    warnings.length > 0 &&
+      h(
+        "ul.effects",
+        { tabindex: 0, "aria-label": "Not taken as in the file" },
+        warnings.slice(0, WARNINGS_SHOWN).map((text) => h("li", text)),
+        unlisted > 0 && h("li.muted", `And ${count(unlisted)} more, which the node has logged.`),
+      ),
+  );
+  return card("Result of the import", [], body);
 }

@@ -8,6 +8,7 @@ import { chart } from "../parts/chart.js";
 import { copiesCard } from "../parts/copies.js";
 import { ask } from "../parts/dialog.js";
 import { live } from "../parts/live.js";
+import { messagePathCard } from "../parts/message-path.js";
 import { publishToExchange } from "../parts/publish.js";
 import { features } from "./exchanges.js";
 
@@ -62,6 +63,7 @@ export async function exchangePage({ signal, names: [vhost, name] }) {
     h("div.columns", rates.element, card("Details", [], details)),
     (exchange.delayed || exchange.history) && copies,
     ...bindings,
+    messagePathCard(vhost, name),
   ];
 }
 

@@ -4,6 +4,7 @@ import { badge, button, pageHead, pairs } from "../parts/blocks.js";
 import { ask, askToEdit } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
 import { listing, pagedHere } from "../parts/listing.js";
+import { previewOf } from "../parts/preview.js";
 import { actionsColumn, numberColumn } from "../parts/table.js";
 
 const TARGETS = new Map([
@@ -91,6 +92,8 @@ function create(vhosts, user, done) {
         isOperator: field.check("Operator policy: it caps what other policies ask for"),
       }),
     },
+    preview: ({ name, vhost, isOperator, ...rule }) =>
+      previewOf("PUT", path(sectionOf(isOperator), vhost, name), JSON.stringify(rule)),
     async submit({ name, vhost, isOperator, ...rule }) {
       await put(path(sectionOf(isOperator), vhost, name), rule, IF_NEW);
       return `Created ${name}.`;
@@ -105,18 +108,21 @@ function edit({ isOperator, vhost, name }, done) {
     title: `Edit ${name}`,
     verb: "Save",
     fields: ruleFields(policy),
+    preview: (rule) => previewOf("PUT", route, JSON.stringify(rule)),
     submit: (rule) => put(route, rule, ifUnchanged).then(() => `Saved ${name}.`),
     done,
   }));
 }
 
 function drop({ isOperator, vhost, name }, done) {
+  const route = path(sectionOf(isOperator), vhost, name);
   ask({
     title: `Delete ${name}?`,
     text: "What it matches loses these settings at once, mirrors included.",
     verb: "Delete",
     danger: true,
-    submit: () => remove(path(sectionOf(isOperator), vhost, name)).then(() => `Deleted ${name}.`),
+    preview: () => previewOf("DELETE", route),
+    submit: () => remove(route).then(() => `Deleted ${name}.`),
     done,
   });
 }

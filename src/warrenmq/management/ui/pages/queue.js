@@ -2,6 +2,7 @@ import { go } from "../lib/address.js";
 import { get, path, post, remove } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
 import { count, plural, rate, rateOf, size } from "../lib/format.js";
+import { argumentFacts } from "../parts/arguments.js";
 import { bindingsInto } from "../parts/bindings.js";
 import { button, card, empty, facts, none, notice, pageHead, pairs } from "../parts/blocks.js";
 import { chart } from "../parts/chart.js";
@@ -76,7 +77,7 @@ function settingsCard(queue) {
     State: queueStatus(queue),
     Type: features(queue),
     Size: size(queue.message_bytes ?? queue.message_bytes_ready),
-    Arguments: pairs(queue.arguments),
+    ...argumentFacts(path("queues", queue.vhost, queue.name), queue),
     Policy: [queue.policy, queue.operator_policy].filter(Boolean).join(", ") || none(),
     "From policy":
       Boolean(queue.policy || queue.operator_policy) && pairs(queue.effective_policy_definition),

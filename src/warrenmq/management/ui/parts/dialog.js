@@ -1,7 +1,7 @@
 // Asks before anything changes.
 
 import { getToEdit } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { h, show } from "../lib/dom.js";
 import { button } from "./blocks.js";
 import { form } from "./fields.js";
 import { refreshPage } from "./live.js";
@@ -11,20 +11,37 @@ import { toast } from "./toast.js";
  * Opens a form over the page. `submit` gets the values of `fields` and may return a line to show;
  * if it throws, the dialog stays open with the reason. `done` runs after it has closed. Either way
  * the page is refreshed, since what failed may have been done in part.
+ *
+ * With `preview`, only values whose preview is on show are submitted. It gets the values too, and
+ * returns `{ content, danger }`.
  */
-export function ask({ title, text, fields = {}, verb, danger = false, submit, done }) {
+export function ask({ title, text, fields = {}, verb, danger = false, preview, submit, done }) {
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() });
+  const submitter = h("button.button", { type: "submit" });
+  const outlook = h("div.stack", { "aria-live": "polite" });
+  let previewed;
+
+  function showPreview(values, shown) {
+    previewed = JSON.stringify(values);
+    const isReady = !preview || shown;
+    show(outlook, shown?.content);
+    submitter.textContent = isReady ? verb : "Preview";
+    submitter.className = `button ${isReady && (danger || shown?.danger) ? "danger" : "primary"}`;
+  }
+
+  showPreview();
+  if (preview) dialog.oninput = () => showPreview();
   dialog.append(
     form({
       header: h("header", h("h2", title), text && h("p", text)),
       fields,
       // Cancel comes first, so that it has the focus where there is nothing to fill in.
-      footer: h(
-        "footer.row",
-        button("Cancel", () => dialog.close()),
-        h("button.button", { type: "submit", class: danger ? "danger" : "primary" }, verb),
-      ),
+      footer: [outlook, h("footer.row", button("Cancel", () => dialog.close()), submitter)],
       async submit(values, doubt) {
+        if (preview && previewed !== JSON.stringify(values)) {
+          showPreview(values, await preview(values));
+          return outlook.scrollIntoView();
+        }
         const address = location.hash;
         let outcome;
         try {
@@ -44,6 +61,7 @@ export function ask({ title, text, fields = {}, verb, danger = false, submit, do
   );
   document.body.append(dialog);
   dialog.showModal();
+  if (preview && Object.keys(fields).length === 0) submitter.click();
 }
 
 /**
