@@ -43,23 +43,6 @@ NAMES: Final = {
     "cluster_id": CLUSTER_ID,
 }
 NUMBER_PROPERTIES: Final = DELIVERY_MODE | PRIORITY | TIMESTAMP
-# By their names in the HTTP API.
-PROPERTY_FLAGS: Final = {
-    "content_type": CONTENT_TYPE,
-    "content_encoding": CONTENT_ENCODING,
-    "headers": HEADERS,
-    "delivery_mode": DELIVERY_MODE,
-    "priority": PRIORITY,
-    "correlation_id": CORRELATION_ID,
-    "reply_to": REPLY_TO,
-    "expiration": EXPIRATION,
-    "message_id": MESSAGE_ID,
-    "timestamp": TIMESTAMP,
-    "type": TYPE,
-    "user_id": USER_ID,
-    "app_id": APP_ID,
-    "cluster_id": CLUSTER_ID,
-}
 
 
 def find_property(properties: bytes, flag: i64) -> bytes | None:

@@ -6,8 +6,8 @@ from warrenmq.core.forwarding.browsing.records import Criteria
 from warrenmq.core.message.message import Message, split_address
 from warrenmq.core.message.properties import (
     HEADERS,
+    NAMES,
     NUMBER_PROPERTIES,
-    PROPERTY_FLAGS,
     find_property,
     headers_of,
 )
@@ -92,7 +92,7 @@ class Matcher:
         """Lengths and type tags lie between the values, and must not be taken for text."""
         if not (self._may_be_encoded or self.text in properties.lower()):
             return False
-        for flag in PROPERTY_FLAGS.values():
+        for flag in NAMES.values():
             value = None if flag & NUMBER_PROPERTIES else find_property(properties, flag)
             if value is not None and self._is_in(Field("F" if flag == HEADERS else "S", value), 0):
                 return True

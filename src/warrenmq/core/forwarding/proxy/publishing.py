@@ -49,6 +49,7 @@ class PublishBatch:
         self.first_epoch = 0
         # The positions of messages that the queue may have had before, as ranges.
         self.repeats: list[int] | None = None
+        self.only_if_room = False
 
     def add(self, message: Message, publisher: Publisher, tag: i64) -> None:
         if tag:
@@ -108,7 +109,13 @@ class Unconfirmed:
         batch.first_epoch = batch.first_epoch or epoch
         oldest, message_batch = self.sealed[0].number, MessageBatch(batch.messages)
         return Publish(
-            batch.number, oldest, resent, message_batch, batch.first_epoch, batch.repeats
+            batch.number,
+            oldest,
+            resent,
+            message_batch,
+            batch.first_epoch,
+            batch.repeats,
+            batch.only_if_room,
         )
 
     def confirm_oldest(self, accepted: bool, refused: list[int]) -> None:

@@ -1,7 +1,7 @@
 """Client-side proxy for one queue or partition. It follows the leader across failovers."""
 
 from collections.abc import Callable
-from typing import final
+from typing import Any, final
 
 from mypy_extensions import i64
 
@@ -9,10 +9,13 @@ from warrenmq.core.catalog.actors import Actor
 from warrenmq.core.catalog.parts import title_of
 from warrenmq.core.catalog.records import Binding, Placement, Queue
 from warrenmq.core.catalog.wording import queue_name
-from warrenmq.core.errors import AccessRefusedError, BrokerError, NotFoundError
+from warrenmq.core.errors import AccessRefusedError, BrokerError, NotFoundError, UnavailableError
+from warrenmq.core.forwarding.browsing.records import BORROW, Found, Search, is_sent
 from warrenmq.core.forwarding.control import (
     Answer,
     Attached,
+    Browse,
+    Browsed,
     Cancel,
     Cancelled,
     Confirm,
@@ -23,6 +26,8 @@ from warrenmq.core.forwarding.control import (
     GetRequest,
     Inspect,
     LoanOver,
+    Pick,
+    Picks,
     Purge,
     ReplayHistory,
     Request,
@@ -33,7 +38,7 @@ from warrenmq.core.forwarding.control import (
 )
 from warrenmq.core.forwarding.proxy.attachment import Attachment, ProxyContext
 from warrenmq.core.forwarding.proxy.consuming import LeaderSubscription, Receipt, Subscriber
-from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
+from warrenmq.core.forwarding.proxy.handle import Fetched, Picked, QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import (
     WINDOW_BYTES,
     PublishBatch,
@@ -51,7 +56,7 @@ class _PendingRequest:
     def __init__(
         self,
         request: Request,
-        answered: Callable[[Answer], None],
+        answered: Callable[[Any], None],
         failed: Callable[[BrokerError], None],
     ) -> None:
         self.request = request
@@ -86,6 +91,16 @@ class QueueProxy(QueueHandle):
         if self._unconfirmed.is_full():
             self.congested = True
         self._attachment.flush.request()
+
+    def publish_if_room(self, messages: dict[int, Message], publisher: Publisher) -> PublishBatch:
+        """By tag. A full queue refuses them, and neither drops nor dead-letters anything."""
+        self._end_batch()
+        batch = self._unconfirmed.open
+        batch.only_if_room = True
+        for tag, message in messages.items():
+            self.publish(message, publisher, tag)
+        self._end_batch()
+        return batch
 
     def is_idle(self) -> bool:
         return not self._attachment.flush.is_pending
@@ -155,6 +170,18 @@ class QueueProxy(QueueHandle):
         request = ReplayHistory(self._context.next_number(), binding)
         self._ask(_PendingRequest(request, lambda _: done(None), done))
 
+    def browse(self, search: Search, done: Callable[[Found | BrokerError], None]) -> None:
+        request = Browse(self._context.next_number(), search)
+        self._ask(_PendingRequest(request, lambda answer: done(answer.found), done))
+
+    def pick(
+        self, ids: list[int], purpose: str, done: Callable[[list[Picked] | BrokerError], None]
+    ) -> None:
+        """`ids` ascend. `done` gets at least the first, and all if the purpose is LOCATE."""
+        request = Pick(self._context.next_number(), ids, purpose)
+        self._has_received |= purpose == BORROW
+        self._ask(_PendingRequest(request, lambda picks: done(self._picked(request, picks)), done))
+
     def subscribe(
         self,
         subscriber: Subscriber,
@@ -196,7 +223,7 @@ class QueueProxy(QueueHandle):
             if sealed and sealed[0].number == item.sequence:
                 self._unconfirmed.confirm_oldest(True, item.refused)
                 self._check_congestion()
-        elif isinstance(item, Answer):
+        elif isinstance(item, (Answer, Browsed, Picks)):
             self._requests.pop(item.request).answered(item)
         elif isinstance(item, Attached):
             self._attached(item.claim_id)
@@ -217,6 +244,27 @@ class QueueProxy(QueueHandle):
             done(answer.status)
 
         self._ask(_PendingRequest(inspect, answered, done))
+
+    def _picked(self, request: Pick, picks: Picks) -> list[Picked] | BrokerError:
+        if not picks.states:
+            name = queue_name(self.queue.vhost, self.queue.name)
+            return UnavailableError(f"{name} cannot reach enough of its replicas to be changed")
+        picked: list[Picked] = []
+        messages = iter(picks.message_batch.messages)
+        for message_id, state in zip(request.ids, picks.states, strict=False):
+            message = next(messages) if is_sent(request.purpose, state) else None
+            receipt: Receipt | None = None
+            if message is not None and request.purpose == BORROW:
+                self._attachment.claim.borrowed(message_id)
+                receipt = Receipt(self._attachment, message_id)
+            picked.append(Picked(message_id, state, message, receipt))
+        return picked
+
+    def _end_batch(self) -> None:
+        if self._attachment.attached:
+            self._send_pending()
+        else:
+            self._unconfirmed.seal()
 
     def _ask(self, pending: _PendingRequest) -> None:
         self._requests[pending.request.request] = pending
