@@ -3,23 +3,12 @@
 from typing import Final
 
 from warrenmq.admin.reach import Row
-from warrenmq.admin.values import plain_table, readable
+from warrenmq.admin.values import plain_table, readable, table_of
 from warrenmq.core.message import properties
-from warrenmq.core.message.tables import decode_table, encode_table
 from warrenmq.management.errors import bad_request
 
 _NUMBER_BYTES: Final = {"delivery_mode": 1, "priority": 1, "timestamp": 8}
 _SHORT_STRING_MAX_BYTES: Final = 255
-
-
-def table_from(given: Row) -> bytes:
-    try:
-        content = encode_table(given)
-        # Refuses nesting that is too deep for clients to be sent.
-        decode_table(content)
-    except (ValueError, RecursionError) as error:
-        raise bad_request(str(error)) from None
-    return content
 
 
 def untyped(entries: list[list[object]]) -> Row:
@@ -51,7 +40,7 @@ def plain_properties(encoded: bytes) -> Row:
 def _encode(name: str, value: object) -> bytes:
     if name == "headers":
         if isinstance(value, dict) or value == []:
-            return table_from(value if isinstance(value, dict) else {})
+            return table_of(value if isinstance(value, dict) else {})
         raise bad_request("the property headers must be an object")
     if name in _NUMBER_BYTES:
         try:

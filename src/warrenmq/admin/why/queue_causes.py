@@ -5,6 +5,7 @@ from typing import Final
 
 from warrenmq.admin.why.evidence import Evidence
 from warrenmq.admin.why.findings import Finding, counted, duration, listed
+from warrenmq.core.catalog.changed_arguments import arguments_in_force
 from warrenmq.core.catalog.queue_settings import QueueSettings
 from warrenmq.core.catalog.records import Policy
 from warrenmq.core.message.tables import decode_table
@@ -68,7 +69,7 @@ def setting_causes(evidence: Evidence) -> Iterator[Finding]:
             "Declare that exchange and bind a queue to it, or correct the name.",
         )
     policies = sorted(evidence.matching_policies, key=lambda each: (-each.priority, each.name))
-    arguments = decode_table(evidence.queue.arguments)
+    arguments = decode_table(arguments_in_force(evidence.queue))
     given = {*evidence.policy.definition, *(name.removeprefix("x-") for name in arguments)}
     idle = [(each, keys) for each in policies if (keys := _lost_keys(evidence, each, given))]
     for policy, keys in idle[:_POLICIES_NAMED_MAX]:

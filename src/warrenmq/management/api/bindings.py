@@ -13,7 +13,7 @@ from warrenmq.admin.descriptions import describe_binding
 from warrenmq.admin.reach import Row
 from warrenmq.admin.requests import perform
 from warrenmq.admin.slices import in_slices
-from warrenmq.admin.values import readable
+from warrenmq.admin.values import readable, table_of
 from warrenmq.core.catalog.checks import normal_binding
 from warrenmq.core.catalog.records import Binding
 from warrenmq.core.catalog.state import identity_of
@@ -21,7 +21,6 @@ from warrenmq.management.call import Call, existing
 from warrenmq.management.listing import lazy_listing, with_columns
 from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import MANAGEMENT
-from warrenmq.management.tables import table_from
 
 routes: Final = HttpRoutes()
 
@@ -70,7 +69,7 @@ async def list_bindings_between(call: Call) -> object:
 @routes(MANAGEMENT, "POST", *_BETWEEN)
 async def bind(call: Call) -> web.Response:
     given, (destination, to_queue) = call.body(_BindingBody), _destination_of(call)
-    key, arguments = given.routing_key.encode(), table_from(given.arguments)
+    key, arguments = given.routing_key.encode(), table_of(given.arguments)
     binding = Binding(call.vhost, call.exchange, destination, to_queue, key, arguments)
     await perform(partial(call.session.bind, binding))
     steps = (destination, _properties_key(normal_binding(binding)))

@@ -10,6 +10,7 @@ from warrenmq.admin.descriptions import describe_exchange
 from warrenmq.admin.reach import Row
 from warrenmq.admin.requests import perform
 from warrenmq.admin.statistics.observer import ClusterFigures
+from warrenmq.admin.values import table_of
 from warrenmq.core.catalog.parts import DELAYED, hidden_queue_of
 from warrenmq.core.catalog.records import Exchange
 from warrenmq.management.api.copies import part_row
@@ -18,7 +19,6 @@ from warrenmq.management.call import Call, existing, stored
 from warrenmq.management.listing import lazy_listing, with_columns
 from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import MANAGEMENT
-from warrenmq.management.tables import table_from
 
 routes: Final = HttpRoutes()
 
@@ -52,7 +52,7 @@ async def get_exchange(call: Call) -> Row:
 async def declare_exchange(call: Call) -> web.Response:
     given = call.body(_ExchangeBody)
     flags = (given.durable, given.auto_delete, given.internal)
-    exchange = Exchange(call.vhost, call.exchange, given.type, *flags, table_from(given.arguments))
+    exchange = Exchange(call.vhost, call.exchange, given.type, *flags, table_of(given.arguments))
     return stored(await perform(partial(call.session.declare_exchange, exchange)))
 
 

@@ -11,7 +11,7 @@ from warrenmq.admin.reach import Row
 from warrenmq.admin.requests import authorized, perform
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.observer import ClusterFigures
-from warrenmq.admin.values import plain_table
+from warrenmq.admin.values import plain_table, table_of
 from warrenmq.core.broker.queue_requests import DeclaredQueue
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.management.api.connections import consumer_rows
@@ -22,7 +22,6 @@ from warrenmq.management.errors import bad_request
 from warrenmq.management.listing import lazy_listing, with_columns
 from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import ADMINISTRATOR, MANAGEMENT
-from warrenmq.management.tables import table_from
 
 routes: Final = HttpRoutes()
 
@@ -94,7 +93,7 @@ async def list_replicas(call: Call) -> list[Row]:
 @routes(MANAGEMENT, "PUT", "queues/{vhost}/{name}")
 async def declare_queue(call: Call) -> web.Response:
     given = call.body(_QueueBody)
-    arguments = table_from(given.arguments)
+    arguments = table_of(given.arguments)
     declare = partial(
         call.session.declare_queue,
         call.name,
