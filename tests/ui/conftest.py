@@ -58,8 +58,11 @@ def ui(administrator):
 
 
 @pytest.fixture
-def visit(browser):
-    """Opens a node's UI with no cookies. Any error in the console fails the test."""
+def visit(browser, start_cluster):
+    """Opens a node's UI with no cookies. Any error in the console fails the test.
+
+    It takes `start_cluster` so that its tabs close before the nodes that they poll.
+    """
     visitors = []
     with ExitStack() as tabs:
 
