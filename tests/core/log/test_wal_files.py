@@ -61,6 +61,11 @@ def test_large_groups_are_followed_by_no_zeros():
     assert len(file.data) == 101 * BLOCK_BYTES
 
 
+def test_a_small_group_between_large_ones_is_followed_by_no_zeros():
+    file = OneFile(*[b"x" * (25 * BLOCK_BYTES - 20), b"settled"] * 4)
+    assert len(file.data) == 105 * BLOCK_BYTES
+
+
 @pytest.mark.parametrize("last", LAST_WRITES.values(), ids=LAST_WRITES)
 def test_any_sectors_of_the_last_write_may_be_missing(last):
     file = OneFile(*EARLIER)

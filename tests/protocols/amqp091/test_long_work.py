@@ -6,6 +6,7 @@ from pika.spec import Basic, Channel, Confirm, Queue, Tx
 from tests.conformance.wire import method_frame, publish_frames
 from tests.support.client_bench import Bench
 from warrenmq.core.broker.work import COST_PER_TURN, QUEUE_COST
+from warrenmq.protocols.amqp091.connection.reader import BYTES_PER_TURN
 
 MANY = 3 * COST_PER_TURN
 QUEUES = [f"q{number}" for number in range(3 * COST_PER_TURN // QUEUE_COST)]
@@ -92,3 +93,13 @@ def test_a_read_full_of_methods_takes_several_turns(client):
     client.connection.received(method_frame(Basic.Qos()) * 2_000)
     assert not client.is_read
     assert len(client.methods()) == 2_000 and client.is_read
+
+
+def test_a_stream_of_long_reads_leaves_turns_for_the_disk_and_for_others(client):
+    stream, size = publish_frames("work", bytes(50_000)) * 50, BYTES_PER_TURN // 4
+    for at in range(0, BYTES_PER_TURN, size):
+        assert client.is_read
+        client.connection.received(stream[at : at + size])
+    assert not client.is_read
+    client.offer(stream[BYTES_PER_TURN:])
+    assert client.call(Queue.Declare(queue="work")).message_count == 50

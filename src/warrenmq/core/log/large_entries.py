@@ -15,6 +15,8 @@ from warrenmq.core.message.message import Message
 # A frame holds under 4 GiB, and a message up to 512 MiB. A heavier batch is written as several.
 ENTRY_MAX_BYTES: Final = 1024 * 1024 * 1024
 _STEP_BYTES: Final = 1024 * 1024
+# Heavier messages are not copied into their entry's encoding, but stand between its pieces.
+_COPIED_MAX_BYTES: Final = 32 * 1024
 # MessagePack's markers.
 _BINARY_32: Final = b"\xc6"
 _ARRAY_32: Final = b"\xdd"
@@ -22,14 +24,13 @@ _ARRAY_32: Final = b"\xdd"
 
 def encode_group(entries: list[WalEntry]) -> Payload:
     payload = Payload()
-    if not any(_has_large_bodies(entry) for entry in entries):
+    if not any(_is_bulky(entry) for entry in entries):
         payload.add(encode(entries))
         return payload
     payload.add(_ARRAY_32 + len(entries).to_bytes(4, "big"))
     for entry in entries:
-        if entry.batch is not None and _has_large_bodies(entry):
-            messages = entry.batch.message_batch.messages
-            for part in _around(entry, encode_parts(messages, 0, len(messages))):
+        if entry.batch is not None and _is_bulky(entry):
+            for part in _around(entry, entry.batch.message_batch.parts()):
                 payload.add(part)
         else:
             payload.add(encode(entry))
@@ -57,8 +58,8 @@ def encode_large_entry(entry: WalEntry) -> Generator[None, None, Payload]:
     return payload
 
 
-def _has_large_bodies(entry: WalEntry) -> bool:
-    return entry.batch is not None and entry.batch.message_batch.has_large()
+def _is_bulky(entry: WalEntry) -> bool:
+    return entry.batch is not None and entry.batch.message_batch.weight() > _COPIED_MAX_BYTES
 
 
 def _around(entry: WalEntry, messages: list[bytes]) -> list[bytes]:

@@ -40,6 +40,12 @@ class MessageBatch:
             self._encoded = b"".join(encode_parts(self.messages, 0, len(self.messages)))
         return self._encoded
 
+    def parts(self) -> list[bytes]:
+        """The encoding, with no copy made of a large body."""
+        if self.has_large():
+            return encode_parts(self.messages, 0, len(self.messages))
+        return [self.encoded()]
+
     def weight(self) -> i64:
         if self._weight < 0:
             weight: i64 = 0

@@ -26,7 +26,8 @@ from warrenmq.core.log.formats import (
     with_checksum,
 )
 
-# Zeros are written behind a frame of up to this size: as many as the file holds, up to a limit.
+# Zeros are written behind a frame of up to this size: as many as such frames have taken since the
+# last larger one, up to a limit. So the settlements between large frames add none.
 _SMALL_FRAME_BYTES: Final = 32 * 1024
 _ZEROS_AHEAD_MAX_BYTES: Final = 1024 * 1024
 
@@ -80,6 +81,7 @@ class WalFile:
         # Where the next frame starts, and where the zeros beyond that end.
         self.end: i64 = 0
         self._size: i64 = 0
+        self._small_from: i64 = 0
 
     def write(self, payload: Payload, done: Callable[[], None]) -> None:
         """Call `done` once the frame is on disk. One call at a time."""
@@ -97,7 +99,9 @@ class WalFile:
         until = self.end = start + _whole_blocks(len(lead) + payload.length)
         if until > self._size:
             if payload.length <= _SMALL_FRAME_BYTES:
-                until += min(start, _ZEROS_AHEAD_MAX_BYTES)
+                until += min(start - self._small_from, _ZEROS_AHEAD_MAX_BYTES)
+            else:
+                self._small_from = until
             self._size = until
         self._folder.write_blocks(self._name, start, until, [lead, *payload.parts], done)
 

@@ -26,6 +26,8 @@ from warrenmq.protocols.amqp091.codec.methods import BASIC_ACK, BASIC_CLASS, BAS
 
 # After this many frames of one read that are not taken directly, other connections have a turn.
 FRAMES_PER_TURN: Final = 512
+# The same after this many bytes in long reads. The disk then writes them while the next are read.
+BYTES_PER_TURN: Final = 1024 * 1024
 
 # A longer read is not copied just to put the start of a frame in front of it.
 _JOINED_MAX_BYTES: Final = 32 * 1024
@@ -67,6 +69,7 @@ class FrameReader:
         self._unread: list[bytes] = []
         self._unread_bytes: i64 = 0
         self._needed_bytes: i64 = 0
+        self._bytes_since_turn: i64 = 0
         # RabbitMQ lets the payload itself be `frame_max` long, and clients have come to rely on it.
         self.payload_max: i64 = broker.settings.initial_frame_max
         self.channels: dict[int, Channel] = {}
@@ -84,12 +87,18 @@ class FrameReader:
         """Raises `FrameError` if the stream cannot be followed any further."""
         if self.is_stopped:
             return
-        if self._unread and len(data) > _JOINED_MAX_BYTES and not self._throttle.halted:
-            missing = self._needed_bytes - self._unread_bytes
-            if 0 < missing < len(data):
-                self._finish_frame(data, missing)
-                return
-        self._feed(data)
+        if len(data) <= _JOINED_MAX_BYTES or self._throttle.halted:
+            self._feed(data)
+            return
+        missing = self._needed_bytes - self._unread_bytes
+        if self._unread and 0 < missing < len(data):
+            self._finish_frame(data, missing)
+        else:
+            self._feed(data)
+        self._bytes_since_turn += len(data)
+        if self._bytes_since_turn >= BYTES_PER_TURN:
+            self._bytes_since_turn = 0
+            self._throttle.skip_turn()
 
     def _finish_frame(self, data: bytes, missing: i64) -> None:
         """Join only the frame that was begun, and read the others where they are."""
