@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Final
 
+from mypy_extensions import i64
+
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.forwarding.proxy.publishing import Publisher
@@ -41,7 +43,7 @@ class _Unconfirmed(Publisher):
         self.queue_id = queue_id
         self.weight = 0
 
-    def confirm(self, tag: int, accepted: bool) -> None:
+    def confirm(self, tag: i64, accepted: bool) -> None:
         self._publisher.confirmed(self, tag, accepted)
 
 
