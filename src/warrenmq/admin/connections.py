@@ -13,7 +13,6 @@ from warrenmq.admin.queues import statuses_of
 from warrenmq.admin.reach import ANSWER_SECONDS, Action, Row, on_every_node, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import pid, readable, typed_table
-from warrenmq.admin.why import evidence, holders, report
 from warrenmq.core.catalog.checks import require_vhost
 from warrenmq.core.catalog.machines import core_name, machine_of
 from warrenmq.core.message.tables import encode_text
@@ -182,7 +181,4 @@ ACTIONS: Final[tuple[Action, ...]] = (
     close_own_connections,
     local_rows,
     close_local,
-    *evidence.ACTIONS,
-    *holders.ACTIONS,
-    *report.ACTIONS,
 )

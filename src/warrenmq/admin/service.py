@@ -30,6 +30,7 @@ from warrenmq.admin.previews import imports, policies
 from warrenmq.admin.reach import Action, verb_of
 from warrenmq.admin.slices import encode_in_slices
 from warrenmq.admin.statistics import figures
+from warrenmq.admin.why import evidence, holders, report
 from warrenmq.core.catalog.actors import CTL_USER, Actor
 from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.server.links.server import caller_host
@@ -55,6 +56,9 @@ def attach(node: NodeServer) -> None:
         queues,
         queue_arguments,
         topology,
+        evidence,
+        holders,
+        report,
         message_path,
         policies,
         imports,

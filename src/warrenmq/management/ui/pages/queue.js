@@ -1,53 +1,56 @@
 import { go } from "../lib/address.js";
 import { get, path, post, remove } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
-import { count, plural, rate, rateOf, size } from "../lib/format.js";
+import { count, duration, plural, rate, rateOf, size } from "../lib/format.js";
 import { argumentFacts } from "../parts/arguments.js";
 import { bindingsInto } from "../parts/bindings.js";
-import { button, card, empty, facts, none, notice, pageHead, pairs } from "../parts/blocks.js";
+import { button, card, empty, facts, none, pageHead, pairs } from "../parts/blocks.js";
 import { chart } from "../parts/chart.js";
 import { copiesCard, isOutOfService, queueStatus } from "../parts/copies.js";
 import { ask } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
+import { clientColumns, consumersCard, holdersCard } from "../parts/holders.js";
 import { live } from "../parts/live.js";
 import { peekCard } from "../parts/peek.js";
 import { publishToQueue } from "../parts/publish.js";
 import { numberColumn, table } from "../parts/table.js";
+import { whyCard } from "../parts/why.js";
 import { features, leader } from "./queues.js";
 
-const CONSUMERS_SHOWN = 50;
-
-export async function queuePage({ signal, names: [vhost, name] }) {
+export async function queuePage({ signal, user, names: [vhost, name] }) {
   const route = path("queues", vhost, name);
   const details = h("div.stack");
-  const consumers = h("div");
-  const warning = h("div.stack");
+  const clients = h("div.stack");
+  const diagnosis = h("div");
   const rates = chart("Message rates", ["Published", "Delivered"], rate);
   const depths = chart("Queued messages", ["Ready", "Unacknowledged"], count);
 
-  function draw(queue) {
+  const load = () =>
+    Promise.all([get(route, { disable_consumer_details: true }), get(`${route}/why`)]);
+
+  function draw([queue, why]) {
     const isDown = isOutOfService(queue);
     rates.add(
       ["publish", "deliver_get"].map((counter) => (isDown ? undefined : rateOf(queue, counter))),
     );
     depths.add([queue.messages_ready, queue.messages_unacknowledged]);
-    const trouble =
-      queue.state === "suspended"
-        ? "This queue is suspended after repeated internal errors. See the logs of its nodes."
-        : `This queue's leader, ${queue.node}, does not answer.`;
-    show(warning, isDown && notice(trouble, "bad"));
+    show(diagnosis, whyCard(why));
     if (queue.partitions) show(details, settingsCard(queue), partitionsCard(queue));
     else show(details, h("div.columns", settingsCard(queue), copiesCard("Copies", queue)));
-    show(consumers, consumersCard(queue.consumer_details ?? []));
+    show(
+      clients,
+      consumersCard(user, why.consumers, why.consumer_count),
+      holdersCard(clientColumns(user), why.holders, why.holder_count),
+    );
   }
 
   try {
-    draw(await get(route));
+    draw(await load());
   } catch (error) {
     if (error.status !== 404) throw error;
     return [pageHead(name), h("section.card", empty("No such queue", "It may have been deleted."))];
   }
-  const { problem, refresh } = live({ signal, everyMs: 1000, load: () => get(route), draw });
+  const { problem, refresh } = live({ signal, everyMs: 1000, load, draw });
   const peek = peekCard(route);
   const changed = () => {
     peek.clear();
@@ -63,12 +66,12 @@ export async function queuePage({ signal, names: [vhost, name] }) {
       button("Delete", () => drop(route, name)),
     ),
     problem,
-    warning,
+    diagnosis,
     h("div.columns", rates.element, depths.element),
     details,
     peek.element,
     bindingsInto({ signal, vhost, name, kind: "queue" }),
-    consumers,
+    clients,
   ];
 }
 
@@ -77,6 +80,8 @@ function settingsCard(queue) {
     State: queueStatus(queue),
     Type: features(queue),
     Size: size(queue.message_bytes ?? queue.message_bytes_ready),
+    "Oldest message":
+      Number.isFinite(queue.oldest_message_age) && duration(queue.oldest_message_age * 1000),
     ...argumentFacts(path("queues", queue.vhost, queue.name), queue),
     Policy: [queue.policy, queue.operator_policy].filter(Boolean).join(", ") || none(),
     "From policy":
@@ -102,22 +107,6 @@ function partitionsCard({ partitions }) {
     [],
     table(columns, partitions, (part) => part.partition),
   );
-}
-
-function consumersCard(consumers) {
-  if (consumers.length === 0)
-    return card("Consumers", [], empty("", "Nothing consumes from this queue."));
-  const columns = [
-    { title: "Tag", cell: (consumer) => h("span.name", consumer.consumer_tag) },
-    { title: "Channel", cell: (consumer) => consumer.channel_details.name },
-    { title: "Acknowledges", cell: (consumer) => (consumer.ack_required ? "Yes" : "No") },
-    numberColumn("Prefetch", (consumer) => consumer.prefetch_count || none("Unlimited")),
-  ];
-  const keyOf = (consumer) => [consumer.channel_details.name, consumer.consumer_tag];
-  const rest =
-    consumers.length > CONSUMERS_SHOWN &&
-    h("footer", `${CONSUMERS_SHOWN} of ${count(consumers.length)}`);
-  return card("Consumers", [], table(columns, consumers.slice(0, CONSUMERS_SHOWN), keyOf), rest);
 }
 
 function replay(route, done) {
