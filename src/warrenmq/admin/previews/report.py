@@ -47,7 +47,7 @@ def subjects(kinds: Counter[str]) -> str:
 
 
 async def preview_of(effects: list[Effect]) -> Preview:
-    totals = _Totals()
+    totals = _EffectTotals()
     async for effect in in_slices(effects):
         totals.add(effect)
     return Preview(
@@ -61,7 +61,7 @@ async def preview_of(effects: list[Effect]) -> Preview:
     )
 
 
-class _Totals:
+class _EffectTotals:
     def __init__(self) -> None:
         self.kinds: Counter[str] = Counter()
         # By what would become of them, and how many queues they are in.
