@@ -84,7 +84,8 @@ def _prefetch_full(status: QueueStatus, holders: Holders, holder: Holder) -> Fin
     count = sum(holders.counts.get(state, 0) for state in _FULL)
     is_slow, is_shared = _age_of(holder) >= SLOW_MS, holder.state == "channel_prefetch_full"
     shared = ", which all of its channel's consumers share" if is_shared else ""
-    busy = "If they keep acknowledging they are only busy: add consumers, or raise the prefetch."
+    remedy = "speed them up" if "waiting" in holders.counts else "add consumers"
+    busy = f"If they keep acknowledging they are only busy: {remedy}, or raise the prefetch."
     return Finding(
         "prefetch_full",
         "stopped" if is_slow else "note",

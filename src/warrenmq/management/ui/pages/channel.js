@@ -1,7 +1,7 @@
 import { href } from "../lib/address.js";
 import { get, path } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
-import { count } from "../lib/format.js";
+import { count, plural } from "../lib/format.js";
 import { card, empty, facts, link, nameText, none, pageHead } from "../parts/blocks.js";
 import { consumerState, holdersCard, prefetch } from "../parts/holders.js";
 import { live } from "../parts/live.js";
@@ -53,12 +53,13 @@ function detailsCard(channel) {
     "Virtual host": channel.vhost,
     Node: channel.node,
     Mode: mode(channel),
-    "Prefetch for each consumer": channel.prefetch_count || none("Unlimited"),
-    "Prefetch for all together": channel.global_prefetch_count || none("Unlimited"),
+    Prefetch: channel.prefetch_count || none("Unlimited"),
+    "Global prefetch": channel.global_prefetch_count || none("Unlimited"),
     Unacknowledged: count(channel.messages_unacknowledged),
     Unconfirmed: channel.confirm && count(channel.messages_unconfirmed),
-    "Uncommitted messages": channel.transactional && count(channel.messages_uncommitted),
-    "Uncommitted acks": channel.transactional && count(channel.acks_uncommitted),
+    Uncommitted:
+      channel.transactional &&
+      `${plural(channel.messages_uncommitted, "message")}, ${plural(channel.acks_uncommitted, "ack")}`,
   };
   return card("Details", [], h("div.body", facts(values)));
 }
