@@ -13,7 +13,8 @@ from benchmarks.limits.trial import Case, Figure, Trial, expect
 from benchmarks.load import MIB
 from warrenmq.client import requests
 from warrenmq.client.requests import declare_queue
-from warrenmq.core.message.properties import DELIVERY_MODE, PRIORITY
+from warrenmq.core.message.properties import DELIVERY_MODE, PRIORITY, with_headers
+from warrenmq.core.message.tables import to_field
 from warrenmq.protocols.amqp091.codec.arguments import long_long, short
 from warrenmq.testing.nodes import LocalNode
 
@@ -164,6 +165,37 @@ def _purge(trial: Trial) -> None:
     _expect_after_a_crash(trial, ["deep"], [b"afterwards"])
 
 
+def _order(number: int) -> bytes:
+    """No two are alike, so a search can reuse no verdict."""
+    properties = with_headers(_with_priority(0), {b"trace": to_field(f"trace-{number}")})
+    return message("deep", b'{"order": %d, "note": "%s"}' % (number, b"." * 200), properties)
+
+
+def _browse(trial: Trial) -> None:
+    def found(query: str) -> list[str]:
+        payloads, after = [], ""
+        while after is not None:
+            page = trial.http("GET", f"queues/%2F/deep/messages?{query}&after={after}")
+            payloads += [each["payload"] for each in page["messages"]]
+            after = page["next"]
+        return [payload.partition(",")[0] for payload in payloads]
+
+    call_all(trial.port, [declare_queue("deep")])
+    count = trial.scaled(1_000_000)
+    publish(trial.port, map(_order, range(count)))
+    # After this the messages are on disk.
+    trial.node.stop()
+    trial.cluster.start()
+    trial.await_start()
+    with trial.watched():
+        with trial.timed("First page in", 0.2):
+            first = trial.http("GET", "queues/%2F/deep/messages")["messages"]
+        for query in (f"search=%20{count - 1},", f"header=trace%3Dtrace-{count - 1}"):
+            expect(f"what {query} finds", found(query), [f'{{"order": {count - 1}'])
+    expect("the length of the first page", len(first), min(count, 20))
+    expect("the depth", depth_of(trial.port, "deep"), count)
+
+
 def _sparse_acks(trial: Trial) -> None:
     padding, bound = _noise(1750), 50
     count, one_in = trial.scaled(560 * MIB // len(padding)), 16 * MIB // len(padding)
@@ -194,5 +226,6 @@ CASES: Final = (
     Case("checkpoint", "Checkpoints with 50,000 durable queues", _checkpoint),
     Case("priority-get", "`basic.get` on a 255-priority queue of 4 million", _priority_get),
     Case("purge", "Purging a queue of 4 million", _purge),
+    Case("browse", "Browsing and searching a queue of a million", _browse),
     Case("sparse-acks", "One message unacknowledged in every 16 MiB", _sparse_acks),
 )

@@ -56,8 +56,9 @@ class Confirmation(Publisher):
 class UnsettledGets:
     """Messages taken from a queue and not yet settled."""
 
-    def __init__(self, handle: QueueHandle) -> None:
+    def __init__(self, handle: QueueHandle, return_as: int = REQUEUE) -> None:
         self._handle = handle
+        self._return_as = return_as
         self._receipts: dict[Receipt, None] = {}
         self._is_open = True
 
@@ -69,7 +70,7 @@ class UnsettledGets:
                 self._receipts[result.receipt] = None
                 # Whoever asked has given up meanwhile.
                 if not self._is_open:
-                    self.settle(result.receipt, REQUEUE)
+                    self.settle(result.receipt, self._return_as)
             if not answer.cancelled():
                 answer.set_result(result)
 
@@ -86,7 +87,7 @@ class UnsettledGets:
     def requeue_all(self) -> None:
         self._is_open = False
         for receipt in list(self._receipts):
-            self.settle(receipt, REQUEUE)
+            self.settle(receipt, self._return_as)
 
 
 @contextmanager

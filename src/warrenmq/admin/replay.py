@@ -1,137 +1,119 @@
-"""Moves dead letters back to the queues that they died in.
-
-A message leaves the dead letter queue only after its old queue has confirmed it, so a failure
-half-way can repeat a message but never lose one.
-"""
+"""Moves dead letters back to the queues that they died in."""
 
 import time
 from typing import Final
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from warrenmq.admin.audit import audited
-from warrenmq.admin.messages import Confirmation, UnsettledGets, check_no_alarm, getting_from
-from warrenmq.admin.reach import outcome
-from warrenmq.admin.requests import authorized
-from warrenmq.core.broker.session import VhostSession
+from warrenmq.admin.browsing.destinations import Destinations
+from warrenmq.admin.browsing.report import UNCHECKED_LIMIT, Tally, TransferReport, audited_tally
+from warrenmq.admin.browsing.source import Source
+from warrenmq.admin.browsing.transfers import BATCH_MESSAGES, CALL_SECONDS, Choice, TransferRun
+from warrenmq.admin.messages import Confirmation, UnsettledGets, check_no_alarm
+from warrenmq.admin.reach import outcome, running
 from warrenmq.core.catalog.checks import require_queue
+from warrenmq.core.catalog.levels import LEVEL_0_2
 from warrenmq.core.catalog.records import Queue
-from warrenmq.core.catalog.wording import queue_name
-from warrenmq.core.errors import NotFoundError, PreconditionFailedError
+from warrenmq.core.forwarding.browsing.records import Criteria
+from warrenmq.core.forwarding.browsing.transfer import (
+    DESTINATION_DOWN,
+    FULL,
+    IN_DOUBT,
+    MISSING,
+    MOVED,
+    SKIPPED,
+    Outcome,
+)
 from warrenmq.core.forwarding.proxy.consuming import ACK, Receipt
-from warrenmq.core.message.message import NO_TTL, Message, join_address
-from warrenmq.core.message.properties import headers_of, without_header
-from warrenmq.core.message.tables import Field, decode_fields, find_field, split_array
+from warrenmq.core.message.message import Message
 from warrenmq.core.queues.control import QueueStatus
+from warrenmq.core.queues.rules import RELEASE
 from warrenmq.server.broker import RunningBroker
+from warrenmq.server.node import NodeServer
 
-# This much is sent before its confirms are awaited.
-_BATCH_MESSAGES: Final = 200
 _BATCH_BYTES: Final = 4 * 1024 * 1024
-# After this, a replay stops and says how far it came, before its caller stops waiting.
-_REPLAY_SECONDS: Final = 20.0
 
 
-class ReplayReport(Struct):
-    moved: int = 0
-    skipped: int = 0
-    # Why the last one was skipped, or why the replay ended early.
-    reason: str = ""
+async def replay(node: NodeServer, vhost: str, name: str, choice: Choice) -> TransferReport:
+    """With nothing chosen, all are tried. Those that cannot go back stay as they are."""
+    broker = running(node)
+    if choice.ids is None and choice.matching is None:
+        choice = replace(choice, matching=Criteria())
+    is_plain = choice == Choice(matching=Criteria(), count=choice.count)
+    with audited_tally("queue.replayed", vhost=vhost, name=name) as tally:
+        if broker.catalog.level < LEVEL_0_2 and is_plain:
+            queue = require_queue(broker.catalog, vhost, name)
+            await _ReplayByGets(broker, queue, tally).run(choice.count)
+        else:
+            source, destinations = Source(broker, vhost, name), Destinations(broker, vhost)
+            await TransferRun(broker, source, MOVED, destinations.where_it_died, tally).run(choice)
+    return tally.report
 
 
-@audited("queue.replayed", "name", "count")
-async def replay(
-    broker: RunningBroker, session: VhostSession, name: str, count: int | None
-) -> ReplayReport:
-    """Those of the first `count` messages that cannot go back stay where they are."""
-    handle = await authorized(lambda: session.open_queue(name))
-    # Putting a message straight into a queue is what the default exchange does.
-    await authorized(lambda: session.check("write", "exchange", ""))
-    check_no_alarm(broker)
-    status: QueueStatus = await outcome(handle.inspect)
-    # No more than are there now, or messages that die again at once would go round for ever.
-    wanted = status.ready if count is None else min(count, status.ready)
-    deadline = time.monotonic() + _REPLAY_SECONDS
-    with getting_from(handle) as unsettled:
-        replayer = _Replayer(session, unsettled)
-        for _ in range(wanted):
-            fetched = await unsettled.take()
-            if fetched.message is None:
-                break
-            replayer.send(fetched.message, fetched.receipt)
-            if replayer.is_full() and not await replayer.settle():
-                break
-            if time.monotonic() > deadline:
-                replayer.report.reason = (
-                    f"stopped after {_REPLAY_SECONDS:g} s: ask again for the rest"
-                )
-                break
-        await replayer.settle()
-    await outcome(handle.sync)
-    return replayer.report
+class _ReplayByGets:
+    """For a cluster that may have leaders of release 0.1.0, which give out only their heads."""
 
-
-class _Replayer:
-    def __init__(self, session: VhostSession, unsettled: UnsettledGets) -> None:
-        self.report = ReplayReport()
-        self._broker = session.broker
-        self._vhost = session.vhost
-        self._unsettled = unsettled
+    def __init__(self, broker: RunningBroker, queue: Queue, tally: Tally) -> None:
+        self._broker = broker
+        self._handle = broker.queues.handle(queue)
+        self._destinations = Destinations(broker, queue.vhost)
+        # No client has seen them, so their return must not count towards a delivery limit.
+        self._unsettled = UnsettledGets(self._handle, RELEASE)
+        self._tally = tally
         self._sent: list[tuple[Queue, Confirmation, Receipt]] = []
         self._weight = 0
 
-    def send(self, message: Message, receipt: Receipt) -> None:
+    async def run(self, count: int | None) -> None:
+        check_no_alarm(self._broker)
+        status: QueueStatus = await outcome(self._handle.inspect)
+        # No more than are there now, or messages that die again at once would go round for ever.
+        wanted = status.ready if count is None else min(count, status.ready)
+        deadline = time.monotonic() + CALL_SECONDS
         try:
-            name, restored = _restored(message)
-            queue = require_queue(self._broker.catalog, self._vhost, name)
-        except NotFoundError as error:
-            self._skip(str(error))
+            for _ in range(wanted):
+                fetched = await self._unsettled.take()
+                if fetched.message is None:
+                    break
+                self._send(fetched.message, fetched.receipt)
+                if len(self._sent) >= BATCH_MESSAGES or self._weight >= _BATCH_BYTES:
+                    await self._settle()
+                if time.monotonic() > deadline:
+                    self._tally.note(f"stopped after {CALL_SECONDS:g} s: ask again for the rest")
+                    break
+            await self._settle()
+        finally:
+            self._unsettled.requeue_all()
+        await outcome(self._handle.sync)
+
+    def _send(self, letter: Message, receipt: Receipt) -> None:
+        destination = self._destinations.where_it_died(letter)
+        if isinstance(destination, Outcome):
+            self._tally.add(destination)
             return
-        confirmation = Confirmation(self._broker.queues.handle(queue), restored)
-        self._sent.append((queue, confirmation, receipt))
-        self._weight += restored.weight
+        queue = destination.proxy.queue
+        settings = self._broker.catalog.settings_of(queue)
+        is_limited = settings.max_length is not None or settings.max_length_bytes is not None
+        # An older leader would drop its head to make room, or dead-letter what it refuses.
+        if is_limited and settings.overflow != "reject-publish":
+            self._tally.add(Outcome(SKIPPED, queue.name, UNCHECKED_LIMIT))
+            return
+        self._sent.append((queue, Confirmation(destination.proxy, destination.message), receipt))
+        self._weight += letter.weight
 
-    def is_full(self) -> bool:
-        return len(self._sent) >= _BATCH_MESSAGES or self._weight >= _BATCH_BYTES
-
-    async def settle(self) -> bool:
-        """Acknowledge what is confirmed. Returns whether that was everything."""
+    async def _settle(self) -> None:
         sent, self._sent, self._weight = self._sent, [], 0
-        skipped_before = self.report.skipped
         for queue, confirmation, receipt in sent:
+            is_accepted = await confirmation.accepted
             # A queue that was deleted meanwhile confirms too.
-            if await confirmation.accepted and queue.id in self._broker.catalog.queues_by_id:
+            if queue.id not in self._broker.catalog.placements:
+                self._tally.add(Outcome(SKIPPED, queue.name, MISSING))
+            elif is_accepted:
                 self._unsettled.settle(receipt, ACK)
-                self.report.moved += 1
+                self._tally.add(Outcome(MOVED, queue.name))
             elif confirmation.is_in_doubt:
-                subject = queue_name(queue.vhost, queue.name)
-                self._skip(f"{subject} is down, and may or may not have a copy of the message")
+                self._tally.add(Outcome(IN_DOUBT, queue.name, DESTINATION_DOWN))
             else:
-                self._skip(f"{queue_name(queue.vhost, queue.name)} refused the message")
-        return self.report.skipped == skipped_before
-
-    def _skip(self, reason: str) -> None:
-        self.report.skipped += 1
-        self.report.reason = reason
+                self._tally.add(Outcome(SKIPPED, queue.name, FULL))
 
 
-def _restored(message: Message) -> tuple[str, Message]:
-    """The queue that it last died in, and the message with the address that it had there."""
-    # Any client can send an x-death header, so nothing about its shape is certain.
-    try:
-        latest = _first_of(find_field(headers_of(message.properties), b"x-death"))
-        death = decode_fields(latest.data)
-        key = _first_of(death["routing-keys"])
-        address = join_address(death["exchange"].data, key.data)
-        queue = death["queue"].data.decode()
-    except (KeyError, ValueError, PreconditionFailedError):
-        raise NotFoundError("the message has no x-death header that says where it died") from None
-    properties = without_header(message.properties, b"x-delivery-count")
-    persistent, priority = message.persistent, message.priority
-    return queue, Message(address, properties, message.body, persistent, priority, NO_TTL)
-
-
-def _first_of(array: Field | None) -> Field:
-    if array is None or array.tag != "A" or not array.data:
-        raise ValueError("not an array with something in it")
-    return split_array(array.data)[0]
+ACTIONS: Final = (replay,)

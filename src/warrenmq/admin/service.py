@@ -21,10 +21,12 @@ from warrenmq.admin import (
     queue_arguments,
     queues,
     rebalancing,
+    replay,
     replicas,
     topology,
 )
 from warrenmq.admin.audit import current_actor
+from warrenmq.admin.browsing import listing, transfers
 from warrenmq.admin.definitions import transfer
 from warrenmq.admin.previews import imports, policies
 from warrenmq.admin.reach import Action, verb_of
@@ -56,6 +58,9 @@ def attach(node: NodeServer) -> None:
         queues,
         queue_arguments,
         topology,
+        listing,
+        transfers,
+        replay,
         evidence,
         holders,
         report,

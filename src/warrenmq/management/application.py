@@ -19,6 +19,7 @@ from warrenmq.core.errors import BrokerError
 from warrenmq.management import login, sessions
 from warrenmq.management.api import (
     bindings,
+    browsing,
     cluster,
     cluster_map,
     connections,
@@ -70,6 +71,7 @@ ROUTES: Final = (
     *queue_arguments.routes,
     *bindings.routes,
     *messages.routes,
+    *browsing.routes,
     *message_path.routes,
     *vhosts.routes,
     *users.routes,

@@ -20,6 +20,7 @@ from warrenmq.admin.errors import BrokerStateError
 from warrenmq.admin.left_out import why_no_verb
 from warrenmq.cli.ctl import (
     access,
+    browsing,
     checks,
     connections,
     diagnostics,
@@ -54,6 +55,7 @@ _GROUPS: Final[dict[str, Sequence[Callable[..., None]]]] = {
         *queue_arguments.VERBS,
         *message_path.VERBS,
     ),
+    "Messages": browsing.VERBS,
     "Limits, parameters and definitions": parameters.VERBS,
     "Connections": connections.VERBS,
     "Health checks": checks.VERBS,

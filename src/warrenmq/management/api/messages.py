@@ -1,4 +1,4 @@
-"""Publishing, getting, and moving dead letters back."""
+"""Publishing and getting messages."""
 
 from base64 import b64decode, b64encode
 from contextlib import suppress
@@ -6,7 +6,7 @@ from typing import Annotated, Any, Final, Literal
 
 from msgspec import DecodeError, Meta, Raw, Struct, json
 
-from warrenmq.admin import messages, replay
+from warrenmq.admin import messages
 from warrenmq.admin.reach import Row
 from warrenmq.admin.values import readable
 from warrenmq.core.forwarding.proxy.consuming import ACK, REJECT, REQUEUE
@@ -48,10 +48,6 @@ class _Get(Struct):
     truncate: _Count | None = None
 
 
-class _Replay(Struct):
-    count: _Count | None = None
-
-
 @routes(
     MANAGEMENT, "POST", "exchanges/{vhost}/{exchange}/publish", body_max_bytes=LARGE_BODY_MAX_BYTES
 )
@@ -75,11 +71,6 @@ async def get(call: Call) -> list[Row]:
         raise bad_request(f"ackmode must be one of {', '.join(_OUTCOMES)}")
     taken = await messages.fetch(call.session, call.name, given.count, _OUTCOMES[given.ackmode])
     return [_row(fetched, given) for fetched in taken]
-
-
-@routes(MANAGEMENT, "POST", "queues/{vhost}/{name}/replay")
-async def replay_dead_letters(call: Call) -> replay.ReplayReport:
-    return await replay.replay(call.broker, call.session, call.name, call.body(_Replay).count)
 
 
 def _check_only_payload_is_large(content: bytes) -> None:

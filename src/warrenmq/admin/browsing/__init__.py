@@ -1,0 +1,1 @@
+"""Looking through a queue without changing it, and moving, copying or deleting what is found."""
