@@ -5,9 +5,10 @@ from typing import Final
 from warrenmq.admin.definitions.format import parse_definitions_in_slices
 from warrenmq.admin.definitions.transfer import plan_import
 from warrenmq.admin.previews.effects import Comparison
-from warrenmq.admin.previews.report import EFFECTS_SHOWN, Preview, counted, preview_of
+from warrenmq.admin.previews.report import EFFECTS_SHOWN, Preview, preview_of
 from warrenmq.admin.reach import Action, running
 from warrenmq.admin.slices import in_slices
+from warrenmq.admin.why.findings import counted
 from warrenmq.core.catalog.records import Exchange, Queue
 from warrenmq.server.node import NodeServer
 

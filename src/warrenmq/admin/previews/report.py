@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from warrenmq.admin.previews.effects import Effect
 from warrenmq.admin.slices import in_slices
+from warrenmq.admin.why.findings import counted
 
 # The totals and the sentences cover them all.
 EFFECTS_SHOWN: Final = 100
@@ -34,11 +35,6 @@ class Preview(Struct):
     messages_dropped: int = 0
     messages_dead_lettered: int = 0
     effects: list[Effect] = []
-
-
-def counted(count: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
-    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def subjects(kinds: Counter[str]) -> str:
