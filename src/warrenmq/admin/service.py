@@ -32,6 +32,8 @@ from warrenmq.admin.previews import imports, policies
 from warrenmq.admin.reach import Action, verb_of
 from warrenmq.admin.slices import encode_in_slices
 from warrenmq.admin.statistics import figures
+from warrenmq.admin.tail import local as local_tails
+from warrenmq.admin.tail import reading as tails
 from warrenmq.admin.why import evidence, holders, report
 from warrenmq.core.catalog.actors import CTL_USER, Actor
 from warrenmq.core.errors import PreconditionFailedError
@@ -57,6 +59,8 @@ def attach(node: NodeServer) -> None:
         plugins,
         queues,
         queue_arguments,
+        tails,
+        local_tails,
         topology,
         listing,
         transfers,

@@ -20,21 +20,28 @@ from warrenmq.core.routing.last_death import last_death
 
 
 def row_of(name: str, message: FoundMessage) -> Row:
-    exchange, key = split_address(message.address)
-    death = last_death(message.properties)
     return {
         "id": name,
         "state": message.state,
         "redelivered": message.redelivered,
         "delivery_count": message.returns,
         "due_at" if message.state == DELAYED else "expires_at": message.expires_at_ms or None,
+        **content_of(message.address, message.properties, message.body, message.size),
+    }
+
+
+def content_of(address: bytes, properties: bytes, body: bytes, size: int) -> Row:
+    """`body` may be only the start of the `size` bytes."""
+    exchange, key = split_address(address)
+    death = last_death(properties)
+    return {
         "exchange": readable(exchange),
         "routing_key": readable(key),
-        "properties": _properties(message.properties),
-        "headers": _headers(headers_of(message.properties)),
+        "properties": _properties(properties),
+        "headers": _headers(headers_of(properties)),
         "death": death and {"reason": death.reason, "source": death.queue},
-        "payload_bytes": message.size,
-        **_payload(message.body, len(message.body) < message.size),
+        "payload_bytes": size,
+        **_payload(body, len(body) < size),
     }
 
 

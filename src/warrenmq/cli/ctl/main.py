@@ -32,6 +32,7 @@ from warrenmq.cli.ctl import (
     plugins,
     queue_arguments,
     replicas,
+    tail,
     topology,
     why,
 )
@@ -55,7 +56,7 @@ _GROUPS: Final[dict[str, Sequence[Callable[..., None]]]] = {
         *queue_arguments.VERBS,
         *message_path.VERBS,
     ),
-    "Messages": browsing.VERBS,
+    "Messages": (*browsing.VERBS, *tail.VERBS),
     "Limits, parameters and definitions": parameters.VERBS,
     "Connections": connections.VERBS,
     "Health checks": checks.VERBS,

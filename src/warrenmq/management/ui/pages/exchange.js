@@ -10,6 +10,7 @@ import { ask } from "../parts/dialog.js";
 import { live } from "../parts/live.js";
 import { messagePathCard } from "../parts/message-path.js";
 import { publishToExchange } from "../parts/publish.js";
+import { tailCard } from "../parts/tail.js";
 import { features } from "./exchanges.js";
 
 export async function exchangePage({ signal, names: [vhost, name] }) {
@@ -62,6 +63,7 @@ export async function exchangePage({ signal, names: [vhost, name] }) {
     problem,
     h("div.columns", rates.element, card("Details", [], details)),
     (exchange.delayed || exchange.history) && copies,
+    tailCard({ signal, route }),
     ...bindings,
     messagePathCard(vhost, name),
   ];

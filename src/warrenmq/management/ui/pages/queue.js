@@ -14,6 +14,7 @@ import { live } from "../parts/live.js";
 import { peekCard } from "../parts/peek.js";
 import { publishToQueue } from "../parts/publish.js";
 import { numberColumn, table } from "../parts/table.js";
+import { tailCard } from "../parts/tail.js";
 import { whyCard } from "../parts/why.js";
 import { features, leader } from "./queues.js";
 
@@ -70,6 +71,7 @@ export async function queuePage({ signal, user, names: [vhost, name] }) {
     h("div.columns", rates.element, depths.element),
     details,
     peek.element,
+    tailCard({ signal, route }),
     bindingsInto({ signal, vhost, name, kind: "queue" }),
     clients,
   ];
