@@ -270,6 +270,23 @@ def test_nobody_locks_themselves_out_by_a_slip(visit, api, name):
         expect(ui.log_in(name, "newer").heading).to_have_text(name)
 
 
+def test_an_import_that_would_lock_out_its_user_warns_first(ui, api, tmp_path):
+    own, file = api.get("users/guest"), tmp_path / "users.json"
+    ui.open("Definitions")
+    for change, words in [
+        ({"tags": "monitoring"}, "takes away your administrator tag"),
+        ({"password_hash": ""}, "replaces your password"),
+    ]:
+        file.write_text(json.dumps({"users": [own | change]}))
+        ui.page.get_by_label("File").set_input_files(file)
+        ui.press("Import")
+        refused(ui, "Import", {}, words)
+        ui.dialog.get_by_label("That is what I mean").check()
+        expect(ui.dialog.get_by_role("button", name="Import")).to_be_visible()
+        ui.press("Cancel")
+    assert api.get("users/guest") == own
+
+
 def test_an_unknown_tag_is_saved_only_when_it_is_meant(ui, api, name):
     ui.open("Users", name)
     ui.press("Edit account")
@@ -341,6 +358,14 @@ def test_a_users_page_offers_a_vhost_that_was_added_meanwhile(ui, api, name):
     api.put(f"vhosts/{name}-2")
     ui.do("Grant access", "Save")
     expect(ui.card("Permissions")).to_contain_text(f"{name}-2")
+
+
+def test_the_list_of_definitions_says_its_age_and_can_be_refreshed(ui, api, name):
+    go(ui, f"definitions?search={name}", "Definitions")
+    expect(ui.page.get_by_text("This list is from")).to_be_visible()
+    api.put(f"queues/{name}/latest", durable=True)
+    ui.press("Refresh")
+    expect(ui.row("latest")).to_be_visible()
 
 
 def on_definitions(ui):

@@ -6,7 +6,7 @@ import pika
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.http_api import Api
+from tests.support.http_api import Api, quoted
 from tests.support.messaging import publish
 from tests.ui.conftest import PATIENCE_MS
 from tests.ui.visitor import Visitor
@@ -65,11 +65,12 @@ def ask(ui, question):
     return ui.page.evaluate(f"inspection.{question}()")
 
 
-def each_page(ui):
+def each_page(ui, node):
     ui.log_in(LONG, "secret")
     expect(ui.heading).to_have_text("Cluster")
     links = ui.page.get_by_role("navigation", name="Sections").get_by_role("link").all()
-    for address in [*(link.get_attribute("href") for link in links), *ITEMS]:
+    channel = f"#/channels/{quoted(Api(node).get('channels')[0]['name'])}"
+    for address in [*(link.get_attribute("href") for link in links), *ITEMS, channel]:
         ui.page.evaluate("address => { location.hash = address }", address)
         ask(ui, "settle")
         expect(ui.page.get_by_text("Loading…")).to_have_count(0)
@@ -109,10 +110,10 @@ def faults_on_screen(ui, devtools):
     return {kind: found for kind, found in faults.items() if found}
 
 
-def test_on_a_phone_nothing_overflows_and_tab_reaches_each_control_by_name(ui):
+def test_on_a_phone_nothing_overflows_and_tab_reaches_each_control_by_name(ui, crowded):
     devtools = ui.page.context.new_cdp_session(ui.page)
     faults = {"login": faults_on_screen(ui, devtools)}
-    for page in each_page(ui):
+    for page in each_page(ui, crowded):
         faults[page] = faults_on_screen(ui, devtools)
         for dialog in each_dialog(ui):
             faults[f"{page}: {dialog}"] = faults_on_screen(ui, devtools)
@@ -120,7 +121,7 @@ def test_on_a_phone_nothing_overflows_and_tab_reaches_each_control_by_name(ui):
     assert {place: found for place, found in faults.items() if found} == {}
 
 
-def test_on_a_laptop_long_names_push_nothing_out_of_sight(ui):
+def test_on_a_laptop_long_names_push_nothing_out_of_sight(ui, crowded):
     ui.page.set_viewport_size(LAPTOP)
-    faults = {page: ask(ui, "overflowing") for page in each_page(ui)}
+    faults = {page: ask(ui, "overflowing") for page in each_page(ui, crowded)}
     assert {page: found for page, found in faults.items() if found} == {}

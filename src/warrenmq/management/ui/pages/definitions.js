@@ -1,7 +1,7 @@
 import { download, get, path, upload, vhostNames } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
-import { count, plural } from "../lib/format.js";
-import { badge, card, facts, none, notice, pageHead, pairs } from "../parts/blocks.js";
+import { clock, count, plural } from "../lib/format.js";
+import { badge, button, card, facts, none, notice, pageHead, pairs } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
 import { listing, pagedHere } from "../parts/listing.js";
@@ -21,7 +21,7 @@ const KINDS = {
   bindings: "binding",
 };
 
-export async function definitionsPage({ signal }) {
+export async function definitionsPage({ signal, user }) {
   const contents = contentsList(signal);
   const result = h("div.stack");
   const scopes = new Map([
@@ -49,7 +49,7 @@ export async function definitionsPage({ signal }) {
       file: field.file("File", { accept: ".json,application/json" }),
     },
     footer: submitter("Import"),
-    submit: (values) => load(values, result, contents.reload),
+    submit: (values) => load(values, user, result, contents.reload),
   });
   return [
     pageHead("Definitions", "The cluster's set-up as one JSON file, in RabbitMQ's format."),
@@ -66,7 +66,14 @@ export async function definitionsPage({ signal }) {
 function contentsList(signal) {
   // An export is too much work for the broker to repeat on every refresh.
   let entries;
-  const loadOnce = async () => (entries ??= entriesOf(await get("definitions")));
+  const age = h("span.muted");
+  async function loadOnce() {
+    if (!entries) {
+      entries = entriesOf(await get("definitions"));
+      show(age, `This list is from ${clock(new Date())}.`);
+    }
+    return entries;
+  }
   const { element, refresh } = listing({
     signal,
     noun: "definitions",
@@ -83,7 +90,7 @@ function contentsList(signal) {
     entries = undefined;
     refresh();
   }
-  return { element, reload };
+  return { element: h("div.stack", h("div.row", age, button("Refresh", reload)), element), reload };
 }
 
 function entriesOf(definitions) {
@@ -104,7 +111,7 @@ async function save({ vhost }) {
   toast(`Exported ${name}.`);
 }
 
-function load({ vhost, file }, result, done) {
+function load({ vhost, file }, user, result, done) {
   const route = path("definitions", vhost);
   show(result);
   ask({
@@ -112,13 +119,27 @@ function load({ vhost, file }, result, done) {
     text: "Users, permissions and policies of the same names are replaced. Nothing is deleted.",
     verb: "Import",
     preview: () => previewOf("POST", route, file),
-    async submit() {
+    async submit(_, doubt) {
+      const loss = !vhost && (await lossTo(user, file));
+      if (loss) doubt(`This file ${loss}, which may lock you out.`);
       const report = await upload(`${route}?report=true`, file);
       show(result, resultCard(file, report));
       return outcomeOf(file, report);
     },
     done,
   });
+}
+
+/** What importing `file` would take from the account of whoever is logged in. */
+async function lossTo({ name }, file) {
+  const isOwn = (user) => user.name === name;
+  const { users } = JSON.parse(await file.text());
+  const given = Array.isArray(users) && users.findLast(isOwn);
+  const present = given && (await get("users", { name })).find(isOwn);
+  if (!present) return undefined;
+  const tags = `${given.tags}`.split(",").map((tag) => tag.trim());
+  if (!tags.includes("administrator")) return "takes away your administrator tag";
+  return given.password_hash !== present.password_hash && "replaces your password";
 }
 
 function outcomeOf(file, { changes, warnings }) {

@@ -88,7 +88,11 @@ export function form({ header, fields, footer, submit }) {
   const doubts = new Map();
 
   function doubt(warning) {
-    if (!doubts.has(warning)) doubts.set(warning, check("That is what I mean"));
+    if (!doubts.has(warning)) {
+      doubts.set(warning, check("That is what I mean"));
+      // It changes no value, so it must not outdate a preview.
+      doubts.get(warning).element.oninput = (event) => event.stopPropagation();
+    }
     if (!doubts.get(warning).read()) throw new Doubt(warning);
   }
 
