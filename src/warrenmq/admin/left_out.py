@@ -115,7 +115,7 @@ OMISSIONS: Final = (
         metrics="rabbitmq_auth_attempts_detailed_*",
     ),
     Omission(
-        "only a queue's head can be read: get with requeue, in the web UI or the HTTP API",
+        "browse shows any of a queue's messages, and changes nothing",
         verbs="peek",
     ),
     Omission(
