@@ -47,7 +47,7 @@ def test_login_refuses_a_wrong_password_and_lasts_until_logout(visit, shared_nod
     assert ui.page.context.cookies() == []
 
 
-def test_publish_peek_and_purge(ui, channel):
+def test_publish_browse_and_purge(ui, channel):
     ui.open("Queues")
     ui.do("New queue", "Create", {"Name": "letters/#1?"})
     ui.press("Publish")
@@ -56,7 +56,7 @@ def test_publish_peek_and_purge(ui, channel):
     ui.answer("Publish", {"Headers": '{"attempt": 7}'})
     expect(ui.dialog).to_have_count(0)
 
-    ui.do("Peek", "Peek")
+    ui.press("Browse")
     expect(ui.card("Messages").locator("pre")).to_have_text(["héllo"])
     expect(ui.card("Messages")).to_contain_text("attempt: 7")
 
@@ -78,10 +78,10 @@ def test_dead_letters_move_back(ui, channel):
     eventually(lambda: depth(channel, "parked") == 1, "the dead letter")
 
     ui.open("Queues", "parked")
-    ui.do("Peek", "Peek")
+    ui.press("Browse")
     expect(ui.card("Messages")).to_contain_text("rejected in jobs")
     ui.do("Move dead letters back", "Move")
-    expect(ui.page.get_by_text("Moved 1 message back.")).to_be_visible()
+    expect(ui.page.get_by_text("1 message moved to queue 'jobs'.")).to_be_visible()
     assert channel.basic_get("jobs", auto_ack=True)[2] == b"job"
     assert depth(channel, "parked") == 0
 
@@ -100,7 +100,7 @@ def test_markup_in_names_and_messages_shows_as_text(ui, channel):
     shows_as_text(ui.page.locator("tbody"))
     ui.open("Queues", MARKUP)
     shows_as_text(ui.card("Bindings"))
-    ui.do("Peek", "Peek")
+    ui.press("Browse")
     shows_as_text(ui.card("Messages"))
     ui.press("Delete")
     shows_as_text(ui.dialog)

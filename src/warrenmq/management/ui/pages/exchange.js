@@ -4,6 +4,7 @@ import { h, show } from "../lib/dom.js";
 import { exchangeName, rate, rateOf } from "../lib/format.js";
 import { bindingsInto, bindingsOutOf } from "../parts/bindings.js";
 import { button, card, empty, facts, none, notice, pageHead, pairs } from "../parts/blocks.js";
+import { messageBrowser } from "../parts/browser.js";
 import { chart } from "../parts/chart.js";
 import { copiesCard } from "../parts/copies.js";
 import { ask } from "../parts/dialog.js";
@@ -63,6 +64,7 @@ export async function exchangePage({ signal, names: [vhost, name] }) {
     problem,
     h("div.columns", rates.element, card("Details", [], details)),
     (exchange.delayed || exchange.history) && copies,
+    exchange.delayed && messageBrowser({ signal, route, delayed: true }).element,
     tailCard({ signal, route }),
     ...bindings,
     messagePathCard(vhost, name),

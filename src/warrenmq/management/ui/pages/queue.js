@@ -1,17 +1,16 @@
 import { go } from "../lib/address.js";
-import { get, path, post, remove } from "../lib/api.js";
+import { get, path, remove } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
-import { count, duration, plural, rate, rateOf, size } from "../lib/format.js";
+import { count, duration, rate, rateOf, size } from "../lib/format.js";
 import { argumentFacts } from "../parts/arguments.js";
 import { bindingsInto } from "../parts/bindings.js";
 import { button, card, empty, facts, none, pageHead, pairs } from "../parts/blocks.js";
+import { messageBrowser } from "../parts/browser.js";
 import { chart } from "../parts/chart.js";
 import { copiesCard, isOutOfService, queueStatus } from "../parts/copies.js";
 import { ask } from "../parts/dialog.js";
-import * as field from "../parts/fields.js";
 import { clientColumns, consumersCard, holdersCard } from "../parts/holders.js";
 import { live } from "../parts/live.js";
-import { peekCard } from "../parts/peek.js";
 import { publishToQueue } from "../parts/publish.js";
 import { numberColumn, table } from "../parts/table.js";
 import { tailCard } from "../parts/tail.js";
@@ -52,9 +51,9 @@ export async function queuePage({ signal, user, names: [vhost, name] }) {
     return [pageHead(name), h("section.card", empty("No such queue", "It may have been deleted."))];
   }
   const { problem, refresh } = live({ signal, everyMs: 1000, load, draw });
-  const peek = peekCard(route);
+  const messages = messageBrowser({ signal, route });
   const changed = () => {
-    peek.clear();
+    messages.reload();
     refresh();
   };
   return [
@@ -62,7 +61,7 @@ export async function queuePage({ signal, user, names: [vhost, name] }) {
       name,
       `Queue in virtual host ${vhost}`,
       button("Publish", () => publishToQueue(vhost, name, refresh), "primary"),
-      button("Move dead letters back", () => replay(route, changed)),
+      button("Move dead letters back", messages.replayAll),
       button("Purge", () => purge(route, name, changed)),
       button("Delete", () => drop(route, name)),
     ),
@@ -70,7 +69,7 @@ export async function queuePage({ signal, user, names: [vhost, name] }) {
     diagnosis,
     h("div.columns", rates.element, depths.element),
     details,
-    peek.element,
+    messages.element,
     tailCard({ signal, route }),
     bindingsInto({ signal, vhost, name, kind: "queue" }),
     clients,
@@ -109,23 +108,6 @@ function partitionsCard({ partitions }) {
     [],
     table(columns, partitions, (part) => part.partition),
   );
-}
-
-function replay(route, done) {
-  ask({
-    title: "Move dead letters back",
-    text: "Each goes to the queue where it last died, and leaves this one once that is confirmed. Other messages stay.",
-    verb: "Move",
-    fields: { limit: field.text("At most", { type: "number", min: 1, placeholder: "All" }) },
-    async submit({ limit }) {
-      const { moved, skipped, reason } = await post(
-        `${route}/replay`,
-        limit ? { count: Number(limit) } : {},
-      );
-      return `Moved ${plural(moved, "message")} back.${skipped > 0 ? ` Left ${count(skipped)}: ${reason}` : ""}`;
-    },
-    done,
-  });
 }
 
 function purge(route, name, done) {
