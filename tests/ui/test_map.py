@@ -77,6 +77,7 @@ def test_a_restarted_node_has_the_hour_from_its_peer(cluster, visit):
     assert before
     assert Api(restarted).get("cluster-history")["points"][: len(before)] == before
     chart = ui.card("Queued messages")
+    ui.press("1 hour", chart)
     expect(chart).to_contain_text("1 hour ago")
     # Further left than anything that the page has polled itself.
     start = chart.locator(".series-0 path.line")

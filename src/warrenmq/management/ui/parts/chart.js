@@ -17,14 +17,14 @@ const HEIGHT = 100;
  */
 export function chart(title, labels, format, { hasPast = false } = {}) {
   const element = h("section.card.chart", { "aria-label": title });
-  let span = hasPast ? "1 hour" : "1 min";
+  let chosen;
   let polled = [];
   let past = [];
   let latest;
 
-  function spanButton(name) {
+  function spanButton(name, span) {
     const onclick = () => {
-      span = name;
+      chosen = name;
       draw();
     };
     return h("button", { type: "button", "aria-pressed": String(name === span), onclick }, name);
@@ -32,6 +32,9 @@ export function chart(title, labels, format, { hasPast = false } = {}) {
 
   function draw() {
     const now = performance.now();
+    // Until the user chooses, the shortest that holds all there is.
+    const oldestMs = now - (past[0]?.at ?? now);
+    const span = chosen ?? Object.keys(SPANS).find((name) => SPANS[name] >= oldestMs) ?? "1 hour";
     const earlier = past.filter((point) => point.at < (polled[0]?.at ?? now));
     const samples = [...earlier, ...polled].filter((sample) => now - sample.at <= SPANS[span]);
     const xOf = (at) => WIDTH * (1 - (now - at) / SPANS[span]);
@@ -56,7 +59,11 @@ export function chart(title, labels, format, { hasPast = false } = {}) {
         h("div.times", h("span", `${span} ago`), h("span", "now")),
       ),
       hasPast &&
-        h("div.spans", { role: "group", "aria-label": "Span" }, Object.keys(SPANS).map(spanButton)),
+        h(
+          "div.spans",
+          { role: "group", "aria-label": "Span" },
+          Object.keys(SPANS).map((name) => spanButton(name, span)),
+        ),
     );
   }
 
