@@ -23,6 +23,7 @@ def test_killing_the_leader_of_both_queues_during_a_move_loses_and_doubles_nothi
     with channel_on(leader) as channel:
         for name in ("from", "to"):
             channel.queue_declare(name, durable=True, arguments=FRAGILE)
+        channel.queue_declare("unmirrored", durable=True)
         publish(channel, "from", *bodies)
         await_depth(channel, "from", len(bodies))
     assert {row["leader"] for row in other.ctl_json("list_queues", "leader")} == {leader.name}
@@ -34,6 +35,8 @@ def test_killing_the_leader_of_both_queues_during_a_move_loses_and_doubles_nothi
         (report,) = moving.result()
     assert (report["messages"], report["text"]) == (len(bodies), "moved to queue 'to'")
     assert payloads(other, "from") == []
+    said = mover.ctl("move_messages", "to", "unmirrored", "--all", "--count", "3", check=False)
+    assert "3\tskipped\tunmirrored\tleft here: queue 'unmirrored' is down" in said
     assert payloads(other, "to") == bodies
 
 

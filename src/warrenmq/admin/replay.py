@@ -8,13 +8,18 @@ from msgspec.structs import replace
 from warrenmq.admin.browsing.destinations import Destinations
 from warrenmq.admin.browsing.report import UNCHECKED_LIMIT, Tally, TransferReport, audited_tally
 from warrenmq.admin.browsing.source import Source
-from warrenmq.admin.browsing.transfers import BATCH_MESSAGES, CALL_SECONDS, Choice, TransferRun
+from warrenmq.admin.browsing.transfers import (
+    BATCH_MESSAGES,
+    CALL_SECONDS,
+    MessageChoice,
+    TransferRun,
+)
 from warrenmq.admin.messages import Confirmation, UnsettledGets, check_no_alarm
 from warrenmq.admin.reach import outcome, running
 from warrenmq.core.catalog.checks import require_queue
 from warrenmq.core.catalog.levels import LEVEL_0_2
 from warrenmq.core.catalog.records import Queue
-from warrenmq.core.forwarding.browsing.records import Criteria
+from warrenmq.core.forwarding.browsing.records import Criteria, Outcome
 from warrenmq.core.forwarding.browsing.transfer import (
     DESTINATION_DOWN,
     FULL,
@@ -22,7 +27,6 @@ from warrenmq.core.forwarding.browsing.transfer import (
     MISSING,
     MOVED,
     SKIPPED,
-    Outcome,
 )
 from warrenmq.core.forwarding.proxy.consuming import ACK, Receipt
 from warrenmq.core.message.message import Message
@@ -34,12 +38,12 @@ from warrenmq.server.node import NodeServer
 _BATCH_BYTES: Final = 4 * 1024 * 1024
 
 
-async def replay(node: NodeServer, vhost: str, name: str, choice: Choice) -> TransferReport:
+async def replay(node: NodeServer, vhost: str, name: str, choice: MessageChoice) -> TransferReport:
     """With nothing chosen, all are tried. Those that cannot go back stay as they are."""
     broker = running(node)
     if choice.ids is None and choice.matching is None:
         choice = replace(choice, matching=Criteria())
-    is_plain = choice == Choice(matching=Criteria(), count=choice.count)
+    is_plain = choice == MessageChoice(matching=Criteria(), count=choice.count)
     with audited_tally("queue.replayed", vhost=vhost, name=name) as tally:
         if broker.catalog.level < LEVEL_0_2 and is_plain:
             queue = require_queue(broker.catalog, vhost, name)

@@ -5,7 +5,8 @@ from itertools import count
 from warrenmq.admin.browsing.report import NO_DEATH
 from warrenmq.core.catalog.parts import parts_of
 from warrenmq.core.catalog.records import Queue
-from warrenmq.core.forwarding.browsing.transfer import MISSING, SKIPPED, Destination, Outcome
+from warrenmq.core.forwarding.browsing.records import Outcome
+from warrenmq.core.forwarding.browsing.transfer import MISSING, SKIPPED, Destination
 from warrenmq.core.forwarding.proxy.queue_proxy import QueueProxy
 from warrenmq.core.message.message import Message
 from warrenmq.core.routing.last_death import last_death

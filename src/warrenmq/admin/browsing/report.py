@@ -9,7 +9,8 @@ from msgspec import Struct
 from warrenmq.admin.audit import current_actor
 from warrenmq.core.broker.events.audit import audit
 from warrenmq.core.forwarding.browsing import records, transfer
-from warrenmq.core.forwarding.browsing.transfer import IN_DOUBT, SKIPPED, Outcome
+from warrenmq.core.forwarding.browsing.records import Outcome
+from warrenmq.core.forwarding.browsing.transfer import IN_DOUBT, SKIPPED
 
 # More causes, besides those in `transfer`.
 NO_DEATH: Final = "no_death"

@@ -22,7 +22,7 @@ from warrenmq.admin.messages import check_no_alarm
 from warrenmq.admin.reach import running
 from warrenmq.core.catalog.checks import require_queue
 from warrenmq.core.errors import BrokerError, PreconditionFailedError
-from warrenmq.core.forwarding.browsing.records import Criteria, Search
+from warrenmq.core.forwarding.browsing.records import Criteria, Outcome, Search
 from warrenmq.core.forwarding.browsing.transfer import (
     COPIED,
     DELETED,
@@ -30,7 +30,6 @@ from warrenmq.core.forwarding.browsing.transfer import (
     MOVED,
     SKIPPED,
     Destination,
-    Outcome,
     Transfer,
 )
 from warrenmq.core.message.message import Message
@@ -50,7 +49,7 @@ _OUTCOMES_MAX: Final = 1_000
 _DestinationOf = Callable[[Message], Destination | Outcome]
 
 
-class Choice(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+class MessageChoice(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """Messages by their ids, or else the first `count` that match, from `after` on."""
 
     ids: Annotated[list[str], Meta(max_length=IDS_MAX)] | None = None
@@ -60,19 +59,19 @@ class Choice(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
 
 async def move_messages(
-    node: NodeServer, vhost: str, name: str, to: str, choice: Choice
+    node: NodeServer, vhost: str, name: str, to: str, choice: MessageChoice
 ) -> TransferReport:
     return await _send(running(node), vhost, name, to, choice, MOVED)
 
 
 async def copy_messages(
-    node: NodeServer, vhost: str, name: str, to: str, choice: Choice
+    node: NodeServer, vhost: str, name: str, to: str, choice: MessageChoice
 ) -> TransferReport:
     return await _send(running(node), vhost, name, to, choice, COPIED)
 
 
 async def delete_messages(
-    node: NodeServer, vhost: str, name: str, choice: Choice, delayed: bool = False
+    node: NodeServer, vhost: str, name: str, choice: MessageChoice, delayed: bool = False
 ) -> TransferReport:
     """They are not dead-lettered. With `delayed`, they are those that wait in an exchange."""
     broker = running(node)
@@ -84,7 +83,7 @@ async def delete_messages(
 
 
 async def _send(
-    broker: RunningBroker, vhost: str, name: str, to: str, choice: Choice, goal: str
+    broker: RunningBroker, vhost: str, name: str, to: str, choice: MessageChoice, goal: str
 ) -> TransferReport:
     source = Source(broker, vhost, name)
     if require_queue(broker.catalog, vhost, to).id == source.queue.id:
@@ -114,9 +113,9 @@ class TransferRun:
         self._deadline = time.monotonic() + CALL_SECONDS
         self._has_failed = False
 
-    async def run(self, choice: Choice) -> None:
+    async def run(self, choice: MessageChoice) -> None:
         self._check_alarms()
-        if choice.ids is not None and choice == Choice(ids=choice.ids):
+        if choice.ids is not None and choice == MessageChoice(ids=choice.ids):
             await self._by_id(choice.ids)
         elif choice.ids is None and choice.matching is not None:
             check_criteria(choice.matching)

@@ -8,7 +8,7 @@ from aiohttp import hdrs, web
 from warrenmq.admin import replay
 from warrenmq.admin.browsing import listing, transfers
 from warrenmq.admin.browsing.report import TransferReport
-from warrenmq.admin.browsing.transfers import Choice
+from warrenmq.admin.browsing.transfers import MessageChoice
 from warrenmq.admin.reach import Row
 from warrenmq.admin.requests import authorized
 from warrenmq.core.forwarding.browsing.records import Criteria
@@ -19,11 +19,13 @@ from warrenmq.management.rules import MANAGEMENT
 routes: Final = HttpRoutes()
 
 
-class _Sending(Choice, frozen=True):
+class _Sending(MessageChoice, frozen=True):
     to: str
 
-    def choice(self) -> Choice:
-        return Choice(ids=self.ids, matching=self.matching, count=self.count, after=self.after)
+    def choice(self) -> MessageChoice:
+        return MessageChoice(
+            ids=self.ids, matching=self.matching, count=self.count, after=self.after
+        )
 
 
 @routes(MANAGEMENT, "GET", "queues/{vhost}/{name}/messages", "exchanges/{vhost}/{name}/messages")
@@ -102,14 +104,14 @@ async def delete(call: Call) -> TransferReport:
     if delayed := _is_of_exchange(call):
         # Reading an exchange takes nothing from others. Deleting it would, as this does.
         await authorized(lambda: call.session.check("configure", "exchange", call.name))
-    choice = call.body(Choice)
+    choice = call.body(MessageChoice)
     return await transfers.delete_messages(call.node, call.vhost, call.name, choice, delayed)
 
 
 @routes(MANAGEMENT, "POST", "queues/{vhost}/{name}/replay")
 async def replay_dead_letters(call: Call) -> TransferReport:
     await _check_sending(call)
-    return await replay.replay(call.node, call.vhost, call.name, call.body(Choice))
+    return await replay.replay(call.node, call.vhost, call.name, call.body(MessageChoice))
 
 
 def _is_of_exchange(call: Call) -> bool:

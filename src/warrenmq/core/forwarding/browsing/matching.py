@@ -19,7 +19,7 @@ _DEPTH_MAX: Final = 8
 
 
 @final
-class Matcher:
+class CriteriaMatcher:
     """It remembers its last verdicts, as neighbours often have the same address and properties."""
 
     def __init__(self, criteria: Criteria) -> None:

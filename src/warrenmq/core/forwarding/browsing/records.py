@@ -72,6 +72,15 @@ class Found(Struct):
     through_id: int
 
 
+class Outcome(Struct, frozen=True):
+    """What became of a message in a `Transfer`, which names the kinds and causes."""
+
+    kind: str
+    # The name of its destination, if it had one.
+    queue: str = ""
+    cause: str = ""
+
+
 def is_sent(purpose: str, state: str) -> bool:
     """Whether the answer to a pick has the message of an id in that state."""
     return (purpose == READ and state != GONE) or (purpose == BORROW and state == READY)

@@ -5,7 +5,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from warrenmq.core.forwarding.browsing.matching import Matcher
+from warrenmq.core.forwarding.browsing.matching import CriteriaMatcher
 from warrenmq.core.forwarding.browsing.records import Found, FoundMessage, Search
 from warrenmq.core.forwarding.browsing.view import QueueView
 from warrenmq.core.log.bodies.store import PIECE_BYTES
@@ -28,7 +28,7 @@ class QueueSearch:
         self._view = view
         self._messages = view.messages
         self._reader = MessageReader(view.messages)
-        self._matcher = Matcher(search.criteria)
+        self._matcher = CriteriaMatcher(search.criteria)
         self._state = search.criteria.state
         self._limit: i64 = search.limit
         self._body_bytes: i64 = search.body_bytes

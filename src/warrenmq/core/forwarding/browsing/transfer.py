@@ -13,7 +13,7 @@ from mypy_extensions import i64
 
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import BrokerError
-from warrenmq.core.forwarding.browsing.records import BORROW, GONE, LOCATE, READ
+from warrenmq.core.forwarding.browsing.records import BORROW, GONE, LOCATE, READ, Outcome
 from warrenmq.core.forwarding.proxy.consuming import ACK, Receipt
 from warrenmq.core.forwarding.proxy.handle import Picked
 from warrenmq.core.forwarding.proxy.publishing import PublishBatch, Publisher
@@ -33,15 +33,6 @@ FULL: Final = "full"
 MISSING: Final = "missing"
 DESTINATION_DOWN: Final = "destination_down"
 NOT_REMOVED: Final = "not_removed"
-
-
-@final
-@dataclass(frozen=True)
-class Outcome:
-    kind: str
-    # The name of its destination, if it had one.
-    queue: str = ""
-    cause: str = ""
 
 
 @final
