@@ -1,4 +1,4 @@
-// Shows one browsed message. Its values come as text, and are never turned into numbers.
+// Shows one browsed or tailed message. Its values come as text, and are never turned into numbers.
 
 import { h } from "../lib/dom.js";
 import { exchangeName, plural, size } from "../lib/format.js";
@@ -21,7 +21,7 @@ export function messageView(message, title, actions) {
   const others = headers.filter((header) => header !== deaths);
   const { timestamp } = properties;
   const marks = badges(
-    badge(...STATES[message.state]),
+    message.state && badge(...STATES[message.state]),
     message.redelivered && "redelivered",
     message.delivery_count > 0 && `returned ${plural(message.delivery_count, "time")}`,
     size(message.payload_bytes),

@@ -2,8 +2,9 @@
 
 import { get, post, remove } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
-import { clock, count, exchangeName, plural, size } from "../lib/format.js";
-import { badge, badges, button, card, empty, facts, none, notice, pairs } from "./blocks.js";
+import { clock, count, plural, size } from "../lib/format.js";
+import { badge, badges, button, card, empty, facts, none, notice } from "./blocks.js";
+import { messageView } from "./message.js";
 
 const SECONDS = 300;
 const COUNT = 10_000;
@@ -96,43 +97,27 @@ function summary({ state, seen, skipped, withheld, unwatched, problem }) {
   );
 }
 
-/** A header's value without the types. */
-function plain({ type, value }) {
-  if (type === "table") return Object.fromEntries(value.map((each) => [each.name, plain(each)]));
-  return type === "array" ? value.map(plain) : value;
-}
-
 function item(message) {
-  const { event, queues, more_queues: more, payload, payload_bytes: bytes } = message;
-  const unlessEmpty = (values) => Object.keys(values).length > 0 && pairs(values);
-  const label = message.redelivered ? "Redelivered" : EVENTS[event];
-  const isBinary = message.payload_encoding === "base64";
+  const { event, redelivered, queues, more_queues: more, user } = message;
+  const tone = event === "dead_letter" || redelivered ? "warn" : event === "deliver" && "good";
+  const isText = message.payload_encoding === "string";
+  const view = messageView(message);
+  view.append(
+    facts({
+      Queues: queues.length > 0 ? badges(queues, more > 0 && `${count(more)} more`) : none(),
+      Node: message.node,
+      Client: user && `${user}, ${message.connection || "over HTTP"}`,
+    }),
+  );
   return h(
     "details",
     h(
       "summary",
       h("time.muted", clock(new Date(message.timestamp))),
-      badge(label, event === "dead_letter" || message.redelivered ? "warn" : event === "deliver" && "good"),
+      badge(redelivered ? "Redelivered" : EVENTS[event], tone),
       h("span.key", message.routing_key || none("no key")),
-      h("code.muted", isBinary ? size(bytes) : payload.slice(0, 200)),
+      h("code.muted", isText ? message.payload.slice(0, 200) : size(message.payload_bytes)),
     ),
-    h(
-      "div.message",
-      badges(
-        size(bytes),
-        isBinary && "shown as Base64",
-        message.truncated && badge(`first ${size(BODY_BYTES)} shown`, "warn"),
-      ),
-      payload && h("pre", { tabindex: 0 }, payload),
-      facts({
-        Exchange: exchangeName(message.exchange),
-        "Routing key": message.routing_key || none(),
-        Queues: queues.length > 0 ? badges(queues, more > 0 && `${count(more)} more`) : none(),
-        Node: message.node,
-        Client: message.user && `${message.user}, ${message.connection || "over HTTP"}`,
-        Properties: unlessEmpty(message.properties),
-        Headers: unlessEmpty(plain({ type: "table", value: message.headers })),
-      }),
-    ),
+    view,
   );
 }
