@@ -3,6 +3,7 @@
 import errno
 import mmap
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -10,8 +11,10 @@ from warrenmq.server.disk.durable import open_private, sync_data, sync_path, wri
 
 # macOS has none.
 _DIRECT: Final = getattr(os, "O_DIRECT", 0)
-# A larger group takes several writes. Only the pages that were used are resident.
+# A larger group takes several writes.
 _BUFFER_BYTES: Final = 2 * 1024 * 1024
+# A smaller one leaves the huge page alone, which would be resident whole on an idle node.
+_HUGE_FROM_BYTES: Final = 256 * 1024
 
 
 class LogFile:
@@ -26,8 +29,8 @@ class LogFile:
         self._name = ""
         self._descriptor = -1
         self._is_direct = bool(_DIRECT)
-        # Direct writes need aligned memory.
-        self._buffer = memoryview(mmap.mmap(-1, _BUFFER_BYTES, flags=mmap.MAP_PRIVATE))
+        self._small_buffer = _aligned_buffer(_HUGE_FROM_BYTES)
+        self._buffer = _aligned_buffer(_BUFFER_BYTES)
 
     def append(self, name: str, parts: list[bytes]) -> None:
         self._open(name, os.O_APPEND)
@@ -36,9 +39,11 @@ class LogFile:
 
     def write_blocks(self, name: str, start: int, end: int, parts: list[bytes]) -> None:
         parts = [*parts, bytes(end - start - sum(map(len, parts)))]
+        buffer = self._small_buffer if end - start <= _HUGE_FROM_BYTES else self._buffer
         if self._is_direct:
             try:
-                self._write_blocks(name, _DIRECT | os.O_DSYNC, start, parts)
+                self._open(name, _DIRECT | os.O_DSYNC)
+                self._write_through(buffer, start, parts)
                 return
             except OSError as error:
                 # How a file system refuses direct writes, or blocks of this size.
@@ -46,7 +51,8 @@ class LogFile:
                     raise
                 self._is_direct = False
                 self.close()
-        self._write_blocks(name, 0, start, parts)
+        self._open(name, 0)
+        self._write_through(buffer, start, parts)
         sync_data(self._descriptor)
 
     def close(self) -> None:
@@ -61,15 +67,14 @@ class LogFile:
             self._name = name
             sync_path(self._folder)
 
-    def _write_blocks(self, name: str, flags: int, start: int, parts: list[bytes]) -> None:
-        self._open(name, flags)
-        buffer, filled = self._buffer, 0
+    def _write_through(self, buffer: memoryview, start: int, parts: list[bytes]) -> None:
+        filled = 0
         for part in parts:
             rest = memoryview(part)
-            while len(rest) > (room := _BUFFER_BYTES - filled):
+            while len(rest) > (room := len(buffer) - filled):
                 buffer[filled:], rest = rest[:room], rest[room:]
                 self._write_at(start, buffer)
-                start, filled = start + _BUFFER_BYTES, 0
+                start, filled = start + len(buffer), 0
             buffer[filled : filled + len(rest)] = rest
             filled += len(rest)
         self._write_at(start, buffer[:filled])
@@ -78,3 +83,13 @@ class LogFile:
         while data:
             written = os.pwrite(self._descriptor, data, offset)
             data, offset = data[written:], offset + written
+
+
+def _aligned_buffer(size: int) -> memoryview:
+    """Memory for direct writes. As one huge page, it reaches the disk in one piece, not in 512."""
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    if size == _BUFFER_BYTES:
+        # Only Linux has them, and not every kernel.
+        with suppress(AttributeError, OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(memory)

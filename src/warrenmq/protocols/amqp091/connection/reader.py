@@ -26,8 +26,8 @@ from warrenmq.protocols.amqp091.codec.methods import BASIC_ACK, BASIC_CLASS, BAS
 
 # After this many frames of one read that are not taken directly, other connections have a turn.
 FRAMES_PER_TURN: Final = 512
-# The same after this many bytes in long reads. The disk then writes them while the next are read.
-BYTES_PER_TURN: Final = 1024 * 1024
+# The same after two of the loop's longest reads. The disk then writes them while the next are read.
+BYTES_PER_TURN: Final = 500_000
 
 # A longer read is not copied just to put the start of a frame in front of it.
 _JOINED_MAX_BYTES: Final = 32 * 1024
