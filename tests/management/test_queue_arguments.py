@@ -107,3 +107,20 @@ def test_the_user_needs_the_permissions_of_such_a_declaration(api, vhost, channe
     assert change(owner, vhost, {"x-dead-letter-routing-key": "k"}).status_code == 401
     assert change(owner, vhost, {"x-dead-letter-exchange": "amq.direct"}).status_code == 401
     assert change(owner, vhost, {"x-dead-letter-exchange": "mine"}).status_code == 204
+
+
+@pytest.mark.parametrize("by_policy", [False, True])
+def test_no_change_to_a_queue_that_dead_letters_without_reading_it(api, vhost, channel, by_policy):
+    """A lower limit would send its messages to where the user can read them."""
+    channel.queue_declare("q", arguments={} if by_policy else {"x-dead-letter-exchange": ""})
+    blind = api.add_user("arguments-blind", "management", vhost, read="^$")
+    if by_policy:
+        assert change(blind, vhost, {"x-max-length": 5}).status_code == 204
+        api.put(f"policies/{vhost}/dies", pattern="^q$", definition={"dead-letter-exchange": "x"})
+    assert change(api, vhost, {"x-max-length": 9}).status_code == 204
+    for prefix in ("", "previews/"):
+        for arguments in ({"x-max-length": 0}, {"x-message-ttl": 0}):
+            reply = change(blind, vhost, arguments, prefix)
+            assert reply.status_code == 401 and "read access" in reply.json()["reason"]
+        assert blind.send("DELETE", f"{prefix}queues/{vhost}/q/arguments").status_code == 401
+    assert api.get(f"queues/{vhost}/q")["changed_arguments"] == {"x-max-length": 9}

@@ -47,8 +47,12 @@ def check_may_change(
     """The user needs what a declaration with the new arguments would."""
     session.check("configure", "queue", name)
     queue = session.find_queue(name)
+    catalog = session.broker.catalog
     command = ChangeQueueArguments(session.vhost, name, table_of(arguments), reset)
-    changed = command.changed_queue(session.broker.catalog)
+    changed = command.changed_queue(catalog)
+    # A lower limit or TTL is enough to send its messages elsewhere.
+    if catalog.settings_under(changed, catalog.policy_of(queue)).dead_letter_exchange is not None:
+        session.check("read", "queue", name)
     before, after = (decode_table(arguments_in_force(each)) for each in (queue, changed))
     if any(before.get(key) != after.get(key) for key in _DEAD_LETTER_ARGUMENTS):
         session.check("read", "queue", name)
