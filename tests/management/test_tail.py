@@ -135,6 +135,55 @@ def test_a_user_sees_only_what_they_could_have_consumed(api, vhost, channel, tai
     assert watch.send("GET").status_code == 401
 
 
+def test_the_default_exchange_shows_only_what_reached_the_users_queues(api, vhost, channel, tail):
+    def send(key, exchange="", **headers):
+        channel.basic_publish(exchange, key, b"secret", pika.BasicProperties(headers=headers))
+
+    many = [f"mine-{number}" for number in range(20)]
+    for name in ("mine", "theirs", *many):
+        channel.queue_declare(name)
+    channel.exchange_declare("closed", arguments={"alternate-exchange": ""})
+    channel.queue_declare("dying", arguments={"x-dead-letter-exchange": "", "x-max-length": 0})
+    channel.queue_bind("dying", "closed", "mine-dead")
+    channel.basic_consume("amq.rabbitmq.reply-to", lambda *_: None, auto_ack=True)
+    channel.basic_publish("", "theirs", b"", pika.BasicProperties(reply_to="amq.rabbitmq.reply-to"))
+    reply_name = channel.basic_get("theirs", auto_ack=True)[1].reply_to
+    client = api.add_user("default-watcher", "management", vhost, "", "", "^mine|^amq")
+    watch = tail(f"exchanges/{vhost}/amq.default", client)
+
+    send(reply_name)
+    send("mine-missing", BCC=[reply_name])
+    send("mine", CC=["theirs"])
+    send("mine", BCC=[*many, "theirs"])
+    send("mine-unbound", "closed")
+    send("mine-dead", "closed")
+    channel.queue_declare("mine-exclusive", exclusive=True)
+    send("mine-exclusive")
+    channel.queue_delete("mine-exclusive")
+    channel.basic_publish("", "mine", b"open")
+
+    shown, withheld = [], []
+
+    def is_all_read():
+        shown.extend(each["payload"] for each in watch.read())
+        withheld.append(watch.page["withheld"])
+        return len(shown) + sum(withheld) >= 8
+
+    eventually(is_all_read)
+    assert (shown, sum(withheld)) == (["open"], 7)
+
+
+def test_a_queue_withholds_what_an_exclusive_one_of_its_name_had(vhost, channel, tail):
+    channel.queue_declare("q")
+    watch = tail(f"queues/{vhost}/q")
+    for body, exclusive in ((b"secret", True), (b"open", False)):
+        channel.queue_delete("q")
+        channel.queue_declare("q", exclusive=exclusive)
+        channel.basic_publish("", "q", body)
+        channel.basic_get("q", auto_ack=True)
+    assert ([each["payload"] for each in watch.read()], watch.page["withheld"]) == (["open"] * 2, 2)
+
+
 def test_bad_requests_name_their_cause(api, vhost, tail):
     path = f"exchanges/{vhost}/amq.topic"
     for body, cause in (({"seconds": 601}, "seconds"), ({"count": 0}, "count"), ({"n": 1}, "`n`")):

@@ -25,6 +25,7 @@ class TailEntry(Struct):
     connection: str
     channel: int
     redelivered: bool
+    is_exclusive: bool
 
 
 class TailPart(Struct):
@@ -61,6 +62,7 @@ def _entry(sighting: Sighting) -> TailEntry:
         sighting.client.connection,
         sighting.channel,
         sighting.redelivered,
+        sighting.is_exclusive,
     )
 
 

@@ -142,8 +142,10 @@ class TailReader:
             session.find_queue(self._name)
 
     async def _may_see(self, entry: TailEntry) -> bool:
-        if self._session is None or self._kind == QUEUE:
+        if self._session is None:
             return True
+        if self._kind == QUEUE:
+            return not entry.is_exclusive
         try:
             await authorized(partial(self._check_entry, self._session, entry))
         except AccessRefusedError:
@@ -157,11 +159,11 @@ class TailReader:
             session.check_topic("read", self._name, key)
             return
         # Nothing can be bound to the default exchange, whose messages are private to their queues.
+        # One that reached none may be a direct reply, or the dead letter of any queue.
+        if entry.is_exclusive or entry.more_queues or not entry.queues:
+            raise AccessRefusedError("not all its queues are known to be open to the user")
         for name in {readable(key), *entry.queues}:
             session.check("read", QUEUE, name)
-            queue = self._catalog.queues.get((self._vhost, name))
-            if queue is not None and queue.owner is not None:
-                raise AccessRefusedError(f"queue '{name}' is exclusive")
 
     def _row(self, node: str, entry: TailEntry) -> Row:
         row: Row = {"timestamp": entry.wall_ms, "event": entry.event, "node": node}

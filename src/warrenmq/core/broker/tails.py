@@ -3,7 +3,7 @@
 from typing import Final, final
 
 from warrenmq.core.errors import PreconditionFailedError
-from warrenmq.core.routing.taps import Passage, Tap, Taps
+from warrenmq.core.routing.taps import QUEUE, Passage, Tap, Taps
 from warrenmq.core.runtime import Runtime, Timer
 
 # A tail that nobody has read for this long ends.
@@ -21,7 +21,9 @@ _QUEUES_NAMED_MAX: Final = 20
 class Sighting:
     """A passage without what could make it large: most of the body, and most of the queues."""
 
-    def __init__(self, passage: Passage, wall_ms: int, body_max_bytes: int) -> None:
+    def __init__(
+        self, passage: Passage, wall_ms: int, body_max_bytes: int, is_exclusive: bool
+    ) -> None:
         message = passage.message
         self.wall_ms = wall_ms
         self.event = passage.event
@@ -32,11 +34,14 @@ class Sighting:
         self.client = passage.client
         self.channel = passage.channel
         self.redelivered = passage.redelivered
+        # Whether it passed an exclusive queue, which may be gone by the time that it is read.
+        self.is_exclusive = is_exclusive
 
 
 @final
 class Tail(Tap):
-    def __init__(self, runtime: Runtime, body_max_bytes: int) -> None:
+    def __init__(self, runtime: Runtime, body_max_bytes: int, queue: str | None) -> None:
+        """`queue` is the one that is tailed, or None for an exchange."""
         # Tells its reader whether this is still the tail that it read before.
         self.id = runtime.random.getrandbits(62)
         # All that has passed, kept or not.
@@ -44,13 +49,16 @@ class Tail(Tap):
         self.timer: Timer | None = None
         self._clock = runtime.clock
         self._body_max_bytes = body_max_bytes
+        self._queue = queue
         self._kept: list[Sighting] = []
         self._kept_bytes = 0
 
     def see(self, passage: Passage) -> None:
         self.seen += 1
         if len(self._kept) < KEPT_MAX_MESSAGES and self._kept_bytes < KEPT_MAX_BYTES:
-            sighting = Sighting(passage, self._clock.wall_ms(), self._body_max_bytes)
+            exclusive = [queue.name for queue in passage.queues if queue.owner is not None]
+            is_exclusive = bool(exclusive) if self._queue is None else self._queue in exclusive
+            sighting = Sighting(passage, self._clock.wall_ms(), self._body_max_bytes, is_exclusive)
             self._kept.append(sighting)
             self._kept_bytes += sighting.message.weight
 
@@ -75,7 +83,8 @@ class Tails:
         tail = self._tails.get(key)
         if tail is None:
             self._check_room(key[0])
-            tail = self._tails[key] = Tail(self._runtime, body_max_bytes)
+            queue = key[4] if key[3] == QUEUE else None
+            tail = self._tails[key] = Tail(self._runtime, body_max_bytes, queue)
             self._taps.add(key[2], key[3], key[4], tail)
         if tail.timer is not None:
             tail.timer.cancel()
