@@ -32,6 +32,7 @@ def node(watched, tmp_path_factory, ports):
             management.hsts.policy = max-age=60
             prometheus.tcp.port = {ports["prometheus"]}
             prometheus.return_per_object_metrics = true
+            definitions.merge_vhosts = true
         """,
         "advanced.config": "[{rabbit, [{frame_max, 65536}]}].",
         "enabled_plugins": "[rabbitmq_management,rabbitmq_shovel].",
@@ -79,6 +80,16 @@ def test_metrics_have_a_row_for_each_queue(connection, ports):
     declare(connection.channel(), "orders")
     metrics = requests.get(f"http://127.0.0.1:{ports['prometheus']}/metrics", timeout=30)
     assert 'queue="orders"' in metrics.text
+
+
+def test_a_file_of_several_vhosts_may_be_merged_into_one(node, tmp_path):
+    queues = [{"vhost": vhost, "name": f"of-{vhost}", "durable": True} for vhost in "ab"]
+    (tmp_path / "two.json").write_text(json.dumps({"queues": queues}))
+    node.ctl("add_vhost", "merged")
+    command = ("import_definitions", "-p", "merged", str(tmp_path / "two.json"))
+    assert "merged its 2 vhosts into 'merged'" in node.ctl(*command, "--preview")
+    node.ctl(*command)
+    assert sorted(node.ctl("list_queues", "-p", "merged", "-s", "name").split()) == ["of-a", "of-b"]
 
 
 def test_the_pid_file_holds_the_process_id(node):

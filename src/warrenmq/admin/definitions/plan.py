@@ -72,7 +72,10 @@ _VHOSTS_NAMED: Final = 5
 class ImportPlan:
     """With `vhost`, everything goes into that one, and what is not in a vhost is left out."""
 
-    def __init__(self, copy: Catalog, peers: Peers, random: Random, vhost: str | None) -> None:
+    def __init__(
+        self, copy: Catalog, peers: Peers, random: Random, vhost: str | None, merges: bool = False
+    ) -> None:
+        """With `merges`, the file may describe several vhosts even so."""
         # Only those that change something, so that a second import has nothing to do.
         self.commands: list[bytes] = []
         self.problems: list[str] = []
@@ -85,6 +88,7 @@ class ImportPlan:
         self._written: set[Identity] = set()
         self.placer = Placer(copy, peers, random)
         self._only_vhost = vhost
+        self._merges = merges
 
     async def take_in(self, definitions: file.Definitions) -> None:
         """Policies come first, as they decide where queues go."""
@@ -120,12 +124,14 @@ class ImportPlan:
             async for entry in in_slices(getattr(definitions, section))
             if entry.vhost is not None
         }
-        if len(named) > 1:
+        if len(named) > 1 and self._merges:
+            self.warnings.append(f"merged its {len(named)} vhosts into '{self._only_vhost}'")
+        elif len(named) > 1:
             shown = ", ".join(f"'{name}'" for name in sorted(named)[:_VHOSTS_NAMED])
             raise PreconditionFailedError(
                 f"Nothing was imported. The file describes {len(named)} vhosts ({shown}), which "
                 f"would be merged into '{self._only_vhost}'. Import it into the whole cluster, "
-                "or export the one vhost that you want"
+                "export the one vhost that you want, or set definitions.merge_vhosts = true"
             )
         if sections := [name for name in _CLUSTER_SECTIONS if getattr(definitions, name)]:
             what = ", ".join(sections).replace("_", " ")

@@ -102,7 +102,7 @@ async def export_definitions(node: NodeServer, vhost: str | None = None) -> Row:
 async def import_definitions(node: NodeServer, content: bytes, vhost: str | None = None) -> Row:
     """Adds and updates, and never deletes. Returns the number of changes, and any warnings."""
     definitions = await parse_definitions_in_slices(content)
-    return await _import(running(node), definitions, vhost)
+    return await _import(running(node), definitions, vhost, node.config.merges_vhosts)
 
 
 def read_definitions(path: Path) -> Definitions:
@@ -142,8 +142,10 @@ async def apply_definitions(broker: RunningBroker, definitions: Definitions) -> 
 
 
 @audited("definitions.imported", "vhost")
-async def _import(broker: RunningBroker, definitions: Definitions, vhost: str | None) -> Row:
-    plan = await plan_import(broker, definitions, vhost)
+async def _import(
+    broker: RunningBroker, definitions: Definitions, vhost: str | None, merges: bool = False
+) -> Row:
+    plan = await plan_import(broker, definitions, vhost, merges)
     await commit(broker.changes, plan.commands)
     return {
         "changes": len(plan.commands),
@@ -154,13 +156,13 @@ async def _import(broker: RunningBroker, definitions: Definitions, vhost: str | 
 
 
 async def plan_import(
-    broker: RunningBroker, definitions: Definitions, vhost: str | None
+    broker: RunningBroker, definitions: Definitions, vhost: str | None, merges: bool
 ) -> ImportPlan:
     """Refuses a file in which anything is wrong."""
     if vhost is not None:
         require_vhost(broker.catalog, vhost)
     # The copy is filled afterwards, so that the plan's placer counts the queues in slices too.
-    plan = ImportPlan(Catalog(), broker.peers, broker.runtime.random, vhost)
+    plan = ImportPlan(Catalog(), broker.peers, broker.runtime.random, vhost, merges)
     await _fill(plan.catalog, broker.catalog)
     await plan.take_in(definitions)
     if plan.problems:

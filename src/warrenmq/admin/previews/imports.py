@@ -18,7 +18,8 @@ _NAMES_SHOWN: Final = 10
 async def preview_import(node: NodeServer, content: bytes, vhost: str | None = None) -> Preview:
     """Refuses what `import_definitions` would."""
     broker = running(node)
-    plan = await plan_import(broker, await parse_definitions_in_slices(content), vhost)
+    definitions = await parse_definitions_in_slices(content)
+    plan = await plan_import(broker, definitions, vhost, node.config.merges_vhosts)
     comparison = Comparison(node, plan.catalog, plan.placer)
     existing: list[Queue | Exchange] = [
         *broker.catalog.queues.values(),

@@ -102,6 +102,8 @@ class Config:
     seed: DefaultUser
     definitions: Path | None
     skips_unchanged_definitions: bool
+    # Whether a file that describes several vhosts may be imported into one.
+    merges_vhosts: bool
     clients: ClientSettings
     logins: LoginSettings = field(repr=False)
     queue_locator: str
@@ -185,6 +187,7 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         skips_unchanged_definitions=file.take(
             "definitions.skip_if_unchanged", values.boolean, False
         ),
+        merges_vhosts=file.take("definitions.merge_vhosts", values.boolean, False),
         clients=client_settings(file, takes_tokens=logins.oauth is not None),
         logins=logins,
         queue_locator=_queue_locator(file),
