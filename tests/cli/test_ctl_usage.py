@@ -28,6 +28,13 @@ from warrenmq.core.catalog.records import User
         (["set_policy", "p", ".", "{}", "--priority", "high"], "must be an integer"),
         (["change_cluster_node_type", "tape"], "either disc or ram"),
         (["set_vm_memory_high_watermark", "absolute"], "give a fraction"),
+        (["delete_messages", "q", "--search", "", "--all"], "--search is empty"),
+        (["delete_messages", "q", "--search", "x", "--header", ""], "--header is empty"),
+        (["delete_messages", "q", "--all", "--count", ""], "--count is empty"),
+        (["delete_messages", "q", "an-id", "--count", "1"], "--count does not go with ids"),
+        (["move_messages", "q", "to", "--search", "x", "--state", ""], "--state is empty"),
+        (["copy_messages", "q", "to", "--all", "--after", ""], "--after is empty"),
+        (["replay_dead_letters", "q", "--routing-key", " "], "--routing-key is empty"),
     ],
 )
 def test_bad_usage_is_explained(capsys, command_line, complaint):

@@ -60,7 +60,7 @@ def test_the_verbs_work_on_what_a_restart_left_on_disk(warrenmq_node, tmp_path):
     node.ctl("download_message", "dead", red, str(file))
     assert file.read_bytes() == b"red \x1b[31m\n"
     assert node.ctl("list_dead_letters", "dead", "-s") == "rejected\tq\t3\n"
-    assert "or --all" in node.ctl("delete_messages", "dead", "--search", "", check=False)
+    assert "--search is empty" in node.ctl("delete_messages", "dead", "--search", "", check=False)
     node.ctl("delete_messages", "dead", red)
     assert "no longer in this queue" in node.ctl("copy_messages", "dead", "q", red, check=False)
     node.ctl("replay_dead_letters", "dead", "--source", "q", "--count", "1")

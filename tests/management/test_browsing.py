@@ -74,6 +74,7 @@ def test_each_criterion_finds_its_messages(channel, browse):
         ({"search": "trys"}, []),
         ({"header": "try"}, ["first", "a NEEDLE é"]),
         ({"header": "try=3"}, ["first"]),
+        ({"header": "deep="}, []),
         ({"routing_key": "eu"}, ["2nd"]),
         ({"routing_key": "eu", "search": "first"}, []),
     ):
@@ -113,6 +114,18 @@ def test_a_move_takes_what_fits_and_says_where_each_is(api, vhost, channel, brow
     moved, left = get(channel, "small"), get(channel, "q")
     assert (moved.body, moved.method.routing_key, moved.headers) == (b"1", "q", {"n": 2**60})
     assert (left.body, left.method.redelivered) == (b"3", False)
+
+
+def test_short_calls_copy_each_message_in_that_state_once(api, vhost, channel):
+    channel.queue_declare("q")
+    publish(channel.connection.channel(), "q", *numbered(300))
+    await_depth(channel, "q", 300)
+    get(channel, "q", auto_ack=False)
+    request = {"to": "other", "matching": {"state": "ready"}, "seconds": 0}
+    first = api.post(f"queues/{vhost}/q/messages/copy", **request)
+    second = api.post(f"queues/{vhost}/q/messages/copy", **request, after=first["next"])
+    assert (first["copied"], second["copied"], second["next"]) == (250, 49, None)
+    assert drain(channel, "other") == numbered(300)[1:]
 
 
 def test_a_replay_ends_though_its_messages_die_again(api, vhost, channel):
@@ -158,7 +171,15 @@ def test_a_mistaken_request_is_refused_and_deletes_nothing(api, vhost, channel, 
         ("delete", {}, "choose messages"),
         ("delete", {"ids": [], "matching": {}}, "choose messages"),
         ("delete", {"matching": {"serach": "x"}}, "serach"),
-        ("delete", {"matching": {"state": "odd"}}, "state"),
+        ("delete", {"matching": {"state": "odd"}}, "ready or unacked or dead, not 'odd'"),
+        ("delete", {"matching": {"state": "delayed"}}, "wait in their exchange"),
+        ("delete", {"matching": {"search": ""}}, "search is empty"),
+        ("delete", {"matching": {"search": None}}, "got `null`"),
+        ("delete", {"matching": {"search": "kept", "header": " "}}, "header is empty"),
+        ("move", {"matching": {"routing_key": ""}, "to": "other"}, "routing_key is empty"),
+        ("copy", {"matching": {"state": ""}, "to": "other"}, "state is empty"),
+        ("../replay", {"matching": {"source": ""}}, "source is empty"),
+        ("delete", {"ids": [""]}, "not the id"),
         ("delete", {"matching": {"search": "x" * 2000}}, "at most"),
         ("delete", {"ids": ["7"]}, "not the id"),
         ("delete", {"ids": [stale["id"]]}, "an earlier one of this name"),

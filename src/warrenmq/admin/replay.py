@@ -19,7 +19,7 @@ from warrenmq.admin.reach import outcome, running
 from warrenmq.core.catalog.checks import require_queue
 from warrenmq.core.catalog.levels import LEVEL_0_2
 from warrenmq.core.catalog.records import Queue
-from warrenmq.core.forwarding.browsing.records import Criteria, Outcome
+from warrenmq.core.forwarding.browsing.records import Outcome
 from warrenmq.core.forwarding.browsing.transfer import (
     DESTINATION_DOWN,
     FULL,
@@ -42,8 +42,8 @@ async def replay(node: NodeServer, vhost: str, name: str, choice: MessageChoice)
     """With nothing chosen, all are tried. Those that cannot go back stay as they are."""
     broker = running(node)
     if choice.ids is None and choice.matching is None:
-        choice = replace(choice, matching=Criteria())
-    is_plain = choice == MessageChoice(matching=Criteria(), count=choice.count)
+        choice = replace(choice, matching={})
+    is_plain = choice == MessageChoice(matching={}, count=choice.count, seconds=choice.seconds)
     with audited_tally("queue.replayed", vhost=vhost, name=name) as tally:
         if broker.catalog.level < LEVEL_0_2 and is_plain:
             queue = require_queue(broker.catalog, vhost, name)

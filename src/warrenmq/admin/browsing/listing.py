@@ -7,7 +7,7 @@ from functools import partial
 from typing import Final
 
 from warrenmq.admin.browsing.rows import row_of
-from warrenmq.admin.browsing.source import Position, Source, check_criteria
+from warrenmq.admin.browsing.source import Position, Source
 from warrenmq.admin.reach import Row, outcome, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.core.errors import NotFoundError, PreconditionFailedError
@@ -35,12 +35,12 @@ async def browse(
     delayed: bool = False,
 ) -> Row:
     """A page, oldest first. It may be short or empty although `next` says that there is more."""
-    check_criteria(matching)
     if not 1 <= limit <= PAGE_MESSAGES_MAX:
         raise PreconditionFailedError(f"the limit must be from 1 to {PAGE_MESSAGES_MAX}")
     if not 0 <= truncate <= PIECE_BYTES:
         raise PreconditionFailedError(f"truncate must be from 0 to {PIECE_BYTES} bytes")
     source = Source(running(node), vhost, name, delayed)
+    source.check(matching)
     position: Position | None = source.position_of(after)
     deadline = time.monotonic() + _CALL_SECONDS
     rows: list[Row] = []
@@ -88,8 +88,8 @@ async def body_piece(
 ) -> tuple[bytes, bool]:
     """A mebibyte of a message's body, and whether there is more."""
     source = Source(running(node), vhost, name, delayed)
-    at = source.position_of(message)
-    if not at.id or not 0 <= number < PIECE_BYTES:
+    at = source.message_at(message)
+    if not 0 <= number < PIECE_BYTES:
         raise PreconditionFailedError("that is no piece of a message")
     search = Search(Criteria(), 1, PIECE_BYTES, number, after_id=at.id - 1, through_id=at.id)
     found: Found = await outcome(partial(source.parts[at.partition].browse, search))

@@ -19,7 +19,7 @@ from warrenmq.core.forwarding.browsing.records import Criteria, Found, Search
 from warrenmq.core.log.queue_log import EPOCH_SHIFT
 from warrenmq.server.broker import RunningBroker
 
-STATES: Final = (records.READY, records.UNACKED, records.DELAYED, records.DEAD)
+_QUEUE_STATES: Final = (records.READY, records.UNACKED, records.DEAD)
 # Looking for a longer text could take a step of a search far beyond its millisecond.
 CRITERION_MAX_BYTES: Final = 1024
 
@@ -50,6 +50,7 @@ class Source:
             self.queue = hidden_queue_of(exchange)
         else:
             self.queue = require_queue(catalog, vhost, name)
+        self._is_delayed = delayed
         self.parts = [broker.queues.handle_of_part(part) for part in parts_of(self.queue)]
         # Why each partition that was passed over could not be reached.
         self.problems: list[str] = []
@@ -75,6 +76,27 @@ class Source:
             )
         return Position(partition, (epoch << EPOCH_SHIFT) + counter, through_id)
 
+    def message_at(self, name: str) -> Position:
+        position = self.position_of(name)
+        if not position.id:
+            raise PreconditionFailedError(f"'{name}' is not the id of a message")
+        return position
+
+    def check(self, criteria: Criteria) -> None:
+        """Refuses what could never match, as an empty answer would mislead."""
+        states = (records.DELAYED,) if self._is_delayed else _QUEUE_STATES
+        if criteria.state and criteria.state not in states:
+            waits = "Delayed messages wait in their exchange, not in a queue"
+            hint = f". {waits}" if criteria.state == records.DELAYED else ""
+            raise PreconditionFailedError(
+                f"the state must be {' or '.join(states)}, not '{criteria.state[:80]}'{hint}"
+            )
+        if criteria.header.startswith("="):
+            raise PreconditionFailedError("a header is given as NAME, or as NAME=VALUE")
+        for name in criteria.__struct_fields__:
+            if len(getattr(criteria, name).encode()) > CRITERION_MAX_BYTES:
+                raise PreconditionFailedError(f"{name} may be {CRITERION_MAX_BYTES} bytes at most")
+
     async def search(self, after: Position, search: Search) -> tuple[Found, Position | None]:
         """One request's worth, and where to go on unless that was the end."""
         search = replace(search, after_id=after.id, through_id=after.through_id)
@@ -89,13 +111,3 @@ class Source:
             return found, Position(after.partition, found.last_id, found.through_id)
         is_last = after.partition + 1 == len(self.parts)
         return found, None if is_last else Position(after.partition + 1)
-
-
-def check_criteria(criteria: Criteria) -> None:
-    if criteria.state and criteria.state not in STATES:
-        raise PreconditionFailedError(f"the state must be one of {', '.join(STATES)}")
-    if criteria.header.startswith("="):
-        raise PreconditionFailedError("a header is given as NAME, or as NAME=VALUE")
-    for name in criteria.__struct_fields__:
-        if len(getattr(criteria, name).encode()) > CRITERION_MAX_BYTES:
-            raise PreconditionFailedError(f"{name} may be {CRITERION_MAX_BYTES} bytes at most")

@@ -17,7 +17,7 @@ from warrenmq.admin.browsing.report import (
     TransferReport,
     audited_tally,
 )
-from warrenmq.admin.browsing.source import Position, Source, check_criteria
+from warrenmq.admin.browsing.source import Position, Source
 from warrenmq.admin.messages import check_no_alarm
 from warrenmq.admin.reach import running
 from warrenmq.core.catalog.checks import require_queue
@@ -53,9 +53,12 @@ class MessageChoice(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     """Messages by their ids, or else the first `count` that match, from `after` on."""
 
     ids: Annotated[list[str], Meta(max_length=IDS_MAX)] | None = None
-    matching: Criteria | None = None
+    # The fields of `Criteria` that are given. With none, every message matches.
+    matching: dict[str, str] | None = None
     count: Annotated[int, Meta(ge=0)] | None = None
     after: str = ""
+    # How long a search goes on before it says how far it came. It always does one batch.
+    seconds: Annotated[float, Meta(ge=0, le=CALL_SECONDS)] = CALL_SECONDS
 
 
 async def move_messages(
@@ -118,9 +121,10 @@ class TransferRun:
         if choice.ids is not None and choice == MessageChoice(ids=choice.ids):
             await self._by_id(choice.ids)
         elif choice.ids is None and choice.matching is not None:
-            check_criteria(choice.matching)
+            criteria = _criteria_of(choice.matching)
+            self._source.check(criteria)
             start = self._source.position_of(choice.after)
-            await self._by_search(choice.matching, start, choice.count)
+            await self._by_search(criteria, start, choice.count, choice.seconds)
         else:
             raise PreconditionFailedError(
                 "choose messages either by ids alone, or by what they match"
@@ -128,21 +132,24 @@ class TransferRun:
 
     async def _by_id(self, names: list[str]) -> None:
         by_partition: dict[int, set[int]] = {}
-        for position in map(self._source.position_of, names):
+        for position in map(self._source.message_at, names):
             by_partition.setdefault(position.partition, set()).add(position.id)
         for partition, chosen in sorted(by_partition.items()):
             untried = await self._carry(partition, sorted(chosen))
             self._add(partition, dict.fromkeys(untried, Outcome(SKIPPED, "", OUT_OF_TIME)))
 
-    async def _by_search(self, criteria: Criteria, start: Position, count: int | None) -> None:
+    async def _by_search(
+        self, criteria: Criteria, start: Position, count: int | None, seconds: float
+    ) -> None:
         """It ends at what was the last message, or those that die again would go round for ever."""
         source, report = self._source, self._tally.report
         position: Position | None = start
+        ends_at = time.monotonic() + seconds
         while position and count != 0:
             if self._has_failed:
                 self._tally.note("stopped there: later messages were not looked at")
                 break
-            if self._is_spent():
+            if self._is_spent() or (position is not start and time.monotonic() >= ends_at):
                 report.next = source.name_of(position)
                 report.reason = "stopped at the limit of one call: ask again for the rest"
                 break
@@ -198,6 +205,17 @@ class TransferRun:
         # Deleting is one way out of an alarm.
         if self._goal != DELETED:
             check_no_alarm(self._broker)
+
+
+def _criteria_of(given: dict[str, str]) -> Criteria:
+    """A script's empty variable must not turn into every message."""
+    for name, value in given.items():
+        if name not in Criteria.__struct_fields__:
+            known = ", ".join(Criteria.__struct_fields__)
+            raise PreconditionFailedError(f"'{name[:80]}' is none of the criteria: {known}")
+        if not value.strip():
+            raise PreconditionFailedError(f"{name} is empty: give it a value, or leave it out")
+    return Criteria(**given)
 
 
 ACTIONS: Final = (move_messages, copy_messages, delete_messages)

@@ -36,6 +36,7 @@ from warrenmq.cli.ctl import (
     topology,
     why,
 )
+from warrenmq.cli.ctl.interruption import INTERRUPTED
 from warrenmq.cli.ctl.output import printable
 from warrenmq.cli.ctl.session import CtlSession, VerbError, usage_error
 from warrenmq.core.catalog.errors import NoSuchUserError, NoSuchVhostError
@@ -89,7 +90,6 @@ _SHORT_OPTIONS: Final = {
     "update_vhost_metadata": {"description": "-d"},
     "wait": {"pid": "-P"},
 }
-_INTERRUPTED: Final = 130
 # Stands in for "infinity", which sockets do not take.
 _TIMEOUT_MAX_SECONDS: Final = 1e6
 
@@ -119,7 +119,7 @@ def main() -> None:
         status = run(sys.argv[1:])
         sys.stdout.flush()
     except KeyboardInterrupt:
-        status = _INTERRUPTED
+        status = INTERRUPTED
     except BrokenPipeError:
         # The reader has seen enough. Without this, Python complains again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

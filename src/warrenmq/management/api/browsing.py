@@ -23,9 +23,7 @@ class _Sending(MessageChoice, frozen=True):
     to: str
 
     def choice(self) -> MessageChoice:
-        return MessageChoice(
-            ids=self.ids, matching=self.matching, count=self.count, after=self.after
-        )
+        return MessageChoice(**{key: getattr(self, key) for key in MessageChoice.__struct_fields__})
 
 
 @routes(MANAGEMENT, "GET", "queues/{vhost}/{name}/messages", "exchanges/{vhost}/{name}/messages")

@@ -76,7 +76,9 @@ class CriteriaMatcher:
         field = find_field(headers_of(properties), self._header_name)
         if field is None:
             return False
-        return self._header_value is None or self._header_value == text_of(field)
+        if self._header_value is None:
+            return True
+        return field.tag not in "FA" and self._header_value == text_of(field)
 
     def _has_died_so(self, properties: bytes) -> bool:
         if not (self._reason or self._source):

@@ -105,7 +105,9 @@ export function messageBrowser({ signal, route, delayed = false }) {
   function toolButtons() {
     const { matching, messages } = view;
     const some = selected.size > 0;
-    const choice = some ? { ids: [...selected] } : { matching };
+    // The node refuses an empty criterion, which would match everything.
+    const given = Object.fromEntries(Object.entries(matching).filter(([, value]) => value));
+    const choice = some ? { ids: [...selected] } : { matching: given };
     const all = isNarrowed(matching) ? "all matching" : "all";
     const label = some ? `${selected.size} selected` : all;
     const subject = some ? plural(selected.size, "message") : describe(matching);
