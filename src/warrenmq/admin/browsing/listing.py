@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Final
 
-from warrenmq.admin.browsing.rows import row_of
+from warrenmq.admin.browsing.rows import PAGE_VALUES, row_of, values_in
 from warrenmq.admin.browsing.source import Position, Source
 from warrenmq.admin.reach import Row, outcome, running
 from warrenmq.admin.slices import in_slices
@@ -44,15 +44,21 @@ async def browse(
     position: Position | None = source.position_of(after)
     deadline = time.monotonic() + _CALL_SECONDS
     rows: list[Row] = []
-    examined = weight = 0
-    while position and len(rows) < limit and weight < ANSWER_BYTES and time.monotonic() < deadline:
+    examined = weight = values = 0
+    while position and len(rows) < limit and weight < ANSWER_BYTES and values < PAGE_VALUES:
         partition = position.partition
         search = Search(matching, limit - len(rows), truncate)
         found, position = await source.search(position, search)
         examined += found.examined
         async for message in in_slices(found.messages):
+            if values >= PAGE_VALUES:
+                position = Position(partition, message.id - 1)
+                break
             rows.append(row_of(source.name_of(Position(partition, message.id)), message))
             weight += len(message.properties) + len(message.body)
+            values += values_in(rows[-1])
+        if time.monotonic() > deadline:
+            break
     return {
         "messages": rows,
         "examined": examined,

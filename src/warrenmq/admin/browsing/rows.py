@@ -2,6 +2,8 @@
 
 from base64 import b64encode
 from codecs import getincrementaldecoder
+from collections.abc import Callable
+from typing import Final, TypeVar
 
 from warrenmq.admin.reach import Row
 from warrenmq.admin.values import readable
@@ -15,8 +17,17 @@ from warrenmq.core.message.properties import (
     find_property,
     headers_of,
 )
-from warrenmq.core.message.tables import TYPE_NAMES, Field, decode_table, split_array, split_table
+from warrenmq.core.message.tables import DEPTH_MAX, TYPE_NAMES, Field, split_array, split_table
 from warrenmq.core.routing.last_death import last_death
+
+_Item = TypeVar("_Item")
+
+# A page is encoded in one go, so it ends once its headers show this many values.
+PAGE_VALUES: Final = 30_000
+# Of one message, and of one table or array, so that a long one leaves room for the others.
+_VALUES_MAX: Final = 2_000
+_SIBLINGS_MAX: Final = 500
+_LEFT_OUT: Final = {"type": "left_out", "value": "(more, not shown)"}
 
 
 def row_of(name: str, message: FoundMessage) -> Row:
@@ -34,11 +45,13 @@ def content_of(address: bytes, properties: bytes, body: bytes, size: int) -> Row
     """`body` may be only the start of the `size` bytes."""
     exchange, key = split_address(address)
     death = last_death(properties)
+    headers = _Headers(headers_of(properties))
     return {
         "exchange": readable(exchange),
         "routing_key": readable(key),
         "properties": _properties(properties),
-        "headers": _headers(headers_of(properties)),
+        "headers": headers.entries,
+        "headers_truncated": headers.is_cut,
         "death": death and {"reason": death.reason, "source": death.queue},
         "payload_bytes": size,
         **_payload(body, len(body) < size),
@@ -62,24 +75,52 @@ def _properties(encoded: bytes) -> dict[str, str]:
     }
 
 
-def _headers(content: bytes) -> list[Row]:
-    try:
-        decode_table(content)
-    except ValueError:
-        return [{"name": "(malformed)", "type": "binary", "value": content.hex()}]
-    return _entries(content)
+def values_in(row: Row) -> int:
+    """How many values its headers show, which is what encoding it costs."""
+    return _count(row["headers"])
 
 
-def _entries(content: bytes) -> list[Row]:
-    return [{"name": readable(name), **_typed(field)} for name, field in split_table(content)]
+def _count(items: list[Row]) -> int:
+    return len(items) + sum(_count(item["value"]) for item in items if type(item["value"]) is list)
 
 
-def _typed(field: Field) -> Row:
-    value: object
-    if field.tag == "F":
-        value = _entries(field.data)
-    elif field.tag == "A":
-        value = [_typed(item) for item in split_array(field.data)]
-    else:
-        value = readable(text_of(field))
-    return {"type": TYPE_NAMES[field.tag], "value": value}
+class _Headers:
+    """A headers table as far as it is shown. What is cut short ends in `_LEFT_OUT`."""
+
+    def __init__(self, content: bytes) -> None:
+        self.is_cut = False
+        self._room = _VALUES_MAX
+        try:
+            self.entries = self._entries(content, 0)
+        except ValueError:
+            self.entries = [{"name": "(malformed)", "type": "binary", "value": content.hex()}]
+
+    def _entries(self, content: bytes, depth: int) -> list[Row]:
+        entries, is_cut = self._take(split_table, content)
+        rows = [{"name": readable(name), **self._typed(field, depth)} for name, field in entries]
+        return [*rows, {"name": "...", **_LEFT_OUT}] if is_cut else rows
+
+    def _items(self, content: bytes, depth: int) -> list[Row]:
+        items, is_cut = self._take(split_array, content)
+        rows = [self._typed(item, depth) for item in items]
+        return [*rows, dict(_LEFT_OUT)] if is_cut else rows
+
+    def _take(
+        self, split: Callable[[bytes, int], list[_Item]], content: bytes
+    ) -> tuple[list[_Item], bool]:
+        count = min(self._room, _SIBLINGS_MAX)
+        items = split(content, count + 1)
+        is_cut = len(items) > count
+        self._room -= min(count, len(items))
+        self.is_cut |= is_cut
+        return items[:count], is_cut
+
+    def _typed(self, field: Field, depth: int) -> Row:
+        value: object
+        if field.tag not in "FA":
+            value = readable(text_of(field))
+        elif depth >= DEPTH_MAX:
+            raise ValueError("nested too deep")
+        else:
+            value = (self._entries if field.tag == "F" else self._items)(field.data, depth + 1)
+        return {"type": TYPE_NAMES[field.tag], "value": value}

@@ -7,7 +7,7 @@ from typing import Final
 from msgspec import Struct, convert
 
 from warrenmq.admin.audit import current_actor
-from warrenmq.admin.browsing.rows import content_of
+from warrenmq.admin.browsing.rows import PAGE_VALUES, content_of, values_in
 from warrenmq.admin.reach import Action, Row, on_every_node, running
 from warrenmq.admin.requests import authorized
 from warrenmq.admin.slices import in_slices, sorted_in_slices
@@ -77,14 +77,18 @@ class TailReader:
         is_time_up = time.time() >= cursor.ends_at
         page = TailPage()
         entries = await self._collect(cursor, page)
+        values = 0
         async for node, entry in in_slices(await sorted_in_slices(entries, _time_of)):
             if not cursor.remaining:
                 break
-            if await self._may_see(entry):
-                page.messages.append(self._row(node, entry))
-                cursor.remaining -= 1
-            else:
+            if not await self._may_see(entry):
                 page.withheld += 1
+            elif values >= PAGE_VALUES:
+                page.skipped += 1
+            else:
+                page.messages.append(self._row(node, entry))
+                values += values_in(page.messages[-1])
+                cursor.remaining -= 1
         if cursor.remaining and not is_time_up:
             page.cursor = cursor.encode()
         else:

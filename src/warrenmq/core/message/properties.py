@@ -9,7 +9,7 @@ from librt.strings import read_u32_be
 from mypy_extensions import i64
 
 from warrenmq.core.message.message import Message
-from warrenmq.core.message.tables import Field, join_table, long_field, split_table
+from warrenmq.core.message.tables import Field, join_table, long_field, split_table, without_field
 
 # Each property's bit in the flags. The values follow the flags in this order.
 CONTENT_TYPE: Final = 1 << 15
@@ -81,11 +81,9 @@ def with_headers(properties: bytes, headers: dict[bytes, Field]) -> bytes:
 
 
 def without_header(properties: bytes, name: bytes) -> bytes:
-    entries = split_table(headers_of(properties))
-    kept = [entry for entry in entries if entry[0] != name]
-    if len(kept) == len(entries):
-        return properties
-    return with_property(properties, HEADERS, join_table(kept))
+    headers = headers_of(properties)
+    kept = without_field(headers, name)
+    return properties if len(kept) == len(headers) else with_property(properties, HEADERS, kept)
 
 
 def with_delivery_count(message: Message, count: int) -> Message:

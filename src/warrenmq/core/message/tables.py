@@ -36,6 +36,7 @@ TYPE_NAMES: Final = {
 }
 INTEGER_TAGS: Final = "bBsuIilL"
 
+_ALL: Final = 1 << 32
 _SIGNED_TAGS: Final = "bsIlL"
 _LENGTH_PREFIXED: Final = 254
 _UNKNOWN: Final = 255
@@ -118,20 +119,20 @@ def skip_value(content: bytes, at: i64) -> i64:
     return end
 
 
-def _field_between(content: bytes, at: i64, end: i64) -> Field:
+def field_between(content: bytes, at: i64, end: i64) -> Field:
     tag = content[at]
     start: i64 = at + 5 if _WIDTHS[tag] == _LENGTH_PREFIXED else at + 1
     return Field(chr(tag), content[start:end])
 
 
-def split_table(content: bytes) -> list[tuple[bytes, Field]]:
-    """The entries in order, repeated names included. Nested values are not looked into."""
+def split_table(content: bytes, count: int = _ALL) -> list[tuple[bytes, Field]]:
+    """The first `count` entries, repeated names included. Nested values are not looked into."""
     entries: list[tuple[bytes, Field]] = []
     at: i64 = 0
-    while at < len(content):
+    while at < len(content) and len(entries) < count:
         tag_at: i64 = at + 1 + content[at]
         end = skip_value(content, tag_at)
-        entries.append((content[at + 1 : tag_at], _field_between(content, tag_at, end)))
+        entries.append((content[at + 1 : tag_at], field_between(content, tag_at, end)))
         at = end
     return entries
 
@@ -145,14 +146,31 @@ def join_table(entries: list[tuple[bytes, Field]]) -> bytes:
     return b"".join(parts)
 
 
-def split_array(content: bytes) -> list[Field]:
+def split_array(content: bytes, count: int = _ALL) -> list[Field]:
     fields: list[Field] = []
     at: i64 = 0
-    while at < len(content):
+    while at < len(content) and len(fields) < count:
         end = skip_value(content, at)
-        fields.append(_field_between(content, at, end))
+        fields.append(field_between(content, at, end))
         at = end
     return fields
+
+
+def without_field(content: bytes, name: bytes) -> bytes:
+    """Without any entry of that name. The others are not taken apart."""
+    kept: list[bytes] = []
+    kept_from: i64 = 0
+    at: i64 = 0
+    while at < len(content):
+        length: i64 = content[at]
+        tag_at: i64 = at + 1 + length
+        end = skip_value(content, tag_at)
+        if length == len(name) and content[at + 1 : tag_at] == name:
+            kept.append(content[kept_from:at])
+            kept_from = end
+        at = end
+    kept.append(content[kept_from:])
+    return b"".join(kept)
 
 
 def find_field(content: bytes, name: bytes) -> Field | None:
@@ -163,7 +181,7 @@ def find_field(content: bytes, name: bytes) -> Field | None:
         tag_at: i64 = at + 1 + length
         end = skip_value(content, tag_at)
         if length == len(name) and content[at + 1 : tag_at] == name:
-            return _field_between(content, tag_at, end)
+            return field_between(content, tag_at, end)
         at = end
     return None
 

@@ -41,7 +41,7 @@ def last_death(properties: bytes) -> LastDeath | None:
 def _first_of(array: Field | None) -> Field:
     if array is None or array.tag != "A" or not array.data:
         raise ValueError("not an array with something in it")
-    return split_array(array.data)[0]
+    return split_array(array.data, 1)[0]
 
 
 def _name_in(field: Field | None) -> bytes:

@@ -16,6 +16,8 @@ from warrenmq.core.routing.last_death import last_death
 
 # Work is counted in the bytes that are read or looked through. A step takes about a millisecond.
 _STEP_BYTES: Final = 128 * 1024
+# Looking at one value in the headers counts as this much.
+_VALUE_BYTES: Final = 64
 # A request ends after this much, so that a search whose caller has gone does not run on.
 _REQUEST_BYTES: Final = 16 * 1024 * 1024
 # It also ends once its answer is this large.
@@ -75,7 +77,9 @@ class QueueSearch:
         return True
 
     def _work(self) -> i64:
-        return self._looked_bytes + self._reader.read_bytes
+        return (
+            self._looked_bytes + self._reader.read_bytes + self._matcher.values_seen * _VALUE_BYTES
+        )
 
     def _advance(self) -> i64:
         """The id to examine now, or NO_ID. The one of the last step may have left the queue."""
@@ -88,7 +92,7 @@ class QueueSearch:
         return message_id
 
     def _examine(self, message_id: i64) -> bool:
-        """Returns False if more of its body has to be looked through."""
+        """Returns False if more of its headers or body has to be looked through."""
         self._looked_bytes += OVERHEAD_BYTES
         if self._state and self._view.state_of(message_id) != self._state:
             return True
@@ -98,6 +102,8 @@ class QueueSearch:
         self._looked_bytes += len(message.properties)
         if not self._matcher.fits(message):
             return True
+        if not self._matcher.look_through_headers():
+            return False
         if self._matcher.needs_body() and not self._is_in_next_piece(message_id, message):
             return self._piece * PIECE_BYTES >= self._reader.size_of(message_id, message)
         if self._counts_deaths:
