@@ -222,8 +222,8 @@ def test_a_call_that_stops_early_is_taken_up_where_it_ended(api, vhost, channel)
         death = {"queue": f"gone-{number}", "exchange": "", "routing-keys": ["k"]}
         publish(fast, "q", b"", headers={"x-death": [death]})
     await_depth(channel, "q", 1100)
-    first = api.post(f"queues/{vhost}/q/replay")
-    second = api.post(f"queues/{vhost}/q/replay", after=first["next"])
+    first = api.post(f"queues/{vhost}/q/replay", matching={})
+    second = api.post(f"queues/{vhost}/q/replay", matching={}, after=first["next"])
     sources = [group["queue"] for report in (first, second) for group in report["outcomes"]]
     assert sources == [f"gone-{number}" for number in range(1100)]
     assert first["next"] and not second["next"] and depth(channel, "q") == 1100

@@ -19,6 +19,7 @@ from warrenmq.core.errors import (
 from warrenmq.core.forwarding.proxy.consuming import REQUEUE, Receipt
 from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import Publisher
+from warrenmq.core.forwarding.proxy.queue_proxy import QueueProxy
 from warrenmq.core.message.message import Message
 from warrenmq.core.message.scan import (
     MalformedMessageError,
@@ -40,12 +41,17 @@ _QUEUES_NAMED: Final = 5
 class Confirmation(Publisher):
     """Hands one message to one queue. `accepted` resolves to the queue's answer."""
 
-    def __init__(self, handle: QueueHandle, message: Message) -> None:
+    def __init__(self, handle: QueueHandle, message: Message, only_if_room: bool = False) -> None:
+        """`only_if_room` is for a `QueueProxy`, from feature level 2."""
         self.accepted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self.handle = handle
         # Whether a refusal came from losing the queue's nodes, which may have stored the message.
         self.is_in_doubt = False
-        handle.publish(message, self, 1)
+        if only_if_room:
+            assert isinstance(handle, QueueProxy)
+            handle.publish_batch({1: message}, self, True)
+        else:
+            handle.publish(message, self, 1)
 
     def confirm(self, tag: int, accepted: bool) -> None:
         self.is_in_doubt = not accepted and self.handle.is_unavailable()

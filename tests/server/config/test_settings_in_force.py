@@ -33,6 +33,7 @@ def node(watched, tmp_path_factory, ports):
             prometheus.tcp.port = {ports["prometheus"]}
             prometheus.return_per_object_metrics = true
             definitions.merge_vhosts = true
+            replay.refuse_when_full = false
         """,
         "advanced.config": "[{rabbit, [{frame_max, 65536}]}].",
         "enabled_plugins": "[rabbitmq_management,rabbitmq_shovel].",
@@ -90,6 +91,19 @@ def test_a_file_of_several_vhosts_may_be_merged_into_one(node, tmp_path):
     assert "merged its 2 vhosts into 'merged'" in node.ctl(*command, "--preview")
     node.ctl(*command)
     assert sorted(node.ctl("list_queues", "-p", "merged", "-s", "name").split()) == ["of-a", "of-b"]
+
+
+@pytest.mark.parametrize("arguments", [{}, {"x-max-priority": 1}], ids=["searched", "got"])
+def test_a_replay_may_push_messages_out_of_a_full_queue(connection, ports, arguments):
+    channel = connection.channel()
+    full = channel.queue_declare(arguments={"x-max-length": 1}).queue
+    dead = channel.queue_declare(arguments=arguments).queue
+    death = {"x-death": [{"queue": full, "exchange": "", "routing-keys": [full]}]}
+    channel.basic_publish(amqp.Message("dropped"), routing_key=full)
+    channel.basic_publish(amqp.Message("replayed", application_headers=death), routing_key=dead)
+    url = f"http://127.0.0.1:{ports['management']}/mq/api/queues/%2F/{dead}/replay"
+    assert requests.post(url, json={"count": 1}, auth=GUEST, timeout=30).json()["moved"] == 1
+    assert channel.basic_get(full, no_ack=True).body == "replayed"
 
 
 def test_the_pid_file_holds_the_process_id(node):

@@ -1,6 +1,6 @@
 """What became of the messages that were to be moved, copied or deleted."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Final
 
@@ -20,6 +20,9 @@ OUT_OF_TIME: Final = "out_of_time"
 SOURCE_DOWN: Final = "source_down"
 
 _IDS_LISTED: Final = 1_000
+# Only a call that goes on regardless of how many there are can have more.
+_GROUPS_LISTED: Final = 1_250
+_KINDS: Final = (transfer.MOVED, transfer.COPIED, transfer.DELETED, SKIPPED, IN_DOUBT)
 # By kind and cause. Each follows a number of messages.
 _TEXTS: Final = {
     (transfer.MOVED, ""): "moved to {}",
@@ -77,20 +80,23 @@ class Tally:
         self.report = TransferReport()
         self._groups: dict[Outcome, OutcomeGroup] = {}
         self._ids_listed = 0
+        # Puts an outcome into the words of the report's `reason`.
+        self.reason_of: Callable[[Outcome], str] = text_of
 
     def add(self, outcome: Outcome, message: str = "") -> None:
         report, group = self.report, self._groups.get(outcome)
         if group is None:
-            group = OutcomeGroup(outcome.kind, outcome.queue or None, _text_of(outcome), 0, [])
-            self._groups[outcome] = group
-            report.outcomes.append(group)
+            group = OutcomeGroup(outcome.kind, outcome.queue or None, text_of(outcome), 0, [])
+            if len(self._groups) < _GROUPS_LISTED:
+                self._groups[outcome] = group
+                report.outcomes.append(group)
         group.messages += 1
         if message and self._ids_listed < _IDS_LISTED:
             self._ids_listed += 1
             group.ids.append(message)
         setattr(report, outcome.kind, getattr(report, outcome.kind) + 1)
         if outcome.cause:
-            report.reason = group.text
+            report.reason = self.reason_of(outcome)
 
     def note(self, problem: str) -> None:
         self.report.reason = problem
@@ -109,11 +115,11 @@ def audited_tally(key: str, **subject: str) -> Iterator[Tally]:
         fields["failed"] = type(error).__name__
         raise
     finally:
-        kinds = dict.fromkeys(group.outcome for group in tally.report.outcomes)
-        audit(key, current_actor.get(), fields | {k: getattr(tally.report, k) for k in kinds})
+        counts = {kind: count for kind in _KINDS if (count := getattr(tally.report, kind))}
+        audit(key, current_actor.get(), fields | counts)
 
 
-def _text_of(outcome: Outcome) -> str:
+def text_of(outcome: Outcome) -> str:
     if outcome.cause == transfer.NOT_REMOVED and not outcome.queue:
         return _NOT_DELETED
     return _TEXTS[outcome.kind, outcome.cause].format(f"queue '{outcome.queue}'")

@@ -107,12 +107,18 @@ class TransferRun:
         goal: str,
         destination_of: _DestinationOf,
         tally: Tally,
+        *,
+        only_if_room: bool = True,
+        lists_every_outcome: bool = True,
     ) -> None:
+        """To list every outcome, it has to stop when there are too many kinds."""
         self._broker = broker
         self._source = source
         self._goal = goal
         self._destination_of = destination_of
         self._tally = tally
+        self._only_if_room = only_if_room
+        self._lists_every_outcome = lists_every_outcome
         self._deadline = time.monotonic() + CALL_SECONDS
         self._has_failed = False
 
@@ -151,7 +157,8 @@ class TransferRun:
                 break
             if self._is_spent() or (position is not start and time.monotonic() >= ends_at):
                 report.next = source.name_of(position)
-                report.reason = "stopped at the limit of one call: ask again for the rest"
+                when = "with a full report" if self._is_report_full() else f"after {seconds:g} s"
+                report.reason = f"stopped {when}: ask again for the rest"
                 break
             partition, limit = position.partition, min(count or BATCH_MESSAGES, BATCH_MESSAGES)
             try:
@@ -175,7 +182,12 @@ class TransferRun:
             batch = ids[:BATCH_MESSAGES]
             ended: asyncio.Future[BrokerError | None] = asyncio.get_running_loop().create_future()
             transfer = Transfer(
-                self._broker.catalog, proxy, self._goal, self._destination_of, ended.set_result
+                self._broker.catalog,
+                proxy,
+                self._goal,
+                self._destination_of,
+                ended.set_result,
+                self._only_if_room,
             )
             transfer.start(batch)
             # This never cancels it: what is confirmed later must still leave the queue.
@@ -193,8 +205,10 @@ class TransferRun:
         return ids
 
     def _is_spent(self) -> bool:
-        has_room = len(self._tally.report.outcomes) < _OUTCOMES_MAX
-        return time.monotonic() > self._deadline or not has_room
+        return self._is_report_full() or time.monotonic() > self._deadline
+
+    def _is_report_full(self) -> bool:
+        return self._lists_every_outcome and len(self._tally.report.outcomes) >= _OUTCOMES_MAX
 
     def _add(self, partition: int, outcomes: dict[int, Outcome]) -> None:
         for message_id in sorted(outcomes):

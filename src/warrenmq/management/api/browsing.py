@@ -1,9 +1,10 @@
 """Browsing a queue, and moving, copying, deleting or replaying chosen messages."""
 
 from collections.abc import AsyncIterator
-from typing import Final
+from typing import Annotated, Final
 
 from aiohttp import hdrs, web
+from msgspec import Meta, Struct
 
 from warrenmq.admin import replay
 from warrenmq.admin.browsing import listing, transfers
@@ -17,6 +18,10 @@ from warrenmq.management.routes import HttpRoutes
 from warrenmq.management.rules import MANAGEMENT
 
 routes: Final = HttpRoutes()
+
+
+class _Counted(Struct):
+    count: Annotated[int, Meta(ge=0)] | None = None
 
 
 class _Sending(MessageChoice, frozen=True):
@@ -109,7 +114,13 @@ async def delete(call: Call) -> TransferReport:
 @routes(MANAGEMENT, "POST", "queues/{vhost}/{name}/replay")
 async def replay_dead_letters(call: Call) -> TransferReport:
     await _check_sending(call)
-    return await replay.replay(call.node, call.vhost, call.name, call.body(MessageChoice))
+    given = call.body(dict[str, object])
+    if given.keys() & MessageChoice.__struct_fields__ <= {"count"}:
+        # Release 0.1.0 knew only `count`, and passed over any other field.
+        choice = MessageChoice(count=call.body(_Counted).count)
+    else:
+        choice = call.body(MessageChoice)
+    return await replay.replay(call.node, call.vhost, call.name, choice)
 
 
 def _is_of_exchange(call: Call) -> bool:

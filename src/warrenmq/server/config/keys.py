@@ -108,7 +108,7 @@ _HONOURED: Final = {
         default_permissions.{configure,write,read} load_definitions management.load_definitions
         definitions.{import_backend,local.path,skip_if_unchanged}
     """,
-    "Operators' actions": "definitions.merge_vhosts",
+    "Operators' actions": "definitions.merge_vhosts replay.refuse_when_full",
     "Alarms": """
         {vm_memory_high_watermark,disk_free_limit}.{relative,absolute}
         total_memory_available_override_value

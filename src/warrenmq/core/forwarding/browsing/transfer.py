@@ -55,6 +55,7 @@ class Transfer(Publisher):
         goal: str,
         destination_of: Callable[[Message], Destination | Outcome],
         done: Callable[[BrokerError | None], None],
+        only_if_room: bool = True,
     ) -> None:
         """`goal` is MOVED, COPIED or DELETED. After an error, nothing has been done."""
         self._catalog = catalog
@@ -62,6 +63,7 @@ class Transfer(Publisher):
         self._goal = goal
         self._destination_of = destination_of
         self._done = done
+        self._only_if_room = only_if_room
         # By id, for the first few of those given. The caller goes on with the rest.
         self.outcomes: dict[int, Outcome] = {}
         self._receipts: dict[int, Receipt] = {}
@@ -91,7 +93,7 @@ class Transfer(Publisher):
                 self._unconfirmed[each.id] = destination.proxy
                 by_target.setdefault(destination.proxy, {})[each.id] = destination.message
         for target, messages in by_target.items():
-            self._batches[target] = target.publish_if_room(messages, self)
+            self._batches[target] = target.publish_batch(messages, self, self._only_if_room)
         if not by_target:
             self._commit()
 

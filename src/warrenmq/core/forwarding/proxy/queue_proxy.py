@@ -92,11 +92,13 @@ class QueueProxy(QueueHandle):
             self.congested = True
         self._attachment.flush.request()
 
-    def publish_if_room(self, messages: dict[int, Message], publisher: Publisher) -> PublishBatch:
-        """By tag. A full queue refuses them, and neither drops nor dead-letters anything."""
+    def publish_batch(
+        self, messages: dict[int, Message], publisher: Publisher, only_if_room: bool
+    ) -> PublishBatch:
+        """By tag. With `only_if_room`, a full queue neither drops nor dead-letters anything."""
         self._end_batch()
         batch = self._unconfirmed.open
-        batch.only_if_room = True
+        batch.only_if_room = only_if_room
         for tag, message in messages.items():
             self.publish(message, publisher, tag)
         self._end_batch()
