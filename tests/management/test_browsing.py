@@ -143,6 +143,19 @@ def test_a_replay_ends_though_its_messages_die_again(api, vhost, channel):
     await_depth(channel, "dead", 4)
 
 
+@pytest.mark.parametrize("action", ["move", "copy"])
+def test_a_dead_letter_that_is_sent_on_may_return_to_where_it_died(api, vhost, channel, action):
+    """An operator is in that loop, so it is no cycle for which to drop it."""
+    dies = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "other"}
+    channel.queue_declare("q", arguments=dies)
+    waits = dies | {"x-dead-letter-routing-key": "q", "x-message-ttl": 0}
+    channel.queue_declare("retry", arguments=waits)
+    publish(channel, "q", b"late", expiration="0")
+    await_depth(channel, "other", 1)
+    api.post(f"queues/{vhost}/other/messages/{action}", to="retry", matching={})
+    await_depth(channel, "q", 1)
+
+
 def test_a_large_body_is_searched_downloaded_and_moved_whole(api, vhost, channel, browse):
     channel.queue_declare("q")
     body = b"." * (MIB - 3) + b"needle" + b"\xff" * (4 * MIB)

@@ -9,6 +9,7 @@ from warrenmq.core.forwarding.browsing.records import Outcome
 from warrenmq.core.forwarding.browsing.transfer import MISSING, SKIPPED, Destination
 from warrenmq.core.forwarding.proxy.queue_proxy import QueueProxy
 from warrenmq.core.message.message import Message
+from warrenmq.core.routing.history import without_deaths
 from warrenmq.core.routing.last_death import last_death
 from warrenmq.core.routing.partition_keys import NO_KEY, partition_for
 from warrenmq.server.broker import RunningBroker
@@ -26,7 +27,9 @@ class Destinations:
         queue = self._broker.catalog.queues.get((self._vhost, name))
         if queue is None:
             return Outcome(SKIPPED, name, MISSING)
-        return Destination(self._part_for(queue, message), message.stamped(message.persistent, 0))
+        sent = message.stamped(message.persistent, 0)
+        sent.history = without_deaths(message.history)
+        return Destination(self._part_for(queue, message), sent)
 
     def where_it_died(self, letter: Message) -> Destination | Outcome:
         death = last_death(letter.properties)

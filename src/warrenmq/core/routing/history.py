@@ -20,7 +20,7 @@ class RouteHistory:
         self.extra_keys = extra_keys
         # More such keys, from BCC, which no consumer may see.
         self.blind_keys = blind_keys
-        # The queues that it died in since a client last published or rejected it.
+        # The queues that it died in since it was last published, rejected or moved.
         self.queues = queues
 
     def encode(self) -> bytes:
@@ -37,6 +37,13 @@ def read_history(history: bytes, headers: bytes) -> RouteHistory:
     has_died = find_field(history, b"died") is not None
     extra_keys = _strings(history, b"cc") if has_died else _strings(headers, b"CC")
     return RouteHistory(extra_keys, _strings(history, b"bcc"), _strings(history, b"died"))
+
+
+def without_deaths(history: bytes) -> bytes:
+    """For a message that an operator sends on: as with a rejection, no loop spins by itself."""
+    if not _strings(history, b"died"):
+        return history
+    return RouteHistory(_strings(history, b"cc"), _strings(history, b"bcc"), []).encode()
 
 
 def routing_keys_of(stored: Message, scan: PropertyScan) -> list[bytes]:
