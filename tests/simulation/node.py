@@ -33,7 +33,7 @@ class Node:
         self._time = world.time
         self.started_ms = world.time.now
         disk.mount(self)
-        runtime = Runtime(self, world.random)
+        runtime = self.runtime = Runtime(self, world.random)
         self.peers = Peers(name, boot, self, self)
         self.catalog = Catalog()
         self.changes = ClusterChanges(runtime, self.peers, self.catalog)

@@ -2,12 +2,18 @@
 
 import pytest
 
+from tests.simulation.clients import NO_PROPERTIES
 from tests.simulation.world import World
 from warrenmq.core.catalog.commands.arguments import ChangeQueueArguments
 from warrenmq.core.catalog.levels import LEVEL_0_1, NEEDS_UPGRADE
 from warrenmq.core.errors import PreconditionFailedError
+from warrenmq.core.forwarding.proxy.publishing import NO_CONFIRMS
+from warrenmq.core.message.message import NO_TTL, Message
 from warrenmq.core.message.tables import encode_table
+from warrenmq.core.queues.rules import DROPS_PER_TURN
+from warrenmq.core.routing.taps import QUEUE, Tap
 
+EMPTY = Message(b"\0\1q", NO_PROPERTIES, b"", True, 0, NO_TTL)
 SHORTER = ChangeQueueArguments("/", "q", encode_table({"x-max-length": 3}))
 
 
@@ -29,6 +35,39 @@ def test_it_holds_after_a_failover_and_a_restart_of_every_node():
     world.change(ChangeQueueArguments("/", "q", b"", reset=True))
     world.publisher("a").publish_confirmed("q", 10, persistent=False)
     assert world.ask("c", "q", "inspect").ready == 13
+
+
+class Runs(Tap):
+    """Counts what passes between the moments at which other work could run."""
+
+    def __init__(self, runtime):
+        self.runtime, self.ended, self.count = runtime, [], 0
+
+    def see(self, passage):
+        if not self.count:
+            self.runtime.defer(self.end)
+        self.count += 1
+
+    def end(self):
+        self.ended.append(self.count)
+        self.count = 0
+
+
+def test_a_lower_limit_sends_its_dead_letters_on_in_slices():
+    world = World()
+    world.set_policy({"ha-mode": "all"})
+    world.declare("dead")
+    world.declare(
+        "q", arguments={"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
+    )
+    for _ in range(3 * DROPS_PER_TURN + 3):
+        world["a"].handle("q").publish(EMPTY, NO_CONFIRMS, 0)
+    world.ask("a", "q", "sync")
+    runs = Runs(world["a"].runtime)
+    world["a"].router.taps.add("/", QUEUE, "dead", runs)
+    world.change(SHORTER)
+    world.run_until(lambda: sum(runs.ended) == 3 * DROPS_PER_TURN)
+    assert max(runs.ended) == DROPS_PER_TURN
 
 
 def test_a_new_expiry_deletes_an_idle_queue():

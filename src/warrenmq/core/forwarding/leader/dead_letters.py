@@ -10,7 +10,7 @@ from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import NO_CONFIRMS, Publisher
 from warrenmq.core.message.message import Message
-from warrenmq.core.queues.rules import STEP_MESSAGES, QueueRules
+from warrenmq.core.queues.rules import DROPS_PER_TURN, STEP_MESSAGES, QueueRules
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.routing.dead_letters import DeadLetterBuilder
 from warrenmq.core.routing.taps import DEAD_LETTER
@@ -56,10 +56,13 @@ class DeadLetterSender:
         pending = self.rules.dead_letters
         if self._written < pending.added:
             self._await_commit(pending.added)
+        # Over 10,000 small letters fit in flight.
+        left: i64 = DROPS_PER_TURN
         while pending.popped() < self._committed and self._in_flight_bytes < IN_FLIGHT_BYTES:
-            if not self._leader.log.messages.is_readable(pending.oldest_id()):
+            if left == 0 or not self._leader.log.messages.is_readable(pending.oldest_id()):
                 self._on_room()
                 return
+            left -= 1
             is_inherited = pending.popped() < pending.inherited
             message_id, reason = pending.pop()
             message = self._leader.log.messages.get(message_id)
