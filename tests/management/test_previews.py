@@ -83,6 +83,14 @@ def test_the_mirrors_that_would_go_are_named(api, vhost, channel, shared):
     assert len(api.get(f"policies/{vhost}")) == 1
 
 
+def test_a_dead_letter_exchange_that_leads_nowhere_is_warned_of(api, vhost, channel):
+    fill(channel, "q", 0)
+    channel.queue_bind("q", "amq.direct")
+    warning = "1 queue would dead-letter to an exchange that does not exist, or has no binding."
+    for name, expected in (("typo", [warning]), ("amq.fanout", [warning]), ("amq.direct", [])):
+        assert preview_policy(api, vhost, {"dead-letter-exchange": name})["warnings"] == expected
+
+
 def test_a_preview_refuses_what_the_change_would(api, vhost):
     path = f"previews/policies/{vhost}/new"
     reply = api.send("PUT", path, {"pattern": "(", "definition": {"max-length": 1}})

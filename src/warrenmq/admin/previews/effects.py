@@ -59,6 +59,8 @@ class Effect(Struct, gc=False):
     is_full: bool = False
     # Its leader did not answer, so its messages are not counted.
     is_down: bool = False
+    # Its new dead letter exchange is missing, or has no way on.
+    dead_letters_unrouted: bool = False
 
     def tightens(self, key: str) -> bool:
         before, after = self.settings.get(key, (None, None))
@@ -116,6 +118,8 @@ class Comparison:
         effect = self._note("queue", queue, old, new, differences)
         if "ha-mode" in effect.settings or "ha-params" in effect.settings:
             self._place(effect, queue)
+        if (target := differences.get("dead-letter-exchange", (None, None))[1]) is not None:
+            effect.dead_letters_unrouted = not self._leads_somewhere(queue.vhost, target)
         if _may_remove_messages(effect):
             self._to_count.append((effect, queue, settings))
         return new

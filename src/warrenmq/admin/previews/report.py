@@ -22,6 +22,10 @@ _WARNINGS: Final[tuple[tuple[Callable[[Effect], bool], str], ...]] = (
         lambda effect: effect.tightens("expires"),
         "{} would be deleted, with any messages, once unused for as long as 'expires' says.",
     ),
+    (
+        lambda effect: effect.dead_letters_unrouted,
+        "{} would dead-letter to an exchange that does not exist, or has no binding.",
+    ),
     (lambda effect: effect.is_down, "{} did not answer, so more messages may go than is said."),
 )
 
