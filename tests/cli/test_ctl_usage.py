@@ -31,6 +31,8 @@ from warrenmq.core.catalog.records import User
         (["delete_messages", "q", "--search", "", "--all"], "--search is empty"),
         (["delete_messages", "q", "--search", "x", "--header", ""], "--header is empty"),
         (["delete_messages", "q", "--all", "--count", ""], "--count is empty"),
+        (["delete_messages", "q", "--header", "a=1", "--header", "b=2"], "--header may be given"),
+        (["set_policy", "p", ".", "{}", "--priority", "1", "--priority", "last"], "not 'last'"),
         (["delete_messages", "q", "an-id", "--count", "1"], "--count does not go with ids"),
         (["move_messages", "q", "to", "--search", "x", "--state", ""], "--state is empty"),
         (["copy_messages", "q", "to", "--all", "--after", ""], "--after is empty"),

@@ -180,6 +180,7 @@ def test_a_mistaken_request_is_refused_and_deletes_nothing(api, vhost, channel, 
     channel.queue_delete("q")
     channel.queue_declare("q")
     publish(channel, "q", b"kept")
+    channel.queue_declare("fleeting", arguments={"x-message-ttl": 0})
     for action, body, reason in (
         ("delete", {}, "choose messages"),
         ("delete", {"ids": [], "matching": {}}, "choose messages"),
@@ -197,6 +198,7 @@ def test_a_mistaken_request_is_refused_and_deletes_nothing(api, vhost, channel, 
         ("delete", {"ids": ["7"]}, "not the id"),
         ("delete", {"ids": [stale["id"]]}, "an earlier one of this name"),
         ("move", {"matching": {}, "to": "q"}, "another queue"),
+        ("move", {"matching": {}, "to": "fleeting"}, "TTL of 0"),
         ("move", {"matching": {}, "to": "nowhere"}, "nowhere"),
     ):
         reply = api.send("POST", f"queues/{vhost}/q/messages/{action}", body)

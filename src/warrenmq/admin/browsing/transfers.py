@@ -89,8 +89,15 @@ async def _send(
     broker: RunningBroker, vhost: str, name: str, to: str, choice: MessageChoice, goal: str
 ) -> TransferReport:
     source = Source(broker, vhost, name)
-    if require_queue(broker.catalog, vhost, to).id == source.queue.id:
+    destination = require_queue(broker.catalog, vhost, to)
+    if destination.id == source.queue.id:
         raise PreconditionFailedError("the destination must be another queue")
+    settings = broker.catalog.settings_of(destination)
+    if settings.message_ttl_ms == 0 and settings.dead_letter_exchange is None:
+        raise PreconditionFailedError(
+            f"queue '{to}' has a message TTL of 0 and no dead letter exchange, "
+            "so it would drop what no consumer takes at once"
+        )
     destination_of = partial(Destinations(broker, vhost).named, to)
     with audited_tally(f"messages.{goal}", vhost=vhost, name=name, to=to) as tally:
         await TransferRun(broker, source, goal, destination_of, tally).run(choice)

@@ -166,7 +166,7 @@ def _parse(command_line: list[str]) -> tuple[list[str], dict[str, Any]]:
     short = next((_SHORT_OPTIONS[word] for word in command_line if word in _SHORT_OPTIONS), {})
     for name, is_flag in of_verbs.items():
         spellings = [_spelled(name), *short.get(name, "").split()]
-        add(*spellings, dest=name, action="store_true" if is_flag else "store")
+        add(*spellings, dest=name, action="store_true" if is_flag else "append")
     end = command_line.index("--") if "--" in command_line else len(command_line)
     parsed, unknown = parser.parse_known_intermixed_args(command_line[:end])
     options = vars(parsed)
@@ -212,9 +212,18 @@ def _run_verb(words: list[str], options: dict[str, Any]) -> None:
     except TypeError as error:
         problem = "too many" if "too many" in str(error) else "not enough"
         raise usage_error(f"{problem} arguments\n\n{_help_of(verb)}") from None
-    verb(session, *arguments, **options)
+    verb(session, *arguments, **_single_values(verb, options))
     if not session.answered:
         session.show({"node": session.name, "result": "ok"}, [])
+
+
+def _single_values(verb: Callable[..., None], options: dict[str, Any]) -> dict[str, Any]:
+    """The last of a repeated option counts, but passing over a criterion would widen a choice."""
+    given = {name: values for name, values in options.items() if isinstance(values, list)}
+    repeated = [_spelled(name) for name, values in given.items() if len(values) > 1]
+    if repeated and verb in browsing.VERBS:
+        raise usage_error(f"{', '.join(repeated)} may be given only once")
+    return options | {name: values[-1] for name, values in given.items()}
 
 
 def _find(name: str) -> Callable[..., None]:
