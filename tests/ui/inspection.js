@@ -28,8 +28,7 @@
     const box = element.getBoundingClientRect();
     const holder = element.parentElement.closest(".card, dialog, html").getBoundingClientRect();
     const isCut = getComputedStyle(element.parentElement).textOverflow === "ellipsis";
-    // The map is a drawing, which keeps its shape and is scrolled.
-    if (isCut || element.closest(".scroll > .map")) return false;
+    if (isCut) return false;
     if (box.width > 0 && (box.left < holder.left - 1 || box.right > holder.right + 1)) return true;
     return [...element.childNodes].some((node) => textOverflows(node, holder));
   }

@@ -12,7 +12,7 @@ from tests.ui.conftest import PATIENCE_MS
 from tests.ui.visitor import Visitor
 
 PHONE = {"width": 390, "height": 844}
-LAPTOP = {"width": 1280, "height": 800}
+LAPTOP_WIDTHS = (1024, 1152, 1280)
 LONG = "w" * 200
 CONTROL_ROLES = {"button", "link", "textbox", "searchbox", "combobox", "checkbox", "spinbutton"}
 # The pages that the navigation does not lead to directly.
@@ -122,6 +122,9 @@ def test_on_a_phone_nothing_overflows_and_tab_reaches_each_control_by_name(ui, c
 
 
 def test_on_a_laptop_long_names_push_nothing_out_of_sight(ui, crowded):
-    ui.page.set_viewport_size(LAPTOP)
-    faults = {page: ask(ui, "overflowing") for page in each_page(ui, crowded)}
+    faults = {}
+    for page in each_page(ui, crowded):
+        for width in LAPTOP_WIDTHS:
+            ui.page.set_viewport_size({"width": width, "height": 800})
+            faults[f"{page} at {width}"] = ask(ui, "overflowing")
     assert {page: found for page, found in faults.items() if found} == {}

@@ -41,6 +41,18 @@ def test_partitions_are_not_counted_as_queues(cluster, visit):
     expect(card.locator("footer a")).to_have_text("1 queue")
 
 
+@pytest.mark.parametrize("width", [390, 800])
+def test_a_narrow_window_shows_every_lane_with_its_marks_under_their_node(cluster, visit, width):
+    ui = visit(cluster[0]).log_in()
+    ui.page.set_viewport_size({"width": width, "height": 800})
+    leader = ui.row("z-mirrored-0").get_by_text("Leader").bounding_box()
+    node = ui.page.locator(".node").filter(has_text=cluster[1].name).bounding_box()
+    assert node["x"] < leader["x"] < leader["x"] + leader["width"] < node["x"] + node["width"]
+    hidden = "box => box.scrollWidth - box.clientWidth"
+    assert ui.page.locator("html").evaluate(hidden) == 0
+    assert ui.page.locator(".scroll").evaluate(hidden) == 0
+
+
 def test_the_map_is_marked_stale_when_its_node_dies(cluster, visit):
     ui = visit(cluster[1]).log_in()
     card = ui.card("Nodes and queues")

@@ -57,6 +57,7 @@ export function mapPage({ signal }) {
       const subtitle = `${cluster.name} · seen from ${cluster.answered_by}`;
       show(head, pageHead("Cluster", subtitle, verdict(...verdictOn(cluster))));
       show(notices, noticesOn(cluster));
+      body.style.setProperty("--lanes", cluster.nodes.length);
       show(body, lanes(cluster), footer(cluster, search));
     },
     fail: () => setStale(true),
