@@ -1,6 +1,6 @@
 // Calls the management HTTP API of the node that served this page.
 
-import { parseExactly } from "./json.js";
+import { parseExactly, parseToShow } from "./json.js";
 
 // Longer than the broker waits for a frozen node, so that its own answer comes first.
 const READ_TIMEOUT_MS = 15_000;
@@ -41,7 +41,7 @@ export async function getPartial(route, query = {}) {
   const signal = AbortSignal.timeout(READ_TIMEOUT_MS);
   const response = await send("GET", search.size ? `${route}?${search}` : route, { signal });
   const unreachable = response.headers.get("X-Unreachable-Nodes")?.split(",") ?? [];
-  return { answer: await response.json(), unreachable };
+  return { answer: parseToShow(await response.text()), unreachable };
 }
 
 /** The condition of a `put` that must replace nothing. */
@@ -78,7 +78,7 @@ export async function vhostNames() {
 
 async function call(method, route, options) {
   const text = await (await send(method, route, options)).text();
-  return text ? JSON.parse(text) : null;
+  return text ? parseToShow(text) : null;
 }
 
 async function send(method, route, { headers: extra, ...options } = {}) {

@@ -1,5 +1,7 @@
 // Numbers, sizes and times as people read them. What is not known is a dash, never a zero.
 
+import { LargeNumber } from "./json.js";
+
 const UNKNOWN = "–";
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const FINE = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
@@ -12,7 +14,8 @@ const TIME_UNITS = [
   ["s", 1],
 ];
 
-export const count = (value) => (Number.isFinite(value) ? WHOLE.format(value) : UNKNOWN);
+export const count = (value) =>
+  Number.isFinite(value) || value instanceof LargeNumber ? WHOLE.format(value) : UNKNOWN;
 export const compact = (value) => COMPACT.format(value);
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const clock = (date) => date.toLocaleTimeString("en-GB");
