@@ -63,6 +63,36 @@ def test_a_policy_that_matches_nothing_says_so_before_it_is_saved(ui, api, vhost
     eventually(lambda: depth(api, vhost, "orders") == 1)
 
 
+def test_a_key_that_is_held_or_pressed_twice_does_not_pass_the_preview(ui, api, vhost):
+    fill(api, vhost, "orders", 3)
+    propose_policy(ui, vhost, {"Definition": '{"max-length": 2}'})
+    keys, preview = ui.page.keyboard, ui.card("Preview")
+    expect(preview).to_contain_text("1 message in 1 queue would be dropped")
+    ui.dialog.get_by_label("Definition").fill('{"max-length": 1}')
+    ui.dialog.get_by_label("Priority").press("Enter")
+    expect(preview).to_contain_text("2 messages in 1 queue would be dropped")
+    expect(preview.locator("..")).to_be_focused()
+
+    create = ui.dialog.get_by_role("button", name="Create")
+    keys.down("Enter")
+    create.focus()
+    keys.down("Enter")
+    keys.up("Enter")
+    create.dispatch_event("click", {"detail": 2})
+    # A form that has been submitted is busy or gone.
+    assert create.get_attribute("aria-disabled") == "false"
+    assert depth(api, vhost, "orders") == 3
+    keys.press("Enter")
+    eventually(lambda: depth(api, vhost, "orders") == 1)
+
+
+def test_a_new_policy_is_not_previewed_as_the_replacement_of_its_namesake(ui, api, vhost):
+    api.put(f"policies/{vhost}/new", pattern="", definition={"ha-mode": "all"})
+    propose_policy(ui, vhost, {"Definition": '{"max-length": 1}'})
+    expect(ui.dialog.get_by_role("alert")).to_contain_text("exists already")
+    expect(ui.card("Preview")).to_have_count(0)
+
+
 def test_a_policy_that_displaces_mirroring_says_so_and_so_does_deleting_that(ui, api, vhost):
     api.put(f"policies/{vhost}/{vhost}-ha", pattern="", definition={"ha-mode": "all"})
     api.put(f"queues/{vhost}/{MARKUP}")
@@ -101,6 +131,7 @@ def test_an_import_says_what_it_would_do_and_then_what_it_left_out(ui, api, vhos
     choose_file(ui, tmp_path, definitions, vhost)
     expect(ui.card("Preview")).to_contain_text("2 messages in 1 queue would be dropped")
     expect(ui.card("Preview")).to_contain_text("It would add 1 policy, 1 queue")
+    expect(ui.dialog).not_to_contain_text("Nothing is deleted")
     ui.answer("Import")
     result = ui.card("Result of the import")
     expect(result).to_contain_text("Imported definitions.json in part")
@@ -119,6 +150,19 @@ def test_a_queues_arguments_are_changed_and_changed_back(ui, api, vhost):
     eventually(lambda: depth(api, vhost, "changing") == 2)
     ui.do("Undo changes", "Undo")
     expect(ui.card("Details")).not_to_contain_text("x-max-length: 2")
+
+
+def test_large_numbers_in_arguments_and_policies_are_shown_exactly(ui, api, vhost):
+    large = 2**53 + 1
+    fill(api, vhost, "exact", 0, **{"x-max-length": large})
+    api.post(f"bindings/{vhost}/e/amq.headers/q/exact", arguments={"id": large})
+    ui.open("Queues", "exact")
+    expect(ui.card("Details")).to_contain_text(f"x-max-length: {large}")
+    expect(ui.card("Bindings")).to_contain_text(f"id: {large}")
+    propose_policy(ui, vhost, {"Definition": json.dumps({"max-length-bytes": large})})
+    expect(ui.card("Preview")).to_contain_text(f"none → {large}")
+    ui.answer("Create")
+    expect(ui.row(vhost)).to_contain_text(f"max-length-bytes: {large}")
 
 
 def test_the_path_of_a_message_is_drawn(ui, api, vhost):

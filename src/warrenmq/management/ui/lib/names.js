@@ -12,3 +12,8 @@ export function unseenIn(text) {
   if (code === undefined) return undefined;
   return `has the invisible character U+${code.toString(16).toUpperCase().padStart(4, "0")}`;
 }
+
+/** `name` as a title has it: in quotes if it may pass for another. */
+export function inTitle(name) {
+  return unseenIn(name) ? `“${name}”` : name;
+}

@@ -116,7 +116,7 @@ function load({ vhost, file }, user, result, done) {
   show(result);
   ask({
     title: `Import ${file.name} into ${vhost ? `virtual host ${vhost}` : "the cluster"}?`,
-    text: "Users, permissions and policies of the same names are replaced. Nothing is deleted.",
+    text: "Users, permissions and policies of the same names are replaced. Those that the file lacks stay.",
     verb: "Import",
     preview: () => previewOf("POST", route, file),
     async submit(_, doubt) {

@@ -1,5 +1,6 @@
 import { IF_NEW, get, path, put, remove, vhostNames } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { inTitle } from "../lib/names.js";
 import { badge, button, pageHead, pairs } from "../parts/blocks.js";
 import { ask, askToEdit } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
@@ -92,8 +93,14 @@ function create(vhosts, user, done) {
         isOperator: field.check("Operator policy: it caps what other policies ask for"),
       }),
     },
-    preview: ({ name, vhost, isOperator, ...rule }) =>
-      previewOf("PUT", path(sectionOf(isOperator), vhost, name), JSON.stringify(rule)),
+    async preview({ name, vhost, isOperator, ...rule }) {
+      // The preview would be of replacing it, which this form never does.
+      const present = await get(path(sectionOf(isOperator), vhost));
+      if (present.some((policy) => policy.name === name)) {
+        throw new Error(`The policy “${name}” exists already.`);
+      }
+      return previewOf("PUT", path(sectionOf(isOperator), vhost, name), JSON.stringify(rule));
+    },
     async submit({ name, vhost, isOperator, ...rule }) {
       await put(path(sectionOf(isOperator), vhost, name), rule, IF_NEW);
       return `Created ${name}.`;
@@ -105,7 +112,7 @@ function create(vhosts, user, done) {
 function edit({ isOperator, vhost, name }, done) {
   const route = path(sectionOf(isOperator), vhost, name);
   askToEdit(route, (policy, ifUnchanged) => ({
-    title: `Edit ${name}`,
+    title: `Edit ${inTitle(name)}`,
     verb: "Save",
     fields: ruleFields(policy),
     preview: (rule) => previewOf("PUT", route, JSON.stringify(rule)),
@@ -117,7 +124,7 @@ function edit({ isOperator, vhost, name }, done) {
 function drop({ isOperator, vhost, name }, done) {
   const route = path(sectionOf(isOperator), vhost, name);
   ask({
-    title: `Delete ${name}?`,
+    title: `Delete ${inTitle(name)}?`,
     text: "What it matches loses these settings at once, mirrors included.",
     verb: "Delete",
     danger: true,

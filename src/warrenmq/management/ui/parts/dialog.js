@@ -18,7 +18,8 @@ import { toast } from "./toast.js";
 export function ask({ title, text, fields = {}, verb, danger = false, preview, submit, done }) {
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() });
   const submitter = h("button.button", { type: "submit" });
-  const outlook = h("div.stack", { "aria-live": "polite" });
+  const outlook = h("div.stack", { "aria-live": "polite", tabindex: -1 });
+  const hasFields = Object.keys(fields).length > 0;
   let previewed;
 
   function showPreview(values, shown) {
@@ -28,6 +29,11 @@ export function ask({ title, text, fields = {}, verb, danger = false, preview, s
     submitter.textContent = isReady ? verb : "Preview";
     submitter.className = `button ${isReady && (danger || shown?.danger) ? "danger" : "primary"}`;
   }
+
+  // The key or the click that led here must not also answer a question that nobody has read.
+  submitter.onclick = (event) => event.detail < 2;
+  dialog.onkeydown = ({ key, repeat, target }) =>
+    !(key === "Enter" && repeat) || target.matches("textarea");
 
   showPreview();
   if (preview) dialog.oninput = () => showPreview();
@@ -40,6 +46,7 @@ export function ask({ title, text, fields = {}, verb, danger = false, preview, s
       async submit(values, doubt) {
         if (preview && previewed !== JSON.stringify(values)) {
           showPreview(values, await preview(values));
+          if (hasFields) outlook.focus();
           return outlook.scrollIntoView();
         }
         const address = location.hash;
@@ -61,7 +68,7 @@ export function ask({ title, text, fields = {}, verb, danger = false, preview, s
   );
   document.body.append(dialog);
   dialog.showModal();
-  if (preview && Object.keys(fields).length === 0) submitter.click();
+  if (preview && !hasFields) submitter.click();
 }
 
 /**
