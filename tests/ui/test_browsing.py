@@ -136,6 +136,44 @@ def test_messages_are_paged_searched_and_chosen_from_the_keyboard(ui, channel):
     assert depth(channel, queue) == 19
 
 
+def test_the_question_names_the_search_that_it_would_act_on(ui, channel):
+    queue = declare(channel)
+    publish(channel, queue, b"order 1", b"order 12")
+    ui.open("Queues", queue)
+    ui.page.get_by_label("Containing").fill("order 1")
+    ui.page.get_by_label("In state").select_option("ready")
+    look(ui).get_by_label("Containing").fill("order 12")
+    ui.press("Delete all matching")
+    expect(ui.dialog).to_contain_text("Delete every ready message that contains “order 1”?")
+
+
+def test_the_list_follows_each_change_that_its_page_makes(ui, channel):
+    ui.open("Queues", declare(channel))
+    ui.press("Browse messages")
+    card = ui.card("Messages")
+    expect(card).to_contain_text("There are no messages.")
+    expect(card.get_by_label("Containing")).to_be_focused()
+    for body in ("one", "two"):
+        ui.do("Publish", "Publish", {"Body": body})
+    expect(card.locator("pre")).to_have_text(["one", "two"])
+    ui.do("Move dead letters back", "Move")
+    expect(card).to_contain_text("2 messages left here")
+    ui.press("Change arguments")
+    ui.answer("Preview", {"Arguments": '{"x-max-length": 1}'})
+    ui.answer("Change")
+    expect(card.locator("pre")).to_have_text(["two"])
+    expect(card).not_to_contain_text("2 messages left here")
+
+
+def test_the_page_of_a_deleted_queue_says_so(ui, channel):
+    queue = declare(channel)
+    ui.open("Queues", queue)
+    with ui.expecting_failure("404"):
+        channel.queue_delete(queue)
+        expect(ui.page.get_by_role("alert").first).to_contain_text("This no longer exists.")
+        ui.open("Cluster")
+
+
 def test_one_group_of_dead_letters_is_replayed(ui, channel):
     parked = declare(channel)
     first, second = declare(channel, dies_into(parked)), declare(channel, dies_into(parked))
@@ -144,6 +182,9 @@ def test_one_group_of_dead_letters_is_replayed(ui, channel):
     ui.open("Queues", parked)
     ui.press("Group dead letters")
     expect(ui.row(second).locator("td")).to_contain_text(["rejected", second, "2"])
+    ui.row(first).get_by_role("button", name="Show").press("Enter")
+    expect(ui.card("Messages").locator(":focus pre")).to_have_text(["one"])
+    ui.press("Group dead letters")
     ui.do("Replay", "Move", within=ui.row(second))
     expect(ui.row(second)).to_have_count(0)
     assert drain(channel, second) == [b"two", b"three"]

@@ -315,7 +315,9 @@ def test_a_name_with_a_space_that_cannot_be_seen_is_caught(ui, api, name):
     assert api.get(f"queues/{name}") == []
 
     insist(ui, "Create")
-    expect(ui.heading).to_have_text("twin")
+    expect(ui.heading).to_have_text("“ twin”")
+    ui.press("Delete")
+    expect(ui.dialog).to_contain_text("Delete “ twin”?")
     go(ui, f"queues?vhost={name}", "Queues")
     expect(ui.page.get_by_title("“ twin” starts with a space")).to_be_visible()
 

@@ -63,6 +63,10 @@ def test_consumers_and_holders_lead_to_their_channels_by_keyboard(ui, connect, q
     expect(consumers).to_contain_text(["billingguestActive, prefetch full", "standbyguestWaiting"])
     holders = ui.card("Unacknowledged messages").locator("tbody tr")
     expect(holders).to_contain_text(["scriptguestbasic.get1", "billingguestfirst2"])
+    # What can grow long comes last, and buries nothing.
+    expect(ui.page.get_by_role("heading", level=2)).to_contain_text(
+        ["Diagnosis", "Consumers", "Unacknowledged messages", "Bindings", "Tail", "Messages"]
+    )
     holders.last.get_by_role("link").press("Enter")
     expect(ui.card("Details")).to_contain_text("Clientbilling")
     expect(holders).to_contain_text([f"{queue}first2"])

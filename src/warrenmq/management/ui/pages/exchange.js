@@ -2,6 +2,7 @@ import { DEFAULT_EXCHANGE, go } from "../lib/address.js";
 import { get, path, remove } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
 import { exchangeName, rate, rateOf } from "../lib/format.js";
+import { inTitle } from "../lib/names.js";
 import { bindingsInto, bindingsOutOf } from "../parts/bindings.js";
 import { button, card, empty, facts, none, notice, pageHead, pairs } from "../parts/blocks.js";
 import { messageBrowser } from "../parts/browser.js";
@@ -46,6 +47,8 @@ export async function exchangePage({ signal, names: [vhost, name] }) {
   const { problem } = live({ signal, everyMs: 1000, load: () => get(route), draw });
   const title = exchangeName(exchange.name);
   const canDelay = exchange.type === "x-delayed-message";
+  const messages = exchange.delayed && messageBrowser({ signal, route, delayed: true });
+  const publish = () => publishToExchange(vhost, name, title, canDelay, messages?.reload);
   const bindings =
     name === DEFAULT_EXCHANGE
       ? [notice("It routes to the queue that the routing key names, and takes no bindings.")]
@@ -57,24 +60,24 @@ export async function exchangePage({ signal, names: [vhost, name] }) {
     pageHead(
       title,
       `Exchange in virtual host ${vhost}`,
-      !exchange.internal &&
-        button("Publish", () => publishToExchange(vhost, name, title, canDelay), "primary"),
+      !exchange.internal && button("Publish", publish, "primary"),
+      messages && button("Browse messages", messages.open),
       !name.startsWith("amq.") && button("Delete", () => drop(route, exchange)),
     ),
     problem,
     h("div.columns", rates.element, card("Details", [], details)),
     (exchange.delayed || exchange.history) && copies,
-    exchange.delayed && messageBrowser({ signal, route, delayed: true }).element,
+    messagePathCard(vhost, name),
     tailCard({ signal, route }),
     ...bindings,
-    messagePathCard(vhost, name),
+    messages?.element,
   ];
 }
 
 function drop(route, { name, delayed }) {
   const lost = delayed ? "bindings and its waiting messages" : "bindings";
   ask({
-    title: `Delete ${name}?`,
+    title: `Delete ${inTitle(name)}?`,
     text: `Its ${lost} go with it, and a channel that publishes to it will be closed.`,
     verb: "Delete",
     danger: true,

@@ -2,7 +2,8 @@ import { go } from "../lib/address.js";
 import { get, path, remove } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
 import { count, duration, rate, rateOf, size } from "../lib/format.js";
-import { argumentFacts } from "../parts/arguments.js";
+import { inTitle } from "../lib/names.js";
+import { argumentButtons, argumentFacts } from "../parts/arguments.js";
 import { bindingsInto } from "../parts/bindings.js";
 import { button, card, empty, facts, none, pageHead, pairs } from "../parts/blocks.js";
 import { messageBrowser } from "../parts/browser.js";
@@ -22,6 +23,7 @@ export async function queuePage({ signal, user, names: [vhost, name] }) {
   const details = h("div.stack");
   const clients = h("div.stack");
   const diagnosis = h("div");
+  const messages = messageBrowser({ signal, route });
   const rates = chart("Message rates", ["Published", "Delivered"], rate);
   const depths = chart("Queued messages", ["Ready", "Unacknowledged"], count);
 
@@ -35,8 +37,9 @@ export async function queuePage({ signal, user, names: [vhost, name] }) {
     );
     depths.add([queue.messages_ready, queue.messages_unacknowledged]);
     show(diagnosis, whyCard(why));
-    if (queue.partitions) show(details, settingsCard(queue), partitionsCard(queue));
-    else show(details, h("div.columns", settingsCard(queue), copiesCard("Copies", queue)));
+    const settings = settingsCard(queue, messages.reload);
+    if (queue.partitions) show(details, settings, partitionsCard(queue));
+    else show(details, h("div.columns", settings, copiesCard("Copies", queue)));
     show(
       clients,
       consumersCard(user, why.consumers, why.consumer_count),
@@ -50,45 +53,42 @@ export async function queuePage({ signal, user, names: [vhost, name] }) {
     if (error.status !== 404) throw error;
     return [pageHead(name), h("section.card", empty("No such queue", "It may have been deleted."))];
   }
-  const { problem, refresh } = live({ signal, everyMs: 1000, load, draw });
-  const messages = messageBrowser({ signal, route });
-  const changed = () => {
-    messages.reload();
-    refresh();
-  };
+  const { problem } = live({ signal, everyMs: 1000, load, draw });
   return [
     pageHead(
       name,
       `Queue in virtual host ${vhost}`,
-      button("Publish", () => publishToQueue(vhost, name, refresh), "primary"),
+      button("Browse messages", messages.open, "primary"),
+      button("Publish", () => publishToQueue(vhost, name, messages.reload)),
       button("Move dead letters back", messages.replayAll),
-      button("Purge", () => purge(route, name, changed)),
+      button("Purge", () => purge(route, name, messages.reload)),
       button("Delete", () => drop(route, name)),
     ),
     problem,
     diagnosis,
     h("div.columns", rates.element, depths.element),
     details,
-    messages.element,
-    tailCard({ signal, route }),
-    bindingsInto({ signal, vhost, name, kind: "queue" }),
     clients,
+    bindingsInto({ signal, vhost, name, kind: "queue" }),
+    tailCard({ signal, route }),
+    // A page of them is many screens long.
+    messages.element,
   ];
 }
 
-function settingsCard(queue) {
+function settingsCard(queue, changed) {
   const values = {
     State: queueStatus(queue),
     Type: features(queue),
     Size: size(queue.message_bytes ?? queue.message_bytes_ready),
     "Oldest message":
       Number.isFinite(queue.oldest_message_age) && duration(queue.oldest_message_age * 1000),
-    ...argumentFacts(path("queues", queue.vhost, queue.name), queue),
+    ...argumentFacts(queue),
     Policy: [queue.policy, queue.operator_policy].filter(Boolean).join(", ") || none(),
     "From policy":
       Boolean(queue.policy || queue.operator_policy) && pairs(queue.effective_policy_definition),
   };
-  return card("Details", [], h("div.body", facts(values)));
+  return card("Details", argumentButtons(queue, changed), h("div.body", facts(values)));
 }
 
 function partitionsCard({ partitions }) {
@@ -112,7 +112,7 @@ function partitionsCard({ partitions }) {
 
 function purge(route, name, done) {
   ask({
-    title: `Purge ${name}?`,
+    title: `Purge ${inTitle(name)}?`,
     text: "Every ready message is deleted for good. Those that consumers hold unacknowledged stay.",
     verb: "Purge",
     danger: true,
@@ -123,7 +123,7 @@ function purge(route, name, done) {
 
 function drop(route, name) {
   ask({
-    title: `Delete ${name}?`,
+    title: `Delete ${inTitle(name)}?`,
     text: "Its messages and bindings are deleted for good, and its consumers are cancelled.",
     verb: "Delete",
     danger: true,

@@ -1,6 +1,7 @@
 import { go } from "../lib/address.js";
 import { get, path, put, remove, vhostNames } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
+import { inTitle } from "../lib/names.js";
 import { badges, button, card, empty, facts, none, pageHead } from "../parts/blocks.js";
 import { ask, askToEdit } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
@@ -61,7 +62,7 @@ function edit(name, isOwn) {
   const passwordField = (label, hint) =>
     field.text(label, { type: "password", autocomplete: "new-password", hint });
   askToEdit(route, (account, ifUnchanged) => ({
-    title: `Edit ${name}`,
+    title: `Edit ${inTitle(name)}`,
     verb: "Save",
     fields: {
       tags: tagsField(account.tags, isOwn),
@@ -80,7 +81,7 @@ function edit(name, isOwn) {
 
 function drop(route, name) {
   ask({
-    title: `Delete ${name}?`,
+    title: `Delete ${inTitle(name)}?`,
     text: "The user's permissions go too, and the user's connections are closed.",
     verb: "Delete",
     danger: true,

@@ -2,6 +2,7 @@ import { href, hrefIn } from "../lib/address.js";
 import { IF_NEW, get, path, put, remove } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
+import { inTitle } from "../lib/names.js";
 import { badge, button, link, nameText, none, pageHead } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
 import * as field from "../parts/fields.js";
@@ -67,7 +68,7 @@ function create() {
 
 function drop(name) {
   ask({
-    title: `Delete ${name}?`,
+    title: `Delete ${inTitle(name)}?`,
     text: "All its queues, messages, exchanges, policies and permissions are deleted for good.",
     verb: "Delete",
     danger: true,

@@ -1,12 +1,13 @@
 // The small pieces that every page is made of. A tone is "good", "warn", "bad" or nothing.
 
 import { h } from "../lib/dom.js";
-import { unseenIn } from "../lib/names.js";
+import { inTitle, unseenIn } from "../lib/names.js";
 import { icon } from "./icons.js";
 
 export function pageHead(title, subtitle, ...actions) {
   document.title = `${title} · WarrenMQ`;
-  return h("header.page-head", h("div", h("h1", title), h("p", subtitle)), h("div.row", actions));
+  const titles = h("div", h("h1", inTitle(title)), h("p", subtitle));
+  return h("header.page-head", titles, h("div.row", actions));
 }
 
 export function card(title, actions, ...content) {
@@ -49,7 +50,9 @@ export function notice(text, tone) {
   return h("p.notice", { class: tone, role: tone === "bad" && "alert" }, icon("notice"), text);
 }
 
+/** Without a title it is one line, so that a card with nothing to say takes little room. */
 export function empty(title, hint) {
+  if (!title) return h("p.hint", hint);
   return h("div.empty", h("strong", title), h("p", hint));
 }
 

@@ -19,11 +19,11 @@ const STATES = new Map([
 const INVITATION = "Browsing changes nothing: no flag, no count and no order.";
 
 /**
- * Returns `{ element, reload, replayAll }`. With `delayed`, `route` is an exchange's, and its
+ * Returns `{ element, open, reload, replayAll }`. With `delayed`, `route` is an exchange's, and its
  * waiting messages can be deleted but not moved.
  */
 export function messageBrowser({ signal, route, delayed = false }) {
-  const list = h("div", empty("", INVITATION));
+  const list = h("div", { tabindex: -1 }, empty("", INVITATION));
   const tools = h("div.row.tools");
   const pager = h("div");
   const selected = new Set();
@@ -39,6 +39,8 @@ export function messageBrowser({ signal, route, delayed = false }) {
     const isWanted = () => mine === loads && !signal.aborted;
     reload = () => load(draw);
     selected.clear();
+    // What has the keyboard's focus is about to go.
+    if (list.contains(document.activeElement)) list.focus({ preventScroll: true });
     let content;
     try {
       content = await draw(isWanted);
@@ -158,9 +160,19 @@ export function messageBrowser({ signal, route, delayed = false }) {
   });
   search.classList.add("criteria");
   const actions = !delayed && button("Group dead letters", group);
+  const element = card("Messages", actions, search, change.element, tools, list, pager);
   return {
-    element: card("Messages", actions, search, change.element, tools, list, pager),
-    reload: () => reload(),
+    element,
+    open() {
+      element.classList.add("opened");
+      search.requestSubmit();
+      search.elements[0].focus();
+      element.scrollIntoView();
+    },
+    reload() {
+      change.forget();
+      reload();
+    },
     replayAll: () => change.replay({ matching: {} }, "dead letters"),
   };
 }
@@ -169,9 +181,16 @@ function isNarrowed(matching) {
   return Object.values(matching).some(Boolean);
 }
 
-function describe(matching) {
-  if (matching.source) return `every message marked ${matching.reason} in ${matching.source}`;
-  return isNarrowed(matching) ? "every message that matches" : "every message";
+/** It spells the search out, as the fields may have been edited since. */
+function describe({ reason, source, search, header, routing_key: key, state }) {
+  if (source) return `every message marked ${reason} in ${source}`;
+  const terms = [
+    search && `contains “${search}”`,
+    header && `has the header “${header}”`,
+    key && `has the routing key “${key}”`,
+  ].filter(Boolean);
+  const noun = state ? `${STATES.get(state).toLowerCase()} message` : "message";
+  return terms.length > 0 ? `every ${noun} that ${terms.join(" and ")}` : `every ${noun}`;
 }
 
 async function saveBody(route, id) {

@@ -27,7 +27,8 @@ export function live({ signal, everyMs = 2000, load, draw, fail }) {
     },
     fail(error) {
       const age = drawnAt ? ` What you see is from ${clock(drawnAt)}.` : "";
-      show(problem, notice(`${error.message}${age}`, "bad"));
+      const reason = drawnAt && error.status === 404 ? "This no longer exists." : error.message;
+      show(problem, notice(`${reason}${age}`, "bad"));
       fail?.(error);
     },
   });

@@ -37,8 +37,8 @@ export function publishToQueue(vhost, queue, done) {
 }
 
 /** `canDelay` is for an `x-delayed-message` exchange. */
-export function publishToExchange(vhost, exchange, title, canDelay = false) {
-  publish({ vhost, exchange, title: `Publish to ${title}`, canDelay });
+export function publishToExchange(vhost, exchange, title, canDelay, done) {
+  publish({ vhost, exchange, title: `Publish to ${title}`, canDelay, done });
 }
 
 function publish({ vhost, exchange, title, fixedKey, canDelay, done }) {

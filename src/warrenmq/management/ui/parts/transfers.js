@@ -73,9 +73,10 @@ export function transfers({ signal, route, done }) {
     });
   }
 
-  const destination = () => ({ to: field.text("To queue", { required: true }) });
+  const destination = () => ({ to: field.exact("To queue", { required: true }) });
   return {
     element,
+    forget: () => show(element),
     move: (choice, subject) =>
       open("messages/move", choice, {
         title: `Move ${subject}?`,
