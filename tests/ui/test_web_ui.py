@@ -233,7 +233,10 @@ def test_the_map_shows_an_alarm_and_a_failover(visit, start_cluster):
         ui = visit(watched).log_in()
         ui.open("Policies")
         policy = {"Name": "ha", "Pattern": "^orders$", "Definition": '{"ha-mode": "all"}'}
-        ui.do("New policy", "Create", policy)
+        ui.press("New policy")
+        ui.answer("Preview", policy)
+        ui.answer("Create")
+        expect(ui.dialog).to_have_count(0)
         connection.channel().queue_declare("orders", durable=True)
         connection.channel().queue_declare("lonely", durable=True)
 
