@@ -136,6 +136,15 @@ def test_messages_are_paged_searched_and_chosen_from_the_keyboard(ui, channel):
     assert depth(channel, queue) == 19
 
 
+def test_what_can_be_done_with_a_ticked_message_stays_in_sight(ui, channel):
+    queue = declare(channel)
+    publish(channel, queue, *[b"order"] * 21)
+    ui.open("Queues", queue)
+    card = look(ui)
+    card.get_by_label("Select Message 20").check()
+    expect(card.get_by_role("button", name="Move 1 selected")).to_be_in_viewport()
+
+
 def test_the_question_names_the_search_that_it_would_act_on(ui, channel):
     queue = declare(channel)
     publish(channel, queue, b"order 1", b"order 12")

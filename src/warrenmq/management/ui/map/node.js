@@ -27,7 +27,7 @@ export function nodeCard(node) {
       "p.share",
       "Leads ",
       h("strong", count(node.leaders)),
-      " · mirrors ",
+      " · mirrors\u00a0",
       h("strong", count(node.mirrors)),
       activity(node),
     ),
