@@ -12,7 +12,7 @@ from warrenmq.core.log.ranges import ids_in
 from warrenmq.core.message.message import Message
 
 # Publishers wait above this much, until half has been confirmed. It covers several fsyncs.
-WINDOW_BYTES: Final = 8 * 1024 * 1024
+WINDOW_BYTES: Final = 4 * 1024 * 1024
 # While a node has this much unconfirmed over all queues, publishers wait after every batch.
 NODE_WINDOW_BYTES: Final = 64 * 1024 * 1024
 
