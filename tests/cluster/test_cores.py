@@ -422,7 +422,8 @@ def test_cores_are_raised_and_lowered_without_losing_a_message(start_cluster):
     node.kill()
     node.start()
     await_cores(node, 1)
-    assert list((node.data_dir / "cores").iterdir()) == []
+    # A core deletes its folder last, after its pid file.
+    eventually(lambda: not any((node.data_dir / "cores").iterdir()), "no other core's folder")
     node.ctl("stop")
     assert node.wait_for_exit() == 0
 

@@ -1,12 +1,19 @@
 """The event exchange's bounds, in the simulator."""
 
+import re
+
 import pytest
 
 from tests.simulation.world import World
 from warrenmq.core.broker import notices
 from warrenmq.core.broker.events import exchange
 from warrenmq.core.broker.events.headers import event_properties
-from warrenmq.core.catalog.commands.topology import EVENT_EXCHANGE, Bind, DeclareEventExchange
+from warrenmq.core.catalog.commands.topology import (
+    EVENT_EXCHANGE,
+    Bind,
+    DeclareEventExchange,
+    Unbind,
+)
 from warrenmq.core.catalog.records import Binding
 from warrenmq.core.message.properties import headers_of
 from warrenmq.core.message.tables import decode_table
@@ -38,27 +45,36 @@ def depth(world, queue):
     return answers[0].ready
 
 
-def test_a_burst_beyond_the_bound_is_dropped_and_counted(world, monkeypatch, caplog):
-    monkeypatch.setattr(notices, "WAITING_MAX_BYTES", 10 * WEIGHT_MAX)
+def filling(max_bytes):
+    """The numbers of events that it may take to reach a bound."""
+    return range(max_bytes // WEIGHT_MAX, max_bytes // len(EVENT["padding"]) + 2)
+
+
+def test_a_burst_beyond_the_bound_is_dropped_and_counted(world, caplog):
+    # Only every tenth event goes to a queue, which so stays within its own bound.
+    for queue in ("near", "far"):
+        world.change(Unbind(Binding("/", EVENT_EXCHANGE, queue, True, b"#")))
+        world.change(Bind(Binding("/", EVENT_EXCHANGE, queue, True, b"test0")))
     events = exchange_on(world["a"])
-    for _ in range(50):
-        events.publish("test", EVENT)
-    world.run_until(lambda: "dropped 39 events" in caplog.text, 20_000)
-    assert (depth(world, "near"), depth(world, "far")) == (11, 11)
+    for number in range(2_000):
+        events.publish(f"test{number % 10}", EVENT)
+    world.run_until(lambda: "dropped" in caplog.text, "the report")
+    kept = 2_000 - int(re.search(r"dropped (\d+) events", caplog.text)[1])
+    assert kept in filling(notices.WAITING_MAX_BYTES)
+    assert depth(world, "near") == depth(world, "far") == len(range(0, kept, 10))
 
 
-def test_a_queue_that_does_not_confirm_costs_the_others_nothing(world, monkeypatch):
-    monkeypatch.setattr(notices, "QUEUE_UNCONFIRMED_MAX_BYTES", 10 * WEIGHT_MAX)
-    monkeypatch.setattr(notices, "UNCONFIRMED_MAX_BYTES", 10 * WEIGHT_MAX)
+def test_a_queue_that_does_not_confirm_costs_the_others_nothing(world):
     events = exchange_on(world["a"])
     world.freeze("c")
     for _ in range(20):
-        events.publish("test", EVENT)
+        for _ in range(50):
+            events.publish("test", EVENT)
         world.time.run(50)
     world.thaw("c")
-    world.time.run(500)
-    assert depth(world, "near") == 20
-    assert 10 <= depth(world, "far") <= 11
+    world.time.run(2_000)
+    assert depth(world, "near") == 1_000
+    assert depth(world, "far") in filling(notices.QUEUE_UNCONFIRMED_MAX_BYTES)
 
 
 def test_whatever_a_client_sent_becomes_headers_that_fit_and_decode():
