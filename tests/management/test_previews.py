@@ -91,6 +91,14 @@ def test_a_dead_letter_exchange_that_leads_nowhere_is_warned_of(api, vhost, chan
         assert preview_policy(api, vhost, {"dead-letter-exchange": name})["warnings"] == expected
 
 
+def test_a_preview_says_that_it_does_not_follow_dead_letters(api, vhost, channel):
+    fill(channel, "q", 3)
+    limit = {"max-length": 1}
+    onward = preview_policy(api, vhost, limit | {"dead-letter-exchange": ""})
+    assert "cause more drops, which are not counted" in onward["notes"][-1]
+    assert "not counted" not in " ".join(preview_policy(api, vhost, limit)["notes"])
+
+
 def test_a_preview_refuses_what_the_change_would(api, vhost):
     path = f"previews/policies/{vhost}/new"
     reply = api.send("PUT", path, {"pattern": "(", "definition": {"max-length": 1}})
