@@ -95,7 +95,7 @@ def test_a_preview_says_that_it_does_not_follow_dead_letters(api, vhost, channel
     fill(channel, "q", 3)
     limit = {"max-length": 1}
     onward = preview_policy(api, vhost, limit | {"dead-letter-exchange": ""})
-    assert "cause more drops, which are not counted" in onward["notes"][-1]
+    assert "would lose up to 2 more, which are not counted" in onward["notes"][-1]
     assert "not counted" not in " ".join(preview_policy(api, vhost, limit)["notes"])
 
 

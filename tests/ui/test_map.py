@@ -31,6 +31,22 @@ def cluster(browser, watched, tmp_path_factory):
         yield cluster
 
 
+@pytest.fixture(scope="module")
+def charted(cluster):
+    """With enough of a past for a line."""
+    eventually(lambda: len(Api(cluster[0]).get("cluster-history")["points"]) > 1)
+    return cluster
+
+
+@pytest.fixture(scope="module")
+def failed_over(charted):
+    """Its tests come last, since the others need the RAM node."""
+    charted[1].kill()
+    api = Api(charted[0])
+    eventually(lambda: "failover" in [e["kind"] for e in api.get("cluster-history")["events"]])
+    return charted
+
+
 def test_partitions_are_not_counted_as_queues(cluster, visit):
     ui = visit(cluster[0]).log_in()
     card = ui.card("Nodes and queues")
@@ -53,23 +69,20 @@ def test_a_narrow_window_shows_every_lane_with_its_marks_under_their_node(cluste
     assert ui.page.locator(".scroll").evaluate(hidden) == 0
 
 
-def test_the_map_is_marked_stale_when_its_node_dies(cluster, visit):
-    ui = visit(cluster[1]).log_in()
+def test_the_map_is_marked_stale_when_its_node_dies(charted, visit):
+    ui = visit(charted[1]).log_in()
     card = ui.card("Nodes and queues")
     expect(card).to_contain_text("1 of 1 up")
     expect(card).not_to_contain_text("Stale")
-    # For the later tests, whose charts need a line.
-    eventually(lambda: len(Api(cluster[0]).get("cluster-history")["points"]) > 1)
     with ui.expecting_failure("net::ERR_"):
-        cluster[1].kill()
+        charted[1].kill()
         expect(card).to_contain_text(re.compile(r"Stale: as of \d\d:\d\d:\d\d"))
         expect(card.locator(".map")).to_have_css("filter", "grayscale(1)")
         ui.page.close()
 
 
-def test_whoever_comes_later_is_shown_the_failover(cluster, visit):
-    survivor, leader = cluster
-    leader.kill()
+def test_whoever_comes_later_is_shown_the_failover(failed_over, visit):
+    survivor, leader = failed_over
     ui = visit(survivor).log_in()
     expect(ui.row("z-mirrored").get_by_text("New leader")).to_have_count(MIRRORED)
     expect(ui.row("plain").first).to_contain_text("Leader down")
@@ -77,9 +90,8 @@ def test_whoever_comes_later_is_shown_the_failover(cluster, visit):
     expect(ui.card("Events")).to_contain_text(f"{MIRRORED} queues failed over from {leader.name}")
 
 
-def test_a_restarted_node_has_the_hour_from_its_peer(cluster, visit):
-    survivor, restarted = cluster
-    restarted.kill()
+def test_a_restarted_node_has_the_hour_from_its_peer(failed_over, visit):
+    survivor, restarted = failed_over
     before = Api(survivor).get("cluster-history")["points"]
     restarted.start()
     ui = visit(restarted).log_in()
@@ -98,13 +110,13 @@ def test_a_restarted_node_has_the_hour_from_its_peer(cluster, visit):
     expect(chart).to_contain_text("1 min ago")
 
 
-def test_the_hour_counts_only_what_the_user_may_see(cluster):
-    api = Api(cluster[0])
+def test_the_hour_counts_only_what_the_user_may_see(failed_over):
+    api = Api(failed_over[0])
     api.put("vhosts/elsewhere")
     outsider = api.add_user("outsider", "management", "elsewhere").get("cluster-history")
     assert max(point["messages_ready"] for point in api.get("cluster-history")["points"]) == 1
     assert {point["messages_ready"] for point in outsider["points"]} == {0}
-    listed = cluster[0].ctl_json("list_cluster_events")
+    listed = failed_over[0].ctl_json("list_cluster_events")
     assert [row["kind"] for row in listed if row["kind"] != "failover"] == [
         event["kind"] for event in outsider["events"]
     ]

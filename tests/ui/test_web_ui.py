@@ -104,7 +104,8 @@ def test_markup_in_names_and_messages_shows_as_text(ui, channel):
     shows_as_text(ui.card("Messages"))
     ui.press("Delete")
     shows_as_text(ui.dialog)
-    ui.answer("Delete")
+    with ui.deleting_its_subject("Queues"):
+        ui.answer("Delete")
     shows_as_text(ui.page.locator("#toasts"))
 
 
@@ -193,7 +194,7 @@ def test_a_new_user_sees_only_what_tags_and_permissions_allow(ui, visit, shared_
 
     ada.open("Policies")
     expect(ada.page.get_by_text("No policies")).to_be_visible()
-    with ada.expecting_failure("401"):
+    with ada.expecting_failure("401"), ui.deleting_its_subject("Users"):
         ui.do("Delete", "Delete")
         expect(ada.page.get_by_text("Your session has ended")).to_be_visible()
 

@@ -73,6 +73,13 @@ class Visitor:
         yield
         self._tolerated = None
 
+    @contextmanager
+    def deleting_its_subject(self, section):
+        """The page may poll for what it shows once more, before it gives way to `section`."""
+        with self.expecting_failure("404"):
+            yield
+            expect(self.heading).to_have_text(section)
+
     def _on_console(self, message):
         if message.type == "error" and not (self._tolerated and self._tolerated in message.text):
             self._errors.append(f"{message.text} ({message.location['url']})")

@@ -115,10 +115,10 @@ class _EffectTotals:
 
     def notes(self) -> list[str]:
         lines = [f"It would change {subjects(self.kinds) or 'no queue or exchange that exists'}."]
-        if self.messages["dead-lettered"]:
+        if letters := self.messages["dead-lettered"]:
             lines.append(
-                "Dead letters that reach a queue at its limit cause more drops, "
-                "which are not counted here."
+                f"A queue at its limit that gets those dead letters would lose up to {letters:,} "
+                "more, which are not counted here."
             )
         if self._gaining_copies:
             lines.append(f"{counted(self._gaining_copies, 'queue')} would get new mirrors.")
