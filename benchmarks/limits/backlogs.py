@@ -165,6 +165,16 @@ def _purge(trial: Trial) -> None:
     _expect_after_a_crash(trial, ["deep"], [b"afterwards"])
 
 
+def _lowered_limit(trial: Trial) -> None:
+    onward: dict[str, object] = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
+    call_all(trial.port, [declare_queue("dead"), declare_queue("deep", onward)])
+    count = _fill(trial, "deep", 1_000_000)
+    with trial.watched(), trial.timed("Dead-lettered in"):
+        trial.http("PUT", "queues/%2F/deep/arguments", {"arguments": {"x-max-length": 1}})
+        wait_for("the dead letters", lambda: depth_of(trial.port, "dead") == count - 1)
+    expect("the depth", depth_of(trial.port, "deep"), 1)
+
+
 def _order(number: int) -> bytes:
     """No two are alike, so a search can reuse no verdict."""
     properties = with_headers(_with_priority(0), {b"trace": to_field(f"trace-{number}")})
@@ -226,6 +236,7 @@ CASES: Final = (
     Case("checkpoint", "Checkpoints with 50,000 durable queues", _checkpoint),
     Case("priority-get", "`basic.get` on a 255-priority queue of 4 million", _priority_get),
     Case("purge", "Purging a queue of 4 million", _purge),
+    Case("lowered-limit", "A new length limit dead-letters a million", _lowered_limit),
     Case("browse", "Browsing and searching a queue of a million", _browse),
     Case("sparse-acks", "One message unacknowledged in every 16 MiB", _sparse_acks),
 )

@@ -40,12 +40,12 @@ def test_it_holds_after_a_failover_and_a_restart_of_every_node():
 class Runs(Tap):
     """Counts what passes between the moments at which other work could run."""
 
-    def __init__(self, runtime):
-        self.runtime, self.ended, self.count = runtime, [], 0
+    def __init__(self, defer):
+        self.defer, self.ended, self.count = defer, [], 0
 
     def see(self, passage):
         if not self.count:
-            self.runtime.defer(self.end)
+            self.defer(self.end)
         self.count += 1
 
     def end(self):
@@ -63,11 +63,14 @@ def test_a_lower_limit_sends_its_dead_letters_on_in_slices():
     for _ in range(3 * DROPS_PER_TURN + 3):
         world["a"].handle("q").publish(EMPTY, NO_CONFIRMS, 0)
     world.ask("a", "q", "sync")
-    runs = Runs(world["a"].runtime)
-    world["a"].router.taps.add("/", QUEUE, "dead", runs)
+    runs, turns = Runs(world["a"].runtime.defer), Runs(world["a"].runtime.defer_write)
+    for tap in (runs, turns):
+        world["a"].router.taps.add("/", QUEUE, "dead", tap)
     world.change(SHORTER)
     world.run_until(lambda: sum(runs.ended) == 3 * DROPS_PER_TURN)
     assert max(runs.ended) == DROPS_PER_TURN
+    # What is left of the recent arrivals allows one more share.
+    assert max(turns.ended) <= 2 * DROPS_PER_TURN
 
 
 def test_a_new_expiry_deletes_an_idle_queue():

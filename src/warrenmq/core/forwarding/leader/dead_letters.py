@@ -50,8 +50,11 @@ class DeadLetterSender:
         # Whether a letter has had to be tried again since all were last gone.
         self._is_stuck = False
 
-    def send_pending(self) -> None:
-        """A death is committed first, so the next leader knows which letters may have been sent."""
+    def send_pending(self) -> bool:
+        """Returns whether more could be sent at once.
+
+        A death is committed first, so the next leader knows which letters may have been sent.
+        """
         self._wall_ms = self._runtime.clock.wall_ms()
         pending = self.rules.dead_letters
         if self._written < pending.added:
@@ -60,8 +63,7 @@ class DeadLetterSender:
         left: i64 = DROPS_PER_TURN
         while pending.popped() < self._committed and self._in_flight_bytes < IN_FLIGHT_BYTES:
             if left == 0 or not self._leader.log.messages.is_readable(pending.oldest_id()):
-                self._on_room()
-                return
+                return True
             left -= 1
             is_inherited = pending.popped() < pending.inherited
             message_id, reason = pending.pop()
@@ -72,6 +74,7 @@ class DeadLetterSender:
                 self._in_flight_bytes += message.weight
                 may_repeat = is_inherited or self.rules.precedes_gap(message_id)
                 _DeadLetter(self, message_id, reason, message, may_repeat).route()
+        return False
 
     def stuck(self) -> int:
         """How many letters wait behind a target that refuses them, is down or does not exist."""

@@ -10,13 +10,14 @@ from warrenmq.core.forwarding.leader.dead_letters import DeadLetterSender
 from warrenmq.core.forwarding.leader.sessions import NodeSessions
 from warrenmq.core.message.message import Message
 from warrenmq.core.queues.capacity import ConsumerCapacity
-from warrenmq.core.queues.rules import QueueRules
+from warrenmq.core.queues.rules import DROPS_PER_TURN, QueueRules
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.runtime import Deferred, Timer
 
 # How long a new message outlives its TTL for a consumer that must first be asked for credit.
 OFFER_MS: Final = 50
 _TIMER_MAX_MS: Final = 60_000
+_ARRIVALS_MAX: Final = 8 * DROPS_PER_TURN
 
 
 class Dispatcher:
@@ -35,6 +36,9 @@ class Dispatcher:
         self._rules = rules
         self._sessions = sessions
         self._next_run = Deferred(leader.runtime, self.now)
+        self._next_turn = Deferred(leader.runtime, self.soon)
+        # Recent arrivals, each of which allows one drop beyond a turn's share.
+        self._arrivals: i64 = 0
         self._wake_timer: Timer | None = None
         self._wake_ms = 0
         self._offer_timer_set = False
@@ -44,6 +48,7 @@ class Dispatcher:
 
     def on_arrival(self, messages: list[Message], wall_ms: i64) -> list[Message]:
         """Published messages as they are to be stored."""
+        self._arrivals = min(self._arrivals + len(messages), _ARRIVALS_MAX)
         return messages
 
     def close(self) -> None:
@@ -76,7 +81,9 @@ class Dispatcher:
         rules = self._rules
         has_demands = self._sessions.has_demands()
         keeps_offering = has_demands and rules.is_offering()
-        if rules.dispatch(wall_ms, keeps_offering):
+        has_more = rules.dispatch(wall_ms, keeps_offering)
+        has_more_to_drop = has_more and rules.is_turn_spent()
+        if has_more and not has_more_to_drop:
             self.soon()
         consumers = rules.consumers
         is_exhausted = (
@@ -92,7 +99,17 @@ class Dispatcher:
             session.after_dispatch(messages_wait)
         self._wake_at(rules.next_expiry_ms(), wall_ms)
         if rules.dead_letters.count:
-            self.dead_letter_sender.send_pending()
+            has_more_to_drop |= self.dead_letter_sender.send_pending()
+        if has_more_to_drop:
+            self._go_on_dropping()
+
+    def _go_on_dropping(self) -> None:
+        """Drops keep pace with publishers, but an old backlog gets one share in each turn."""
+        if self._arrivals > 0:
+            self._arrivals -= DROPS_PER_TURN
+            self.soon()
+        else:
+            self._next_turn.request_write()
 
     def _wake_at(self, wake_ms: int, wall_ms: int) -> None:
         if wake_ms and (self._wake_timer is None or wake_ms < self._wake_ms):
