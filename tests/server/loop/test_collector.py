@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from warrenmq.server.loop.collector import (
+    BUSY_TICK_MS,
     GROWN_PASS_EVERY_MS,
     SHORT_PASS_EVERY_MS,
     TICK_MS,
@@ -32,7 +33,7 @@ class Process:
         return self._now_ms
 
     def call_later(self, delay_ms, action):
-        self._tick = action
+        self.delay_ms, self._tick = delay_ms, action
         return SimpleNamespace(cancel=lambda: None)
 
     def tick(self, after_ms=TICK_MS):
@@ -61,6 +62,18 @@ def test_a_young_cycle_is_freed_at_the_next_tick(process):
     cycle = weakref.ref(Cycle())
     process.tick()
     assert cycle() is None
+
+
+def test_ticks_come_sooner_only_while_passes_are_long(process):
+    gc.disable()
+    held = [[] for _ in range(2_000_000)]
+    gc.enable()
+    process.tick()
+    assert process.delay_ms == BUSY_TICK_MS
+    del held
+    for _ in range(3):
+        process.tick()
+    assert process.delay_ms == TICK_MS
 
 
 def test_most_of_a_large_heap_is_left_out_of_collections(process):

@@ -24,6 +24,9 @@ _YOUNG_OBJECTS: Final = 40_000
 _NEVER: Final = 2**31 - 1
 # Python counts new objects less freed ones, so it overlooks any number that replace old ones.
 TICK_MS: Final = 500
+# After a pass that took this long, the next comes sooner, and so meets fewer new objects.
+_LONG_PASS_SECONDS: Final = 0.005
+BUSY_TICK_MS: Final = 60
 # Survivors are looked at again whenever they have grown by this much work, and frozen at that much.
 _REVISIT_AFTER_SECONDS: Final = 0.005
 _FREEZE_AT_SECONDS: Final = 0.02
@@ -41,7 +44,7 @@ class Collector:
         # In CPU time: when the present collection began, what a pass over all that is not frozen
         # would take, and what the last such pass took.
         self._began_at = self._unfrozen_seconds = self._revisit_seconds = 0.0
-        self._has_frozen = self._was_short = False
+        self._has_frozen = self._was_short = self._is_busy = False
         self._reviewed_ms = self._full_pass_ms = clock.now_ms()
         self._fewest_blocks = sys.getallocatedblocks()
 
@@ -63,6 +66,7 @@ class Collector:
             self._began_at = time.thread_time()
             return
         took = time.thread_time() - self._began_at
+        self._is_busy |= took > _LONG_PASS_SECONDS
         if details["generation"] == 0:
             self._unfrozen_seconds += took
         else:
@@ -73,9 +77,10 @@ class Collector:
             self._unfrozen_seconds = self._revisit_seconds = 0.0
 
     def _tick(self) -> None:
-        self._timer = self._clock.call_later(TICK_MS, self._tick)
         is_due = self._unfrozen_seconds > self._revisit_seconds + _REVISIT_AFTER_SECONDS
         gc.collect(2 if is_due else 0)
+        self._timer = self._clock.call_later(BUSY_TICK_MS if self._is_busy else TICK_MS, self._tick)
+        self._is_busy = False
         if self._has_frozen and self._clock.now_ms() >= self._reviewed_ms + _REVIEW_EVERY_MS:
             self._review()
 
