@@ -11,6 +11,7 @@ from warrenmq.core.catalog.records import Binding, Exchange
 from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.core.forwarding.proxy.publishing import NO_CONFIRMS
 from warrenmq.core.message.message import NO_TTL, Message
+from warrenmq.core.queues.rules import DROPS_PER_TURN
 
 
 def history_of(world, bodies):
@@ -41,6 +42,20 @@ def test_a_replay_has_just_the_last_messages(count, size, crashes):
     ranges = held.held()
     ids = [each for at in range(0, len(ranges), 2) for each in range(*ranges[at : at + 2])]
     assert [held.get(each).body for each in ids] == bodies[-20:]
+
+
+def test_trimming_keeps_pace_with_a_burst():
+    world, lengths = World(), []
+    handle, leader = history_of(world, [b""] * 4 * DROPS_PER_TURN)
+    node = world[leader]
+
+    def between_turns(turn):
+        node.call_later(0, turn)
+        node.call_later(0, lambda: lengths.append(node.queues.status_of(handle.queue.id).ready))
+
+    node.call_soon = between_turns
+    world.run(2_000)
+    assert max(lengths) == lengths[-1] == 20
 
 
 @pytest.mark.parametrize("kind", ["x-random", "x-local-random", "x-modulus-hash", RECENT_HISTORY])

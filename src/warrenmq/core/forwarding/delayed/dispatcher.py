@@ -71,7 +71,7 @@ class DelayDispatcher(Dispatcher):
         # By queue id, how many overdue messages it has not answered.
         self.stalled: dict[int, int] = {}
 
-    def on_arrival(self, messages: list[Message], wall_ms: i64) -> list[Message]:
+    def _as_stored(self, messages: list[Message], wall_ms: i64) -> list[Message]:
         """The clock is rounded down, so one more millisecond keeps a message from being early."""
         return [
             _waiting(message, message.history, wall_ms + delay_in(message.properties) + 1)

@@ -49,7 +49,7 @@ class Dispatcher:
     def on_arrival(self, messages: list[Message], wall_ms: i64) -> list[Message]:
         """Published messages as they are to be stored."""
         self._arrivals = min(self._arrivals + len(messages), _ARRIVALS_MAX)
-        return messages
+        return self._as_stored(messages, wall_ms)
 
     def close(self) -> None:
         self.closed = self.dead_letter_sender.closed = True
@@ -76,6 +76,9 @@ class Dispatcher:
         else:
             for session in self._sessions.by_node.values():
                 session.after_dispatch(False)
+
+    def _as_stored(self, messages: list[Message], wall_ms: i64) -> list[Message]:
+        return messages
 
     def _dispatch(self, wall_ms: i64) -> None:
         rules = self._rules

@@ -23,7 +23,7 @@ from warrenmq.core.routing.history import as_published, routing_keys_of
 class HistoryDispatcher(Dispatcher):
     """The dispatcher of a history queue. It has no consumers, and its length limit trims it."""
 
-    def on_arrival(self, messages: list[Message], wall_ms: i64) -> list[Message]:
+    def _as_stored(self, messages: list[Message], wall_ms: i64) -> list[Message]:
         """A message's own delivery mode and TTL apply from when it reaches a bound queue."""
         return [
             Message(each.address, each.properties, each.body, True, 0, NO_TTL, each.history)
