@@ -160,30 +160,31 @@ def without_field(content: bytes, name: bytes) -> bytes:
     """Without any entry of that name. The others are not taken apart."""
     kept: list[bytes] = []
     kept_from: i64 = 0
-    at: i64 = 0
-    while at < len(content):
-        length: i64 = content[at]
-        tag_at: i64 = at + 1 + length
-        end = skip_value(content, tag_at)
-        if length == len(name) and content[at + 1 : tag_at] == name:
-            kept.append(content[kept_from:at])
-            kept_from = end
-        at = end
+    while (at := _next_named(content, name, kept_from)) < len(content):
+        kept.append(content[kept_from:at])
+        kept_from = skip_value(content, at + 1 + len(name))
     kept.append(content[kept_from:])
     return b"".join(kept)
 
 
 def find_field(content: bytes, name: bytes) -> Field | None:
     """The first entry of that name, which is the one that RabbitMQ heeds."""
-    at: i64 = 0
+    at = _next_named(content, name, 0)
+    if at == len(content):
+        return None
+    tag_at: i64 = at + 1 + len(name)
+    return field_between(content, tag_at, skip_value(content, tag_at))
+
+
+def _next_named(content: bytes, name: bytes, at: i64) -> i64:
+    """Where the next entry of that name starts, or else where the table ends."""
     while at < len(content):
         length: i64 = content[at]
         tag_at: i64 = at + 1 + length
-        end = skip_value(content, tag_at)
         if length == len(name) and content[at + 1 : tag_at] == name:
-            return field_between(content, tag_at, end)
-        at = end
-    return None
+            break
+        at = skip_value(content, tag_at)
+    return at
 
 
 def sort_table(content: bytes) -> bytes:
