@@ -50,14 +50,14 @@ def check_may_change(
     catalog = session.broker.catalog
     command = ChangeQueueArguments(session.vhost, name, table_of(arguments), reset)
     changed = command.changed_queue(catalog)
-    # A lower limit or TTL is enough to send its messages elsewhere.
-    if catalog.settings_under(changed, catalog.policy_of(queue)).dead_letter_exchange is not None:
-        session.check("read", "queue", name)
     before, after = (decode_table(arguments_in_force(each)) for each in (queue, changed))
-    if any(before.get(key) != after.get(key) for key in _DEAD_LETTER_ARGUMENTS):
+    is_redirected = any(before.get(key) != after.get(key) for key in _DEAD_LETTER_ARGUMENTS)
+    settings = catalog.settings_under(changed, catalog.policy_of(queue))
+    # Where it dead-letters, a lower limit or TTL is enough to send its messages elsewhere.
+    if is_redirected or settings.dead_letter_exchange is not None:
         session.check("read", "queue", name)
-        if isinstance(target := after.get("x-dead-letter-exchange"), str):
-            session.check("write", "exchange", target)
+    if is_redirected and isinstance(target := after.get("x-dead-letter-exchange"), str):
+        session.check("write", "exchange", target)
 
 
 def _overruled(queue: Queue, policy: EffectivePolicy) -> list[str]:
