@@ -7,7 +7,7 @@ from pika.exceptions import AMQPError
 
 from benchmarks import rabbitmq
 from tests.conformance.wire import Wire
-from tests.support import brokers
+from tests.support import brokers, protocol_brokers
 from tests.support.messaging import unique
 
 
@@ -29,6 +29,7 @@ def pytest_configure(config):
     if "rabbitmq" in brokers.chosen_setups(config, default=[]):
         try:
             rabbitmq.install()
+            rabbitmq.install(protocol_brokers.RABBITMQ_VERSION)
         except rabbitmq.RabbitMQError as error:
             raise pytest.UsageError(error) from None
 

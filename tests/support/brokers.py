@@ -84,7 +84,7 @@ def replicas(node, vhost=VHOST):
     }
 
 
-def _suite_settings(authority, tls_port):
+def suite_settings(authority, tls_port):
     certificate, key = authority.issue("server")
     return {
         "listeners.ssl.default": f"127.0.0.1:{tls_port}",
@@ -104,7 +104,7 @@ def _suite_settings(authority, tls_port):
 @contextmanager
 def real_rabbitmq(folder):
     authority, tls_port = Authority(folder / "tls"), free_port()
-    settings = _suite_settings(authority, tls_port)
+    settings = suite_settings(authority, tls_port)
     plugins = ["rabbitmq_auth_mechanism_ssl", "rabbitmq_consistent_hash_exchange"]
     with rabbitmq.running(settings=settings, plugins=plugins) as (node,):
         # By default it takes minutes to notice an overdue ack, or to retry a dead letter.
@@ -117,7 +117,7 @@ def real_rabbitmq(folder):
 def warrenmq(folder, watched, clustered, cores=1):
     """A lone node, or three. Clients of the three use the one node that holds no queue."""
     authority, tls_port = Authority(folder / "tls"), free_port()
-    settings = _suite_settings(authority, tls_port)
+    settings = suite_settings(authority, tls_port)
     config = "".join(f"{key} = {value}\n" for key, value in settings.items())
     with watched(LocalCluster(folder / "nodes", 2 if clustered else 0)) as cluster:
         holders = list(cluster)
