@@ -40,6 +40,7 @@ def topologies(draw, kinds):
     for number, name in enumerate(EXCHANGES):
         kind = routes_by[name] = draw(st.sampled_from(kinds))
         arguments = without_none({"alternate-exchange": draw(targets)})
+        arguments |= {"x-max-hops": 1} if kind == "x-federation-upstream" else {}
         if kind != RECENT_HISTORY and draw(st.integers(0, 3)) == 0:
             kind, arguments["x-delayed-type"] = DELAYED, kind
         exchange, placement = Exchange("/", name, kind, arguments=encode_table(arguments)), None

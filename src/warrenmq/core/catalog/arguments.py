@@ -12,6 +12,8 @@ EXPIRY_MAX_MS: Final = 315_360_000_000
 PRIORITY_MAX: Final = 255
 PARTITIONS_MIN: Final = 2
 PARTITIONS_MAX: Final = 256
+# The type of exchange that a federation link declares on its upstream.
+FEDERATION_UPSTREAM: Final = "x-federation-upstream"
 
 Arguments = dict[str, Field]
 # Returns what is wrong with the value, as RabbitMQ prints it.
@@ -191,6 +193,10 @@ def check_exchange_arguments(subject: str, arguments: Arguments, kind: str) -> N
         raise PreconditionFailedError(
             f"Invalid argument {shown}, 'x-recent-history-length' must be a positive integer"
         )
+    hops = arguments.get("x-max-hops")
+    if kind == FEDERATION_UPSTREAM and (hops is None or not hops.is_integer()):
+        flaw = "missing" if hops is None else "must be of type long"
+        raise PreconditionFailedError(f"Argument x-max-hops {flaw}")
     if kind != "x-consistent-hash":
         return
     header, hashed = arguments.get("hash-header"), arguments.get("hash-property")

@@ -10,6 +10,7 @@ from typing import Final, TypeVar
 from msgspec.structs import replace
 
 from warrenmq.core.catalog.arguments import (
+    FEDERATION_UPSTREAM,
     PARTITIONS_MAX,
     PARTITIONS_MIN,
     Arguments,
@@ -55,7 +56,10 @@ EXCHANGE_KINDS: Final = {
         ("direct", "fanout", "topic", "headers", "x-consistent-hash", DELAYED), LEVEL_0_1
     ),
     **dict.fromkeys(("x-random", "x-local-random", "x-modulus-hash", RECENT_HISTORY), LEVEL_0_2),
+    FEDERATION_UPSTREAM: LEVEL_0_2,
 }
+# What a redeclaration of such an exchange must repeat.
+_DEFINING_ARGUMENTS: Final = {DELAYED: ("x-delayed-type",), FEDERATION_UPSTREAM: ("x-max-hops",)}
 # All that is compared when a quorum queue may be redeclared as a classic one.
 _ALWAYS_COMPARED: Final = (
     "x-dead-letter-exchange",
@@ -136,7 +140,7 @@ def check_exchange_declare(catalog: Catalog, exchange: Exchange) -> Exchange | N
     check_same_flag(subject, "auto_delete", exchange.auto_delete, current.auto_delete)
     check_same_flag(subject, "internal", exchange.internal, current.internal)
     current_arguments = parse_arguments(current.arguments)
-    names = ["alternate-exchange", *(["x-delayed-type"] if exchange.kind == DELAYED else [])]
+    names = ["alternate-exchange", *_DEFINING_ARGUMENTS.get(exchange.kind, ())]
     check_same_arguments(subject, names, arguments, current_arguments)
     return current
 

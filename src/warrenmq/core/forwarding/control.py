@@ -132,6 +132,14 @@ class Pick(_ForwardingItem, tag="Pick"):
     purpose: str
 
 
+class AwaitIdleness(_ForwardingItem, tag="AwaitIdleness"):
+    """Answered with a count of 1 if the queue is idle: see `IdlenessWatch`. From level 2."""
+
+    request: int
+    # The answer waits for a while, for as long as it would be this.
+    was_idle: bool
+
+
 class Attached(_ForwardingItem, tag="Attached"):
     # The one that was reclaimed, or else a new one, and what the node held is no longer its own.
     claim_id: int = 0
@@ -206,7 +214,7 @@ class Picks(_ForwardingItem, tag="Picks"):
     message_batch: MessageBatch
 
 
-Request = Inspect | GetRequest | Purge | Sync | ReplayHistory | Browse | Pick
+Request = Inspect | GetRequest | Purge | Sync | ReplayHistory | Browse | Pick | AwaitIdleness
 ToLeader = Attach | Publish | Settle | Consume | Credit | Revoke | Cancel | Request
 ConsumerNews = Consuming | Wanted | LoanOver | Revoked | Cancelled
 Reply = Answer | Browsed | Picks

@@ -3,6 +3,7 @@
 from random import Random
 from typing import final
 
+from warrenmq.core.catalog.arguments import FEDERATION_UPSTREAM
 from warrenmq.core.catalog.parts import DELAYED, RECENT_HISTORY, hidden_queue_of, routing_kind
 from warrenmq.core.catalog.policies.matching import Choice
 from warrenmq.core.catalog.records import Binding, Exchange, Policy, Queue
@@ -12,6 +13,7 @@ from warrenmq.core.message.properties import headers_of
 from warrenmq.core.message.tables import decode_text, find_field
 from warrenmq.core.routing.consistent_hash import ConsistentHashMatcher
 from warrenmq.core.routing.delays import delay_in
+from warrenmq.core.routing.federation import FederationMatcher
 from warrenmq.core.routing.headers import HeadersMatcher, HeadersReader
 from warrenmq.core.routing.matcher import DirectMatcher, FanoutMatcher, Matcher
 from warrenmq.core.routing.pick_one import LocalRandomMatcher, ModulusHashMatcher, RandomMatcher
@@ -197,6 +199,8 @@ class Router:
             return RandomMatcher(self._random)
         if kind == "x-local-random":
             return LocalRandomMatcher(self._random, self._catalog, self._node)
+        if kind == FEDERATION_UPSTREAM:
+            return FederationMatcher(exchange.arguments)
         raise ValueError(f"the catalog holds an exchange of the unknown type {kind!r}")
 
     def _set_exchange(self, exchange: Exchange, present: bool) -> None:

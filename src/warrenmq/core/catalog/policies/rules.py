@@ -6,11 +6,18 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from warrenmq.core.catalog.levels import LEVEL_0_2, NEEDS_UPGRADE, TOP_LEVEL
+from warrenmq.core.catalog.patterns import LENGTH_MAX, compile_pattern
 from warrenmq.core.catalog.records import Policy
 
 _Test = Callable[[Any], bool]
 
 _TARGETS: Final = ("queues", "classic_queues", "quorum_queues", "streams", "exchanges", "all")
+# The ways to name a policy's upstreams, of which it may use one.
+FEDERATION_KEYS: Final = (
+    "federation-upstream",
+    "federation-upstream-set",
+    "federation-upstream-pattern",
+)
 
 
 def _at_least(lowest: int) -> _Test:
@@ -23,6 +30,11 @@ def _one_of(*choices: str) -> _Test:
 
 def _is_name(value: Any) -> bool:
     return isinstance(value, str) and len(value.encode()) <= 255
+
+
+def _is_pattern(value: Any) -> bool:
+    is_text = isinstance(value, str) and len(value) <= LENGTH_MAX
+    return is_text and not compile_pattern(value).problem
 
 
 def _is_age(value: Any) -> bool:
@@ -38,6 +50,9 @@ _KEYS: Final[dict[str, tuple[_Test, str]]] = {
     "dead-letter-strategy": (_one_of("at-most-once", "at-least-once"), "dead letter strategy"),
     "delivery-limit": (_at_least(-(2**63)), "delivery limit"),
     "expires": (_at_least(1), "queue expiry"),
+    "federation-upstream": (_is_name, "federation upstream name"),
+    "federation-upstream-pattern": (_is_pattern, "federation upstream pattern"),
+    "federation-upstream-set": (_is_name, "federation upstream set name"),
     "ha-min-in-sync": (_at_least(1), "ha-min-in-sync value: it takes an integer greater than 0"),
     "ha-mode": (_one_of("all", "exactly", "nodes"), "ha-mode value"),
     "ha-params": (lambda value: isinstance(value, int | list), "ha-params value"),
@@ -113,11 +128,15 @@ def problem_with(policy: Policy, level: int = TOP_LEVEL) -> str | None:
             return f"{json.dumps(value, default=repr)} is not a valid {what}"
         if level < LEVEL_0_2 and _is_new(key, value, policy.operator):
             return f"{key} {json.dumps(value)} needs {NEEDS_UPGRADE}"
+    if len(definition.keys() & FEDERATION_KEYS) > 1:
+        return f"only one of {', '.join(FEDERATION_KEYS)} may be given"
     return _mirroring_problem(definition)
 
 
 def _is_new(key: str, value: Any, operator: bool) -> bool:
     """Whether a node of release 0.1.0 would pass over a policy that has it."""
+    if key in FEDERATION_KEYS:
+        return True
     if key == "queue-master-locator":
         return operator or value in ("balanced", "least-leaders")
     return key == "stream-filter-size-bytes" or (key == "delivery-limit" and value < 0)

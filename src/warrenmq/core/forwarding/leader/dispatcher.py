@@ -7,6 +7,7 @@ from mypy_extensions import i64
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.leader.dead_letters import DeadLetterSender
+from warrenmq.core.forwarding.leader.idleness import IdlenessWatch
 from warrenmq.core.forwarding.leader.sessions import NodeSessions
 from warrenmq.core.message.message import Message
 from warrenmq.core.queues.capacity import ConsumerCapacity
@@ -44,12 +45,23 @@ class Dispatcher:
         self._offer_timer_set = False
         self.closed = False
         self.capacity = ConsumerCapacity()
+        # Made when a federation link first asks.
+        self._idleness: IdlenessWatch | None = None
         self.dead_letter_sender = DeadLetterSender(context, queue, leader, rules, self.soon)
 
     def on_arrival(self, messages: list[Message], wall_ms: i64) -> list[Message]:
         """Published messages as they are to be stored."""
         self._arrivals = min(self._arrivals + len(messages), _ARRIVALS_MAX)
         return self._as_stored(messages, wall_ms)
+
+    def idleness(self) -> IdlenessWatch:
+        if self._idleness is None:
+            self._idleness = IdlenessWatch(self._runtime, self._rules, self._sessions)
+        return self._idleness
+
+    def check_idleness(self) -> None:
+        if self._idleness is not None and self._idleness.is_watched():
+            self._idleness.check()
 
     def close(self) -> None:
         self.closed = self.dead_letter_sender.closed = True
@@ -69,6 +81,8 @@ class Dispatcher:
             or self._sessions.has_demands()
         ):
             self.soon()
+        else:
+            self.check_idleness()
 
     def now(self) -> None:
         if not self.closed and self._may_deliver():
@@ -76,6 +90,7 @@ class Dispatcher:
         else:
             for session in self._sessions.by_node.values():
                 session.after_dispatch(False)
+        self.check_idleness()
 
     def _as_stored(self, messages: list[Message], wall_ms: i64) -> list[Message]:
         return messages

@@ -12,6 +12,7 @@ from warrenmq.core.catalog.records import Queue
 from warrenmq.core.forwarding.control import (
     Answer,
     Attach,
+    AwaitIdleness,
     Browse,
     Cancel,
     Cancelled,
@@ -149,6 +150,7 @@ class QueueLeader:
     def link_changed(self, node: str) -> None:
         self._forget_postponed(node)
         self._sessions.link_changed(node)
+        self._dispatcher.check_idleness()
 
     def close(self) -> None:
         self._dispatcher.close()
@@ -265,6 +267,8 @@ class QueueLeader:
             self._when_current(
                 session, lambda committed: self._pick(session, item, committed), GET_PATIENCE_MS
             )
+        elif isinstance(item, AwaitIdleness):
+            self._dispatcher.idleness().wait(session, item)
         elif isinstance(item, Consume):
             self._consume(session, item)
         elif isinstance(item, Revoke):

@@ -91,6 +91,13 @@ class NodeSession:
     def has_demands(self) -> bool:
         return bool(self._demands)
 
+    def may_ask_for_credit(self) -> bool:
+        """Whether a client's consumer, which gets its credit on demand, would be asked for some."""
+        for consumer in self._demands:
+            if consumer.priority >= 0 and self._queue_consumers.is_active(consumer):
+                return True
+        return False
+
     def is_idle(self) -> bool:
         return (
             not (self._consumers or self.awaits_idle_check or self.deliveries.count())

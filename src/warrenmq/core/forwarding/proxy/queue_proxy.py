@@ -14,6 +14,7 @@ from warrenmq.core.forwarding.browsing.records import BORROW, Found, Search, is_
 from warrenmq.core.forwarding.control import (
     Answer,
     Attached,
+    AwaitIdleness,
     Browse,
     Browsed,
     Cancel,
@@ -171,6 +172,11 @@ class QueueProxy(QueueHandle):
         """For a history queue. It is done once the binding's destination has confirmed."""
         request = ReplayHistory(self._context.next_number(), binding)
         self._ask(_PendingRequest(request, lambda _: done(None), done))
+
+    def await_idleness(self, was_idle: bool, done: Callable[[bool | BrokerError], None]) -> None:
+        """`done` is told whether consumers wait for messages: once that changes, or in a while."""
+        request = AwaitIdleness(self._context.next_number(), was_idle)
+        self._ask(_PendingRequest(request, lambda answer: done(answer.count != 0), done))
 
     def browse(self, search: Search, done: Callable[[Found | BrokerError], None]) -> None:
         request = Browse(self._context.next_number(), search)
