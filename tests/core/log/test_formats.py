@@ -7,13 +7,20 @@ from warrenmq.core.log.message_batch import MessageBatch, decode_message_batch, 
 from warrenmq.core.log.ranges import RangeBuilder, count_in, ids_in, split_after, subtract
 from warrenmq.core.message.message import Message
 
-FIELDS = ("address", "properties", "body", "persistent", "priority", "ttl_ms", "history")
+FIELDS = ("address", "properties", "body", "persistent", "priority", "ttl_ms", "history", "origin")
 SHORT = st.sampled_from([b"", b"a", b"bc"]) | st.binary(max_size=20)
 MESSAGES = st.builds(
     lambda expires_at_ms, fields: Message(*fields).stamped(fields[3], expires_at_ms),
     st.integers(0, 2**50),
     st.tuples(
-        SHORT, SHORT, SHORT, st.booleans(), st.integers(0, 255), st.integers(-1, 2**40), SHORT
+        SHORT,
+        SHORT,
+        SHORT,
+        st.booleans(),
+        st.integers(0, 255),
+        st.integers(-1, 2**40),
+        SHORT,
+        SHORT,
     ),
 )
 IDS = st.sets(st.integers(0, 60))

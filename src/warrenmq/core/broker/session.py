@@ -367,7 +367,13 @@ class VhostSession:
         return self._resolve(address) if route is None else route
 
     def route_message(
-        self, route: Route, scan: PropertyScan, properties: bytes, body: bytes, reply_name: bytes
+        self,
+        route: Route,
+        scan: PropertyScan,
+        properties: bytes,
+        body: bytes,
+        reply_name: bytes,
+        origin: bytes = b"",
     ) -> RoutedMessage:
         """`scan` has read `properties`. `reply_name` is the publisher's, if it takes replies."""
         keys, history = [route.key], b""
@@ -385,7 +391,14 @@ class VhostSession:
             history = blind_copy_history(blind_keys)
             properties = without_bcc(properties, scan.copies_at)
         message = Message(
-            route.address, properties, body, scan.persistent, scan.priority, scan.ttl_ms, history
+            route.address,
+            properties,
+            body,
+            scan.persistent,
+            scan.priority,
+            scan.ttl_ms,
+            history,
+            origin,
         )
         replies: list[bytes] = []
         if not route.exchange:

@@ -1,7 +1,7 @@
 """A batch of messages, and its encoding on links and on disk.
 
-Each message is a flags byte, then the fields that the flags call for, then its body. An address
-or properties equal to the previous message's are left out, which also saves allocating them.
+Each message is a flags byte, then the fields that the flags call for, then its body. An address,
+properties or origin equal to the previous message's are left out, which also saves allocating them.
 """
 
 from typing import Final, final
@@ -20,6 +20,7 @@ _PROPERTIES: Final = 4
 _PRIORITY: Final = 8
 _TIMES: Final = 16
 _HISTORY: Final = 32
+_ORIGIN: Final = 64
 
 # Bodies from this size on are copied once, by a join, instead of through a growing buffer.
 _JOINED_FROM_BYTES: Final = 4096
@@ -85,9 +86,10 @@ def encode_parts(messages: list[Message], start: i64, end: i64) -> list[bytes]:
     """Encode some of a batch. A large body is a part of its own, and is not copied."""
     parts: list[bytes] = []
     out = BytesWriter()
-    address = properties = b""
+    address = properties = origin = b""
     if start:
-        address, properties = messages[start - 1].address, messages[start - 1].properties
+        before = messages[start - 1]
+        address, properties, origin = before.address, before.properties, before.origin
     for position in range(start, end):
         message = messages[position]
         flags: i64 = _PERSISTENT if message.persistent else 0
@@ -101,6 +103,8 @@ def encode_parts(messages: list[Message], start: i64, end: i64) -> list[bytes]:
             flags |= _TIMES
         if len(message.history) != 0:
             flags |= _HISTORY
+        if message.origin is not origin and message.origin != origin:
+            flags |= _ORIGIN
         out.append(u8(flags))
         if flags & _ADDRESS:
             address = message.address
@@ -115,6 +119,9 @@ def encode_parts(messages: list[Message], start: i64, end: i64) -> list[bytes]:
             write_i64_be(out, message.expires_at_ms)
         if flags & _HISTORY:
             _write_sized(out, message.history)
+        if flags & _ORIGIN:
+            origin = message.origin
+            _write_sized(out, origin)
         write_u32_be(out, u32(message.size))
         if message.size < _JOINED_FROM_BYTES:
             out.write(message.body)
@@ -132,7 +139,7 @@ def _write_sized(out: BytesWriter, field: bytes) -> None:
 
 def _decode(data: bytes) -> list[Message]:
     messages: list[Message] = []
-    address = properties = b""
+    address = properties = origin = b""
     at: i64 = 0
     size: i64 = len(data)
     while at < size:
@@ -158,10 +165,13 @@ def _decode(data: bytes) -> list[Message]:
         if flags & _HISTORY:
             history = _read_sized(data, at)
             at += 4 + len(history)
+        if flags & _ORIGIN:
+            origin = _read_sized(data, at)
+            at += 4 + len(origin)
         body = _read_sized(data, at)
         at += 4 + len(body)
         persistent = flags & _PERSISTENT != 0
-        message = Message(address, properties, body, persistent, priority, ttl_ms, history)
+        message = Message(address, properties, body, persistent, priority, ttl_ms, history, origin)
         message.expires_at_ms = expires_at_ms
         messages.append(message)
     return messages

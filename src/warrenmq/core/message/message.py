@@ -12,6 +12,10 @@ NAME_MAX_BYTES: Final = 255
 # About what a message's Python objects take, so that empty messages fill a byte limit too.
 OVERHEAD_BYTES: Final = 160
 
+# The first byte of `Message.origin`. They are stored, and need feature level 2.
+ORIGIN_AMQP10: Final = 1
+ORIGIN_MQTT: Final = 2
+
 
 @final
 @mypyc_attr(acyclic=True)
@@ -27,6 +31,7 @@ class Message:
         priority: i64,
         ttl_ms: i64,
         history: bytes = b"",
+        origin: bytes = b"",
     ) -> None:
         # The exchange and the routing key, each after its length: see `join_address`.
         self.address = address
@@ -38,12 +43,15 @@ class Message:
         self.ttl_ms = ttl_ms
         # The broker's own record of a dead letter's travels, which no client sees or can forge.
         self.history = history
+        # Empty if it came in AMQP 0-9-1. Otherwise one of the `ORIGIN` tags, and then what that
+        # protocol needs, besides the properties and the body, to give it back unchanged.
+        self.origin = origin
         # Wall-clock time, set on a queue's own copy; 0 for never.
         self.expires_at_ms: i64 = 0
         # Kept here so that accounting does not have to touch the body's memory.
         self.size: i64 = len(body)
         # What the message counts for in memory budgets and flow-control windows.
-        self.weight: i64 = self.size + len(properties) + OVERHEAD_BYTES
+        self.weight: i64 = self.size + len(properties) + len(origin) + OVERHEAD_BYTES
 
     def stamped(self, persistent: bool, expires_at_ms: i64) -> "Message":
         copy = Message(
@@ -54,6 +62,7 @@ class Message:
             self.priority,
             self.ttl_ms,
             self.history,
+            self.origin,
         )
         copy.expires_at_ms = expires_at_ms
         return copy
@@ -67,6 +76,7 @@ class Message:
             self.priority,
             self.ttl_ms,
             self.history,
+            self.origin,
         )
         copy.expires_at_ms = self.expires_at_ms
         return copy

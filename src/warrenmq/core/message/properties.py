@@ -95,6 +95,7 @@ def with_delivery_count(message: Message, count: int) -> Message:
         message.priority,
         message.ttl_ms,
         message.history,
+        message.origin,
     )
 
 

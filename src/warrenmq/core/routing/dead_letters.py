@@ -167,7 +167,14 @@ def deaths_in(headers: bytes, queue: str) -> int:
 
 def _reissued(message: Message, address: bytes, properties: bytes, history: bytes) -> Message:
     return Message(
-        address, properties, message.body, message.persistent, message.priority, NO_TTL, history
+        address,
+        properties,
+        message.body,
+        message.persistent,
+        message.priority,
+        NO_TTL,
+        history,
+        message.origin,
     )
 
 

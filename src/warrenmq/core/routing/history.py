@@ -65,6 +65,7 @@ def as_published(stored: Message, properties: bytes, history: bytes, scan: Prope
         scan.priority,
         scan.ttl_ms,
         history,
+        stored.origin,
     )
 
 

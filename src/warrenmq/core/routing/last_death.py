@@ -23,7 +23,15 @@ class LastDeath:
         except ValueError:
             return None
         address = join_address(exchange, key)
-        return Message(address, properties, letter.body, letter.persistent, letter.priority, NO_TTL)
+        return Message(
+            address,
+            properties,
+            letter.body,
+            letter.persistent,
+            letter.priority,
+            NO_TTL,
+            origin=letter.origin,
+        )
 
 
 def last_death(properties: bytes) -> LastDeath | None:

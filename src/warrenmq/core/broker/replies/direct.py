@@ -56,7 +56,10 @@ class DirectReplies:
         node = self._other_node_of(name)
         if node is not None:
             self._tell(
-                node, DirectReply(vhost, name, message.address, message.properties, message.body)
+                node,
+                DirectReply(
+                    vhost, name, message.address, message.properties, message.body, message.origin
+                ),
             )
         return node is not None
 
@@ -85,7 +88,17 @@ class DirectReplies:
         if isinstance(record, DirectReply):
             receiver = self._receivers.get((record.vhost, record.name))
             if receiver is not None:
-                receiver(Message(record.address, record.properties, record.body, False, 0, NO_TTL))
+                receiver(
+                    Message(
+                        record.address,
+                        record.properties,
+                        record.body,
+                        False,
+                        0,
+                        NO_TTL,
+                        origin=record.origin,
+                    )
+                )
         elif isinstance(record, ReplyQueueQuery):
             self._tell(
                 node,

@@ -11,6 +11,7 @@ class DirectReply(Struct, tag="Reply", array_like=True):
     address: bytes
     properties: bytes
     body: bytes
+    origin: bytes = b""
 
 
 class ReplyQueueQuery(Struct, tag="Question", array_like=True):

@@ -37,7 +37,9 @@ _CUT_OFF_MS: Final = 250
 
 def _waiting(message: Message, history: bytes, due_ms: i64) -> Message:
     """Always persisted. Its own delivery mode and TTL apply from when it reaches a queue."""
-    waiting = Message(message.address, message.properties, message.body, True, 0, NO_TTL, history)
+    waiting = Message(
+        message.address, message.properties, message.body, True, 0, NO_TTL, history, message.origin
+    )
     waiting.expires_at_ms = due_ms
     return waiting
 

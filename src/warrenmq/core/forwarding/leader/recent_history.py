@@ -26,7 +26,9 @@ class HistoryDispatcher(Dispatcher):
     def _as_stored(self, messages: list[Message], wall_ms: i64) -> list[Message]:
         """A message's own delivery mode and TTL apply from when it reaches a bound queue."""
         return [
-            Message(each.address, each.properties, each.body, True, 0, NO_TTL, each.history)
+            Message(
+                each.address, each.properties, each.body, True, 0, NO_TTL, each.history, each.origin
+            )
             for each in messages
         ]
 
