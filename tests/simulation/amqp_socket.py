@@ -4,6 +4,7 @@ import pika.frame
 
 from warrenmq.core.broker.sockets import Endpoints
 from warrenmq.protocols.amqp091.codec.frames import OVERHEAD, PAYLOAD_AT
+from warrenmq.protocols.amqp091.connection.connection import Connection
 
 _ENDPOINTS = Endpoints("127.0.0.1", 5672, "client", 40000, loopback=True)
 
@@ -27,7 +28,7 @@ class ClientSocket:
         self._is_stalled = self._is_taking = False
         self._incoming = b""
         self._unsent = []
-        self.connection = node.clients.accept(self, _ENDPOINTS)
+        self.connection = node.clients.accept(Connection, self, _ENDPOINTS)
 
     @property
     def takes_input(self):

@@ -1,6 +1,7 @@
 """One boot of a simulated node: the same parts as in the server, with a simulated clock and I/O."""
 
 from warrenmq.core.broker.broker import Broker
+from warrenmq.core.broker.clients import ClientService
 from warrenmq.core.broker.internal_users import InternalUsers
 from warrenmq.core.broker.settings import ClientSettings
 from warrenmq.core.catalog.state import Catalog
@@ -12,7 +13,6 @@ from warrenmq.core.members.commands import Barrier
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.routing.router import Router
 from warrenmq.core.runtime import Runtime
-from warrenmq.protocols.amqp091.service import ClientService
 
 STORE_TIMEOUT_MS = 500
 WALL_CLOCK_START_MS = 1_800_000_000_000

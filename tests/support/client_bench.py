@@ -11,6 +11,7 @@ from tests.simulation.disk import Disk
 from tests.support.catalogs import Workbench
 from tests.support.control_plane import Timeline
 from warrenmq.core.broker.broker import Broker
+from warrenmq.core.broker.clients import ClientService
 from warrenmq.core.broker.internal_users import InternalUsers
 from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.broker.settings import ClientSettings
@@ -21,7 +22,7 @@ from warrenmq.core.forwarding.service import QueueService
 from warrenmq.core.log.storage import Storage
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.runtime import Runtime, Supervisor
-from warrenmq.protocols.amqp091.service import ClientService
+from warrenmq.protocols.amqp091.connection.connection import Connection as AmqpConnection
 
 NODE = "rabbit@bench"
 
@@ -134,7 +135,7 @@ class Client:
         self.is_read = True
         self.is_closed = False
         endpoints = Endpoints("127.0.0.1", 5672, "client", 40000, loopback)
-        self.connection = bench.service.accept(self, endpoints, kernel_bytes)
+        self.connection = bench.service.accept(AmqpConnection, self, endpoints, kernel_bytes)
 
     def writelines(self, parts):
         self.write(b"".join(parts))

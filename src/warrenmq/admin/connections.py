@@ -13,11 +13,10 @@ from warrenmq.admin.queues import statuses_of
 from warrenmq.admin.reach import ANSWER_SECONDS, Action, Row, on_every_node, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import pid, readable, typed_table
+from warrenmq.core.broker.connection import BrokerConnection, ListingRow
 from warrenmq.core.catalog.checks import require_vhost
 from warrenmq.core.catalog.machines import core_name, machine_of
 from warrenmq.core.message.tables import encode_text
-from warrenmq.protocols.amqp091 import listings
-from warrenmq.protocols.amqp091.connection.connection import Connection
 from warrenmq.server.broker import RunningBroker
 from warrenmq.server.node import NodeServer
 
@@ -136,34 +135,32 @@ def _merged(answers: dict[str, Any]) -> Row:
     }
 
 
-def _connection_row(broker: RunningBroker, connection: Connection) -> Row:
-    return _plain(broker, listings.connection_row(connection)) | {
-        "pid": _pid(broker, connection, 0)
-    }
+def _connection_row(broker: RunningBroker, connection: BrokerConnection) -> Row:
+    return _plain(broker, connection.row()) | {"pid": _pid(broker, connection, 0)}
 
 
-def _channel_rows(broker: RunningBroker, connection: Connection) -> Iterator[Row]:
-    for listed in listings.channel_rows(connection):
+def _channel_rows(broker: RunningBroker, connection: BrokerConnection) -> Iterator[Row]:
+    for listed in connection.channel_rows():
         row = _plain(broker, listed)
         row["pid"] = _pid(broker, connection, row["number"])
         row["connection"] = _pid(broker, connection, 0)
         yield row
 
 
-def _consumer_rows(broker: RunningBroker, connection: Connection) -> Iterator[Row]:
-    consumers = listings.consumer_rows(connection)
-    channels: list[Row] = listings.channel_rows(connection)
+def _consumer_rows(broker: RunningBroker, connection: BrokerConnection) -> Iterator[Row]:
+    consumers = connection.consumer_rows()
+    channels: list[Row] = connection.channel_rows()
     numbers = {channel["name"]: channel["number"] for channel in channels}
     for listed in consumers:
         row = _plain(broker, listed)
-        yield row | {"channel_pid": _pid(broker, connection, numbers[listed["channel"]])}
+        yield row | {"channel_pid": _pid(broker, connection, numbers.get(listed["channel"], 0))}
 
 
-def _pid(broker: RunningBroker, connection: Connection, channel: int) -> str:
+def _pid(broker: RunningBroker, connection: BrokerConnection, channel: int) -> str:
     return pid(broker.peers.name, broker.peers.boot, connection.number, channel)
 
 
-def _plain(broker: RunningBroker, row: listings.Row) -> Row:
+def _plain(broker: RunningBroker, row: ListingRow) -> Row:
     plain: Row = {"node": broker.peers.name}
     for column, value in row.items():
         if isinstance(value, bytes):

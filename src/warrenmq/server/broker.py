@@ -9,6 +9,7 @@ from random import SystemRandom
 from typing import TYPE_CHECKING, Final
 
 from warrenmq.core.broker.broker import Broker
+from warrenmq.core.broker.clients import ClientService, ConnectionFactory
 from warrenmq.core.broker.internal_users import InternalUsers
 from warrenmq.core.broker.principal import Authenticator
 from warrenmq.core.catalog.machines import core_number, cores_among
@@ -18,7 +19,7 @@ from warrenmq.core.log.records import StorageError
 from warrenmq.core.log.storage import Storage
 from warrenmq.core.routing.router import Router
 from warrenmq.core.runtime import Runtime
-from warrenmq.protocols.amqp091.service import ClientService
+from warrenmq.protocols.amqp091.connection.connection import Connection
 from warrenmq.server.alarms import Alarms
 from warrenmq.server.config.logins.chain import INTERNAL
 from warrenmq.server.config.settings import Config
@@ -35,6 +36,7 @@ from warrenmq.server.loop.supervisor import NodeSupervisor
 from warrenmq.server.membership.local import LocalMembership
 from warrenmq.server.membership.service import Membership
 from warrenmq.server.ports import opening
+from warrenmq.server.protocols import start_protocol
 from warrenmq.server.resources import Resources
 
 if TYPE_CHECKING:
@@ -113,6 +115,7 @@ class RunningBroker:
         self._resources = resources
         self._on_failure = on_failure
         self._listeners: list[Listener] = []
+        self._factories: dict[str, ConnectionFactory] = {"amqp": Connection}
         # None while only internal users log in.
         self.backends: BackendChain | None = None
         self._undo = AsyncExitStack()
@@ -137,6 +140,7 @@ class RunningBroker:
         self.history = HistoryRecorder(self.core, lambda: self.changes.obstacle() is None)
         self.alarms.watch_own(self.history.witness.alarms_changed)
         self.queues.start()
+        self._start_protocols()
         core = self._local_core
         if core is None:
             self._undo.push_async_callback(self._hand_over)
@@ -203,10 +207,12 @@ class RunningBroker:
         backlog, is_shared = self._config.backlog, self._config.cores > 1
         try:
             # The main port opens last, so that whoever waits for it finds the others open too.
-            for host, port, tls in reversed(self._config.listeners):
-                with opening("AMQP", host, port):
-                    listener = await listen(self.clients, host, port, tls, backlog, is_shared)
-                self._listeners.append(listener)
+            for name, settings in reversed(self._config.client_listeners):
+                with opening(name.upper(), *settings.address[:2]):
+                    sockets = await listen(*settings.address[:2], backlog, is_shared)
+                self._listeners.append(
+                    Listener(self.clients, self._factories[name], sockets, settings)
+                )
         except NodeError:
             self.suspend_listeners()
             raise
@@ -252,6 +258,12 @@ class RunningBroker:
             self.queues.replicas.set_disk_low,
             self.core.events.publish,
         )
+
+    def _start_protocols(self) -> None:
+        for settings in self._config.protocols:
+            started = start_protocol(self.core, settings)
+            self._undo.callback(started.stop)
+            self._factories[settings.name] = started.connect
 
     def _event_exchange(self) -> "EventExchange | None":
         vhost, frame_max = self._config.events.vhost, self._config.clients.frame_max

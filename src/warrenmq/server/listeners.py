@@ -1,4 +1,4 @@
-"""The AMQP ports: each socket's events are handed to a connection of the client service."""
+"""The client ports: each socket's events are handed to a connection of the client service."""
 
 import asyncio
 import fcntl
@@ -13,11 +13,12 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Final, cast
 
+from warrenmq.core.broker.clients import ClientService, ConnectionFactory
+from warrenmq.core.broker.connection import BrokerConnection
 from warrenmq.core.broker.sockets import Endpoints
-from warrenmq.protocols.amqp091.connection.connection import Connection
-from warrenmq.protocols.amqp091.service import ClientService
 from warrenmq.server import descriptors
 from warrenmq.server.certificates import read_certificate
+from warrenmq.server.config.protocols import ProtocolListener
 from warrenmq.server.proxy_protocol import ProxiedAddresses, ProxyHeaderError, read_proxy_header
 
 logger = logging.getLogger(__name__)
@@ -29,14 +30,9 @@ REFUSAL_REPORT_SECONDS: Final = 10.0
 
 
 async def listen(
-    service: ClientService,
-    host: str | None,
-    port: int,
-    tls: ssl.SSLContext | None,
-    backlog: int,
-    is_shared: bool = False,
-) -> "Listener":
-    """Accept clients on `host`, or on every interface. Raises OSError if the port is taken.
+    host: str | None, port: int, backlog: int, is_shared: bool = False
+) -> list[socket.socket]:
+    """Listen on `host`, or on every interface. Raises OSError if the port is taken.
 
     The kernel deals the connections to a shared port out among the cores that listen on it.
     """
@@ -56,19 +52,25 @@ async def listen(
             listening.setblocking(False)
             listening.listen(backlog)
         undo.pop_all()
-    return Listener(service, sockets, tls)
+    return sockets
 
 
 class Listener:
     """Accepts for itself, as the loop's own server would use up every file descriptor."""
 
     def __init__(
-        self, service: ClientService, sockets: list[socket.socket], tls: ssl.SSLContext | None
+        self,
+        service: ClientService,
+        connect: ConnectionFactory,
+        sockets: list[socket.socket],
+        settings: ProtocolListener,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._service = service
         self._sockets = sockets
-        self._tls = tls
+        self._factory = connect
+        self._settings = settings
+        self._tls = settings.address.tls
         # Sockets that the service has not seen yet, mostly in their TLS handshake. Oldest first.
         self._arriving: dict[asyncio.Task[None], None] = {}
         self._next_report = 0.0
@@ -122,9 +124,9 @@ class Listener:
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             # Finds the vanished clients among those that turned heartbeats off.
             client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            proxied = await self._proxied(client) if self._service.settings.proxy_protocol else None
+            proxied = await self._proxied(client) if self._settings.proxy_protocol else None
             await self._loop.connect_accepted_socket(
-                lambda: _ClientProtocol(self._service, proxied),
+                lambda: self._protocol_for(proxied),
                 client,
                 ssl=self._tls,
                 ssl_handshake_timeout=timeout,
@@ -134,6 +136,15 @@ class Listener:
             is_notable = isinstance(error, ssl.SSLError | ProxyHeaderError)
             level = logging.WARNING if is_notable else logging.DEBUG
             logger.log(level, "connection from %s closed before it began: %s", peer, error)
+
+    def _protocol_for(self, proxied: ProxiedAddresses | None) -> asyncio.Protocol:
+        protocol = _ClientProtocol(self._service, self._factory, proxied)
+        if self._settings.websocket is None:
+            return protocol
+        from warrenmq.server.websocket import WebSocket
+
+        timeout_s = self._service.settings.handshake_timeout / 1000
+        return WebSocket(protocol, self._settings.websocket, timeout_s)
 
     async def _proxied(self, client: socket.socket) -> ProxiedAddresses | None:
         client.setblocking(False)
@@ -151,12 +162,15 @@ class Listener:
 
 
 class _ClientProtocol(asyncio.Protocol):
-    __slots__ = ("_connection", "_proxied", "_service", "owner")
+    __slots__ = ("_connection", "_factory", "_proxied", "_service", "owner")
 
-    def __init__(self, service: ClientService, proxied: ProxiedAddresses | None) -> None:
+    def __init__(
+        self, service: ClientService, factory: ConnectionFactory, proxied: ProxiedAddresses | None
+    ) -> None:
+        self._factory = factory
         self._service = service
         self._proxied = proxied
-        self._connection: Connection | None = None
+        self._connection: BrokerConnection | None = None
         # Whom the log names when this socket's input stalls the node.
         self.owner = ""
 
@@ -172,7 +186,9 @@ class _ClientProtocol(asyncio.Protocol):
         # What the kernel does not take stays with the connection, which counts it. With a limit
         # of 0, TLS would report a stall even while it has nothing.
         stream.set_write_buffer_limits(high=1, low=0)
-        self._connection = self._service.accept(stream, endpoints, partial(_kernel_bytes, stream))
+        self._connection = self._service.accept(
+            self._factory, stream, endpoints, partial(_kernel_bytes, stream)
+        )
 
     def data_received(self, data: bytes) -> None:
         if self._connection is not None:
@@ -223,6 +239,7 @@ def _endpoints_of(transport: asyncio.Transport, proxied: ProxiedAddresses | None
         tls_version=(tls.version() or "") if tls else "",
         tls_cipher=cipher[0] if cipher else "",
         certificate=read_certificate(certificate) if certificate else None,
+        is_websocket=bool(transport.get_extra_info("websocket")),
     )
 
 

@@ -72,13 +72,10 @@ class NodeServer:
     def listeners(self) -> list[tuple[str, str, int]]:
         """The protocol, interface and port of each open listener."""
         config = self.config
+        clients = config.client_listeners if self.broker and self.broker.is_listening else []
         groups = (
             ("clustering", "", [ListenerSettings(config.dist_interface, config.dist_port)]),
-            (
-                "amqp",
-                "amqp/ssl",
-                config.listeners if self.broker and self.broker.is_listening else (),
-            ),
+            *((each.label, each.label, [each.address]) for _, each in clients),
             ("http", "https", config.management),
             ("http/prometheus", "https/prometheus", config.prometheus),
         )
@@ -93,8 +90,8 @@ class NodeServer:
         config = self.config
         # Found out now, and not after the node has joined a cluster.
         if self.core is None or self.core.is_alone:
-            for host, port, _ in config.listeners:
-                await check_free("AMQP", host, port)
+            for name, listener in config.client_listeners:
+                await check_free(name.upper(), *listener.address[:2])
         self._undo.push_async_callback(self.links.close)
         with opening("the cluster", config.dist_interface, config.dist_port):
             await self.links.listen(config.dist_interface, config.dist_port)

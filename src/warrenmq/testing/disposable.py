@@ -15,10 +15,12 @@ _SIZE_THAT_NEEDS_ETCD: Final = 3
 
 
 @contextmanager
-def disposable_cluster(kinds: int | Sequence[str], config: str = "") -> Iterator[LocalCluster]:
+def disposable_cluster(
+    kinds: int | Sequence[str], config: str = "", plugins: Sequence[str] = ()
+) -> Iterator[LocalCluster]:
     """An exception on its way out is given the nodes' logs, since their files are about to go."""
     with sandbox() as (folder, process_group):
-        cluster = LocalCluster(folder, kinds, config, process_group)
+        cluster = LocalCluster(folder, kinds, config, process_group, plugins)
         # A node that is killed as it starts may have temporary files of its own.
         cluster.environment["TMPDIR"] = str(folder)
         try:

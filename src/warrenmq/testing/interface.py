@@ -26,6 +26,9 @@ class Node(Protocol):
     def management_url(self) -> str:
         """The web UI, with the management API below `/api`."""
 
+    def port_of(self, plugin: str) -> int:
+        """The port on 127.0.0.1 of a protocol's plugin, such as `rabbitmq_mqtt`."""
+
     def kill(self) -> None:
         """End the node at once, as `kill -9` does."""
 

@@ -21,6 +21,14 @@ _CTL_SECONDS: Final = 100.0
 # It takes milliseconds. What answers on etcd's port for longer is some other program.
 _ETCD_EXIT_SECONDS: Final = 5.0
 _ETCD_POLL_SECONDS: Final = 0.005
+# By plugin, the key that sets its port.
+_PORT_KEYS: Final = {
+    "rabbitmq_mqtt": "mqtt.listeners.tcp.default",
+    "rabbitmq_stomp": "stomp.listeners.tcp.default",
+    "rabbitmq_stream": "stream.listeners.tcp.default",
+    "rabbitmq_web_mqtt": "web_mqtt.tcp.port",
+    "rabbitmq_web_stomp": "web_stomp.tcp.port",
+}
 
 
 class CtlError(NodeError):
@@ -40,6 +48,7 @@ class LocalNode(NodeProcess):
         port: int,
         arguments: Sequence[str],
         environment: Mapping[str, str],
+        plugin_ports: Mapping[str, int],
     ) -> None:
         super().__init__(
             f"{prefix}@localhost",
@@ -51,6 +60,7 @@ class LocalNode(NodeProcess):
             cluster.process_group,
         )
         self._cluster = cluster
+        self._plugin_ports = plugin_ports
         # It was started without a majority, and nobody has waited for it since.
         self._awaits_voters = False
         self._final_log: str | None = None
@@ -58,6 +68,11 @@ class LocalNode(NodeProcess):
     @property
     def cluster_port(self) -> int:
         return cluster_port_for(self.port)
+
+    def port_of(self, plugin: str) -> int:
+        if plugin not in self._plugin_ports:
+            raise NodeError(f"{plugin} has no port on {self.name}: name it among the plugins")
+        return self._plugin_ports[plugin]
 
     def log(self) -> str:
         return super().log() if self._final_log is None else self._final_log
@@ -135,7 +150,12 @@ class LocalCluster:
     """`kinds` is a number of disc nodes, or "disc" or "ram" for each. `config` is rabbitmq.conf."""
 
     def __init__(
-        self, folder: Path, kinds: int | Sequence[str] = 3, config: str = "", process_group: int = 0
+        self,
+        folder: Path,
+        kinds: int | Sequence[str] = 3,
+        config: str = "",
+        process_group: int = 0,
+        plugins: Sequence[str] = (),
     ) -> None:
         self.folder = folder.absolute()
         self.process_group = process_group
@@ -148,6 +168,12 @@ class LocalCluster:
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith("RABBITMQ_")}
         self.environment[COOKIE_VARIABLE] = secrets.token_hex(16)
         self.environment[FOLDER_VARIABLE] = str(self.folder / "names")
+        # The plugin for WebSocket brings the plain one with it.
+        self._listening = _PORT_KEYS.keys() & {*plugins, *(p.replace("web_", "") for p in plugins)}
+        if plugins:
+            self.environment["RABBITMQ_ENABLED_PLUGINS"] = ",".join(
+                ["rabbitmq_management", *plugins]
+            )
 
     def __enter__(self) -> Self:
         try:
@@ -211,7 +237,9 @@ class LocalCluster:
         prefix = f"rabbit{len(self.nodes) + 1}"
         self.folder.mkdir(parents=True, exist_ok=True)
         config_file = self.folder / f"{prefix}.conf"
-        config_file.write_text(f"{self._config}\n{config}\n", encoding="utf-8")
+        ports = {plugin: reserve_port(self._ports, cores) for plugin in self._listening}
+        port_lines = "".join(f"{_PORT_KEYS[plugin]} = {port}\n" for plugin, port in ports.items())
+        config_file.write_text(f"{self._config}\n{config}\n{port_lines}", encoding="utf-8")
         arguments = ["--config", str(config_file), *(["--ram"] if ram else [])]
         if cores > 1:
             arguments += ["--cores", str(cores)]
@@ -224,6 +252,7 @@ class LocalCluster:
             reserve_port(self._ports, cores),
             arguments,
             {**self.environment, **(environment or {})},
+            ports,
         )
         self.nodes.append(node)
         if start:

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 _nodes_of_test: Final[WeakKeyDictionary[pytest.Item, list[LocalNode]]] = WeakKeyDictionary()
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "warrenmq_plugins(*names): enable these on WarrenMQ's nodes")
+
+
 @pytest.fixture
 def warrenmq_node(request: pytest.FixtureRequest) -> Iterator[Node]:
     """A new WarrenMQ node. Connect to its `url`; `kill()`, `start()`, `freeze()` or `thaw()` it."""
@@ -55,6 +59,7 @@ def pytest_runtest_makereport(
 def _nodes_for(test: pytest.Item, size: int) -> Iterator[list[Node]]:
     from warrenmq.testing.disposable import disposable_cluster, kinds_for
 
-    with disposable_cluster(kinds_for(size)) as cluster:
+    plugins = [name for mark in test.iter_markers("warrenmq_plugins") for name in mark.args]
+    with disposable_cluster(kinds_for(size), plugins=plugins) as cluster:
         _nodes_of_test.setdefault(test, []).extend(cluster)
         yield list(cluster)

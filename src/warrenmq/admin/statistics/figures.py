@@ -10,9 +10,8 @@ from msgspec import Struct, convert
 from warrenmq.admin.nodes import status
 from warrenmq.admin.reach import Action, Row, running
 from warrenmq.admin.slices import in_slices
+from warrenmq.core.broker.connection import BrokerConnection
 from warrenmq.core.queues.control import QueueStatus
-from warrenmq.protocols.amqp091 import listings
-from warrenmq.protocols.amqp091.connection.connection import Connection
 from warrenmq.server.node import NodeServer
 
 # ("node", name), ("vhost", name), ("queue", id), ("exchange", vhost, name), ("connection", name)
@@ -81,15 +80,14 @@ def add_counts(total: Counts, counts: Counts) -> None:
         total[name] = total.get(name, 0) + count
 
 
-def _add_connection(figures: Figures, connection: Connection) -> None:
-    terms = connection.terms
-    if not terms.vhost:
+def _add_connection(figures: Figures, connection: BrokerConnection) -> None:
+    row: Row = connection.row()
+    if not row["vhost"]:
         return
-    channels: list[Row] = listings.channel_rows(connection)
-    figures.connections.append(ConnectionSummary(terms.vhost, terms.user, len(channels)))
-    figures.totals["connection", connection.endpoints.describe()] = {
-        "recv_oct": connection.bytes_received,
-        "send_oct": connection.outbox.bytes_sent,
+    channels: list[Row] = connection.channel_rows()
+    figures.connections.append(ConnectionSummary(row["vhost"], row["user"], len(channels)))
+    figures.totals["connection", row["name"]] = {
+        name: row[name] for name in ("recv_oct", "send_oct")
     }
     for channel in channels:
         figures.totals["channel", channel["name"]] = channel["message_stats"]

@@ -96,6 +96,8 @@ async def local_holders(
     now_ms = broker.runtime.clock.now_ms()
     tally = _Tally(None if active is None else set(active))
     async for connection in in_slices(list(broker.clients.connections.values())):
+        if not isinstance(connection, Connection):
+            continue
         async for each in in_slices(channels_of(connection)):
             if each.is_open and (channel is None or channel == name_of(connection, each)):
                 tally.add(connection, holdings_of(each, queue_id, now_ms))

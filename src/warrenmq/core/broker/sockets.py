@@ -45,6 +45,7 @@ class Endpoints:
     tls_version: str = ""
     tls_cipher: str = ""
     certificate: Certificate | None = None
+    is_websocket: bool = False
 
     def describe(self) -> str:
         """The connection's name, as RabbitMQ forms it."""

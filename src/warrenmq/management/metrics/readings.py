@@ -14,7 +14,6 @@ from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.figures import Figures, local_figures
 from warrenmq.core.catalog.kinds import DELAY
 from warrenmq.management.metrics.topology import READERS
-from warrenmq.protocols.amqp091 import listings
 from warrenmq.server.broker import RunningBroker
 from warrenmq.server.loop.lag import LAG_BOUNDS_SECONDS, LagMonitor
 from warrenmq.server.node import NodeServer
@@ -146,12 +145,12 @@ async def _queues(broker: RunningBroker, figures: Figures) -> Readings:
 async def _clients(broker: RunningBroker) -> Readings:
     readings: Readings = {"connection": [], "channel": []}
     async for connection in in_slices(list(broker.clients.connections.values())):
-        row: Row = listings.connection_row(connection)
+        row: Row = connection.row()
         if not row["vhost"]:
             continue
         # RabbitMQ calls a connection's label "channel" too.
         readings["connection"].append(({"channel": row["name"], "vhost": row["vhost"]}, row))
-        channels: list[Row] = listings.channel_rows(connection)
+        channels: list[Row] = connection.channel_rows()
         for channel in channels:
             labels = {"channel": channel["name"], "vhost": row["vhost"]}
             readings["channel"].append((labels, channel | channel["message_stats"]))

@@ -1,31 +1,20 @@
-"""Connections, channels and consumers as rows, under the names of rabbitmqctl's columns.
+"""AMQP 0-9-1's connections, channels and consumers as rows."""
 
-Tables are given as their raw content, so that each front end can show them in its own way.
-"""
+from typing import TYPE_CHECKING
 
+from warrenmq.core.broker.connection import ListingRow
 from warrenmq.core.broker.throttle import BLOCKED, TURN_SPENT
 from warrenmq.core.message.tables import decode_text
 from warrenmq.protocols.amqp091.channel.channel import Channel
-from warrenmq.protocols.amqp091.connection.connection import Connection
 from warrenmq.protocols.amqp091.connection.lifecycle import State
 
-Row = dict[str, object]
+if TYPE_CHECKING:
+    from warrenmq.protocols.amqp091.connection.connection import Connection
 
 
-def connection_row(connection: Connection) -> Row:
-    endpoints, terms = connection.endpoints, connection.terms
-    certificate = endpoints.certificate
-    return {
-        "name": endpoints.describe(),
-        "host": endpoints.host,
-        "port": endpoints.port,
-        "peer_host": endpoints.peer_host,
-        "peer_port": endpoints.peer_port,
-        "ssl": bool(endpoints.tls_version),
-        "ssl_protocol": endpoints.tls_version.lower(),
-        "ssl_cipher": endpoints.tls_cipher,
-        "peer_cert_subject": certificate.subject if certificate else "",
-        "peer_cert_issuer": certificate.issuer if certificate else "",
+def connection_row(connection: "Connection") -> ListingRow:
+    terms = connection.terms
+    return connection.socket_columns() | {
         "state": _state_of(connection),
         "channels": len(channels_of(connection)),
         "protocol": "AMQP 0-9-1",
@@ -37,18 +26,17 @@ def connection_row(connection: Connection) -> Row:
         "channel_max": terms.channel_max,
         "client_properties": terms.client_properties,
         "user_provided_name": terms.connection_name,
-        "connected_at": connection.connected_at_ms,
         "recv_oct": connection.bytes_received,
         "send_oct": connection.outbox.bytes_sent,
         "message_stats": connection.session.traffic.totals() if connection.session else {},
     }
 
 
-def channel_rows(connection: Connection) -> list[Row]:
+def channel_rows(connection: "Connection") -> list[ListingRow]:
     return [_channel_row(connection, channel) for channel in channels_of(connection)]
 
 
-def consumer_rows(connection: Connection) -> list[Row]:
+def consumer_rows(connection: "Connection") -> list[ListingRow]:
     return [
         {
             "vhost": connection.terms.vhost,
@@ -68,7 +56,7 @@ def consumer_rows(connection: Connection) -> list[Row]:
     ]
 
 
-def _channel_row(connection: Connection, channel: Channel) -> Row:
+def _channel_row(connection: "Connection", channel: Channel) -> ListingRow:
     consumers, publishing = channel.consumers, channel.publishing
     confirms, transaction = publishing.confirms, publishing.transaction
     return {
@@ -91,17 +79,17 @@ def _channel_row(connection: Connection, channel: Channel) -> Row:
     }
 
 
-def channels_of(connection: Connection) -> list[Channel]:
+def channels_of(connection: "Connection") -> list[Channel]:
     if connection.channels is None:
         return []
     return [channel for channel in connection.channels.by_number.values() if channel.is_open]
 
 
-def name_of(connection: Connection, channel: Channel) -> str:
+def name_of(connection: "Connection", channel: Channel) -> str:
     return f"{connection.endpoints.describe()} ({channel.number})"
 
 
-def _state_of(connection: Connection) -> str:
+def _state_of(connection: "Connection") -> str:
     if connection.state is State.STARTING:
         return "starting"
     if connection.state is not State.RUNNING:

@@ -66,7 +66,7 @@ def management_listeners(
     file: ConfigFile, amqp: tuple[ListenerSettings, ...]
 ) -> tuple[ListenerSettings, ...]:
     """As in RabbitMQ, any port that is set replaces the default one."""
-    default = ListenerSettings(_default_host(amqp), management_port_for(_main_port(amqp)))
+    default = ListenerSettings(default_host(amqp), management_port_for(_main_port(amqp)))
     host = file.take("management.tcp.ip", values.ip_address, default.host)
     listeners = _http_listeners(file, "management", default.host)
     if older := _older_management_listener(file, default._replace(host=host)):
@@ -101,12 +101,12 @@ def prometheus_listeners(
     file: ConfigFile, amqp: tuple[ListenerSettings, ...]
 ) -> tuple[ListenerSettings, ...]:
     """Closed, unless a port is set or the plugin is enabled."""
-    listeners = _http_listeners(file, "prometheus", _default_host(amqp))
+    listeners = _http_listeners(file, "prometheus", default_host(amqp))
     if file.take("prometheus.tcp.listener", values.one_of("none"), None):
         listeners = tuple(each for each in listeners if each.tls)
     elif not listeners and file.plugin_enabled("rabbitmq_prometheus"):
         _refuse_plain_default(file, "prometheus")
-        host = file.take("prometheus.tcp.ip", values.ip_address, _default_host(amqp))
+        host = file.take("prometheus.tcp.ip", values.ip_address, default_host(amqp))
         return (ListenerSettings(host, prometheus_port_for(_main_port(amqp))),)
     if not listeners:
         file.dismiss("prometheus.authentication", "there is no Prometheus port")
@@ -120,13 +120,13 @@ def _refuse_plain_default(file: ConfigFile, service: str) -> None:
 
 
 def _http_listeners(
-    file: ConfigFile, service: str, default_host: str | None
+    file: ConfigFile, service: str, host_if_unset: str | None
 ) -> tuple[ListenerSettings, ...]:
     listeners = []
     for kind in ("tcp", "ssl"):
         prefix = f"{service}.{kind}"
         if port := file.take(f"{prefix}.port", parse_port, None):
-            host = file.take(f"{prefix}.ip", values.ip_address, default_host)
+            host = file.take(f"{prefix}.ip", values.ip_address, host_if_unset)
             tls = tls_context(file, prefix, f"{prefix}.port") if kind == "ssl" else None
             listeners.append(ListenerSettings(host, port, tls))
         elif prefix != "management.tcp":
@@ -138,8 +138,8 @@ def _main_port(amqp: tuple[ListenerSettings, ...]) -> int:
     return amqp[0].port if amqp and not amqp[0].tls else DEFAULT_AMQP_PORT
 
 
-def _default_host(amqp: tuple[ListenerSettings, ...]) -> str | None:
-    """A node that keeps AMQP to its own machine does the same with HTTP."""
+def default_host(amqp: tuple[ListenerSettings, ...]) -> str | None:
+    """A node that keeps AMQP to its own machine does the same with its other ports."""
     local = [
         each.host for each in amqp if each.host and ipaddress.ip_address(each.host).is_loopback
     ]

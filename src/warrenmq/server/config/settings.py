@@ -4,6 +4,7 @@ import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -21,6 +22,7 @@ from warrenmq.server.config.logins.chain import LoginSettings, login_settings
 from warrenmq.server.config.logs import log_targets
 from warrenmq.server.config.plugins import Plugins
 from warrenmq.server.config.ports import ListenerSettings
+from warrenmq.server.config.protocols import ProtocolListener, ProtocolSettings, protocol_settings
 from warrenmq.server.config.sources import Sources, read_sources
 from warrenmq.server.errors import NodeError
 from warrenmq.server.links.names import full_name, host_of, short_hostname
@@ -81,6 +83,7 @@ class Config:
     pid_file: Path | None
     keeps_pid_file: bool
     listeners: tuple[ListenerSettings, ...]
+    protocols: tuple[ProtocolSettings, ...]
     backlog: int
     management: tuple[ListenerSettings, ...]
     prometheus: tuple[ListenerSettings, ...]
@@ -116,8 +119,18 @@ class Config:
     warnings: tuple[str, ...]
 
     @property
+    def client_listeners(self) -> list[tuple[str, ProtocolListener]]:
+        """Each with the name of its protocol. The main one comes first."""
+        amqp = [
+            ProtocolListener("amqp/ssl" if each.tls else "amqp", each, self.clients.proxy_protocol)
+            for each in self.listeners
+        ]
+        others = [(each.name, listener) for each in self.protocols for listener in each.listeners]
+        return [("amqp", listener) for listener in amqp] + others
+
+    @property
     def tls_contexts(self) -> list[ServerTls]:
-        listeners = (*self.listeners, *self.management, *self.prometheus)
+        listeners = chain.from_iterable(self.listeners_by_purpose().values())
         return list(dict.fromkeys(tls for _, _, tls in listeners if tls))
 
     @property
@@ -131,6 +144,10 @@ class Config:
     def listeners_by_purpose(self) -> dict[str, tuple[ListenerSettings, ...]]:
         return {
             "AMQP": self.listeners,
+            **{
+                each.name.upper(): tuple(listener.address for listener in each.listeners)
+                for each in self.protocols
+            },
             "management": self.management,
             "Prometheus": self.prometheus,
         }
@@ -170,6 +187,7 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
         pid_file=file.variable("RABBITMQ_PID_FILE", Path),
         keeps_pid_file=bool(file.variable("RABBITMQ_KEEP_PID_FILE_ON_EXIT", _is_yes)),
         listeners=listeners,
+        protocols=protocol_settings(file, listeners),
         backlog=file.take("tcp_listen_options.backlog", values.integer(1, 2**31 - 1), 4096),
         management=ports.management_listeners(file, listeners),
         prometheus=ports.prometheus_listeners(file, listeners),

@@ -42,6 +42,10 @@ class Machine:
             data_dir=self.path / CORES_FOLDER / str(number),
             former_data_dir=None,
             listeners=config.listeners if number <= config.cores else (),
+            protocols=tuple(
+                each if number <= config.cores else each._replace(listeners=())
+                for each in config.protocols
+            ),
             management=(),
             prometheus=(),
             dist_port=config.dist_port + number - FIRST_CORE,
@@ -59,8 +63,8 @@ class Machine:
 def open_machine(name: str, path: Path, config: Config) -> Iterator[Machine]:
     with ExitStack() as undo:
         descriptor = undo.enter_context(_run_folder(path))
-        for host, port, _ in config.listeners:
-            undo.enter_context(_claim_port(host, port))
+        for name, listener in config.client_listeners:
+            undo.enter_context(_claim_port(name.upper(), *listener.address[:2]))
         board, resources = shared_board(), Resources(path, config.limits)
         board.memory_limit, board.disk_free_limit = map(
             _in_word, (resources.memory_limit, resources.disk_free_limit)
@@ -98,12 +102,12 @@ def _clear(run_path: Path) -> None:
 
 
 @contextmanager
-def _claim_port(host: str | None, port: int) -> Iterator[None]:
+def _claim_port(purpose: str, host: str | None, port: int) -> Iterator[None]:
     """The kernel would let a second machine's cores share the port too, without a word.
 
     So each also takes a name for it, which lasts while its listeners are closed.
     """
     with socket.socket(socket.AF_UNIX) as claim:
-        with opening("AMQP", host, port):
+        with opening(purpose, host, port):
             claim.bind(f"\0warrenmq {host} {port}")
         yield

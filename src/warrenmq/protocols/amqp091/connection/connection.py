@@ -1,13 +1,14 @@
 """One client connection, from its first byte to the end of its socket."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final, final
 
 from mypy_extensions import i64
 
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.budget import PATIENCE_MS
+from warrenmq.core.broker.connection import BrokerConnection, ListingRow
 from warrenmq.core.broker.errors import ConnectionForcedError
 from warrenmq.core.broker.events.clients import ClientEvents
 from warrenmq.core.broker.intake import Intake
@@ -15,6 +16,7 @@ from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.broker.sockets import Endpoints, Socket
 from warrenmq.core.broker.throttle import BLOCKED, Throttle
 from warrenmq.core.broker.work import WorkQueue
+from warrenmq.protocols.amqp091 import listings
 from warrenmq.protocols.amqp091.channel.channel import Channel
 from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import Arguments, long, short_string
@@ -48,7 +50,7 @@ _CLOSE: Final = long(methods.CONNECTION_CLOSE)
 
 
 @final
-class Connection(FrameSink):
+class Connection(BrokerConnection, FrameSink):
     """An AMQP 0-9-1 connection: joins its parts, and takes the methods of channel 0."""
 
     def __init__(
@@ -57,18 +59,12 @@ class Connection(FrameSink):
         socket: Socket,
         endpoints: Endpoints,
         kernel_bytes: Callable[[], int],
-        on_change: Callable[["Connection"], None],
+        on_change: Callable[[BrokerConnection], None],
     ) -> None:
-        """`on_change` is called when the connection has opened, when it is over, and when its
-        socket has gone.
-        """
         runtime = broker.runtime.scope(f"connection {endpoints.describe()}", self._contain)
-        self.runtime = runtime
         owner = broker.new_connection()
-        self.number = owner.connection
-        self.endpoints = endpoints
+        super().__init__(runtime, owner.connection, endpoints)
         self.terms = Terms()
-        self.connected_at_ms = runtime.clock.wall_ms()
         self.bytes_received: i64 = 0
         self.throttle = Throttle(runtime, socket, self._held, self._read_on)
         self._work = WorkQueue(runtime)
@@ -116,6 +112,24 @@ class Connection(FrameSink):
     def has_socket(self) -> bool:
         return self._life.has_socket()
 
+    def is_over(self) -> bool:
+        return self.state is State.CLOSED
+
+    def user(self) -> str:
+        return self.terms.user
+
+    def open_vhost(self) -> str:
+        return "" if self.channels is None else self.terms.vhost
+
+    def row(self) -> ListingRow:
+        return listings.connection_row(self)
+
+    def channel_rows(self) -> list[ListingRow]:
+        return listings.channel_rows(self)
+
+    def consumer_rows(self) -> list[ListingRow]:
+        return listings.consumer_rows(self)
+
     # What happens to the socket.
 
     def received(self, data: bytes) -> None:
@@ -131,7 +145,6 @@ class Connection(FrameSink):
             self.throttle.set_listening(False)
 
     def set_stalled(self, stalled: bool) -> None:
-        """The socket has not taken all that was written to it, or now has."""
         self.outbox.set_stalled(stalled)
 
     def lost(self, reason: str) -> None:
@@ -140,14 +153,12 @@ class Connection(FrameSink):
     # What the service and operators do.
 
     def drop(self, reason: str) -> None:
-        """Close the socket without a word."""
         self._life.drop(reason, self.bytes_received != 0)
 
     def force_close(self, reason: str) -> None:
         self.runtime.run(lambda: self._life.refuse(ConnectionForcedError(reason)))
 
     def shut_down(self, reason: str) -> None:
-        """Like `force_close`, but waits for neither the cluster nor the client."""
         self.force_close(reason)
         self._life.shut_down()
 
@@ -156,6 +167,15 @@ class Connection(FrameSink):
             if self.terms.supports_blocked:
                 self.outbox.method(0, methods.CONNECTION_UNBLOCKED)
             self.throttle.release(BLOCKED)
+
+    def cancel_forbidden(self) -> Iterator[None]:
+        if self.channels is not None:
+            yield from self.channels.cancel_forbidden()
+
+    def follow_taps(self) -> Iterator[None]:
+        for channel in [] if self.channels is None else list(self.channels.by_number.values()):
+            self.runtime.run(channel.consumers.follow_taps)
+            yield
 
     # What the reader finds.
 
@@ -240,8 +260,7 @@ class Connection(FrameSink):
             raise ChannelError("unexpected method in connection state running")
 
     def _renewed(self) -> None:
-        assert self.channels is not None
-        self.runtime.in_slices(self.channels.cancel_forbidden())
+        self.runtime.in_slices(self.cancel_forbidden())
 
     def _open(self, session: VhostSession) -> None:
         runtime, throttle = self.runtime, self.throttle

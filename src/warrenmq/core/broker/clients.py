@@ -1,14 +1,20 @@
-"""All the AMQP 0-9-1 connections of one node."""
+"""All the client connections of one node, in every protocol."""
 
 from collections.abc import Callable, Iterator
 from typing import final
 
 from warrenmq.core.broker.broker import Broker
+from warrenmq.core.broker.connection import BrokerConnection
 from warrenmq.core.broker.sockets import Endpoints, Socket
 from warrenmq.core.catalog.records import Permission, User, Vhost
 from warrenmq.core.catalog.state import Change
-from warrenmq.protocols.amqp091.connection.connection import Connection
-from warrenmq.protocols.amqp091.connection.lifecycle import State
+
+# The second last tells how much the socket has taken that the client has not received. The last
+# is to be called when the connection has opened, when it is over, and when its socket has gone.
+ConnectionFactory = Callable[
+    [Broker, Socket, Endpoints, Callable[[], int], Callable[[BrokerConnection], None]],
+    BrokerConnection,
+]
 
 
 @final
@@ -20,27 +26,30 @@ class ClientService:
         self.settings = broker.settings
         self.statistics = broker.statistics
         # By number. A connection stays until all that it left behind has been cleared away.
-        self.connections: dict[int, Connection] = {}
+        self.connections: dict[int, BrokerConnection] = {}
         # Those that are not open yet, oldest first.
-        self._starting: dict[int, Connection] = {}
+        self._starting: dict[int, BrokerConnection] = {}
         # Those that are over, while their sockets are still open.
-        self._lingering: dict[int, Connection] = {}
+        self._lingering: dict[int, BrokerConnection] = {}
         self._is_closed = False
         self._are_taps_changed = self._is_following_taps = False
         broker.catalog.watch(self._catalog_changed)
         broker.router.taps.watch(self._taps_changed)
 
     def accept(
-        self, socket: Socket, endpoints: Endpoints, kernel_bytes: Callable[[], int] = int
-    ) -> Connection | None:
-        """`kernel_bytes` tells how much the socket has taken that the client has not received."""
+        self,
+        connect: ConnectionFactory,
+        socket: Socket,
+        endpoints: Endpoints,
+        kernel_bytes: Callable[[], int] = int,
+    ) -> BrokerConnection | None:
         if self._is_closed:
             socket.abort()
             return None
         if len(self._starting) >= self.settings.handshakes_max:
             oldest = self._starting.pop(next(iter(self._starting)))
             oldest.drop(f"the oldest of {self.settings.handshakes_max} unfinished handshakes")
-        connection = Connection(self._broker, socket, endpoints, kernel_bytes, self._changed)
+        connection = connect(self._broker, socket, endpoints, kernel_bytes, self._changed)
         self.connections[connection.number] = connection
         self._starting[connection.number] = connection
         return connection
@@ -74,15 +83,13 @@ class ClientService:
         while self._are_taps_changed:
             self._are_taps_changed = False
             for connection in list(self.connections.values()):
-                channels = connection.channels
-                for channel in [] if channels is None else list(channels.by_number.values()):
-                    connection.runtime.run(channel.consumers.follow_taps)
-                    yield
+                yield from connection.follow_taps()
+                yield
         self._is_following_taps = False
 
-    def _changed(self, connection: Connection) -> None:
+    def _changed(self, connection: BrokerConnection) -> None:
         self._starting.pop(connection.number, None)
-        if connection.state is State.CLOSED:
+        if connection.is_over():
             self.connections.pop(connection.number, None)
             if connection.has_socket():
                 self._lingering[connection.number] = connection
@@ -100,12 +107,12 @@ class ClientService:
         catalog = self._broker.catalog
         for connection in list(self.connections.values()):
             yield
-            terms = connection.terms
-            if terms.user in deleted_users and terms.user not in catalog.users:
-                connection.force_close(f"user '{terms.user}' is deleted")
-            elif connection.channels is None:
+            user, vhost = connection.user(), connection.open_vhost()
+            if user in deleted_users and user not in catalog.users:
+                connection.force_close(f"user '{user}' is deleted")
+            elif not vhost:
                 continue
-            elif terms.vhost not in catalog.vhosts:
-                connection.force_close(f"vhost '{terms.vhost}' is deleted")
+            elif vhost not in catalog.vhosts:
+                connection.force_close(f"vhost '{vhost}' is deleted")
             else:
-                yield from connection.channels.cancel_forbidden()
+                yield from connection.cancel_forbidden()
