@@ -1,0 +1,150 @@
+"""Encodes any message as AMQP 1.0. The bare part of one that came so is its publisher's bytes."""
+
+from typing import Final, final
+
+from librt.strings import BytesWriter
+from mypy_extensions import i64
+
+from warrenmq.core.message.amqp10 import codes, origin
+from warrenmq.core.message.amqp10.conversion import (
+    add_new_headers,
+    has_encoded_body,
+    origin_from_properties,
+)
+from warrenmq.core.message.amqp10.decoder import ENCODED_TYPE
+from warrenmq.core.message.amqp10.fields import text_or_binary
+from warrenmq.core.message.amqp10.writing import (
+    write_count,
+    write_descriptor,
+    write_size,
+    write_sized,
+    write_uint,
+    write_value,
+)
+from warrenmq.core.message.message import NO_TTL, Message, split_address
+from warrenmq.core.message.properties import headers_of
+from warrenmq.core.message.tables import find_field
+
+_UINT_MAX: Final = 0xFFFFFFFF
+_HEADER_FIELDS: Final = 5
+
+
+@final
+class MessageEncoder:
+    """Remembers what comes before the last message's body, as its neighbours often share that."""
+
+    def __init__(self) -> None:
+        self._parts = origin.OriginParts()
+        self._head = b""
+        self._origin = b""
+        self._properties = b""
+        self._ttl_ms: i64 = NO_TTL
+        self._redelivered = False
+        self._address = b""
+        self._address_entries = b""
+        self._is_amqp10 = False
+        self._may_be_encoded = False
+
+    def encode(self, message: Message) -> bytes:
+        out = BytesWriter()
+        rest = self.write_head(out, message, False)
+        return out.getvalue() + rest
+
+    def write_head(self, out: BytesWriter, message: Message, redelivered: bool) -> bytes:
+        """Returns what is to follow it, which is nearly always the message's own body."""
+        if (
+            message.properties != self._properties
+            or message.origin != self._origin
+            or message.address != self._address
+            or message.ttl_ms != self._ttl_ms
+            or redelivered != self._redelivered
+        ):
+            self._prepare(message, redelivered)
+        out.write(self._head)
+        if self._is_amqp10:
+            return self._parts.after_bare(message.body)
+        if not (self._may_be_encoded and has_encoded_body(message)):
+            write_descriptor(out, codes.DATA)
+            write_size(out, codes.BINARY8, message.size)
+        return message.body
+
+    def _prepare(self, message: Message, redelivered: bool) -> None:
+        parts = self._parts
+        read_parts(parts, message)
+        if message.address != self._address:
+            self._address = message.address
+            self._address_entries = _address_entries(message.address)
+        self._origin = message.origin
+        self._properties = message.properties
+        self._ttl_ms = message.ttl_ms
+        self._redelivered = redelivered
+        self._is_amqp10 = origin.is_amqp10(message.origin)
+        self._may_be_encoded = not self._is_amqp10 and ENCODED_TYPE in message.properties
+        out = BytesWriter()
+        _write_header(out, parts, message, redelivered)
+        write_descriptor(out, codes.MESSAGE_ANNOTATIONS)
+        size = len(parts.annotations) + len(self._address_entries)
+        write_count(out, codes.MAP8, parts.count + 4, size)
+        out.write(parts.annotations)
+        out.write(self._address_entries)
+        out.write(parts.bare)
+        self._head = out.getvalue()
+
+
+def read_parts(parts: origin.OriginParts, message: Message) -> None:
+    """Fill `parts` with the message as it is now, whatever protocol it came in."""
+    if origin.is_amqp10(message.origin):
+        parts.read(message.origin)
+        add_new_headers(parts, message.properties)
+    else:
+        parts.read(origin_from_properties(message.properties))
+
+
+def failed_deliveries(message: Message) -> i64:
+    """The `delivery-count` of a message that is redelivered."""
+    field = find_field(headers_of(message.properties), b"x-delivery-count")
+    count = field.integer() if field is not None and field.is_integer() else 0
+    return max(0, min(count, _UINT_MAX))
+
+
+def _write_header(
+    out: BytesWriter, parts: origin.OriginParts, message: Message, redelivered: bool
+) -> None:
+    has_priority = parts.flags & origin.HAS_PRIORITY != 0
+    has_ttl = message.ttl_ms != NO_TTL
+    size: i64 = _HEADER_FIELDS + (1 if has_priority else 0) + (4 if has_ttl else 0)
+    write_descriptor(out, codes.HEADER)
+    write_count(out, codes.LIST8, _HEADER_FIELDS, size + 4 if redelivered else size)
+    out.append(codes.TRUE if parts.flags & origin.DURABLE else codes.FALSE)
+    if has_priority:
+        out.append(codes.UBYTE)
+        out.append(parts.priority)
+    else:
+        out.append(codes.NULL)
+    if has_ttl:
+        write_uint(out, min(message.ttl_ms, _UINT_MAX))
+    else:
+        out.append(codes.NULL)
+    has_died = parts.count != 0 and b"\xa3\x0cx-opt-deaths" in parts.annotations
+    out.append(codes.FALSE if redelivered or has_died else codes.TRUE)
+    if redelivered:
+        write_uint(out, failed_deliveries(message))
+    else:
+        out.append(codes.UINT0)
+
+
+def _address_entries(address: bytes) -> bytes:
+    out = BytesWriter()
+    exchange, key = split_address(address)
+    write_sized(out, codes.SYMBOL8, b"x-exchange")
+    _write_name(out, exchange)
+    write_sized(out, codes.SYMBOL8, b"x-routing-key")
+    _write_name(out, key)
+    return out.getvalue()
+
+
+def _write_name(out: BytesWriter, name: bytes) -> None:
+    if name.isascii():
+        write_sized(out, codes.STRING8, name)
+    else:
+        write_value(out, text_or_binary(name))
