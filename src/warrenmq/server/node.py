@@ -90,8 +90,8 @@ class NodeServer:
         config = self.config
         # Found out now, and not after the node has joined a cluster.
         if self.core is None or self.core.is_alone:
-            for name, listener in config.client_listeners:
-                await check_free(name.upper(), *listener.address[:2])
+            for protocol, listener in config.client_listeners:
+                await check_free(protocol.upper(), *listener.address[:2])
         self._undo.push_async_callback(self.links.close)
         with opening("the cluster", config.dist_interface, config.dist_port):
             await self.links.listen(config.dist_interface, config.dist_port)

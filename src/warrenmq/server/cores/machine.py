@@ -63,8 +63,8 @@ class Machine:
 def open_machine(name: str, path: Path, config: Config) -> Iterator[Machine]:
     with ExitStack() as undo:
         descriptor = undo.enter_context(_run_folder(path))
-        for name, listener in config.client_listeners:
-            undo.enter_context(_claim_port(name.upper(), *listener.address[:2]))
+        for protocol, listener in config.client_listeners:
+            undo.enter_context(_claim_port(protocol.upper(), *listener.address[:2]))
         board, resources = shared_board(), Resources(path, config.limits)
         board.memory_limit, board.disk_free_limit = map(
             _in_word, (resources.memory_limit, resources.disk_free_limit)
