@@ -2,6 +2,7 @@
 
 from functools import partial
 from inspect import signature
+from pkgutil import resolve_name
 from typing import Any
 
 from msgspec import DecodeError, convert, msgpack
@@ -26,6 +27,7 @@ from warrenmq.admin import (
     topology,
 )
 from warrenmq.admin.audit import current_actor
+from warrenmq.admin.backup import ACTION_PATHS as BACKUP_ACTIONS
 from warrenmq.admin.browsing import listing, transfers
 from warrenmq.admin.definitions import transfer
 from warrenmq.admin.previews import imports, policies
@@ -74,6 +76,12 @@ def attach(node: NodeServer) -> None:
     ):
         for action in module.ACTIONS:
             node.links.register(verb_of(action), partial(_serve, node, action))
+    for path in BACKUP_ACTIONS:
+        node.links.register(f"admin.{path.partition(':')[2]}", partial(_load_and_serve, node, path))
+
+
+async def _load_and_serve(node: NodeServer, path: str, payload: bytes) -> bytes:
+    return await _serve(node, resolve_name(path), payload)
 
 
 async def _serve(node: NodeServer, action: Action, payload: bytes) -> bytes:

@@ -36,6 +36,7 @@ from warrenmq.cli.ctl import (
     topology,
     why,
 )
+from warrenmq.cli.ctl.backup import verbs as backups
 from warrenmq.cli.ctl.interruption import INTERRUPTED
 from warrenmq.cli.ctl.output import printable
 from warrenmq.cli.ctl.session import CtlSession, VerbError, usage_error
@@ -59,6 +60,7 @@ _GROUPS: Final[dict[str, Sequence[Callable[..., None]]]] = {
     ),
     "Messages": (*browsing.VERBS, *tail.VERBS),
     "Limits, parameters and definitions": parameters.VERBS,
+    "Backups": backups.VERBS,
     "Connections": connections.VERBS,
     "Health checks": checks.VERBS,
     "Diagnostics": (*diagnostics.VERBS, *why.VERBS),

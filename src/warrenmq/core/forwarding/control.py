@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from warrenmq.core.catalog.actors import Actor
 from warrenmq.core.catalog.records import Binding
+from warrenmq.core.forwarding.backup.records import BackupStep, Excerpt
 from warrenmq.core.forwarding.browsing.records import Found, Search
 from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.queues.control import ConsumerOptions, QueueStatus
@@ -140,6 +141,13 @@ class AwaitIdleness(_ForwardingItem, tag="AwaitIdleness"):
     was_idle: bool
 
 
+class Backup(_ForwardingItem, tag="Backup"):
+    """From level 2."""
+
+    request: int
+    step: BackupStep
+
+
 class Attached(_ForwardingItem, tag="Attached"):
     # The one that was reclaimed, or else a new one, and what the node held is no longer its own.
     claim_id: int = 0
@@ -214,10 +222,19 @@ class Picks(_ForwardingItem, tag="Picks"):
     message_batch: MessageBatch
 
 
-Request = Inspect | GetRequest | Purge | Sync | ReplayHistory | Browse | Pick | AwaitIdleness
+class BackupAnswer(_ForwardingItem, tag="BackupAnswer"):
+    request: int
+    # Each step says what these are.
+    number: int
+    excerpt: Excerpt | None
+
+
+Request = (
+    Inspect | GetRequest | Purge | Sync | ReplayHistory | Browse | Pick | Backup | AwaitIdleness
+)
 ToLeader = Attach | Publish | Settle | Consume | Credit | Revoke | Cancel | Request
 ConsumerNews = Consuming | Wanted | LoanOver | Revoked | Cancelled
-Reply = Answer | Browsed | Picks
+Reply = Answer | Browsed | Picks | BackupAnswer
 FromLeader = Attached | Detached | Settled | Confirm | Deliver | Reply | ConsumerNews
 TO_LEADER = list[tuple[int, int, ToLeader]]
 FROM_LEADER = list[tuple[int, int, FromLeader]]

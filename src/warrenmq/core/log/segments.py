@@ -36,6 +36,8 @@ class SegmentFile:
         self.is_touched = False
         # The next checkpoint moves what is alive in it elsewhere.
         self.is_sparse = False
+        # While snapshots need it, it stays, whatever a checkpoint counts.
+        self.pins: i64 = 0
 
     def frame(self, offset: int, payload: bytes) -> list[bytes]:
         return [frame_header(payload, self._salt(offset)), payload]
@@ -128,7 +130,7 @@ class Segments:
         """
         retired: list[str] = []
         for file in list(self.files.values()):
-            if file.is_touched:
+            if file.is_touched or file.pins:
                 continue
             if not file.live:
                 retired.append(self.files.pop(file.number).name)

@@ -43,6 +43,8 @@ class LogWriter:
         self._marked_ms: i64 = -MARK_EVERY_MS
         # The log holds nothing before this id.
         self._oldest_id: i64 = 1
+        # Set while a backup holds a snapshot, which has to keep what is about to leave.
+        self.before_settling: Callable[[int], None] | None = None
 
     def note_arrival(self, wall_ms: i64) -> None:
         """Call before adding what has arrived at this time."""
@@ -72,7 +74,9 @@ class LogWriter:
         self.open()
 
     def settle(self, message_id: i64, body_bytes: i64) -> None:
-        log = self.log
+        log, before_settling = self.log, self.before_settling
+        if before_settling is not None:
+            before_settling(message_id)
         log.body_bytes -= body_bytes
         if log.messages.remove(message_id) & PERSISTENT:
             log.persistent_body_bytes -= body_bytes
@@ -82,8 +86,8 @@ class LogWriter:
         self._settled.add(message_id)
         self.open()
 
-    def count_return(self, message_id: int) -> int:
-        count = self.log.returns.get(message_id, 0) + 1
+    def count_return(self, message_id: int, times: int = 1) -> int:
+        count = self.log.returns.get(message_id, 0) + times
         self.log.returns[message_id] = self._returns[message_id] = count
         self.open()
         return count

@@ -136,6 +136,26 @@ class QueueRules:
                 self._writer.note_redelivered(first_id + position - bisect(left_out, position))
         return refused
 
+    def restore(self, messages: list[Message], returns: dict[int, int], wall_ms: i64) -> None:
+        """Add a backup's messages as they were. Like requeued ones, none is refused.
+
+        `returns` has the positions of those that were delivered before, with their counts.
+        """
+        if not messages:
+            return
+        writer, first_id = self._writer, self._log.last_id + 1
+        writer.note_arrival(wall_ms)
+        for message in messages:
+            writer.add(message)
+            self._may_expire |= message.expires_at_ms != 0
+        self.backlog.hide(len(messages), sum([message.size for message in messages]))
+        for position, count in returns.items():
+            writer.note_redelivered(first_id + position)
+            if count:
+                writer.count_return(first_id + position, count)
+        # One whose time has passed has had its chance.
+        self.end_offer(self._log.last_id)
+
     def dispatch(self, wall_ms: i64, keeps_offering: bool) -> bool:
         """Deliver, expire and trim. Returns whether there is more to do in another turn.
 

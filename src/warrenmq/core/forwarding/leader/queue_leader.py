@@ -1,7 +1,7 @@
 """A queue on its leader: takes each node's publishes, settlements and requests."""
 
 from collections.abc import Callable, Iterator
-from typing import Final, final
+from typing import TYPE_CHECKING, Final, final
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from warrenmq.core.forwarding.control import (
     Answer,
     Attach,
     AwaitIdleness,
+    Backup,
     Browse,
     Cancel,
     Cancelled,
@@ -51,6 +52,9 @@ from warrenmq.core.queues.head_timestamp import HeadTimestamp
 from warrenmq.core.queues.rules import QueueRules
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.runtime import Timer
+
+if TYPE_CHECKING:
+    from warrenmq.core.forwarding.leader.backups import BackupRequests
 
 # A get or a count waits for earlier publishes to commit, but not on a queue that cannot commit.
 PATIENCE_MS: Final = 3_000
@@ -93,6 +97,7 @@ class QueueLeader:
         self._last_rank = leader.placement.epoch << EPOCH_SHIFT
         dispatcher = _DISPATCHERS.get(queue.kind, Dispatcher)
         self._dispatcher = dispatcher(context, queue, leader, rules, self._sessions)
+        self._backups: BackupRequests | None = None
         leader.on_progress = self._committed
 
     def start(self, nodes: list[str]) -> None:
@@ -156,6 +161,8 @@ class QueueLeader:
         self._dispatcher.close()
         self.lifetime.close()
         self._sessions.close()
+        if self._backups is not None:
+            self._backups.close()
         for node, number, item in self._replaying + self._postponed:
             if isinstance(item, Attach):
                 self._context.outbox.send(node, self.queue.id, number, Detached())
@@ -271,6 +278,8 @@ class QueueLeader:
             self._dispatcher.idleness().wait(session, item)
         elif isinstance(item, Consume):
             self._consume(session, item)
+        elif isinstance(item, Backup):
+            self._serve_backup(session, item)
         elif isinstance(item, Revoke):
             session.revoke(item.consumer)
         elif isinstance(item, Cancel):
@@ -299,6 +308,14 @@ class QueueLeader:
 
     def _browsing(self, session: NodeSession) -> BrowseRequests:
         return BrowseRequests(self.queue, self._leader, self._rules, self._sessions, session)
+
+    def _serve_backup(self, session: NodeSession, backup: Backup) -> None:
+        from warrenmq.core.forwarding.leader import backups
+
+        if self._backups is None:
+            catalog = self._context.catalog
+            self._backups = backups.BackupRequests(catalog, self.queue, self._leader, self._rules)
+        self._backups.serve(session, backup)
 
     def _pick(self, session: NodeSession, pick: Pick, is_committing: bool) -> None:
         if self.lifetime.is_deleting or not self._browsing(session).pick(pick, is_committing):

@@ -10,11 +10,14 @@ from warrenmq.core.catalog.parts import title_of
 from warrenmq.core.catalog.records import Binding, Placement, Queue
 from warrenmq.core.catalog.wording import queue_name
 from warrenmq.core.errors import AccessRefusedError, BrokerError, NotFoundError, UnavailableError
+from warrenmq.core.forwarding.backup.records import BackupStep
 from warrenmq.core.forwarding.browsing.records import BORROW, Found, Search, is_sent
 from warrenmq.core.forwarding.control import (
     Answer,
     Attached,
     AwaitIdleness,
+    Backup,
+    BackupAnswer,
     Browse,
     Browsed,
     Cancel,
@@ -190,6 +193,9 @@ class QueueProxy(QueueHandle):
         self._has_received |= purpose == BORROW
         self._ask(_PendingRequest(request, lambda picks: done(self._picked(request, picks)), done))
 
+    def backup(self, step: BackupStep, done: Callable[[BackupAnswer | BrokerError], None]) -> None:
+        self._ask(_PendingRequest(Backup(self._context.next_number(), step), done, done))
+
     def subscribe(
         self,
         subscriber: Subscriber,
@@ -231,7 +237,7 @@ class QueueProxy(QueueHandle):
             if sealed and sealed[0].number == item.sequence:
                 self._unconfirmed.confirm_oldest(True, item.refused)
                 self._check_congestion()
-        elif isinstance(item, (Answer, Browsed, Picks)):
+        elif isinstance(item, (Answer, Browsed, Picks, BackupAnswer)):
             self._requests.pop(item.request).answered(item)
         elif isinstance(item, Attached):
             self._attached(item.claim_id)

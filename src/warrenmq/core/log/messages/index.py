@@ -203,6 +203,10 @@ class MessageIndex:
             if page is not None:
                 yield page
 
+    def page_of(self, message_id: i64) -> Page:
+        """An empty one if no id near it is held."""
+        return self._page_of(message_id)
+
     def has_page(self, page: Page) -> bool:
         return self._pages.get(page.number) is page
 

@@ -1,0 +1,1 @@
+"""`warrenctl backup` and `restore`, and their file."""
