@@ -11,6 +11,7 @@ from itertools import permutations
 from tests.chaos.hosts import CLUSTER_PORT, ETCD_PORT, publish_addresses, run
 from tests.support.messaging import eventually
 from tests.support.metadata import etcd_pids
+from warrenmq.core.catalog.machines import core_name
 
 START_S = 90
 # These are for a drill with several cores.
@@ -36,8 +37,15 @@ def kill_core(hosts, random):
     """Its supervisor starts it again at once."""
     victim = next((host for host in hosts if host.cores > 1), None)
     assert victim is not None, "kill_core needs a node with several cores"
-    os.kill(victim.core_pids()[random.randint(1, victim.cores)], signal.SIGKILL)
+    number = random.randint(1, victim.cores)
+    ready = f"{core_name(victim.name, number)} is ready for clients".encode()
+    starts = victim.log_file.read_bytes().count(ready)
+    os.kill(victim.core_pids()[number], signal.SIGKILL)
     yield [host for host in hosts if host is not victim]
+    # The port says nothing, since the other cores keep it open.
+    eventually(
+        lambda: victim.log_file.read_bytes().count(ready) > starts, "the core to return", START_S
+    )
 
 
 @contextmanager

@@ -37,7 +37,8 @@ def test_nothing_is_lost_when_a_core_is_killed():
     if not has_namespaces():
         pytest.skip("needs Linux's user and network namespaces, and iproute2")
     options = ["--minutes", "0", "--cores", "2", "--faults", "kill_core", "--lasting", "0.3"]
-    assert "kill_core at" in run_drill("tests.chaos", *options)
+    # With this seed it is the first core, which alone answers warrenctl.
+    assert "kill_core at" in run_drill("tests.chaos", *options, "--seed", "534280")
 
 
 def test_a_kill_and_a_drain_cost_clients_on_other_nodes_only_a_pause(etcd_installed):
