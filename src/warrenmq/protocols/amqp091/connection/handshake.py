@@ -29,8 +29,8 @@ from warrenmq.protocols.amqp091.codec.arguments import (
 )
 from warrenmq.protocols.amqp091.codec.errors import CommandInvalidError
 from warrenmq.protocols.amqp091.codec.frames import FRAME_MIN_BYTES
+from warrenmq.protocols.amqp091.codec.sasl import credentials_in, mechanisms_for
 from warrenmq.protocols.amqp091.connection.lifecycle import Lifecycle
-from warrenmq.protocols.amqp091.connection.login import credentials_in, mechanisms_for
 from warrenmq.protocols.amqp091.connection.outbox import Outbox
 from warrenmq.protocols.amqp091.connection.terms import Terms
 
