@@ -15,11 +15,11 @@ from benchmarks import page
 from benchmarks.brokers import our_cluster
 from benchmarks.client import BenchmarkError
 from benchmarks.command import Attempts, paragraphs, scale_option, subset_option, write_option
-from benchmarks.limits import backlogs, clients, topologies
+from benchmarks.limits import backlogs, backups, clients, topologies
 from benchmarks.limits.trial import GROWTH_MAX_MIB, WAIT_MAX_SECONDS, Case, Figure, Outcome, Trial
 from warrenmq.testing.nodes import LocalCluster
 
-CASES: Final = (*topologies.CASES, *backlogs.CASES, *clients.CASES)
+CASES: Final = (*topologies.CASES, *backlogs.CASES, *backups.CASES, *clients.CASES)
 _HEADING: Final = (
     "Case",
     f"Longest wait, < {WAIT_MAX_SECONDS} s",

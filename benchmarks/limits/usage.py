@@ -13,12 +13,16 @@ def reset_peak_memory(node: LocalNode) -> int:
 
 
 def peak_memory(node: LocalNode) -> int:
-    return 1024 * _counter(node, "status", "VmHWM")
+    return peak_memory_of(node.pid)
+
+
+def peak_memory_of(pid: int) -> int:
+    return 1024 * _counter(pid, "status", "VmHWM")
 
 
 def bytes_written(node: LocalNode) -> int:
     """To files, in whole pages. A file system in memory counts none."""
-    return _counter(node, "io", "write_bytes")
+    return _counter(node.pid, "io", "write_bytes")
 
 
 def bytes_on_disk(node: LocalNode) -> int:
@@ -35,6 +39,6 @@ def checkpointed_at(node: LocalNode) -> int:
     return 0
 
 
-def _counter(node: LocalNode, file: str, name: str) -> int:
-    lines = Path(f"/proc/{node.pid}/{file}").read_text().splitlines()
+def _counter(pid: int, file: str, name: str) -> int:
+    lines = Path(f"/proc/{pid}/{file}").read_text().splitlines()
     return int(next(line for line in lines if line.startswith(f"{name}:")).split()[1])
