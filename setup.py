@@ -17,7 +17,7 @@ from setuptools import setup
 from setuptools.command.build_ext import build_ext
 
 SOURCE = Path("src/warrenmq")
-COMPILED_FOLDERS = ("core", "protocols", "client", "perf")
+COMPILED_FOLDERS = ("core", "protocols", "client", "bridges", "perf")
 # A line that starts so keeps its module interpreted, or in an `__init__.py` its whole package.
 INTERPRETED_MARK = "\n# Interpreted: "
 # pip runs this file for these too, and translating to C each time would double the wait.

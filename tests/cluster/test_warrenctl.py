@@ -114,7 +114,7 @@ def test_a_users_life_across_nodes(trio, vhost, connect):
         (["set_disk_free_limit", "lots"], 69, "not a size"),
         (["set_vhost_limits", '{"max-hats":1}'], 69, "'max-hats' is not a limit"),
         (["set_user_limits", "guest", '{"max-channels":"1"}'], 69, "must be an integer"),
-        (["set_parameter", "shovel", "s", "{}"], 69, "component shovel not found"),
+        (["set_parameter", "spade", "s", "{}"], 69, "component spade not found"),
         (["update_vhost_metadata", "nope", "--tags", "a"], 65, "does not exist"),
         (["rebalance", "--queue-pattern", "("], 69, "not a valid regular expression"),
         (["check_running"], 0, ""),

@@ -1,15 +1,19 @@
 """Limits, parameters and the cluster's name.
 
 RabbitMQ keeps a vhost's limits and operator policies as "parameters". Here they are records of
-their own, and parameters are only another way to read and write them.
+their own, and parameters are only another way to read and write them. Those of shovels and
+federation are kept as they are given.
 """
 
 from typing import Any, Final
 
 from msgspec import Struct, ValidationError, convert, field, json, to_builtins
 
+from warrenmq.admin.bridges import definition_command
 from warrenmq.admin.reach import Action, Row, change, running
+from warrenmq.bridges.components import COMPONENTS
 from warrenmq.core.catalog.checks import require_vhost
+from warrenmq.core.catalog.commands.bridges import ClearParameter
 from warrenmq.core.catalog.commands.parameters import (
     NO_LIMIT,
     USER_LIMITS,
@@ -24,9 +28,10 @@ from warrenmq.core.catalog.commands.parameters import (
 from warrenmq.core.catalog.commands.policies import ClearPolicy, SetPolicy
 from warrenmq.core.catalog.commands.users import require_user
 from warrenmq.core.catalog.draft import Command
-from warrenmq.core.catalog.records import GlobalParameter, Policy, Vhost
+from warrenmq.core.catalog.levels import LEVEL_0_2
+from warrenmq.core.catalog.records import GlobalParameter, Parameter, Policy, Vhost
 from warrenmq.core.catalog.state import Catalog
-from warrenmq.core.errors import PreconditionFailedError, UnsupportedError
+from warrenmq.core.errors import NotFoundError, PreconditionFailedError, UnsupportedError
 from warrenmq.server.node import NodeServer
 
 
@@ -75,12 +80,17 @@ async def list_user_limits(node: NodeServer, user: str | None = None) -> list[Ro
 async def set_parameter(
     node: NodeServer, vhost: str, component: str, name: str, value: Any
 ) -> None:
-    await change(node, parameter_command(vhost, component, name, value))
+    await change(node, parameter_command(running(node).catalog, vhost, component, name, value))
 
 
 async def clear_parameter(node: NodeServer, vhost: str, component: str, name: str) -> None:
     _check_component(component)
-    if component == "operator_policy":
+    if component in COMPONENTS:
+        # A node of release 0.1.0 would not know the command.
+        if running(node).catalog.level < LEVEL_0_2:
+            raise NotFoundError(f"no {component} '{name}' in vhost '{vhost}'")
+        await change(node, ClearParameter(vhost, component, name))
+    elif component == "operator_policy":
         await change(node, ClearPolicy(vhost, name, operator=True))
     else:
         await clear_vhost_limits(node, vhost)
@@ -92,6 +102,11 @@ async def list_parameters(node: NodeServer, vhost: str | None = None) -> list[Ro
 
 def parameter_rows(catalog: Catalog, vhost: str | None) -> list[Row]:
     rows: list[Row] = []
+    stored: dict[str, list[Row]] = {}
+    for _, parameters in sorted(catalog.parameters.items()):
+        for (home, _), parameter in sorted(parameters.items()):
+            if vhost in (None, home):
+                stored.setdefault(home, []).append(_stored_row(parameter))
     for each in _vhosts(catalog, vhost):
         values: list[tuple[str, str, object]] = [
             ("operator_policy", name, _policy_value(policy))
@@ -104,7 +119,15 @@ def parameter_rows(catalog: Catalog, vhost: str | None) -> list[Row]:
             {"vhost": each.name, "component": component, "name": name, "value": value}
             for component, name, value in values
         ]
+        rows += stored.get(each.name, [])
     return rows
+
+
+def _stored_row(parameter: Parameter) -> Row:
+    """`set_by` is WarrenMQ's own. An import keeps it, and RabbitMQ's passes over it."""
+    row = {"vhost": parameter.vhost, "component": parameter.component, "name": parameter.name}
+    owner = {"set_by": parameter.user} if parameter.user else {}
+    return {**row, "value": json.decode(parameter.json), **owner}
 
 
 async def set_global_parameter(node: NodeServer, name: str, value: Any) -> None:
@@ -129,8 +152,12 @@ async def set_cluster_name(node: NodeServer, name: str) -> None:
     await change(node, SetClusterName(name))
 
 
-def parameter_command(vhost: str, component: str, name: str, value: Any) -> Command:
+def parameter_command(
+    catalog: Catalog, vhost: str, component: str, name: str, value: Any, user: str = ""
+) -> Command:
     _check_component(component)
+    if component in COMPONENTS:
+        return definition_command(catalog, vhost, component, name, value, user)
     try:
         if component == "vhost-limits":
             limits = convert(value, dict[str, Any])
@@ -153,10 +180,9 @@ def global_parameter_command(name: str, value: Any) -> Command:
 
 
 def _check_component(component: str) -> None:
-    if component not in ("operator_policy", "vhost-limits"):
-        raise UnsupportedError(
-            f"component {component} not found: WarrenMQ has operator_policy and vhost-limits"
-        )
+    known = sorted([*COMPONENTS, "operator_policy", "vhost-limits"])
+    if component not in known:
+        raise UnsupportedError(f"component {component} not found: WarrenMQ has {', '.join(known)}")
 
 
 def _lifted(limits: dict[str, str], name: str | None = None) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from msgspec import DecodeError, convert, msgpack
 
 from warrenmq.admin import (
     access,
+    bridges,
     connections,
     diagnostics,
     feature_flags,
@@ -46,6 +47,7 @@ from warrenmq.server.node import NodeServer
 def attach(node: NodeServer) -> None:
     for module in (
         access,
+        bridges,
         connections,
         diagnostics,
         transfer,

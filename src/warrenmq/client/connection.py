@@ -54,6 +54,9 @@ class ClientConnection:
         self.url = url
         self.server_properties: dict[str, object] = {}
         self.frame_max: i64 = _FRAME_MAX_BYTES
+        # Both may be changed until the broker has answered.
+        self.channel_max = CHANNEL
+        self.mechanism = "PLAIN"
         # Why the broker has stopped reading, if it has said so.
         self.blocked_by = ""
         self.is_closed = False
@@ -134,15 +137,14 @@ class ClientConnection:
         about = table(
             {"product": self._name, "connection_name": self._name, "capabilities": capabilities}
         )
-        secret = long_string(f"\0{self.url.user}\0{self.url.password}".encode())
-        self.send(
-            Request(methods.CONNECTION_START_OK, about + text("PLAIN") + secret + text("en_US"))
-        )
+        secret = f"\0{self.url.user}\0{self.url.password}" if self.mechanism == "PLAIN" else ""
+        login = text(self.mechanism) + long_string(secret.encode())
+        self.send(Request(methods.CONNECTION_START_OK, about + login + text("en_US")))
 
     def _tune(self, offer: Arguments) -> None:
         offer.short()
         self.frame_max = min(offer.long() or _FRAME_MAX_BYTES, _FRAME_MAX_BYTES)
-        limits = short(CHANNEL) + long(self.frame_max) + short(self._heartbeat)
+        limits = short(self.channel_max) + long(self.frame_max) + short(self._heartbeat)
         self.send(Request(methods.CONNECTION_TUNE_OK, limits))
         self.send(Request(methods.CONNECTION_OPEN, text(self._vhost) + text("") + b"\x00"))
 

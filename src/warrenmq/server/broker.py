@@ -21,6 +21,7 @@ from warrenmq.core.routing.router import Router
 from warrenmq.core.runtime import Runtime
 from warrenmq.protocols.amqp091.connection.connection import Connection
 from warrenmq.server.alarms import Alarms
+from warrenmq.server.bridging import Bridging
 from warrenmq.server.config.logins.chain import INTERNAL
 from warrenmq.server.config.settings import Config
 from warrenmq.server.data_folder import DataFolder
@@ -153,6 +154,8 @@ class RunningBroker:
             if core.is_surplus:
                 leaving = asyncio.create_task(core.leave(self.queues.placer, self.membership))
                 self._undo.callback(leaving.cancel)
+        self._undo.push_async_callback(self.bridges.close)
+        self.bridges.open()
         self._undo.push_async_callback(self._close_clients)
         self._undo.callback(self.suspend_listeners)
         if core is None or not core.is_suspended:
@@ -250,6 +253,7 @@ class RunningBroker:
         self.changes.own.watch(self.core.events.changed)
         self._undo.callback(self.core.events.close)
         self.clients = ClientService(self.core)
+        self.bridges = Bridging(self.core, self.users, self._config.shovels_predeclared)
         self.alarms = Alarms(
             self.runtime.clock,
             self.peers,

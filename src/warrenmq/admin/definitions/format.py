@@ -70,6 +70,8 @@ class ParameterEntry(InVhost):
     component: str
     name: str
     value: Any
+    # WarrenMQ's own: the user whose rights its local URIs have.
+    set_by: str = ""
 
 
 class GlobalParameterEntry(Struct):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any, Final
 
+from msgspec import json
+
 from warrenmq.admin.access import hash_of
 from warrenmq.admin.definitions import format as file
 from warrenmq.admin.parameters import global_parameter_command, parameter_command
@@ -28,6 +30,7 @@ from warrenmq.core.catalog.records import (
     Cluster,
     Exchange,
     GlobalParameter,
+    Parameter,
     Permission,
     Policy,
     Queue,
@@ -54,6 +57,7 @@ _NOUNS: Final[dict[type, str]] = {
     TopicPermission: "topic permission",
     Cluster: "cluster name",
     GlobalParameter: "global parameter",
+    Parameter: "parameter",
     Policy: "policy",
     Exchange: "exchange",
     Queue: "queue",
@@ -246,7 +250,12 @@ class ImportPlan:
 
     def _set_parameter(self, entry: file.ParameterEntry) -> None:
         value = {} if entry.value == [] else entry.value
-        self._run(parameter_command(self._vhost_of(entry), entry.component, entry.name, value))
+        vhost, component = self._vhost_of(entry), entry.component
+        # A file that has been through another tool must not lift a user's bridge to all rights.
+        old = self.catalog.parameters.get(component, {}).get((vhost, entry.name))
+        is_unchanged = old is not None and json.decode(old.json) == value
+        user = entry.set_by or (old.user if old and is_unchanged else "")
+        self._run(parameter_command(self.catalog, vhost, component, entry.name, value, user))
 
     def _policy(self, entry: file.PolicyEntry) -> None:
         priority = round(entry.priority)

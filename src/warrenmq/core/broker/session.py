@@ -79,6 +79,8 @@ class VhostSession:
         self.actor = actor or Actor(principal.name)
         self.exclusive_queues = ExclusiveQueues(broker.runtime, broker.changes)
         self.traffic = ConnectionTraffic(vhost)
+        # For a federation link: it may publish to internal exchanges, and with any `user_id`.
+        self.is_trusted = False
         self._catalog = broker.catalog
         self._runtime = runtime or broker.runtime
         self._owner = owner
@@ -440,7 +442,7 @@ class VhostSession:
             raise MalformedMessageError("Malformed UTF-8 in shortstr") from None
         self.check("write", "exchange", exchange)
         if exchange:
-            if self.find_exchange(exchange).internal:
+            if self.find_exchange(exchange).internal and not self.is_trusted:
                 subject = exchange_name(self.vhost, exchange)
                 raise AccessRefusedError(f"cannot publish to internal {subject}")
             self.check_topic("write", exchange, key)
@@ -475,7 +477,7 @@ class VhostSession:
 
     def _check_user_id(self, claimed: str) -> None:
         name = self.principal.name
-        if claimed != name and "impersonator" not in self.principal.tags:
+        if claimed != name and "impersonator" not in self.principal.tags and not self.is_trusted:
             raise PreconditionFailedError(
                 f"user_id property set to '{claimed}' but authenticated user was '{name}'"
             )

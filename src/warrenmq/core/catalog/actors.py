@@ -7,7 +7,7 @@ class Actor(NamedTuple):
     """A user, the way in that they took, and their address."""
 
     user: str
-    # "amqp", "http", "warrenctl", "configuration" or "broker".
+    # "amqp", "http", "warrenctl", "configuration", "bridge" or "broker".
     via: str = "broker"
     host: str = ""
     # The name of an AMQP connection.

@@ -149,6 +149,26 @@ class GlobalParameter(_Record, frozen=True, tag="GlobalParameter"):
     json: bytes
 
 
+class Parameter(_Record, frozen=True, tag="Parameter"):
+    """The definition of a shovel, or of a part of federation. From level 2 on."""
+
+    vhost: str
+    component: str
+    name: str
+    json: bytes
+    # Who set it, and so whose rights its local URIs have. Empty for the operator, who has all.
+    user: str = ""
+
+
+class BridgePlacement(_Record, frozen=True, tag="BridgePlacement"):
+    """The node that runs a shovel or a federation link. From level 2 on."""
+
+    kind: str
+    vhost: str
+    name: str
+    node: str
+
+
 class Exchange(_Record, frozen=True, tag="Exchange"):
     vhost: str
     name: str
@@ -252,6 +272,8 @@ Record = (
     | TopicPermission
     | Policy
     | GlobalParameter
+    | Parameter
+    | BridgePlacement
     | Exchange
     | Queue
     | Binding

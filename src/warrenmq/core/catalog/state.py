@@ -10,6 +10,7 @@ from warrenmq.core.catalog.policies.matching import Choice, EffectivePolicy, Pol
 from warrenmq.core.catalog.queue_settings import QueueSettings, SettingSources
 from warrenmq.core.catalog.records import (
     Binding,
+    BridgePlacement,
     Cluster,
     Deletion,
     Exchange,
@@ -17,6 +18,7 @@ from warrenmq.core.catalog.records import (
     GlobalParameter,
     Logouts,
     Member,
+    Parameter,
     Permission,
     Placement,
     Policy,
@@ -63,6 +65,10 @@ class Catalog:
         self.users: dict[str, User] = {}
         self.logouts: dict[str, Logouts] = {}
         self.global_parameters: dict[str, GlobalParameter] = {}
+        # By component, then by (vhost, name).
+        self.parameters: dict[str, dict[tuple[str, str], Parameter]] = {}
+        # By (kind, vhost, name).
+        self.bridge_placements: dict[tuple[str, str, str], BridgePlacement] = {}
         # By (vhost, user), and by (vhost, user, exchange).
         self.permissions: dict[tuple[str, str], Permission] = {}
         self.topic_permissions: dict[tuple[str, str, str], TopicPermission] = {}
@@ -344,6 +350,12 @@ class Catalog:
                 _set(self.vhosts, record.name, record, present)
             case GlobalParameter():
                 _set(self.global_parameters, record.name, record, present)
+            case Parameter():
+                named = (record.vhost, record.name)
+                _set_in(self.parameters, record.component, named, record, present)
+            case BridgePlacement():
+                bridge = (record.kind, record.vhost, record.name)
+                _set(self.bridge_placements, bridge, record, present)
             case Member():
                 _set(self.members, record.name, record, present)
             case Cluster():

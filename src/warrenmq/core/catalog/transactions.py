@@ -7,6 +7,7 @@ from msgspec import Struct, msgpack
 
 from warrenmq.core.catalog.records import (
     Binding,
+    BridgePlacement,
     Cluster,
     Deletion,
     Exchange,
@@ -14,6 +15,7 @@ from warrenmq.core.catalog.records import (
     GlobalParameter,
     Logouts,
     Member,
+    Parameter,
     Permission,
     Placement,
     Policy,
@@ -67,6 +69,10 @@ def identity_of(record: Record) -> Identity:
             return ("vhost", record.name)
         case GlobalParameter():
             return ("global-parameter", record.name)
+        case Parameter():
+            return ("parameter", record.vhost, record.component, record.name)
+        case BridgePlacement():
+            return ("bridge-placement", record.kind, record.vhost, record.name)
         case Member():
             return ("member", record.name)
         case Cluster():

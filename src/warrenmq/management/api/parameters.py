@@ -5,8 +5,9 @@ from typing import Any, Final
 from aiohttp import web
 from msgspec import Struct
 
-from warrenmq.admin import parameters
+from warrenmq.admin import bridges, parameters
 from warrenmq.admin.reach import Row
+from warrenmq.bridges.components import COMPONENTS
 from warrenmq.core.catalog.commands.parameters import limits_of
 from warrenmq.management.call import Call, existing, first_of, stored
 from warrenmq.management.errors import not_permitted
@@ -87,18 +88,22 @@ async def get_parameter(call: Call) -> Row:
     return with_columns(call, first_of(await _parameters(call)))
 
 
-# Both components are limits that an operator sets, so a policymaker may not lift them this way.
-@routes(ADMINISTRATOR, "PUT", _PARAMETER)
+@routes(POLICYMAKER, "PUT", _PARAMETER)
 async def set_parameter(call: Call) -> web.Response:
+    component = _component_to_change(call)
     value, is_new = call.body(_Parameter).value, not await _parameters(call)
-    await parameters.set_parameter(call.node, call.vhost, call.path["component"], call.name, value)
+    if component in COMPONENTS:
+        await bridges.define_as(call.node, call.user, call.vhost, component, call.name, value)
+    else:
+        await parameters.set_parameter(call.node, call.vhost, component, call.name, value)
     return stored(is_new)
 
 
-@routes(ADMINISTRATOR, "DELETE", _PARAMETER)
+@routes(POLICYMAKER, "DELETE", _PARAMETER)
 async def clear_parameter(call: Call) -> None:
+    component = _component_to_change(call)
     first_of(await _parameters(call))
-    await parameters.clear_parameter(call.node, call.vhost, call.path["component"], call.name)
+    await parameters.clear_parameter(call.node, call.vhost, component, call.name)
 
 
 @routes(POLICYMAKER, "GET", "global-parameters")
@@ -124,8 +129,28 @@ async def clear_global_parameter(call: Call) -> None:
     await parameters.clear_global_parameter(call.node, call.name)
 
 
+def _component_to_change(call: Call) -> str:
+    """The others are limits that an operator sets, which a policymaker may not lift."""
+    if call.path["component"] not in COMPONENTS:
+        ADMINISTRATOR.require(call.user)
+    return call.path["component"]
+
+
 async def _parameters(call: Call) -> list[Row]:
-    return _matching(call, _in_sight(call, await parameters.list_parameters(call.node)))
+    rows = _matching(call, _in_sight(call, await parameters.list_parameters(call.node)))
+    if ADMINISTRATOR.admits(call.user):
+        return rows
+    # A password in another's URI would be a way into whatever that user may read.
+    own = call.user.name if call.broker.users.owns(call.user) else None
+    return [row if row.get("set_by", "") == own else _without_secrets(row) for row in rows]
+
+
+def _without_secrets(row: Row) -> Row:
+    if row["component"] not in COMPONENTS:
+        return row
+    from warrenmq.bridges.uris import without_secrets
+
+    return row | {"value": without_secrets(row["value"])}
 
 
 async def _global_parameters(call: Call) -> list[Row]:

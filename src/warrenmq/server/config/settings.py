@@ -107,6 +107,8 @@ class Config:
     skips_unchanged_definitions: bool
     # Whether a file that describes several vhosts may be imported into one.
     merges_vhosts: bool
+    # Whether a shovel that does not say leaves its queues to be declared by others.
+    shovels_predeclared: bool
     # Whether a full queue refuses replayed dead letters, whatever its overflow mode.
     replays_only_if_room: bool
     clients: ClientSettings
@@ -208,6 +210,7 @@ def load_config(options: Options, environ: Mapping[str, str]) -> Config:
             "definitions.skip_if_unchanged", values.boolean, False
         ),
         merges_vhosts=file.take("definitions.merge_vhosts", values.boolean, False),
+        shovels_predeclared=file.take("shovel.topology.predeclared", values.boolean, False),
         replays_only_if_room=file.take("replay.refuse_when_full", values.boolean, True),
         clients=client_settings(file, takes_tokens=logins.oauth is not None),
         logins=logins,

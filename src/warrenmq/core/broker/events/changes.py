@@ -13,6 +13,7 @@ from warrenmq.core.catalog.records import (
     FeatureLevel,
     GlobalParameter,
     Member,
+    Parameter,
     Permission,
     Policy,
     Queue,
@@ -74,6 +75,8 @@ def _of_stored(old: Record | None, new: Record) -> Iterator[Event]:
         case GlobalParameter():
             # Not its value, which may well be a URI with a password.
             yield Event("parameter.set", {"component": "global", "name": new.name})
+        case Parameter():
+            yield Event("parameter.set", _named(new) | {"component": new.component})
         case Cluster() if isinstance(old, Cluster) and old.name != new.name:
             fields = {"component": "global", "name": "cluster_name", "value": new.name}
             yield Event("parameter.set", fields)
@@ -110,6 +113,8 @@ def _of_deleted(old: Record) -> Iterator[Event]:
             yield Event("vhost.deleted", {"name": old.name})
         case GlobalParameter():
             yield Event("parameter.cleared", {"component": "global", "name": old.name})
+        case Parameter():
+            yield Event("parameter.cleared", _named(old) | {"component": old.component})
         case Member():
             yield Event("node.deleted", {"node": old.name})
 
@@ -179,7 +184,7 @@ def _described(vhost: Vhost) -> dict[str, object]:
     }
 
 
-def _named(record: Queue | Exchange | Policy) -> dict[str, object]:
+def _named(record: Queue | Exchange | Policy | Parameter) -> dict[str, object]:
     return {"name": record.name, "vhost": record.vhost}
 
 

@@ -83,6 +83,11 @@ def _contents_of(catalog: Catalog, vhost: str) -> Iterator[list[Record]]:
     for grants in (catalog.permissions.values(), catalog.topic_permissions.values()):
         for grant in [each for each in grants if each.vhost == vhost]:
             yield [grant]
+    for parameters in list(catalog.parameters.values()):
+        for parameter in [each for each in parameters.values() if each.vhost == vhost]:
+            yield [parameter]
+    for bridge in [each for each in catalog.bridge_placements.values() if each.vhost == vhost]:
+        yield [bridge]
     for source in catalog.sources_in(vhost):
         for binding in catalog.bindings_of(Deletion("exchange", vhost, source)):
             yield [binding]

@@ -1,0 +1,1 @@
+"""Dynamic shovels: each moves the messages of one queue or exchange to another."""
