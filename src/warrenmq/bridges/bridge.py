@@ -11,7 +11,7 @@ from typing import Any, Final, NamedTuple
 from warrenmq.bridges.ends.base import End
 from warrenmq.bridges.ends.local import open_local
 from warrenmq.bridges.ends.remote import open_remote
-from warrenmq.bridges.moving import Flow, FlowOptions, start_flow
+from warrenmq.bridges.moving import FlowOptions, MessageFlow, start_flow
 from warrenmq.bridges.rights import OPERATOR, principal_for
 from warrenmq.bridges.uris import BridgeUri
 from warrenmq.client.errors import ClientError
@@ -78,7 +78,7 @@ class Bridge:
         self._users = users
         self._since_ms = broker.runtime.clock.wall_ms()
         self._ends: list[End] = []
-        self._flows: list[Flow] = []
+        self._flows: list[MessageFlow] = []
         self._forwarded_before = 0
 
     async def open(self, uris: Sequence[BridgeUri], user: str | None = None) -> End:
@@ -99,7 +99,7 @@ class Bridge:
 
     async def start_flow(
         self, source: End, queue: str, destination: End, options: FlowOptions
-    ) -> Flow:
+    ) -> MessageFlow:
         flow = await start_flow(source, queue, destination, options)
         self._flows.append(flow)
         self.set_running()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from warrenmq.bridges.ends.base import ConsumerTerms, End
-from warrenmq.bridges.pump import Pump, Rewrite, Sink, Source
+from warrenmq.bridges.pump import MessageSink, MessageSource, Pump, Rewrite
 
 ON_CONFIRM: Final = "on-confirm"
 ON_PUBLISH: Final = "on-publish"
@@ -38,7 +38,9 @@ class FlowOptions:
     trusted: bool = False
 
 
-async def start_flow(source: End, queue: str, destination: End, options: FlowOptions) -> "Flow":
+async def start_flow(
+    source: End, queue: str, destination: End, options: FlowOptions
+) -> "MessageFlow":
     """The destination comes first, so that one which refuses costs the source no delivery."""
     wants_confirms = options.ack_mode == ON_CONFIRM
     sink = await destination.open_sink(wants_confirms, options.address, options.trusted)
@@ -47,17 +49,22 @@ async def start_flow(source: End, queue: str, destination: End, options: FlowOpt
         prefetch = max(1, min(prefetch or PREFETCH_MAX, options.limit))
     tag, no_ack = options.consumer_tag or "bridge", options.ack_mode == NO_ACK
     terms = ConsumerTerms(queue, tag, prefetch, no_ack, options.consumer_arguments)
-    flow = Flow(source, await source.open_source(terms), destination, sink, options)
+    flow = MessageFlow(source, await source.open_source(terms), destination, sink, options)
     if options.limit != 0:
         await flow.resume()
     return flow
 
 
-class Flow:
+class MessageFlow:
     """A running pump, and its two ends."""
 
     def __init__(
-        self, source_end: End, source: Source, sink_end: End, sink: Sink, options: FlowOptions
+        self,
+        source_end: End,
+        source: MessageSource,
+        sink_end: End,
+        sink: MessageSink,
+        options: FlowOptions,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._source_end = source_end

@@ -50,7 +50,7 @@ class Transit:
         self.is_refused = False
 
 
-class Source:
+class MessageSource:
     """A consumer, in any protocol. It gives each delivery to `Pump.take`."""
 
     def __init__(self) -> None:
@@ -64,7 +64,7 @@ class Source:
         raise NotImplementedError
 
 
-class Sink:
+class MessageSink:
     """A publisher, in any protocol. It calls `Pump.drain` when it is ready again."""
 
     def __init__(self) -> None:
@@ -92,8 +92,8 @@ class Pump:
 
     def __init__(
         self,
-        source: Source,
-        sink: Sink,
+        source: MessageSource,
+        sink: MessageSink,
         wants_confirms: bool,
         address: bytes | None,
         rewrite: Rewrite | None,

@@ -36,7 +36,7 @@ def node(watched, tmp_path_factory, ports):
             replay.refuse_when_full = false
         """,
         "advanced.config": "[{rabbit, [{frame_max, 65536}]}].",
-        "enabled_plugins": "[rabbitmq_management,rabbitmq_shovel].",
+        "enabled_plugins": "[rabbitmq_management,rabbitmq_tracing].",
         "rabbitmq-env.conf": f"PID_FILE={folder}/run/pid",
     }
     with watched(LocalCluster(folder, 0)) as cluster:
@@ -111,7 +111,7 @@ def test_the_pid_file_holds_the_process_id(node):
 
 
 def test_a_plugin_that_is_lacking_is_named(node):
-    assert "WarrenMQ lacks the plugin rabbitmq_shovel" in node.log()
+    assert "WarrenMQ lacks the plugin rabbitmq_tracing" in node.log()
 
 
 @pytest.mark.parametrize(
@@ -134,10 +134,10 @@ def test_plugins_are_listed_enabled_and_disabled(node):
     file = Path(node.environment["SYS_PREFIX"], "etc/rabbitmq/enabled_plugins")
     listing = plugins("list", "-E", "-m")
     assert listing.stdout == "rabbitmq_management\n"
-    assert "rabbitmq_shovel is enabled, but WarrenMQ lacks it" in listing.stderr
+    assert "rabbitmq_tracing is enabled, but WarrenMQ lacks it" in listing.stderr
 
     assert "restart" in plugins("enable", "rabbitmq_prometheus").stderr
-    assert plugins("disable", "--offline", "rabbitmq_shovel").returncode == 0
+    assert plugins("disable", "--offline", "rabbitmq_tracing").returncode == 0
     refusal = plugins("enable", "rabbitmq_top")
     assert (refusal.returncode, "plugins_not_found" in refusal.stderr) == (70, True)
     assert file.read_text() == "[rabbitmq_management,rabbitmq_prometheus].\n"

@@ -6,7 +6,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from typing import NamedTuple, NoReturn
 
-from warrenmq.bridges.pump import Sink, Source
+from warrenmq.bridges.pump import MessageSink, MessageSource
 from warrenmq.bridges.uris import BridgeUri
 from warrenmq.client.errors import ClientError, RefusedError
 from warrenmq.client.requests import QueueDepth
@@ -117,11 +117,13 @@ class End(ABC):
     ) -> None: ...
 
     @abstractmethod
-    async def open_sink(self, wants_confirms: bool, address: bytes | None, trusted: bool) -> Sink:
+    async def open_sink(
+        self, wants_confirms: bool, address: bytes | None, trusted: bool
+    ) -> MessageSink:
         """`address` is checked now, if every message has the same."""
 
     @abstractmethod
-    async def open_source(self, terms: ConsumerTerms) -> Source:
+    async def open_source(self, terms: ConsumerTerms) -> MessageSource:
         """It delivers nothing until `consume`."""
 
     @abstractmethod

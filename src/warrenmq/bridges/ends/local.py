@@ -11,7 +11,7 @@ from typing import Any, Final, TypeVar
 
 from warrenmq.bridges.ends.base import ConsumerTerms, End, MissingError
 from warrenmq.bridges.ends.queues import LocalSink, LocalSource
-from warrenmq.bridges.pump import Sink, Source
+from warrenmq.bridges.pump import MessageSink, MessageSource
 from warrenmq.bridges.uris import BridgeUri
 from warrenmq.client.errors import ClientError, RefusedError
 from warrenmq.client.local import authorized, perform
@@ -164,7 +164,9 @@ class LocalEnd(End):
         binding = Binding(self.uri.vhost, source, destination, to_queue, key, arguments)
         await self._request(self._session.unbind, binding)
 
-    async def open_sink(self, wants_confirms: bool, address: bytes | None, trusted: bool) -> Sink:
+    async def open_sink(
+        self, wants_confirms: bool, address: bytes | None, trusted: bool
+    ) -> MessageSink:
         assert self._traffic is not None
         self._session.is_trusted = trusted
         if address is not None:
@@ -174,7 +176,7 @@ class LocalEnd(End):
         self._sink = LocalSink(self._runtime, self._session, self._traffic, self._refused)
         return self._sink
 
-    async def open_source(self, terms: ConsumerTerms) -> Source:
+    async def open_source(self, terms: ConsumerTerms) -> MessageSource:
         assert self._traffic is not None
         handle = await self._ask(partial(authorized, lambda: self._session.open_queue(terms.queue)))
         gone = ClientError(f"queue '{terms.queue}' in {self.uri} is deleted or unavailable")

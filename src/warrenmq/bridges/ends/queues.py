@@ -5,7 +5,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from warrenmq.bridges.pump import NACKED, Sink, Source, Transit, no_queue_at
+from warrenmq.bridges.pump import NACKED, MessageSink, MessageSource, Transit, no_queue_at
 from warrenmq.core.broker.intake import Intake
 from warrenmq.core.broker.principal import AnswerPending
 from warrenmq.core.broker.producer import Producer
@@ -34,7 +34,7 @@ _ALARM_POLL_MS: Final = 100
 
 
 @final
-class LocalSource(Source):
+class LocalSource(MessageSource):
     """A consumer of a queue in this cluster."""
 
     def __init__(
@@ -153,7 +153,7 @@ class _BridgeWindow(SharedWindow):
 
 
 @final
-class LocalSink(Sink):
+class LocalSink(MessageSink):
     """A publisher in this cluster. It is paced as a client is, by standing in for its socket."""
 
     def __init__(

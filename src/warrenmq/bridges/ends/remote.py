@@ -11,7 +11,7 @@ from typing import Any, Final
 from warrenmq.bridges.ends.base import ConsumerTerms, End, MissingError
 from warrenmq.bridges.ends.tls import context_for, server_name_of
 from warrenmq.bridges.ends.wire import UNSENT_MAX_BYTES, BridgeWire, RemoteSink, RemoteSource
-from warrenmq.bridges.pump import Sink, Source
+from warrenmq.bridges.pump import MessageSink, MessageSource
 from warrenmq.bridges.uris import BridgeUri
 from warrenmq.client import requests
 from warrenmq.client.connection import CHANNEL
@@ -183,7 +183,9 @@ class RemoteEnd(End, asyncio.Protocol):
         ends = text(destination) + text(source) + short_string(key)
         await self._request(method, ends, b"" if to_queue else _bits(), long_string(arguments))
 
-    async def open_sink(self, wants_confirms: bool, address: bytes | None, trusted: bool) -> Sink:
+    async def open_sink(
+        self, wants_confirms: bool, address: bytes | None, trusted: bool
+    ) -> MessageSink:
         if address is not None and (exchange := split_address(address)[0]):
             await self.inspect_exchange(exchange.decode())
         if wants_confirms:
@@ -191,7 +193,7 @@ class RemoteEnd(End, asyncio.Protocol):
         self._wire.sink = RemoteSink(self._wire)
         return self._wire.sink
 
-    async def open_source(self, terms: ConsumerTerms) -> Source:
+    async def open_source(self, terms: ConsumerTerms) -> MessageSource:
         self._terms = terms
         if not terms.no_ack:
             await self._call(CHANNEL, requests.limit_prefetch(terms.prefetch))

@@ -6,7 +6,7 @@ from typing import Final, final
 from librt.strings import read_i64_be, read_u16_be, write_i64_be, write_u16_be, write_u32_be
 from mypy_extensions import i64
 
-from warrenmq.bridges.pump import NACKED, Sink, Source, Transit, no_queue_at
+from warrenmq.bridges.pump import NACKED, MessageSink, MessageSource, Transit, no_queue_at
 from warrenmq.client.connection import CHANNEL, NO_FRAME, ClientConnection
 from warrenmq.client.errors import ClientError
 from warrenmq.client.url import BrokerUrl
@@ -191,7 +191,7 @@ class BridgeWire(ClientConnection):
 
 
 @final
-class RemoteSource(Source):
+class RemoteSource(MessageSource):
     """A consumer at another broker. One acknowledgement a turn covers all that are in order."""
 
     def __init__(self, wire: BridgeWire, no_ack: bool, set_reading: Callable[[bool], None]) -> None:
@@ -240,7 +240,7 @@ class RemoteSource(Source):
 
 
 @final
-class RemoteSink(Sink):
+class RemoteSink(MessageSink):
     """A publisher at another broker."""
 
     def __init__(self, wire: BridgeWire) -> None:

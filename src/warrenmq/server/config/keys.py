@@ -59,6 +59,7 @@ _HONOURED: Final = {
         initial_frame_max handshake_timeout loopback_users loopback_users.* auth_mechanisms.*
         quorum_queue.property_equivalence.relaxed_checks_on_redeclaration
     """,
+    "Shovels": "shovel.topology.predeclared",
     "Logins": """
         auth_backends.*{,.authn,.authz} auth_cache.cached_backend{,.authn,.authz}
         auth_cache.cache_{ttl,refusals,module} management.{disable_basic_auth,login_session_timeout}
@@ -175,13 +176,16 @@ _NO_MEANING: Final = {
 _NAMED: Final = {
     "WarrenMQ does not have that protocol or plugin": """
         amqp1_0 {link_max_per_session,session_max_per_connection} anonymous_login_{user,pass}
-        mqtt web_mqtt stomp web_stomp stream queue_types.stream.enabled federation shovel tracing
+        mqtt web_mqtt stomp web_stomp stream queue_types.stream.enabled federation tracing
         runtime_parameters.limits
     """,
     "WarrenMQ does not have that feature": f"""
         cluster_tags deprecated_features.permit motd_file product reverse_dns_lookups
         management.{{cors,http_log_dir}} {_TLS}.reuse_sessions
         {{management_agent,prometheus}}.filter_aggregated_queue_metrics_pattern
+    """,
+    "shovels always run, and src-prefetch-count is their only credit": """
+        shovel.{operating_mode,local.max_credit}
     """,
     "only forget_cluster_node removes a node": "cluster_formation.node_cleanup",
     "the API server lists the pods": "cluster_formation.k8s.ordinal_start",

@@ -28,6 +28,9 @@ BUILT_IN: Final = SWITCHED | {
     "rabbitmq_peer_discovery_k8s",
     "rabbitmq_random_exchange",
     "rabbitmq_recent_history_exchange",
+    "rabbitmq_shovel",
+    "rabbitmq_shovel_management",
+    "rabbitmq_shovel_prometheus",
     "rabbitmq_web_dispatch",
 }
 
