@@ -16,6 +16,7 @@ from tests.support.messaging import (
     bodies,
     depth,
     drain,
+    eventually,
     get,
     numbered,
     publish,
@@ -210,6 +211,28 @@ def test_the_first_format_is_restored_with_every_field(node, vhost, path):
     *whole, last = wanted["orders", 0]
     assert saved["orders", 0] == [*whole, structs.replace(last, body=b"in three small pieces")]
     assert (saved["split", 1], saved["later", 0][0]) == (wanted["split", 1], wanted["later", 0][0])
+
+
+def test_a_delayed_message_that_one_queue_refused_still_goes_only_there(node, vhost, path):
+    copy = add_vhost(node)
+    with channel_on(node, vhost) as channel:
+        channel.exchange_declare("later", "x-delayed-message", durable=True, arguments=DELAYING)
+        fill(channel, "full", [b"first"], {"x-max-length": 1, "x-overflow": "reject-publish"})
+        fill(channel, "free", [])
+        for name in ("full", "free"):
+            channel.queue_bind(name, "later")
+        publish(channel, "", b"due", exchange="later", headers={"x-delay": 1})
+        await_depth(channel, "free", 1)
+
+    def is_only_a_retry():
+        ctl(node, "backup", "-p", vhost, path)
+        return [each.only_to for each in read_back(path)[1]["later", 0]] == ["full"]
+
+    eventually(is_only_a_retry, "the message to wait for one queue")
+    ctl(node, "restore", "-p", copy, path)
+    with channel_on(node, copy) as channel:
+        assert [await_message(channel, "full").body for _ in range(2)] == [b"first", b"due"]
+        assert drain(channel, "free") == [b"due"]
 
 
 def test_an_interrupted_restore_goes_on_after_a_crash_and_adds_nothing_twice(

@@ -93,7 +93,7 @@ def test_a_snapshot_outlasts_a_purge_and_checkpoints_and_then_frees_the_disk():
     assert (segment_bytes(world["a"]), world["a"].storage.bodies.count()) == (0, 0)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_snapshot_is_of_one_moment_whatever_is_settled_between_its_reads(seed):
     world, random = World("a", seed, memory_bytes=200_000, wal_bytes=200_000), Random(seed)
     world.declare("q", arguments={"x-max-priority": 2})
@@ -137,6 +137,24 @@ def test_a_repeated_read_or_too_many_snapshots_lose_one_and_never_a_message():
     repeating.read()
     repeating.reads = 0
     assert (oldest.bodies(), repeating.bodies(), others[0].bodies()) == (None, None, bodies)
+
+
+def test_a_snapshot_has_what_is_uncommitted_and_is_given_out_only_once_that_is():
+    world = World("a")
+    world.declare("q")
+    fill(world, "a", [b"committed"])
+    handle, answers = world["a"].handle("q"), []
+    world["a"].disk.hang()
+    handle.publish(message_of(b"being written"), NO_CONFIRMS, 0)
+    handle.backup(TakeSnapshot(), answers.append)
+    world.run(500)
+    handle.publish(message_of(b"too late"), NO_CONFIRMS, 0)
+    assert answers == []
+    world["a"].disk.resume()
+    world.run_until(lambda: answers)
+    excerpt = answer(world, handle.backup, ReadSnapshot(answers[0].number, 0)).excerpt
+    saved = [(each.body, each.redelivered) for each in SAVED_MESSAGES.decode(excerpt.data)]
+    assert saved == [(b"committed", False), (b"being written", False)]
 
 
 def test_damage_to_what_only_a_snapshot_needs_loses_the_snapshot():

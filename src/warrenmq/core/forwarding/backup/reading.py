@@ -27,11 +27,11 @@ _STEP_BYTES: Final = 64 * 1024
 
 
 class SnapshotReader:
-    def __init__(self, catalog: Catalog, queue: Queue, view: QueueView) -> None:
+    def __init__(self, catalog: Catalog, queue: Queue, view: QueueView, through_id: int) -> None:
         self._catalog = catalog
         self._queue = queue
         self._view = view
-        self.snapshot = MessageSnapshot(view.messages, view.last_id())
+        self.snapshot = MessageSnapshot(view.messages, through_id)
         # The counts of those that have left the queue since.
         self._returns: dict[int, int] = {}
         # None marks a place to pause at.

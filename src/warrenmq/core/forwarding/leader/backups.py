@@ -45,16 +45,16 @@ class BackupRequests:
             weight = 0 if excerpt is None else len(excerpt.data)
             session.send(BackupAnswer(backup.request, number, excerpt), weight)
 
-        def take() -> None:
-            # With a damaged log this leader steps down, and the next is asked.
-            if session.is_open and not leader.log.damaged:
-                answer(self._take())
-
         leader, step = self._leader, backup.step
         match step:
+            case TakeSnapshot() if leader.log.damaged:
+                # This leader is about to step down, and the next will be asked.
+                pass
             case TakeSnapshot():
-                # A commit of its own, which a leader that has been deposed unawares cannot make.
-                leader.after_sync(take)
+                # It has what is uncommitted too, as a delayed message may just have been settled
+                # and added again. A leader that has been deposed unawares never gets to answer.
+                number = self._take()
+                leader.after_sync(lambda: answer(number))
             case RenewSnapshot():
                 self._snapshots.renew(step.snapshot)
                 answer()
@@ -73,8 +73,9 @@ class BackupRequests:
         self._snapshots.close()
 
     def _take(self) -> int:
-        view = QueueView(self._queue, self._leader.log, self._rules)
-        return self._snapshots.add(SnapshotReader(self._catalog, self._queue, view))
+        log = self._leader.log
+        view = QueueView(self._queue, log, self._rules)
+        return self._snapshots.add(SnapshotReader(self._catalog, self._queue, view, log.last_id))
 
     def _load(self, load: LoadMessages) -> None:
         messages = load.message_batch.messages
