@@ -45,10 +45,9 @@ OMISSIONS: Final = (
         metrics="rabbitmq_stream_*",
     ),
     Omission(
-        "WarrenMQ does not support shovels or federation",
-        verbs="shovel_status restart_shovel delete_shovel federation_status "
-        "restart_federation_link",
-        routes="shovels shovels/* federation-links federation-links/*",
+        "WarrenMQ does not support shovels",
+        verbs="shovel_status restart_shovel delete_shovel",
+        routes="shovels shovels/*",
         metrics="rabbitmq_shovel_* rabbitmq_federation_*",
     ),
     Omission(

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 # A module is imported only once its component is used.
 COMPONENTS: Final = {
     "shovel": "warrenmq.bridges.shovels.provider",
+    "federation-upstream": "warrenmq.bridges.federation.provider",
+    "federation-upstream-set": "warrenmq.bridges.federation.provider",
 }
 
 

@@ -27,6 +27,7 @@ from warrenmq.management.api import (
     diagnostics,
     exchanges,
     feature_flags,
+    federation,
     health,
     message_path,
     messages,
@@ -83,6 +84,7 @@ ROUTES: Final = (
     *previews.routes,
     *migration.routes,
     *feature_flags.routes,
+    *federation.routes,
     *replicas.routes,
     *health.routes,
 )

@@ -176,7 +176,7 @@ _NO_MEANING: Final = {
 _NAMED: Final = {
     "WarrenMQ does not have that protocol or plugin": """
         amqp1_0 {link_max_per_session,session_max_per_connection} anonymous_login_{user,pass}
-        mqtt web_mqtt stomp web_stomp stream queue_types.stream.enabled federation tracing
+        mqtt web_mqtt stomp web_stomp stream queue_types.stream.enabled tracing
         runtime_parameters.limits
     """,
     "WarrenMQ does not have that feature": f"""
@@ -187,6 +187,7 @@ _NAMED: Final = {
     "shovels always run, and src-prefetch-count is their only credit": """
         shovel.{operating_mode,local.max_credit}
     """,
+    "a federation link's timeouts are fixed, or in its URI": "federation",
     "only forget_cluster_node removes a node": "cluster_formation.node_cleanup",
     "the API server lists the pods": "cluster_formation.k8s.ordinal_start",
     "peers are found by classic_config, dns or k8s, with no proxy": """

@@ -1,0 +1,1 @@
+"""Federated exchanges and queues: the links that policies and upstreams ask for."""
