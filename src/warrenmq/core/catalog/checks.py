@@ -24,7 +24,7 @@ from warrenmq.core.catalog.arguments import (
 )
 from warrenmq.core.catalog.changed_arguments import arguments_to_repeat
 from warrenmq.core.catalog.errors import NoSuchQueueError, NoSuchVhostError
-from warrenmq.core.catalog.kinds import CLASSIC, QUORUM
+from warrenmq.core.catalog.kinds import CLASSIC, QUORUM, QUORUM_PRIORITIES
 from warrenmq.core.catalog.levels import LEVEL_0_1, LEVEL_0_2, NEEDS_UPGRADE
 from warrenmq.core.catalog.parts import DELAYED, RECENT_HISTORY, routing_kind
 from warrenmq.core.catalog.patterns import pcre_patterns
@@ -194,6 +194,8 @@ def check_queue_declare(catalog: Catalog, queue: Queue, relaxed: bool = False) -
         check_queue_arguments(subject, arguments, queue.kind.type, queue.kind.arguments)
         if queue.kind.is_permanent:
             _check_permanent(subject, queue)
+        if queue.kind is QUORUM and QUORUM_PRIORITIES in arguments and catalog.level < LEVEL_0_2:
+            raise PreconditionFailedError(f"{QUORUM_PRIORITIES} needs {NEEDS_UPGRADE}")
         if limit is not None and 0 <= limit <= len(catalog.queues_in(queue.vhost)):
             raise PreconditionFailedError(
                 f"cannot declare queue '{queue.name}': "

@@ -12,6 +12,9 @@ from warrenmq.core.catalog.queue_settings import QueueSettings, SettingSources, 
 
 # RabbitMQ 3.13's default: the smallest group that survives the loss of a node.
 QUORUM_GROUP_SIZE: Final = 3
+# Gives a quorum queue the priorities of RabbitMQ 4, which are high from this one on, else normal.
+QUORUM_PRIORITIES: Final = "x-quorum-priorities"
+_HIGH_PRIORITY: Final = 5
 # RabbitMQ's default for `x-recent-history-length`.
 _HISTORY_LENGTH: Final = 20
 _HIDDEN_SETTINGS: Final = QueueSettings(
@@ -124,10 +127,13 @@ class QuorumKind(QueueKind):
         # Unlike a classic queue, RabbitMQ's quorum queue prefers the policy's overflow mode.
         rejects = sources.policy.get("overflow", shared.overflow) == "reject-publish"
         at_least_once = sources.text("dead-letter-strategy") == "at-least-once"
+        has_priorities = sources.arguments.get(QUORUM_PRIORITIES) is True
         return replace(
             shared,
             overflow="reject-publish" if rejects else "drop-head",
             dead_letter_at_least_once=at_least_once and rejects,
+            max_priority=_HIGH_PRIORITY if has_priorities else 0,
+            has_two_priorities=has_priorities,
             delivery_limit=sources.lowest("delivery-limit"),
             ha_mode="exactly",
             ha_count=sources.lowest("quorum-initial-group-size") or QUORUM_GROUP_SIZE,

@@ -46,6 +46,8 @@ class QueueSettings(Struct, frozen=True):
     promote_stale: bool = False
     policy: str = ""
     operator_policy: str = ""
+    # All priorities below `max_priority` count as one.
+    has_two_priorities: bool = False
 
 
 class SettingSources:

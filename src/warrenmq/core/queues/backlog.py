@@ -51,13 +51,15 @@ class Backlog:
     What a leader inherits is ready from the start, so it must not deliver before its first commit.
     """
 
-    def __init__(self, log: QueueLog, max_priority: int) -> None:
+    def __init__(self, log: QueueLog, max_priority: int, has_two_priorities: bool) -> None:
         self._log = log
         self._messages = log.messages
         self.lanes = [PriorityLane(max_priority, ANY_PRIORITY)]
-        self.lanes += [
-            PriorityLane(priority, priority) for priority in range(max_priority - 1, -1, -1)
-        ]
+        if has_two_priorities:
+            self.lanes.append(PriorityLane(0, max_priority - 1))
+        else:
+            self.lanes += [PriorityLane(each, each) for each in range(max_priority - 1, -1, -1)]
+        self._max_priority: i64 = max_priority
         self.visible_id: i64 = log.last_id
         self.taken: i64 = 0
         self.taken_bytes: i64 = 0
@@ -186,7 +188,7 @@ class Backlog:
             self._taken_out.discard(message_id, message_id + 1)
 
     def lane_of(self, priority: i64) -> PriorityLane:
-        return self.lanes[max(0, len(self.lanes) - 1 - priority)]
+        return self.lanes[max(0, min(self._max_priority - priority, len(self.lanes) - 1))]
 
     def _drop_withdrawn(self, lane: PriorityLane) -> None:
         pops: i64 = 0

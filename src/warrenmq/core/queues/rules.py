@@ -60,7 +60,7 @@ class QueueRules:
         self._type = queue.kind.type
         self._death_counts = death_counts
         self.deaths = death_counts.counters_for(self._type, settings)
-        self.backlog = Backlog(writer.log, settings.max_priority)
+        self.backlog = Backlog(writer.log, settings.max_priority, settings.has_two_priorities)
         self.consumers = QueueConsumers(settings.single_active_consumer, queue)
         # Each stays in the log until `remove_dead_letter` is called for it.
         self.dead_letters = PendingDeadLetters()
