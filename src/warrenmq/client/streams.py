@@ -32,6 +32,8 @@ class AsyncConnection(ClientConnection):
         super().__init__(url, vhost, name, 0)
         self._reader = reader
         self._writer = writer
+        # The host and port of this end.
+        self.local_address: tuple[str, int] = writer.get_extra_info("sockname")[:2]
 
     async def close(self) -> None:
         """Once this returns, the broker has read every acknowledgement."""
@@ -42,6 +44,11 @@ class AsyncConnection(ClientConnection):
                 await self.call(requests.close(methods.CONNECTION_CLOSE))
         finally:
             self.abort()
+
+    async def reopen_channel(self) -> None:
+        """After the broker has closed it. What was sent on it since is not answered."""
+        await self.call(Request(methods.CHANNEL_OPEN, requests.text("")))
+        self.is_channel_closed = False
 
     def abort(self) -> None:
         self.is_closed = self.is_channel_closed = True

@@ -20,22 +20,34 @@ class MigrationEndpoints:
     source_api: BrokerUrl
     # Nodes of one cluster.
     target_apis: list[BrokerUrl]
+    # The same nodes' AMQP listeners. None is for a node that was named by its API.
+    targets: list[BrokerUrl | None]
     tls: ssl.SSLContext
 
 
 def parse_endpoints(
-    source: str, source_api: str | None, targets: list[str], ca_file: Path | None
+    source: str,
+    source_api: str | None,
+    targets: list[str],
+    target_apis: list[str],
+    ca_file: Path | None,
 ) -> MigrationEndpoints:
     amqp = _parse("--from", source, AMQP_PORTS)
     if source_api is None:
         api = _management_of(amqp, "give --from-management")
     else:
         api = _parse("--from-management", source_api, _HTTP_PORTS, amqp)
+    if target_apis and len(target_apis) != len(targets):
+        raise MigrationError("give --to-management once for each --to, or not at all")
     nodes: list[BrokerUrl] = []
-    for text in targets:
+    listeners: list[BrokerUrl | None] = []
+    for index, text in enumerate(targets):
         node = _parse("--to", text, AMQP_PORTS | _HTTP_PORTS, nodes[0] if nodes else None)
-        nodes.append(_management_of(node, "give --to as an http:// or https:// URL"))
-    return MigrationEndpoints(amqp, api, nodes, tls_context(ca_file))
+        listeners.append(node if node.scheme in AMQP_PORTS else None)
+        if target_apis:
+            node = _parse("--to-management", target_apis[index], _HTTP_PORTS, node)
+        nodes.append(_management_of(node, "give --to-management"))
+    return MigrationEndpoints(amqp, api, nodes, listeners, tls_context(ca_file))
 
 
 def _parse(
@@ -49,7 +61,7 @@ def _parse(
             "with special characters in the password percent-encoded"
         )
     if url.scheme in AMQP_PORTS and url.vhost != "/":
-        raise MigrationError(f"{option} must not name a vhost: every vhost is migrated")
+        raise MigrationError(f"{option} must not name a vhost: choose one with --vhost")
     return url
 
 

@@ -7,46 +7,55 @@ from typing import Final
 from warrenmq.admin.migration.format import Remark
 from warrenmq.client.errors import RefusedError
 from warrenmq.migration.plan import delayed_messages, ready_in, unacknowledged_in
-from warrenmq.migration.source import SourceBroker
+from warrenmq.migration.source import SourceBroker, SourceQueue
 
-# Only the statistics tell of unacknowledged messages. By default RabbitMQ renews them every 5 s,
-# and WarrenMQ every second.
-_STATISTICS_SECONDS: Final = {"WarrenMQ": 1.2}
-_OTHER_STATISTICS_SECONDS: Final = 11.0
-_RECOUNTS: Final = 10
+# RabbitMQ renews a quorum queue's counts every 5 s, and nothing else tells of unacknowledged ones.
+_RENEWAL_SECONDS: Final = 11.0
+_RECOUNT_SECONDS: Final = 1.0
 
 
 async def messages_left(
-    source: SourceBroker, obstacles: dict[tuple[str, str], str]
+    source: SourceBroker, vhost: str | None, obstacles: dict[tuple[str, str], str]
 ) -> list[Remark]:
-    patience = _STATISTICS_SECONDS.get(source.overview.product_name, _OTHER_STATISTICS_SECONDS)
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + _RENEWAL_SECONDS
     while True:
         is_last = time.monotonic() > deadline
-        left, is_certain = await _count_once(source, obstacles)
+        left, is_certain = await _count_once(source, vhost, obstacles)
         if is_certain or is_last:
-            return left + (await delayed_messages(source))[0]
-        await asyncio.sleep(patience / _RECOUNTS)
+            return left + (await delayed_messages(source, vhost))[0]
+        await asyncio.sleep(_RECOUNT_SECONDS)
 
 
 async def _count_once(
-    source: SourceBroker, obstacles: dict[tuple[str, str], str]
+    source: SourceBroker, vhost: str | None, obstacles: dict[tuple[str, str], str]
 ) -> tuple[list[Remark], bool]:
     left: list[Remark] = []
     is_certain = True
-    for queue in await source.queues():
-        ready = queue.messages_ready
+    # A client can hold messages without a consumer: after a get, or after it has cancelled.
+    in_use = {client.vhost for client in await source.clients(vhost)}
+    for queue in await _current_queues(source, vhost):
+        ready, may_be_held = queue.messages_ready, queue.vhost in in_use
         reason = obstacles.get(queue.key, "they came, or came back, during the run")
-        if not queue.exclusive and queue.type in ("classic", "quorum"):
+        if not queue.exclusive and queue.is_movable:
             try:
                 depth = await source.depth_of(queue)
             except RefusedError as error:
                 reason = obstacles.get(queue.key, str(error))
             else:
-                is_current = ready == depth.ready and not queue.messages_unacknowledged
-                is_certain &= is_current and not depth.consumers
-                ready = depth.ready
+                ready, may_be_held = depth.ready, may_be_held or depth.consumers > 0
+                if queue.type == "quorum" and not source.overview.is_ours:
+                    is_certain &= not may_be_held
+                    # With nobody to hold them, those that are listed have been settled since.
+                    if not may_be_held:
+                        queue.messages_unacknowledged = 0
                 if depth.consumers and queue.key not in obstacles:
                     reason = "the queue is still in use on the source"
-        left += ready_in(queue, ready, reason) + unacknowledged_in(queue)
+        left += ready_in(queue, ready, reason) + unacknowledged_in(queue, may_be_held)
     return left, is_certain
+
+
+async def _current_queues(source: SourceBroker, vhost: str | None) -> list[SourceQueue]:
+    listed = await source.queues(vhost)
+    if not source.overview.is_ours:
+        return listed
+    return [queue for each in listed if (queue := await source.recount(each))]

@@ -3,19 +3,29 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, Protocol
 
-from warrenmq.admin.migration.format import BATCH_MAX_BYTES, BATCH_MAX_MESSAGES, MigratedBatch
+from warrenmq.admin.migration.format import (
+    BATCH_MAX_BYTES,
+    BATCH_MAX_MESSAGES,
+    BatchResult,
+    MigratedBatch,
+)
 from warrenmq.client.errors import ClientError, RefusedError
 from warrenmq.client.requests import ack
 from warrenmq.migration.source import SourceBroker, SourceQueue
-from warrenmq.migration.target import TargetCluster
-from warrenmq.migration.windows import Taken, by_consuming, by_getting
+from warrenmq.migration.windows import Taken, by_competing, by_consuming, by_getting
 
 # The most that is taken and not yet acknowledged, and so the most that a crash can repeat.
 WINDOW_MAX_MESSAGES: Final = BATCH_MAX_MESSAGES
 # Windows start at one message and grow by this factor, until they weigh about one batch.
 _GROWTH: Final = 8
+
+
+class BatchTaker(Protocol):
+    """Puts messages into a queue. An empty batch asks whether it could, and how many."""
+
+    async def send(self, vhost: str, batch: MigratedBatch) -> BatchResult: ...
 
 
 @dataclass
@@ -31,7 +41,7 @@ class QueueMover:
     def __init__(
         self,
         source: SourceBroker,
-        target: TargetCluster,
+        target: BatchTaker,
         queue: SourceQueue,
         on_moved: Callable[[int], None],
     ) -> None:
@@ -41,21 +51,24 @@ class QueueMover:
         self._on_moved = on_moved
         # How many more the target's queue takes, if it has a limit.
         self._room: int | None = None
+        self._size = 1
+        # Whether a failure has sent messages back, which may count against a delivery limit.
+        self.has_returned = False
 
-    async def move(self, stop: asyncio.Event) -> None:
+    async def move(self, stop: asyncio.Event, at_most: int | None = None) -> None:
         """Raises `RefusedError` if either side keeps messages from moving."""
         # No more than are there now, so that a queue that is still being filled has an end.
-        wanted = (await self._source.depth_of(self._queue)).ready
+        depth = await self._source.depth_of(self._queue)
+        wanted = depth.ready if at_most is None else min(depth.ready, at_most)
         window = _MovedWindow()
         if wanted:
             # Nothing is taken from the source until the target is known to have a place for it.
             await self._send([], window)
-        size = 1
         while wanted and not (window.failure or stop.is_set()):
             if self._room == 0:
                 raise RefusedError("the target's queue is at its length limit")
-            asked = min(size, wanted, self._room or size)
-            window = await self._move_window(asked)
+            asked = min(self._size, wanted, self._room or wanted)
+            window = await self._move_window(asked, depth.consumers > 0)
             if window.taken == 0:
                 break
             # A window comes short when others take messages too, or some have expired.
@@ -63,15 +76,21 @@ class QueueMover:
             if window.taken < asked and not window.failure:
                 wanted = min(wanted, (await self._source.depth_of(self._queue)).ready)
             fitting = max(1, BATCH_MAX_BYTES * window.taken // window.size_bytes)
-            size = min(size * _GROWTH, fitting, WINDOW_MAX_MESSAGES)
+            self._size = min(self._size * _GROWTH, fitting, WINDOW_MAX_MESSAGES)
         if window.failure:
+            self.has_returned |= window.taken > 0
+            self._size = 1
             # Gives back what was taken and not confirmed, before a later tag could cover it.
             await self._source.disconnect()
             raise window.failure
 
-    async def _move_window(self, size: int) -> _MovedWindow:
+    async def _move_window(self, size: int, has_consumers: bool) -> _MovedWindow:
         connection = await self._source.connection(self._queue.vhost)
-        take = by_consuming if self._queue.type == "quorum" else by_getting
+        take = by_getting
+        if self._queue.type == "quorum":
+            # RabbitMQ refuses a get from such a queue.
+            competes = has_consumers and not self._queue.has_single_consumer
+            take = by_competing if competes else by_consuming
         window, sent_bytes = _MovedWindow(), 0
         batch: list[Taken] = []
         # A window of large messages is sent in several batches. The rest waits at the source.

@@ -1,21 +1,35 @@
 """The plan of a migration: what will move and what cannot. Making it changes nothing."""
 
 from dataclasses import dataclass, field
+from typing import Final
 
-from warrenmq.admin.definitions.format import Definitions, parse_definitions
+from warrenmq.admin.definitions.format import Definitions, ParameterEntry
 from warrenmq.admin.migration.format import DefinitionsResult, Remark
 from warrenmq.client.errors import RefusedError
 from warrenmq.client.requests import QueueDepth
 from warrenmq.core.catalog.patterns import STEPS_MAX, compile_pattern
 from warrenmq.core.catalog.wording import exchange_name, queue_name
+from warrenmq.migration.definitions import (
+    keep_quorum_defaults,
+    leave_out_guest,
+    link_name,
+    read_definitions,
+    take_out_links,
+)
 from warrenmq.migration.source import SourceBroker, SourceQueue
 from warrenmq.migration.target import TargetCluster
+
+_LINK_NOTE: Final = "it is removed from the source once it runs on the target"
 
 
 @dataclass
 class MigrationPlan:
     definitions: Definitions
     imported: DefinitionsResult
+    # Shovels and federation upstreams, which are not among `definitions`.
+    links: list[ParameterEntry]
+    # The only one to migrate, if one is chosen.
+    vhost: str | None
     # The queues whose messages can move, with how many each has now.
     moves: list[tuple[SourceQueue, int]] = field(default_factory=list)
     # Why the messages of each other queue cannot.
@@ -33,16 +47,23 @@ class MigrationPlan:
         return self.definitions_left + self.messages_left
 
 
-async def make_plan(source: SourceBroker, target: TargetCluster) -> MigrationPlan:
-    definitions = parse_definitions(await source.definitions())
-    queues = await source.queues()
-    # An export does not always say of which type a queue is.
-    types = {queue.key: queue.type for queue in queues}
+async def make_plan(
+    source: SourceBroker, target: TargetCluster, vhost: str | None
+) -> MigrationPlan:
+    definitions = await read_definitions(source, vhost)
+    notes = await leave_out_guest(definitions, target.node)
+    queues = await source.queues(vhost)
+    listed = {queue.key: queue for queue in queues}
     for entry in definitions.queues:
-        entry.type = types.get((entry.vhost or "", entry.name), entry.type)
+        if queue := listed.get((entry.vhost or "", entry.name)):
+            # An export does not always say of which type a queue is.
+            entry.type = queue.type
+            notes += keep_quorum_defaults(entry, queue, source.overview)
     exported = {(entry.vhost, entry.name) for entry in definitions.queues}
     imported = await target.import_definitions(definitions, dry_run=True)
-    plan = MigrationPlan(definitions, imported, notes=list(imported.notes))
+    links = take_out_links(definitions)
+    plan = MigrationPlan(definitions, imported, links, vhost, notes=notes + imported.notes)
+    plan.notes += [Remark(link_name(link), _LINK_NOTE) for link in links]
     plan.definitions_left += imported.left_out
     copied = set(imported.queues)
     user = source.url.user
@@ -53,18 +74,23 @@ async def make_plan(source: SourceBroker, target: TargetCluster) -> MigrationPla
             plan.definitions_left.append(Remark(queue_name(*queue.key), reason))
         if queue.key not in copied:
             _leave_behind(plan, queue, queue.messages_ready, "the queue is not carried over")
+        elif not queue.is_movable:
+            reason = f"the messages of a {queue.type} are not moved"
+            _leave_behind(plan, queue, queue.messages_ready, reason)
         else:
             await _plan_queue(plan, source, queue, readable.get(queue.vhost))
-    delayed, uncounted = await delayed_messages(source)
+    delayed, uncounted = await delayed_messages(source, vhost)
     plan.messages_left += delayed
     plan.notes += uncounted
     return plan
 
 
-async def delayed_messages(source: SourceBroker) -> tuple[list[Remark], list[Remark]]:
+async def delayed_messages(
+    source: SourceBroker, vhost: str | None
+) -> tuple[list[Remark], list[Remark]]:
     """The exchanges that are known to hold messages back, and those that may."""
     reason = "delayed messages cannot be read out: run again once they are due"
-    exchanges = await source.delaying_exchanges()
+    exchanges = await source.delaying_exchanges(vhost)
     known = [
         Remark(
             f"{counted(each.messages_delayed)} in {exchange_name(each.vhost, each.name)}", reason
@@ -84,9 +110,13 @@ def ready_in(queue: SourceQueue, count: int | None, reason: str) -> list[Remark]
     return [] if count == 0 else [Remark(f"{counted(count)} in {queue_name(*queue.key)}", reason)]
 
 
-def unacknowledged_in(queue: SourceQueue) -> list[Remark]:
+def unacknowledged_in(queue: SourceQueue, may_be_held: bool) -> list[Remark]:
+    """`may_be_held` is for a source that gives no count."""
+    if queue.messages_unacknowledged is None:
+        reason = "the source does not say whether its clients hold some unacknowledged"
+        return ready_in(queue, None if may_be_held else 0, reason)
     reason = "the source's consumers hold them unacknowledged"
-    return ready_in(queue, queue.messages_unacknowledged or 0, reason)
+    return ready_in(queue, queue.messages_unacknowledged, reason)
 
 
 async def _plan_queue(
@@ -111,7 +141,7 @@ async def _plan_queue(
     else:
         plan.moves.append((queue, depth.ready))
         if depth.consumers:
-            plan.messages_left += unacknowledged_in(queue)
+            plan.messages_left += unacknowledged_in(queue, True)
         plan.notes += [Remark(queue_name(*queue.key), text) for text in _cautions(queue, depth)]
 
 
@@ -123,7 +153,7 @@ def _cautions(queue: SourceQueue, depth: QueueDepth) -> list[str]:
             queue.messages_unacknowledged and not depth.consumers
         ),
         "it has a delivery limit, against which a run that is killed counts once": depth.ready
-        and queue.has_setting("delivery-limit"),
+        and (queue.has_setting("delivery-limit") or isinstance(queue.delivery_limit, int)),
         "its messages' time to live starts again on the target": depth.ready
         and queue.has_setting("message-ttl"),
         "it expires on the target too, with its messages, unless it is used": depth.ready
@@ -134,7 +164,7 @@ def _cautions(queue: SourceQueue, depth: QueueDepth) -> list[str]:
 
 def _leave_behind(plan: MigrationPlan, queue: SourceQueue, ready: int | None, reason: str) -> None:
     plan.obstacles[queue.key] = reason
-    plan.messages_left += ready_in(queue, ready, reason) + unacknowledged_in(queue)
+    plan.messages_left += ready_in(queue, ready, reason) + unacknowledged_in(queue, False)
 
 
 def _may_match(pattern: str, name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Final, Protocol
@@ -15,6 +15,7 @@ from warrenmq.migration.api import ManagementClient, Overview
 from warrenmq.migration.endpoints import MigrationEndpoints
 from warrenmq.migration.errors import ApiUnavailableError, MigrationError
 from warrenmq.migration.leftovers import messages_left
+from warrenmq.migration.links import LinkHandover
 from warrenmq.migration.mover import QueueMover
 from warrenmq.migration.plan import MigrationPlan, make_plan
 from warrenmq.migration.source import SourceBroker, SourceQueue
@@ -27,6 +28,8 @@ class ProgressListener(Protocol):
     """Receives the progress of a migration, to show it."""
 
     def planned(self, source: str, target: str, plan: MigrationPlan) -> None: ...
+
+    def handed_over(self, link: str) -> None: ...
 
     def moving(self, queue: SourceQueue) -> None: ...
 
@@ -46,7 +49,7 @@ class MigrationOutcome:
 
 
 async def run(
-    endpoints: MigrationEndpoints, dry_run: bool, listener: ProgressListener
+    endpoints: MigrationEndpoints, vhost: str | None, dry_run: bool, listener: ProgressListener
 ) -> MigrationOutcome:
     stop = asyncio.Event()
     connector = aiohttp.TCPConnector(ssl=endpoints.tls)
@@ -64,7 +67,7 @@ async def run(
         if overview.cluster_id == source.overview.cluster_id:
             raise MigrationError("the source and the target are the same cluster")
         try:
-            plan = await make_plan(source, target)
+            plan = await make_plan(source, target, vhost)
             listener.planned(
                 f"{source.url} ({source.overview})",
                 f"{target.node.url} ({overview})",
@@ -90,7 +93,10 @@ async def _execute(
     # The target may have changed since the plan, so only this answer counts.
     imported = await target.import_definitions(plan.definitions, dry_run=False)
     copied, obstacles = set(imported.queues), dict(plan.obstacles)
-    with _graceful_stop(stop, listener):
+    with graceful_stop(stop, listener.stopping):
+        # Before the messages, so that no link goes on filling or emptying the source's queues.
+        handover = LinkHandover(source.api, target.node, listener.handed_over)
+        links_left = await handover.hand_over(plan.links, stop)
         for queue, _ in plan.moves:
             if stop.is_set():
                 break
@@ -108,12 +114,15 @@ async def _execute(
     if stop.is_set():
         return MigrationOutcome([], is_interrupted=True)
     listener.counting()
-    definitions_left = list(dict.fromkeys(plan.definitions_left + imported.left_out))
-    return MigrationOutcome(definitions_left + await messages_left(source, obstacles))
+    # One reason is enough for a link that the plan has listed already.
+    listed = {remark.subject for remark in plan.definitions_left}
+    links_left = [remark for remark in links_left if remark.subject not in listed]
+    definitions_left = list(dict.fromkeys(plan.definitions_left + imported.left_out + links_left))
+    return MigrationOutcome(definitions_left + await messages_left(source, plan.vhost, obstacles))
 
 
 @contextmanager
-def _graceful_stop(stop: asyncio.Event, listener: ProgressListener) -> Iterator[None]:
+def graceful_stop(stop: asyncio.Event, on_stop: Callable[[], None]) -> Iterator[None]:
     """The first signal lets the window finish, so that nothing repeats. A second does not."""
     loop = asyncio.get_running_loop()
 
@@ -124,7 +133,7 @@ def _graceful_stop(stop: asyncio.Event, listener: ProgressListener) -> Iterator[
     def on_signal() -> None:
         restore()
         stop.set()
-        listener.stopping()
+        on_stop()
 
     for number in _STOP_SIGNALS:
         loop.add_signal_handler(number, on_signal)

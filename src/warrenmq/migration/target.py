@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Final, TypeVar
-from urllib.parse import quote
 
 from msgspec import json, msgpack
 
 from warrenmq.admin.definitions.format import Definitions
 from warrenmq.admin.migration.format import BatchResult, DefinitionsResult, MigratedBatch
-from warrenmq.migration.api import ManagementClient, Overview
+from warrenmq.migration.api import ManagementClient, Overview, path_of
 from warrenmq.migration.errors import ApiUnavailableError, MigrationError
 
 _Shape = TypeVar("_Shape")
@@ -23,9 +22,14 @@ _RETRY_SECONDS: Final = 0.5
 
 class TargetCluster:
     def __init__(
-        self, nodes: list[ManagementClient], stop: asyncio.Event, on_wait: Callable[[str], None]
+        self,
+        nodes: list[ManagementClient],
+        stop: asyncio.Event,
+        on_wait: Callable[[str], None],
+        patience_seconds: float = _PATIENCE_SECONDS,
     ) -> None:
         self._nodes = nodes
+        self._patience_seconds = patience_seconds
         self._stop = stop
         self._on_wait = on_wait
         self._cluster_id = ""
@@ -56,11 +60,11 @@ class TargetCluster:
         return await self._post(path, json.encode(definitions), DefinitionsResult)
 
     async def send(self, vhost: str, batch: MigratedBatch) -> BatchResult:
-        path = f"migration/messages/{quote(vhost, safe='')}"
+        path = path_of("migration", "messages", vhost)
         return await self._post(path, msgpack.encode(batch), BatchResult)
 
     async def _post(self, path: str, content: bytes, shape: type[_Shape]) -> _Shape:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + self._patience_seconds
         told: set[str] = set()
         while True:
             try:
@@ -79,7 +83,7 @@ class TargetCluster:
 
     async def _identify(self, node: ManagementClient) -> Overview:
         overview = await node.get("overview", Overview)
-        if overview.product_name != "WarrenMQ":
+        if not overview.is_ours:
             raise MigrationError(f"the target, {node.url}, is not WarrenMQ but {overview}")
         if not overview.cluster_id:
             raise MigrationError(f"'{node.url.user}' is no administrator of {node.url}")

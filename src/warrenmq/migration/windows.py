@@ -36,6 +36,12 @@ async def by_getting(connection: AsyncConnection, queue: str, count: int) -> Asy
             yield await _taken(connection, answer)
 
 
+async def by_competing(connection: AsyncConnection, queue: str, count: int) -> AsyncIterator[Taken]:
+    """For a quorum queue with consumers, where ours might wait for messages that went to them."""
+    async for taken in by_getting(connection, queue, count):
+        yield _without_count(taken)
+
+
 async def by_consuming(connection: AsyncConnection, queue: str, count: int) -> AsyncIterator[Taken]:
     """For quorum queues, in which each get would cost an fsync. They are never auto-delete.
 
@@ -62,7 +68,11 @@ async def by_consuming(connection: AsyncConnection, queue: str, count: int) -> A
 
 async def _delivered(connection: AsyncConnection, delivery: Arguments) -> Taken:
     delivery.short_string()
-    tag, message = await _taken(connection, delivery)
+    return _without_count(await _taken(connection, delivery))
+
+
+def _without_count(taken: Taken) -> Taken:
+    tag, message = taken
     message.properties = _without_delivery_count(message.properties)
     return tag, message
 

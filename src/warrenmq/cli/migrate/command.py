@@ -41,11 +41,25 @@ _INTERRUPTED: Final = 130
     "Repeat it to name nodes to fall back on.",
 )
 @click.option(
+    "--to-management",
+    "target_apis",
+    multiple=True,
+    metavar="URL",
+    help="That node's management API, once for each --to.  [default: its port + 10000]",
+)
+@click.option(
     "--ca-file",
     type=click.Path(path_type=Path, readable=False),
     metavar="FILE",
     help="Certificates to trust for amqps and https, besides the system's.",
 )
+@click.option("--vhost", metavar="NAME", help="Migrate only this vhost, with its users.")
+@click.option(
+    "--follow",
+    is_flag=True,
+    help="Keep the vhost's messages flowing between the two while its clients move over.",
+)
+@click.option("--back", is_flag=True, help="Follow the other way: from --to, back to --from.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
 @click.pass_context
 def migrate(
@@ -53,7 +67,11 @@ def migrate(
     source: str,
     source_api: str | None,
     targets: tuple[str, ...],
+    target_apis: tuple[str, ...],
     ca_file: Path | None,
+    vhost: str | None,
+    follow: bool,
+    back: bool,
     dry_run: bool,
 ) -> None:
     """Move in from a running RabbitMQ.
@@ -62,22 +80,34 @@ def migrate(
     has confirmed it, so it is safe to interrupt and to run again. Both users must be
     administrators.
 
+    With --follow, clients need not stop. It runs until Ctrl-C, and says when that is safe.
+
     The exit status is 0 if everything was moved, 3 if something is left, and 1 after an error.
     """
     if context.args:
         raise click.UsageError("give the brokers with --from and --to")
+    follow |= back
+    if follow and vhost is None:
+        raise click.UsageError("a live migration is of one vhost: name it with --vhost")
+    if follow and dry_run:
+        raise click.UsageError("for the plan, give --dry-run without --follow or --back")
     import asyncio
 
+    from warrenmq.cli.migrate.follow_report import FollowReport
     from warrenmq.cli.migrate.report import MigrationReport
     from warrenmq.client.errors import ClientError
     from warrenmq.core.errors import BrokerError
     from warrenmq.migration.endpoints import parse_endpoints
+    from warrenmq.migration.live.run import follow as run_live
     from warrenmq.migration.run import MigrationOutcome, run
 
-    report = MigrationReport(dry_run)
+    report = FollowReport(vhost or "") if follow else MigrationReport(dry_run)
     try:
-        endpoints = parse_endpoints(source, source_api, list(targets), ca_file)
-        outcome = asyncio.run(run(endpoints, dry_run, report))
+        endpoints = parse_endpoints(source, source_api, list(targets), list(target_apis), ca_file)
+        if isinstance(report, FollowReport):
+            outcome = asyncio.run(run_live(endpoints, vhost or "", back, report))
+        else:
+            outcome = asyncio.run(run(endpoints, vhost, dry_run, report))
     except (ClientError, BrokerError) as error:
         report.failed()
         raise click.ClickException(printable(str(error))) from error

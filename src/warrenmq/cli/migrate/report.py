@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column
 from rich.text import Text
 
-from warrenmq.admin.migration.format import Remark
+from warrenmq.cli.migrate.printing import print_added, print_line, print_remarks, print_section
 from warrenmq.core.catalog.wording import queue_name
 from warrenmq.migration.plan import MigrationPlan, counted
 from warrenmq.migration.run import MigrationOutcome
@@ -40,22 +40,22 @@ class MigrationReport:
         self._task = self._bar.add_task("", total=0)
 
     def planned(self, source: str, target: str, plan: MigrationPlan) -> None:
-        _print(f"From {source}")
-        _print(f"To   {target}")
+        print_line(f"From {source}")
+        print_line(f"To   {target}")
         added = plan.imported.added
-        _section(
-            "Definitions to copy:" if added else "No definitions to copy.",
-            [f"{count:>11,}  {section.replace('_', ' ')}" for section, count in added.items()],
-        )
-        _section(
+        print_added("Definitions to copy:" if added else "No definitions to copy.", added)
+        print_section(
             f"{counted(plan.messages)} to move:" if plan.messages else "No messages to move.",
             [f"{count:>11,}  {queue_name(*queue.key)}" for queue, count in plan.moves if count],
         )
-        _remarks("Cannot be carried over:", plan.left)
-        _remarks("Notes:", plan.notes)
+        print_remarks("Cannot be carried over:", plan.left)
+        print_remarks("Notes:", plan.notes)
         click.echo()
         self._total = plan.messages
         self._started = self._last_line = time.monotonic()
+
+    def handed_over(self, link: str) -> None:
+        print_line(f"Handed over {link}.")
 
     def moving(self, queue: SourceQueue) -> None:
         self._bar.update(self._task, description=printable(queue.name), total=self._total)
@@ -84,20 +84,20 @@ class MigrationReport:
     def failed(self) -> None:
         self._end_bar()
         if self._moved:
-            _print(f"Moved {counted(self._moved)} before the error. It is safe to run again.")
+            print_line(f"Moved {counted(self._moved)} before the error. It is safe to run again.")
 
     def ended(self, outcome: MigrationOutcome) -> None:
         self._end_bar()
         if self._dry_run:
-            _print("This was a dry run: nothing has changed.")
+            print_line("This was a dry run: nothing has changed.")
             return
-        _print(f"Moved {counted(self._moved)} in {time.monotonic() - self._started:.1f} s.")
+        print_line(f"Moved {counted(self._moved)} in {time.monotonic() - self._started:.1f} s.")
         if outcome.is_interrupted:
-            _print("Interrupted. Run the same command again for the rest.")
+            print_line("Interrupted. Run the same command again for the rest.")
         elif outcome.left:
-            _remarks("Left on the source:", outcome.left)
+            print_remarks("Left on the source:", outcome.left)
         else:
-            _print("Everything is carried over, and the source's queues are empty.")
+            print_line("Everything is carried over, and the source's queues are empty.")
 
     def _end_bar(self) -> None:
         if self._bar.live.is_started:
@@ -105,18 +105,3 @@ class MigrationReport:
 
     def _print_status(self, line: str) -> None:
         self._console.print(Text(printable(line)), soft_wrap=True)
-
-
-def _print(line: str) -> None:
-    click.echo(printable(line))
-
-
-def _section(heading: str, lines: list[str]) -> None:
-    click.secho(f"\n{heading}", bold=True)
-    for line in lines:
-        _print(line)
-
-
-def _remarks(heading: str, remarks: list[Remark]) -> None:
-    if remarks:
-        _section(heading, [f"  {each.subject}: {each.reason}" for each in remarks])
