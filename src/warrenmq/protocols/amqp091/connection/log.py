@@ -1,12 +1,11 @@
-"""What the log says about a connection: one line for each event, whatever the client sent."""
+"""What the log says about an AMQP 0-9-1 connection."""
 
 import logging
-from typing import Final, final
+from typing import final
 
+from warrenmq.core.broker.connection_log import log_connection
 from warrenmq.core.broker.sockets import Endpoints
 from warrenmq.protocols.amqp091.connection.terms import Terms
-
-logger: Final = logging.getLogger("warrenmq.connections")
 
 
 @final
@@ -25,16 +24,6 @@ class ConnectionLog:
         self._write(logging.WARNING, f"lost channel {channel}: {text.decode()}")
 
     def _write(self, level: int, event: str) -> None:
-        if not logger.isEnabledFor(level):
-            return
         terms = self._terms
-        known = (("name", terms.connection_name), ("user", terms.user), ("vhost", terms.vhost))
-        details = ", ".join([f"{label} '{value}'" for label, value in known if value])
-        subject = self._endpoints.describe() + (f" ({details})" if details else "")
-        logger.log(level, "connection %s", _printable(f"{subject} {event}"))
-
-
-def _printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join([char if char.isprintable() else ascii(char)[1:-1] for char in text])
+        known = {"name": terms.connection_name, "user": terms.user, "vhost": terms.vhost}
+        log_connection(level, self._endpoints, known, event)

@@ -7,6 +7,7 @@ from librt.strings import BytesWriter, write_i64_be, write_u32_be
 from mypy_extensions import i64, u8, u32
 
 from warrenmq.core.broker.budget import BudgetRequest
+from warrenmq.core.broker.consuming.byte_window import WindowedOutput
 from warrenmq.core.broker.output import MEDIUM_MAX_BYTES
 from warrenmq.core.broker.sockets import Socket
 from warrenmq.core.broker.throttle import UNREAD, Throttle
@@ -54,7 +55,7 @@ _CONFIRM_BYTES: Final = 13
 
 
 @final
-class Outbox:
+class Outbox(WindowedOutput):
     def __init__(
         self, runtime: Runtime, socket: Socket, throttle: Throttle, unsent: Unsent, work: WorkQueue
     ) -> None:
@@ -148,6 +149,12 @@ class Outbox:
         )
         return is_scarce or unread > UNREAD_MAX_BYTES
 
+    def is_known_reader(self) -> bool:
+        return self.unsent.is_reader
+
+    def unsent_on_node(self) -> i64:
+        return self.unsent.budget_for(0).used
+
     def has_room_for(self, message: Message) -> bool:
         budget = self.unsent.budget_for(message.size)
         return budget.has_room(message.size) or budget.has_body(message.body)
@@ -157,7 +164,6 @@ class Outbox:
         return budget.request(self.unsent, size, lambda: self._runtime.run(granted))
 
     def when_drained(self, action: Callable[[], None]) -> None:
-        """Once the socket has taken everything, which may be now, or never."""
         if self.stalled or self.unsent.size != 0:
             self._on_drained.append(action)
         else:

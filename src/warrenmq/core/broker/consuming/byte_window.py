@@ -15,9 +15,37 @@ from warrenmq.core.forwarding.proxy.consuming import WINDOW_BYTES
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.message.message import Message
 from warrenmq.core.runtime import Runtime
-from warrenmq.protocols.amqp091.connection.outbox import Outbox
 
 _REFUSING: Final = -1
+
+
+class WindowedOutput:
+    """What a window asks of its connection's output."""
+
+    takes_deliveries: bool
+
+    def is_behind(self) -> bool:
+        raise NotImplementedError
+
+    def is_known_reader(self) -> bool:
+        raise NotImplementedError
+
+    def unsent_on_node(self) -> i64:
+        """What is used of the budget that this connection's output counts against."""
+        raise NotImplementedError
+
+    def flush_beyond(self, size: i64) -> None:
+        raise NotImplementedError
+
+    def has_room_for(self, message: Message) -> bool:
+        raise NotImplementedError
+
+    def request_room(self, size: i64, granted: Callable[[], None]) -> BudgetRequest:
+        raise NotImplementedError
+
+    def when_drained(self, action: Callable[[], None]) -> None:
+        """Once the socket has taken everything, which may be now, or never."""
+        raise NotImplementedError
 
 
 @final
@@ -28,14 +56,14 @@ class ByteWindow(SharedWindow):
         self,
         runtime: Runtime,
         windows: Windows,
-        outbox: Outbox,
+        output: WindowedOutput,
         handle: QueueHandle,
         resume: Callable[[], None],
     ) -> None:
         """`resume` makes the subscription ask for `next_size` again."""
         self._runtime = runtime
         self._windows = windows
-        self._outbox = outbox
+        self._output = output
         self._handle = handle
         self._resume = resume
         super().__init__(max(1, handle.queue.partitions))
@@ -49,20 +77,20 @@ class ByteWindow(SharedWindow):
         windows.add(self)
 
     def next_size(self) -> i64:
-        outbox = self._outbox
-        if self.size == _REFUSING or not outbox.takes_deliveries:
+        output = self._output
+        if self.size == _REFUSING or not output.takes_deliveries:
             return 0
         if self.size < WINDOW_BYTES:
             # A window is renewed several times in a turn. Only the socket can tell if it should be.
-            outbox.flush_beyond(self.size)
-        if outbox.is_behind():
+            output.flush_beyond(self.size)
+        if output.is_behind():
             if not self._awaits_reader:
                 self._awaits_reader = True
-                outbox.when_drained(self._drained)
+                output.when_drained(self._drained)
             return 0
-        unsent = outbox.unsent.budget_for(0).used
+        unsent = output.unsent_on_node()
         size = self._windows.share(unsent)
-        if size < WINDOW_BYTES and outbox.unsent.is_reader:
+        if size < WINDOW_BYTES and output.is_known_reader():
             if 4 * self.used >= self.size:
                 size = max(size, min(2 * self.size, self._windows.busy_share(self, unsent)))
                 self.used = 0
@@ -80,13 +108,13 @@ class ByteWindow(SharedWindow):
         if self._request is not None:
             self._withdraw()
             return True
-        if self._outbox.has_room_for(message):
+        if self._output.has_room_for(message):
             return True
         self.size = _REFUSING
         self._resume()
         # By its answer, all that was on its way has come and gone back, so order holds.
         size = message.size
-        self._after_round_trip(lambda: self._outbox.when_drained(lambda: self._ask(size)))
+        self._after_round_trip(lambda: self._output.when_drained(lambda: self._ask(size)))
         return False
 
     def renew(self) -> None:
@@ -106,7 +134,7 @@ class ByteWindow(SharedWindow):
 
     def _ask(self, size: i64) -> None:
         if self._is_open:
-            self._request = self._outbox.request_room(size, self._granted)
+            self._request = self._output.request_room(size, self._granted)
 
     def _granted(self) -> None:
         request = self._request

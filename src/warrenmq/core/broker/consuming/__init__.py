@@ -1,0 +1,1 @@
+"""What every protocol's consumers need: prefetch, byte windows and unacknowledged deliveries."""
