@@ -151,13 +151,22 @@ class Stand:
         with tls_listener() as listener, closing(self):
             yield self._start(1, listener.settings), listener
 
+    @contextmanager
+    def pair(self, plugins: Sequence[str]) -> Iterator[tuple[Deployment, Deployment]]:
+        """Two lone nodes. `plugins` are those that RabbitMQ needs, and WarrenMQ has built in."""
+        self.close()
+        with closing(self):
+            yield self._start(1, plugins=plugins), self._start(1, plugins=plugins)
+
     def close(self) -> None:
         self._running = None
         self._stack.close()
 
-    def _start(self, nodes: int, settings: Mapping[str, str] | None = None) -> Deployment:
+    def _start(
+        self, nodes: int, settings: Mapping[str, str] | None = None, plugins: Sequence[str] = ()
+    ) -> Deployment:
         if self.broker == OURS:
             cluster = our_cluster(nodes, self._python, settings=settings)
             return Deployment(self._stack.enter_context(cluster).nodes)
-        started = rabbitmq.running(self.broker, nodes=nodes, settings=settings)
+        started = rabbitmq.running(self.broker, nodes=nodes, settings=settings, plugins=plugins)
         return Deployment(self._stack.enter_context(started))

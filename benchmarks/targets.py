@@ -12,6 +12,7 @@ from benchmarks.brokers import OURS, RABBITMQ_VERSIONS, Deployment, Stand
 from benchmarks.celery_load import measure_tasks
 from benchmarks.client import BenchmarkError, connect, depth_of, wait_for
 from benchmarks.load import DURABLE, MIB, UNBATCHED, UNBATCHED_QUEUES, Load
+from benchmarks.shovel import measure_shovel
 from warrenmq.client.errors import ClientError
 from warrenmq.client.requests import declare_exclusive_queue, delete_queue
 
@@ -80,6 +81,10 @@ def _tls(stand: Stand, load: Load) -> Figure:
 
 def _celery(stand: Stand, load: Load) -> Figure:
     return Figure(*measure_tasks(stand.deployment(), load))
+
+
+def _shovel(stand: Stand, load: Load) -> Figure:
+    return Figure(*measure_shovel(stand, load))
 
 
 def _start(stand: Stand, load: Load) -> Figure:
@@ -167,6 +172,7 @@ ROWS: Final = (
     Row("backlog-memory", "Memory with a million 1 KiB messages", "MiB", 0.75, _backlog_memory),
     Row("restart", "Restart after kill -9 with that backlog", "s", 0.1, _restart),
     Row("tls", "64 clients over TLS, one message at a time", "/s", None, _tls),
+    Row("shovel", "A shovel to a second broker, durable", "/s", 5, _shovel, ("4.2.5",)),
     _rate_row(
         "three-nodes",
         "Publisher, queue and consumer on three nodes",

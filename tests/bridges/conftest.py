@@ -22,8 +22,13 @@ def tls_port():
 
 
 @pytest.fixture(scope="package")
-def node(tmp_path_factory, watched, authority, tls_port):
-    settings = suite_settings(authority, tls_port)
+def metrics_port():
+    return free_port()
+
+
+@pytest.fixture(scope="package")
+def node(tmp_path_factory, watched, authority, tls_port, metrics_port):
+    settings = suite_settings(authority, tls_port) | {"prometheus.tcp.port": metrics_port}
     config = "".join(f"{key} = {value}\n" for key, value in settings.items())
     with watched(LocalCluster(tmp_path_factory.mktemp("bridges"), 1, config)) as cluster:
         yield cluster[0]

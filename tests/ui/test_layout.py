@@ -33,6 +33,8 @@ def crowded(shared_node):
     api.add_user(LONG, ["administrator", LONG], LONG, configure=f".*|{LONG}")
     api.put(f"topic-permissions/{LONG}/{LONG}", exchange=LONG, write=f".*|{LONG}", read=".*")
     api.put(f"policies/{LONG}/{LONG}", pattern=LONG, definition={"dead-letter-exchange": LONG})
+    shovel = {"src-uri": f"amqp:///{LONG}", "src-exchange": LONG[1:], "dest-uri": f"amqp:///{LONG}"}
+    api.put(f"parameters/shovel/{LONG}/{LONG}", value=shovel | {"dest-queue": LONG})
     parameters = pika.URLParameters(shared_node.url.replace("%2F", LONG))
     parameters.credentials = pika.PlainCredentials(LONG, "secret")
     parameters.client_properties, parameters.heartbeat = {"connection_name": LONG}, 0

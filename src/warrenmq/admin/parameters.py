@@ -106,7 +106,7 @@ def parameter_rows(catalog: Catalog, vhost: str | None) -> list[Row]:
     for _, parameters in sorted(catalog.parameters.items()):
         for (home, _), parameter in sorted(parameters.items()):
             if vhost in (None, home):
-                stored.setdefault(home, []).append(_stored_row(parameter))
+                stored.setdefault(home, []).append(stored_row(parameter))
     for each in _vhosts(catalog, vhost):
         values: list[tuple[str, str, object]] = [
             ("operator_policy", name, _policy_value(policy))
@@ -123,11 +123,19 @@ def parameter_rows(catalog: Catalog, vhost: str | None) -> list[Row]:
     return rows
 
 
-def _stored_row(parameter: Parameter) -> Row:
+def stored_row(parameter: Parameter) -> Row:
     """`set_by` is WarrenMQ's own. An import keeps it, and RabbitMQ's passes over it."""
     row = {"vhost": parameter.vhost, "component": parameter.component, "name": parameter.name}
     owner = {"set_by": parameter.user} if parameter.user else {}
     return {**row, "value": json.decode(parameter.json), **owner}
+
+
+def without_secrets(row: Row) -> Row:
+    if row["component"] not in COMPONENTS:
+        return row
+    from warrenmq.bridges.uris import without_credentials
+
+    return row | {"value": without_credentials(row["value"])}
 
 
 async def set_global_parameter(node: NodeServer, name: str, value: Any) -> None:

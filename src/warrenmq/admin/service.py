@@ -26,6 +26,7 @@ from warrenmq.admin import (
     rebalancing,
     replay,
     replicas,
+    shovels,
     topology,
 )
 from warrenmq.admin.audit import current_actor
@@ -54,6 +55,7 @@ def attach(node: NodeServer) -> None:
         transfer,
         feature_flags,
         federation,
+        shovels,
         figures,
         history,
         logins,

@@ -39,6 +39,9 @@ class BridgeUri:
     mechanism: str = "PLAIN"
     # By their names in the query.
     tls: dict[str, str] = field(default_factory=dict, repr=False)
+    # RabbitMQ shows a default port or vhost only where the URI names it.
+    names_port: bool = field(default=False, compare=False)
+    names_vhost: bool = field(default=False, compare=False)
 
     @property
     def is_local(self) -> bool:
@@ -52,8 +55,8 @@ class BridgeUri:
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        port = "" if self.port == AMQP_PORTS[self.scheme] else f":{self.port}"
-        path = "" if self.vhost == "/" else f"/{quote(self.vhost, safe='')}"
+        port = f":{self.port}" if self.names_port or self.port != AMQP_PORTS[self.scheme] else ""
+        path = f"/{quote(self.vhost, safe='')}" if self.names_vhost or self.vhost != "/" else ""
         return f"{self.scheme}://{host}{port}{path}"
 
 
@@ -97,13 +100,15 @@ def parse_uri(text: str, default_vhost: str = "/") -> BridgeUri:
         _number(options, "connection_timeout", 0, 3_600_000) or _CONNECTION_TIMEOUT_MS,
         _mechanism([value.upper() for key, value in query if key == "auth_mechanism"]),
         {key: options[key] for key in _TLS_KEYS if key in options},
+        names_port=port is not None,
+        names_vhost=bool(parts.path[1:]),
     )
 
 
-def without_secrets(value: object) -> object:
+def without_credentials(value: object) -> object:
     """A parameter's value, with no user, password or query in its URIs."""
     if isinstance(value, list):
-        return [without_secrets(each) for each in value]
+        return [without_credentials(each) for each in value]
     if not isinstance(value, dict):
         return value
     return {key: _shown(each) if key.endswith("uri") else each for key, each in value.items()}

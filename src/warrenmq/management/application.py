@@ -38,6 +38,7 @@ from warrenmq.management.api import (
     queue_arguments,
     queues,
     replicas,
+    shovels,
     tail,
     users,
     vhosts,
@@ -85,6 +86,7 @@ ROUTES: Final = (
     *migration.routes,
     *feature_flags.routes,
     *federation.routes,
+    *shovels.routes,
     *replicas.routes,
     *health.routes,
 )

@@ -8,6 +8,7 @@ from typing import Any, Final, TypeVar
 
 from warrenmq.bridges.moving import ACK_MODES, NO_ACK, ON_CONFIRM, PREFETCH, PREFETCH_MAX
 from warrenmq.bridges.uris import BridgeUri, parse_uris
+from warrenmq.core.catalog.arguments import check_queue_arguments, parse_arguments
 from warrenmq.core.errors import BrokerError, PreconditionFailedError, UnsupportedError
 from warrenmq.core.message import properties
 from warrenmq.core.message.message import NAME_MAX_BYTES
@@ -56,7 +57,6 @@ class ShovelDefinition:
     prefetch: int
     reconnect_seconds: float
     consumer_arguments: bytes
-    consumer_name: str | None
     # NEVER, QUEUE_LENGTH or a number of messages.
     delete_after: str | int
     adds_forward_headers: bool
@@ -77,12 +77,13 @@ def parse_shovel(value: object, predeclared: bool = False) -> ShovelDefinition:
         keys.take("src-prefetch-count", _prefetch, PREFETCH),
         keys.take("reconnect-delay", _seconds, _RECONNECT_SECONDS),
         keys.take("src-consumer-args", _consumer_arguments, b""),
-        keys.take("src-consumer-name", _name, None),
         keys.take("src-delete-after", _delete_after, NEVER),
         keys.take("dest-add-forward-headers", _flag, False),
         keys.take("dest-add-timestamp-header", _flag, False),
         keys.take("dest-publish-properties", _properties, {}),
     )
+    if keys.take("internal", _flag, False):
+        raise UnsupportedError("internal: a shovel cannot be protected from deletion")
     if keys.left:
         raise PreconditionFailedError(f"a shovel has no key {', '.join(sorted(keys.left))}")
     if shovel.source.queue is None and shovel.source.exchange is None:
@@ -119,14 +120,16 @@ def _side(keys: _ShovelKeys, prefix: str, predeclared: bool) -> ShovelSide:
     if not uris:
         raise PreconditionFailedError(f"a shovel needs {prefix}-uri")
     if protocol == "local":
-        uris = tuple(replace(uri, scheme="amqp", host="", port=5672) for uri in uris)
+        uris = tuple(
+            replace(uri, scheme="amqp", host="", port=5672, names_port=False) for uri in uris
+        )
     side = ShovelSide(
         protocol,
         uris,
         keys.take(f"{prefix}-queue", _queue_name, None),
         keys.take(f"{prefix}-exchange", _name, None),
         keys.take(f"{prefix}-exchange-key", _name, None),
-        keys.take(f"{prefix}-queue-args", _table, b""),
+        keys.take(f"{prefix}-queue-args", _queue_arguments, b""),
         keys.take(f"{prefix}-predeclared", _flag, predeclared),
     )
     if side.queue is not None and side.exchange is not None:
@@ -194,6 +197,15 @@ def _object(value: Any) -> dict[str, Any]:
 
 def _table(value: Any) -> bytes:
     return encode_table(_object(value))
+
+
+def _queue_arguments(value: Any) -> bytes:
+    """Only each value is checked: which arguments a queue takes is for its own broker to say."""
+    table = _table(value)
+    arguments = {name: it for name, it in parse_arguments(table).items() if name != "x-queue-type"}
+    check_queue_arguments("its queue", arguments, "classic", tuple(arguments))
+    _one_of("classic", "quorum", "stream")(_object(value).get("x-queue-type", "classic"))
+    return table
 
 
 def _consumer_arguments(value: Any) -> bytes:

@@ -71,11 +71,13 @@ class Shovel:
         if definition.delete_after == QUEUE_LENGTH:
             # A connection that was lost may still hold some, which the queue does not count.
             self._left = max(self._left, (await source.inspect_queue(queue)).ready)
+        if definition.delete_after != NEVER:
+            bridge.details["ends-at"] = bridge.status()["forwarded"] + self._left
         options = FlowOptions(
             definition.ack_mode,
             definition.prefetch,
             definition.consumer_arguments,
-            definition.consumer_name or f"shovel:{self._parameter.name[:_NAME_SHOWN_MAX]}",
+            f"shovel:{self._parameter.name[:_NAME_SHOWN_MAX]}",
             None if definition.delete_after == NEVER else self._left,
             self._address(),
             self._rewrite(source, destination),

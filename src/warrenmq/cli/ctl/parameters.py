@@ -48,9 +48,11 @@ def list_user_limits(ctl: CtlSession, *, user: str = "guest", global_: bool = Fa
 
 
 def set_parameter(ctl: CtlSession, component: str, name: str, value: str) -> None:
-    """Set an operator_policy or vhost-limits as a parameter."""
+    """Set a parameter, such as a shovel, an operator_policy or vhost-limits."""
+    # A URI may have a password in it.
+    shown = "" if "://" in value.replace("\\/", "/") else f'to "{value}" '
     ctl.announce(
-        f'Setting runtime parameter "{name}" for component "{component}" to "{value}" '
+        f'Setting runtime parameter "{name}" for component "{component}" {shown}'
         f'in vhost "{ctl.vhost}" ...'
     )
     ctl.call(

@@ -142,15 +142,9 @@ async def _parameters(call: Call) -> list[Row]:
         return rows
     # A password in another's URI would be a way into whatever that user may read.
     own = call.user.name if call.broker.users.owns(call.user) else None
-    return [row if row.get("set_by", "") == own else _without_secrets(row) for row in rows]
-
-
-def _without_secrets(row: Row) -> Row:
-    if row["component"] not in COMPONENTS:
-        return row
-    from warrenmq.bridges.uris import without_secrets
-
-    return row | {"value": without_secrets(row["value"])}
+    return [
+        row if row.get("set_by", "") == own else parameters.without_secrets(row) for row in rows
+    ]
 
 
 async def _global_parameters(call: Call) -> list[Row]:

@@ -2,7 +2,15 @@
 
 from typing import Final, NamedTuple
 
-_PER_OBJECT: Final = ("queue", "queue_traffic", "exchange", "delayed", "connection", "channel")
+_PER_OBJECT: Final = (
+    "queue",
+    "queue_traffic",
+    "exchange",
+    "delayed",
+    "connection",
+    "channel",
+    "shovel",
+)
 # The fields of a node's reading that all its cores share.
 _OF_MACHINE: Final = (
     "memory",
@@ -289,5 +297,14 @@ FAMILIES: Final = (
         ("rabbitmq_channel_get_ack_total", "get", "Got, with ack"),
         ("rabbitmq_channel_get_total", "get_no_ack", "Got, no ack"),
         ("rabbitmq_channel_get_empty_total", "get_empty", "Gets that found nothing"),
+    ),
+    *_group("shovel_state", "shovel_metrics", ("rabbitmq_shovel_dynamic", "count", "Shovels")),
+    *_group(
+        "shovel",
+        "shovel_metrics",
+        ("warrenmq_shovel_running", "up", "1 while it is connected at both ends"),
+        ("warrenmq_shovel_blocked", "blocked", "1 while an alarm or a refusal holds it"),
+        ("warrenmq_shovel_messages_pending", "pending", "Taken, and not yet confirmed"),
+        ("warrenmq_shovel_messages_forwarded_total", "forwarded", "Moved since it was started"),
     ),
 )

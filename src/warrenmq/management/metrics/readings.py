@@ -13,6 +13,7 @@ from warrenmq.admin.reach import Row, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.figures import Figures, local_figures
 from warrenmq.core.catalog.kinds import DELAY
+from warrenmq.management.metrics.shovels import read_shovels
 from warrenmq.management.metrics.topology import READERS
 from warrenmq.server.broker import RunningBroker
 from warrenmq.server.loop.lag import LAG_BOUNDS_SECONDS, LagMonitor
@@ -55,7 +56,7 @@ async def read_node(node: NodeServer, endpoint: str, sources: set[str]) -> Readi
             if subject[0] == "exchange"
         ],
     }
-    readings |= await _queues(broker, figures) | await _clients(broker)
+    readings |= await _queues(broker, figures) | await _clients(broker) | await read_shovels(node)
     readings["protocol"] = [({"protocol": "amqp091"}, await _traffic_row(broker, readings))]
     if "memory" in sources:
         readings["memory"] = [({}, await memory_parts(broker.catalog, figures))]

@@ -13,6 +13,7 @@ import { exchangesPage } from "./pages/exchanges.js";
 import { policiesPage } from "./pages/policies.js";
 import { queuePage } from "./pages/queue.js";
 import { queuesPage } from "./pages/queues.js";
+import { shovelsPage } from "./pages/shovels.js";
 import { userPage } from "./pages/user.js";
 import { usersPage } from "./pages/users.js";
 import { vhostPage } from "./pages/vhost.js";
@@ -25,6 +26,7 @@ const SECTIONS = [
   { name: "connections", title: "Connections", list: connectionsPage },
   { name: "channels", title: "Channels", list: channelsPage, item: channelPage, depth: 1 },
   { name: "policies", title: "Policies", list: policiesPage, needs: "isPolicymaker" },
+  { name: "shovels", title: "Shovels", list: shovelsPage, needs: "seesBridges" },
   {
     name: "users",
     title: "Users",

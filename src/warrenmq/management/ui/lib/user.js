@@ -3,5 +3,7 @@
 export function userFrom({ name, tags }) {
   const isAdministrator = tags.includes("administrator");
   const has = (tag) => isAdministrator || tags.includes(tag);
-  return { name, isAdministrator, isPolicymaker: has("policymaker"), isMonitor: has("monitoring") };
+  const [isPolicymaker, isMonitor] = [has("policymaker"), has("monitoring")];
+  const seesBridges = isPolicymaker || isMonitor;
+  return { name, isAdministrator, isPolicymaker, isMonitor, seesBridges };
 }
