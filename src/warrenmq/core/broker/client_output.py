@@ -29,6 +29,10 @@ _COPIED_MAX_BYTES: Final = 16 * 1024
 # Answers that may pile up for a client that is behind, before its requests are left unread.
 _UNREAD_MAX_BYTES: Final = 32 * 1024 * 1024
 _SCARCE_UNREAD_MAX_BYTES: Final = 16 * 1024
+# The backlog of what may be dropped: this much while the budget has room, and the second while
+# it is mostly unused, so that such clients never use it up.
+_SURE_SLACK_BYTES: Final = 16 * 1024
+_SLACK_BYTES: Final = 8 * 1024 * 1024
 # A socket that has taken this much has a reader: it is more than the kernels on the way can hold.
 _READER_AFTER_BYTES: Final = 16 * 1024 * 1024
 # About what the objects of a waiting part take.
@@ -136,6 +140,17 @@ class ClientOutput(BudgetHolder):
             return True
         self._room = budget.request(self, size, lambda: self._runtime.run(self._granted))
         return False
+
+    def has_slack(self) -> bool:
+        """Whether to keep a delivery that cannot wait anywhere else, and may be dropped."""
+        if not self.is_behind():
+            return self.is_open
+        budget = self._budget_for(0)
+        if self._backlog_bytes < _SURE_SLACK_BYTES:
+            return self.is_open and budget.has_room(0)
+        return (
+            self.is_open and self._backlog_bytes < _SLACK_BYTES and 4 * budget.used < budget.limit
+        )
 
     def set_stalled(self, stalled: bool) -> None:
         if stalled != self.stalled and (self.is_open or self._is_closing):

@@ -52,9 +52,15 @@ class InternalUsers:
 class _UserRights:
     """`Rights` that follow the catalog, so a change of permissions reaches open connections."""
 
-    def __init__(self, access: Access, user: str) -> None:
+    def __init__(self, access: Access, user: str, client_id: str = "") -> None:
         self._access = access
         self._user = user
+        self._client_id = client_id
+
+    def for_client(self, vhost: str, exchange: str, client_id: str) -> "_UserRights":
+        if not self._access.names_client(self._user, vhost, exchange):
+            return self
+        return _UserRights(self._access, self._user, client_id)
 
     def may_enter(self, vhost: str) -> bool:
         return self._access.may_enter(self._user, vhost)
@@ -63,4 +69,6 @@ class _UserRights:
         return self._access.permits(self._user, vhost, right, name)
 
     def may_use_topic(self, vhost: str, right: Right, exchange: str, routing_key: bytes) -> bool:
-        return self._access.permits_topic(self._user, vhost, right, exchange, routing_key)
+        return self._access.permits_topic(
+            self._user, vhost, right, exchange, routing_key, self._client_id
+        )

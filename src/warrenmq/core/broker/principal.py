@@ -35,6 +35,13 @@ class Rights(Protocol):
         """Asked for topic exchanges only, after `may_access`."""
 
 
+def rights_of_client(rights: Rights, vhost: str, exchange: str, client_id: str) -> Rights:
+    """For an MQTT client. Rights that can depend on its id have a method `for_client`."""
+    narrow = getattr(rights, "for_client", None)
+    narrowed: Rights = rights if narrow is None else narrow(vhost, exchange, client_id)
+    return narrowed
+
+
 @final
 @dataclass(eq=False)
 class Principal:

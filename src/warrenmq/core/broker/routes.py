@@ -115,6 +115,11 @@ class RouteCache:
                     upstream.add(route.exchange)
                     self._entries += 1
 
+    def outlet_changed(self, vhost: str, exchange: str, key: bytes | None) -> None:
+        """The exchange's outlet has changed its mind about that key, or about any."""
+        self._router.generation += 1
+        self._forget_through(vhost, exchange, key)
+
     def size(self) -> int:
         """What counts towards `ROUTE_ENTRIES_MAX`."""
         return self._entries

@@ -149,6 +149,8 @@ class Statistics:
         self._churn = dict.fromkeys(CHURN, 0)
         # By RabbitMQ's name for the protocol.
         self.logins = {"amqp091": LoginCounts(), "http": LoginCounts()}
+        # QoS 0 messages that an MQTT subscriber, or a link, was too slow for.
+        self.mqtt_dropped: i64 = 0
         catalog.watch(self._catalog_changed)
 
     # Each of these may be read slowly, while clients come and go.

@@ -13,7 +13,7 @@ Right = Literal["configure", "write", "read"]
 
 # Clients choose the names, so the remembered answers are dropped whenever there are this many.
 _REMEMBERED_MAX: Final = 10_000
-_VARIABLE: Final = re.compile(r"\{(username|vhost)\}")
+_VARIABLE: Final = re.compile(r"\{(username|vhost|client_id)\}")
 
 
 class Access:
@@ -46,14 +46,27 @@ class Access:
         return True
 
     def permits_topic(
-        self, user: str, vhost: str, right: Right, exchange: str, routing_key: bytes
+        self,
+        user: str,
+        vhost: str,
+        right: Right,
+        exchange: str,
+        routing_key: bytes,
+        client_id: str = "",
     ) -> bool:
         """Any key is permitted to a user who has no topic permissions on `exchange`."""
         permission = self._catalog.topic_permissions.get((vhost, user, exchange))
         if permission is None:
             return True
         values = {"username": re.escape(user), "vhost": re.escape(vhost)}
+        if client_id:
+            values["client_id"] = re.escape(client_id)
         return _matches(permission, right, decode_text(routing_key), values)
+
+    def names_client(self, user: str, vhost: str, exchange: str) -> bool:
+        """Whether the user's topic permissions there depend on an MQTT client's id."""
+        permission = self._catalog.topic_permissions.get((vhost, user, exchange))
+        return permission is not None and "{client_id}" in permission.write + permission.read
 
     def _on_changes(self, changes: list[Change]) -> None:
         for old, new in changes:

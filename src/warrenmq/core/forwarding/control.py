@@ -21,6 +21,15 @@ class _ForwardingItem(Struct, array_like=True, tag=True):
     pass
 
 
+class NumberedMessages(Struct, array_like=True):
+    """The numbers that one publisher has given a batch's messages. From level 2."""
+
+    producer: str
+    # It will never again send a number below this.
+    oldest: int
+    numbers: list[int]
+
+
 class Publish(_ForwardingItem, tag="Publish"):
     """A batch of messages, taken in as one step of the log. Its number is per boot and queue."""
 
@@ -36,6 +45,8 @@ class Publish(_ForwardingItem, tag="Publish"):
     repeats: list[int] | None = None
     # Whatever the overflow mode, what exceeds a length limit is refused and nothing else happens.
     only_if_room: bool = False
+    # If the publisher itself may repeat them, through another node.
+    numbered: NumberedMessages | None = None
 
 
 class Settle(_ForwardingItem, tag="Settle"):

@@ -48,6 +48,8 @@ class QueueService:
         self._catalog = catalog
         self._proxies: dict[int, QueueProxy] = {}
         self._partitioned: dict[int, PartitionedProxy] = {}
+        # The handles of the router's outlets, by the ids that stand for those.
+        self.outlets: dict[int, QueueHandle] = {}
         self._leaders: dict[int, QueueLeader] = {}
         # The ids of those that have yet to follow a change of the policies, or of their arguments.
         self._outdated: dict[int, None] = {}
@@ -82,6 +84,8 @@ class QueueService:
         self.replicas.stop()
 
     def handle(self, queue: Queue) -> QueueHandle:
+        if queue.id < 0:
+            return self.outlets[queue.id]
         if not queue.partitions:
             return self.handle_of_part(queue)
         handle = self._partitioned.get(queue.id)

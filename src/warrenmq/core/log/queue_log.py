@@ -14,6 +14,7 @@ from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.log.messages.blocks import Blocks
 from warrenmq.core.log.messages.index import MessageIndex
 from warrenmq.core.log.messages.slots import PERSISTENT
+from warrenmq.core.log.producers import forget_old_producers
 from warrenmq.core.log.ranges import RangeBuilder, count_in, ids_in, subtract
 from warrenmq.core.log.records import LogBatch, LogImage, ProducerSequence
 from warrenmq.core.log.wal import WalWriter
@@ -109,6 +110,7 @@ class QueueLog:
                 if not messages.state(returned_id):
                     self.returns.pop(returned_id, None)
         self.sequences.update(batch.sequences)
+        forget_old_producers(self.sequences)
         self.deliveries.apply(batch.deliveries, batch.settled)
         self.epoch = batch.epoch
         self.last_id = batch.last_id

@@ -19,13 +19,16 @@ class StorageError(Exception):
     """The data folder cannot be used. The text is one plain line for the operator."""
 
 
-class ProducerSequence(Struct, array_like=True, frozen=True):
+class ProducerSequence(Struct, array_like=True, frozen=True, omit_defaults=True):
     """The last publish batch taken in from one node, by which a resent batch is recognised."""
 
     boot: int
     sequence: int
     # The positions that were refused, for each batch that its sender may still ask about.
     refused: dict[int, list[int]]
+    # From level 2, for one of `log.producers`: the numbers taken in, from `sequence` on. Its `boot`
+    # is the time of the last.
+    taken: tuple[int, ...] = ()
 
 
 class LogBatch(Struct, array_like=True):

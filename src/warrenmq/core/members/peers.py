@@ -36,6 +36,7 @@ class Topic(IntEnum):
     CONNECTIONS = 9
     DISKS = 10
     HISTORY = 11
+    MQTT = 30
 
 
 class _Report(Struct):

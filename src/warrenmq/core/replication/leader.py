@@ -8,6 +8,7 @@ from mypy_extensions import i64
 
 from warrenmq.core.catalog.records import Placement
 from warrenmq.core.log.message_batch import MessageBatch
+from warrenmq.core.log.producers import forget_old_producers
 from warrenmq.core.log.queue_log import QueueLog
 from warrenmq.core.log.writer import LogWriter
 from warrenmq.core.replication.control import Held
@@ -243,6 +244,7 @@ class LogLeader:
         self._written_id = log.last_id
         if batch.sequences:
             self._written_sequences.update(batch.sequences)
+            forget_old_producers(self._written_sequences)
         self._position += 1
         self._uncommitted.append(
             _UncommittedBatch(self._position, log.last_id, wal_index, self._actions)
@@ -261,6 +263,7 @@ class LogLeader:
         sequences = self.writer.skip()
         if sequences:
             self._written_sequences.update(sequences)
+            forget_old_producers(self._written_sequences)
         self._written_id = self.log.last_id
         self._position += 1
         actions, self._actions = self._actions, []

@@ -16,6 +16,7 @@ from warrenmq.core.routing.delays import delay_in
 from warrenmq.core.routing.federation import FederationMatcher
 from warrenmq.core.routing.headers import HeadersMatcher, HeadersReader
 from warrenmq.core.routing.matcher import DirectMatcher, FanoutMatcher, Matcher
+from warrenmq.core.routing.outlets import Outlet
 from warrenmq.core.routing.pick_one import LocalRandomMatcher, ModulusHashMatcher, RandomMatcher
 from warrenmq.core.routing.taps import Passage, Taps
 from warrenmq.core.routing.topic import TopicMatcher
@@ -56,6 +57,8 @@ class Router:
         # Raised whenever any route may have changed.
         self.generation = 0
         self.taps = Taps()
+        # By vhost and exchange. Whoever changes what one wants raises `generation`.
+        self.outlets: dict[tuple[str, str], Outlet] = {}
         self._catalog = catalog
         self._node = node
         self._random = random
@@ -160,8 +163,11 @@ class Router:
                     queue_names[binding.destination] = None
                 else:
                     pending.append(binding.destination)
+            outlet = self.outlets.get((vhost, name)) if self.outlets else None
+            if outlet is not None and outlet.wants(keys[0]):
+                hidden.append(outlet.queue)
             # As in RabbitMQ, a binding to an exchange counts even if no queue lies behind it.
-            if not bindings:
+            elif not bindings:
                 alternate = live.alternate(self._catalog)
                 if alternate is not None:
                     pending.append(alternate)

@@ -28,6 +28,8 @@ class Question(NamedTuple):
     routing_key: str = ""
     # The client's, and only in a question about a vhost.
     address: str = ""
+    # Of an MQTT client.
+    client_id: str = ""
 
 
 class Account(ABC):

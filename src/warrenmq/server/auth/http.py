@@ -68,5 +68,8 @@ class _HttpAccount(Account):
             fields["routing_key"] = question.routing_key
             fields["variable_map.username"] = self.name
             fields["variable_map.vhost"] = question.vhost
+        if question.client_id:
+            name = "variable_map.client_id" if question.kind == "topic" else "client_id"
+            fields[name] = question.client_id
         path = question.kind if question.kind in ("vhost", "topic") else "resource"
         return await self._backend.request(path, fields) == ()

@@ -3,7 +3,7 @@
 from typing import cast
 
 from warrenmq.core.broker.internal_users import InternalUsers
-from warrenmq.core.broker.principal import Credentials, Principal
+from warrenmq.core.broker.principal import Credentials, Principal, rights_of_client
 from warrenmq.core.catalog.access import Right
 from warrenmq.server.auth.backend import Account, Backend, DeniedError, Question
 
@@ -29,11 +29,13 @@ class InternalAccount(Account):
         self.principal = principal
 
     def decide(self, question: Question) -> bool:
-        kind, vhost, name, _, routing_key, _ = question
+        kind, vhost, name, _, routing_key, _, client_id = question
         rights, right = self.principal.rights, cast(Right, question.right)
         if kind == "vhost":
             return rights.may_enter(vhost)
         if kind == "topic":
             key = routing_key.encode(errors="surrogateescape")
+            if client_id:
+                rights = rights_of_client(rights, vhost, name, client_id)
             return rights.may_use_topic(vhost, right, name, key)
         return rights.may_access(vhost, right, kind, name)

@@ -37,6 +37,12 @@ class AccountRights:
         self._spawn = spawn
         self._answers: OrderedDict[Question, _Answer] = OrderedDict()
         self._sent = 0
+        self._client_id = ""
+
+    def for_client(self, _vhost: str, _exchange: str, client_id: str) -> "AccountRights":
+        """They are one login's own, so they need no copy."""
+        self._client_id = client_id
+        return self
 
     def may_enter(self, vhost: str) -> bool:
         return self._answer(Question("vhost", vhost, address=self.address))
@@ -49,6 +55,8 @@ class AccountRights:
         return self._answer(Question("topic", vhost, exchange, right, key))
 
     def _answer(self, question: Question) -> bool:
+        if self._client_id:
+            question = question._replace(client_id=self._client_id)
         known = self._answers.pop(question, None)
         if known is not None and time.monotonic() < known.expires_at:
             self._answers[question] = _Answer(known.is_allowed, known.expires_at, self._sent)

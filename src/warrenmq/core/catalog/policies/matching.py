@@ -38,6 +38,9 @@ _CAPPED_KEYS: Final = frozenset(
 )
 _HA_MODES_WEAKEST_FIRST: Final = ("nodes", "exactly", "all")
 
+# MQTT's own queues take no policy: one that is meant for all would expire or drop their records.
+MQTT_STORE_PREFIX: Final = "amq.mqtt."
+
 
 class EffectivePolicy(Struct, frozen=True):
     policy: str
@@ -88,6 +91,8 @@ class PolicyIndex:
 
     def choose(self, subject: Queue | Exchange, known: Choice | None = None) -> Choice:
         """Given an earlier choice, only the policies that have changed since are matched."""
+        if isinstance(subject, Queue) and subject.name.startswith(MQTT_STORE_PREFIX):
+            return Choice(None, None, self.revision, 0)
         updated = None if known is None else self._update(subject, known)
         if updated is not None:
             return updated

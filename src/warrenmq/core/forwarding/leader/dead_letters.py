@@ -195,7 +195,8 @@ class _DeadLetter(Publisher):
         insists = sender.rules.settings.dead_letter_at_least_once
         target = self._targets[tag - 1]
         # A queue that has been deleted confirms whatever it is sent.
-        is_gone = insists and target.queue.id not in sender.context.catalog.placements
+        queue_id = target.queue.id
+        is_gone = insists and queue_id >= 0 and queue_id not in sender.context.catalog.placements
         if is_gone or (not accepted and (insists or target.is_unavailable())):
             self._may_repeat |= target.is_unavailable()
             self._must_retry = True

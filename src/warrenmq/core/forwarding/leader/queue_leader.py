@@ -39,6 +39,7 @@ from warrenmq.core.forwarding.leader.condition import condition_of
 from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.leader.dispatcher import Dispatcher
 from warrenmq.core.forwarding.leader.lifetime import Lifetime
+from warrenmq.core.forwarding.leader.once import admit_once
 from warrenmq.core.forwarding.leader.recent_history import HistoryDispatcher, HistoryReplay
 from warrenmq.core.forwarding.leader.session import NodeSession
 from warrenmq.core.forwarding.leader.sessions import NodeSessions
@@ -231,7 +232,11 @@ class QueueLeader:
             wall_ms = self.runtime.wall_ms()
             messages = self._dispatcher.on_arrival(publish.message_batch.messages, wall_ms)
             repeats, only_if_room = self._repeats_in(publish), publish.only_if_room
-            refused = self._rules.admit(messages, repeats, wall_ms, only_if_room)
+            if publish.numbered is None:
+                refused = self._rules.admit(messages, repeats, wall_ms, only_if_room)
+            else:
+                numbered = publish.numbered
+                refused = admit_once(leader.writer, self._rules, numbered, messages, wall_ms)
             outcomes = {n: ranges for n, ranges in known.refused.items() if n >= publish.oldest}
             if refused:
                 outcomes[sequence] = refused

@@ -11,7 +11,7 @@ from warrenmq.core.errors import BrokerError, error_named
 from warrenmq.core.forwarding.partitioned.consuming import PartitionedSubscription
 from warrenmq.core.forwarding.proxy.attachment import ProxyContext
 from warrenmq.core.forwarding.proxy.consuming import Subscriber, Subscription
-from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
+from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle, Serial
 from warrenmq.core.forwarding.proxy.publishing import Publisher
 from warrenmq.core.forwarding.proxy.queue_proxy import QueueProxy
 from warrenmq.core.message.message import Message
@@ -39,6 +39,20 @@ class PartitionedProxy(QueueHandle):
         index = partition_for(message.properties, len(self._parts))
         part = self._last = self._next_preferred() if index == NO_KEY else self._parts[index]
         part.publish(message, publisher, tag)
+        self._follow_congestion(part)
+
+    def publish_once(
+        self, message: Message, publisher: Publisher, tag: i64, serial: Serial
+    ) -> None:
+        index = partition_for(message.properties, len(self._parts))
+        # A repeat must reach the partition that may have had it.
+        if index == NO_KEY:
+            index = serial.number % len(self._parts)
+        self._last = self._parts[index]
+        self._last.publish_once(message, publisher, tag, serial)
+        self._follow_congestion(self._last)
+
+    def _follow_congestion(self, part: QueueProxy) -> None:
         # Only that partition counts, so that a stuck one holds up only those who publish to it.
         self.congested = part.congested
         if part.congested and part not in self._congested_parts:

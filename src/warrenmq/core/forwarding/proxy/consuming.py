@@ -33,6 +33,10 @@ class Receipt:
         self._claim = attachment.claim
         self._message_id = message_id
 
+    def message_id(self) -> i64:
+        """The same in every delivery of the message, by any leader. 0 once it is settled."""
+        return self._message_id
+
     def is_open(self) -> bool:
         """Once its claim is over the message has been requeued, and may be someone else's."""
         return self._message_id != 0 and self._claim is self._attachment.claim

@@ -40,6 +40,18 @@ class Picked:
         self.receipt = receipt
 
 
+@final
+class Serial:
+    """How a publisher that may repeat a message through another node has numbered it."""
+
+    def __init__(self, producer: str, number: int, oldest: int, may_repeat: bool) -> None:
+        self.producer = producer
+        self.number = number
+        # It will never again send a number below this.
+        self.oldest = oldest
+        self.may_repeat = may_repeat
+
+
 class QueueHandle:
     """A queue as a client uses it. Calls keep their order, and each `done` is called once."""
 
@@ -52,6 +64,12 @@ class QueueHandle:
     def publish(self, message: Message, publisher: Publisher, tag: i64) -> None:
         """With a tag of 0 the publisher is told nothing."""
         raise NotImplementedError
+
+    def publish_once(
+        self, message: Message, publisher: Publisher, tag: i64, serial: Serial
+    ) -> None:
+        """A queue confirms a number that it has had, and does not take the message again."""
+        self.publish(message, publisher, tag)
 
     def is_idle(self) -> bool:
         """Whether a publish now would start a batch, and not join one."""

@@ -6,7 +6,7 @@ from typing import Final, final
 
 from mypy_extensions import i64, mypyc_attr
 
-from warrenmq.core.forwarding.control import Publish
+from warrenmq.core.forwarding.control import NumberedMessages, Publish
 from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.log.ranges import ids_in
 from warrenmq.core.message.message import Message
@@ -50,6 +50,8 @@ class PublishBatch:
         # The positions of messages that the queue may have had before, as ranges.
         self.repeats: list[int] | None = None
         self.only_if_room = False
+        # If so, all its messages are of that one publisher.
+        self.numbered: NumberedMessages | None = None
 
     def add(self, message: Message, publisher: Publisher, tag: i64) -> None:
         if tag:
@@ -116,6 +118,7 @@ class Unconfirmed:
             batch.first_epoch,
             batch.repeats,
             batch.only_if_room,
+            batch.numbered,
         )
 
     def confirm_oldest(self, accepted: bool, refused: list[int]) -> None:

@@ -30,6 +30,7 @@ from warrenmq.core.forwarding.control import (
     GetRequest,
     Inspect,
     LoanOver,
+    NumberedMessages,
     Pick,
     Picks,
     Purge,
@@ -42,7 +43,7 @@ from warrenmq.core.forwarding.control import (
 )
 from warrenmq.core.forwarding.proxy.attachment import Attachment, ProxyContext
 from warrenmq.core.forwarding.proxy.consuming import LeaderSubscription, Receipt, Subscriber
-from warrenmq.core.forwarding.proxy.handle import Fetched, Picked, QueueHandle
+from warrenmq.core.forwarding.proxy.handle import Fetched, Picked, QueueHandle, Serial
 from warrenmq.core.forwarding.proxy.publishing import (
     WINDOW_BYTES,
     PublishBatch,
@@ -91,10 +92,20 @@ class QueueProxy(QueueHandle):
         self._requests: dict[int, _PendingRequest] = {}
 
     def publish(self, message: Message, publisher: Publisher, tag: i64) -> None:
-        self._unconfirmed.open.add(message, publisher, tag)
-        if self._unconfirmed.is_full():
-            self.congested = True
-        self._attachment.flush.request()
+        if self._unconfirmed.open.numbered is not None:
+            self._end_batch()
+        self._add(message, publisher, tag)
+
+    def publish_once(
+        self, message: Message, publisher: Publisher, tag: i64, serial: Serial
+    ) -> None:
+        numbered = self._unconfirmed.open.numbered
+        if numbered is None or numbered.producer != serial.producer:
+            self._end_batch()
+            numbered = NumberedMessages(serial.producer, serial.oldest, [])
+            self._unconfirmed.open.numbered = numbered
+        numbered.numbers.append(serial.number)
+        self._add(message, publisher, tag)
 
     def publish_batch(
         self, messages: dict[int, Message], publisher: Publisher, only_if_room: bool
@@ -273,6 +284,12 @@ class QueueProxy(QueueHandle):
                 receipt = Receipt(self._attachment, message_id)
             picked.append(Picked(message_id, state, message, receipt))
         return picked
+
+    def _add(self, message: Message, publisher: Publisher, tag: i64) -> None:
+        self._unconfirmed.open.add(message, publisher, tag)
+        if self._unconfirmed.is_full():
+            self.congested = True
+        self._attachment.flush.request()
 
     def _end_batch(self) -> None:
         if self._attachment.attached:

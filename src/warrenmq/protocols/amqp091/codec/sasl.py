@@ -29,7 +29,7 @@ def credentials_in(
         raise CommandInvalidError(f"unknown authentication mechanism '{mechanism}'")
     if mechanism == "EXTERNAL":
         assert endpoints.certificate is not None
-        name = _name_in(endpoints.certificate, settings, users)
+        name = name_in(endpoints.certificate, settings, users)
         return Credentials(name, None, endpoints.peer_host)
     name, password = _plain(response) if mechanism == "PLAIN" else _amqplain(response)
     return Credentials(name, password, endpoints.peer_host)
@@ -54,7 +54,7 @@ def _amqplain(response: bytes) -> tuple[str, bytes]:
     return fields["LOGIN"].text(), fields["PASSWORD"].data
 
 
-def _name_in(certificate: Certificate, settings: ClientSettings, users: Container[str]) -> str:
+def name_in(certificate: Certificate, settings: ClientSettings, users: Container[str]) -> str:
     if settings.ssl_cert_login_from == "distinguished_name":
         # A certificate keeps the user that release 0.1.0 gave it.
         former = certificate.former_subject

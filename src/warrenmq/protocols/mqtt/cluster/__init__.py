@@ -1,0 +1,1 @@
+"""What the nodes tell each other: who is connected, and who wants which topics."""

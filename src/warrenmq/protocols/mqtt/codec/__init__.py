@@ -1,0 +1,1 @@
+"""Packets, their properties and reason codes."""
