@@ -29,6 +29,7 @@ QUEUES = {
     "pair": SINGLE_ACTIVE,
     "quorum": SINGLE_ACTIVE | {"x-queue-type": "quorum"},
     "unmirrored": SINGLE_ACTIVE,
+    "stream": {"x-queue-type": "stream", "x-stream-max-segment-size-bytes": 100_000},
 }
 
 
@@ -61,6 +62,8 @@ class Drill:
                 problems.append(str(failure))
             for host in self.hosts:
                 self.workload.consume(host, "everywhere-hoard")
+                # What it has on its disk after all the faults must be what was read during them.
+                self.workload.read(host, "stream")
             events = self.workload.finish(HEAL_S)
         history.save(events, self.folder / "history.jsonl")
         self._report(events)
@@ -82,7 +85,10 @@ class Drill:
         for queue in QUEUES:
             for host in self.hosts:
                 self.workload.publish(host, queue)
-            if queue != "everywhere-hoard":
+            if queue == "stream":
+                for host in self.hosts:
+                    self.workload.read(host, queue)
+            elif queue != "everywhere-hoard":
                 for host in self.random.sample(self.hosts, 2):
                     self.workload.consume(host, queue)
         self._await_health()
@@ -115,7 +121,7 @@ class Drill:
         self.workload.await_confirms(HEAL_S)
         self.exchanges.append(await_changes(self.random.choice(self.hosts)))
         others = len(self.hosts) - 1
-        whole = dict(zip(QUEUES, (others, others, 1, min(others, 2), 0), strict=True))
+        whole = dict(zip(QUEUES, (others, others, 1, min(others, 2), 0, others), strict=True))
         eventually(lambda: mirrors_in_sync(self.hosts[0]) == whole, "whole mirrors", HEAL_S)
         eventually(self._has_all_cores, "every core to run, and no more", HEAL_S)
 
@@ -142,5 +148,5 @@ class Drill:
             pause = f"{max(self.pauses[name]):.2f} s" if self.pauses[name] else "-"
             print(f"{name:<16} {times:>5}  {pause}")
         seen = Counter(event.kind for event in events)
-        kinds = ("sent", "confirmed", "refused", "delivered", "redelivered")
+        kinds = ("sent", "confirmed", "refused", "delivered", "redelivered", "read")
         print("\nMessages:", ", ".join(f"{seen[kind]:,} {kind}" for kind in kinds))

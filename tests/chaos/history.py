@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 class Event(NamedTuple):
     time: float
-    # connected, sent, confirmed, refused, delivered, redelivered, garbled, settled or disconnected.
+    # connected, sent, confirmed, refused, delivered, redelivered, garbled, settled or disconnected;
+    # or read, from a stream.
     kind: str
     queue: str
     # One connection of one client, and the node that it is connected to.
@@ -16,6 +17,7 @@ class Event(NamedTuple):
     node: str
     # The publishing session, a slash, and the message's number in it.
     message: str = ""
+    offset: int = -1
 
 
 def violations(events, shared=()):
@@ -29,6 +31,7 @@ def violations(events, shared=()):
     connected_at, first_seen_at = {}, {}
     unanswered = defaultdict(set)
     latest = {}
+    message_at, offset_of = {}, {}
     for event in events:
         key = (event.queue, event.message)
         match event.kind:
@@ -47,8 +50,14 @@ def violations(events, shared=()):
                 found["damaged"].append(key)
             case "settled":
                 settled.add(key)
-            case "delivered" | "redelivered" if key not in sent:
+            case "delivered" | "redelivered" | "read" if key not in sent:
                 found["never published"].append(key)
+            case "read":
+                settled.add(key)
+                if message_at.setdefault((event.queue, event.offset), key) != key:
+                    found["read at another message's offset"].append(key)
+                if offset_of.setdefault(key, event.offset) != event.offset:
+                    found["stored twice"].append(key)
             case "redelivered":
                 first_seen_at.setdefault(key, event.time)
             case "delivered":

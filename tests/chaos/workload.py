@@ -56,9 +56,9 @@ class Client:
         if self.connection.is_open:
             self.connection.close()
 
-    def note(self, kind, message=""):
-        event = Event(time.monotonic(), kind, self.queue, self.session, self.node.name, message)
-        self.workload.events.append(event)
+    def note(self, kind, message="", offset=-1):
+        about = (self.queue, self.session, self.node.name)
+        self.workload.events.append(Event(time.monotonic(), kind, *about, message, offset))
 
     def _opened(self, channel):
         self.channel = channel
@@ -129,6 +129,29 @@ class Consumer(Client):
             self.workload.settled.add(message)
 
 
+class StreamConsumer(Client):
+    """Reads a stream from its start, and after each reconnection from where it was."""
+
+    offset = 0
+
+    def begin(self, channel):
+        channel.add_on_cancel_callback(self.hang_up)
+        channel.basic_qos(prefetch_count=PREFETCH)
+        channel.basic_consume(
+            self.queue, self._received, arguments={"x-stream-offset": self.offset}
+        )
+
+    def _received(self, channel, method, properties, body):
+        message, offset = properties.message_id, properties.headers["x-stream-offset"]
+        self.note("read", message, offset)
+        if body != body_of(message) or offset != self.offset:
+            self.note("garbled", message)
+        self.offset = offset + 1
+        self.workload.settled.add(message)
+        if channel.is_open:
+            channel.basic_ack(method.delivery_tag)
+
+
 class Workload:
     """Runs in a thread of its own. Each publisher sends `rate` persistent messages a second."""
 
@@ -160,6 +183,9 @@ class Workload:
     def consume(self, node, queue):
         self._add(Consumer(self, node, queue))
 
+    def read(self, node, stream):
+        self._add(StreamConsumer(self, node, stream))
+
     def leave(self, node):
         for client in self._clients:
             if client.node is node:
@@ -182,9 +208,13 @@ class Workload:
         while time.monotonic() < deadline and not (
             all(publisher.is_idle() for publisher in self._publishers())
             and self.confirmed <= self.settled
+            and len({each.offset for each in self._stream_consumers()}) <= 1
         ):
             time.sleep(0.05)
         return list(self.events)
+
+    def _stream_consumers(self):
+        return [c for c in self._clients if isinstance(c, StreamConsumer) and not c.dismissed]
 
     def _publishers(self):
         return [c for c in self._clients if isinstance(c, Publisher) and not c.dismissed]

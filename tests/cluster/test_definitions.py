@@ -124,7 +124,10 @@ GOOD = {"vhosts": [{"name": "new"}], "users": [{"name": "new", "password": "p"}]
         (GOOD | {"queues": [{"vhost": "new"}]}, "`name` - at `$.queues[0]`"),
         (GOOD | {"queues": [{"name": "q"}]}, "queues[0]: no vhost is named"),
         (GOOD | {"queues": [{"name": "q" * 256, "vhost": "new"}]}, "longer than 255 bytes"),
-        (GOOD | {"queues": [{"name": "q", "vhost": "new", "type": "stream"}]}, "streams"),
+        (
+            GOOD | {"queues": [{"name": "q", "vhost": "new", "arguments": {"x-max-age": "1D"}}]},
+            "x-max-age",
+        ),
         (
             GOOD | {"queues": [{"name": "q", "vhost": "new", "arguments": {"a": 2**70}}]},
             "does not fit",

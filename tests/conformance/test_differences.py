@@ -98,7 +98,6 @@ def test_py_amqp_changes_the_prefetch_of_running_consumers(either, broker, chann
 @pytest.mark.parametrize(
     ("arguments", "rabbitmq", "warrenmq"),
     [
-        pytest.param({"x-queue-type": "stream"}, ACCEPTED, 406, id="stream"),
         pytest.param({"x-queue-leader-locator": "balanced"}, 406, ACCEPTED, id="classic locator"),
         pytest.param({"x-queue-master-locator": "nearest"}, 541, 406, id="unknown locator"),
         pytest.param({"x-dead-letter-exchange": "x" * 256}, ACCEPTED, 406, id="overlong name"),

@@ -56,15 +56,15 @@ def test_permissions_are_set_in_every_vhost(shared, api, vhost):
     api.call("DELETE", "users/everywhere")
 
 
-def test_rabbitmqs_flags_are_enabled_but_for_streams(shared, api):
+def test_rabbitmqs_flags_are_enabled_but_for_khepri(shared, api):
     flags = {flag["name"]: flag["state"] for flag in api.get("feature-flags")}
     assert flags["quorum_queue"] == flags["user_limits"] == flags["feature_flags_v2"] == "enabled"
-    assert not [name for name in flags if "stream" in name]
-    for name in ("all", "quorum_queue"):
+    assert flags["stream_queue"] == "enabled" and "khepri_db" not in flags
+    for name in ("all", "quorum_queue", "stream_queue"):
         shared[1].ctl("enable_feature_flag", name)
         api.put(f"feature-flags/{name}/enable")
-    assert shared[1].run_ctl("enable_feature_flag", "stream_queue").returncode == 64
-    assert api.send("PUT", "feature-flags/stream_queue/enable", {}).status_code == 400
+    assert shared[1].run_ctl("enable_feature_flag", "khepri_db").returncode == 64
+    assert api.send("PUT", "feature-flags/khepri_db/enable", {}).status_code == 400
 
 
 def test_a_ram_node_and_a_mirroring_policy_are_not_deprecated(shared, api, vhost):

@@ -1,8 +1,9 @@
 """A disk that keeps only what was fsynced when the power fails."""
 
 from collections import deque
+from functools import partial
 
-from warrenmq.core.log.folder import SECTOR_BYTES
+from warrenmq.core.log.folder import APPEND, CUT, REMOVE, SECTOR_BYTES
 
 
 class Disk:
@@ -66,7 +67,7 @@ class Disk:
             self._tear(data, synced, kept)
             if garble and len(data) > synced:
                 data[self._random.randrange(synced, len(data))] ^= 0xFF
-            if not data:
+            if not data and not name.endswith(".index"):
                 self._delete(name)
             else:
                 self.synced[name] = len(data)
@@ -92,6 +93,9 @@ class Disk:
         names = [name for name in self.files if name.endswith(".segment")]
         if names:
             self._delete(self._random.choice(names))
+
+    def lose(self, name):
+        self._delete(name)
 
     def sizes(self):
         return {name: len(data) for name, data in self.files.items()}
@@ -150,6 +154,27 @@ class Disk:
             self._sync(name)
 
         self._in_background("checkpoints", work, done)
+
+    def change_in_order(self, owner, steps, done):
+        thread = f"stream {owner}"
+        self._threads.setdefault(thread, deque())
+        for step in steps:
+            self._in_background(thread, partial(self._take_step, step), lambda: None)
+            if step.action != APPEND:
+                self._in_background(thread, partial(self._sync, step.name), lambda: None)
+        self._in_background(thread, lambda: None, done)
+
+    def _take_step(self, step):
+        if step.action == REMOVE:
+            self._delete(step.name)
+        elif step.action == CUT:
+            if step.name in self.files:
+                self.cut_and_sync(step.name, step.size)
+        elif step.parts:
+            self.append(step.name, step.parts)
+        else:
+            self.files.setdefault(step.name, bytearray())
+            self.synced.setdefault(step.name, 0)
 
     def probe(self, done):
         self._in_background("wal", lambda: None, done)

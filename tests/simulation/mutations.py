@@ -28,9 +28,9 @@ MUTATIONS = {
         "self.visible_id = self._log.last_id",
     ),
     "2: stop waiting for a member whose link is down": (
-        "core/replication/leader.py",
+        "core/replication/roles.py",
         "return 0 if sender is None else sender.held_position",
-        "return self._position if sender is None else sender.held_position",
+        "return 1 << 60 if sender is None else sender.held_position",
     ),
     "3: shrink below the floor": (
         "core/members/placing.py",
@@ -63,7 +63,7 @@ MUTATIONS = {
         "return True",
     ),
     "6: stop waiting for a proposed newcomer": (
-        "core/replication/leader.py",
+        "core/replication/roles.py",
         "self._joining[node] = self.placement.version",
         "del self._joining[node]; self._list_awaited()",
     ),
@@ -132,6 +132,36 @@ MUTATIONS = {
         "unacked.take_through(0), REQUEUE)",
         "unacked.take_through(0), 0)",
     ),
+    "streams: commit without the mirrors": (
+        "core/replication/streams/leader.py",
+        "held_by_all = min(held_by_all, self._held_by(node))",
+        "pass",
+    ),
+    "streams: a mirror reports before its fsync": (
+        "core/replication/streams/mirror.py",
+        "self._send(Held(log.synced, 0))",
+        "self._send(Held(log.end, 0))",
+    ),
+    "streams: a mirror keeps what its leader lacks": (
+        "core/streams/state.py",
+        "return min(shared[-1], their_end) if shared else 0",
+        "return min(our_end, their_end)",
+    ),
+    "streams: a mirror's readers see what is not committed": (
+        "core/replication/streams/mirror.py",
+        "min(last.committed, self._log.synced)",
+        "self._log.synced",
+    ),
+    "streams: a node's batch is taken twice": (
+        "core/forwarding/streams/leader.py",
+        "if boot == session.boot and write.sequence <= last:",
+        "if False:",
+    ),
+    "streams: a snapshot forgets the named publishers": (
+        "core/streams/state.py",
+        "Tracked(self.batches, self.sequences,",
+        "Tracked(self.batches, {},",
+    ),
     "memory: a publisher is read however much is unconfirmed": (
         "core/broker/intake.py",
         "self._throttle.hold(CONGESTED)",
@@ -155,8 +185,9 @@ def first_failure(file, right, wrong):
         package = shutil.copytree(ROOT / "src/warrenmq", Path(folder, "warrenmq"))
         source = (package / file).read_text()
         (package / file).write_text(source.replace(right, wrong))
+        options = [f"--seeds={SEEDS}", "--failures=1", *(["--streams"] * ("/streams/" in file))]
         result = subprocess.run(
-            [sys.executable, "-m", "tests.simulation", f"--seeds={SEEDS}", "--failures=1"],
+            [sys.executable, "-m", "tests.simulation", *options],
             cwd=ROOT,
             env={**os.environ, "PYTHONPATH": folder},
             capture_output=True,

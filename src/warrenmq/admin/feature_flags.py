@@ -4,7 +4,7 @@ from typing import Final
 
 from warrenmq.admin.audit import audited
 from warrenmq.admin.reach import Action, Row, running
-from warrenmq.core.catalog.levels import LEVEL_0_1, RELEASES, TOP_LEVEL
+from warrenmq.core.catalog.levels import LEVEL_0_1, LEVEL_0_2, RELEASES, TOP_LEVEL
 from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.server.node import NodeServer
 
@@ -12,7 +12,12 @@ _LEVELS: Final = {
     f"warrenmq_{release}": level for level, release in RELEASES.items() if level > LEVEL_0_1
 }
 _LEVEL_TEXT: Final = "The formats of WarrenMQ {}, which older releases cannot read"
-# Always enabled. RabbitMQ 3.13's other flags are for streams, and for Khepri.
+# Enabled with the level that brought streams.
+_STREAM_FLAGS: Final = {
+    "stream_filtering": "A reader of a stream can pass over chunks by their filter values",
+    "stream_queue": "Streams",
+}
+# Always enabled.
 _BUILT_IN: Final = {
     "detailed_queues_endpoint": "GET /api/queues/detailed",
     "drop_unroutable_metric": "Unroutable messages that are dropped are counted",
@@ -43,6 +48,7 @@ async def list_feature_flags(node: NodeServer) -> list[Row]:
     current = running(node).catalog.level
     return [
         *(_row(name, True, "required", text) for name, text in sorted(_BUILT_IN.items())),
+        *(_row(name, current >= LEVEL_0_2, "stable", text) for name, text in _STREAM_FLAGS.items()),
         *(
             _row(name, level <= current, "stable", _LEVEL_TEXT.format(RELEASES[level]))
             for name, level in _LEVELS.items()
@@ -55,7 +61,9 @@ async def enable_feature_flag(node: NodeServer, name: str) -> None:
     """With those before it. "all" stands for the last."""
     if name in _BUILT_IN:
         return
-    level = TOP_LEVEL if name == "all" else _LEVELS.get(name)
+    level = (
+        TOP_LEVEL if name == "all" else LEVEL_0_2 if name in _STREAM_FLAGS else _LEVELS.get(name)
+    )
     if level is None:
         raise PreconditionFailedError(f"unsupported feature flag '{name}': {node.name} lacks it")
     await running(node).membership.levels.raise_to(level)

@@ -42,7 +42,7 @@ OMISSIONS: Final = (
         "activate_stream_consumer coordinator_status stream_status list_stream_* reset_offset "
         "set_stream_retention_policy",
         routes="stream/*",
-        metrics="rabbitmq_stream_*",
+        metrics="rabbitmq_stream_consumer_*",
     ),
     Omission(
         "every shovel is dynamic: define it as a parameter, or in a definitions file",

@@ -88,7 +88,7 @@ async def critical_queues(node: NodeServer, quorum: bool) -> list[Row]:
     critical = {
         (part.vhost, part.name)
         async for part in in_slices(list(broker.catalog.queues_by_id.values()))
-        if (part.kind is QUORUM) == quorum and _depends_on_this_node(broker, part)
+        if part.kind.is_permanent == quorum and _depends_on_this_node(broker, part)
     }
     rows: list[Row] = [{"vhost": vhost, "name": name} for vhost, name in sorted(critical)]
     members = machines_in(broker.catalog.members.values())

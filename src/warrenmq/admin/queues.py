@@ -30,7 +30,7 @@ from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.catalog.wording import queue_name
 from warrenmq.core.errors import BrokerError, UnavailableError
 from warrenmq.core.members.peers import Peers
-from warrenmq.core.queues.control import QueueStatus, combined
+from warrenmq.core.queues.control import QueueStatus, StreamStats, combined
 from warrenmq.server.broker import RunningBroker
 from warrenmq.server.node import NodeServer
 
@@ -125,6 +125,7 @@ async def local_statuses(node: NodeServer, ids: list[int]) -> dict[int, Row]:
                 # Release 0.1.0 fails on a field of this answer that it does not know.
                 for name in ("dead_letters", "head_timestamp", "capacity", "oldest_age_ms"):
                     del rows[each][name]
+                del rows[each]["stream"]
     return rows
 
 
@@ -166,7 +167,8 @@ async def part_status(broker: RunningBroker, queue: Queue) -> QueueStatus | None
     if placement is not None and broker.peers.is_up(placement.leader):
         with suppress(BrokerError, TimeoutError):
             async with asyncio.timeout(ANSWER_SECONDS):
-                return await outcome(broker.queues.handle_of_part(queue).inspect)
+                find = broker.queues.handle if queue.stream else broker.queues.handle_of_part
+                return await outcome(find(queue).inspect)
     return None
 
 
@@ -260,6 +262,15 @@ def counts_of(status: QueueStatus | None) -> Row:
         "head_message_timestamp": status.head_timestamp,
         "oldest_message_age": seconds_of(status.oldest_age_ms),
         "catching_up": status.catching_up,
+        **(_stream_counts(status.stream) if status.stream else {}),
+    }
+
+
+def _stream_counts(stats: StreamStats) -> Row:
+    return {
+        "segments": stats.segments,
+        "first_offset": stats.first_offset,
+        "committed_offset": stats.committed_offset,
     }
 
 

@@ -29,7 +29,7 @@ _PROGRESS_CHECK_SECONDS: Final = 0.05
 @audited("queues.rebalanced")
 async def rebalance(
     node: NodeServer,
-    kind: Literal["all", "classic", "quorum"] = "all",
+    kind: Literal["all", "classic", "quorum", "stream"] = "all",
     vhost_pattern: str = "",
     queue_pattern: str = "",
 ) -> list[Row]:

@@ -1,4 +1,4 @@
-"""Adding and removing the members of quorum queues."""
+"""Adding and removing the members of quorum queues and streams."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,7 +9,6 @@ from warrenmq.admin.reach import Action, Row, change, running
 from warrenmq.admin.slices import in_slices, sorted_in_slices
 from warrenmq.core.catalog.checks import require_queue, require_vhost
 from warrenmq.core.catalog.commands.topology import MovePlacement
-from warrenmq.core.catalog.kinds import QUORUM
 from warrenmq.core.catalog.levels import LEVEL_0_2, NEEDS_UPGRADE
 from warrenmq.core.catalog.machines import cores_among, machine_of, machines_among
 from warrenmq.core.catalog.parts import parts_of, title_of
@@ -95,7 +94,7 @@ async def syncing_replicas(node: NodeServer) -> list[Row]:
 def _find(broker: RunningBroker, vhost: str, name: str) -> Queue:
     require_vhost(broker.catalog, vhost)
     queue = require_queue(broker.catalog, vhost, name)
-    if queue.kind is not QUORUM:
+    if not queue.kind.is_permanent:
         raise PreconditionFailedError(
             f"{queue_name(vhost, name)} is a classic queue, whose mirrors an ha-mode policy chooses"
         )
@@ -122,7 +121,7 @@ async def _quorum_queues(
     found = {
         catalog.queues[part.vhost, part.name]
         async for part in in_slices(list(catalog.queues_by_id.values()))
-        if part.kind is QUORUM
+        if part.kind.is_permanent
         and part.id in catalog.placements
         and applies(part, catalog.placements[part.id])
     }

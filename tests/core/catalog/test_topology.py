@@ -33,7 +33,7 @@ def bench():
         ("x-dead-letter-exchange", "x" * 256, ': "longer than 255 bytes"'),
         ("x-single-active-consumer", "true", ": {unacceptable_type,longstr}"),
         ("x-queue-type", "ring", ": \"unsupported queue type 'ring'\""),
-        ("x-queue-type", "stream", ": WarrenMQ does not support streams"),
+        ("x-max-age", "1D", " of queue type rabbit_classic_queue"),
         ("x-delivery-limit", 3, " of queue type rabbit_classic_queue"),
     ],
 )

@@ -302,7 +302,8 @@ class ImportPlan:
             self.warnings.append(f"left out queue '{queue.name}', as its name is reserved")
         elif queue.kind.is_permanent and (queue.auto_delete or not queue.durable):
             # RabbitMQ passes over it without a word.
-            self._changed(f"left out queue '{queue.name}', as a quorum queue must be permanent")
+            kind = "stream" if queue.stream else "quorum queue"
+            self._changed(f"left out queue '{queue.name}', as a {kind} must be permanent")
         else:
             # Placing reads the arguments, so they are checked first.
             check_queue_declare(self.catalog, queue)

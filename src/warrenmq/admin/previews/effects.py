@@ -191,6 +191,7 @@ def _shown(settings: QueueSettings) -> dict[str, Any]:
     return {name: getattr(settings, field) for name, field in _SETTINGS.items()} | {
         "dead-letter-routing-key": None if key is None else readable(key),
         "dead-letter-strategy": "at-least-once" if settings.dead_letter_at_least_once else None,
+        "max-age": None if settings.max_age_ms is None else f"{settings.max_age_ms // 1000}s",
         "ha-mode": settings.ha_mode or None,
         "ha-params": settings.ha_count or list(settings.ha_nodes) or None,
         "ha-promote-on-failure": "always" if settings.promote_stale else None,

@@ -21,6 +21,9 @@ def consumer_causes(evidence: Evidence) -> Iterator[Finding]:
     status, holders = evidence.status, evidence.holders
     if status is None or not (status.ready or status.unacked):
         return
+    if status.stream is not None:
+        yield from _reader_causes(holders)
+        return
     if status.ready and not status.consumers:
         yield Finding(
             "no_consumer",
@@ -45,6 +48,20 @@ def consumer_causes(evidence: Evidence) -> Iterator[Finding]:
     slow = [each for each in holders.holding if _age_of(each) >= SLOW_MS]
     if slow and slow[0] not in named:
         yield _slow_acknowledgement(slow[0])
+
+
+def _reader_causes(holders: Holders) -> Iterator[Finding]:
+    """A stream is not emptied, and none of its readers holds up another."""
+    yield from _connection_causes(holders, False)
+    slow = [each for each in holders.holding if _age_of(each) >= SLOW_MS]
+    if slow:
+        yield Finding(
+            "slow_acknowledgement",
+            "warning",
+            "A client is slow to acknowledge",
+            holds(slow[0]),
+            "It is sent no more than its prefetch until it does. Other readers are not affected.",
+        )
 
 
 def _connection_causes(holders: Holders, is_held_up: bool) -> Iterator[Finding]:

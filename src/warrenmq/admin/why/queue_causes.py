@@ -78,6 +78,9 @@ def setting_causes(evidence: Evidence) -> Iterator[Finding]:
 
 def _limit_reached(settings: QueueSettings, condition: QueueCondition) -> str | None:
     status = condition.status
+    # A stream is meant to stay at its size.
+    if status.stream is not None:
+        return None
     if status.consumers and not (status.ready or status.dead_letters):
         return None
     length = status.ready + (status.dead_letters if settings.dead_letter_at_least_once else 0)

@@ -86,6 +86,9 @@ def _contents(evidence: Evidence) -> str:
     if status is None:
         return "What it holds is not known while no leader answers."
     consumers = counted(status.consumers, "consumer")
+    if status.stream is not None and status.ready:
+        offsets = f"offsets {status.stream.first_offset:,} to {status.stream.committed_offset:,}"
+        return f"It is a stream with {offsets}, and has {consumers}."
     text = f"It has {status.ready:,} ready, {status.unacked:,} unacknowledged and {consumers}."
     if not (status.ready or status.unacked or status.dead_letters):
         text = f"It is empty, and has {consumers}."

@@ -66,9 +66,9 @@ def resume_listeners(ctl: CtlSession) -> None:
 def rebalance(
     ctl: CtlSession, kind: str = "all", *, vhost_pattern: str = "", queue_pattern: str = ""
 ) -> None:
-    """Spread the leaders of replicated queues: all, classic or quorum."""
-    if kind not in ("all", "classic", "quorum"):
-        raise usage_error(f"the kind of queue must be all, classic or quorum, not '{kind}'")
+    """Spread the leaders of replicated queues: all, classic, quorum or stream."""
+    if kind not in ("all", "classic", "quorum", "stream"):
+        raise usage_error(f"the kind of queue must be all, classic, quorum or stream, not '{kind}'")
     ctl.announce(f"Re-balancing leaders of {kind} replicated queues ...")
     patterns = {"vhost_pattern": vhost_pattern, "queue_pattern": queue_pattern}
     ctl.show_rows(

@@ -1,5 +1,6 @@
 """The `x-` arguments of queues and exchanges: which values are valid, and which are equivalent."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Final
 
@@ -12,6 +13,19 @@ EXPIRY_MAX_MS: Final = 315_360_000_000
 PRIORITY_MAX: Final = 255
 PARTITIONS_MIN: Final = 2
 PARTITIONS_MAX: Final = 256
+SEGMENT_MAX_BYTES: Final = 3_000_000_000
+FILTER_MIN_BYTES: Final = 16
+FILTER_MAX_BYTES: Final = 255
+
+_DAY_MS: Final = 86_400_000
+_UNIT_MS: Final = {
+    "s": 1_000,
+    "m": 60_000,
+    "h": 3_600_000,
+    "D": _DAY_MS,
+    "M": 30 * _DAY_MS,
+    "Y": 365 * _DAY_MS,
+}
 # The type of exchange that a federation link declares on its upstream.
 FEDERATION_UPSTREAM: Final = "x-federation-upstream"
 
@@ -26,6 +40,12 @@ def parse_arguments(content: bytes) -> Arguments:
     except ValueError as error:
         raise PreconditionFailedError(f"invalid arguments: {error}") from None
     return decode_fields(content)
+
+
+def age_ms(text: str) -> int | None:
+    """Of an age such as "7D". None if it is not one."""
+    match = re.fullmatch("0*([1-9][0-9]{0,17})([YMDhms])", text)
+    return None if match is None else int(match[1]) * _UNIT_MS[match[2]]
 
 
 def _unacceptable(field: Field) -> str:
@@ -80,6 +100,10 @@ def _partitions(field: Field) -> str | None:
     return _integer(field)
 
 
+def _age(field: Field) -> str | None:
+    return "invalid_max_age" if field.tag == "S" and not age_ms(field.text()) else _string(field)
+
+
 def _boolean(field: Field) -> str | None:
     return None if field.tag == "t" else _unacceptable(field)
 
@@ -120,6 +144,9 @@ _QUEUE_RULES: Final[dict[str, _Rule]] = {
     "x-single-active-consumer": _boolean,
     "x-queue-type": _one_of("\"unsupported queue type '?'\"", "classic", "quorum", "stream"),
     "x-quorum-initial-group-size": _positive,
+    "x-max-age": _age,
+    "x-initial-cluster-size": _positive,
+    "x-stream-max-segment-size-bytes": _count,
     "x-queue-leader-locator": _one_of(
         "invalid_queue_locator_arg", "client-local", "balanced", "random", "least-leaders"
     ),
@@ -158,7 +185,10 @@ QUORUM_ARGUMENTS: Final = (
     "x-quorum-initial-group-size",
     "x-delivery-limit",
 )
-_STREAM_ARGUMENTS: Final = (
+STREAM_ARGUMENTS: Final = (
+    "x-queue-type",
+    "x-queue-leader-locator",
+    "x-max-length-bytes",
     "x-max-age",
     "x-stream-max-segment-size-bytes",
     "x-stream-filter-size-bytes",
@@ -169,11 +199,8 @@ _STREAM_ARGUMENTS: Final = (
 def check_queue_arguments(
     subject: str, arguments: Arguments, queue_type: str, allowed: tuple[str, ...]
 ) -> None:
-    declared = arguments.get("x-queue-type")
-    if declared is not None and declared.data == b"stream":
-        raise _invalid(subject, "x-queue-type", "WarrenMQ does not support streams")
     _check_exchange_name(subject, arguments, "x-dead-letter-exchange")
-    for name in (*CLASSIC_ARGUMENTS, *QUORUM_ARGUMENTS, *_STREAM_ARGUMENTS):
+    for name in (*CLASSIC_ARGUMENTS, *QUORUM_ARGUMENTS, *STREAM_ARGUMENTS):
         if name in arguments and name not in allowed:
             raise PreconditionFailedError(
                 f"invalid arg '{name}' for {subject} of queue type rabbit_{queue_type}_queue"
@@ -183,6 +210,18 @@ def check_queue_arguments(
             raise _invalid(subject, name, problem)
     if "x-dead-letter-routing-key" in arguments and "x-dead-letter-exchange" not in arguments:
         raise _invalid(subject, "x-dead-letter-routing-key", "routing_key_but_no_dlx_defined")
+    _check_stream_sizes(arguments)
+
+
+def _check_stream_sizes(arguments: Arguments) -> None:
+    segment = arguments.get("x-stream-max-segment-size-bytes")
+    if segment is not None and segment.integer() > SEGMENT_MAX_BYTES:
+        raise PreconditionFailedError("Exceeded max value for x-stream-max-segment-size-bytes")
+    size = arguments.get("x-stream-filter-size-bytes")
+    if size is not None and not size.is_integer():
+        raise PreconditionFailedError("Invalid type for x-stream-filter-size-bytes")
+    if size is not None and not FILTER_MIN_BYTES <= size.integer() <= FILTER_MAX_BYTES:
+        raise PreconditionFailedError("Invalid value for x-stream-filter-size-bytes")
 
 
 def check_exchange_arguments(subject: str, arguments: Arguments, kind: str) -> None:

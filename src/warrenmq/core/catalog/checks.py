@@ -24,7 +24,7 @@ from warrenmq.core.catalog.arguments import (
 )
 from warrenmq.core.catalog.changed_arguments import arguments_to_repeat
 from warrenmq.core.catalog.errors import NoSuchQueueError, NoSuchVhostError
-from warrenmq.core.catalog.kinds import CLASSIC, QUORUM, QUORUM_PRIORITIES
+from warrenmq.core.catalog.kinds import CLASSIC, QUORUM, QUORUM_PRIORITIES, STREAM
 from warrenmq.core.catalog.levels import LEVEL_0_1, LEVEL_0_2, NEEDS_UPGRADE
 from warrenmq.core.catalog.parts import DELAYED, RECENT_HISTORY, routing_kind
 from warrenmq.core.catalog.patterns import pcre_patterns
@@ -158,14 +158,15 @@ def check_exchange_delete(
 
 
 def with_queue_type(catalog: Catalog, queue: Queue) -> Queue:
-    """`queue` as a client declared it, with the `quorum` and `partitions` that this implies."""
+    """`queue` as a client declared it, with the kind and the `partitions` that this implies."""
     arguments = parse_arguments(queue.arguments)
     declared, count = arguments.get("x-queue-type"), arguments.get("x-partitions")
     # Any other value is refused when the arguments are checked.
     if count and count.is_integer() and PARTITIONS_MIN <= count.integer() <= PARTITIONS_MAX:
         queue = replace(queue, partitions=count.integer())
     if declared is not None:
-        return replace(queue, quorum=declared.tag == "S" and declared.data == b"quorum")
+        asked = declared.text() if declared.tag == "S" else ""
+        return replace(queue, quorum=asked == "quorum", stream=asked == "stream")
     current = catalog.queues.get((queue.vhost, queue.name))
     if current is not None and current.kind is not QUORUM:
         return replace(queue, quorum=False)
@@ -194,6 +195,8 @@ def check_queue_declare(catalog: Catalog, queue: Queue, relaxed: bool = False) -
         check_queue_arguments(subject, arguments, queue.kind.type, queue.kind.arguments)
         if queue.kind.is_permanent:
             _check_permanent(subject, queue)
+        if queue.kind is STREAM and catalog.level < LEVEL_0_2:
+            raise PreconditionFailedError(f"a stream needs {NEEDS_UPGRADE}")
         if queue.kind is QUORUM and QUORUM_PRIORITIES in arguments and catalog.level < LEVEL_0_2:
             raise PreconditionFailedError(f"{QUORUM_PRIORITIES} needs {NEEDS_UPGRADE}")
         if limit is not None and 0 <= limit <= len(catalog.queues_in(queue.vhost)):
@@ -304,9 +307,10 @@ def _check_local_binding(catalog: Catalog, binding: Binding) -> None:
         raise PreconditionFailedError(f"Non empty binding '{key}' key not permitted")
     if not binding.to_queue:
         raise PreconditionFailedError("Destination not found: x-local-random takes only queues")
-    if catalog.queues[binding.vhost, binding.destination].kind is QUORUM:
+    kind = catalog.queues[binding.vhost, binding.destination].kind
+    if kind.is_permanent:
         raise PreconditionFailedError(
-            "Queue type rabbit_quorum_queue not valid for this exchange type"
+            f"Queue type rabbit_{kind.type}_queue not valid for this exchange type"
         )
 
 

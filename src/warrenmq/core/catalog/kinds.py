@@ -7,7 +7,13 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from warrenmq.core.catalog.arguments import CLASSIC_ARGUMENTS, QUORUM_ARGUMENTS
+from warrenmq.core.catalog.arguments import (
+    CLASSIC_ARGUMENTS,
+    QUORUM_ARGUMENTS,
+    SEGMENT_MAX_BYTES,
+    STREAM_ARGUMENTS,
+    age_ms,
+)
 from warrenmq.core.catalog.queue_settings import QueueSettings, SettingSources, shared_settings
 
 # RabbitMQ 3.13's default: the smallest group that survives the loss of a node.
@@ -34,6 +40,17 @@ _QUORUM_KEYS: Final = frozenset(
 )
 _STREAM_KEYS: Final = frozenset(
     {"initial-cluster-size", "max-age", "stream-filter-size-bytes", "stream-max-segment-size-bytes"}
+)
+# Those that both types of queue have, and streams lack.
+_QUEUE_KEYS: Final = frozenset(
+    {
+        "dead-letter-exchange",
+        "dead-letter-routing-key",
+        "expires",
+        "max-length",
+        "message-ttl",
+        "overflow",
+    }
 )
 
 
@@ -143,8 +160,37 @@ class QuorumKind(QueueKind):
         return replicas // 2 + 1
 
 
+class StreamKind(QueueKind):
+    """A stream: a log that readers do not empty, on every node unless it says how many."""
+
+    type = "stream"
+    arguments = STREAM_ARGUMENTS
+    foreign_policy_keys = _CLASSIC_KEYS | _QUORUM_KEYS | _QUEUE_KEYS
+    is_permanent = persists_every_message = True
+
+    def settings(self, sources: SettingSources) -> QueueSettings:
+        shared, replicas = shared_settings(sources), sources.chosen("initial-cluster-size")
+        segment_bytes = sources.chosen("stream-max-segment-size-bytes") or shared.segment_bytes
+        return replace(
+            shared,
+            max_length_bytes=sources.chosen("max-length-bytes"),
+            max_age_ms=age_ms(sources.chosen("max-age") or ""),
+            segment_bytes=min(segment_bytes, SEGMENT_MAX_BYTES),
+            filter_bytes=sources.chosen("stream-filter-size-bytes") or shared.filter_bytes,
+            ha_mode="exactly" if replicas else "all",
+            ha_count=replicas or 0,
+        )
+
+    def in_sync_floor(self, settings: QueueSettings, replicas: int) -> int:
+        return replicas // 2 + 1
+
+    def takes_policy(self, apply_to: str, definition: dict[str, Any]) -> bool:
+        return super().takes_policy("queues" if apply_to == "streams" else apply_to, definition)
+
+
 CLASSIC: Final[QueueKind] = ClassicKind()
 EXCLUSIVE: Final[QueueKind] = ExclusiveKind()
 DELAY: Final[QueueKind] = DelayKind()
 HISTORY: Final[QueueKind] = HistoryKind()
 QUORUM: Final[QueueKind] = QuorumKind()
+STREAM: Final[QueueKind] = StreamKind()

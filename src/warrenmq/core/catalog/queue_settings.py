@@ -48,6 +48,10 @@ class QueueSettings(Struct, frozen=True):
     operator_policy: str = ""
     # All priorities below `max_priority` count as one.
     has_two_priorities: bool = False
+    # For streams.
+    max_age_ms: int | None = None
+    segment_bytes: int = 500_000_000
+    filter_bytes: int = 16
 
 
 class SettingSources:
@@ -72,6 +76,10 @@ class SettingSources:
     def lowest_ms(self, key: str) -> int | None:
         duration = self.lowest(key)
         return None if duration is None else min(duration, EXPIRY_MAX_MS)
+
+    def chosen(self, key: str) -> Any:
+        """For streams, where a policy beats an argument."""
+        return self.policy.get(key, self.arguments.get(f"x-{key}"))
 
     def text(self, key: str) -> str | None:
         given = [self.arguments.get(f"x-{key}"), self.policy.get(key)]

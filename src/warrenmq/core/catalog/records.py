@@ -8,7 +8,15 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from warrenmq.core.catalog.kinds import CLASSIC, DELAY, EXCLUSIVE, HISTORY, QUORUM, QueueKind
+from warrenmq.core.catalog.kinds import (
+    CLASSIC,
+    DELAY,
+    EXCLUSIVE,
+    HISTORY,
+    QUORUM,
+    STREAM,
+    QueueKind,
+)
 
 
 class _Record(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
@@ -208,6 +216,8 @@ class Queue(_Record, frozen=True, tag="Queue"):
     # See `catalog.changed_arguments`. From level 2 on.
     changed_arguments: bytes = b""
     former_arguments: bytes = b""
+    # From level 2 on.
+    stream: bool = False
 
     @property
     def kind(self) -> QueueKind:
@@ -218,6 +228,8 @@ class Queue(_Record, frozen=True, tag="Queue"):
             return HISTORY
         if self.quorum:
             return QUORUM
+        if self.stream:
+            return STREAM
         return CLASSIC if self.owner is None else EXCLUSIVE
 
 

@@ -13,6 +13,7 @@ from warrenmq.core.catalog.actors import Actor
 from warrenmq.core.catalog.records import Binding
 from warrenmq.core.forwarding.backup.records import BackupStep, Excerpt
 from warrenmq.core.forwarding.browsing.records import Found, Search
+from warrenmq.core.forwarding.streams.control import FromStream, ToStream
 from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.queues.control import ConsumerOptions, QueueStatus
 
@@ -247,5 +248,5 @@ ToLeader = Attach | Publish | Settle | Consume | Credit | Revoke | Cancel | Requ
 ConsumerNews = Consuming | Wanted | LoanOver | Revoked | Cancelled
 Reply = Answer | Browsed | Picks | BackupAnswer
 FromLeader = Attached | Detached | Settled | Confirm | Deliver | Reply | ConsumerNews
-TO_LEADER = list[tuple[int, int, ToLeader]]
-FROM_LEADER = list[tuple[int, int, FromLeader]]
+TO_LEADER = list[tuple[int, int, ToLeader | ToStream]]
+FROM_LEADER = list[tuple[int, int, FromLeader | FromStream]]

@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Final, final
+from typing import TYPE_CHECKING, Final, final
 
 from warrenmq.core.catalog.draft import Changes
+from warrenmq.core.catalog.kinds import STREAM
 from warrenmq.core.catalog.parts import parts_of, whole_id
 from warrenmq.core.catalog.records import Placement, Policy, Queue
 from warrenmq.core.catalog.state import Catalog, Change
+from warrenmq.core.catalog.wording import queue_name
+from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.core.forwarding.control import FROM_LEADER, TO_LEADER, Attach, Detached
 from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.leader.queue_leader import QueueLeader
@@ -21,12 +24,18 @@ from warrenmq.core.members.peers import Peers, Topic
 from warrenmq.core.members.placing import Placer
 from warrenmq.core.queues.control import QueueCondition, QueueStatus
 from warrenmq.core.queues.deaths import DeathCounts
+from warrenmq.core.replication.context import ReplicaContext
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.replication.orphans import OrphanCleaner
 from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.replication.replicas import Replicas
+from warrenmq.core.replication.roles import LeaderRole, LocalCopy
 from warrenmq.core.routing.router import Router
 from warrenmq.core.runtime import Runtime
+
+if TYPE_CHECKING:
+    from warrenmq.core.forwarding.streams.proxy import StreamProxy
+    from warrenmq.core.forwarding.streams.service import StreamService
 
 _QUEUES_PER_STEP: Final = 64
 
@@ -46,6 +55,9 @@ class QueueService:
     ) -> None:
         self._runtime = runtime
         self._catalog = catalog
+        self._storage = storage
+        # None until a stream is met.
+        self.streams: StreamService | None = None
         self._proxies: dict[int, QueueProxy] = {}
         self._partitioned: dict[int, PartitionedProxy] = {}
         # The handles of the router's outlets, by the ids that stand for those.
@@ -65,13 +77,15 @@ class QueueService:
             peers, self._from_leader, catalog, changes, router, self.handle, self.deaths
         )
         self.replicas = Replicas(
-            runtime, peers, catalog, changes, self.placer, storage, self._leader_changed
+            runtime, peers, catalog, changes, self.placer, storage, self._leader_changed, self._open
         )
         catalog.watch(self._catalog_changed)
         peers.watch(self._reach_changed)
 
     def start(self) -> None:
         """Call once the catalog is current."""
+        if self._storage.stream_files or self.streams is not None:
+            self._stream_service().delete_strays()
         self.replicas.start()
         self._orphans.start()
 
@@ -86,6 +100,8 @@ class QueueService:
     def handle(self, queue: Queue) -> QueueHandle:
         if queue.id < 0:
             return self.outlets[queue.id]
+        if queue.stream:
+            return self.stream(queue)
         if not queue.partitions:
             return self.handle_of_part(queue)
         handle = self._partitioned.get(queue.id)
@@ -96,8 +112,14 @@ class QueueService:
                 self._partitioned[queue.id] = handle
         return handle
 
+    def stream(self, queue: Queue) -> "StreamProxy":
+        return self._stream_service().proxy(queue)
+
     def handle_of_part(self, part: Queue) -> QueueProxy:
         """It lives as long as the queue, since its numbering is how repeats are recognised."""
+        if part.stream:
+            name = queue_name(part.vhost, part.name)
+            raise PreconditionFailedError(f"{name} is a stream, which only a consumer can read")
         handle = self._proxies.get(part.id)
         if handle is None:
             handle = QueueProxy(self._proxy_context, part)
@@ -107,16 +129,20 @@ class QueueService:
 
     def led(self) -> list[int]:
         """The ids of the queues that this node leads."""
-        return list(self._leaders)
+        return [*self._leaders, *(self.streams.leaders if self.streams else ())]
 
     def status_of(self, queue_id: int) -> QueueStatus | None:
         """None unless this node leads the queue."""
         leader = self._leaders.get(queue_id)
+        if leader is None and self.streams is not None and queue_id in self.streams.leaders:
+            return self.streams.leaders[queue_id].status()
         return None if leader is None else leader.status()
 
     def condition_of(self, queue_id: int) -> QueueCondition | None:
         """None unless this node leads the queue."""
         leader = self._leaders.get(queue_id)
+        if leader is None and self.streams is not None and queue_id in self.streams.leaders:
+            return self.streams.leaders[queue_id].condition()
         return None if leader is None else leader.condition()
 
     def add_up_lengths(self, ready: Counter[str], unacked: Counter[str]) -> Iterator[None]:
@@ -128,6 +154,8 @@ class QueueService:
                 unacked[queue.vhost] += leader.unacked()
             if number % _QUEUES_PER_STEP == 0:
                 yield
+        for stream in self.streams.leaders.values() if self.streams else ():
+            ready[stream.queue.vhost] += stream.messages()
 
     def failovers(self) -> int:
         return self.replicas.failovers()
@@ -136,8 +164,21 @@ class QueueService:
         """Whether the queue went with its nodes, and only awaits deletion."""
         return self._orphans.is_abandoned(queue)
 
-    def _leader_changed(self, queue: Queue, log_leader: LogLeader | None) -> None:
-        if log_leader is None:
+    def _stream_service(self) -> "StreamService":
+        if self.streams is None:
+            from warrenmq.core.forwarding.streams.service import StreamService
+
+            self.streams = StreamService(self._proxy_context, self._from_leader, self._storage)
+        return self.streams
+
+    def _open(self, context: ReplicaContext, stream: Queue) -> LocalCopy:
+        return self._stream_service().open_copy(context, stream)
+
+    def _leader_changed(self, queue: Queue, log_leader: LeaderRole | None) -> None:
+        if queue.kind is STREAM:
+            self._stream_service().leader_changed(queue, log_leader)
+            return
+        if not isinstance(log_leader, LogLeader):
             # It is missing if a fault kept it from being made.
             if queue.id in self._leaders:
                 self._leaders.pop(queue.id).close()
@@ -152,6 +193,8 @@ class QueueService:
     def _catalog_changed(self, changes: list[Change]) -> None:
         policies_changed = False
         for old, new in changes:
+            if self.streams is not None:
+                self.streams.record_changed(old, new)
             if isinstance(new, Placement):
                 handle = self._proxies.get(new.queue_id)
                 if handle is not None:
@@ -165,7 +208,7 @@ class QueueService:
                 self._mark_outdated([part.id for part in parts_of(new)])
             policies_changed |= isinstance(old if new is None else new, Policy)
         if policies_changed:
-            self._mark_outdated(list(self._leaders))
+            self._mark_outdated(self.led())
 
     def _mark_outdated(self, queue_ids: list[int]) -> None:
         if not self._outdated:
@@ -181,6 +224,8 @@ class QueueService:
         leader = self._leaders.get(queue_id)
         if leader is not None:
             leader.runtime.run(lambda: leader.configure(self._catalog.settings_of(leader.queue)))
+        elif self.streams is not None:
+            self.streams.configure(queue_id)
 
     def _reach_changed(self, node: str) -> None:
         for leader in list(self._leaders.values()):
@@ -189,6 +234,8 @@ class QueueService:
             handle.reach_changed(node)
         for whole in self._partitioned.values():
             whole.leaders_changed()
+        if self.streams is not None:
+            self.streams.reach_changed(node)
 
     def _to_leader(self, node: str, queue_id: int, session: int, item: object) -> None:
         if self._outdated and queue_id in self._outdated:
@@ -200,6 +247,8 @@ class QueueService:
                 leader.receive(node, session, item)
             except Exception as error:
                 leader.runtime.fail(error)
+        elif self.streams is not None and queue_id in self.streams.leaders:
+            self.streams.to_leader(node, queue_id, session, item)
         elif isinstance(item, Attach):
             suspension = self.replicas.suspension_of(queue_id) or ""
             self._from_leader.send(node, queue_id, session, Detached(suspension))
@@ -211,3 +260,5 @@ class QueueService:
                 handle.receive(session, item)
             except Exception as error:
                 handle.runtime.fail(error)
+        elif self.streams is not None:
+            self.streams.to_proxy(queue_id, session, item)

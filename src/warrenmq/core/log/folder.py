@@ -1,11 +1,29 @@
 """The log's interface to the disk."""
 
 from collections.abc import Callable
-from typing import Final, Protocol
+from typing import Final, Protocol, final
 
 # What a disk writes whole or not at all, and what a write that bypasses the cache is aligned to.
 SECTOR_BYTES: Final = 512
 BLOCK_BYTES: Final = 4096
+
+# What a `FileStep` does. All but the first are durable before the next step begins.
+APPEND: Final = 0
+APPEND_DURABLY: Final = 1
+CUT: Final = 2
+REMOVE: Final = 3
+
+
+@final
+class FileStep:
+    """One change to a file. Cutting or removing one that is missing does nothing."""
+
+    def __init__(self, action: int, name: str) -> None:
+        self.action = action
+        self.name = name
+        self.parts: list[bytes] = []
+        # To cut it to.
+        self.size = 0
 
 
 class Folder(Protocol):
@@ -43,6 +61,9 @@ class Folder(Protocol):
         self, name: str, parts: list[bytes], sync_first: list[str], done: Callable[[], None]
     ) -> None:
         """In the background, fsync `sync_first`, then replace `name` atomically."""
+
+    def change_in_order(self, owner: int, steps: list[FileStep], done: Callable[[], None]) -> None:
+        """In the background, never in the write-ahead log's way. One call at a time per owner."""
 
     def probe(self, done: Callable[[], None]) -> None:
         """Call `done` once the disk has shown that it finishes an fsync."""

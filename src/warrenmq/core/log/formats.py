@@ -15,6 +15,8 @@ FORMAT_VERSION: Final = FORMAT_0_2
 # In place of a queue's id, for the segments that all queues use.
 SHARED: Final = -1
 CHECKPOINT: Final = "checkpoint"
+# Begins the name of each file of a stream.
+STREAM_PREFIX: Final = "stream-"
 
 _FILE_MAGIC: Final = b"WarrenMQ"
 FRAME_MAGIC: Final = b"\xf7WMQ"

@@ -1,7 +1,6 @@
 """This node's copy of one queue's log."""
 
 import logging
-from collections.abc import Callable
 from typing import Final, final
 
 from msgspec.structs import replace
@@ -17,18 +16,21 @@ from warrenmq.core.log.messages.slots import PERSISTENT
 from warrenmq.core.log.producers import forget_old_producers
 from warrenmq.core.log.ranges import RangeBuilder, count_in, ids_in, subtract
 from warrenmq.core.log.records import LogBatch, LogImage, ProducerSequence
+from warrenmq.core.log.replica_log import ReplicaLog
 from warrenmq.core.log.wal import WalWriter
 from warrenmq.core.message.message import Message
 
 # A message's id is its epoch above a counter. An epoch has one leader, so an id names the same
 # message on every replica, and two logs agree exactly where they hold the same ids.
 EPOCH_SHIFT: Final = 40
+# A leader takes a new epoch long before its counter runs into the epoch's bits of an id.
+_IDS_PER_EPOCH: Final = 1 << (EPOCH_SHIFT - 1)
 
 logger = logging.getLogger(__name__)
 
 
 @final
-class QueueLog:
+class QueueLog(ReplicaLog):
     """The state that a queue's batches have led to. The batches themselves are not kept."""
 
     def __init__(
@@ -39,10 +41,9 @@ class QueueLog:
         disk: Blocks,
         budget: MemoryBudget,
     ) -> None:
-        self.queue_id = queue_id
+        super().__init__(queue_id)
         self.durable = durable
         self.wal = wal
-        self.epoch = 0
         self.last_id: i64 = 0
         # As far as this replica knows; the leader may have committed more.
         self.committed_id: i64 = 0
@@ -56,12 +57,18 @@ class QueueLog:
         self.returns: dict[int, int] = {}
         self.deliveries = DeliveryState()
         self.arrivals = ArrivalMarks()
-        # Messages that this replica reported as held are missing, until a leader refills it.
-        self.damaged = False
-        self.on_damage: Callable[[], None] | None = None
         # A batch has changed it since a checkpoint last described it.
         self.is_changed = True
         self.messages = MessageIndex(disk, budget, durable, self.note_loss)
+
+    def note_original(self) -> None:
+        self.deliveries.is_original = True
+
+    def forget_deliveries(self) -> None:
+        self.deliveries.clear()
+
+    def needs_new_epoch(self) -> bool:
+        return self.last_id % (1 << EPOCH_SHIFT) > _IDS_PER_EPOCH
 
     def batch(self, added: list[int], messages: list[Message]) -> LogBatch:
         """A batch that adds `messages` and otherwise changes nothing."""

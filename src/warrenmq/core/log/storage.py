@@ -9,7 +9,7 @@ from warrenmq.core.log.bodies.store import BodyStore
 from warrenmq.core.log.checkpoints import Checkpoints
 from warrenmq.core.log.eviction import Evictor
 from warrenmq.core.log.folder import Folder
-from warrenmq.core.log.formats import FORMAT_0_2, is_segment
+from warrenmq.core.log.formats import FORMAT_0_2, STREAM_PREFIX, is_segment
 from warrenmq.core.log.messages.blocks import Blocks
 from warrenmq.core.log.messages.index import MessageIndex
 from warrenmq.core.log.messages.page import Page
@@ -44,7 +44,7 @@ class Storage:
         wal_bytes: int = WAL_BYTES,
     ) -> None:
         self._runtime = runtime
-        self._folder = folder
+        self.folder = folder
         self._wal_bytes = wal_bytes
         self.logs: dict[int, QueueLog] = {}
         self.level = LEVEL_0_1
@@ -55,6 +55,10 @@ class Storage:
         self._has_unrecorded_damage = False
         self._closed = False
         recovery = Recovery(folder)
+        # Their sizes, as this start found them. Streams keep their own logs in the same folder.
+        self.stream_files = {
+            name: size for name, size in recovery.sizes.items() if name.startswith(STREAM_PREFIX)
+        }
         self._evictor = Evictor(runtime, self.logs, memory_bytes)
         self.budget = self._evictor.budget
         self.bodies = BodyRegistry(runtime.random, self.budget)
@@ -79,7 +83,7 @@ class Storage:
             self.delete(queue_id)
         log = self.logs.get(queue_id)
         if log is None:
-            disk = Blocks(Segments(self._runtime, self._folder, queue_id), self._store)
+            disk = Blocks(Segments(self._runtime, self.folder, queue_id), self._store)
             log = QueueLog(queue_id, durable, WalWriter(self._wal, queue_id), disk, self.budget)
             log.damaged = self._has_unrecorded_damage and durable
             self.logs[queue_id] = log
@@ -97,7 +101,7 @@ class Storage:
     def probe_disk(self, done: Callable[[], None]) -> None:
         """Call `done` once the disk has shown that it finishes an fsync."""
         if not self._closed:
-            self._folder.probe(done)
+            self.folder.probe(done)
 
     def keep_only(self, queue_ids: set[int]) -> None:
         """Call once, with a current catalog, after opening every log that belongs here."""
@@ -142,8 +146,8 @@ class Storage:
         for name in sorted(sizes):
             if is_segment(name) and name not in referenced:
                 if recovery.found_damage:
-                    self._folder.set_aside(name)
-                self._folder.remove(name)
+                    self.folder.set_aside(name)
+                self.folder.remove(name)
 
     def _follow_format(self, recovery: Recovery) -> None:
         if recovery.version >= FORMAT_0_2:

@@ -21,6 +21,17 @@ class ConsumerOptions(Struct, frozen=True):
     seniority: tuple[int, str, int] = (0, "", 0)
 
 
+class StreamStats(Struct, frozen=True):
+    # These three are -1 while the stream has no message.
+    first_offset: int
+    committed_chunk_id: int
+    committed_offset: int
+    next_offset: int
+    size_bytes: int
+    segments: int
+    readers: int
+
+
 class QueueStatus(Struct, frozen=True):
     ready: int
     unacked: int
@@ -45,6 +56,7 @@ class QueueStatus(Struct, frozen=True):
     capacity: float | None = None
     # Of all its messages, ready or not. None if it has none, or from a leader of release 0.1.0.
     oldest_age_ms: int | None = None
+    stream: StreamStats | None = None
 
 
 class QueueCondition(Struct, frozen=True):

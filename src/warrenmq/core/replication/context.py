@@ -8,10 +8,10 @@ from warrenmq.core.catalog.records import Queue
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.members.peers import Peers
 from warrenmq.core.members.placing import Placer
-from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.replication.mirror_link import MirrorLink
 from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.replication.pacing import Allowance, PacedActions
+from warrenmq.core.replication.roles import LeaderRole
 from warrenmq.core.runtime import Runtime
 
 # Proposals that no client waits for, in flight at once. A declare or a failover queues behind them.
@@ -28,7 +28,7 @@ class ReplicaContext:
         changes: Changes,
         placer: Placer,
         outbox: PeerOutbox,
-        on_leader: Callable[[Queue, LogLeader | None], None],
+        on_leader: Callable[[Queue, LeaderRole | None], None],
     ) -> None:
         self.runtime = runtime
         self.peers = peers

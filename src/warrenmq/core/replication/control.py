@@ -15,6 +15,7 @@ class Follow(_ReplicationItem, tag="Follow"):
     """A mirror asks for the log. It changes nothing in its log until it is answered."""
 
     placement_version: int
+    # The ids of a queue's messages. For a stream: its start, its end, and its epochs.
     held: list[int]
 
 
@@ -41,5 +42,25 @@ class Held(_ReplicationItem, tag="Held"):
     refills: int
 
 
-Item = Follow | Dismiss | Append | Held
+class StreamBegin(_ReplicationItem, tag="StreamBegin"):
+    """The answer to a stream's `Follow`. From level 2, as is `StreamAppend`."""
+
+    epoch: int
+    # Where the mirror's log is to end, so that it agrees with the leader's.
+    position: int
+    # Whether it keeps nothing, and starts there.
+    is_afresh: bool
+    # The leader's end. A mirror that has come so far lacks nothing that was inherited.
+    whole_at: int
+
+
+class StreamAppend(_ReplicationItem, tag="StreamAppend"):
+    records: bytes
+    committed: int
+    committed_chunk_id: int
+    # Retention has removed what was before.
+    start: int
+
+
+Item = Follow | Dismiss | Append | Held | StreamBegin | StreamAppend
 ENVELOPES = list[tuple[int, int, Item]]

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Final, final
+from typing import cast, final
 
 from mypy_extensions import i64
 
@@ -11,20 +11,11 @@ from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.log.producers import forget_old_producers
 from warrenmq.core.log.queue_log import QueueLog
 from warrenmq.core.log.writer import LogWriter
-from warrenmq.core.replication.control import Held
 from warrenmq.core.replication.mirror_link import MirrorLink
 from warrenmq.core.replication.mirror_sender import MirrorSender
 from warrenmq.core.replication.outbox import PeerOutbox
-from warrenmq.core.runtime import Deferred, Runtime
-
-# A joining mirror this close is waited for, which then costs the publishers one short pause.
-CAUGHT_UP_BYTES: Final = 4 * 1024 * 1024
-# A member that holds up a commit for this many checks leaves the set. Checks are counted instead
-# of time, so that a stall of the leader itself is not held against its mirrors.
-STALL_CHECK_MS: Final = 1_000
-STALL_CHECKS_MAX: Final = 4
-
-_NOT_PROPOSED: Final = 0
+from warrenmq.core.replication.roles import STALL_CHECK_MS, LeaderRole
+from warrenmq.core.runtime import Runtime
 
 
 @final
@@ -41,7 +32,7 @@ class _UncommittedBatch:
 
 
 @final
-class LogLeader:
+class LogLeader(LeaderRole):
     """Leads one queue's log for one epoch: writes batches, replicates them and commits them."""
 
     def __init__(
@@ -52,36 +43,21 @@ class LogLeader:
         placement: Placement,
         on_mirror_news: Callable[[], None],
     ) -> None:
-        # The scope of all the queue's work in this epoch. It closes with the leader, or at a fault.
-        self.runtime = runtime
+        super().__init__(runtime, placement, on_mirror_news)
         self._outbox = outbox
-        self._on_mirror_news = on_mirror_news
         self.log = log
-        self.placement = placement
         self.writer = LogWriter(log, placement.epoch, self._defer_write)
-        # Called when more is committed, or `may_deliver` has changed.
-        self.on_progress: Callable[[], None] = _nothing
-        self.may_deliver = True
-        self.senders: dict[str, MirrorSender] = {}
-        # Mirrors that commits wait for although they are not in the set yet, each with the
-        # placement version on which it was proposed.
-        self._joining: dict[str, int] = {}
-        self._awaited: list[str] = []
         self._position = 0
-        self._committed_position = 0
         self._uncommitted: deque[_UncommittedBatch] = deque()
         self._actions: list[Callable[[], None]] = []
         # The epoch's first batch is fsynced everywhere, and commits all that the leader inherited.
         self._forced = True
         self._has_unforced_writes = False
-        self._stall_checks = 0
-        self._stall_check = Deferred(runtime, self._check_for_stall)
         self._closed = False
         self._has_failed = False
         # How the log stood after the last batch that was written whole.
         self._written_id: i64 = log.last_id
         self._written_sequences = dict(log.sequences)
-        self._list_awaited()
         self.writer.open()
 
     def after_commit(self, action: Callable[[], None], settlements_too: bool = False) -> None:
@@ -108,74 +84,12 @@ class LogLeader:
     def is_all_committed(self) -> bool:
         return not self._uncommitted and not self.writer.is_open
 
-    def follow_placement(self, placement: Placement) -> None:
-        """A later version in the same epoch."""
-        self.placement = placement
-        # A proposal made on an older version has committed by now, or never will.
-        self._joining = {}
-        for node in [node for node in self.senders if node not in placement.mirrors]:
-            self.senders.pop(node).dismiss()
-        self._list_awaited()
-        for sender in self.senders.values():
-            self._await_if_caught_up(sender)
-        self._stall_checks = 0
-        self._commit()
-
     def start_sender(self, link: MirrorLink, session: int, held: list[int]) -> None:
         self._write()
         self.stop_sender(link.node)
-        sender = self.senders[link.node] = MirrorSender(
-            self.runtime, self._outbox, self.log, link, session
-        )
+        sender = MirrorSender(self.runtime, self._outbox, self.log, link, session)
+        self.senders[link.node] = sender
         sender.begin(held, self._position)
-
-    def stop_sender(self, node: str) -> None:
-        if node in self.senders:
-            self.senders.pop(node).close()
-        if self._joining.get(node) == _NOT_PROPOSED:
-            del self._joining[node]
-            self._list_awaited()
-            self._commit()
-
-    def mirror_left(self, node: str, session: int) -> None:
-        if node in self.senders and self.senders[node].session == session:
-            self.stop_sender(node)
-
-    def held(self, node: str, session: int, report: Held) -> None:
-        sender = self.senders.get(node)
-        if sender is None or sender.session != session:
-            return
-        self._write()
-        sender.held(report)
-        self._commit()
-        if self.placement.in_sync.get(node) != sender.boot and sender.is_whole():
-            self._await_if_caught_up(sender)
-            self._on_mirror_news()
-
-    def caught_up_mirrors(self) -> dict[str, int]:
-        """The mirrors that commits wait for and that hold all that is committed, with boots."""
-        return {
-            node: sender.boot
-            for node, sender in self.senders.items()
-            if node in self._awaited
-            and sender.is_whole()
-            and sender.held_position >= self._committed_position
-        }
-
-    def note_proposal(self, proposal: Placement) -> None:
-        """It may commit at any later time, so the mirrors that it adds are always waited for."""
-        for node in proposal.in_sync:
-            if node in self._joining:
-                self._joining[node] = self.placement.version
-
-    def has_open_proposal(self) -> bool:
-        return self.placement.version in self._joining.values()
-
-    def laggards(self) -> list[str]:
-        if self._stall_checks < STALL_CHECKS_MAX or not self._uncommitted:
-            return []
-        position = self._uncommitted[0].position
-        return [node for node in self._awaited if self._held_by(node) < position]
 
     def close(self) -> None:
         """What the open batch holds has been applied, so it is written like any other."""
@@ -193,7 +107,6 @@ class LogLeader:
             self.senders = {}
 
     def halt(self) -> None:
-        """After a fault: write, send and commit nothing more."""
         self.runtime.close()
         self._closed = self._has_failed = True
         self.may_deliver = False
@@ -251,7 +164,8 @@ class LogLeader:
         )
         self._actions = []
         if self.senders:
-            for sender in list(self.senders.values()):
+            for each in list(self.senders.values()):
+                sender = cast(MirrorSender, each)
                 if not sender.append(batch, self._position, forced, sender.node in self._awaited):
                     self.senders.pop(sender.node).dismiss()
         if self._awaited:
@@ -297,37 +211,5 @@ class LogLeader:
         for action in actions:
             action()
 
-    def _held_by(self, node: str) -> int:
-        sender = self.senders.get(node)
-        return 0 if sender is None else sender.held_position
-
-    def _await_if_caught_up(self, sender: MirrorSender) -> None:
-        if (
-            sender.node not in self._awaited
-            and sender.is_whole()
-            and sender.lag_bytes <= CAUGHT_UP_BYTES
-        ):
-            self._joining[sender.node] = _NOT_PROPOSED
-            self._list_awaited()
-
-    def _list_awaited(self) -> None:
-        members = [node for node in self.placement.in_sync if node != self.placement.leader]
-        self._awaited = members + list(self._joining)
-
-    def _check_for_stall(self) -> None:
-        if not self._uncommitted:
-            return
-        self._stall_check.request_after(STALL_CHECK_MS)
-        self._stall_checks += 1
-        laggards = self.laggards()
-        for node in laggards:
-            # It must start a new session before it is waited for again.
-            if node in self.senders:
-                self.senders[node].dismiss()
-            self.stop_sender(node)
-        if laggards:
-            self._on_mirror_news()
-
-
-def _nothing() -> None:
-    pass
+    def _oldest_uncommitted(self) -> int:
+        return self._uncommitted[0].position if self._uncommitted else 0

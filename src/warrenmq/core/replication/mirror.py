@@ -1,23 +1,20 @@
 """The mirror's side of replication."""
 
 from collections import deque
-from typing import Final, final
+from typing import final
 
 from warrenmq.core.catalog.records import Placement
 from warrenmq.core.log.queue_log import QueueLog
 from warrenmq.core.log.records import LogBatch
 from warrenmq.core.members.peers import Peers
-from warrenmq.core.replication.control import Append, Dismiss, Follow, Held
+from warrenmq.core.replication.control import Append, Held
 from warrenmq.core.replication.outbox import PeerOutbox
-from warrenmq.core.runtime import Runtime, Timer
-
-# A refusal mostly means that one of the two has yet to hear of a catalog change.
-RETRY_FIRST_MS: Final = 5
-RETRY_MAX_MS: Final = 1_000
+from warrenmq.core.replication.roles import RETRY_FIRST_MS, MirrorRole
+from warrenmq.core.runtime import Runtime
 
 
 @final
-class Mirror:
+class Mirror(MirrorRole):
     """Applies one leader's batches to this node's log, and reports what it holds."""
 
     def __init__(
@@ -28,14 +25,8 @@ class Mirror:
         log: QueueLog,
         placement: Placement,
     ) -> None:
-        self._runtime = runtime
-        self._peers = peers
-        self._outbox = outbox
+        super().__init__(runtime, peers, outbox, log.queue_id, placement)
         self._log = log
-        self.placement = placement
-        self._session = 0
-        self._retry: Timer | None = None
-        self._retry_ms = RETRY_FIRST_MS
         # Reports, each with the write-ahead log index that must be synced before it is sent.
         self._reports: deque[tuple[int, Held]] = deque()
         self._wal_index = 0
@@ -45,30 +36,11 @@ class Mirror:
         self._position = 0
         self.ask()
 
-    def ask(self) -> None:
-        """Start a new session, if the leader can be reached."""
-        self.close()
-        if self._peers.is_up(self.placement.leader):
-            self._session = self._runtime.random.getrandbits(62) + 1
-            self._send(Follow(self.placement.version, self._log.messages.held()))
+    def receive(self, session: int, item: object) -> None:
+        if type(item) is Append:
+            self._append(session, item)
 
-    def ask_again(self) -> None:
-        """Messages were lost, of which this session's leader knows nothing."""
-        if self._session:
-            self.close()
-            self._ask_later()
-
-    def follow_placement(self, placement: Placement) -> None:
-        self.placement = placement
-        if not self._session:
-            self.ask()
-
-    def dismissed(self, session: int) -> None:
-        if session == self._session:
-            self.close()
-            self._ask_later()
-
-    def append(self, session: int, append: Append) -> None:
+    def _append(self, session: int, append: Append) -> None:
         log = self._log
         if session != self._session or append.batch.epoch < log.epoch:
             return
@@ -95,32 +67,19 @@ class Mirror:
             self._refills_reported = self._refills
             self._report_when_synced()
 
-    def leave(self) -> None:
-        if self._session:
-            self._send(Dismiss())
-        self.close()
-
     def close(self) -> None:
-        self._session = 0
+        super().close()
         self._reports.clear()
         self._refills_reported = self._refills = 0
-        if self._retry is not None:
-            self._retry.cancel()
-            self._retry = None
 
-    def _ask_later(self) -> None:
-        self._retry = self._runtime.call_later(self._retry_ms, self._ask_unless_behind)
-        self._retry_ms = min(2 * self._retry_ms, RETRY_MAX_MS)
+    def _holdings(self) -> list[int]:
+        return self._log.messages.held()
 
-    def _ask_unless_behind(self) -> None:
-        """If it was dismissed for a slow disk, more batches would only pile up in memory."""
-        if (
+    def _is_behind(self) -> bool:
+        return (
             self._wal_index > self._log.wal.synced_index
             and self._peers.name not in self.placement.in_sync
-        ):
-            self._ask_later()
-        else:
-            self.ask()
+        )
 
     def _roll_back(self, batch: LogBatch) -> None:
         """What is in memory but was never written must not be claimed in the next session."""
@@ -144,6 +103,3 @@ class Mirror:
             latest = self._reports.popleft()[1]
         if latest is not None:
             self._send(latest)
-
-    def _send(self, item: Follow | Held | Dismiss) -> None:
-        self._outbox.send(self.placement.leader, self._log.queue_id, self._session, item)

@@ -13,6 +13,7 @@ from warrenmq.core.message.message import Message
 from warrenmq.core.replication.control import Append, Dismiss, Held
 from warrenmq.core.replication.mirror_link import MirrorLink
 from warrenmq.core.replication.outbox import PeerOutbox
+from warrenmq.core.replication.roles import MirrorSession
 from warrenmq.core.runtime import Runtime
 
 # What a sender sends when it has its turn at the link's budget for refills.
@@ -24,21 +25,17 @@ _SETTLED_WEIGHT: Final = 16
 
 
 @final
-class MirrorSender:
+class MirrorSender(MirrorSession):
     """Sends new batches as they are written, and *refills*: the older messages a mirror lacks."""
 
     def __init__(
         self, runtime: Runtime, outbox: PeerOutbox, log: QueueLog, link: MirrorLink, session: int
     ) -> None:
+        super().__init__(link, session)
         self._runtime = runtime
         self._outbox = outbox
         self._log = log
         self._link = link
-        self.node = link.node
-        self.boot = link.boot
-        self.session = session
-        self.held_position = 0
-        self.lag_bytes = 0
         self._position = 0
         self._unheld: deque[tuple[int, int]] = deque()
         # Ranges of ids still to send, last first.
@@ -96,7 +93,6 @@ class MirrorSender:
             self._link.refills.release(self._unheld_refills.popleft())
 
     def is_whole(self) -> bool:
-        """Whether the mirror lacks nothing up to `held_position`."""
         return not self._missing and self._refills_held == self._refills_sent
 
     def lacking(self) -> int:

@@ -5,11 +5,11 @@ from typing import Final, final
 from msgspec.structs import replace
 
 from warrenmq.core.catalog.records import Placement, Queue
-from warrenmq.core.log.queue_log import EPOCH_SHIFT, QueueLog
+from warrenmq.core.log.replica_log import ReplicaLog
 from warrenmq.core.members.peers import Reachability
 from warrenmq.core.members.placing import LOST
 from warrenmq.core.replication.context import ReplicaContext
-from warrenmq.core.replication.leader import LogLeader
+from warrenmq.core.replication.roles import LeaderRole
 from warrenmq.core.replication.succession import (
     DAMAGED,
     is_down,
@@ -23,14 +23,12 @@ from warrenmq.core.replication.succession import (
 
 # Each successor leaves this long to the one before it, which may be unable to reach the store.
 TURN_MS: Final = 1_000
-# A leader takes a new epoch long before its counter runs into the epoch's bits of an id.
-_IDS_PER_EPOCH: Final = 1 << (EPOCH_SHIFT - 1)
 
 
 @final
 class Proposals:
     def __init__(
-        self, context: ReplicaContext, queue: Queue, log: QueueLog, is_suspended: bool
+        self, context: ReplicaContext, queue: Queue, log: ReplicaLog, is_suspended: bool
     ) -> None:
         self._context = context
         self._peers = context.peers
@@ -44,13 +42,13 @@ class Proposals:
         self.has_handed_over = False
         self._leaderless_since_ms = -1
 
-    def as_leader(self, leader: LogLeader) -> Placement | None:
+    def as_leader(self, leader: LeaderRole) -> Placement | None:
         placement, me = leader.placement, self._me
         target = self.hand_over_target(placement)
         if target is not None:
             handed = led_by(placement, target, placement.in_sync, placement.epoch + 1)
             return self._without_me(handed) if self._is_withdrawing() else handed
-        if self._log.last_id % (1 << EPOCH_SHIFT) > _IDS_PER_EPOCH:
+        if self._log.needs_new_epoch():
             return led_by(placement, me, placement.in_sync, placement.epoch + 1)
         wanted = self._context.placer.wanted(self._queue, placement)
         replicas = len(wanted)

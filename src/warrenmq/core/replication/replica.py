@@ -8,13 +8,11 @@ from warrenmq.core.catalog.commands.topology import MovePlacement
 from warrenmq.core.catalog.parts import title_of
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.errors import BrokerError
-from warrenmq.core.log.queue_log import QueueLog
 from warrenmq.core.members.placing import REPLACE_AFTER_MS, UNKNOWN_BOOT
 from warrenmq.core.replication.context import ReplicaContext
-from warrenmq.core.replication.control import Append, Dismiss, Follow, Held, Item
-from warrenmq.core.replication.leader import LogLeader
-from warrenmq.core.replication.mirror import Mirror
+from warrenmq.core.replication.control import Dismiss, Follow, Held, Item
 from warrenmq.core.replication.proposals import Proposals
+from warrenmq.core.replication.roles import LeaderRole, LocalCopy, MirrorRole
 from warrenmq.core.replication.succession import kept_running
 
 # While a node that matters is away, or a proposal has failed, the queue is looked at again after
@@ -36,7 +34,7 @@ class Replica:
         self,
         context: ReplicaContext,
         queue: Queue,
-        log: QueueLog,
+        copy: LocalCopy,
         placement: Placement,
         is_suspended: bool,
         on_fault: Callable[["Replica", Exception], None],
@@ -47,10 +45,11 @@ class Replica:
         self._on_fault = on_fault
         self.queue = queue
         self.placement = placement
-        self._log = log
+        self.copy = copy
+        log = self._log = copy.log
         self._is_suspended = is_suspended
-        self.leader: LogLeader | None = None
-        self._mirror: Mirror | None = None
+        self.leader: LeaderRole | None = None
+        self._mirror: MirrorRole | None = None
         self._led_epoch = 0
         self._proposals = Proposals(context, queue, log, is_suspended)
         self._proposing = False
@@ -129,11 +128,10 @@ class Replica:
         self._follow_reach()
         was_whole = self.placement.in_sync.get(self._peers.name, UNKNOWN_BOOT) > UNKNOWN_BOOT
         if placement.version == 1 and kept_running(self._peers, placement, self._peers.name):
-            self._log.deliveries.is_original = True
+            self._log.note_original()
         is_promoted = self.leader is None and placement.leader == self._peers.name
         if is_promoted and (self._log.damaged or not was_whole):
-            # Others may have delivered what this copy never heard of.
-            self._log.deliveries.clear()
+            self._log.forget_deliveries()
         if self._unreported is not None and self._unreported[1] == placement:
             self._report_change()
         self.placement = placement
@@ -175,10 +173,10 @@ class Replica:
             if isinstance(item, Dismiss):
                 self.leader.mirror_left(node, session)
         elif self._mirror is not None:
-            if isinstance(item, Append):
-                self._mirror.append(session, item)
-            else:
+            if type(item) is Dismiss:
                 self._mirror.dismissed(session)
+            else:
+                self._mirror.receive(session, item)
 
     def _refuse(self, node: str, session: int, item: object) -> None:
         if isinstance(item, Follow):
@@ -200,9 +198,7 @@ class Replica:
             self._log.damaged = False
             self._led_epoch = placement.epoch
             scope = self._context.runtime.scope(self._runtime.owner, self._fail)
-            self.leader = LogLeader(
-                scope, self._context.outbox, self._log, placement, self.review_soon
-            )
+            self.leader = self.copy.lead(scope, placement, self.review_soon)
             self._context.on_leader(self.queue, self.leader)
 
     def _mirror_if_able(self) -> None:
@@ -210,8 +206,7 @@ class Replica:
         if not self._proposals.should_mirror(placement):
             self._stop_mirroring()
         elif self._mirror is None:
-            outbox = self._context.outbox
-            self._mirror = Mirror(self._runtime, self._peers, outbox, self._log, placement)
+            self._mirror = self.copy.mirror(self._runtime, placement)
         if self._mirror is not None:
             self._mirror.pause_refills(self._context.is_disk_low)
 
@@ -281,7 +276,7 @@ class Replica:
         if self._review_at_ms == due_ms:
             self.review()
 
-    def _check_lease(self, leader: LogLeader) -> None:
+    def _check_lease(self, leader: LeaderRole) -> None:
         """Out of touch with both its set and the store, a leader may have been replaced."""
         others = [node for node in self.placement.in_sync if node != self._peers.name]
         may_deliver = (

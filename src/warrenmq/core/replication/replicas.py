@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import final
 
 from warrenmq.core.catalog.draft import Changes
+from warrenmq.core.catalog.kinds import STREAM
 from warrenmq.core.catalog.parts import title_of
 from warrenmq.core.catalog.records import Member, Placement, Policy, Queue
 from warrenmq.core.catalog.state import Catalog, Change
@@ -14,11 +15,12 @@ from warrenmq.core.replication.context import ReplicaContext
 from warrenmq.core.replication.control import ENVELOPES, Dismiss, Follow, Item
 from warrenmq.core.replication.disk_watch import DiskWatch
 from warrenmq.core.replication.hand_over import HandOver
-from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.replication.outbox import PeerOutbox
 from warrenmq.core.replication.pacing import in_groups, start_now
+from warrenmq.core.replication.queue_copy import QueueCopy
 from warrenmq.core.replication.replica import Replica
-from warrenmq.core.replication.succession import is_durable, kept_running
+from warrenmq.core.replication.roles import LeaderRole, LocalCopy
+from warrenmq.core.replication.succession import kept_running
 from warrenmq.core.replication.suspensions import Suspensions
 from warrenmq.core.runtime import Runtime
 
@@ -39,12 +41,14 @@ class Replicas:
         changes: Changes,
         placer: Placer,
         storage: Storage,
-        on_leader: Callable[[Queue, LogLeader | None], None],
+        on_leader: Callable[[Queue, LeaderRole | None], None],
+        open_stream: Callable[[ReplicaContext, Queue], LocalCopy],
     ) -> None:
         self._runtime = runtime
         self._peers = peers
         self._catalog = catalog
         self._storage = storage
+        self._open_stream = open_stream
         storage.use_level(catalog.level)
         self._outbox = PeerOutbox(
             runtime, peers, storage, Topic.REPLICATION, ENVELOPES, self._receive
@@ -151,13 +155,16 @@ class Replicas:
             del self._replicas[queue_id]
             replica.close()
             self._suspensions.forget(queue_id)
-            self._storage.delete(queue_id)
+            replica.copy.delete()
 
     def _load(self, placement: Placement) -> Replica:
         queue = self._catalog.queues_by_id[placement.queue_id]
-        log = self._storage.open(queue.id, is_durable(queue))
+        if queue.kind is STREAM:
+            copy = self._open_stream(self._context, queue)
+        else:
+            copy = QueueCopy(self._context, self._storage, queue)
         is_suspended = queue.id in self._suspensions.reasons
-        return Replica(self._context, queue, log, placement, is_suspended, self._replica_failed)
+        return Replica(self._context, queue, copy, placement, is_suspended, self._replica_failed)
 
     def _replica_failed(self, replica: Replica, error: Exception) -> None:
         queue_id = replica.queue.id

@@ -3,7 +3,6 @@
 from warrenmq.admin import queues
 from warrenmq.admin.reach import Row
 from warrenmq.admin.statistics.observer import ClusterFigures
-from warrenmq.core.catalog.kinds import QUORUM
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.management.call import Call
 
@@ -22,7 +21,7 @@ def copies_row(
         "synchronised_mirrors": synchronised,
         "catching_up": {},
     }
-    if queue.kind is QUORUM:
+    if queue.kind.is_permanent:
         row["members"] = [leader, *mirrors]
         row["online"] = [leader, *online] if leader in snapshot.nodes else online
     elif call.catalog.settings_of(queue).ha_mode:

@@ -10,6 +10,7 @@ _PER_OBJECT: Final = (
     "connection",
     "channel",
     "shovel",
+    "stream",
 )
 # The fields of a node's reading that all its cores share.
 _OF_MACHINE: Final = (
@@ -214,6 +215,11 @@ FAMILIES: Final = (
         ("warrenmq_queue_replication_lag_bytes", "lag_bytes", "What the slowest mirror is behind"),
         ("warrenmq_queue_catch_up_messages", "lacking", "What mirrors being filled still lack"),
         ("warrenmq_queue_unsynchronised_mirrors", "unsynchronised", "Mirrors out of sync"),
+    ),
+    *_group(
+        "stream",
+        "queue_metrics",
+        ("rabbitmq_stream_segments", "segments", "The files that a stream's log is in"),
     ),
     *_group(
         "delayed",

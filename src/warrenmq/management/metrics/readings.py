@@ -115,6 +115,7 @@ async def _traffic_row(broker: RunningBroker, readings: Readings) -> Row:
 async def _queues(broker: RunningBroker, figures: Figures) -> Readings:
     catalog = broker.catalog
     readings: Readings = {"queue": [], "queue_head": [], "queue_traffic": [], "delayed": []}
+    readings["stream"] = []
     async for queue_id, status in in_slices(list(figures.queues.items())):
         if (queue := catalog.queues_by_id.get(queue_id)) is None:
             continue
@@ -136,6 +137,8 @@ async def _queues(broker: RunningBroker, figures: Figures) -> Readings:
         readings["queue"].append((labels, row))
         if status.head_timestamp is not None:
             readings["queue_head"].append((labels, row))
+        if status.stream is not None:
+            readings["stream"].append((labels, row))
     async for (kind, key, *_), counts in in_slices(list(figures.totals.items())):
         queue = catalog.queues_by_id.get(int(key)) if kind == "queue" else None
         if queue is not None and not queue.kind.is_hidden:

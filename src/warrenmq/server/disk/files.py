@@ -9,8 +9,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from warrenmq.core.log.folder import APPEND, CUT, REMOVE, FileStep
 from warrenmq.core.log.records import StorageError
 from warrenmq.server.disk.durable import open_private, sync_data, sync_path, write_all
 from warrenmq.server.disk.log_file import LogFile
@@ -24,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 _Action = Callable[[], object]
 _FREED_AT_ONCE_BYTES = 8 * 1024 * 1024
+# Each stream has its own fsyncs, of which a disk can do several at once.
+_STREAM_THREADS = 4
 # macOS has none.
 _advise = getattr(os, "posix_fadvise", None)
 
@@ -55,6 +59,7 @@ class Files:
         self._wal_thread = Worker("write-ahead log")
         self._checkpoint_thread = Worker("checkpoints")
         self._body_thread = Worker("bodies")
+        self._stream_threads: dict[int, Worker] = {}
         self._extended_name = ""
         self._write_behind = WriteBehind(self._sync_segment)
         self._syncing_segment = threading.Lock()
@@ -148,6 +153,16 @@ class Files:
 
         self._in_background(self._checkpoint_thread, name, write, done)
 
+    def change_in_order(self, owner: int, steps: list[FileStep], done: _Action) -> None:
+        def change() -> None:
+            for step in steps:
+                self._attempt(step.name, partial(self._take_step, step))
+
+        number = owner % _STREAM_THREADS
+        if number not in self._stream_threads:
+            self._stream_threads[number] = Worker("streams")
+        self._in_background(self._stream_threads[number], steps[0].name, change, done)
+
     def probe(self, done: _Action) -> None:
         self._in_background(self._wal_thread, PROBE_FILE, self._probe, done)
 
@@ -182,6 +197,8 @@ class Files:
     def finish(self) -> None:
         while True:
             self._wal_thread.wait()
+            for thread in self._stream_threads.values():
+                thread.wait()
             self._checkpoint_thread.wait()
             self._body_thread.wait()
             if not self._finished:
@@ -190,6 +207,8 @@ class Files:
 
     def close(self) -> None:
         self._write_behind.stop()
+        for thread in self._stream_threads.values():
+            thread.stop()
         self._checkpoint_thread.stop()
         self._body_thread.stop()
         # Last, since it answers the probes that watch over the others.
@@ -197,6 +216,28 @@ class Files:
         self._failed = True
         self._finished.clear()
         self._log.close()
+
+    def _take_step(self, step: FileStep) -> None:
+        path = self._folder / step.name
+        if step.action == CUT:
+            with contextlib.suppress(FileNotFoundError):
+                os.truncate(path, step.size)
+                sync_path(path)
+        elif step.action == REMOVE:
+            # Freeing a large file takes long, and its name may be needed again at once.
+            doomed = f"{step.name}.{time.time_ns()}.removed"
+            with contextlib.suppress(FileNotFoundError):
+                path.rename(self._folder / doomed)
+                sync_path(self._folder)
+                self.remove(doomed)
+        else:
+            with open(path, "ab", buffering=0, opener=open_private) as file:
+                is_new = not file.tell()
+                write_all(file.fileno(), step.parts)
+                if step.action != APPEND:
+                    sync_data(file.fileno())
+            if is_new:
+                sync_path(self._folder)
 
     def _write_log(self, name: str, write: _Action, done: _Action) -> None:
         def timed() -> None:

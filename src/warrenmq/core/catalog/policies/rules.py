@@ -77,7 +77,7 @@ _KEYS: Final[dict[str, tuple[_Test, str]]] = {
     "queue-mode": (_one_of("default", "lazy"), "queue-mode value"),
     "queue-version": (lambda value: type(value) is int and value in (1, 2), "queue-version value"),
     "target-group-size": (_at_least(1), "target group size"),
-    # For streams. Such a policy can be stored, and applies to no queue.
+    # For streams.
     "initial-cluster-size": (_at_least(0), "cluster size"),
     "max-age": (_is_age, "max age"),
     "stream-filter-size-bytes": (lambda value: _at_least(16)(value) and value < 256, "filter size"),

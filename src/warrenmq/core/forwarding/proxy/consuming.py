@@ -32,6 +32,8 @@ class Receipt:
         self._attachment = attachment
         self._claim = attachment.claim
         self._message_id = message_id
+        # How it was settled while it was not open, which a stream's never is.
+        self.outcome: i64 = ACK
 
     def message_id(self) -> i64:
         """The same in every delivery of the message, by any leader. 0 once it is settled."""
@@ -46,6 +48,8 @@ class Receipt:
             self._claim.settle(self._message_id, outcome)
             self._message_id = 0
             self._attachment.flush.request()
+        else:
+            self.outcome = outcome
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -53,6 +57,10 @@ class Subscriber:
     def deliver(self, message: Message, receipt: Receipt, redelivered: bool) -> None:
         """Uses one credit. The receipt must be settled, also without client acks."""
         raise NotImplementedError
+
+    def accepts(self, message: Message) -> bool:
+        """Only a stream asks. It passes over the others, which use no credit."""
+        return True
 
     def window_bytes(self) -> i64:
         """How much more may be sent now. The last message may overshoot it.
@@ -92,6 +100,10 @@ class Subscription:
 
     def lend(self, credit: i64) -> None:
         raise NotImplementedError
+
+    def when_exhausted(self, action: Callable[[], None]) -> None:
+        """Call `action` once a round trip to the queue would bring all that the credit allows."""
+        action()
 
     def pause(self) -> None:
         """The client is not reading. What is already on its way still arrives."""

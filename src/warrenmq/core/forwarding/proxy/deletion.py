@@ -21,8 +21,8 @@ from warrenmq.core.runtime import Runtime, Timer
 
 
 def leader_can_delete(catalog: Catalog, queue: Queue) -> bool:
-    """A leader of release 0.1.0 cannot, and a partition's leader does not know the others."""
-    return catalog.level >= LEVEL_0_2 and not queue.partitions
+    """A leader of release 0.1.0 or of a stream cannot, and a partition's lacks the others."""
+    return catalog.level >= LEVEL_0_2 and not (queue.partitions or queue.stream)
 
 
 @final

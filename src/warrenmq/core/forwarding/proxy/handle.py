@@ -11,6 +11,7 @@ from warrenmq.core.errors import BrokerError
 from warrenmq.core.forwarding.proxy.consuming import Receipt, Subscriber, Subscription
 from warrenmq.core.forwarding.proxy.publishing import Publisher
 from warrenmq.core.message.message import Message
+from warrenmq.core.message.tables import Field
 from warrenmq.core.queues.control import ConsumerOptions, QueueStatus
 
 
@@ -110,3 +111,13 @@ class QueueHandle:
     ) -> Subscription:
         """The subscription starts with no credit."""
         raise NotImplementedError
+
+    def subscribe_with(
+        self,
+        subscriber: Subscriber,
+        options: ConsumerOptions,
+        arguments: dict[str, Field],
+        done: Callable[[BrokerError | None], None],
+    ) -> Subscription:
+        """With a consumer's arguments, which tell a stream where to start. It may refuse them."""
+        return self.subscribe(subscriber, options, done)

@@ -47,8 +47,11 @@ export async function queuePage({ signal, user, names: [vhost, name] }) {
     );
   }
 
+  let isStream;
   try {
-    draw(await load());
+    const first = await load();
+    isStream = first[0].type === "stream";
+    draw(first);
   } catch (error) {
     if (error.status !== 404) throw error;
     return [pageHead(name), h("section.card", empty("No such queue", "It may have been deleted."))];
@@ -57,11 +60,11 @@ export async function queuePage({ signal, user, names: [vhost, name] }) {
   return [
     pageHead(
       name,
-      `Queue in virtual host ${vhost}`,
-      button("Browse messages", messages.open, "primary"),
+      `${isStream ? "Stream" : "Queue"} in virtual host ${vhost}`,
+      !isStream && button("Browse messages", messages.open, "primary"),
       button("Publish", () => publishToQueue(vhost, name, messages.reload)),
-      button("Move dead letters back", messages.replayAll),
-      button("Purge", () => purge(route, name, messages.reload)),
+      !isStream && button("Move dead letters back", messages.replayAll),
+      !isStream && button("Purge", () => purge(route, name, messages.reload)),
       button("Delete", () => drop(route, name)),
     ),
     problem,
@@ -72,7 +75,7 @@ export async function queuePage({ signal, user, names: [vhost, name] }) {
     bindingsInto({ signal, vhost, name, kind: "queue" }),
     tailCard({ signal, route }),
     // A page of them is many screens long.
-    messages.element,
+    !isStream && messages.element,
   ];
 }
 
@@ -81,6 +84,9 @@ function settingsCard(queue, changed) {
     State: queueStatus(queue),
     Type: features(queue),
     Size: size(queue.message_bytes ?? queue.message_bytes_ready),
+    Offsets:
+      queue.first_offset >= 0 && `${count(queue.first_offset)} to ${count(queue.committed_offset)}`,
+    Segments: Boolean(queue.segments) && count(queue.segments),
     "Oldest message":
       Number.isFinite(queue.oldest_message_age) && duration(queue.oldest_message_age * 1000),
     ...argumentFacts(queue),

@@ -80,7 +80,7 @@ function declare(vhosts) {
     fields: {
       name: field.name(),
       vhost: field.vhost(vhosts),
-      type: field.choice("Type", ["classic", "quorum"], {
+      type: field.choice("Type", ["classic", "quorum", "stream"], {
         hint: "A policy with ha-mode mirrors a classic queue.",
       }),
       extra: field.table("Arguments", { placeholder: '{"x-message-ttl": 60000}' }),

@@ -4,6 +4,7 @@ from typing import Final
 
 from warrenmq.core.broker.countdown import Countdown
 from warrenmq.core.broker.errors import NotAllowedError
+from warrenmq.core.catalog.kinds import STREAM
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.catalog.wording import queue_name, type_name
 from warrenmq.core.errors import PreconditionFailedError, UnsupportedError
@@ -15,7 +16,7 @@ from warrenmq.protocols.amqp091.channel.channel import Channel
 from warrenmq.protocols.amqp091.channel.consumers import Consumer
 from warrenmq.protocols.amqp091.channel.content import Content
 from warrenmq.protocols.amqp091.channel.get import PendingGet
-from warrenmq.protocols.amqp091.channel.prefetch import Window
+from warrenmq.protocols.amqp091.channel.prefetch import Prefetch, Window
 from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import Arguments, short_string
 
@@ -63,6 +64,8 @@ def consume(channel: Channel, arguments: Arguments) -> None:
         return
     handle, fields = session.open_queue(channel.queue_named(name)), decode_fields(table)
     _check_consumer_arguments(handle.queue, fields)
+    if handle.queue.kind is STREAM:
+        _check_stream_consumer(handle.queue, consumers.prefetch, no_ack)
     priority, on_failover = fields.get("x-priority"), fields.get("x-cancel-on-ha-failover")
     options = ConsumerOptions(
         tag=tag,
@@ -82,7 +85,9 @@ def consume(channel: Channel, arguments: Arguments) -> None:
         consumers.start(consumer)
 
     consumers.by_tag[consumer.tag] = consumer
-    consumer.subscription = handle.subscribe(consumer, options, channel.wait(subscribed))
+    consumer.subscription = handle.subscribe_with(
+        consumer, options, fields, channel.wait(subscribed)
+    )
 
 
 def _consume_replies(channel: Channel, tag: bytes, no_ack: bool, nowait: bool) -> None:
@@ -101,11 +106,21 @@ def _check_consumer_arguments(queue: Queue, fields: dict[str, Field]) -> None:
             problem = f': "expected integer, got {type_name(field)}"'
         elif name == "x-cancel-on-ha-failover" and field.tag != "t":
             problem = f": {{unacceptable_type,{type_name(field)}}}"
-        elif name == "x-stream-offset":
+        elif name == ("x-priority" if queue.kind is STREAM else "x-stream-offset"):
             problem = f" of queue type rabbit_{queue.kind.type}_queue"
         else:
             continue
         raise PreconditionFailedError(f"invalid arg '{name}' for {subject}{problem}")
+
+
+def _check_stream_consumer(stream: Queue, prefetch: Prefetch, no_ack: bool) -> None:
+    subject = queue_name(stream.vhost, stream.name)
+    if prefetch.consumer_limit == 0:
+        raise PreconditionFailedError(f"consumer prefetch count is not set for stream {subject}")
+    if no_ack:
+        raise UnsupportedError(f"automatic acknowledgement not supported by stream {subject}")
+    if prefetch.shared_limit != 0:
+        raise UnsupportedError(f"{subject} does not support global qos")
 
 
 def cancel(channel: Channel, arguments: Arguments) -> None:

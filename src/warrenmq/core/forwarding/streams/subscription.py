@@ -1,0 +1,200 @@
+"""A consumer that takes a stream's messages one by one, as from a queue."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from warrenmq.core.catalog.parts import title_of
+from warrenmq.core.catalog.records import Queue
+from warrenmq.core.forwarding.proxy.consuming import UNLIMITED, Receipt, Subscriber, Subscription
+from warrenmq.core.forwarding.streams.reader import ChunkSink, NodeReaders, StreamReader
+from warrenmq.core.message.amqp10.decoder import MessageDecoder
+from warrenmq.core.message.message import Message, join_address
+from warrenmq.core.queues.rules import RELEASE
+from warrenmq.core.runtime import Deferred
+from warrenmq.core.streams.chunks import Chunk
+from warrenmq.core.streams.entries import ChunkMessages
+from warrenmq.core.streams.starts import OFFSET, StreamStart
+
+# A consumer holds this much of the log ahead of its credit, and one chunk more.
+AHEAD_BYTES: Final = 64 * 1024
+_MESSAGES_PER_STEP: Final = 256
+
+logger = logging.getLogger(__name__)
+
+
+@final
+class StreamSubscription(Subscription):
+    """Settling changes nothing in a stream. It only gives the consumer's credit back."""
+
+    def __init__(
+        self,
+        readers: NodeReaders,
+        number: int,
+        queue: Queue,
+        subscriber: Subscriber,
+        start: StreamStart,
+    ) -> None:
+        super().__init__()
+        self._attachment = readers.attachment
+        self._queue = queue
+        self._address = join_address(b"", queue.name.encode())
+        self._subscriber = subscriber
+        self._first_offset: i64 = start.value if start.kind == OFFSET else 0
+        self._decoder = MessageDecoder()
+        self._chunks: deque[Chunk] = deque()
+        self._ahead_bytes: i64 = 0
+        self._messages: ChunkMessages | None = None
+        self._next: Message | None = None
+        # How many more messages this step may look at.
+        self._allowance: i64 = 0
+        self._is_paused = False
+        self._is_over = False
+        self._on_demand = self._wanted = self._lending = False
+        self._on_exhausted: list[Callable[[], None]] = []
+        self._pump = Deferred(readers.runtime, self._deliver)
+        self.reader = StreamReader(readers, number, _Feeder(self), start)
+        self.reader.step_bytes = AHEAD_BYTES
+        self.reader.credit = UNLIMITED
+
+    def redirect(self, subscriber: Subscriber) -> None:
+        self._subscriber = subscriber
+
+    def set_credit(self, credit: i64) -> None:
+        self.credit = credit
+        self._pump.request()
+
+    def set_on_demand(self, on: bool) -> None:
+        self._on_demand = on
+        self._wanted = self._lending = False
+        self.set_credit(0)
+
+    def lend(self, credit: i64) -> None:
+        self._wanted, self._lending = False, True
+        self.set_credit(credit)
+
+    def when_exhausted(self, action: Callable[[], None]) -> None:
+        self._on_exhausted.append(action)
+        self._pump.request()
+
+    def pause(self) -> None:
+        self._is_paused = True
+
+    def resume(self) -> None:
+        self._is_paused = False
+        self._pump.request()
+
+    def cancel(self, done: Callable[[], None]) -> None:
+        self._close()
+        done()
+
+    def add(self, chunk: Chunk) -> None:
+        self._chunks.append(chunk)
+        self._ahead_bytes += len(chunk.data)
+        if self._ahead_bytes >= AHEAD_BYTES:
+            self.reader.pause()
+        self._pump.request()
+
+    def look_again(self) -> None:
+        self._pump.request()
+
+    def end(self) -> None:
+        if not self._is_over:
+            self._close()
+            self._subscriber.cancelled()
+
+    def _close(self) -> None:
+        self._is_over = True
+        self.credit = 0
+        self.reader.close()
+        self._chunks.clear()
+        self._messages = self._next = None
+
+    def _deliver(self) -> None:
+        self._allowance = _MESSAGES_PER_STEP
+        room: i64 = 0
+        if self.credit > 0 and not self._is_paused and self._peek() is not None:
+            room = self._subscriber.window_bytes()
+        while room > 0 and self.credit > 0 and not self._is_paused:
+            message = self._peek()
+            if message is None:
+                break
+            receipt = Receipt(self._attachment, 0)
+            self.credit -= 1
+            self._subscriber.deliver(message, receipt, False)
+            if receipt.outcome == RELEASE:
+                break
+            self._next = None
+            room -= message.weight
+            if room <= 0:
+                self._pump.request()
+        self._report()
+
+    def _report(self) -> None:
+        if self._is_over or not (self._on_demand or self._lending or self._on_exhausted):
+            return
+        has_more = self._peek() is not None
+        is_dry = not has_more and self._allowance > 0 and self.reader.is_at_end
+        if self.credit <= 0 or is_dry:
+            if self._lending:
+                self.credit, self._lending = 0, False
+                self._subscriber.credit_returned()
+            actions, self._on_exhausted = self._on_exhausted, []
+            for action in actions:
+                action()
+        if has_more and self._on_demand and not (self._wanted or self._lending):
+            self._wanted = True
+            self._subscriber.credit_wanted()
+
+    def _peek(self) -> Message | None:
+        """The next message that the consumer wants, if one is at hand."""
+        while self._next is None and not self._is_over:
+            messages = self._messages
+            if self._allowance <= 0:
+                self._pump.request()
+                break
+            if messages is not None:
+                self._allowance -= 1
+                self._decode_from(messages)
+            elif self._chunks:
+                chunk = self._chunks.popleft()
+                self._ahead_bytes -= len(chunk.data)
+                self._messages = ChunkMessages(chunk, self._first_offset)
+            else:
+                self.reader.resume()
+                break
+        return self._next
+
+    def _decode_from(self, messages: ChunkMessages) -> None:
+        offset = messages.offset
+        try:
+            entry = messages.take()
+        except ValueError as error:
+            title = title_of(self._queue)
+            logger.warning("%s: a consumer is cancelled at offset %d: %s", title, offset, error)
+            self.end()
+            return
+        if entry is None:
+            self._messages = None
+        elif offset >= self._first_offset:
+            message = self._decoder.from_stream(entry, self._address, offset)
+            if self._subscriber.accepts(message):
+                self._next = message
+
+
+@final
+class _Feeder(ChunkSink):
+    def __init__(self, subscription: StreamSubscription) -> None:
+        self._subscription = subscription
+
+    def take(self, chunk: Chunk) -> None:
+        self._subscription.add(chunk)
+
+    def ended(self) -> None:
+        self._subscription.end()
+
+    def reached_end(self) -> None:
+        self._subscription.look_again()

@@ -1,0 +1,1 @@
+"""Replication of a stream's log, under the same placements and epochs as a queue's."""
