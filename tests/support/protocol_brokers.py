@@ -37,6 +37,7 @@ PLUGINS = {
     "rabbitmq_stomp": {
         "stomp.listeners.tcp.default": "127.0.0.1:{stomp}",
         "stomp.listeners.ssl.default": "127.0.0.1:{stomp_tls}",
+        "stomp.ssl_cert_login": "true",
     },
     "rabbitmq_web_stomp": {"web_stomp.tcp.ip": "127.0.0.1", "web_stomp.tcp.port": "{web_stomp}"},
 }

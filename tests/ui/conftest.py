@@ -1,32 +1,24 @@
 """Headless Chromium, and a node for it to look at."""
 
-import os
-import shutil
 from contextlib import ExitStack, contextmanager
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.support.browsers import chromium
 from tests.ui.visitor import Visitor
 from warrenmq.testing.nodes import LocalCluster
 
 # Only a failing test waits this long.
 PATIENCE_MS = 30_000
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-# Keep Chromium from calling anything but the node.
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-sync", "--disable-background-networking"]
 
 
 # Playwright leaves an event loop running in this thread, which other packages' tests cannot share.
 @pytest.fixture(scope="module")
 def browser():
-    program = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if program is None:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("the web UI's tests need Chromium on PATH")
     expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture(scope="module")
