@@ -38,6 +38,7 @@ from warrenmq.server.membership.local import LocalMembership
 from warrenmq.server.membership.service import Membership
 from warrenmq.server.ports import opening
 from warrenmq.server.protocols import start_protocol
+from warrenmq.server.protocols.amqp10 import Amqp10Factory
 from warrenmq.server.resources import Resources
 
 if TYPE_CHECKING:
@@ -117,6 +118,7 @@ class RunningBroker:
         self._on_failure = on_failure
         self._listeners: list[Listener] = []
         self._factories: dict[str, ConnectionFactory] = {"amqp": Connection}
+        self._amqp10 = Amqp10Factory(config.seed.vhost)
         # None while only internal users log in.
         self.backends: BackendChain | None = None
         self._undo = AsyncExitStack()
@@ -213,8 +215,9 @@ class RunningBroker:
             for name, settings in reversed(self._config.client_listeners):
                 with opening(name.upper(), *settings.address[:2]):
                     sockets = await listen(*settings.address[:2], backlog, is_shared)
+                amqp10 = self._amqp10 if name == "amqp" else None
                 self._listeners.append(
-                    Listener(self.clients, self._factories[name], sockets, settings)
+                    Listener(self.clients, self._factories[name], sockets, settings, amqp10)
                 )
         except NodeError:
             self.suspend_listeners()

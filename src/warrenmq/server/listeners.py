@@ -28,6 +28,9 @@ ACCEPT_BATCH: Final = 64
 ACCEPT_RETRY_SECONDS: Final = 0.1
 REFUSAL_REPORT_SECONDS: Final = 10.0
 
+# With SASL, and without.
+_AMQP10_HEADERS: Final = (b"AMQP\x03\x01\x00\x00", b"AMQP\x00\x01\x00\x00")
+
 
 async def listen(
     host: str | None, port: int, backlog: int, is_shared: bool = False
@@ -64,11 +67,14 @@ class Listener:
         connect: ConnectionFactory,
         sockets: list[socket.socket],
         settings: ProtocolListener,
+        connect_amqp10: ConnectionFactory | None = None,
     ) -> None:
+        """On the AMQP port, a client's first bytes choose between the two factories."""
         self._loop = asyncio.get_running_loop()
         self._service = service
         self._sockets = sockets
         self._factory = connect
+        self._connect_amqp10 = connect_amqp10
         self._settings = settings
         self._tls = settings.address.tls
         # Sockets that the service has not seen yet, mostly in their TLS handshake. Oldest first.
@@ -138,7 +144,7 @@ class Listener:
             logger.log(level, "connection from %s closed before it began: %s", peer, error)
 
     def _protocol_for(self, proxied: ProxiedAddresses | None) -> asyncio.Protocol:
-        protocol = _ClientProtocol(self._service, self._factory, proxied)
+        protocol = _ClientProtocol(self._service, self._factory, self._connect_amqp10, proxied)
         if self._settings.websocket is None:
             return protocol
         from warrenmq.server.websocket import WebSocket
@@ -162,12 +168,28 @@ class Listener:
 
 
 class _ClientProtocol(asyncio.Protocol):
-    __slots__ = ("_connection", "_factory", "_proxied", "_service", "owner")
+    __slots__ = (
+        "_connect_amqp10",
+        "_connection",
+        "_factory",
+        "_greeting",
+        "_proxied",
+        "_service",
+        "_stream",
+        "owner",
+    )
 
     def __init__(
-        self, service: ClientService, factory: ConnectionFactory, proxied: ProxiedAddresses | None
+        self,
+        service: ClientService,
+        factory: ConnectionFactory,
+        connect_amqp10: ConnectionFactory | None,
+        proxied: ProxiedAddresses | None,
     ) -> None:
         self._factory = factory
+        # None once it is known which protocol the client speaks.
+        self._connect_amqp10 = connect_amqp10
+        self._greeting = b""
         self._service = service
         self._proxied = proxied
         self._connection: BrokerConnection | None = None
@@ -175,7 +197,7 @@ class _ClientProtocol(asyncio.Protocol):
         self.owner = ""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        stream = cast(asyncio.Transport, transport)
+        stream = self._stream = cast(asyncio.Transport, transport)
         try:
             endpoints = _endpoints_of(stream, self._proxied)
         except (OSError, ValueError) as error:
@@ -191,8 +213,23 @@ class _ClientProtocol(asyncio.Protocol):
         )
 
     def data_received(self, data: bytes) -> None:
+        if self._connect_amqp10 is not None:
+            data = self._take_greeting(self._greeting + data, self._connect_amqp10)
         if self._connection is not None:
             self._connection.received(data)
+
+    def _take_greeting(self, data: bytes, connect_amqp10: ConnectionFactory) -> bytes:
+        """Returns what the connection is to read: nothing while the protocol is in doubt."""
+        if len(data) < len(_AMQP10_HEADERS[0]) and any(h.startswith(data) for h in _AMQP10_HEADERS):
+            self._greeting = data
+            return b""
+        self._connect_amqp10, unused = None, self._connection
+        if unused is not None and data.startswith(_AMQP10_HEADERS):
+            unused.lost("the client speaks AMQP 1.0")
+            self._connection = self._service.accept(
+                connect_amqp10, self._stream, unused.endpoints, partial(_kernel_bytes, self._stream)
+            )
+        return data
 
     def pause_writing(self) -> None:
         if self._connection is not None:

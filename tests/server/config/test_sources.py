@@ -304,12 +304,20 @@ def test_a_certificate_without_a_port_opens_no_plain_one_unasked(load, service):
         assert warns(load({"rabbitmq.conf": main + consent}, **plugins), "certfile is not used")
 
 
-def test_anonymous_logins_are_left_out_and_named(load):
-    config = load({"rabbitmq.conf": "auth_mechanisms.1 = PLAIN\nauth_mechanisms.2 = ANONYMOUS"})
-    assert config.clients.auth_mechanisms == ("PLAIN",)
-    assert warns(config, "does not offer ANONYMOUS")
-    with pytest.raises(NodeError, match="does not offer ANONYMOUS"):
-        load({"rabbitmq.conf": "auth_mechanisms.1 = ANONYMOUS"})
+def test_anonymous_logins_follow_the_mechanisms_and_their_user(load):
+    def clients(text):
+        return load({"rabbitmq.conf": text}).clients
+
+    listed = clients("auth_mechanisms.1 = PLAIN\nauth_mechanisms.2 = ANONYMOUS")
+    assert (listed.auth_mechanisms, listed.offers_anonymous) == (("PLAIN",), True)
+    assert not clients("auth_mechanisms.1 = PLAIN").offers_anonymous
+    assert clients("anonymous_login_user = none").anonymous_login is None
+    assert clients("anonymous_login_user = a\nanonymous_login_pass = b").anonymous_login == (
+        "a",
+        "b",
+    )
+    with pytest.raises(NodeError, match="need another mechanism"):
+        clients("auth_mechanisms.1 = ANONYMOUS")
 
 
 def test_a_session_may_last_for_years(load):

@@ -62,15 +62,15 @@ class ClientService:
 
     def set_blocked(self, reason: str | None) -> None:
         """While there is a reason, a connection is not read beyond its next publish."""
-        self._broker.alarm = reason
-        if reason is None:
-            self._broker.runtime.in_slices(self._unblock())
+        was_blocked, self._broker.alarm = self._broker.alarm is not None, reason
+        if reason is None or not was_blocked:
+            self._broker.runtime.in_slices(self._follow_alarm(reason is not None))
 
-    def _unblock(self) -> Iterator[None]:
+    def _follow_alarm(self, is_raised: bool) -> Iterator[None]:
         for connection in list(self.connections.values()):
-            if self._broker.alarm is not None:
+            if is_raised != (self._broker.alarm is not None):
                 return
-            connection.runtime.run(connection.unblock)
+            connection.runtime.run(connection.alarm_raised if is_raised else connection.unblock)
             yield
 
     def _taps_changed(self) -> None:

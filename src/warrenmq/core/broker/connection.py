@@ -50,6 +50,9 @@ class BrokerConnection:
         """Like `force_close`, but waits for neither the cluster nor the client."""
         raise NotImplementedError
 
+    def alarm_raised(self) -> None:
+        """For a protocol that tells its client at once, and not at its next publish."""
+
     def unblock(self) -> None:
         """The alarm that may have held it is over."""
         raise NotImplementedError

@@ -29,10 +29,12 @@ class ExclusiveQueues:
     def discard(self, queue_id: int) -> None:
         self._ids.pop(queue_id, None)
 
-    def delete_now(self, queue_id: int) -> None:
+    def delete_now(self, queue_id: int, countdown: Countdown | None = None) -> None:
         """Any queue of the connection's making. A declaration cannot commit after this has."""
         self.discard(queue_id)
-        self._delete(queue_id, None)
+        if countdown is not None:
+            countdown.expect()
+        self._delete(queue_id, countdown)
 
     def is_empty(self) -> bool:
         return not self._ids

@@ -1,6 +1,6 @@
 """What an operator may set about client connections, named as in rabbitmq.conf."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
 
 MECHANISMS: Final = ("PLAIN", "AMQPLAIN", "EXTERNAL")
@@ -37,6 +37,15 @@ class ClientSettings:
     loopback_users: tuple[str, ...] = ("guest",)
     # Any of MECHANISMS. EXTERNAL is offered only to a client with a verified certificate.
     auth_mechanisms: tuple[str, ...] = ("PLAIN", "AMQPLAIN")
+    # Whether AMQP 1.0 also offers ANONYMOUS.
+    offers_anonymous: bool = True
+    # The user and the password of a client that gives none. None refuses such clients.
+    anonymous_login: tuple[str, str] | None = field(default=("guest", "guest"), repr=False)
+    # AMQP 1.0's sessions in a connection, and links in a session. Both are RabbitMQ's.
+    sessions_max: int = 64
+    links_max: int = 256
+    # What AMQP 1.0 clients are told. RabbitMQ's own refuse any name but "RabbitMQ".
+    amqp10_product: str = "WarrenMQ"
     # One of CERTIFICATE_LOGINS: the part of a certificate that names the user for EXTERNAL.
     ssl_cert_login_from: str = "distinguished_name"
     # Which alternative name that is: "dns", "ip", "email" or "uri", and which of that type.

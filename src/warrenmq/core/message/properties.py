@@ -43,6 +43,8 @@ NAMES: Final = {
     "cluster_id": CLUSTER_ID,
 }
 NUMBER_PROPERTIES: Final = DELIVERY_MODE | PRIORITY | TIMESTAMP
+# How many of the returns in `x-delivery-count` an AMQP 1.0 client has said were no failures.
+RELEASES_HEADER: Final = b"x-released-count"
 
 
 def find_property(properties: bytes, flag: i64) -> bytes | None:

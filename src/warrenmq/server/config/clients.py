@@ -8,6 +8,7 @@ from warrenmq.server.config.file import ConfigFile
 from warrenmq.server.config.logins.chain import TOKEN_CARRIER_MAX_BYTES
 
 _RELAXED_CHECKS: Final = "quorum_queue.property_equivalence.relaxed_checks_on_redeclaration"
+_ANONYMOUS: Final = "ANONYMOUS"
 # RabbitMQ's own ceiling.
 _MESSAGE_SIZE_MAX_BYTES: Final = 512 * 1024 * 1024
 
@@ -16,6 +17,9 @@ def client_settings(file: ConfigFile, takes_tokens: bool) -> ClientSettings:
     default = ClientSettings()
     short, long = values.integer(0, 2**16 - 1), values.integer(1, 2**53)
     initial_frame_max = TOKEN_CARRIER_MAX_BYTES if takes_tokens else default.initial_frame_max
+    mechanisms = _mechanisms(file)
+    anonymous_user = file.take("anonymous_login_user", values.text, "guest")
+    anonymous_password = file.take("anonymous_login_pass", values.text, "guest")
     return ClientSettings(
         heartbeat=file.take("heartbeat", short, default.heartbeat),
         frame_max=file.take("frame_max", _frame_max, default.frame_max),
@@ -34,7 +38,14 @@ def client_settings(file: ConfigFile, takes_tokens: bool) -> ClientSettings:
         proxy_protocol=file.take("proxy_protocol", values.boolean, default.proxy_protocol),
         relaxed_redeclaration=file.take(_RELAXED_CHECKS, values.boolean, False),
         loopback_users=_loopback_users(file, default.loopback_users),
-        auth_mechanisms=_mechanisms(file) or default.auth_mechanisms,
+        auth_mechanisms=_named(mechanisms) or default.auth_mechanisms,
+        offers_anonymous=not mechanisms or _ANONYMOUS in mechanisms,
+        anonymous_login=None if anonymous_user == "none" else (anonymous_user, anonymous_password),
+        sessions_max=file.take(
+            "session_max_per_connection", values.integer(1, 2**16), default.sessions_max
+        ),
+        links_max=file.take("link_max_per_session", values.integer(1, 2**32), default.links_max),
+        amqp10_product=file.take("amqp1_0.product", values.text, default.amqp10_product),
         ssl_cert_login_from=file.take(
             "ssl_cert_login_from", values.one_of(*CERTIFICATE_LOGINS), default.ssl_cert_login_from
         ),
@@ -50,16 +61,15 @@ def client_settings(file: ConfigFile, takes_tokens: bool) -> ClientSettings:
 
 
 def _mechanisms(file: ConfigFile) -> tuple[str, ...]:
-    """RabbitMQ 4 lists ANONYMOUS by default. To go without it lets nobody in."""
-    given = file.take_all("auth_mechanisms", values.one_of(*MECHANISMS, "ANONYMOUS"))
-    offered = tuple(dict.fromkeys(name for name in given.values() if name in MECHANISMS))
-    for number, name in given.items():
-        if name not in offered:
-            key, problem = f"auth_mechanisms.{number}", f"WarrenMQ does not offer {name}"
-            if not offered:
-                raise file.error(key, problem)
-            file.warn(key, problem)
-    return offered
+    given = file.take_all("auth_mechanisms", values.one_of(*MECHANISMS, _ANONYMOUS))
+    if set(given.values()) == {_ANONYMOUS}:
+        problem = "only AMQP 1.0 offers ANONYMOUS, so the other protocols need another mechanism"
+        raise file.error(f"auth_mechanisms.{next(iter(given))}", problem)
+    return tuple(dict.fromkeys(given.values()))
+
+
+def _named(mechanisms: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name in mechanisms if name != _ANONYMOUS)
 
 
 def _frame_max(value: str) -> int:

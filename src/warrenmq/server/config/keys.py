@@ -58,6 +58,7 @@ _HONOURED: Final = {
         heartbeat frame_max channel_max max_message_size client_memory_limits consumer_timeout
         initial_frame_max handshake_timeout loopback_users loopback_users.* auth_mechanisms.*
         quorum_queue.property_equivalence.relaxed_checks_on_redeclaration
+        anonymous_login_{user,pass} link_max_per_session session_max_per_connection amqp1_0.product
     """,
     "Shovels": "shovel.topology.predeclared",
     "Logins": """
@@ -158,7 +159,7 @@ _NO_MEANING: Final = {
         log.console.{use_colors,color_esc_seqs} management.require_auth_for_api_reference
     """,
     "with this value, it asks for what is done anyway": """
-        anonymous_login_user=none deprecated_features.permit.*=true reverse_dns_lookups=false
+        deprecated_features.permit.*=true reverse_dns_lookups=false
         {connection_max,ranch_connection_max,channel_max_per_node,vhost_max}=infinity
         {consumer_max_per_channel,cluster_queue_limit,cluster_exchange_limit}=infinity
         credential_validator.validation_backend=rabbit_credential_validator_accept_everything
@@ -175,7 +176,6 @@ _NO_MEANING: Final = {
 
 _NAMED: Final = {
     "WarrenMQ does not have that protocol or plugin": """
-        amqp1_0 {link_max_per_session,session_max_per_connection} anonymous_login_{user,pass}
         mqtt web_mqtt stomp web_stomp stream queue_types.stream.enabled tracing
         runtime_parameters.limits
     """,
@@ -188,6 +188,7 @@ _NAMED: Final = {
         shovel.{operating_mode,local.max_credit}
     """,
     "a federation link's timeouts are fixed, or in its URI": "federation",
+    "it is for RabbitMQ 3's plugin, and AMQP 1.0 is as in RabbitMQ 4": "amqp1_0",
     "only forget_cluster_node removes a node": "cluster_formation.node_cleanup",
     "the API server lists the pods": "cluster_formation.k8s.ordinal_start",
     "peers are found by classic_config, dns or k8s, with no proxy": """

@@ -169,6 +169,8 @@ def _merge_headers(parts: origin.OriginParts, headers: bytes) -> None:
 
 
 def _annotate(annotations: _MapWriter, name: bytes, field: Field) -> None:
+    if name == basic.RELEASES_HEADER:
+        return
     deaths = fields.deaths_as_annotation(field) if name == b"x-death" else None
     if deaths is None:
         annotations.add_field(name, field)

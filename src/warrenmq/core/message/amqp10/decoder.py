@@ -76,6 +76,10 @@ class MessageDecoder:
         finally:
             self._reader.data = b""
 
+    def is_ordinary(self) -> bool:
+        """Whether it needs no check of its user, and has only one routing key."""
+        return not self.user_id and self.copies is None
+
     def message(self, address: bytes) -> Message:
         return self._message(address, self.properties)
 
@@ -364,7 +368,7 @@ class MessageDecoder:
             flags |= basic.TIMESTAMP
             out.write(self._timestamp)
         flags |= _write_property(out, basic.TYPE, self._type)
-        if self.user_id is not None and isinstance(fields.text_or_binary(self.user_id), str):
+        if self.user_id and isinstance(fields.text_or_binary(self.user_id), str):
             flags |= _write_property(out, basic.USER_ID, _short(self.user_id))
         flags |= _write_property(out, basic.APP_ID, self._group_id)
         out[0] = u8(flags >> 8)

@@ -22,7 +22,7 @@ from warrenmq.core.message.amqp10.writing import (
     write_value,
 )
 from warrenmq.core.message.message import NO_TTL, Message, split_address
-from warrenmq.core.message.properties import headers_of
+from warrenmq.core.message.properties import RELEASES_HEADER, headers_of
 from warrenmq.core.message.tables import find_field
 
 _UINT_MAX: Final = 0xFFFFFFFF
@@ -35,7 +35,10 @@ class MessageEncoder:
 
     def __init__(self) -> None:
         self._parts = origin.OriginParts()
-        self._head = b""
+        self.head = b""
+        # The head without the start of a data section, and the size that such a start has given.
+        self._metadata = b""
+        self._data_size: i64 = -1
         self._origin = b""
         self._properties = b""
         self._ttl_ms: i64 = NO_TTL
@@ -46,12 +49,11 @@ class MessageEncoder:
         self._may_be_encoded = False
 
     def encode(self, message: Message) -> bytes:
-        out = BytesWriter()
-        rest = self.write_head(out, message, False)
-        return out.getvalue() + rest
+        rest = self.split(message, False)
+        return self.head + rest
 
-    def write_head(self, out: BytesWriter, message: Message, redelivered: bool) -> bytes:
-        """Returns what is to follow it, which is nearly always the message's own body."""
+    def split(self, message: Message, redelivered: bool) -> bytes:
+        """Sets `head`, and returns what follows it: nearly always the message's own body."""
         if (
             message.properties != self._properties
             or message.origin != self._origin
@@ -60,12 +62,16 @@ class MessageEncoder:
             or redelivered != self._redelivered
         ):
             self._prepare(message, redelivered)
-        out.write(self._head)
         if self._is_amqp10:
             return self._parts.after_bare(message.body)
-        if not (self._may_be_encoded and has_encoded_body(message)):
+        if self._may_be_encoded and has_encoded_body(message):
+            self.head, self._data_size = self._metadata, -1
+        elif message.size != self._data_size:
+            out = BytesWriter()
+            out.write(self._metadata)
             write_descriptor(out, codes.DATA)
             write_size(out, codes.BINARY8, message.size)
+            self.head, self._data_size = out.getvalue(), message.size
         return message.body
 
     def _prepare(self, message: Message, redelivered: bool) -> None:
@@ -88,7 +94,8 @@ class MessageEncoder:
         out.write(parts.annotations)
         out.write(self._address_entries)
         out.write(parts.bare)
-        self._head = out.getvalue()
+        self.head = self._metadata = out.getvalue()
+        self._data_size = -1
 
 
 def read_parts(parts: origin.OriginParts, message: Message) -> None:
@@ -102,7 +109,16 @@ def read_parts(parts: origin.OriginParts, message: Message) -> None:
 
 def failed_deliveries(message: Message) -> i64:
     """The `delivery-count` of a message that is redelivered."""
-    field = find_field(headers_of(message.properties), b"x-delivery-count")
+    return max(0, _count_in(message, b"x-delivery-count") - releases_of(message))
+
+
+def releases_of(message: Message) -> i64:
+    """How many of its returns were no failed deliveries."""
+    return _count_in(message, RELEASES_HEADER)
+
+
+def _count_in(message: Message, header: bytes) -> i64:
+    field = find_field(headers_of(message.properties), header)
     count = field.integer() if field is not None and field.is_integer() else 0
     return max(0, min(count, _UINT_MAX))
 

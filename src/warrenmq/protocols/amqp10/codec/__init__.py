@@ -1,0 +1,1 @@
+"""Frames, performatives, addresses and error conditions."""

@@ -1,0 +1,1 @@
+"""The login, the frames of channel 0, idle time-outs and listings."""

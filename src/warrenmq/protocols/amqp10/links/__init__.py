@@ -1,0 +1,1 @@
+"""Links, by which messages come in and go out."""

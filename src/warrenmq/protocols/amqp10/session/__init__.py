@@ -1,0 +1,1 @@
+"""A session: its windows, its unsettled deliveries, and attaching its links."""
