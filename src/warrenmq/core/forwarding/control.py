@@ -55,6 +55,8 @@ class Settle(_ForwardingItem, tag="Settle"):
     ids: list[int]
     # From 1 in each claim.
     number: int = 0
+    # The content of a table, for the messages' later deliveries and dead letters. From level 2.
+    headers: bytes = b""
 
 
 class Consume(_ForwardingItem, tag="Consume"):

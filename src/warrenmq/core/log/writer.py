@@ -111,6 +111,13 @@ class LogWriter:
         self.log.deliveries.redelivered.add(message_id, message_id + 1)
         self._redelivered.add(message_id)
 
+    def note_headers(self, message_id: int, headers: bytes) -> None:
+        changes = self._delivery_changes()
+        if changes.headers is None:
+            changes.headers = {}
+        changes.headers[message_id] = headers
+        self.log.deliveries.set_headers(message_id, headers)
+
     def note_dead(self, message_id: i64, reason: str) -> None:
         """The log's own state has it from the next cut on."""
         self._delivery_changes()

@@ -15,6 +15,7 @@ from warrenmq.core.log.ranges import RangeBuilder, ids_in, subtract
 from warrenmq.core.log.writer import LogWriter
 from warrenmq.core.message.message import NO_TTL, Message
 from warrenmq.core.message.properties import with_delivery_count
+from warrenmq.core.queues.annotations import with_added_headers
 from warrenmq.core.queues.backlog import Backlog, PriorityLane
 from warrenmq.core.queues.consumers import QueueConsumers
 from warrenmq.core.queues.deaths import DeathCounts
@@ -418,6 +419,7 @@ class QueueRules:
         marked = self._log.deliveries.redelivered
         redelivered = message_id <= lane.doubtful_id or marked.has(message_id)
         if redelivered and self._log.returns and message_id in self._log.returns:
+            message = with_added_headers(self._log, message_id, message)
             message = with_delivery_count(message, self._log.returns[message_id])
         deliveries.deliver(message_id, message, consumer_id, redelivered)
         return message.weight

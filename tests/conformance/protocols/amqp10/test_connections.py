@@ -30,7 +30,8 @@ def test_a_header_may_arrive_in_pieces(dial):
 def test_a_client_without_sasl_is_told_to_use_it(dial):
     wire = dial()
     wire.socket.sendall(AMQP_HEADER)
-    assert wire.input.read() == SASL_HEADER
+    assert wire.input.read(8) == SASL_HEADER
+    assert wire.read() is None
 
 
 def test_a_wrong_password_is_refused(dial):

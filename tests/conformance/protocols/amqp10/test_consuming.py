@@ -196,6 +196,7 @@ def test_settling_second_is_refused(wire, address):
     assert wire.refusal(True, address, rcv_settle_mode=1) == "amqp:not-implemented"
 
 
-def test_a_queue_takes_no_filter(wire, address):
+def test_a_queue_says_that_it_applies_no_filter(warrenmq_only, wire, address):
+    """RabbitMQ applies none either, but answers that it does."""
     filters = symbolic({"sql-filter": Described(symbol("amqp:sql-filter"), "a = 1")})
-    assert wire.refusal(True, make("source", address=address, filter=filters))
+    assert wire.attach(True, make("source", address=address, filter=filters)).source.filter == {}

@@ -10,6 +10,7 @@ from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import NO_CONFIRMS, Publisher
 from warrenmq.core.message.message import Message
+from warrenmq.core.queues.annotations import as_dead_letter
 from warrenmq.core.queues.rules import DROPS_PER_TURN, STEP_MESSAGES, QueueRules
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.routing.dead_letters import DeadLetterBuilder
@@ -73,6 +74,7 @@ class DeadLetterSender:
                 self.in_flight[message_id] = message
                 self._in_flight_bytes += message.weight
                 may_repeat = is_inherited or self.rules.precedes_gap(message_id)
+                message = as_dead_letter(self._leader.log, message_id, message)
                 _DeadLetter(self, message_id, reason, message, may_repeat).route()
         return False
 

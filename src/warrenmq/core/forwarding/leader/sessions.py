@@ -15,6 +15,7 @@ from warrenmq.core.forwarding.leader.context import LeaderContext
 from warrenmq.core.forwarding.leader.session import NodeSession
 from warrenmq.core.log.deliveries.records import Recipient
 from warrenmq.core.queues import reclaiming
+from warrenmq.core.queues.annotations import add_headers
 from warrenmq.core.queues.rules import ACK, REJECT, REQUEUE, QueueRules
 from warrenmq.core.replication.leader import LogLeader
 from warrenmq.core.replication.succession import LINK_GRACE_MS, is_down
@@ -197,6 +198,8 @@ class NodeSessions:
         self.release_if_idle(session)
 
     def _apply(self, session: NodeSession, settlement: Settle) -> None:
+        if settlement.headers:
+            add_headers(self._leader.writer, settlement.ids, settlement.headers)
         self._rules.settle(session.deliveries, settlement.ids, settlement.outcome)
         session.last_settlement = settlement.number
         if settlement.outcome == REQUEUE and session.is_recipient:
@@ -262,8 +265,12 @@ class NodeSessions:
         for session, reclaim in reclaims:
             yield from reclaiming.inherit_held(rules, log, session.deliveries, reclaim.held)
             rules.inherit_loans(reclaim.borrowed)
-        for _, reclaim in reclaims:
+        for session, reclaim in reclaims:
             for settlement in reclaim.settlements:
+                # An earlier one is in the log, where a later one may have replaced its headers.
+                if settlement.headers and settlement.number > session.last_settlement:
+                    add_headers(self._leader.writer, settlement.ids, settlement.headers)
+                    yield
                 if settlement.outcome in (ACK, REJECT):
                     yield from reclaiming.inherit_settled(
                         rules, log, settlement.ids, settlement.outcome

@@ -26,6 +26,8 @@ class DeliveryClaim:
         # What has been settled and not yet sealed: acknowledged, or by its other outcome.
         self._acked = RangeBuilder()
         self._others: dict[int, RangeBuilder] = {}
+        # Likewise, by the outcome and the headers that go with it.
+        self._annotated: dict[tuple[int, bytes], RangeBuilder] = {}
         self._uncommitted: deque[Settle] = deque()
         self._last_number = 0
 
@@ -46,6 +48,10 @@ class DeliveryClaim:
             self._others = {each: RangeBuilder() for each in (REQUEUE, REJECT, RELEASE)}
         self._others[outcome].add(message_id)
 
+    def settle_with(self, message_id: i64, outcome: int, headers: bytes) -> None:
+        self.has_unsent = True
+        self._annotated.setdefault((outcome, headers), RangeBuilder()).add(message_id)
+
     def seal(self) -> list[Settle]:
         """Number what has been settled since the last call, and keep it until it is committed."""
         sealed: list[Settle] = []
@@ -54,6 +60,10 @@ class DeliveryClaim:
         if self._others:
             for outcome, ids in self._others.items():
                 self._seal(outcome, ids, sealed)
+        if self._annotated:
+            for (outcome, headers), ids in self._annotated.items():
+                self._seal(outcome, ids, sealed, headers)
+            self._annotated = {}
         return sealed
 
     def committed(self, number: int) -> None:
@@ -65,13 +75,15 @@ class DeliveryClaim:
         held, borrowed = self._held.ranges(), self._borrowed.ranges()
         return Reclaim(self.id, held, list(self._uncommitted), consumers, borrowed)
 
-    def _seal(self, outcome: int, ids: RangeBuilder, sealed: list[Settle]) -> None:
+    def _seal(
+        self, outcome: int, ids: RangeBuilder, sealed: list[Settle], headers: bytes = b""
+    ) -> None:
         if not ids.is_empty():
             ranges = ids.take()
             self._held.discard_all(ranges)
             self._borrowed.discard_all(ranges)
             self._last_number += 1
-            settlement = Settle(outcome, ranges, self._last_number)
+            settlement = Settle(outcome, ranges, self._last_number, headers)
             sealed.append(settlement)
             if self.id:
                 self._uncommitted.append(settlement)

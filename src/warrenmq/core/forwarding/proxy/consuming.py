@@ -43,6 +43,15 @@ class Receipt:
         """Once its claim is over the message has been requeued, and may be someone else's."""
         return self._message_id != 0 and self._claim is self._attachment.claim
 
+    def settle_with(self, outcome: i64, headers: bytes) -> None:
+        """`headers` is the content of a table, for its later deliveries and its dead letter."""
+        if headers and self.is_open():
+            self._claim.settle_with(self._message_id, outcome, headers)
+            self._message_id = 0
+            self._attachment.flush.request()
+        else:
+            self.settle(outcome)
+
     def settle(self, outcome: i64) -> None:
         if self.is_open():
             self._claim.settle(self._message_id, outcome)

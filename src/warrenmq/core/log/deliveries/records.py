@@ -44,3 +44,5 @@ class DeliveryChanges(Struct, array_like=True):
     dead: dict[str, list[int]]
     # False if marks have only moved ahead, which is of no use after a restart.
     is_lasting: bool = True
+    # By id, all the headers that consumers have added to a message, as the content of a table.
+    headers: dict[int, bytes] | None = None

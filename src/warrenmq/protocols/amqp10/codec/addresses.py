@@ -15,7 +15,7 @@ _STRAY_PERCENT: Final = re.compile("%(?![0-9a-fA-F]{2})")
 
 
 @dataclass(frozen=True)
-class Destination:
+class NodeAddress:
     """A queue, or else an exchange and a key."""
 
     exchange: str = ""
@@ -30,7 +30,7 @@ def is_version_2(address: str) -> bool:
     return address.startswith(("/queues/", "/exchanges/"))
 
 
-def read_version_2(address: str) -> Destination | None:
+def read_version_2(address: str) -> NodeAddress | None:
     """None if it is malformed."""
     try:
         if address.startswith("/queues/"):
@@ -39,25 +39,25 @@ def read_version_2(address: str) -> Destination | None:
             case ["", "exchanges", exchange, *keys] if len(keys) <= 1:
                 name = decode_segment(exchange)
                 key = decode_segment("".join(keys))
-                return None if name in ("", "amq.default") else _checked(Destination(name, key))
+                return None if name in ("", "amq.default") else _checked(NodeAddress(name, key))
     except ValueError:
         pass
     return None
 
 
-def read_version_1(address: str) -> Destination | None:
+def read_version_1(address: str) -> NodeAddress | None:
     """None if it is malformed. Only a slash is escaped in these."""
     match [part.replace("%2F", "/") for part in address.split("/")]:
         case [name] | ["", "queue", name]:
             return _queue(name, declares=True)
         case ["", "queue"]:
-            return Destination()
+            return NodeAddress()
         case ["", "amq", "queue", name]:
             return _queue(name)
         case ["", "topic", key] if key:
-            return _checked(Destination("amq.topic", key))
+            return _checked(NodeAddress("amq.topic", key))
         case ["", "exchange", exchange, *keys] if exchange and len(keys) <= 1:
-            return _checked(Destination(exchange, "".join(keys) or None))
+            return _checked(NodeAddress(exchange, "".join(keys) or None))
     return None
 
 
@@ -67,10 +67,10 @@ def decode_segment(text: str) -> str:
     return unquote(text, errors="strict")
 
 
-def _queue(name: str, declares: bool = False) -> Destination | None:
-    return _checked(Destination("", name, name, declares)) if name else None
+def _queue(name: str, declares: bool = False) -> NodeAddress | None:
+    return _checked(NodeAddress("", name, name, declares)) if name else None
 
 
-def _checked(destination: Destination) -> Destination | None:
+def _checked(destination: NodeAddress) -> NodeAddress | None:
     names = (destination.exchange, destination.key or "")
     return destination if all(len(name.encode()) <= NAME_MAX_BYTES for name in names) else None

@@ -7,7 +7,7 @@ from typing import Final
 from warrenmq.core.message.amqp10.values import Described, TypedValue, symbol, symbols, uint, ulong
 from warrenmq.core.message.amqp10.writing import composite
 from warrenmq.protocols.amqp10.codec import frames
-from warrenmq.protocols.amqp10.codec.performatives import Attach, Terminus
+from warrenmq.protocols.amqp10.codec.performatives import AttachFrame, Terminus
 
 TEMPORARY_QUEUE: Final = "temporary-queue"
 # RabbitMQ's name for direct replies.
@@ -25,7 +25,7 @@ _OUTCOME_NAMES: Final = 9
 _SOURCE_FIELDS: Final = 11
 
 
-def refusal(attach: Attach) -> Described:
+def refusal(attach: AttachFrame) -> Described:
     """One without the broker's terminus, which a detach is to follow."""
     name, handle, _, send_mode, receive_mode, source, target = attach.fields.values[:7]
     fields = [name, handle, not attach.is_receiver, send_mode, receive_mode]
@@ -33,7 +33,7 @@ def refusal(attach: Attach) -> Described:
     return composite(frames.ATTACH, fields + rest)
 
 
-def as_receiver(attach: Attach, target: object, message_max: int, echoes: bool) -> Described:
+def as_receiver(attach: AttachFrame, target: object, message_max: int, echoes: bool) -> Described:
     """With `echoes`, the client's properties are the link's."""
     given = attach.fields.values
     fields = [given[0], given[1], True, given[3], _mode(0), given[5]]
@@ -42,7 +42,7 @@ def as_receiver(attach: Attach, target: object, message_max: int, echoes: bool) 
 
 
 def as_sender(
-    attach: Attach, source: object, offered: object = None, echoes: bool = False
+    attach: AttachFrame, source: object, offered: object = None, echoes: bool = False
 ) -> Described:
     given = attach.fields.values
     is_settled = attach.send_mode == frames.SETTLED or echoes
@@ -59,7 +59,7 @@ def static_source(source: Terminus) -> list[object]:
     return fields
 
 
-def dynamic_terminus(attach: Attach, address: str, capability: str) -> list[object]:
+def dynamic_terminus(attach: AttachFrame, address: str, capability: str) -> list[object]:
     fields = [address, uint(0), symbol("link-detach"), uint(0), True, _DYNAMIC_PROPERTIES]
     if attach.is_receiver:
         fields += [symbol("move"), None, composite(frames.RELEASED, []), symbols(_OUTCOMES)]

@@ -53,7 +53,7 @@ _ERROR: Final = 0x1D
 _DESCRIPTION_MAX_BYTES: Final = 360
 
 
-class ProtocolError(BrokerError):
+class ConditionError(BrokerError):
     """A refusal in the terms of AMQP 1.0."""
 
     def __init__(self, scope: int, condition: str, text: str, info: object = None) -> None:
@@ -85,18 +85,18 @@ _REFUSALS: Final[dict[type[BrokerError], tuple[int, str]]] = {
 }
 
 
-def as_protocol_error(error: BrokerError) -> ProtocolError:
-    if isinstance(error, ProtocolError):
+def as_protocol_error(error: BrokerError) -> ConditionError:
+    if isinstance(error, ConditionError):
         return error
     known = (_REFUSALS[kind] for kind in type(error).__mro__ if kind in _REFUSALS)
     scope, condition = next(known, (LINK, INTERNAL_ERROR))
-    return ProtocolError(scope, condition, str(error))
+    return ConditionError(scope, condition, str(error))
 
 
-def malformed_frame(error: ValueError) -> ProtocolError:
-    return ProtocolError(CONNECTION, DECODE_ERROR, f"a frame is malformed: {error}")
+def malformed_frame(error: ValueError) -> ConditionError:
+    return ConditionError(CONNECTION, DECODE_ERROR, f"a frame is malformed: {error}")
 
 
-def too_large(size: int, limit: int) -> ProtocolError:
+def too_large(size: int, limit: int) -> ConditionError:
     text = f"message size ({size} bytes) > maximum message size ({limit} bytes)"
-    return ProtocolError(SESSION, MESSAGE_SIZE_EXCEEDED, text)
+    return ConditionError(SESSION, MESSAGE_SIZE_EXCEEDED, text)

@@ -59,7 +59,7 @@ class Fields:
 
 
 @dataclass(frozen=True)
-class Open:
+class OpenFrame:
     container_id: str
     hostname: str
     frame_max: int
@@ -69,7 +69,7 @@ class Open:
 
 
 @dataclass(frozen=True)
-class Begin:
+class BeginFrame:
     next_outgoing_id: int
     incoming_window: int
     outgoing_window: int
@@ -92,7 +92,7 @@ class Terminus:
 
 
 @dataclass(frozen=True)
-class Attach:
+class AttachFrame:
     fields: Fields
     name: str
     handle: int
@@ -110,9 +110,9 @@ class Attach:
     properties: dict[str, object]
 
 
-def read_open(value: object) -> Open:
+def read_open(value: object) -> OpenFrame:
     fields = Fields("open", value)
-    return Open(
+    return OpenFrame(
         container_id=fields.required(0, str),
         hostname=fields.optional(1, str) or "",
         frame_max=fields.number(2, frames.SERIAL_MASK),
@@ -122,21 +122,21 @@ def read_open(value: object) -> Open:
     )
 
 
-def read_begin(value: object) -> Begin:
+def read_begin(value: object) -> BeginFrame:
     fields = Fields("begin", value)
     if fields.values[0] is not None:
         raise ValueError("begin answers one that the broker has not sent")
     handle_max = fields.number(4, frames.SERIAL_MASK)
-    return Begin(fields.number(1), fields.number(2), fields.number(3), handle_max)
+    return BeginFrame(fields.number(1), fields.number(2), fields.number(3), handle_max)
 
 
-def read_attach(value: object) -> Attach:
+def read_attach(value: object) -> AttachFrame:
     fields = Fields("attach", value)
     is_coordinator = code_of(fields.values[6]) == frames.COORDINATOR
     send_mode = fields.number(3, frames.MIXED)
     if send_mode > frames.MIXED:
         raise ValueError(f"attach has the unknown snd-settle-mode {send_mode}")
-    return Attach(
+    return AttachFrame(
         fields=fields,
         name=fields.required(0, str),
         handle=fields.number(1),

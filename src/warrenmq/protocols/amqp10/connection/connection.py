@@ -23,7 +23,7 @@ from warrenmq.core.message.amqp10.reading import ValueReader
 from warrenmq.core.message.amqp10.writing import composite
 from warrenmq.core.runtime import Timer
 from warrenmq.protocols.amqp10.codec import errors, frames, performatives
-from warrenmq.protocols.amqp10.codec.errors import CONNECTION, ProtocolError
+from warrenmq.protocols.amqp10.codec.errors import CONNECTION, ConditionError
 from warrenmq.protocols.amqp10.connection import listings
 from warrenmq.protocols.amqp10.connection.context import ConnectionContext
 from warrenmq.protocols.amqp10.connection.handshake import Handshake, Terms, received_frame_max
@@ -189,14 +189,14 @@ class Connection(BrokerConnection):
         self._has_sent_header = header == wanted
         if header != wanted:
             text = f"the client sent {header!r}, not {wanted!r}: AMQP 1.0 needs SASL"
-            self._fail(ProtocolError(CONNECTION, errors.FRAMING_ERROR, text))
+            self._fail(ConditionError(CONNECTION, errors.FRAMING_ERROR, text))
 
     def _take_frame(self, kind: int, channel: int, body: bytes) -> None:
         reader = ValueReader(body, 0, len(body))
         try:
             code = reader.descriptor(frames.DESCRIPTOR_NAMES)
             if kind != (frames.SASL_FRAME if self.phase is Phase.SASL else frames.AMQP_FRAME):
-                raise ProtocolError(CONNECTION, errors.FRAMING_ERROR, f"a frame has type {kind}")
+                raise ConditionError(CONNECTION, errors.FRAMING_ERROR, f"a frame has type {kind}")
             if self.phase is Phase.SASL:
                 self._handshake.take_sasl(code, reader.value())
             elif code == frames.CLOSE:
@@ -214,10 +214,10 @@ class Connection(BrokerConnection):
         """Any but a begin may have been on its way to a session that we have ended."""
         if self.sessions is None or not frames.BEGIN <= code <= frames.END:
             text = f"performative {hex(code)} is not expected now"
-            raise ProtocolError(CONNECTION, errors.ILLEGAL_STATE, text)
+            raise ConditionError(CONNECTION, errors.ILLEGAL_STATE, text)
         if channel > self.terms.channel_max:
             text = f"channel number ({channel}) exceeds maximum channel number"
-            raise ProtocolError(
+            raise ConditionError(
                 CONNECTION, errors.FRAMING_ERROR, f"{text} ({self.terms.channel_max})"
             )
         if code == frames.BEGIN:
@@ -364,7 +364,7 @@ class Connection(BrokerConnection):
         self.output.drop_unfinished()
         if not self._is_faulty:
             self._is_faulty = True
-            error = ProtocolError(CONNECTION, errors.INTERNAL_ERROR, "see the broker's log")
+            error = ConditionError(CONNECTION, errors.INTERNAL_ERROR, "see the broker's log")
             self.runtime.defer(lambda: self._fail(error))
             # In case the fault has broken the closing itself, or is met in it again.
             self.runtime.call_later(END_PATIENCE_MS + CLOSE_WAIT_MS, self._give_up)
@@ -374,11 +374,11 @@ class Connection(BrokerConnection):
         self._end()
 
     def _expired(self, error: BrokerError) -> None:
-        self._fail(ProtocolError(CONNECTION, errors.UNAUTHORIZED_ACCESS, str(error)))
+        self._fail(ConditionError(CONNECTION, errors.UNAUTHORIZED_ACCESS, str(error)))
 
     def _went_silent(self) -> None:
         text = "no frame received from client within idle timeout threshold"
-        self._fail(ProtocolError(CONNECTION, errors.RESOURCE_LIMIT_EXCEEDED, text))
+        self._fail(ConditionError(CONNECTION, errors.RESOURCE_LIMIT_EXCEEDED, text))
 
     def _held(self) -> None:
         self._idle.probe_while_held()

@@ -25,8 +25,8 @@ from warrenmq.core.message.amqp10.writing import composite
 from warrenmq.core.runtime import Runtime
 from warrenmq.protocols.amqp091.codec.sasl import credentials_in, mechanisms_for
 from warrenmq.protocols.amqp10.codec import errors, frames
-from warrenmq.protocols.amqp10.codec.errors import CONNECTION, ProtocolError
-from warrenmq.protocols.amqp10.codec.performatives import Fields, Open, with_symbol_keys
+from warrenmq.protocols.amqp10.codec.errors import CONNECTION, ConditionError
+from warrenmq.protocols.amqp10.codec.performatives import Fields, OpenFrame, with_symbol_keys
 from warrenmq.protocols.amqp10.service import Amqp10Service
 
 # Clients enable features by it, so it is the RabbitMQ that this protocol matches.
@@ -104,7 +104,7 @@ class Handshake:
         elif code == frames.SASL_RESPONSE and terms.mechanism:
             response = fields.required(0, bytes)
         else:
-            raise ProtocolError(CONNECTION, errors.ILLEGAL_STATE, "unexpected frame during SASL")
+            raise ConditionError(CONNECTION, errors.ILLEGAL_STATE, "unexpected frame during SASL")
         try:
             credentials = self._credentials(response or b"")
         except BrokerError as error:
@@ -116,20 +116,20 @@ class Handshake:
             lambda done: broker.log_in(credentials, self.endpoints.loopback, done), self._logged_in
         )
 
-    def take_open(self, asked: Open) -> None:
+    def take_open(self, asked: OpenFrame) -> None:
         broker, terms = self.service.broker, self.terms
         assert self._principal is not None
         terms.container_id, terms.properties = asked.container_id, asked.properties
         terms.channel_max = min(asked.channel_max, broker.settings.sessions_max - 1)
         if broker.catalog.level < LEVEL_0_2:
             text = f"AMQP 1.0 needs {NEEDS_UPGRADE}"
-            raise ProtocolError(CONNECTION, errors.NOT_IMPLEMENTED, text)
+            raise ConditionError(CONNECTION, errors.NOT_IMPLEMENTED, text)
         if asked.frame_max < frames.FRAME_MIN_BYTES:
             text = f"max_frame_size ({asked.frame_max}) < minimum maximum frame size (512)"
-            raise ProtocolError(CONNECTION, errors.FRAME_SIZE_TOO_SMALL, text)
+            raise ConditionError(CONNECTION, errors.FRAME_SIZE_TOO_SMALL, text)
         if 0 < asked.idle_ms < IDLE_MIN_MS:
             text = f"idle-time-out ({asked.idle_ms} ms) < minimum idle-time-out ({IDLE_MIN_MS} ms)"
-            raise ProtocolError(CONNECTION, errors.NOT_ALLOWED, text)
+            raise ConditionError(CONNECTION, errors.NOT_ALLOWED, text)
         terms.frame_max, terms.idle_ms = min(asked.frame_max, SENT_FRAME_MAX_BYTES), asked.idle_ms
         names_vhost = asked.hostname.startswith("vhost:")
         vhost = asked.hostname.removeprefix("vhost:") if names_vhost else self.service.default_vhost
@@ -198,7 +198,7 @@ class Handshake:
             self.events.access_refused(session.principal.name, str(error))
             if is_known and session.principal.rights.may_enter(session.vhost):
                 raise
-            raise ProtocolError(CONNECTION, errors.UNAUTHORIZED_ACCESS, str(error)) from None
+            raise ConditionError(CONNECTION, errors.UNAUTHORIZED_ACCESS, str(error)) from None
         self.terms.vhost = session.vhost
         self.on_open(session)
 

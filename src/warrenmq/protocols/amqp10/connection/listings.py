@@ -12,7 +12,7 @@ from warrenmq.protocols.amqp10.codec import frames
 from warrenmq.protocols.amqp10.codec.frames import SERIAL_MASK
 from warrenmq.protocols.amqp10.connection.handshake import Terms, received_frame_max
 from warrenmq.protocols.amqp10.connection.sessions import Sessions
-from warrenmq.protocols.amqp10.links.consuming import QueueLink
+from warrenmq.protocols.amqp10.links.consuming import ConsumingLink
 from warrenmq.protocols.amqp10.links.outgoing import OutgoingLink
 from warrenmq.protocols.amqp10.links.state import LinkState
 from warrenmq.protocols.amqp10.session.session import Session
@@ -83,7 +83,7 @@ def channel_rows(connection: ListedConnection) -> list[ListingRow]:
             "confirm": any(
                 link.state.send_mode != frames.SETTLED for link in session.incoming.values()
             ),
-            "consumer_count": len(queue_links(session)),
+            "consumer_count": len(consuming_links(session)),
             "messages_unacknowledged": len(session.transmitter.unsettled.by_number),
             "messages_unconfirmed": sum(link.state.unsettled for link in session.incoming.values()),
             "messages_uncommitted": 0,
@@ -112,7 +112,7 @@ def consumer_rows(connection: ListedConnection) -> list[ListingRow]:
             "arguments": b"",
         }
         for session in connection.open_sessions()
-        for link in queue_links(session)
+        for link in consuming_links(session)
     ]
 
 
@@ -121,8 +121,8 @@ def session_rows(connection: ListedConnection) -> list[ListingRow]:
     return [_session_row(session) for session in connection.open_sessions()]
 
 
-def queue_links(session: Session) -> list[QueueLink]:
-    return [link for link in session.outgoing.values() if isinstance(link, QueueLink)]
+def consuming_links(session: Session) -> list[ConsumingLink]:
+    return [link for link in session.outgoing.values() if isinstance(link, ConsumingLink)]
 
 
 def _session_row(session: Session) -> ListingRow:
@@ -160,10 +160,10 @@ def _incoming_row(state: LinkState) -> ListingRow:
 
 
 def _outgoing_row(link: OutgoingLink) -> ListingRow:
-    filters = link.filters if isinstance(link, QueueLink) else {}
+    filters = link.filters if isinstance(link, ConsumingLink) else {}
     return _link_row(link.state) | {
         "source_address": link.state.address,
-        "queue_name": link.handle.queue.name if isinstance(link, QueueLink) else "",
+        "queue_name": link.handle.queue.name if isinstance(link, ConsumingLink) else "",
         "send_settled": link.state.send_mode == frames.SETTLED,
         "filter": [
             {"name": plain(name), "descriptor": plain(each.descriptor), "value": _shown(each.value)}

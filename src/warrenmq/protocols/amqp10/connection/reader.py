@@ -8,7 +8,7 @@ from mypy_extensions import i64
 
 from warrenmq.core.broker.throttle import Throttle
 from warrenmq.protocols.amqp10.codec import errors, frames
-from warrenmq.protocols.amqp10.codec.errors import CONNECTION, ProtocolError
+from warrenmq.protocols.amqp10.codec.errors import CONNECTION, ConditionError
 from warrenmq.protocols.amqp10.codec.frames import HEADER_BYTES
 from warrenmq.protocols.amqp10.session.session import Session
 
@@ -51,7 +51,7 @@ class FrameReader:
         self._unread.clear()
 
     def feed(self, data: bytes) -> None:
-        """Raises `ProtocolError` if the stream cannot be followed any further."""
+        """Raises `ConditionError` if the stream cannot be followed any further."""
         if self.is_stopped:
             return
         self._bytes_since_turn += len(data)
@@ -109,11 +109,11 @@ class FrameReader:
         if self._own_frames % OWN_FRAMES_PER_TURN == 0 or len(body) > frames.FRAME_MIN_BYTES:
             self._throttle.skip_turn()
 
-    def _bad_header(self, size: i64) -> ProtocolError:
+    def _bad_header(self, size: i64) -> ConditionError:
         text = "a frame's data offset is not within it"
         if size > self.frame_max:
             text = f"frame size ({size} bytes) > maximum frame size ({self.frame_max} bytes)"
-        return ProtocolError(CONNECTION, errors.FRAMING_ERROR, text)
+        return ConditionError(CONNECTION, errors.FRAMING_ERROR, text)
 
 
 def _is_close(data: bytes, at: i64, end: i64) -> bool:

@@ -14,8 +14,8 @@ from warrenmq.core.errors import AccessRefusedError, BrokerError
 from warrenmq.core.message.amqp10.values import TypedValue, uint
 from warrenmq.core.message.amqp10.writing import composite
 from warrenmq.protocols.amqp10.codec import errors, frames
-from warrenmq.protocols.amqp10.codec.errors import CONNECTION, ProtocolError
-from warrenmq.protocols.amqp10.codec.performatives import Begin, read_attach
+from warrenmq.protocols.amqp10.codec.errors import CONNECTION, ConditionError
+from warrenmq.protocols.amqp10.codec.performatives import BeginFrame, read_attach
 from warrenmq.protocols.amqp10.connection.context import ConnectionContext
 from warrenmq.protocols.amqp10.session.attaching import LinkOpening
 from warrenmq.protocols.amqp10.session.session import Session
@@ -40,7 +40,7 @@ class Sessions:
         self._log = log
         self._on_all_ended: Callable[[], None] | None = None
 
-    def begin(self, channel: int, begin: Begin) -> None:
+    def begin(self, channel: int, begin: BeginFrame) -> None:
         broker = self.context.broker
         handle_max = min(begin.handle_max, broker.settings.links_max - 1)
         session = self.by_channel[channel] = Session(self.context, self, channel, handle_max)
@@ -90,7 +90,7 @@ class Sessions:
     def fail(self, error: BrokerError) -> None:
         self._fail(error)
 
-    def note_error(self, subject: str, error: ProtocolError) -> None:
+    def note_error(self, subject: str, error: ConditionError) -> None:
         self._log(logging.WARNING, f"lost {subject}: {error.condition} {error}")
 
     def session_ended(self, session: Session) -> None:
@@ -117,7 +117,7 @@ class Sessions:
         def refused(error: BrokerError) -> None:
             context.events.login_refused(vhost.principal.name, "update-secret", str(error))
             text = "the new token was refused: see the broker's log"
-            raise ProtocolError(CONNECTION, errors.UNAUTHORIZED_ACCESS, text)
+            raise ConditionError(CONNECTION, errors.UNAUTHORIZED_ACCESS, text)
 
         def take_up(principal: Principal) -> None:
             if principal is not vhost.principal:

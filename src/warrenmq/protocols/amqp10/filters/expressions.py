@@ -68,7 +68,7 @@ class IsPresent(Expression):
 
 
 @final
-class Junction(Expression):
+class LogicalOperation(Expression):
     """OR if `decisive` is true, and AND if it is false."""
 
     def __init__(self, decisive: bool, operands: list[Expression]) -> None:

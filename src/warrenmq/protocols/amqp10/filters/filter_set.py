@@ -15,7 +15,7 @@ from warrenmq.protocols.amqp10.filters.expressions import (
     FieldValue,
     IsLike,
     IsPresent,
-    Junction,
+    LogicalOperation,
 )
 from warrenmq.protocols.amqp10.filters.sql import SQL_MAX_CHARACTERS, parse_sql
 
@@ -54,7 +54,7 @@ class FilterSet:
     problems: list[str] = field(default_factory=list)
 
     def condition(self) -> Expression | None:
-        return Junction(False, list(self.conditions.values())) if self.conditions else None
+        return LogicalOperation(False, list(self.conditions.values())) if self.conditions else None
 
 
 def read_filters(wanted: dict[object, object], wall_ms: Callable[[], int]) -> FilterSet:
@@ -121,7 +121,9 @@ def _property_filter(section: str, value: object) -> Expression:
     for name, wanted in entries.items():
         if section == "properties" and kind_of(wanted) not in _PROPERTY_KINDS.get(name, ()):
             raise ValueError(f"there is no property {name} of type {kind_of(wanted)}")
-    return Junction(False, [_match(section, name, wanted) for name, wanted in entries.items()])
+    return LogicalOperation(
+        False, [_match(section, name, wanted) for name, wanted in entries.items()]
+    )
 
 
 def _match(section: str, name: str, wanted: object) -> Expression:

@@ -15,7 +15,7 @@ from warrenmq.protocols.amqp10.filters.expressions import (
     FieldValue,
     IsAmong,
     IsLike,
-    Junction,
+    LogicalOperation,
     UnaryOperation,
 )
 
@@ -125,7 +125,7 @@ class _SqlParser:
         operands = [operand()]
         while self._take(keyword):
             operands.append(operand())
-        return operands[0] if len(operands) == 1 else Junction(keyword == "OR", operands)
+        return operands[0] if len(operands) == 1 else LogicalOperation(keyword == "OR", operands)
 
     def _negation(self) -> Expression:
         return UnaryOperation("NOT", self._negation()) if self._take("NOT") else self._predicate()

@@ -16,7 +16,7 @@ from warrenmq.core.message.message import Message
 from warrenmq.core.queues.control import ConsumerOptions, QueueStatus
 from warrenmq.core.queues.rules import RELEASE
 from warrenmq.protocols.amqp10.codec import errors, frames
-from warrenmq.protocols.amqp10.codec.errors import LINK, ProtocolError
+from warrenmq.protocols.amqp10.codec.errors import LINK, ConditionError
 from warrenmq.protocols.amqp10.filters.expressions import Expression
 from warrenmq.protocols.amqp10.links.outgoing import OutgoingLink
 from warrenmq.protocols.amqp10.links.state import LinkState
@@ -30,7 +30,7 @@ _DRAIN_TRIES_MAX: Final = 100
 
 
 @final
-class QueueLink(OutgoingLink):
+class ConsumingLink(OutgoingLink):
     def __init__(
         self,
         state: LinkState,
@@ -161,9 +161,9 @@ class QueueLink(OutgoingLink):
         queue = self.handle.queue
         subject = queue_name(queue.vhost, queue.name)
         if queue.id in self._context.broker.catalog.queues_by_id:
-            self.state.fail(ProtocolError(LINK, errors.ILLEGAL_STATE, f"{subject} is unavailable"))
+            self.state.fail(ConditionError(LINK, errors.ILLEGAL_STATE, f"{subject} is unavailable"))
         else:
-            self.state.fail(ProtocolError(LINK, errors.RESOURCE_DELETED, f"{subject} is deleted"))
+            self.state.fail(ConditionError(LINK, errors.RESOURCE_DELETED, f"{subject} is deleted"))
 
     # A queue answers after it has sent what it can, and says how much it still has.
 

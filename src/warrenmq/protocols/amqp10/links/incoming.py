@@ -9,7 +9,7 @@ from warrenmq.core.forwarding.proxy.publishing import Publisher
 from warrenmq.core.message.amqp10.reading import ValueReader
 from warrenmq.core.runtime import Deferred
 from warrenmq.protocols.amqp10.codec import errors, frames
-from warrenmq.protocols.amqp10.codec.errors import LINK, ProtocolError
+from warrenmq.protocols.amqp10.codec.errors import LINK, ConditionError
 from warrenmq.protocols.amqp10.codec.frames import SERIAL_MASK
 from warrenmq.protocols.amqp10.links.state import LinkState
 from warrenmq.protocols.amqp10.session.transmitter import Transmitter
@@ -89,9 +89,9 @@ class IncomingLink(Publisher):
                 self._note_tag(reader.data, tag_at, reader.end)
         elif delivery_id not in (-1, self._parts_id) or settled != self._parts_settled:
             text = "the delivery-id or the settled flag of a transfer differs from the first one's"
-            raise ProtocolError(LINK, errors.INVALID_FIELD, text)
+            raise ConditionError(LINK, errors.INVALID_FIELD, text)
         if settles_second and not settled:
-            raise ProtocolError(
+            raise ConditionError(
                 LINK, errors.NOT_IMPLEMENTED, "rcv-settle-mode second not supported"
             )
         if aborted:
@@ -113,7 +113,7 @@ class IncomingLink(Publisher):
         except Exception as error:
             self._context.runtime.fail(error)
 
-    def settle(self, tag: i64, outcome: i64, error: ProtocolError | None = None) -> None:
+    def settle(self, tag: i64, outcome: i64, error: ConditionError | None = None) -> None:
         """With any outcome but `accepted`. Only `rejected` can say why."""
         self.state.unsettled -= 1
         self._report.request()
@@ -134,14 +134,14 @@ class IncomingLink(Publisher):
     def _begin(self, delivery_id: i64, settled: bool, message_format: i64) -> None:
         state = self.state
         if state.credit <= 0:
-            raise ProtocolError(LINK, errors.TRANSFER_LIMIT_EXCEEDED, "the link has no credit")
+            raise ConditionError(LINK, errors.TRANSFER_LIMIT_EXCEEDED, "the link has no credit")
         if delivery_id < 0:
-            raise ProtocolError(LINK, errors.INVALID_FIELD, "a delivery has no delivery-id")
+            raise ConditionError(LINK, errors.INVALID_FIELD, "a delivery has no delivery-id")
         if message_format != 0:
             text = f"message-format {message_format} is not supported"
-            raise ProtocolError(LINK, errors.NOT_IMPLEMENTED, text)
+            raise ConditionError(LINK, errors.NOT_IMPLEMENTED, text)
         if state.send_mode == (frames.UNSETTLED if settled else frames.SETTLED):
-            raise ProtocolError(
+            raise ConditionError(
                 LINK,
                 errors.INVALID_FIELD,
                 f"sender settle mode is '{frames.SETTLE_MODE_NAMES[state.send_mode]}' but transfer "

@@ -9,7 +9,7 @@ from warrenmq.core.broker.countdown import Countdown
 from warrenmq.core.forwarding.proxy.consuming import Subscriber
 from warrenmq.core.message.message import Message
 from warrenmq.protocols.amqp10.codec import errors
-from warrenmq.protocols.amqp10.codec.errors import SESSION, ProtocolError
+from warrenmq.protocols.amqp10.codec.errors import SESSION, ConditionError
 from warrenmq.protocols.amqp10.codec.frames import serial_difference
 from warrenmq.protocols.amqp10.links.state import LinkState
 from warrenmq.protocols.amqp10.session.transmitter import Transmitter
@@ -63,7 +63,7 @@ class ReplyLink(OutgoingLink):
         """From any client's work, which a fault here must not reach."""
         try:
             self._send_reply(message)
-        except ProtocolError as error:
+        except ConditionError as error:
             self.state.fail(error)
         except Exception as error:
             self.transmitter.context.runtime.fail(error)
@@ -71,7 +71,7 @@ class ReplyLink(OutgoingLink):
     def check_credit(self) -> None:
         if self.state.credit <= 0:
             text = "insufficient credit (0) for management link from the broker to the client"
-            raise ProtocolError(SESSION, errors.PRECONDITION_FAILED, text)
+            raise ConditionError(SESSION, errors.PRECONDITION_FAILED, text)
 
     def respond(self, payload: bytes) -> None:
         self.transmitter.context.output.count_answer(len(payload))

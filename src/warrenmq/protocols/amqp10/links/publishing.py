@@ -16,7 +16,7 @@ from warrenmq.core.message.amqp10.values import symbol
 from warrenmq.core.message.message import NAME_MAX_BYTES, Message, join_address, split_address
 from warrenmq.core.message.tables import decode_text, encode_text
 from warrenmq.protocols.amqp10.codec import addresses, errors, frames
-from warrenmq.protocols.amqp10.codec.errors import LINK, ProtocolError
+from warrenmq.protocols.amqp10.codec.errors import LINK, ConditionError
 from warrenmq.protocols.amqp10.links.incoming import IncomingLink, LinkTarget, is_settled
 from warrenmq.protocols.amqp10.session.transmitter import Transmitter
 
@@ -55,7 +55,7 @@ class PublishingTarget(LinkTarget):
         try:
             decoder.read(data, at, end)
         except ValueError as error:
-            raise ProtocolError(LINK, errors.DECODE_ERROR, str(error)) from None
+            raise ConditionError(LINK, errors.DECODE_ERROR, str(error)) from None
         try:
             route = self._route(self._address or self._address_in_message())
             if route.is_fixed and route.handles and decoder.is_ordinary():
@@ -66,7 +66,7 @@ class PublishingTarget(LinkTarget):
                 self._publish(link, route, tag)
         except AnswerPending as pending:
             self._retry(pending, link, data[at:end], tag)
-        except ProtocolError as error:
+        except ConditionError as error:
             self._refuse(link, tag, error)
         finally:
             decoder.body = b""
@@ -90,12 +90,12 @@ class PublishingTarget(LinkTarget):
             subject = self._decoder.subject or b""
             if len(subject) > NAME_MAX_BYTES:
                 text = f"a subject that is a routing key may be {NAME_MAX_BYTES} bytes at most"
-                raise ProtocolError(LINK, errors.PRECONDITION_FAILED, text)
+                raise ConditionError(LINK, errors.PRECONDITION_FAILED, text)
             return join_address(self._exchange.encode(), subject)
         to = self._decoder.to
         if to is None:
             text = "anonymous terminus requires 'to' address to be set"
-            raise ProtocolError(LINK, errors.PRECONDITION_FAILED, text)
+            raise ConditionError(LINK, errors.PRECONDITION_FAILED, text)
         address = self._addresses.get(to)
         if address is None:
             if len(self._addresses) >= _ADDRESSES_MAX:
@@ -143,7 +143,7 @@ class PublishingTarget(LinkTarget):
         principal = self._session.principal
         is_other = bool(claimed) and claimed != encode_text(principal.name)
         if is_other and "impersonator" not in principal.tags:
-            raise ProtocolError(
+            raise ConditionError(
                 LINK,
                 errors.UNAUTHORIZED_ACCESS,
                 f"user_id property set to '{decode_text(claimed or b'')}' "
@@ -153,7 +153,7 @@ class PublishingTarget(LinkTarget):
             isinstance(copies, list) and all(isinstance(key, str) for key in copies)
         ):
             text = "bad value for 'x-cc' message-annotation: it must be a list of strings"
-            raise ProtocolError(LINK, errors.INVALID_FIELD, text)
+            raise ConditionError(LINK, errors.INVALID_FIELD, text)
 
     def _retry(self, pending: AnswerPending, link: IncomingLink, payload: bytes, tag: i64) -> None:
         def again(_: object) -> None:
@@ -163,7 +163,7 @@ class PublishingTarget(LinkTarget):
         resume = self._requester.wait(again)
         pending.wait(lambda: resume(None))
 
-    def _refuse(self, link: IncomingLink, tag: i64, error: ProtocolError) -> None:
+    def _refuse(self, link: IncomingLink, tag: i64, error: ConditionError) -> None:
         """An anonymous link outlives a message that names no target, if its sender can be told."""
         if error.condition == errors.UNAUTHORIZED_ACCESS:
             raise error
@@ -181,12 +181,12 @@ def check_external(session: VhostSession, name: str) -> None:
     session.check("write", "exchange", name)
     if name and session.find_exchange(name).internal:
         text = f"forbidden to publish to internal {exchange_name(session.vhost, name)}"
-        raise ProtocolError(LINK, errors.UNAUTHORIZED_ACCESS, text)
+        raise ConditionError(LINK, errors.UNAUTHORIZED_ACCESS, text)
 
 
 def _address_of(to: bytes) -> bytes:
     text = to.decode("utf-8", "replace")
     destination = addresses.read_version_2(text)
     if destination is None:
-        raise ProtocolError(LINK, errors.PRECONDITION_FAILED, f"bad 'to' address string: {text}")
+        raise ConditionError(LINK, errors.PRECONDITION_FAILED, f"bad 'to' address string: {text}")
     return join_address(destination.exchange.encode(), (destination.key or "").encode())

@@ -24,7 +24,7 @@ from warrenmq.core.errors import (
 from warrenmq.core.message.amqp10.values import TypedArray, uint, ulong
 from warrenmq.core.message.tables import sort_table
 from warrenmq.core.queues.control import QueueStatus
-from warrenmq.protocols.amqp10.codec.errors import ProtocolError
+from warrenmq.protocols.amqp10.codec.errors import ConditionError
 from warrenmq.protocols.amqp10.management.requests import (
     ManagementRequest,
     RequestBody,
@@ -83,7 +83,7 @@ class ManagementCall:
         method, subject = self._request.method, self._request.segments[:1]
         if isinstance(error, StatusError):
             return error.status
-        if isinstance(error, AccessRefusedError | ProtocolError):
+        if isinstance(error, AccessRefusedError | ConditionError):
             return None
         if isinstance(error, UnavailableError):
             return 503

@@ -2,8 +2,8 @@
 
 from warrenmq.protocols.amqp10.codec import errors
 from warrenmq.protocols.amqp10.codec.addresses import MANAGEMENT
-from warrenmq.protocols.amqp10.codec.errors import LINK, SESSION, ProtocolError
-from warrenmq.protocols.amqp10.codec.performatives import Attach
+from warrenmq.protocols.amqp10.codec.errors import LINK, SESSION, ConditionError
+from warrenmq.protocols.amqp10.codec.performatives import AttachFrame
 from warrenmq.protocols.amqp10.links.incoming import IncomingLink, LinkTarget
 from warrenmq.protocols.amqp10.links.outgoing import ReplyLink
 from warrenmq.protocols.amqp10.management.node import ManagementCall, TokenRenewal
@@ -25,27 +25,27 @@ class ManagementTarget(LinkTarget):
         replies = _reply_link(session, link.state.name)
         if replies is None:
             text = "received transfer on half open management link pair"
-            raise ProtocolError(SESSION, errors.PRECONDITION_FAILED, text)
+            raise ConditionError(SESSION, errors.PRECONDITION_FAILED, text)
         replies.check_credit()
         try:
             request = read_request(data[at:end])
         except ValueError as error:
             text = f"a management request is malformed: {error}"
-            raise ProtocolError(LINK, errors.DECODE_ERROR, text) from None
+            raise ConditionError(LINK, errors.DECODE_ERROR, text) from None
         link.confirm(tag, True)
         vhost = session.context.session
         ManagementCall(request, vhost, session, self._renew_token, replies.respond).start()
 
 
-def check_pair(session: Session, attach: Attach) -> None:
+def check_pair(session: Session, attach: AttachFrame) -> None:
     if attach.properties.get("paired") is not True:
         text = "Link property 'paired' is not set to boolean value 'true'"
-        raise ProtocolError(LINK, errors.INVALID_FIELD, text)
+        raise ConditionError(LINK, errors.INVALID_FIELD, text)
     links = session.outgoing if attach.is_receiver else session.incoming
     for link in links.values():
         if link.state.name == attach.name and link.state.address == MANAGEMENT:
             text = f"the management link pair '{attach.name}' has this half already"
-            raise ProtocolError(LINK, errors.PRECONDITION_FAILED, text)
+            raise ConditionError(LINK, errors.PRECONDITION_FAILED, text)
 
 
 def _reply_link(session: Session, name: str) -> ReplyLink | None:

@@ -15,11 +15,11 @@ from warrenmq.core.message.amqp10.fields import address_of_queue
 from warrenmq.core.message.amqp10.values import kind_of, plain, symbols
 from warrenmq.core.queues.control import ConsumerOptions
 from warrenmq.protocols.amqp10.codec import addresses, answers, errors, frames
-from warrenmq.protocols.amqp10.codec.addresses import Destination
-from warrenmq.protocols.amqp10.codec.errors import CONNECTION, LINK, SESSION, ProtocolError
-from warrenmq.protocols.amqp10.codec.performatives import Attach, Terminus
+from warrenmq.protocols.amqp10.codec.addresses import NodeAddress
+from warrenmq.protocols.amqp10.codec.errors import CONNECTION, LINK, SESSION, ConditionError
+from warrenmq.protocols.amqp10.codec.performatives import AttachFrame, Terminus
 from warrenmq.protocols.amqp10.filters.filter_set import STREAM_CAPABILITIES, read_filters
-from warrenmq.protocols.amqp10.links.consuming import QueueLink
+from warrenmq.protocols.amqp10.links.consuming import ConsumingLink
 from warrenmq.protocols.amqp10.links.incoming import IncomingLink, LinkTarget
 from warrenmq.protocols.amqp10.links.outgoing import ReplyLink
 from warrenmq.protocols.amqp10.links.publishing import PublishingTarget, check_external
@@ -40,7 +40,7 @@ class LinkOpening:
     def __init__(
         self,
         session: Session,
-        attach: Attach,
+        attach: AttachFrame,
         renew_token: TokenRenewal,
         log: Callable[[str], None],
     ) -> None:
@@ -57,12 +57,12 @@ class LinkOpening:
         handle, session = self._attach.handle, self._session
         if handle > session.handle_max:
             text = f"link handle value ({handle}) exceeds maximum link handle value"
-            raise ProtocolError(SESSION, errors.FRAMING_ERROR, f"{text} ({session.handle_max})")
+            raise ConditionError(SESSION, errors.FRAMING_ERROR, f"{text} ({session.handle_max})")
         if handle in session.incoming or handle in session.outgoing:
-            raise ProtocolError(SESSION, errors.HANDLE_IN_USE, f"link handle {handle} is in use")
+            raise ConditionError(SESSION, errors.HANDLE_IN_USE, f"link handle {handle} is in use")
         if len(self._attach.name) > LINK_NAME_MAX_CHARACTERS:
             text = f"a link's name may be {LINK_NAME_MAX_CHARACTERS} characters at most"
-            raise ProtocolError(CONNECTION, errors.RESOURCE_LIMIT_EXCEEDED, text)
+            raise ConditionError(CONNECTION, errors.RESOURCE_LIMIT_EXCEEDED, text)
         session.detached.discard(handle)
         self._refusing_errors(lambda: when_authorized(self, self._open))
 
@@ -165,7 +165,7 @@ class LinkOpening:
         if self._attach.is_receiver:
             when_authorized(self, lambda: self._subscribe(queue.name, address, terminus))
         else:
-            self._publish_to(Destination("", queue.name, queue.name), address, terminus)
+            self._publish_to(NodeAddress("", queue.name, queue.name), address, terminus)
 
     def _open_direct_replies(self) -> None:
         replies, vhost = self._context.broker.replies, self._vhost.vhost
@@ -197,7 +197,7 @@ class LinkOpening:
             destination, target, lambda: self._publish_to(destination, address, given)
         )
 
-    def _publish_to(self, destination: Destination, address: str, terminus: object) -> None:
+    def _publish_to(self, destination: NodeAddress, address: str, terminus: object) -> None:
         session, queue = self._session, self._queue_of(destination)
         check_external(self._vhost, destination.exchange)
         target = PublishingTarget(
@@ -210,13 +210,13 @@ class LinkOpening:
         )
         link = self._start_incoming(address, target, terminus)
         if queue is not None:
-            error = ProtocolError(LINK, errors.RESOURCE_DELETED, f"'{address}' is deleted")
+            error = ConditionError(LINK, errors.RESOURCE_DELETED, f"'{address}' is deleted")
             runtime = self._context.runtime
             self._context.service.watch_queue(
                 queue.id, link, lambda: runtime.run(lambda: link.state.fail(error))
             )
 
-    def _queue_of(self, destination: Destination) -> Queue | None:
+    def _queue_of(self, destination: NodeAddress) -> Queue | None:
         name = destination.queue
         if name is None or name.encode().startswith(REPLY_PREFIX):
             return None
@@ -267,7 +267,7 @@ class LinkOpening:
         self._vhost.declare_queue("", False, False, b"", self, declared, exclusive=True)
 
     def _ensure_queue(
-        self, destination: Destination, terminus: Terminus, then: Callable[[], None]
+        self, destination: NodeAddress, terminus: Terminus, then: Callable[[], None]
     ) -> None:
         name, vhost = destination.queue or "", self._vhost
         if destination.declares:
@@ -289,9 +289,10 @@ class LinkOpening:
             attach.send_mode == frames.SETTLED,
         )
         wanted = attach.source.filters
-        filters = read_filters(wanted or {}, self._context.runtime.clock.wall_ms)
-        if filters.in_force and not is_stream:
-            raise _unsupported(f"only a stream takes filters, and '{name}' is none")
+        # Only a stream takes filters. The answer says so, by having none.
+        filters = read_filters(
+            wanted if wanted and is_stream else {}, self._context.runtime.clock.wall_ms
+        )
         for problem in filters.problems[:1]:
             self._log(f"link '{attach.name}': {problem}")
         priority = attach.properties.get("rabbitmq:priority")
@@ -304,7 +305,7 @@ class LinkOpening:
         state = self._state(address, mode, attach.message_max)
         state.traffic = session.used.note(handle)
         state.keeps_outcomes = handle.queue.kind.counts_returns
-        link = QueueLink(
+        link = ConsumingLink(
             state, self._transmitter, handle, options, filters.condition(), filters.in_force
         )
         # Already, so that the end of the session cancels it.
@@ -321,7 +322,7 @@ class LinkOpening:
         answered.append(self.wait(subscribed))
 
 
-def _destination_of(address: str) -> Destination:
+def _destination_of(address: str) -> NodeAddress:
     is_version_2 = addresses.is_version_2(address)
     found = (addresses.read_version_2 if is_version_2 else addresses.read_version_1)(address)
     if found is None:
@@ -329,9 +330,9 @@ def _destination_of(address: str) -> Destination:
     return found
 
 
-def _invalid(reason: str) -> ProtocolError:
-    return ProtocolError(LINK, errors.INVALID_FIELD, f"Attach refused: {reason}")
+def _invalid(reason: str) -> ConditionError:
+    return ConditionError(LINK, errors.INVALID_FIELD, f"Attach refused: {reason}")
 
 
-def _unsupported(text: str) -> ProtocolError:
-    return ProtocolError(LINK, errors.NOT_IMPLEMENTED, text)
+def _unsupported(text: str) -> ConditionError:
+    return ConditionError(LINK, errors.NOT_IMPLEMENTED, text)

@@ -17,7 +17,7 @@ from warrenmq.core.message.amqp10.reading import ValueReader
 from warrenmq.core.message.amqp10.values import uint
 from warrenmq.core.message.amqp10.writing import composite
 from warrenmq.protocols.amqp10.codec import errors, frames
-from warrenmq.protocols.amqp10.codec.errors import CONNECTION, LINK, SESSION, ProtocolError
+from warrenmq.protocols.amqp10.codec.errors import CONNECTION, LINK, SESSION, ConditionError
 from warrenmq.protocols.amqp10.codec.frames import DESCRIPTOR_NAMES, serial_difference
 from warrenmq.protocols.amqp10.connection.context import ConnectionContext
 from warrenmq.protocols.amqp10.links.incoming import IncomingLink
@@ -29,7 +29,7 @@ from warrenmq.protocols.amqp10.session.unsettled import (
     GIVE_BACK,
     GIVE_UP,
     STEP_DELIVERIES,
-    Outcome,
+    DeliveryOutcome,
 )
 
 # How long the end of a link or a session waits for the cluster to take in what the client did. A
@@ -49,7 +49,7 @@ class SessionHost(Protocol):
 
     def fail(self, error: BrokerError) -> None: ...
 
-    def note_error(self, subject: str, error: ProtocolError) -> None: ...
+    def note_error(self, subject: str, error: ConditionError) -> None: ...
 
     def session_ended(self, session: "Session") -> None: ...
 
@@ -131,7 +131,7 @@ class Session:
             self.transmitter.send(composite(frames.END, [error.as_value()]))
             self.abort()
 
-    def send_detach(self, handle: i64, error: ProtocolError) -> None:
+    def send_detach(self, handle: i64, error: ConditionError) -> None:
         self.detached.add(handle)
         self.transmitter.send(composite(frames.DETACH, [uint(handle), True, error.as_value()]))
 
@@ -193,7 +193,7 @@ class Session:
             self._end(not self._is_finishing or bool(self._held))
         else:
             text = f"performative {hex(code)} is not expected on a session that has begun"
-            raise ProtocolError(CONNECTION, errors.ILLEGAL_STATE, text)
+            raise ConditionError(CONNECTION, errors.ILLEGAL_STATE, text)
 
     def _transfer(self, reader: ValueReader, end: i64) -> None:
         transmitter = self.transmitter
@@ -210,7 +210,9 @@ class Session:
             self._subject = link.state
             link.transfer(reader, end)
         elif handle not in self.detached:
-            raise ProtocolError(SESSION, errors.UNATTACHED_HANDLE, f"Unknown link handle: {handle}")
+            raise ConditionError(
+                SESSION, errors.UNATTACHED_HANDLE, f"Unknown link handle: {handle}"
+            )
 
     def _disposition(self, reader: ValueReader) -> None:
         transmitter = self.transmitter
@@ -244,7 +246,7 @@ class Session:
         unseen = serial_difference(transmitter.next_outgoing_id, reader.number_field(0))
         if unseen < 0:
             text = "next-incoming-id from FLOW leads next-outgoing-id"
-            raise ProtocolError(SESSION, errors.WINDOW_VIOLATION, text)
+            raise ConditionError(SESSION, errors.WINDOW_VIOLATION, text)
         transmitter.remote_incoming_window = max(0, _required(reader) - unseen)
         transmitter.next_incoming_id = _required(reader)
         transmitter.remote_outgoing_window = _required(reader)
@@ -264,7 +266,7 @@ class Session:
                 transmitter.send_flow(None if handle < 0 else self.incoming[handle].state)
         elif handle not in self.detached:
             text = f"Unattached link handle: {handle}"
-            raise ProtocolError(SESSION, errors.UNATTACHED_HANDLE, text)
+            raise ConditionError(SESSION, errors.UNATTACHED_HANDLE, text)
 
     def _detach(self, handle: int, is_closed: bool) -> None:
         def detached(_: object) -> None:
@@ -319,7 +321,7 @@ class Session:
         return state if outgoing is not None else None
 
     def _settle_each(
-        self, first: i64, last: i64, link: LinkState | None, outcome: Outcome
+        self, first: i64, last: i64, link: LinkState | None, outcome: DeliveryOutcome
     ) -> Iterator[int]:
         yield from self.transmitter.unsettled.settle_each(first, last, link, outcome)
         yield QUEUE_COST

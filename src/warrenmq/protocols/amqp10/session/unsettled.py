@@ -17,7 +17,7 @@ STEP_DELIVERIES: Final = 2048
 
 
 @final
-class Outcome:
+class DeliveryOutcome:
     """What a disposition asks of the queue."""
 
     def __init__(
@@ -31,9 +31,9 @@ class Outcome:
         self.headers = headers
 
 
-ACCEPT: Final = Outcome(frames.ACCEPTED, ACK)
-GIVE_BACK: Final = Outcome(frames.RELEASED, REQUEUE, False)
-GIVE_UP: Final = Outcome(frames.MODIFIED, REQUEUE)
+ACCEPT: Final = DeliveryOutcome(frames.ACCEPTED, ACK)
+GIVE_BACK: Final = DeliveryOutcome(frames.RELEASED, REQUEUE, False)
+GIVE_UP: Final = DeliveryOutcome(frames.MODIFIED, REQUEUE)
 
 
 @final
@@ -58,7 +58,7 @@ class UnsettledDeliveries:
         self.by_number[number] = delivery
         delivery.link.unsettled += 1
 
-    def settle_range(self, first: i64, last: i64, outcome: Outcome) -> None:
+    def settle_range(self, first: i64, last: i64, outcome: DeliveryOutcome) -> None:
         number = first
         while number <= last:
             delivery = self.by_number.pop(number, None)
@@ -67,7 +67,7 @@ class UnsettledDeliveries:
             number += 1
 
     def settle_each(
-        self, first: i64, last: i64, link: LinkState | None, outcome: Outcome
+        self, first: i64, last: i64, link: LinkState | None, outcome: DeliveryOutcome
     ) -> Iterator[int]:
         """Those in a range of any length, and of `link` if that is given, in steps."""
         numbers = list(self.by_number)
@@ -80,7 +80,7 @@ class UnsettledDeliveries:
                     self._settle(delivery, outcome)
             yield len(step)
 
-    def _settle(self, delivery: UnsettledDelivery, outcome: Outcome) -> None:
+    def _settle(self, delivery: UnsettledDelivery, outcome: DeliveryOutcome) -> None:
         link = delivery.link
         link.unsettled -= 1
         if outcome is ACCEPT:
@@ -91,4 +91,4 @@ class UnsettledDeliveries:
         headers = outcome.headers if link.keeps_outcomes else b""
         if link.keeps_outcomes and outcome.settlement == REQUEUE and not outcome.has_failed:
             headers = join_table([(RELEASES_HEADER, long_field(delivery.releases + 1))]) + headers
-        delivery.receipt.settle(outcome.settlement if headers else outcome.settlement)
+        delivery.receipt.settle_with(outcome.settlement, headers)
