@@ -39,6 +39,10 @@ class Proxy:
                 with suppress(OSError):
                     each.shutdown(socket.SHUT_RDWR)
 
+    def refuse(self):
+        """End each new connection at once."""
+        self._is_cut = True
+
     def silence(self):
         """From now on the present connections lose all that is sent, even a close."""
         with self._lock:

@@ -25,7 +25,7 @@ def test_a_shovel_moves_with_its_rights_when_its_node_is_drained_or_killed(
     for queue in ("out", "in"):
         path = f"queues/{site.vhost}/{queue}"
         eventually(
-            lambda path=path: len(site.api.get(path)["synchronised_slave_nodes"]) == 2,
+            lambda path=path: len(site.api.get(path).get("synchronised_slave_nodes", ())) == 2,
             "mirrors",
             40,
         )

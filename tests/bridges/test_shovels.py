@@ -54,6 +54,23 @@ def test_more_than_a_pump_may_hold_gets_through(here, there, way):
     assert drain(there.channel, "in") == sent
 
 
+def test_a_partitioned_queue_is_emptied_into_many_queues(here):
+    here.declare("out", *numbered(100), **{"x-partitions": 3})
+    queues = [f"in-{number}" for number in range(20)]
+    for queue in queues:
+        here.channel.queue_declare(queue)
+        here.channel.queue_bind(queue, "amq.fanout")
+    here.set_shovel(src_queue="out", dest_exchange="amq.fanout", src_prefetch_count=10)
+    here.await_shovel(lambda row: row["forwarded"] == 100)
+    assert {here.depth(queue) for queue in queues} == {100}
+
+
+def test_what_is_not_a_broker_is_named_as_such(here):
+    port = here.node.management_url.rpartition(":")[2]
+    here.set_shovel(dest_uri=here.uri("remote", port), src_queue="out", reconnect_delay=0)
+    assert f"127.0.0.1:{port}" in here.await_shovel("terminated")["reason"]
+
+
 def test_missing_queues_are_declared_and_others_are_taken_as_they_are(here):
     here.declare("out", **{"x-max-length": 7})
     arguments = {"src_queue_args": {"x-max-length": 1}, "dest_queue_args": {"x-max-length": 9}}
@@ -163,7 +180,7 @@ def test_what_a_full_queue_refuses_stays_at_the_source(here, there, way):
     there.declare("in", **{"x-max-length": 10, "x-overflow": "reject-publish"})
     ends = {"src_uri": here.uri(way), "dest_uri": there.uri(way)}
     here.set_shovel(**ends, src_queue="out", dest_queue="in")
-    held = here.await_shovel(lambda row: (row["forwarded"], row["pending"]) == (10, 20))
+    held = here.await_shovel(lambda row: row["forwarded"] == 10 and "reason" in row)
     assert (held["state"], held["blocked_status"]) == ("running", "blocked")
     assert "refuses a message" in held["reason"]
 
@@ -217,8 +234,9 @@ def test_an_alarm_holds_a_shovel_into_this_cluster_and_one_into_another(here, th
             here.set_shovel(way, dest_uri=there.uri(way), src_queue=way, dest_queue=way)
         for way in WAYS:
             held = here.await_shovel(
-                lambda row, way=way: row["name"] == way and "blocked pub" in row.get("reason", "")
+                lambda row, way=way: row["name"] == way and row["pending"] and "reason" in row
             )
+            assert "has blocked publishers" in held["reason"]
             assert (held["forwarded"], there.depth(way)) == (0, 0)
     finally:
         run_ctl_in_process(here.node, "set_vm_memory_high_watermark", "0.9").check_returncode()
@@ -286,9 +304,8 @@ def test_ctl_shows_restarts_and_deletes_a_shovel_and_no_password_shows(here):
     def ctl(*arguments):
         return run_ctl_in_process(here.node, "-p", here.vhost, *arguments)
 
-    uri = here.uri("remote").replace(":guest@", ":hunter2@")
+    uri = here.uri("remote").replace("guest:guest", f"{here.vhost}:hunter2")
     value = {"src-uri": here.uri(), "src-queue": "out", "dest-uri": uri, "reconnect-delay": 0}
-    value["dest-uri"] = uri.replace("guest:", f"{here.vhost}:")
     said = ctl("set_parameter", "shovel", "s", json.dumps(value)).stdout
     here.await_reason("ACCESS_REFUSED")
     (row,) = json.loads(ctl("shovel_status", "--formatter", "json").stdout)

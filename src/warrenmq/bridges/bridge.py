@@ -28,6 +28,8 @@ TERMINATED: Final = "terminated"
 # So that a tiny `reconnect-delay` cannot keep the node busy.
 _RECONNECT_MIN_SECONDS: Final = 0.1
 _RETIRE_SECONDS: Final = 15.0
+# In one outage, each reason is logged once.
+_REASONS_LOGGED_MAX: Final = 16
 
 
 class BridgeKey(NamedTuple):
@@ -80,6 +82,7 @@ class Bridge:
         self._ends: list[End] = []
         self._flows: list[MessageFlow] = []
         self._forwarded_before = 0
+        self._logged: set[str] = set()
 
     async def open(self, uris: Sequence[BridgeUri], user: str | None = None) -> End:
         """The first that answers, in a random order, so that bridges spread over a cluster.
@@ -109,6 +112,7 @@ class Bridge:
         if self.state != RUNNING:
             log.info("%s is running", self.spec.key)
             self._set_state(RUNNING, "")
+            self._logged.clear()
 
     def status(self) -> dict[str, Any]:
         pumps = [flow.pump for flow in self._flows]
@@ -176,9 +180,11 @@ class Bridge:
     def _note_failure(self, error: Exception) -> None:
         is_expected = isinstance(error, ClientError | BrokerError)
         reason = str(error) if is_expected else "an internal error, which the log has"
-        if reason != self.reason:
+        if reason not in self._logged and len(self._logged) < _REASONS_LOGGED_MAX:
+            self._logged.add(reason)
             trace = None if is_expected else error
             log.warning("%s has stopped: %s", self.spec.key, reason, exc_info=trace)
+        if reason != self.reason:
             self._set_state(TERMINATED, reason)
 
     def _set_state(self, state: str, reason: str) -> None:

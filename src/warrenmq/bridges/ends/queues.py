@@ -58,7 +58,7 @@ class LocalSource(MessageSource):
         self._window = _BridgeWindow(self)
         self._traffic = traffic
         self._queue_traffic = session.broker.statistics.of_queue(handle.queue)
-        self._prefetch: i64 = prefetch or UNLIMITED
+        self._prefetch: i64 = UNLIMITED if prefetch == 0 else prefetch
         self._granting = Deferred(runtime, self.grant)
         self._delivered: i64 = 0
         self._delivered_at_window: i64 = 0

@@ -22,7 +22,7 @@ from warrenmq.core.message.message import split_address
 from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import Arguments, long_string, short_string
 from warrenmq.protocols.amqp091.codec.errors import FrameError
-from warrenmq.protocols.amqp091.codec.frames import write_method
+from warrenmq.protocols.amqp091.codec.frames import FRAME_MIN_BYTES, write_method
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ async def open_remote(
             await end.connect()
     except BaseException as error:
         end.abort()
-        if isinstance(error, OSError):
+        if isinstance(error, OSError | ValueError):
             raise ClientError(f"cannot reach {uri}: {cause_of(error)}") from None
         raise
     return end
@@ -255,7 +255,12 @@ class RemoteEnd(End, asyncio.Protocol):
         elif method == methods.BASIC_CANCEL:
             raise ClientError(f"{self.uri} cancelled the consumer, as its queue is gone")
         elif channel == 0 and method != methods.CONNECTION_CLOSE_OK:
-            wire.handle_method()
+            try:
+                wire.handle_method()
+            except ValueError:
+                raise FrameError("a malformed table") from None
+            if wire.frame_max < FRAME_MIN_BYTES:
+                raise FrameError("too small a frame_max")
             wire.note_output()
         elif channel in self._answers:
             self._is_request_channel_open |= channel == _REQUESTS

@@ -3,7 +3,14 @@
 from collections.abc import Callable
 from typing import Final, final
 
-from librt.strings import read_i64_be, read_u16_be, write_i64_be, write_u16_be, write_u32_be
+from librt.strings import (
+    BytesWriter,
+    read_i64_be,
+    read_u16_be,
+    write_i64_be,
+    write_u16_be,
+    write_u32_be,
+)
 from mypy_extensions import i64
 
 from warrenmq.bridges.pump import NACKED, MessageSink, MessageSource, Transit, no_queue_at
@@ -67,7 +74,7 @@ class BridgeWire(ClientConnection):
         self._address = b""
         self._properties = b""
         self._missing: i64 = 0
-        self._body: list[bytes] = []
+        self._body = BytesWriter()
 
     def note_output(self) -> None:
         if not self._has_output:
@@ -172,14 +179,14 @@ class BridgeWire(ClientConnection):
         self._missing -= self.end - self.start
         if self._missing < 0:
             raise self._not_amqp()
-        if self._missing == 0 and not self._body:
+        if self._missing == 0 and len(self._body) == 0:
             self._deliver(self.payload())
             return
-        if self._tag != 0 and self.end != self.start:
-            self._body.append(self.payload())
+        if self._tag != 0:
+            self._body.write(self.payload())
         if self._missing == 0:
-            body = b"".join(self._body)
-            self._body.clear()
+            body = self._body.getvalue()
+            self._body = BytesWriter()
             self._deliver(body)
 
     def _deliver(self, body: bytes) -> None:

@@ -30,6 +30,8 @@ _RETRY_SECONDS: Final = 1.0
 
 
 class Shovel:
+    """One version of a `shovel` parameter."""
+
     def __init__(self, broker: Broker, parameter: Parameter, definition: ShovelDefinition) -> None:
         self._broker = broker
         self._parameter = parameter
@@ -42,7 +44,8 @@ class Shovel:
         source, destination = definition.source, definition.destination
         return BridgeSpec(
             BridgeKey(SHOVEL, parameter.vhost, parameter.name),
-            (self._buffer_name(), parameter.json),
+            # Not the value: one that is deleted and set again must start anew.
+            self,
             self._run,
             parameter.user,
             definition.reconnect_seconds,
@@ -86,8 +89,10 @@ class Shovel:
         try:
             await flow.finished()
         finally:
-            await bridge.close_ends()
-            self._left = max(0, self._left - flow.pump.forwarded)
+            try:
+                await bridge.close_ends()
+            finally:
+                self._left = max(0, self._left - flow.pump.forwarded)
         await self._delete_itself()
 
     async def _prepare_source(self, end: End) -> str:
@@ -124,8 +129,8 @@ class Shovel:
         return f"shovel:{' '.join(parameter.name[:_NAME_SHOWN_MAX].split())}:{digest[:12]}"
 
     async def _retire(self, bridge: Bridge, successor: BridgeSpec | None) -> None:
-        definition = None if successor is None else successor.definition
-        if not (isinstance(definition, tuple) and definition[0] == self._buffer_name()):
+        heir = None if successor is None else successor.definition
+        if not (isinstance(heir, Shovel) and heir._buffer_name() == self._buffer_name()):
             end = await bridge.open(self._definition.source.uris)
             await end.delete_queue(self._buffer_name())
 

@@ -1,0 +1,1 @@
+"""Bridges between a WarrenMQ cluster and real RabbitMQ, while either and the network fail."""
