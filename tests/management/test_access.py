@@ -22,8 +22,8 @@ TAGS = ("none", "management", "policymaker", "monitoring")
 ALLOWED = (
     (r"GET (nodes|healthchecks/node/|auth/attempts)", {"monitoring"}),
     (r"GET (operator-)?policies/.*/|(PUT|DELETE) policies|GET (global-)?param", {"policymaker"}),
-    (r"GET shovels", {"policymaker", "monitoring"}),
-    (r"DELETE shovels", {"policymaker"}),
+    (r"GET (shovels|federation-links)", {"policymaker", "monitoring"}),
+    (r"DELETE (shovels|federation-links)", {"policymaker"}),
     (r"GET vhosts$|GET vhosts/.*/(connections|channels)", set(TAGS[1:])),
     (r"GET user-limits/|DELETE connections/username|POST .*/actions", set()),
     (r"(POST|DELETE) queues/quorum/.*replicas", set()),
