@@ -2,8 +2,10 @@
 
 import pytest
 
+from warrenmq.admin.bridges import definition_command
 from warrenmq.bridges.shovels.definition import parse_shovel
 from warrenmq.bridges.uris import parse_uri
+from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import BrokerError
 
 GOOD = {"src-uri": "amqp://", "src-queue": "out", "dest-uri": "amqp://"}
@@ -74,6 +76,11 @@ def test_a_bad_uri_is_refused_without_being_quoted(text):
 def test_a_bad_definition_is_refused_with_its_cause(change, refusal):
     with pytest.raises(BrokerError, match=refusal):
         parse_shovel(GOOD | change)
+
+
+def test_shovels_wait_until_no_node_of_the_first_release_can_return():
+    with pytest.raises(BrokerError, match="needs every node upgraded"):
+        definition_command(Catalog(), "/", "shovel", "s", GOOD)
 
 
 def test_a_refused_definition_leaves_the_shovel_as_it_was(here):

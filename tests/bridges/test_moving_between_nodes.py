@@ -1,7 +1,7 @@
 """A shovel runs on one node of a cluster, and on another once that one cannot."""
 
 from tests.bridges.sites import Site
-from tests.support.messaging import Consumer, eventually, numbered, status
+from tests.support.messaging import Consumer, drain, eventually, numbered, status
 
 
 def test_a_shovel_moves_with_its_rights_when_its_node_is_drained_or_killed(
@@ -40,3 +40,21 @@ def test_a_shovel_moves_with_its_rights_when_its_node_is_drained_or_killed(
     eventually(lambda: status(site.channel, "out").consumer_count == 1, "one consumer")
     site.api.call("DELETE", f"permissions/{site.vhost}/maker")
     site.await_reason("refused for user 'maker'")
+
+
+def test_shovels_and_their_rights_outlast_a_restart_on_two_cores(start_cluster):
+    node = start_cluster(0).add_node(cores=2)
+    site = Site(node)
+    maker = site.api.add_user("maker", ["policymaker"], site.vhost, read="^open$")
+    for queue in ("open", "secret"):
+        site.declare(queue)
+        site.set_shovel(queue, maker, src_queue=queue, dest_queue="in")
+    node.stop()
+    node.start()
+
+    site = Site(node, site.vhost)
+    site.fill("secret", b"secret")
+    site.fill("open", b"open")
+    assert site.await_reason("read access to queue 'secret'")["name"] == "secret"
+    site.await_depth("in", 1)
+    assert (site.depth("secret"), drain(site.channel, "in")) == (1, [b"open"])

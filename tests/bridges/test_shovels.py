@@ -65,6 +65,17 @@ def test_a_partitioned_queue_is_emptied_into_many_queues(here):
     assert {here.depth(queue) for queue in queues} == {100}
 
 
+@either_way
+def test_a_stream_is_read_from_the_offset_in_the_consumers_arguments(here, way):
+    stream = {"x-queue-type": "stream"}
+    here.declare("out", *numbered(10), **stream)
+    keys = {"src_consumer_args": {"x-stream-offset": 4}, "dest_queue_args": stream}
+    here.set_shovel(src_uri=here.uri(way), src_queue="out", dest_queue="in", **keys)
+    here.await_shovel(lambda row: row["forwarded"] == 6)
+    reader = Consumer(here.channel, "in", prefetch=10, arguments={"x-stream-offset": "first"})
+    assert bodies(reader.take(6)) == numbered(10)[4:]
+
+
 def test_what_is_not_a_broker_is_named_as_such(here):
     port = here.node.management_url.rpartition(":")[2]
     here.set_shovel(dest_uri=here.uri("remote", port), src_queue="out", reconnect_delay=0)

@@ -364,7 +364,7 @@ def is_built_in(record: Record) -> bool:
 
 def _title_of(record: Record) -> str:
     name, vhost = getattr(record, "name", None), getattr(record, "vhost", None)
-    title = f"'{getattr(record, 'user', name)}'"
+    title = f"'{name or getattr(record, 'user', '')}'"
     return title if vhost is None else f"{title} in '{vhost}'"
 
 

@@ -195,11 +195,14 @@ class LocalEnd(End):
         source, terms = self._source, self._terms
         if source is None or terms is None:
             await self.lost()
-        priority = decode_fields(terms.arguments).get("x-priority")
+        arguments = decode_fields(terms.arguments)
+        priority = arguments.get("x-priority")
         options = ConsumerOptions(terms.tag, priority=priority.integer() if priority else 0)
 
         def subscribe(done: Callable[[BrokerError | None], None]) -> None:
-            source.subscription = source.handle.subscribe(source.subscriber, options, done)
+            source.subscription = source.handle.subscribe_with(
+                source.subscriber, options, arguments, done
+            )
 
         async def start() -> None:
             if error := await _answer_to(subscribe):
