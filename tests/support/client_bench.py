@@ -126,7 +126,7 @@ class Bench:
 class Client:
     """Also the socket, as the broker sees it."""
 
-    def __init__(self, bench, loopback, kernel_bytes=int):
+    def __init__(self, bench, loopback, kernel_bytes=int, connect=AmqpConnection):
         self._clock = bench.clock
         self._incoming = bytearray()
         self._room = None
@@ -135,7 +135,7 @@ class Client:
         self.is_read = True
         self.is_closed = False
         endpoints = Endpoints("127.0.0.1", 5672, "client", 40000, loopback)
-        self.connection = bench.service.accept(AmqpConnection, self, endpoints, kernel_bytes)
+        self.connection = bench.service.accept(connect, self, endpoints, kernel_bytes)
 
     def writelines(self, parts):
         self.write(b"".join(parts))

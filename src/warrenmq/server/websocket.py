@@ -41,6 +41,7 @@ class WebSocket(asyncio.Protocol):
             logger=logger,
         )
         self._is_open = False
+        self._authorization = ""
         self._unparsed = memoryview(b"")
         self._is_held = self._is_stalled = False
         # The answer to the latest ping that came while the socket took nothing.
@@ -110,6 +111,8 @@ class WebSocket(asyncio.Protocol):
         self._socket.abort()
 
     def get_extra_info(self, name: str) -> Any:
+        if name == "authorization":
+            return self._authorization
         return name == "websocket" or self._socket.get_extra_info(name)
 
     def set_write_buffer_limits(self, high: int, low: int) -> None:
@@ -158,6 +161,7 @@ class WebSocket(asyncio.Protocol):
         if self._frames.state is State.OPEN:
             self._deadline.cancel()
             self._is_open = True
+            self._authorization = next(iter(request.headers.get_all("Authorization")), "")
             self._inner.connection_made(cast(asyncio.Transport, self))
 
     def _select(self, offered: Sequence[Subprotocol]) -> Subprotocol | None:

@@ -1,6 +1,6 @@
 """All that the core knows of a client's socket."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 
@@ -46,6 +46,8 @@ class Endpoints:
     tls_cipher: str = ""
     certificate: Certificate | None = None
     is_websocket: bool = False
+    # That header of a WebSocket's upgrade request.
+    authorization: str = field(default="", repr=False)
 
     def describe(self) -> str:
         """The connection's name, as RabbitMQ forms it."""

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Final, final
 
+from warrenmq.core.broker.consuming.prefetch import Window
+from warrenmq.core.broker.consuming.unacked import Delivery
 from warrenmq.core.broker.throttle import AUTHORIZING, BLOCKED, CONGESTED, HOLDING, NO_ROOM
 from warrenmq.core.catalog.records import Queue
 from warrenmq.protocols.amqp091.channel.channel import Channel
 from warrenmq.protocols.amqp091.channel.consumers import Consumer
-from warrenmq.protocols.amqp091.channel.prefetch import Window
-from warrenmq.protocols.amqp091.channel.unacked import Delivery
 
 # Only this many of a channel's oldest deliveries are looked at, as it may hold millions.
 DELIVERIES_SEEN_MAX: Final = 20_000

@@ -6,6 +6,9 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.core.broker.consuming.byte_window import ByteWindow
+from warrenmq.core.broker.consuming.prefetch import Prefetch, Window
+from warrenmq.core.broker.consuming.tapped import TappedConsumer
+from warrenmq.core.broker.consuming.unacked import Delivery, Unacked
 from warrenmq.core.broker.countdown import Countdown
 from warrenmq.core.broker.principal import AnswerPending
 from warrenmq.core.broker.statistics import Traffic
@@ -23,9 +26,6 @@ from warrenmq.core.message.message import Message
 from warrenmq.core.queues.control import ConsumerOptions
 from warrenmq.core.queues.rules import RELEASE
 from warrenmq.core.runtime import Timer
-from warrenmq.protocols.amqp091.channel.prefetch import Prefetch, Window
-from warrenmq.protocols.amqp091.channel.tapped import TappedConsumer
-from warrenmq.protocols.amqp091.channel.unacked import Delivery, Unacked
 from warrenmq.protocols.amqp091.codec.arguments import flag, short_string
 from warrenmq.protocols.amqp091.codec.methods import BASIC_CANCEL
 from warrenmq.protocols.amqp091.connection.context import ConnectionContext

@@ -3,13 +3,13 @@
 from typing import final
 
 from warrenmq.core.broker.budget import BudgetRequest
+from warrenmq.core.broker.consuming.prefetch import Window
 from warrenmq.core.broker.windows import WINDOW_FLOOR_BYTES
 from warrenmq.core.errors import BrokerError
 from warrenmq.core.forwarding.proxy.consuming import ACK, REQUEUE
 from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
 from warrenmq.core.queues.rules import RELEASE
 from warrenmq.protocols.amqp091.channel.channel import Channel
-from warrenmq.protocols.amqp091.channel.prefetch import Window
 from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import flag, long, long_long, short_string
 

@@ -4,11 +4,11 @@ from typing import final
 
 from mypy_extensions import i64
 
+from warrenmq.core.broker.consuming.unacked import Delivery
 from warrenmq.core.broker.countdown import Countdown
 from warrenmq.core.broker.routes import RoutedMessage
 from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.core.forwarding.proxy.publishing import Publisher
-from warrenmq.protocols.amqp091.channel.unacked import Delivery
 
 
 @final

@@ -2,21 +2,19 @@
 
 from typing import Final
 
+from warrenmq.core.broker.consuming.checks import check_consumer
+from warrenmq.core.broker.consuming.prefetch import Window
 from warrenmq.core.broker.countdown import Countdown
 from warrenmq.core.broker.errors import NotAllowedError
-from warrenmq.core.catalog.kinds import STREAM
-from warrenmq.core.catalog.records import Queue
-from warrenmq.core.catalog.wording import queue_name, type_name
 from warrenmq.core.errors import PreconditionFailedError, UnsupportedError
 from warrenmq.core.forwarding.proxy.consuming import ACK, REJECT, REQUEUE
 from warrenmq.core.message.scan import DIRECT_REPLY_TO
-from warrenmq.core.message.tables import Field, decode_fields
+from warrenmq.core.message.tables import decode_fields
 from warrenmq.core.queues.control import ConsumerOptions
 from warrenmq.protocols.amqp091.channel.channel import Channel
 from warrenmq.protocols.amqp091.channel.consumers import Consumer
 from warrenmq.protocols.amqp091.channel.content import Content
 from warrenmq.protocols.amqp091.channel.get import PendingGet
-from warrenmq.protocols.amqp091.channel.prefetch import Prefetch, Window
 from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.arguments import Arguments, short_string
 
@@ -63,9 +61,7 @@ def consume(channel: Channel, arguments: Arguments) -> None:
         _consume_replies(channel, tag.encode(), no_ack, nowait)
         return
     handle, fields = session.open_queue(channel.queue_named(name)), decode_fields(table)
-    _check_consumer_arguments(handle.queue, fields)
-    if handle.queue.kind is STREAM:
-        _check_stream_consumer(handle.queue, consumers.prefetch, no_ack)
+    check_consumer(handle.queue, fields, consumers.prefetch, no_ack)
     priority, on_failover = fields.get("x-priority"), fields.get("x-cancel-on-ha-failover")
     options = ConsumerOptions(
         tag=tag,
@@ -97,30 +93,6 @@ def _consume_replies(channel: Channel, tag: bytes, no_ack: bool, nowait: bool) -
         raise PreconditionFailedError("reply consumer cannot acknowledge")
     channel.consumers.start_replies(tag)
     channel.reply(methods.BASIC_CONSUME_OK, short_string(tag), nowait)
-
-
-def _check_consumer_arguments(queue: Queue, fields: dict[str, Field]) -> None:
-    subject = queue_name(queue.vhost, queue.name)
-    for name, field in fields.items():
-        if name == "x-priority" and not field.is_integer():
-            problem = f': "expected integer, got {type_name(field)}"'
-        elif name == "x-cancel-on-ha-failover" and field.tag != "t":
-            problem = f": {{unacceptable_type,{type_name(field)}}}"
-        elif name == ("x-priority" if queue.kind is STREAM else "x-stream-offset"):
-            problem = f" of queue type rabbit_{queue.kind.type}_queue"
-        else:
-            continue
-        raise PreconditionFailedError(f"invalid arg '{name}' for {subject}{problem}")
-
-
-def _check_stream_consumer(stream: Queue, prefetch: Prefetch, no_ack: bool) -> None:
-    subject = queue_name(stream.vhost, stream.name)
-    if prefetch.consumer_limit == 0:
-        raise PreconditionFailedError(f"consumer prefetch count is not set for stream {subject}")
-    if no_ack:
-        raise UnsupportedError(f"automatic acknowledgement not supported by stream {subject}")
-    if prefetch.shared_limit != 0:
-        raise UnsupportedError(f"{subject} does not support global qos")
 
 
 def cancel(channel: Channel, arguments: Arguments) -> None:

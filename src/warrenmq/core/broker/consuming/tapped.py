@@ -5,9 +5,9 @@ from typing import final
 
 from mypy_extensions import i64
 
+from warrenmq.core.broker.consuming.unacked import Unacked
 from warrenmq.core.forwarding.proxy.consuming import Receipt, Subscriber
 from warrenmq.core.message.message import Message
-from warrenmq.protocols.amqp091.channel.unacked import Unacked
 
 
 @final

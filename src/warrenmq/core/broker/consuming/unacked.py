@@ -5,11 +5,11 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
+from warrenmq.core.broker.consuming.prefetch import Prefetch, Window
 from warrenmq.core.broker.statistics import Traffic
 from warrenmq.core.broker.work import COST_PER_TURN, ChannelWork
 from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.core.forwarding.proxy.consuming import ACK, Receipt
-from warrenmq.protocols.amqp091.channel.prefetch import Prefetch, Window
 
 # Settled deliveries keep their place until they outnumber the others by this many.
 _SLACK: Final = 32

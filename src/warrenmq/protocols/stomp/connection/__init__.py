@@ -1,0 +1,1 @@
+"""A STOMP connection: its login, its heartbeats and its end."""

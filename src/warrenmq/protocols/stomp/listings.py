@@ -1,0 +1,103 @@
+"""A STOMP connection, its one channel and its subscriptions as rows."""
+
+# Interpreted: it is not on a message's path.
+
+from typing import TYPE_CHECKING, Final
+
+from warrenmq.core.broker.connection import ListingRow
+from warrenmq.core.broker.throttle import BLOCKED, TURN_SPENT
+from warrenmq.core.message.tables import encode_table
+from warrenmq.protocols.stomp.channel.context import CHANNEL
+from warrenmq.protocols.stomp.codec.errors import shown
+
+if TYPE_CHECKING:
+    from warrenmq.protocols.stomp.connection.connection import StompConnection
+
+_CLIENT_PROPERTIES: Final = encode_table({"product": "STOMP client"})
+
+
+def connection_row(connection: "StompConnection") -> ListingRow:
+    terms, channel = connection.terms, connection.channel
+    protocol = "Web STOMP" if connection.endpoints.is_websocket else "STOMP"
+    return connection.socket_columns() | {
+        "state": _state_of(connection),
+        "channels": int(channel is not None and connection.requests.is_open),
+        "protocol": f"{protocol} {terms.version}".rstrip(),
+        "auth_mechanism": terms.mechanism,
+        "user": terms.user,
+        "vhost": terms.vhost,
+        "timeout": terms.receive_ms // 1000,
+        "frame_max": connection.settings.max_frame_size,
+        "channel_max": 1,
+        "client_properties": _CLIENT_PROPERTIES,
+        "user_provided_name": "",
+        "recv_oct": connection.bytes_received,
+        "send_oct": connection.output.bytes_sent,
+        "message_stats": channel.context.session.traffic.totals() if channel else {},
+        "session_id": terms.session_id,
+        "implicit_connect": connection.settings.implicit_connect,
+    }
+
+
+def channel_rows(connection: "StompConnection") -> list[ListingRow]:
+    channel = connection.channel
+    if channel is None or not connection.requests.is_open:
+        return []
+    subscriptions, receipts = channel.subscriptions, channel.publishing.receipts
+    transactions = channel.transactions.by_name.values()
+    row: ListingRow = {
+        "name": channel_name(connection),
+        "connection": connection.endpoints.describe(),
+        "user_provided_name": "",
+        "number": CHANNEL,
+        "user": connection.terms.user,
+        "vhost": connection.terms.vhost,
+        "transactional": bool(transactions),
+        "confirm": receipts.is_used(),
+        "consumer_count": len(subscriptions.by_tag),
+        "messages_unacknowledged": sum(each.unacked.count for each in subscriptions.listed()),
+        "messages_unconfirmed": len(receipts.awaited),
+        "messages_uncommitted": sum(len(each.sends) for each in transactions),
+        "acks_uncommitted": sum(
+            len(held) for each in transactions for held in each.settlements.values()
+        ),
+        "prefetch_count": subscriptions.prefetch.consumer_limit,
+        "global_prefetch_count": 0,
+        "message_stats": channel.context.traffic.totals(),
+    }
+    return [row]
+
+
+def consumer_rows(connection: "StompConnection") -> list[ListingRow]:
+    if connection.channel is None or not connection.requests.is_open:
+        return []
+    return [
+        {
+            "vhost": connection.terms.vhost,
+            "user": connection.terms.user,
+            "queue_name": subscription.window.handle.queue.name,
+            "channel": channel_name(connection),
+            "consumer_tag": shown(subscription.tag),
+            "ack_required": not subscription.no_ack,
+            "exclusive": False,
+            "prefetch_count": subscription.window.limit,
+            "messages_unacknowledged": subscription.window.unacked,
+            "consumer_timeout": subscription.timeout_ms(),
+            "arguments": subscription.arguments,
+        }
+        for subscription in connection.channel.subscriptions.listed()
+    ]
+
+
+def channel_name(connection: "StompConnection") -> str:
+    return f"{connection.endpoints.describe()} ({CHANNEL})"
+
+
+def _state_of(connection: "StompConnection") -> str:
+    if not connection.requests.is_open or not connection.has_socket():
+        return "closing"
+    if connection.channel is None:
+        return "starting"
+    if connection.throttle.reasons & BLOCKED:
+        return "blocked"
+    return "flow" if connection.throttle.reasons & ~TURN_SPENT else "running"
