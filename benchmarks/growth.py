@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from statistics import median
 from typing import Final
 
-from benchmarks import cores, delays, partitions, socket_floor
+from benchmarks import cores, delays, migration, partitions, socket_floor
 from benchmarks.brokers import Deployment, Stand, our_cluster
 from benchmarks.client import call_all, connect
 from benchmarks.load import DURABLE, MIB, Load
@@ -172,6 +172,7 @@ STUDIES: Final[dict[str, Study]] = {
     "cores": cores.study,
     "partitions": partitions.study,
     "delays": delays.study,
+    "migration": migration.study,
     "deep-queue": _deep_queue,
     "busy-queues": _many_queues("Total rate, by busy durable queues", ""),
     "fanout": _many_queues("Deliveries from a durable fanout, by queues", "--fanout"),

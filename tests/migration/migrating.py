@@ -19,7 +19,7 @@ INTERRUPTED = 130
 
 def between(source, *targets):
     """The options. A target is a node or a `Gate`."""
-    options = ["--from", source.url]
+    options = ["--from", source.url, "--from-management", source.management_url]
     for target in targets:
         options += ["--to", target.management_url]
     return options

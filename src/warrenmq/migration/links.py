@@ -23,6 +23,8 @@ from warrenmq.migration.errors import ApiNotFoundError
 _START_SECONDS: Final = 15.0
 # For a RabbitMQ that lacks the management plugins for links, and so cannot say when one runs.
 _UNSEEN_START_SECONDS: Final = 2.0
+# In which a link that is removed deletes its queue at the upstream.
+_CLEAN_UP_SECONDS: Final = 2.0
 _POLL_SECONDS: Final = 0.02
 
 
@@ -33,7 +35,6 @@ class _LinkStatus(Struct):
     state: str = ""
     upstream: str = ""
     status: str = ""
-    type: str = ""
     id: str = ""
     node: str = ""
     reason: object = None
@@ -112,12 +113,17 @@ class LinkHandover:
         old, new = [await side.get("overview", Overview) for side in (self._old, self._new)]
         if old.cluster_name != new.cluster_name:
             return
-        for each in await _statuses(self._new, link) or ():
-            if each.type == "exchange":
-                where = path_of("vhost", link.vhost or "", each.id, each.node)
-                # It also starts again by itself, after its reconnect delay.
-                with suppress(RefusedError):
-                    await self._new.change("DELETE", f"federation-links/{where}/restart")
+        # The new links end then, and would miss what is published during their reconnect delay.
+        deadline = time.monotonic() + _CLEAN_UP_SECONDS
+        restarted: set[str] = set()
+        while time.monotonic() < deadline:
+            for each in await _statuses(self._new, link) or ():
+                if not each.is_running and each.id not in restarted:
+                    restarted.add(each.id)
+                    where = path_of("vhost", link.vhost or "", each.id, each.node)
+                    with suppress(RefusedError):
+                        await self._new.change("DELETE", f"federation-links/{where}/restart")
+            await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _statuses(api: ManagementClient, link: ParameterEntry) -> list[_LinkStatus] | None:

@@ -14,12 +14,14 @@ from warrenmq.admin.migration.format import (
 from warrenmq.client.errors import ClientError, RefusedError
 from warrenmq.client.requests import ack
 from warrenmq.migration.source import SourceBroker, SourceQueue
-from warrenmq.migration.windows import Taken, by_competing, by_consuming, by_getting
+from warrenmq.migration.windows import Taken, by_consuming, by_getting, without_delivery_count
 
 # The most that is taken and not yet acknowledged, and so the most that a crash can repeat.
 WINDOW_MAX_MESSAGES: Final = BATCH_MAX_MESSAGES
 # Windows start at one message and grow by this factor, until they weigh about one batch.
 _GROWTH: Final = 8
+# A classic queue's smaller windows gain too little from a consumer, which clients could notice.
+_CONSUMED_FROM: Final = 100
 
 
 class BatchTaker(Protocol):
@@ -86,15 +88,13 @@ class QueueMover:
 
     async def _move_window(self, size: int, has_consumers: bool) -> _MovedWindow:
         connection = await self._source.connection(self._queue.vhost)
-        take = by_getting
-        if self._queue.type == "quorum":
-            # RabbitMQ refuses a get from such a queue.
-            competes = has_consumers and not self._queue.has_single_consumer
-            take = by_competing if competes else by_consuming
+        take = by_consuming if self._may_consume(size, has_consumers) else by_getting
         window, sent_bytes = _MovedWindow(), 0
         batch: list[Taken] = []
         # A window of large messages is sent in several batches. The rest waits at the source.
         async for tag, message in take(connection, self._queue.name, size):
+            if self._queue.type == "quorum":
+                message.properties = without_delivery_count(message.properties)
             batch.append((tag, message))
             window.taken += 1
             window.size_bytes += len(message.body) + len(message.properties)
@@ -107,6 +107,12 @@ class QueueMover:
             connection.send(ack(window.confirmed_tag, multiple=True))
             connection.flush()
         return window
+
+    def _may_consume(self, size: int, has_consumers: bool) -> bool:
+        if self._queue.type == "quorum":
+            # Each get costs an fsync, and RabbitMQ refuses it if one consumer is to be active.
+            return self._queue.has_single_consumer or not has_consumers
+        return size >= _CONSUMED_FROM and not (has_consumers or self._queue.auto_delete)
 
     async def _send(self, batch: list[Taken], window: _MovedWindow) -> None:
         """A failure is kept until the window has ended, so that what came before is settled."""

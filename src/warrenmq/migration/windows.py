@@ -23,10 +23,10 @@ _IDLE_SECONDS: Final = 5.0
 
 
 async def by_getting(connection: AsyncConnection, queue: str, count: int) -> AsyncIterator[Taken]:
-    """For classic queues.
+    """Slower, but the queue and its consumers notice nothing.
 
-    An auto-delete queue would go with a consumer, whatever was left in it, and an exclusive or
-    single active consumer would shut ours out.
+    An auto-delete queue would go with a consumer, whatever was left in it. An exclusive or single
+    active consumer would shut ours out, and any other might get what ours is waiting for.
     """
     for _ in range(count):
         connection.send(get(queue, no_ack=False))
@@ -36,17 +36,8 @@ async def by_getting(connection: AsyncConnection, queue: str, count: int) -> Asy
             yield await _taken(connection, answer)
 
 
-async def by_competing(connection: AsyncConnection, queue: str, count: int) -> AsyncIterator[Taken]:
-    """For a quorum queue with consumers, where ours might wait for messages that went to them."""
-    async for taken in by_getting(connection, queue, count):
-        yield _without_count(taken)
-
-
 async def by_consuming(connection: AsyncConnection, queue: str, count: int) -> AsyncIterator[Taken]:
-    """For quorum queues, in which each get would cost an fsync. They are never auto-delete.
-
-    Nothing may be acknowledged before this ends, or the broker would send more.
-    """
+    """Nothing may be acknowledged before this ends, or the broker would send more."""
     await connection.call(limit_prefetch(count))
     connection.send(consume(queue, no_ack=False))
     while count:
@@ -68,13 +59,7 @@ async def by_consuming(connection: AsyncConnection, queue: str, count: int) -> A
 
 async def _delivered(connection: AsyncConnection, delivery: Arguments) -> Taken:
     delivery.short_string()
-    return _without_count(await _taken(connection, delivery))
-
-
-def _without_count(taken: Taken) -> Taken:
-    tag, message = taken
-    message.properties = _without_delivery_count(message.properties)
-    return tag, message
+    return await _taken(connection, delivery)
 
 
 async def _taken(connection: AsyncConnection, arguments: Arguments) -> Taken:
@@ -84,7 +69,7 @@ async def _taken(connection: AsyncConnection, arguments: Arguments) -> Taken:
     return tag, MigratedMessage(exchange, key, *await connection.content())
 
 
-def _without_delivery_count(properties: bytes) -> bytes:
+def without_delivery_count(properties: bytes) -> bytes:
     """A quorum queue adds this header as it delivers. It is no part of the message."""
     try:
         stripped = without_header(properties, b"x-delivery-count")

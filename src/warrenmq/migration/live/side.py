@@ -96,6 +96,8 @@ class LiveSide:
                 await self.broker.disconnect()
                 if self._watching is not None:
                     await self._watching.close()
+                if self._publisher is not None:
+                    await self._publisher.connection.close()
         self.broker.abort()
         self._watching = self._publisher = None
         self._nodes.append(self._nodes.pop(0))

@@ -16,7 +16,7 @@ LOCK_QUEUE: Final = "warrenmq.migrate"
 # Before the name of a queue that the other side cannot have under that name.
 STAND_IN: Final = "warrenmq.stand-in."
 DIRECT_REPLY: Final = "amq.rabbitmq.reply-to."
-# The argument of an auto-delete queue that no client has made, and so none may ever delete.
+# The argument of a temporary queue that no client has made, and so none may ever delete.
 TWIN_MARK: Final = "x-warrenmq-twin"
 
 _MATCHERS: Final = {"direct": DirectMatcher, "fanout": FanoutMatcher, "topic": TopicMatcher}

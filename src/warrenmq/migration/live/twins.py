@@ -33,6 +33,8 @@ GRACE_SECONDS: Final = 10.0
 STAND_IN_EXPIRES_MS: Final = 10 * 60 * 1000
 
 _COMPARED: Final = frozenset(CLASSIC_ARGUMENTS + QUORUM_ARGUMENTS) - {"x-queue-type"}
+# The durable queues that links make for themselves, and delete when they are removed.
+_OF_LINKS: Final = ("shovel:", "federation: ")
 _IDLE: Final = QueueDepth(0, 0)
 
 Depths = Mapping[str, QueueDepth]
@@ -60,6 +62,10 @@ def stand_in_for(vhost: str, name: str) -> SourceQueue:
 
 def is_marked(queue: SourceQueue) -> bool:
     return TWIN_MARK in (queue.arguments or ())
+
+
+def _is_temporary(queue: SourceQueue) -> bool:
+    return queue.auto_delete or queue.name.startswith(_OF_LINKS)
 
 
 class TwinPlanner:
@@ -130,9 +136,9 @@ class _OneWay:
                 continue
             depth = self._depths_here.get(name, _IDLE)
             is_left_over = (name in common or is_marked(queue)) and not depth.consumers
-            if queue.auto_delete and is_left_over:
+            if _is_temporary(queue) and is_left_over:
                 self.doomed_here.append(queue)
-            elif queue.auto_delete:
+            elif _is_temporary(queue):
                 arguments = dict(queue.arguments or {}) | {TWIN_MARK: True}
                 self._queues[name] = replace(queue, arguments=arguments)
             elif depth.ready or not is_left_over:
