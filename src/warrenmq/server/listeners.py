@@ -277,6 +277,7 @@ def _endpoints_of(transport: asyncio.Transport, proxied: ProxiedAddresses | None
         tls_cipher=cipher[0] if cipher else "",
         certificate=read_certificate(certificate) if certificate else None,
         is_websocket=bool(transport.get_extra_info("websocket")),
+        authorization=transport.get_extra_info("authorization") or "",
     )
 
 
