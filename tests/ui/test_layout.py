@@ -33,6 +33,10 @@ def crowded(shared_node):
     api.add_user(LONG, ["administrator", LONG], LONG, configure=f".*|{LONG}")
     api.put(f"topic-permissions/{LONG}/{LONG}", exchange=LONG, write=f".*|{LONG}", read=".*")
     api.put(f"policies/{LONG}/{LONG}", pattern=LONG, definition={"dead-letter-exchange": LONG})
+    upstream = {"uri": f"amqp:///{LONG}", "exchange": LONG[2:]}
+    api.put(f"parameters/federation-upstream/{LONG}/{LONG}", value=upstream)
+    federated = {"pattern": "^amq.fanout$", "definition": {"federation-upstream": LONG}}
+    api.put(f"policies/{LONG}/federate", **federated)
     shovel = {"src-uri": f"amqp:///{LONG}", "src-exchange": LONG[1:], "dest-uri": f"amqp:///{LONG}"}
     api.put(f"parameters/shovel/{LONG}/{LONG}", value=shovel | {"dest-queue": LONG})
     parameters = pika.URLParameters(shared_node.url.replace("%2F", LONG))

@@ -185,9 +185,8 @@ def test_a_new_user_sees_only_what_tags_and_permissions_allow(ui, visit, shared_
 
     ada = visit(shared_node).log_in("ada", "secret")
     sections = ada.page.get_by_role("navigation").get_by_role("link")
-    expect(sections).to_have_text(
-        ["Cluster", "Queues", "Exchanges", "Connections", "Channels", "Policies", "Shovels"]
-    )
+    everyones = ["Cluster", "Queues", "Exchanges", "Connections", "Channels"]
+    expect(sections).to_have_text([*everyones, "Policies", "Shovels", "Federation"])
     expect(ada.page.get_by_text("No queues yet")).to_be_visible()
     ada.page.evaluate("location.hash = '#/users'")
     expect(ada.heading).to_have_text("Not available")

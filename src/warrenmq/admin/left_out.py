@@ -48,7 +48,6 @@ OMISSIONS: Final = (
         "every shovel is dynamic: define it as a parameter, or in a definitions file",
         metrics="rabbitmq_shovel_static",
     ),
-    Omission("federation_status shows the links", metrics="rabbitmq_federation_*"),
     Omission(
         "WarrenMQ does not support AMQP 1.0, MQTT or STOMP",
         verbs="list_amqp10_connections list_mqtt_connections list_web_mqtt_connections "

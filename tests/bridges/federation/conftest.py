@@ -5,13 +5,6 @@ from contextlib import ExitStack
 import pytest
 
 from tests.bridges.federation.sites import Site
-from warrenmq.testing.nodes import LocalCluster
-
-
-@pytest.fixture(scope="package")
-def node(watched, tmp_path_factory):
-    with watched(LocalCluster(tmp_path_factory.mktemp("federation"), 1)) as cluster:
-        yield cluster[0]
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Upstreams and sets as parameters, who may use them, and the status of their links."""
 
 import pytest
+import requests
 
 from tests.support.http_api import eventually, quoted
 from tests.support.messaging import Consumer, publish, unique
@@ -97,6 +98,19 @@ def test_a_link_is_restarted_by_its_id(node, up, down):
     assert down.api.send("DELETE", route.format("unknown")).status_code == 404
     elsewhere = route.format(link["id"]).replace(down.vhost, up.vhost)
     assert down.api.send("DELETE", elsewhere).status_code == 404
+
+
+def test_metrics_count_links_and_their_messages(up, down, metrics_port):
+    down.subscribe("events", "#")
+    down.set_upstream("up", up.local_uri)
+    down.federate("^events$", "exchanges")
+    (link,) = down.await_links()
+    publish(up.channel, "k", b"one", b"two", exchange="events")
+    eventually(lambda: down.links()[0]["forwarded"] == 2)
+    text = requests.get(f"http://127.0.0.1:{metrics_port}/metrics/per-object", timeout=90).text
+    assert 'rabbitmq_federation_links{status="running"}' in text
+    labels = f'id="{link["id"]}",name="events",type="exchange",upstream="up",vhost="{down.vhost}"'
+    assert f"warrenmq_federation_link_messages_forwarded_total{{{labels}}} 2.0" in text
 
 
 def test_a_set_does_not_widen_what_another_user_has_lent(up, down):

@@ -10,6 +10,7 @@ _PER_OBJECT: Final = (
     "connection",
     "channel",
     "shovel",
+    "link",
     "stream",
 )
 # The fields of a node's reading that all its cores share.
@@ -312,5 +313,13 @@ FAMILIES: Final = (
         ("warrenmq_shovel_blocked", "blocked", "1 while an alarm or a refusal holds it"),
         ("warrenmq_shovel_messages_pending", "pending", "Taken, and not yet confirmed"),
         ("warrenmq_shovel_messages_forwarded_total", "forwarded", "Moved since it was started"),
+    ),
+    *_group("link_state", "federation_metrics", ("rabbitmq_federation_links", "count", "Links")),
+    *_group(
+        "link",
+        "federation_metrics",
+        ("warrenmq_federation_link_running", "up", "1 while it is connected"),
+        ("warrenmq_federation_link_messages_pending", "pending", "Taken, and not yet confirmed"),
+        ("warrenmq_federation_link_messages_forwarded_total", "forwarded", "Since its start"),
     ),
 )

@@ -13,6 +13,7 @@ from warrenmq.admin.reach import Row, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.figures import Figures, local_figures
 from warrenmq.core.catalog.kinds import DELAY
+from warrenmq.management.metrics.federation import read_federation
 from warrenmq.management.metrics.shovels import read_shovels
 from warrenmq.management.metrics.topology import READERS
 from warrenmq.server.broker import RunningBroker
@@ -57,6 +58,7 @@ async def read_node(node: NodeServer, endpoint: str, sources: set[str]) -> Readi
         ],
     }
     readings |= await _queues(broker, figures) | await _clients(broker) | await read_shovels(node)
+    readings |= await read_federation(node)
     readings["protocol"] = [({"protocol": "amqp091"}, await _traffic_row(broker, readings))]
     if "memory" in sources:
         readings["memory"] = [({}, await memory_parts(broker.catalog, figures))]

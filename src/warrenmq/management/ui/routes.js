@@ -10,6 +10,7 @@ import { connectionsPage } from "./pages/connections.js";
 import { definitionsPage } from "./pages/definitions.js";
 import { exchangePage } from "./pages/exchange.js";
 import { exchangesPage } from "./pages/exchanges.js";
+import { federationPage } from "./pages/federation.js";
 import { policiesPage } from "./pages/policies.js";
 import { queuePage } from "./pages/queue.js";
 import { queuesPage } from "./pages/queues.js";
@@ -27,6 +28,7 @@ const SECTIONS = [
   { name: "channels", title: "Channels", list: channelsPage, item: channelPage, depth: 1 },
   { name: "policies", title: "Policies", list: policiesPage, needs: "isPolicymaker" },
   { name: "shovels", title: "Shovels", list: shovelsPage, needs: "seesBridges" },
+  { name: "federation", title: "Federation", list: federationPage, needs: "seesBridges" },
   {
     name: "users",
     title: "Users",

@@ -19,19 +19,20 @@ const inPublic = (uri) => uri.replace(/\?.*/, "").replace(/\/\/.*@/, "//");
 
 export async function federationPage({ signal, user }) {
   const vhosts = await vhostNames();
-  const add = vhosts.length > 0 && button("New upstream", () => create(vhosts), "primary");
+  const mayAdd = user.isPolicymaker && vhosts.length > 0;
+  const add = mayAdd && button("New upstream", () => create(vhosts), "primary");
   return [
     pageHead(
       "Federation",
       "A policy with federation-upstream or federation-upstream-set links what it matches.",
       add,
     ),
-    links(signal, vhosts),
-    upstreams(signal, vhosts, user),
+    links(signal, vhosts, user),
+    user.isPolicymaker && upstreams(signal, vhosts, user),
   ];
 }
 
-function links(signal, vhosts) {
+function links(signal, vhosts, user) {
   const load = async () =>
     (await get("federation-links")).map((link) => ({ ...link, name: link[link.type] }));
   const state = (link) => [
@@ -57,7 +58,7 @@ function links(signal, vhosts) {
       { title: "Node", sort: "node", cell: (link) => link.node },
       { title: "State", sort: "status", cell: state },
       numberColumn("Forwarded", (link) => count(link.forwarded), "forwarded"),
-      actionsColumn((link) => button("Restart", () => restart(link), "quiet")),
+      user.isPolicymaker && actionsColumn((link) => button("Restart", () => restart(link), "quiet")),
     ],
   }).element;
 }

@@ -11,6 +11,7 @@ const PATHS = {
   connections: "M6 1.5v3M10 1.5v3M4 4.5h8V7a4 4 0 0 1-8 0zM8 11v3.5",
   channels: "M1.5 4h13M1.5 8h13M1.5 12h13M11.5 2.5 13 4l-1.5 1.5M4.5 10.5 3 12l1.5 1.5",
   policies: `M2 4.5h6M12 4.5h2M2 11.5h2M8 11.5h6${circle(10, 4.5, 2)}${circle(6, 11.5, 2)}`,
+  federation: `${circle(3.5, 3.5, 2)}${circle(12.5, 3.5, 2)}${circle(8, 12.5, 2)}M4.4 5.3l2.7 5.4M11.6 5.3l-2.7 5.4`,
   shovels: "M1.5 4.5h3v7h-3zM11.5 4.5h3v7h-3zM6 8h4M8.5 6.5 10 8 8.5 9.5",
   users: `${circle(8, 5, 2.75)}M2.5 14a5.5 4 0 0 1 11 0`,
   vhosts: "M8 1.5 14 5v6l-6 3.5L2 11V5zM2 5l6 3.5L14 5M8 8.5v6",
