@@ -7,10 +7,12 @@ from aiohttp import ETag, hdrs, web
 from msgspec import Struct
 
 from warrenmq.admin.conditions import only_if
+from warrenmq.bridges.components import COMPONENTS
 from warrenmq.core.catalog.commands.conditions import Condition, Subject
 from warrenmq.core.catalog.commands.parameters import USER_LIMITS, VHOST_LIMITS
 from warrenmq.management.call import Call
 from warrenmq.management.errors import bad_request
+from warrenmq.management.rules import ADMINISTRATOR
 
 
 class _OnExchange(Struct):
@@ -62,6 +64,14 @@ def _tags_in(
     return tuple(tag.value for tag in tags)
 
 
+def _parameter_subject(call: Call, vhost: str, component: str, name: str) -> Subject:
+    """Whoever is not shown its passwords gets no digest of them either, to try guesses against."""
+    stored = call.catalog.parameters.get(component, {}).get((vhost, name))
+    is_own = stored and stored.user == call.user.name and call.broker.users.owns(call.user)
+    field = "" if is_own or ADMINISTRATOR.admits(call.user) else "user"
+    return Subject(f"{component} '{name}'", ("parameter", vhost, component, name), field)
+
+
 def _subject_of(call: Call) -> Subject | None:
     section = call.pattern.partition("/")[0]
     is_item = re.fullmatch(r"[\w-]+(/\{\w+\})+", call.pattern)
@@ -75,6 +85,8 @@ def _subject_of(call: Call) -> Subject | None:
             return Subject(f"policy '{name}'", ("policy", vhost, name, False))
         case ["operator-policies", vhost, name]:
             return Subject(f"operator policy '{name}'", ("policy", vhost, name, True))
+        case ["parameters", component, vhost, name] if component in COMPONENTS:
+            return _parameter_subject(call, vhost, component, name)
         case ["permissions", vhost, user]:
             return Subject(f"the permission of '{user}' in '{vhost}'", ("permission", vhost, user))
         case ["topic-permissions", vhost, user, exchange]:

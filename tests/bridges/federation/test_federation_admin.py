@@ -113,6 +113,19 @@ def test_metrics_count_links_and_their_messages(up, down, metrics_port):
     assert f"warrenmq_federation_link_messages_forwarded_total{{{labels}}} 2.0" in text
 
 
+def test_an_upstream_is_edited_only_as_it_was_read_and_its_tag_gives_no_password_away(up):
+    name, path, tags = unique("maker"), up.parameter("far"), []
+    maker = up.api.add_user(name, "policymaker", up.vhost)
+    for password in ("one", "two"):
+        up.set_upstream("far", up.uri.replace(":guest@", f":{password}@"))
+        tags.append([api.send("GET", path).headers["ETag"] for api in (up.api, maker)])
+    assert tags[0][1] == tags[1][1]
+    value = {"value": {"uri": up.uri}}
+    replies = [up.api.send("PUT", path, value, headers={"If-Match": own}) for own, _ in tags]
+    assert [reply.status_code for reply in replies] == [412, 204]
+    up.api.call("DELETE", f"users/{name}")
+
+
 def test_a_set_does_not_widen_what_another_user_has_lent(up, down):
     name = unique("maker")
     maker = down.api.add_user(name, "policymaker", down.vhost)
