@@ -18,7 +18,7 @@ SOURCES := $(shell find src/warrenmq -name __pycache__ -prune -o -print)
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help run demo test test-quick lint conformance simulate mutations chaos pod-drill failovers bridge-drill fuzz bench bench-failover bench-limits upgrade-test build ldap etcd deploy-tools clean
+.PHONY: help run demo test test-quick lint conformance simulate mutations chaos pod-drill migration-drill failovers bridge-drill fuzz bench bench-failover bench-limits upgrade-test build ldap etcd deploy-tools clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -70,6 +70,9 @@ failovers: etcd build $(VENV)/.has-test ## Kill and drain leaders, and expect cl
 
 bridge-drill: etcd build $(VENV)/.has-test ## Link a cluster with RabbitMQ, and fail either and the network
 	$(BIN)/python -m tests.bridges.drill $(ARGS)
+
+migration-drill: build $(VENV)/.has-test ## Move Celery from real RabbitMQ and back, under load
+	$(BIN)/pytest -s tests/migration/drill/drill_*.py $(ARGS)
 
 upgrade-test: etcd build $(VENV)/.has-test ## Upgrade a cluster of the last release under load
 	$(BIN)/python -m tests.upgrade $(ARGS)

@@ -11,6 +11,7 @@ import pytest
 
 from tests.migration.drill import celery_shop
 from tests.migration.following import SAFE, following
+from tests.migration.migrating import INCOMPLETE, between, migrate
 from tests.support.messaging import eventually
 
 TASKS_PER_STEP = 300
@@ -84,6 +85,10 @@ def test_a_celery_application_moves_in_and_back_and_every_task_runs(source, targ
     shop.start("worker", "worker1", source)
     shop.start("caller", "caller1", source)
     shop.await_work("caller1", "worker1")
+
+    plan = migrate(*between(source, target), "--vhost", vhost, "--dry-run", status=INCOMPLETE)
+    # The worker's own queues for remote control and events, which get stand-ins.
+    assert "it is exclusive to a connection" in plan
 
     # In: the workers first, and then the callers.
     with following(source, target, vhost) as run:

@@ -37,7 +37,7 @@ _ASKED_AT_ONCE: Final = 200
 _CLOSE_SECONDS: Final = 3.0
 
 
-class _Login(Struct):
+class _Whoami(Struct):
     tags: Tags = None
 
 
@@ -148,7 +148,7 @@ class LiveSide:
     async def _open_publisher(self) -> QueuePublisher:
         """It has a connection of its own, as an alarm stops the broker reading from that."""
         if self._publisher is None or self._publisher.connection.is_closed:
-            may_pose = "impersonator" in tags_of((await self.api.get("whoami", _Login)).tags)
+            may_pose = "impersonator" in tags_of((await self.api.get("whoami", _Whoami)).tags)
             self._only_user = None if may_pose else self.broker.url.user.encode()
             connection = await self.broker.open(self.vhost)
             await connection.call(select_confirms())
