@@ -29,7 +29,7 @@ from warrenmq.protocols.stomp.codec.destinations import (
     QUEUE,
     TEMP_QUEUE_PREFIX,
     TOPIC,
-    Destination,
+    StompDestination,
     destination_in,
     name_of,
     parse_destination,
@@ -170,7 +170,7 @@ class Subscribing:
     def _bind_own_queue(
         self,
         frame: Frame,
-        destination: Destination,
+        destination: StompDestination,
         consume: Callable[[str, Callable[[], None]], None],
     ) -> None:
         session, exchange = self._session, name_of(destination.exchange)

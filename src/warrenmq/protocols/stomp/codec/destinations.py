@@ -32,7 +32,7 @@ _QUOTED: Final = [
 
 
 @final
-class Destination:
+class StompDestination:
     def __init__(self, kind: str, exchange: bytes, key: bytes) -> None:
         self.kind = kind
         self.exchange = exchange
@@ -49,7 +49,7 @@ def destination_in(command: bytes, headers: dict[bytes, bytes]) -> bytes:
     return text
 
 
-def usable_destination(command: bytes, text: bytes, topic_exchange: bytes) -> Destination:
+def usable_destination(command: bytes, text: bytes, topic_exchange: bytes) -> StompDestination:
     """One that a client may send or subscribe to."""
     destination = parse_destination(text)
     if destination.kind == TEMP_QUEUE:
@@ -64,9 +64,9 @@ def usable_destination(command: bytes, text: bytes, topic_exchange: bytes) -> De
     return destination
 
 
-def parse_destination(text: bytes) -> Destination:
+def parse_destination(text: bytes) -> StompDestination:
     if b"/" not in text:
-        return Destination(QUEUE, b"", _unquoted(text))
+        return StompDestination(QUEUE, b"", _unquoted(text))
     if text.startswith(_REPLY_QUEUE_PREFIX):
         name = text[len(_REPLY_QUEUE_PREFIX) :]
         return _named(REPLY_QUEUE, [name])
@@ -107,7 +107,7 @@ def name_of(raw: bytes) -> str:
         raise StompError("Invalid destination", f"The name '{shown(raw)}' is not UTF-8\n") from None
 
 
-def _named(kind: str, parts: list[bytes]) -> Destination:
+def _named(kind: str, parts: list[bytes]) -> StompDestination:
     if not 1 <= len(parts) <= (2 if kind == EXCHANGE else 1) or not parts[0]:
         rest = b"".join([b"/" + part for part in parts])
         raise StompError(
@@ -115,8 +115,8 @@ def _named(kind: str, parts: list[bytes]) -> Destination:
         )
     name = _unquoted(parts[0])
     if kind == EXCHANGE:
-        return Destination(kind, name, _unquoted(parts[1]) if len(parts) == 2 else b"")
-    return Destination(kind, _TOPICS if kind == TOPIC else b"", name)
+        return StompDestination(kind, name, _unquoted(parts[1]) if len(parts) == 2 else b"")
+    return StompDestination(kind, _TOPICS if kind == TOPIC else b"", name)
 
 
 def _unquoted(text: bytes) -> bytes:
