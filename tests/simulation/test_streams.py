@@ -21,6 +21,7 @@ from warrenmq.core.catalog.commands.topology import DeleteQueue
 from warrenmq.core.catalog.levels import LEVEL_0_1
 from warrenmq.core.errors import NotFoundError, PreconditionFailedError
 from warrenmq.core.forwarding.proxy.consuming import Subscriber
+from warrenmq.core.forwarding.streams.reader import FETCHES_MAX
 from warrenmq.core.message.tables import to_field
 from warrenmq.core.queues.control import ConsumerOptions
 from warrenmq.core.queues.rules import RELEASE
@@ -126,6 +127,19 @@ def test_a_new_copy_is_filled_in_bounded_memory():
     world.run_until(is_filled, "the new copy")
     assert 0 < max(waiting) < REFILL_BYTES_MAX + MEBIBYTE
     assert story.read("d").offsets == list(range(40))
+
+
+def test_many_readers_on_a_node_without_a_copy_take_turns():
+    story = Story("ab", initial_cluster_size=1)
+    world = story.world
+    story.write(2, size=MEBIBYTE // 8)
+    readers = [Reader(world, story.checker, "b") for _ in range(5 * FETCHES_MAX)]
+    unsent = []
+    while not all(each.offsets == [0, 1] for each in readers):
+        assert len(unsent) < 1_000
+        unsent.append(world.network.unsent_bytes(world["a"])["b"])
+        world.run(1)
+    assert 0 < max(unsent) < (FETCHES_MAX + 1) * MEBIBYTE // 4
 
 
 def test_a_restart_and_a_seek_read_little_of_a_long_stream():

@@ -17,6 +17,8 @@ SEGMENT_MAX_BYTES: Final = 3_000_000_000
 FILTER_MIN_BYTES: Final = 16
 FILTER_MAX_BYTES: Final = 255
 
+# As good as for ever, and within what the compiled code takes.
+_AGE_MAX_MS: Final = 1 << 60
 _DAY_MS: Final = 86_400_000
 _UNIT_MS: Final = {
     "s": 1_000,
@@ -45,7 +47,7 @@ def parse_arguments(content: bytes) -> Arguments:
 def age_ms(text: str) -> int | None:
     """Of an age such as "7D". None if it is not one."""
     match = re.fullmatch("0*([1-9][0-9]{0,17})([YMDhms])", text)
-    return None if match is None else int(match[1]) * _UNIT_MS[match[2]]
+    return None if match is None else min(int(match[1]) * _UNIT_MS[match[2]], _AGE_MAX_MS)
 
 
 def _unacceptable(field: Field) -> str:

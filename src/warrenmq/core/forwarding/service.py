@@ -119,7 +119,9 @@ class QueueService:
         """It lives as long as the queue, since its numbering is how repeats are recognised."""
         if part.stream:
             name = queue_name(part.vhost, part.name)
-            raise PreconditionFailedError(f"{name} is a stream, which only a consumer can read")
+            raise PreconditionFailedError(
+                f"{name} is a stream, whose messages cannot be browsed or moved"
+            )
         handle = self._proxies.get(part.id)
         if handle is None:
             handle = QueueProxy(self._proxy_context, part)

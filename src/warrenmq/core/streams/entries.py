@@ -40,6 +40,8 @@ class ChunkMessages:
         self._batch = b""
         self._batch_at: i64 = 0
         self._batch_left: i64 = 0
+        # So far. Unpacking is work, however few messages come of it.
+        self.unpacked_bytes: i64 = 0
         data = self._data
         while self._at < len(data):
             records = records_in_entry(data, self._at)
@@ -59,9 +61,11 @@ class ChunkMessages:
             if not data[at] & _SUB_BATCH:
                 self.offset += 1
                 return data[at + 4 : self._at]
-            packed = data[at + _SUB_BATCH_HEADER_BYTES : self._at]
-            self._batch, self._batch_at = _unpacked(data[at] >> 4 & 7, packed), 0
             self._batch_left = records_in_entry(data, at)
+            if self._batch_left:
+                packed = data[at + _SUB_BATCH_HEADER_BYTES : self._at]
+                self._batch, self._batch_at = _unpacked(data[at] >> 4 & 7, packed), 0
+                self.unpacked_bytes += len(self._batch)
         start = self._batch_at + 4
         if start <= len(self._batch):
             self._batch_at = start + i64(read_u32_be(self._batch, start - 4))

@@ -68,7 +68,7 @@ class StreamFetch(_StreamItem, tag="StreamFetch"):
     reader: int
     cursor: StreamCursor
     size: int
-    # Whether to hold the answer until there is something beyond the cursor.
+    # If so the answer has no chunks, and comes once there is something beyond the cursor.
     waits: bool
     filter_values: list[bytes]
     match_unfiltered: bool

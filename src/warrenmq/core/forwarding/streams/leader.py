@@ -16,6 +16,7 @@ from warrenmq.core.forwarding.control import (
 from warrenmq.core.forwarding.streams.chunking import content_of
 from warrenmq.core.forwarding.streams.control import (
     StreamAnswer,
+    StreamChunks,
     StreamCursor,
     StreamFetch,
     StreamQuery,
@@ -185,6 +186,10 @@ class StreamLeader:
             fetch.waits and fetch.cursor.position >= log.committed
         ):
             session.waiting[fetch.reader] = fetch
+            return
+        if fetch.waits:
+            chunk_id = log.committed_chunk_id
+            self._send(session, StreamChunks(fetch.reader, [], [], fetch.cursor, False, chunk_id))
             return
         values = fetch.filter_values
         wanted = ChunkFilter(values, fetch.match_unfiltered) if values else None

@@ -212,9 +212,7 @@ class StreamProxy(QueueHandle):
             self._unconfirmed.confirm(item.sequence)
             self._check_congestion()
         elif isinstance(item, StreamChunks):
-            reader = self._readers.by_id.get(item.reader)
-            if reader is not None:
-                reader.fetched(item)
+            self._readers.fetched(item)
         elif isinstance(item, (Answer, StreamAnswer)):
             self._requests.pop(item.request).answered(item)
         elif isinstance(item, Attached):

@@ -21,6 +21,8 @@ from warrenmq.core.streams.log import StreamLog
 from warrenmq.core.streams.starts import StreamStart
 from warrenmq.core.streams.store import StreamStore
 
+# How many of a node's readers of one stream have chunks on their way from the leader at once.
+FETCHES_MAX: Final = 8
 _STEP_MIN_BYTES: Final = 4096
 
 
@@ -58,6 +60,8 @@ class NodeReaders:
         self.by_id: dict[int, StreamReader] = {}
         # Those that wait for this node's copy to grow.
         self.waiting: dict[StreamReader, None] = {}
+        self._fetching: set[int] = set()
+        self._queued: dict[int, StreamFetch] = {}
         self._closed: list[int] = []
         self._reported = 0
 
@@ -79,15 +83,32 @@ class NodeReaders:
             for reader in waiting:
                 reader.wake()
 
+    def fetch(self, fetch: StreamFetch) -> None:
+        if fetch.waits:
+            self.attachment.send(fetch)
+        else:
+            self._queued[fetch.reader] = fetch
+            self._send_fetches()
+
+    def fetched(self, found: StreamChunks) -> None:
+        self._fetching.discard(found.reader)
+        self._send_fetches()
+        if found.reader in self.by_id:
+            self.by_id[found.reader].fetched(found)
+
     def attached(self) -> None:
         self._reported, self._closed = 0, []
+        self._fetching, self._queued = set(), {}
         for reader in self.by_id.values():
             reader.fetch_again()
 
     def remove(self, reader: "StreamReader") -> None:
         self.waiting.pop(reader, None)
+        self._queued.pop(reader.id, None)
         if self.by_id.pop(reader.id, None) is not None and self.attachment.attached:
-            self._closed.append(reader.id)
+            # Only a fetch that waits may go unanswered.
+            if reader.id not in self._fetching:
+                self._closed.append(reader.id)
             self.attachment.flush.request()
 
     def report(self) -> None:
@@ -95,12 +116,20 @@ class NodeReaders:
             self._reported, closed, self._closed = len(self.by_id), self._closed, []
             self.attachment.send(StreamReaders(self._reported, closed))
 
+    def _send_fetches(self) -> None:
+        while self._queued and len(self._fetching) < FETCHES_MAX and self.attachment.attached:
+            fetch = self._queued.pop(next(iter(self._queued)))
+            self._fetching.add(fetch.reader)
+            self.attachment.send(fetch)
+
 
 @final
 class StreamReader:
     """It holds only its place. What it has read and cannot give to its sink, it reads again."""
 
-    def __init__(self, readers: NodeReaders, number: int, sink: ChunkSink, start: StreamStart):
+    def __init__(
+        self, readers: NodeReaders, number: int, sink: ChunkSink, start: StreamStart
+    ) -> None:
         self._readers = readers
         self.id = number
         self.sink = sink
@@ -187,7 +216,7 @@ class StreamReader:
         attachment, start = self._readers.attachment, self._start
         if attachment.attached:
             self._is_fetching = True
-            attachment.send(
+            self._readers.fetch(
                 StreamFetch(
                     self.id,
                     cursor,

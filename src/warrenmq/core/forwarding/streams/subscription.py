@@ -22,6 +22,8 @@ from warrenmq.core.streams.starts import OFFSET, StreamStart
 # A consumer holds this much of the log ahead of its credit, and one chunk more.
 AHEAD_BYTES: Final = 64 * 1024
 _MESSAGES_PER_STEP: Final = 256
+# Unpacking this much counts as a message.
+_UNPACKED_PER_MESSAGE: Final = 1024
 
 logger = logging.getLogger(__name__)
 
@@ -169,7 +171,7 @@ class StreamSubscription(Subscription):
         return self._next
 
     def _decode_from(self, messages: ChunkMessages) -> None:
-        offset = messages.offset
+        offset, unpacked_bytes = messages.offset, messages.unpacked_bytes
         try:
             entry = messages.take()
         except ValueError as error:
@@ -177,6 +179,7 @@ class StreamSubscription(Subscription):
             logger.warning("%s: a consumer is cancelled at offset %d: %s", title, offset, error)
             self.end()
             return
+        self._allowance -= (messages.unpacked_bytes - unpacked_bytes) // _UNPACKED_PER_MESSAGE
         if entry is None:
             self._messages = None
         elif offset >= self._first_offset:

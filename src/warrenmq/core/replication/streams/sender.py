@@ -48,7 +48,7 @@ class StreamSender(MirrorSession):
         self.lag_bytes = log.end - self.held_position
         if self._sent < log.end:
             self._await_turn()
-        elif (self._told_committed, self._told_start) != (log.committed, log.start):
+        elif self._told_committed != log.committed or self._told_start != log.start:
             self._send_records(b"")
 
     def held(self, report: Held) -> None:
