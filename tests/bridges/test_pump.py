@@ -47,7 +47,7 @@ class Rig:
         self.is_reading = True
         self.timers = []
         self.source.source = RemoteSource(self.source, False, self._set_reading)
-        self.sink.sink = RemoteSink(self.sink)
+        self.sink.sink = RemoteSink(self.sink, lambda: None)
         ends = (self.source.source, self.sink.sink)
         self.pump = Pump(*ends, True, None, None, None, self._call_later, lambda: None)
 

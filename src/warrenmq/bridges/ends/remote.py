@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from warrenmq.bridges.ends.base import ConsumerTerms, End, MissingError
 from warrenmq.bridges.ends.tls import context_for, server_name_of
-from warrenmq.bridges.ends.wire import UNSENT_MAX_BYTES, BridgeWire, RemoteSink, RemoteSource
+from warrenmq.bridges.ends.wire import BridgeWire, RemoteSink, RemoteSource
 from warrenmq.bridges.pump import MessageSink, MessageSource
 from warrenmq.bridges.uris import BridgeUri
 from warrenmq.client import requests
@@ -190,7 +190,7 @@ class RemoteEnd(End, asyncio.Protocol):
             await self.inspect_exchange(exchange.decode())
         if wants_confirms:
             await self._call(CHANNEL, requests.select_confirms())
-        self._wire.sink = RemoteSink(self._wire)
+        self._wire.sink = RemoteSink(self._wire, self._write)
         return self._wire.sink
 
     async def open_source(self, terms: ConsumerTerms) -> MessageSource:
@@ -284,7 +284,6 @@ class RemoteEnd(End, asyncio.Protocol):
             transport.abort()
             return
         self._transport = transport
-        transport.set_write_buffer_limits(UNSENT_MAX_BYTES)
         self._flush()
 
     def data_received(self, data: bytes) -> None:

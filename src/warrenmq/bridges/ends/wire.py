@@ -33,8 +33,9 @@ from warrenmq.protocols.amqp091.codec.frames import (
     write_frame,
 )
 
-# The sink waits once one turn has given it this much to send.
-UNSENT_MAX_BYTES: Final = 1024 * 1024
+# This much is written without waiting for the turn's end, so that the other broker stores the
+# start of a prefetch while we encode the rest.
+WRITE_AT_BYTES: Final = 128 * 1024
 
 # What the next frame of the messages' channel must be.
 _ANY: Final = 0
@@ -62,7 +63,6 @@ class BridgeWire(ClientConnection):
         self.sink: RemoteSink | None = None
         # Large bodies and what precedes them. They leave before `out`, and are not copied.
         self._parts: list[bytes | memoryview] = []
-        self.parts_bytes: i64 = 0
         self._body_max: i64 = body_max
         self._on_method = on_method
         self._on_output = on_output
@@ -85,7 +85,6 @@ class BridgeWire(ClientConnection):
         self.write_acks()
         self._set_aside()
         parts, self._parts = self._parts, []
-        self.parts_bytes = 0
         self._has_output = False
         return parts
 
@@ -105,7 +104,6 @@ class BridgeWire(ClientConnection):
             self._set_aside()
             self._parts.append(part)
             self.out.append(FRAME_END)
-        self.parts_bytes += len(body)
 
     def read(self, received: bytes) -> None:
         self.feed(received)
@@ -250,9 +248,11 @@ class RemoteSource(MessageSource):
 class RemoteSink(MessageSink):
     """A publisher at another broker."""
 
-    def __init__(self, wire: BridgeWire) -> None:
+    def __init__(self, wire: BridgeWire, write: Callable[[], None]) -> None:
+        """`write` gives the wire's output to the socket now."""
         super().__init__()
         self._wire = wire
+        self._write = write
         # False while the socket is behind, and once it is lost.
         self.is_writable = True
         self._unconfirmed: dict[int, Transit] = {}
@@ -263,9 +263,7 @@ class RemoteSink(MessageSink):
         self._returned: dict[bytes, int] = {}
 
     def is_ready(self) -> bool:
-        wire = self._wire
-        has_room = len(wire.out) + wire.parts_bytes < UNSENT_MAX_BYTES
-        return self.is_writable and has_room and not wire.blocked_by
+        return self.is_writable and not self._wire.blocked_by
 
     def obstacle(self) -> str:
         reason = self._wire.blocked_by
@@ -282,11 +280,15 @@ class RemoteSink(MessageSink):
         out.append(1 if wants_confirm and address[0] == 0 else 0)
         out.append(FRAME_END)
         write_content_header(out, CHANNEL, message.properties, message.size)
-        if message.size > wire.frame_max - OVERHEAD:
+        is_large = message.size > wire.frame_max - OVERHEAD
+        if is_large:
             wire.write_large_body(message.body)
         elif message.size != 0:
             write_frame(out, BODY, CHANNEL, message.body)
-        wire.note_output()
+        if is_large or len(out) >= WRITE_AT_BYTES:
+            self._write()
+        else:
+            wire.note_output()
         if wants_confirm:
             self._issued += 1
             self._unconfirmed[self._issued] = transit
