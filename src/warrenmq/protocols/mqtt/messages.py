@@ -194,7 +194,7 @@ class MqttConverter:
                 reply = field.data
             elif name == _LONG_CORRELATION and field.tag in "Sx" and correlation is None:
                 correlation = field.data
-            else:
+            elif name != b"x-delivery-count":
                 text = _text_of(field)
                 if text is not None and is_text(name):
                     parts.append(user_property(name, text))

@@ -13,8 +13,8 @@ NEVER: Final = 0xFFFF_FFFF
 class MqttSettings:
     vhost: str = "/"
     exchange: str = "amq.topic"
-    # The user and password of a client that gives neither. None refuses such a client.
-    anonymous: tuple[str, bytes] | None = ("guest", b"guest")
+    # Whether a client that gives no user logs in as `anonymous_login_user`.
+    allow_anonymous: bool = True
     # Whether a client with a certificate and no password is the user that the certificate names.
     ssl_cert_login: bool = False
     # The part of a certificate that the client id must equal, if any.
