@@ -13,7 +13,9 @@ from warrenmq.server.links.names import parse_port
 
 # Each has a module of its name here, with `read_settings`, and in `server/protocols`, with
 # `start`. Neither is imported unless one of its plugins is enabled.
-PLUGINS_OF: Final[Mapping[str, tuple[str, ...]]] = {}
+PLUGINS_OF: Final[Mapping[str, tuple[str, ...]]] = {
+    "mqtt": ("rabbitmq_mqtt", "rabbitmq_web_mqtt"),
+}
 
 
 class WebSocketSettings(NamedTuple):

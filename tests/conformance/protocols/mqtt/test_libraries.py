@@ -1,6 +1,6 @@
-import shutil
 import subprocess
 from pathlib import Path
+from shutil import which
 
 import pytest
 
@@ -26,7 +26,7 @@ def test_mqtt_js(broker, topic, scheme, version):
 
 @pytest.mark.parametrize("version", ["mqttv31", "mqttv311", "mqttv5"])
 def test_mosquittos_tools(broker, topic, version):
-    if not shutil.which("mosquitto_pub"):
+    if not which("mosquitto_pub"):
         unavailable("needs mosquitto_pub and mosquitto_sub on PATH")
     common = ["-h", "127.0.0.1", "-V", version, "-t", topic, "-q", 1 if broker.is_rabbitmq else 2]
     subscriber = ["mosquitto_sub", *common, "-p", broker.ports.mqtt, "-c", "-i", topic]

@@ -41,6 +41,10 @@ class ClientEvents:
     def access_refused(self, user: str, reason: str) -> None:
         self._reporter.access_refused(self.actor(user), reason)
 
+    def identify(self, user: str, vhost: str) -> None:
+        """In place of `opened`, for a connection that makes one of these for each event."""
+        self._user, self._vhost = user, vhost
+
     def opened(self, user: str, vhost: str, terms: dict[str, object]) -> None:
         """`terms` is what the protocol has negotiated."""
         self._user, self._vhost = user, vhost
