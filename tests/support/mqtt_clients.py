@@ -23,6 +23,11 @@ def properties_of(kind, **values):
     return properties
 
 
+def _send_at_once(_client, _user, connection):
+    plain = getattr(connection, "_socket", connection)
+    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
 class Device:
     """A paho client whose every call waits for its answer. Capitalised options are properties."""
 
@@ -45,6 +50,7 @@ class Device:
         client.on_disconnect = lambda _c, _u, _f, code, _p: setattr(self, "closed", code)
         client.on_message = lambda _c, _u, message: self.messages.append(message)
         client.on_publish = client.on_subscribe = client.on_unsubscribe = self._answered
+        client.on_socket_open = _send_at_once
         client.ws_set_options("/ws")
         client.max_inflight_messages_set(0)
         if user := options.pop("user", None):

@@ -2,6 +2,7 @@ import pytest
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.reasoncodes import ReasonCode
 
+from tests.support.brokers import VHOST
 from tests.support.messaging import await_depth, eventually, queue_exists, unique
 from tests.support.mqtt_clients import PUBACK
 
@@ -52,12 +53,14 @@ def test_a_clean_session_ends_with_its_connection(device, sender, topic, qos):
     assert not device(first.id, **KEPT).is_present
 
 
-def test_a_session_expires(device, connection, topic):
+def test_a_session_expires(device, broker, topic):
     first = device(SessionExpiryInterval=600)
     first.subscribe(topic, 1)
-    assert queue_exists(connection, queue_of(first.id))
+    # A passive declaration would count as a use of the queue.
+    path = f"queues/{VHOST}/{queue_of(first.id)}"
+    assert broker.api.get(path)["arguments"]["x-expires"] == 600_000
     first.disconnect(SessionExpiryInterval=1)
-    eventually(lambda: not queue_exists(connection, queue_of(first.id)), "the session to expire")
+    eventually(lambda: broker.api.send("GET", path).status_code == 404, "the session to expire")
     assert not device(first.id, **KEPT).is_present
 
 

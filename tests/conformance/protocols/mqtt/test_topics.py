@@ -128,12 +128,12 @@ def test_amqp_reads_what_mqtt_publishes(sender, channel, new_queue, topic):
 
 
 @pytest.mark.parametrize("qos", [0, 1])
-def test_mqtt_reads_what_amqp_publishes(device, home, topic, qos):
+def test_mqtt_reads_what_amqp_publishes(device, channel, topic, qos):
     subscriber = device()
     subscriber.subscribe(f"{topic}/+", qos)
     headers = {"n": 7, "s": "text", "t": True, "table": {}, "x-reply-to-topic": "a.b"}
     properties = pika.BasicProperties("text/plain", None, headers, 2, correlation_id="id-1")
-    home.basic_publish("amq.topic", f"{topic}.a", b"body", properties)
+    channel.basic_publish("amq.topic", f"{topic}.a", b"body", properties)
     message = subscriber.next()
     assert (message.topic, message.payload, message.qos) == (f"{topic}/a", b"body", qos)
     seen = message.properties
@@ -142,15 +142,15 @@ def test_mqtt_reads_what_amqp_publishes(device, home, topic, qos):
     assert sorted(seen.UserProperty) == [("n", "7"), ("s", "text"), ("t", "true")]
 
 
-def test_dead_letters_and_bound_exchanges_reach_qos_0(device, home, new_queue, new_exchange, topic):
+def test_dead_letters_and_bound_exchanges_reach_qos_0(device, channel, new_queue, new_exchange, topic):
     subscriber = device()
     subscriber.subscribe(topic)
     arguments = {"x-dead-letter-exchange": "amq.topic", "x-dead-letter-routing-key": topic}
-    home.basic_publish("", new_queue(arguments | {"x-message-ttl": 0}), b"dead")
+    channel.basic_publish("", new_queue(arguments | {"x-message-ttl": 0}), b"dead")
     assert subscriber.next().payload == b"dead"
     upstream = new_exchange("fanout")
-    home.exchange_bind("amq.topic", upstream)
-    home.basic_publish(upstream, topic, b"passed on")
+    channel.exchange_bind("amq.topic", upstream)
+    channel.basic_publish(upstream, topic, b"passed on")
     assert subscriber.next().payload == b"passed on"
 
 
