@@ -98,7 +98,9 @@ def _log(connection: "MqttConnection", level: int, event: str) -> None:
         return
     client, details = connection.client, "MQTT"
     if client is not None:
-        details += f" client '{client.id}', user '{connection.user()}', vhost '{client.session.vhost}'"
+        details += (
+            f" client '{client.id}', user '{connection.user()}', vhost '{client.session.vhost}'"
+        )
     line = f"{connection.endpoints.describe()} ({details}) {event}"
     logger.log(level, "connection %s", line if line.isprintable() else ascii(line)[1:-1])
 

@@ -96,17 +96,24 @@ class MqttService:
         if now_ms >= self._logs_refusals_from_ms:
             self._logs_refusals_from_ms = now_ms + _LOG_REFUSALS_MS
             subject = text[:255].decode(errors="replace")
-            logger.warning("MQTT client %r is refused filter %r: %r", client.id, subject, str(error))
+            logger.warning(
+                "MQTT client %r is refused filter %r: %r", client.id, subject, str(error)
+            )
 
     # A connection's end.
 
     def unsubscribe_all(self, deliveries: MqttDeliveries) -> None:
         live = self.live(deliveries.client.session.vhost)
-        steps = (live.unsubscribe_here(deliveries, key) for key in list(deliveries.subscriptions))
+
+        def steps() -> Iterator[None]:
+            for key in list(deliveries.subscriptions):
+                live.unsubscribe_here(deliveries, key)
+                yield
+
         if len(deliveries.subscriptions) > _LEFT_AT_ONCE_MAX:
-            self.runtime.in_slices(steps)
+            self.runtime.in_slices(steps())
         else:
-            list(steps)
+            list(steps())
 
     def run_for(self, client: MqttClient, steps: Steps[None]) -> None:
         """What a connection's end changes. The client's next connection waits for it."""

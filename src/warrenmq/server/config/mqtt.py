@@ -46,7 +46,9 @@ def _own_settings(file: ConfigFile) -> MqttSettings:
         "max_packet_size_unauthenticated": _PACKET_SIZE,
         "max_packet_size_authenticated": _PACKET_SIZE,
     }
-    given: dict[str, Any] = {name: file.take(f"mqtt.{name}", parse, None) for name, parse in parsers.items()}
+    given: dict[str, Any] = {
+        name: file.take(f"mqtt.{name}", parse, None) for name, parse in parsers.items()
+    }
     return replace(MqttSettings(), **{k: v for k, v in given.items() if v is not None})
 
 

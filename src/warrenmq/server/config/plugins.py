@@ -12,7 +12,9 @@ from warrenmq.server.errors import NodeError
 
 MANAGEMENT: Final = "rabbitmq_management"
 # Off until they are enabled.
-SWITCHED: Final = frozenset({"rabbitmq_event_exchange", "rabbitmq_mqtt", "rabbitmq_web_mqtt", "rabbitmq_prometheus"})
+SWITCHED: Final = frozenset(
+    {"rabbitmq_event_exchange", "rabbitmq_mqtt", "rabbitmq_web_mqtt", "rabbitmq_prometheus"}
+)
 # The others are always there, and do nothing until a setting or a client asks for them.
 BUILT_IN: Final = SWITCHED | {
     MANAGEMENT,

@@ -43,7 +43,8 @@ def test_an_unknown_version_is_refused(raw, warrenmq_only):
 
 
 @pytest.mark.parametrize(
-    ("user", "password"), [("guest", "wrong"), ("nobody", "guest"), ("no-such-vhost:guest", "guest")]
+    ("user", "password"),
+    [("guest", "wrong"), ("nobody", "guest"), ("no-such-vhost:guest", "guest")],
 )
 def test_a_bad_login_is_refused(device, user, password):
     assert device(user=user, password=password).code == 0x86

@@ -13,7 +13,9 @@ def test_qos_2_from_end_to_end(device, broker, topic, options):
     assert subscriber.subscribe(topic, 2) == 2
     mids = [publisher.send(topic, payload, 2) for payload in numbered(30)]
     assert [publisher.answer_to(mid).value for mid in mids] == [0] * 30
-    assert [(each.payload, each.qos) for each in subscriber.take(30)] == [(p, 2) for p in numbered(30)]
+    assert [(each.payload, each.qos) for each in subscriber.take(30)] == [
+        (p, 2) for p in numbered(30)
+    ]
     publisher.publish(topic, "lower", 1)
     assert subscriber.next().qos == 1
 

@@ -50,7 +50,9 @@ def test_wildcards_match_retained_messages(device, sender, topic, warrenmq_only)
     sender.publish(f"${topic}/a/{topic}", "hidden", retain=True)
 
     def found(pattern):
-        return sorted(each.topic.removeprefix(topic) for each in retained_for(device, sender, pattern))
+        return sorted(
+            each.topic.removeprefix(topic) for each in retained_for(device, sender, pattern)
+        )
 
     assert found(f"{topic}/#") == ["", "/a", "/a/b", "/c/b", "/v1.0"]
     assert found(f"{topic}/+") == ["/a", "/v1.0"]

@@ -14,7 +14,9 @@ def queue_of(client_id, qos=1):
 
 
 @pytest.mark.parametrize("options", [KEPT, {"version": 4, "clean": False}], ids=["5", "3.1.1"])
-def test_a_session_waits_for_its_client_on_any_node(device, broker, sender, channel, topic, options):
+def test_a_session_waits_for_its_client_on_any_node(
+    device, broker, sender, channel, topic, options
+):
     first = device(**options)
     first.subscribe(f"{topic}/1", 1)
     first.subscribe(f"{topic}/0", 0)

@@ -64,7 +64,9 @@ def test_it_gets_no_retained_message(device, sender, topic):
     assert member.next().payload == b"live"
 
 
-@pytest.mark.parametrize("text", ["$share/g", "$share//a", "$share/g+/a", "$share/g/", "a/#/b", "a+"])
+@pytest.mark.parametrize(
+    "text", ["$share/g", "$share//a", "$share/g+/a", "$share/g/", "a/#/b", "a+"]
+)
 def test_a_bad_filter_is_refused(raw, text):
     assert raw().connect().subscribe(text) == 0x8F
 

@@ -142,7 +142,9 @@ def test_mqtt_reads_what_amqp_publishes(device, channel, topic, qos):
     assert sorted(seen.UserProperty) == [("n", "7"), ("s", "text"), ("t", "true")]
 
 
-def test_dead_letters_and_bound_exchanges_reach_qos_0(device, channel, new_queue, new_exchange, topic):
+def test_dead_letters_and_bound_exchanges_reach_qos_0(
+    device, channel, new_queue, new_exchange, topic
+):
     subscriber = device()
     subscriber.subscribe(topic)
     arguments = {"x-dead-letter-exchange": "amq.topic", "x-dead-letter-routing-key": topic}

@@ -60,10 +60,14 @@ def test_topic_aliases_in_both_directions(raw, topic):
     assert [getattr(each.properties, "TopicAlias", None) for each in seen] == [1, 1, None]
 
 
-@pytest.mark.parametrize(("name", "alias", "code"), [("a", 17, 0x94), ("a", 0, 0x94), ("", 1, 0x82)])
+@pytest.mark.parametrize(
+    ("name", "alias", "code"), [("a", 17, 0x94), ("a", 0, 0x94), ("", 1, 0x82)]
+)
 def test_a_bad_alias_ends_the_connection(raw, name, alias, code):
     wire = raw().connect()
-    wire.send(bytes([0x30, 6 + len(name), 0, len(name)]) + name.encode() + bytes([3, 0x23, 0, alias]))
+    wire.send(
+        bytes([0x30, 6 + len(name), 0, len(name)]) + name.encode() + bytes([3, 0x23, 0, alias])
+    )
     assert wire.last_code() == code
 
 

@@ -102,7 +102,9 @@ class LiveSubscribers(QueueHandle):
 
     def unsubscribe_here(self, deliveries: MqttDeliveries, key: bytes) -> None:
         live = self.filters.values.get(key)
-        if live is not None and live.subscribers.pop(deliveries, None) and not live.subscribers:
+        if live is None or live.subscribers.pop(deliveries, None) is None:
+            return
+        if not live.subscribers:
             self._mesh.announce_filter(self._vhost, key, False)
             self._forget_if_unused(key, live)
 

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Final, final
 
 from mypy_extensions import i64
 
-from warrenmq.core.broker.connection import BrokerConnection, ListingRow
 from warrenmq.core.broker.client_output import ClientOutput
+from warrenmq.core.broker.connection import BrokerConnection, ListingRow
 from warrenmq.core.broker.errors import ConnectionForcedError
 from warrenmq.core.broker.events.clients import ClientEvents
 from warrenmq.core.broker.intake import FREE_BYTES
@@ -106,14 +107,18 @@ class MqttConnection(BrokerConnection, PacketSink):
 
     def fail(self, error: BrokerError) -> None:
         is_forced = isinstance(error, ConnectionForcedError)
-        self._end(reasons.code_of(error), str(error), logging.INFO if is_forced else logging.WARNING)
+        self._end(
+            reasons.code_of(error), str(error), logging.INFO if is_forced else logging.WARNING
+        )
 
     def expire(self, error: BrokerError) -> None:
         self._end(reasons.MAXIMUM_CONNECT_TIME, str(error), logging.INFO)
 
     def take_over(self, resumes: bool) -> None:
         reason = "another connection has its client id"
-        self.runtime.run(lambda: self._end(reasons.SESSION_TAKEN_OVER, reason, logging.INFO, resumes))
+        self.runtime.run(
+            lambda: self._end(reasons.SESSION_TAKEN_OVER, reason, logging.INFO, resumes)
+        )
 
     # What happens to the socket.
 
@@ -126,7 +131,7 @@ class MqttConnection(BrokerConnection, PacketSink):
                 self._publishing().intake.note_commit_progress(len(data))
             self._reader.feed(data)
         except BrokerError as error:
-            self.runtime.run(lambda error=error: self.fail(error))  # type: ignore[misc]
+            self.runtime.run(partial(self.fail, error))
         except Exception as error:
             self._reader.stop()
             self.runtime.fail(error)
@@ -359,7 +364,9 @@ class MqttConnection(BrokerConnection, PacketSink):
         self.output.drop_unfinished()
         self._reader.stop()
         if not self._is_ended:
-            self.runtime.defer(lambda: self.fail(BrokerError("internal error: see the broker's log")))
+            self.runtime.defer(
+                lambda: self.fail(BrokerError("internal error: see the broker's log"))
+            )
 
     def _end_lost(self) -> None:
         # One that has said nothing is a load balancer's probe.

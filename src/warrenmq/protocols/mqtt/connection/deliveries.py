@@ -245,7 +245,9 @@ class MqttDeliveries(FeedSink):
             self._waiting.append(outgoing)
 
     def _may_send(self, outgoing: OutgoingPublish) -> bool:
-        return outgoing.qos == 0 or (outgoing.is_cleared and self._in_flight < self.client.receive_max)
+        return outgoing.qos == 0 or (
+            outgoing.is_cleared and self._in_flight < self.client.receive_max
+        )
 
     def _send(self, outgoing: OutgoingPublish) -> None:
         if outgoing.qos == 1:

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Final
 
 from msgspec import msgpack
 
-
 from warrenmq.core.broker.work import QUEUE_COST
 from warrenmq.core.errors import BrokerError, UnavailableError
 from warrenmq.core.forwarding.browsing.records import GONE, LOCATE
@@ -174,7 +173,7 @@ class ExactlyOnce:
         return message_id in self._ids
 
     def take_again(self, feed: MqttFeed, receipt: Receipt) -> bool:
-        """Whether this connection has the message already: its queue has lost track of this node."""
+        """Whether this connection has the message already, as it may after a broken link."""
         packet_id = self._ids.get(receipt.message_id(), 0)
         if packet_id in self._outgoing:
             outgoing = self._outgoing[packet_id]
@@ -219,7 +218,9 @@ class ExactlyOnce:
                 self.answer(PUBREL, packet_id, reasons.PACKET_ID_NOT_FOUND)
             return
         del self._outgoing[packet_id]
-        is_sure = outgoing.receipt is None or (not self._client.expiry and outgoing.receipt.is_open())
+        is_sure = outgoing.receipt is None or (
+            not self._client.expiry and outgoing.receipt.is_open()
+        )
         self._deliveries.settle(outgoing, is_accepted)
         if not is_accepted:
             self._forget(packet_id)
@@ -320,7 +321,9 @@ class ExactlyOnce:
         self._has_record = bool(body)
         kept_until_ms = client.runtime.clock.wall_ms() + 1000 * client.expiry + _KEPT_BEYOND_MS
         due_ms = 0 if client.expiry == NEVER else kept_until_ms
-        self._store.write(self._key, body, StepConfirms(1, done), 1, due_ms=due_ms, stamp=client.stamp)
+        self._store.write(
+            self._key, body, StepConfirms(1, done), 1, due_ms=due_ms, stamp=client.stamp
+        )
 
     def _start(self, steps: Steps[None]) -> None:
         def ended(error: BrokerError | None) -> None:

@@ -54,7 +54,9 @@ def handshake(
     properties = _connack_properties(service, client, packet) if client.version == MQTT_5 else b""
     answer = packets.connack(client.version, is_present, properties)
     if len(answer) > client.packet_max:
-        raise MqttError(reasons.PACKET_TOO_LARGE, "its Maximum Packet Size is too small for CONNACK")
+        raise MqttError(
+            reasons.PACKET_TOO_LARGE, "its Maximum Packet Size is too small for CONNACK"
+        )
     client.output.answer(answer)
     connection.open(packet.keep_alive)
     session.start(unreleased)
@@ -69,7 +71,9 @@ def _log_in(
         client_id = service.logins.client_id_of(packet, connection.version, endpoints)
         credentials, vhost = service.logins.credentials_of(packet, endpoints)
         user = credentials.name
-        principal: Principal = yield lambda done: broker.log_in(credentials, endpoints.loopback, done)
+        principal: Principal = yield lambda done: broker.log_in(
+            credentials, endpoints.loopback, done
+        )
         if vhost not in broker.catalog.vhosts:
             raise LoginRefusedError(f"vhost {vhost} not found")
     except LoginRefusedError as error:
@@ -98,7 +102,9 @@ def _log_in(
     )
 
 
-def _enter(session: VhostSession, connection: "MqttConnection", events: ClientEvents) -> Steps[None]:
+def _enter(
+    session: VhostSession, connection: "MqttConnection", events: ClientEvents
+) -> Steps[None]:
     try:
         yield from authorized(lambda: session.open(connection.expire))
     except NotAllowedError as error:
@@ -115,9 +121,13 @@ def _negotiate(service: "MqttService", client: MqttClient, packet: ConnectPacket
         client.expiry = min(numbers.get(named.SESSION_EXPIRY, 0), longest)
     elif not packet.clean_start:
         client.expiry = longest
-    client.receive_max = min(numbers.get(named.RECEIVE_MAXIMUM, QOS_1_IDS), settings.prefetch, QOS_1_IDS)
+    client.receive_max = min(
+        numbers.get(named.RECEIVE_MAXIMUM, QOS_1_IDS), settings.prefetch, QOS_1_IDS
+    )
     client.alias_max = min(numbers.get(named.TOPIC_ALIAS_MAXIMUM, 0), settings.topic_alias_maximum)
-    client.packet_max = min(numbers.get(named.MAXIMUM_PACKET_SIZE, PACKET_MAX_BYTES), PACKET_MAX_BYTES)
+    client.packet_max = min(
+        numbers.get(named.MAXIMUM_PACKET_SIZE, PACKET_MAX_BYTES), PACKET_MAX_BYTES
+    )
 
 
 def _connack_properties(service: "MqttService", client: MqttClient, packet: ConnectPacket) -> bytes:

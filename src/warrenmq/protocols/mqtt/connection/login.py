@@ -43,7 +43,9 @@ class MqttLogins:
         client_id, certificate = packet.client_id, endpoints.certificate
         if not client_id and not packet.clean_start and version < MQTT_5:
             problem = "an empty client id needs a clean session"
-        elif len(client_id.encode()) > CLIENT_ID_MAX_BYTES or "\n" in client_id or "\r" in client_id:
+        elif (
+            len(client_id.encode()) > CLIENT_ID_MAX_BYTES or "\n" in client_id or "\r" in client_id
+        ):
             problem = f"a client id may be {CLIENT_ID_MAX_BYTES} bytes at most, on one line"
         elif (
             certificate is not None
@@ -55,7 +57,9 @@ class MqttLogins:
             return client_id
         raise MqttError(CLIENT_ID_NOT_VALID, problem)
 
-    def credentials_of(self, packet: ConnectPacket, endpoints: Endpoints) -> tuple[Credentials, str]:
+    def credentials_of(
+        self, packet: ConnectPacket, endpoints: Endpoints
+    ) -> tuple[Credentials, str]:
         """With the vhost."""
         broker, settings, certificate = self._broker, self._settings, endpoints.certificate
         password, vhost = packet.password, None

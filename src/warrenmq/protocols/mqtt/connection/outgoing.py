@@ -7,7 +7,7 @@ from mypy_extensions import i64
 
 from warrenmq.core.forwarding.proxy.consuming import Receipt
 from warrenmq.core.message.message import Message
-from warrenmq.protocols.mqtt.codec.wire import MQTT_5, MQTT_3_1_1
+from warrenmq.protocols.mqtt.codec.wire import MQTT_3_1_1, MQTT_5
 from warrenmq.protocols.mqtt.connection.feeds import MqttFeed
 from warrenmq.protocols.mqtt.messages import MqttConverter, Publication, write_publish_header
 

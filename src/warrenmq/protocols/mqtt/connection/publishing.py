@@ -82,7 +82,9 @@ class MqttPublishing:
             ):
                 raise
             if qos != 0:
-                self.acks.issue(PUBACK if qos == 1 else PUBREC, packet_id, reasons.NOT_AUTHORIZED, 0)
+                self.acks.issue(
+                    PUBACK if qos == 1 else PUBREC, packet_id, reasons.NOT_AUTHORIZED, 0
+                )
             return _ROUTING_COST
         retain = first & RETAIN != 0
         if retain:
@@ -97,7 +99,9 @@ class MqttPublishing:
         client.traffic.publish += 1
         code = self._unroutable(qos) if not handles else reasons.SUCCESS
         if qos == 2:
-            self._once().receive(self, packet_id, message, handles, code, topic.name if retain else b"")
+            self._once().receive(
+                self, packet_id, message, handles, code, topic.name if retain else b""
+            )
             return cost + _ROUTING_COST
         tag: i64 = 0
         if qos == 1:

@@ -124,7 +124,7 @@ class SessionQueues:
                 "retain-handling": Field("B", bytes([retain_handling])),
             }
             if subscription.identifier:
-                options = {"id": Field("i", subscription.identifier.to_bytes(4))} | options
+                options = {"id": Field("i", int(subscription.identifier).to_bytes(4))} | options
             arguments = {_OPTIONS: options, "x-binding-key": Field("S", subscription.key)}
         if shared_filter:
             arguments[SHARED_FILTER] = Field("S", shared_filter)

@@ -157,7 +157,10 @@ class MqttSession:
                 codes.append(codes[-1] if refusal else (yield from self._subscribe(wanted)))
             except BrokerError as error:
                 codes.append(self._refusal_code(wanted.filter, error))
-                if codes[-1] == reasons.NOT_AUTHORIZED and service.settings.disconnect_on_unauthorized:
+                if (
+                    codes[-1] == reasons.NOT_AUTHORIZED
+                    and service.settings.disconnect_on_unauthorized
+                ):
                     refusal = error
             if count % _FILTERS_PER_STEP == 0:
                 yield from pause(client.runtime, 0)
@@ -196,11 +199,16 @@ class MqttSession:
         client, queues, deliveries = self._client, self._queues, self.deliveries
         text, is_shared = wanted.filter, wanted.filter.startswith(SHARE_PREFIX)
         key = self._service.topics.key_of(text)
-        if not (is_shared_filter if is_shared else is_valid_filter)(text) or len(key) > NAME_MAX_BYTES:
+        if (
+            not (is_shared_filter if is_shared else is_valid_filter)(text)
+            or len(key) > NAME_MAX_BYTES
+        ):
             raise MqttError(reasons.TOPIC_FILTER_INVALID, "it is not valid, or too long")
         is_new = key not in deliveries.subscriptions
         if is_new and len(deliveries.subscriptions) + len(deliveries.feeds) >= SUBSCRIPTIONS_MAX:
-            raise MqttError(reasons.QUOTA_EXCEEDED, f"a session may have {SUBSCRIPTIONS_MAX} at most")
+            raise MqttError(
+                reasons.QUOTA_EXCEEDED, f"a session may have {SUBSCRIPTIONS_MAX} at most"
+            )
         subscription = MqttSubscription(
             key, wanted.qos, wanted.no_local, wanted.retain_as_published, wanted.identifier
         )
@@ -276,7 +284,7 @@ class MqttSession:
     # Leaving it.
 
     def close(self, is_open: bool, is_resumed: bool) -> None:
-        """`is_open`: CONNACK was sent. `is_resumed`: another connection goes on with the session."""
+        """`is_open`: CONNACK was sent. `is_resumed`: another connection goes on with it."""
         client, service, deliveries = self._client, self._service, self.deliveries
         if self._replay is not None:
             self._replay.cancel()

@@ -109,7 +109,9 @@ class SharedSubscriptions:
 
     def _subscription(self, text: bytes, wanted: MqttSubscription) -> MqttSubscription:
         key = self._service.topics.key_of(text.split(b"/", 2)[2])
-        return MqttSubscription(key, min(wanted.qos, 1), False, wanted.keeps_retain, wanted.identifier)
+        return MqttSubscription(
+            key, min(wanted.qos, 1), False, wanted.keeps_retain, wanted.identifier
+        )
 
     def _join(self, name: str, subscription: MqttSubscription) -> Steps[None]:
         queues, expiry = self._queues, max(self._client.expiry, _EXPIRY_MIN_SECONDS)
