@@ -139,12 +139,12 @@ def test_the_cluster_operator(start_cluster, api, tmp_path):
             ssl_options.verify                    = verify_peer
             total_memory_available_override_value = 4000000000
             disk_free_limit.absolute              = 3MB
-            mqtt.listeners.ssl.default            = 8883
+            tracing.directory                     = /tmp
         """,
         "advanced.config": "[{rabbit, [{channel_max, 64}]}].\n",
         "rabbitmq-env.conf": 'SERVER_ADDITIONAL_ERL_ARGS="+S 2:2"\n',
     }
-    plugins = "rabbitmq_peer_discovery_k8s,rabbitmq_prometheus,rabbitmq_management,rabbitmq_mqtt"
+    plugins = "rabbitmq_peer_discovery_k8s,rabbitmq_prometheus,rabbitmq_management,rabbitmq_tracing"
     write_files(tmp_path, {"operator/enabled_plugins": f"[{plugins}]."})
     node = node_from(
         start_cluster(0),
@@ -158,7 +158,7 @@ def test_the_cluster_operator(start_cluster, api, tmp_path):
         url = f"https://localhost:{ports[f'{service}.ssl.port']}/{path}"
         return requests.get(url, auth=("default_user_x1", "Zq-_8"), verify=str(authority.file))
 
-    assert named_in_the_log(node) == {"mqtt.listeners.ssl.default", "rabbitmq_mqtt"}
+    assert named_in_the_log(node) == {"tracing.directory", "rabbitmq_tracing"}
     assert api.requests > 0
     assert not logs_in(node, "guest", "guest")
     assert get("management", "api/cluster-name").json() == {"name": "shop"}

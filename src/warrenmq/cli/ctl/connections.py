@@ -10,6 +10,11 @@ _CONNECTION_COLUMNS: Final = """
     ssl ssl_protocol ssl_cipher peer_cert_subject peer_cert_issuer
     client_properties user_provided_name connected_at recv_oct send_oct
 """
+_MQTT_COLUMNS: Final = """
+    pid node user vhost state protocol host port peer_host peer_port ssl connected_at timeout
+    session_expiry prefetch subscriptions messages_unacknowledged messages_unconfirmed
+    qos0_messages_dropped recv_oct send_oct
+"""
 _CHANNEL_COLUMNS: Final = """
     name node connection number vhost transactional confirm prefetch_count global_prefetch_count
     messages_unconfirmed messages_uncommitted acks_uncommitted
@@ -21,6 +26,16 @@ def list_connections(ctl: CtlSession, *columns: str) -> None:
     chosen = chosen_columns(columns, "user peer_host peer_port state", _CONNECTION_COLUMNS)
     ctl.announce("Listing connections ...")
     ctl.show_rows(_rows(ctl, ctl.call("list_connections")), chosen)
+
+
+def list_mqtt_connections(ctl: CtlSession, *columns: str) -> None:
+    """List the MQTT connections to every node, without those over WebSocket."""
+    _list_mqtt(ctl, "MQTT", columns)
+
+
+def list_web_mqtt_connections(ctl: CtlSession, *columns: str) -> None:
+    """List the MQTT connections over WebSocket to every node."""
+    _list_mqtt(ctl, "Web MQTT", columns)
 
 
 def list_channels(ctl: CtlSession, *columns: str) -> None:
@@ -82,6 +97,14 @@ def close_all_user_connections(ctl: CtlSession, user: str, reason: str) -> None:
     ctl.announce(f"Closed {_close(ctl, 'user', user, reason)} connections")
 
 
+def _list_mqtt(ctl: CtlSession, family: str, columns: tuple[str, ...]) -> None:
+    chosen = chosen_columns(columns, "client_id conn_name", _MQTT_COLUMNS)
+    ctl.announce(f"Listing {family} connections ...")
+    rows = _rows(ctl, ctl.call("list_connections"))
+    listed = [row for row in rows if row["protocol"].startswith(family)]
+    ctl.show_rows([row | {"conn_name": row["name"]} for row in listed], chosen)
+
+
 def _close(ctl: CtlSession, column: str, value: str, reason: str) -> int:
     return len(_rows(ctl, ctl.call("close_connections", column=column, value=value, reason=reason)))
 
@@ -94,6 +117,8 @@ def _rows(ctl: CtlSession, listing: Row) -> list[Row]:
 
 VERBS: Final = (
     list_connections,
+    list_mqtt_connections,
+    list_web_mqtt_connections,
     list_channels,
     list_consumers,
     close_connection,

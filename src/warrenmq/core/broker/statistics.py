@@ -21,6 +21,7 @@ CHURN: Final = (
     "queue_created",
     "queue_deleted",
 )
+AMQP_0_9_1: Final = "amqp091"
 _FOR_CONFIRM: Final = "publish_for_confirm"
 _CONNECTIONS_PER_STEP: Final = 16
 
@@ -117,6 +118,8 @@ class LoginCounts:
 class ConnectionTraffic:
     def __init__(self, vhost: str) -> None:
         self.vhost = vhost
+        # As RabbitMQ's metrics name it.
+        self.protocol = AMQP_0_9_1
         self.channels: set[Traffic] = set()
         self.closed_channels: Counter[str] = Counter()
         self.closed_for_confirm = 0
@@ -144,8 +147,8 @@ class Statistics:
         self._connections: set[ConnectionTraffic] = set()
         # By vhost: what closed connections did, and what was done without a connection.
         self._past: dict[str, Counter[str]] = {}
-        # The same for the whole node, with what deleted exchanges routed. It never shrinks.
-        self._all_past: Counter[str] = Counter()
+        # The same by protocol, with what deleted exchanges routed. It never shrinks.
+        self._all_past: dict[str, Counter[str]] = {AMQP_0_9_1: Counter()}
         self._churn = dict.fromkeys(CHURN, 0)
         # By RabbitMQ's name for the protocol.
         self.logins = {"amqp091": LoginCounts(), "http": LoginCounts()}
@@ -181,10 +184,18 @@ class Statistics:
             if number % _CONNECTIONS_PER_STEP == 0:
                 yield
 
-    def overall(self) -> Iterator[dict[str, int]]:
-        """Entries that add up to all that the node has done, whatever has been deleted since."""
-        connections, exchanges = list(self._connections), list(self._exchanges.values())
-        yield dict(self._all_past)
+    def protocols(self) -> list[str]:
+        """Those that clients have used."""
+        return sorted(self._all_past.keys() | {each.protocol for each in self._connections})
+
+    def overall(self, protocol: str = AMQP_0_9_1) -> Iterator[dict[str, int]]:
+        """Entries that add up to all that the node has done, whatever has been deleted since.
+
+        What exchanges have routed, and what needed no connection, counts for AMQP 0-9-1.
+        """
+        connections = [each for each in self._connections if each.protocol == protocol]
+        exchanges = list(self._exchanges.values()) if protocol == AMQP_0_9_1 else []
+        yield dict(self._all_past.get(protocol, {}))
         for connection in connections:
             yield connection.totals() | {_FOR_CONFIRM: connection.published_for_confirm()}
         for exchange in exchanges:
@@ -238,8 +249,8 @@ class Statistics:
 
     def close_connection(self, connection: ConnectionTraffic) -> None:
         self._connections.remove(connection)
-        self._add_past(connection.vhost, connection.totals())
-        self._all_past[_FOR_CONFIRM] += connection.published_for_confirm()
+        self._add_past(connection.vhost, connection.totals(), connection.protocol)
+        self._all_past[connection.protocol][_FOR_CONFIRM] += connection.published_for_confirm()
         self._churn["connection_closed"] += 1
 
     def open_channel(self, connection: ConnectionTraffic) -> Traffic:
@@ -254,15 +265,15 @@ class Statistics:
         connection.closed_for_confirm += channel.published_for_confirm()
         self._churn["channel_closed"] += 1
 
-    def _add_past(self, vhost: str, totals: dict[str, int]) -> None:
-        self._all_past.update(totals)
+    def _add_past(self, vhost: str, totals: dict[str, int], protocol: str = AMQP_0_9_1) -> None:
+        self._all_past.setdefault(protocol, Counter()).update(totals)
         if vhost in self._catalog.vhosts:
             self._past.setdefault(vhost, Counter()).update(totals)
 
     def _forget_exchange(self, vhost: str, name: str) -> None:
         traffic = self._exchanges.pop((vhost, name), None)
         if traffic is not None:
-            self._all_past["publish_out"] += traffic.publish_out
+            self._all_past[AMQP_0_9_1]["publish_out"] += traffic.publish_out
 
     def _catalog_changed(self, changes: list[Change]) -> None:
         for old, new in changes:

@@ -28,7 +28,7 @@ class Group(NamedTuple):
     patterns: str
 
 
-_TLS: Final = "{ssl_options,management.ssl,management.listener.ssl_opts,prometheus.ssl}"
+_TLS: Final = "{ssl_options,management.ssl,management.listener.ssl_opts,prometheus.ssl,web_mqtt.ssl}"
 _HTTP: Final = "{management.{tcp,ssl,listener.server},prometheus.{tcp,ssl}}"
 
 _PROVIDER: Final = "auth_oauth2{,.oauth_providers.*}"
@@ -61,6 +61,14 @@ _HONOURED: Final = {
         anonymous_login_{user,pass} link_max_per_session session_max_per_connection amqp1_0.product
     """,
     "Shovels": "shovel.topology.predeclared",
+    "MQTT": """
+        mqtt.listeners.{tcp,ssl} mqtt.listeners.{tcp,ssl}.* {mqtt,web_mqtt}.proxy_protocol
+        mqtt.{vhost,exchange,allow_anonymous,disconnect_on_unauthorized,login_timeout,sparkplug}
+        mqtt.ssl_cert_{login,client_id_from,login_san_type,login_san_index}
+        mqtt.{max_session_expiry_interval_seconds,prefetch,durable_queue_type,topic_alias_maximum}
+        mqtt.max_packet_size_{authenticated,unauthenticated}
+        web_mqtt.{port,ws_path} web_mqtt.{tcp,ssl}.{port,ip,listener}
+    """,
     "Logins": """
         auth_backends.*{,.authn,.authz} auth_cache.cached_backend{,.authn,.authz}
         auth_cache.cache_{ttl,refusals,module} management.{disable_basic_auth,login_session_timeout}
@@ -131,6 +139,11 @@ _NO_MEANING: Final = {
         vm_memory_high_watermark_paging_ratio management.{db_cache_multiplier,delegate_count}
         log.{error_logger_format_depth,summarize_process_state} aws.prefer_imdsv2
     """,
+    "MQTT's sockets and buffers are not tuned, and retained messages are always replicated": """
+        mqtt.{num_acceptors,tcp_listen_options,mailbox_soft_limit}
+        mqtt.retained_message_store{,_dets_sync_interval} web_mqtt.{tcp,ssl}.backlog
+        web_mqtt.{num_acceptors,cowboy_opts,ws_opts,use_file_handle_cache}
+    """,
     "the majority always decides, and lost replicas are replaced automatically": """
         cluster_partition_handling quorum_queue.continuous_membership_reconciliation
     """,
@@ -170,13 +183,13 @@ _NO_MEANING: Final = {
         auth_ldap.log=false log.console.stdio=stdout
         log.{exchange,journald,syslog}=false log.{console,file}.formatter.single_line=true
         cluster_formation.node_cleanup.only_log_warning=true
-        quorum_queue.initial_cluster_size=3
+        quorum_queue.initial_cluster_size=3 {mqtt,web_mqtt}.max_connections=infinity
     """,
 }
 
 _NAMED: Final = {
     "WarrenMQ does not have that protocol or plugin": """
-        mqtt web_mqtt stomp web_stomp stream queue_types.stream.enabled tracing
+        stomp web_stomp stream queue_types.stream.enabled tracing
         runtime_parameters.limits
     """,
     "WarrenMQ does not have that feature": f"""
@@ -189,6 +202,7 @@ _NAMED: Final = {
     """,
     "a federation link's timeouts are fixed, or in its URI": "federation",
     "it is for RabbitMQ 3's plugin, and AMQP 1.0 is as in RabbitMQ 4": "amqp1_0",
+    "set mqtt.max_session_expiry_interval_seconds": "mqtt.subscription_ttl",
     "only forget_cluster_node removes a node": "cluster_formation.node_cleanup",
     "the API server lists the pods": "cluster_formation.k8s.ordinal_start",
     "peers are found by classic_config, dns or k8s, with no proxy": """
@@ -226,14 +240,14 @@ _REFUSED: Final = {
     """,
     "the limit would not hold; set limits on vhosts and users": """
         connection_max ranch_connection_max channel_max_per_node consumer_max_per_channel vhost_max
-        cluster_{queue,exchange}_limit
+        cluster_{queue,exchange}_limit {mqtt,web_mqtt}.max_connections
     """,
     "new vhosts would not get it; put it in a definitions file": """
         default_{limits,policies,users}
     """,
     "messages or queues would differ from what it asks": """
         message_interceptors incoming_message_interceptors event_exchange.protocol
-        quorum_queue.initial_cluster_size
+        quorum_queue.initial_cluster_size mqtt.message_interceptors
     """,
     "the cluster would form otherwise than it asks": "cluster_formation",
 }

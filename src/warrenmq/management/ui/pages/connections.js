@@ -41,10 +41,15 @@ export async function connectionsPage({ signal, user }) {
   return [pageHead("Connections", "The clients of every node."), element];
 }
 
-function client({ peer_host, peer_port, user_provided_name, client_properties, ssl }) {
+function client({ peer_host, peer_port, user_provided_name, client_properties, ssl, protocol }) {
   const label = user_provided_name || client_properties?.product;
   return [
-    h("div.row", h("strong.name", `${peer_host}:${peer_port}`), ssl && badge("TLS", "good")),
+    h(
+      "div.row",
+      h("strong.name", `${peer_host}:${peer_port}`),
+      protocol && protocol !== "AMQP 0-9-1" && badge(protocol),
+      ssl && badge("TLS", "good"),
+    ),
     label && h("span.name.small.muted", String(label)),
   ];
 }

@@ -1,7 +1,7 @@
 """What the parts of one connection share, once its client has logged in."""
 
 from collections.abc import Callable
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -11,8 +11,10 @@ from warrenmq.core.broker.statistics import Traffic
 from warrenmq.core.broker.throttle import Throttle
 from warrenmq.core.errors import BrokerError
 from warrenmq.core.runtime import Runtime
-from warrenmq.protocols.mqtt.codec.wire import PACKET_MAX_BYTES
+from warrenmq.protocols.mqtt.codec.wire import MQTT_3_1, MQTT_3_1_1, MQTT_5, PACKET_MAX_BYTES
 from warrenmq.protocols.mqtt.messages import MqttConverter
+
+_METRICS_LABELS: Final = {MQTT_3_1: "mqtt310", MQTT_3_1_1: "mqtt311", MQTT_5: "mqtt50"}
 
 
 @final
@@ -41,6 +43,7 @@ class MqttClient:
         self.traffic = Traffic()
         # MQTT has no channels, so this one counts towards no limit on those.
         session.traffic.channels.add(self.traffic)
+        session.traffic.protocol = _METRICS_LABELS[version]
         # Seconds for which the session outlives the connection.
         self.expiry: i64 = 0
         # Of two connections with one client id, the one with the higher stamp is the later.
