@@ -105,7 +105,13 @@ def test_a_lone_node_with_certificates_operators_and_kill_9(tmp_path, watched, w
 
         assert with_certificate("stranger").code == 0x86
         sensor = with_certificate("guest")
-        for topic, payload in (("a", "old"), ("a", "kept"), ("b", "cleared"), ("b", ""), ("c", "end")):
+        for topic, payload in (
+            ("a", "old"),
+            ("a", "kept"),
+            ("b", "cleared"),
+            ("b", ""),
+            ("c", "end"),
+        ):
             assert sensor.publish(topic, payload, retain=True) < 0x80
         rows = node.ctl_json("list_mqtt_connections", "client_id", "user", "protocol")
         assert rows == [{"client_id": "guest", "user": "guest", "protocol": "MQTT 5-0"}]

@@ -25,7 +25,9 @@ PROPERTIES = {
 CONNECTS = [
     connect_packet("fuzzed", will="wills/a", TopicAliasMaximum=2, MaximumPacketSize=500),
     connect_packet("fuzzed", False, 5, "wills/a", SessionExpiryInterval=9, ReceiveMaximum=2),
-    packet(0x10, string("MQTT") + b"\4\xc0\0\5" + b"".join(map(string, ("fuzzed", *["guest"] * 2)))),
+    packet(
+        0x10, string("MQTT") + b"\4\xc0\0\5" + b"".join(map(string, ("fuzzed", *["guest"] * 2)))
+    ),
 ]
 PACKETS = [
     *(subscribe_packet(text, qos) for text in ("a/#", "+/b", "$share/g/a/b") for qos in range(3)),

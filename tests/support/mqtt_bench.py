@@ -1,5 +1,7 @@
 """MQTT on the bench: one node in this process, with a simulated clock and disk."""
 
+from types import SimpleNamespace
+
 from paho.mqtt.properties import VariableByteIntegers
 
 from tests.support.client_bench import Bench, Client
@@ -17,7 +19,12 @@ class MqttBench(Bench):
         self.mqtt = MqttService(self.broker, MqttSettings(**settings))
 
     def dial_mqtt(self):
-        return BenchDevice(self, True, factory=self.mqtt.connect)
+        def accept(_, *arguments):
+            return self.service.accept(self.mqtt.connect, *arguments)
+
+        return BenchDevice(
+            SimpleNamespace(clock=self.clock, service=SimpleNamespace(accept=accept)), True
+        )
 
     def device(self, client_id, *filters, qos=0, **options):
         device = self.dial_mqtt()

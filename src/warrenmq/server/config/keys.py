@@ -28,7 +28,9 @@ class Group(NamedTuple):
     patterns: str
 
 
-_TLS: Final = "{ssl_options,management.ssl,management.listener.ssl_opts,prometheus.ssl,web_mqtt.ssl}"
+_TLS: Final = (
+    "{ssl_options,management.ssl,management.listener.ssl_opts,prometheus.ssl,web_mqtt.ssl}"
+)
 _HTTP: Final = "{management.{tcp,ssl,listener.server},prometheus.{tcp,ssl}}"
 
 _PROVIDER: Final = "auth_oauth2{,.oauth_providers.*}"

@@ -48,7 +48,7 @@ _REFUSE_MS: Final = 1_000
 _STALE_KEYS_MAX: Final = 1_000
 
 
-class IndexEntry(NamedTuple):
+class KeyedEntry(NamedTuple):
     id: int
     stamp: int
     # Wall-clock time; 0 for never.
@@ -165,7 +165,7 @@ class KeyedStore:
             self.broker.changes.submit(placer.declare_queue(queue), answered)
 
     def _start_over(self) -> None:
-        self.index: dict[bytes, IndexEntry] = {}
+        self.index: dict[bytes, KeyedEntry] = {}
         self._last_id = 0
         # The rest is kept on the leader's node only.
         self._garbage: list[int] = []
@@ -223,7 +223,7 @@ class KeyedStore:
         if former is not None:
             self._discard(former.id)
         if record.size:
-            self.index[key] = IndexEntry(record.id, stamp, due_ms)
+            self.index[key] = KeyedEntry(record.id, stamp, due_ms)
             if due_ms and self._is_leader:
                 self._note_due(due_ms, key, record.id)
         else:
