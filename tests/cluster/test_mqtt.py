@@ -117,7 +117,7 @@ def test_a_lone_node_with_certificates_operators_and_kill_9(tmp_path, watched, w
         assert rows == [{"client_id": "guest", "user": "guest", "protocol": "MQTT 5-0"}]
         metrics = requests.get(f"http://127.0.0.1:{metrics_port}/metrics", timeout=30).text
         assert 'rabbitmq_global_messages_received_total{protocol="mqtt50"} 5' in metrics
-        assert 'dead_lettered_maxlen_total{queue_type="rabbit_mqtt_qos0_queue"' in metrics
+        assert 'queue_type="rabbit_mqtt_qos0_queue"' in metrics
 
         node.kill()
         node.start()

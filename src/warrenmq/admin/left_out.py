@@ -49,11 +49,11 @@ OMISSIONS: Final = (
         metrics="rabbitmq_shovel_static",
     ),
     Omission(
-        "WarrenMQ does not support AMQP 1.0, MQTT or STOMP",
-        verbs="list_amqp10_connections list_mqtt_connections list_web_mqtt_connections "
-        "decommission_mqtt_node list_stomp_connections",
+        "WarrenMQ does not support AMQP 1.0 or STOMP",
+        verbs="list_amqp10_connections list_stomp_connections",
         routes="connections/*/sessions",
     ),
+    Omission("MQTT keeps no record of nodes", verbs="decommission_mqtt_node"),
     Omission(
         "WarrenMQ writes no trace files: use trace_on, or tail a queue or an exchange",
         routes="traces traces/* trace-files trace-files/*",

@@ -10,7 +10,9 @@ from warrenmq.server.errors import NodeError
 
 BACKENDS = ("cache", "http", "ldap", "oauth2")
 BACKEND_TLS = "auth_{{http,ldap}.ssl_options,oauth2{,.oauth_providers.1}.https}"
-LISTENER_TLS = "{ssl_options,management.ssl,management.listener.ssl_opts,prometheus.ssl}"
+LISTENER_TLS = (
+    "{ssl_options,management.ssl,management.listener.ssl_opts,prometheus.ssl,web_mqtt.ssl}"
+)
 
 
 def settings_of(verdict):
@@ -42,6 +44,7 @@ def load_all_on(tmp_path_factory):
         "management.listener.ssl": "true",
         "prometheus.ssl.port": 4,
         "prometheus.tcp.port": 5,
+        "web_mqtt.ssl.port": 6,
         "log.dir": root,
         **{f"auth_backends.{n}": name for n, name in enumerate(BACKENDS, 11)},
         "auth_http.user_path": "https://localhost/user",
@@ -55,7 +58,10 @@ def load_all_on(tmp_path_factory):
         **{f"{prefix}.certfile": certificate for prefix in expand(LISTENER_TLS)},
         **{f"{prefix}.keyfile": key for prefix in expand(LISTENER_TLS)},
     }
-    main, plugins = lines_of(settings), "rabbitmq_management,rabbitmq_event_exchange"
+    main, plugins = (
+        lines_of(settings),
+        "rabbitmq_web_mqtt,rabbitmq_management,rabbitmq_event_exchange",
+    )
     return lambda text: settings_from(
         root, {"rabbitmq.conf": main, "conf.d/a.conf": text}, RABBITMQ_ENABLED_PLUGINS=plugins
     )

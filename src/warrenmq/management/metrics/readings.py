@@ -12,6 +12,7 @@ from warrenmq.admin.queues import counts_of
 from warrenmq.admin.reach import Row, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.figures import Figures, local_figures
+from warrenmq.core.broker.statistics import AMQP_0_9_1
 from warrenmq.core.catalog.kinds import DELAY
 from warrenmq.management.metrics.federation import read_federation
 from warrenmq.management.metrics.shovels import read_shovels
@@ -59,7 +60,13 @@ async def read_node(node: NodeServer, endpoint: str, sources: set[str]) -> Readi
     }
     readings |= await _queues(broker, figures) | await _clients(broker) | await read_shovels(node)
     readings |= await read_federation(node)
-    readings["protocol"] = [({"protocol": "amqp091"}, await _traffic_row(broker, readings))]
+    readings["protocol"] = [
+        ({"protocol": protocol}, await _traffic_row(broker, readings, protocol))
+        for protocol in broker.core.statistics.protocols()
+    ]
+    if "mqtt" in broker.core.statistics.logins:
+        labels = {"queue_type": "rabbit_mqtt_qos0_queue", "dead_letter_strategy": "disabled"}
+        readings["deaths"].append((labels, Counter(maxlen=broker.core.statistics.mqtt_dropped)))
     if "memory" in sources:
         readings["memory"] = [({}, await memory_parts(broker.catalog, figures))]
     for source in sources & READERS.keys():
@@ -104,10 +111,12 @@ def _lag_rows(lag: LagMonitor) -> list[tuple[Labels, Row]]:
     return rows
 
 
-async def _traffic_row(broker: RunningBroker, readings: Readings) -> Row:
+async def _traffic_row(broker: RunningBroker, readings: Readings, protocol: str) -> Row:
     total: Counter[str] = Counter()
-    async for counts in in_slices(broker.clients.statistics.overall()):
+    async for counts in in_slices(broker.clients.statistics.overall(protocol)):
         total.update(counts)
+    if protocol != AMQP_0_9_1:
+        return total
     async for _, channel in in_slices(readings["channel"]):
         total["publishers"] += channel["publish"] > 0
         total["consumers"] += channel["consumer_count"]
