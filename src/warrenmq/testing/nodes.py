@@ -238,7 +238,11 @@ class LocalCluster:
         self.folder.mkdir(parents=True, exist_ok=True)
         config_file = self.folder / f"{prefix}.conf"
         ports = {plugin: reserve_port(self._ports, cores) for plugin in self._listening}
-        port_lines = "".join(f"{_PORT_KEYS[plugin]} = {port}\n" for plugin, port in ports.items())
+        # A bare port would open on every address. WebSocket follows the AMQP listener's.
+        port_lines = "".join(
+            f"{_PORT_KEYS[plugin]} = {'' if '_web_' in plugin else '127.0.0.1:'}{port}\n"
+            for plugin, port in ports.items()
+        )
         config_file.write_text(f"{self._config}\n{config}\n{port_lines}", encoding="utf-8")
         arguments = ["--config", str(config_file), *(["--ram"] if ram else [])]
         if cores > 1:
