@@ -194,6 +194,9 @@ def test_what_a_full_queue_refuses_stays_at_the_source(here, there, way):
     held = here.await_shovel(lambda row: row["forwarded"] == 10 and "reason" in row)
     assert (held["state"], held["blocked_status"]) == ("running", "blocked")
     assert "refuses a message" in held["reason"]
+    if way == "local":
+        findings = here.api.get(f"queues/{here.vhost}/out/why")["findings"]
+        assert "shovel 's'" in {it["cause"]: it["detail"] for it in findings}["bridge_blocked"]
 
     here.clear_shovel()
     here.await_depth("out", 20)

@@ -13,7 +13,7 @@ from warrenmq.core.broker.principal import Principal
 from warrenmq.core.catalog.checks import require_vhost
 from warrenmq.core.catalog.commands.bridges import SetParameter
 from warrenmq.core.catalog.levels import LEVEL_0_2, NEEDS_UPGRADE
-from warrenmq.core.catalog.records import Parameter
+from warrenmq.core.catalog.records import Parameter, Queue
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import NotFoundError, PreconditionFailedError, UnsupportedError
 from warrenmq.server.node import NodeServer
@@ -101,6 +101,23 @@ async def local_bridges(node: NodeServer, kinds: list[str], vhost: str | None) -
     ]
 
 
+async def bridges_blocked_at(node: NodeServer, queue: Queue) -> tuple[tuple[str, str], ...]:
+    """The title and the obstacle of each whose local source is that queue."""
+    if running(node).bridges.service is None:
+        return ()
+    answers = await on_every_node(node, local_blocked_bridges, vhost=queue.vhost, queue=queue.name)
+    return tuple((title, why) for answer in answers.values() for title, why in answer or ())
+
+
+async def local_blocked_bridges(node: NodeServer, vhost: str, queue: str) -> list[list[str]]:
+    service = running(node).bridges.service
+    return [
+        [str(key), obstacle]
+        async for key, bridge in in_slices(list(service.running.items()) if service else [])
+        if (obstacle := bridge.obstacle_at(vhost, queue))
+    ]
+
+
 @audited("bridge.restarted", "kind", "vhost", "name")
 async def restart_bridge(node: NodeServer, kind: str, vhost: str, name: str) -> None:
     service, answers = running(node).bridges.service, {}
@@ -122,6 +139,7 @@ async def restart_local_bridge(node: NodeServer, kind: str, vhost: str, name: st
 ACTIONS: Final[tuple[Action, ...]] = (
     list_bridges,
     local_bridges,
+    local_blocked_bridges,
     restart_bridge,
     restart_local_bridge,
 )

@@ -80,7 +80,8 @@ class Bridge:
         self._users = users
         self._since_ms = broker.runtime.clock.wall_ms()
         self._ends: list[End] = []
-        self._flows: list[MessageFlow] = []
+        # Each with its source's vhost and queue, if that is local.
+        self._flows: dict[MessageFlow, tuple[str, str] | None] = {}
         self._forwarded_before = 0
         self._logged: set[str] = set()
 
@@ -104,7 +105,7 @@ class Bridge:
         self, source: End, queue: str, destination: End, options: FlowOptions
     ) -> MessageFlow:
         flow = await start_flow(source, queue, destination, options)
-        self._flows.append(flow)
+        self._flows[flow] = (source.uri.vhost, queue) if source.uri.is_local else None
         self.set_running()
         return flow
 
@@ -126,6 +127,11 @@ class Bridge:
             "obstacle": next(filter(None, (pump.obstacle() for pump in pumps)), ""),
             "details": self.details,
         }
+
+    def obstacle_at(self, vhost: str, queue: str) -> str:
+        """Why it does not pass on what it takes from that local queue, if it does not."""
+        flows = [flow for flow, source in self._flows.items() if source == (vhost, queue)]
+        return flows[0].pump.obstacle() if flows else ""
 
     async def run(self) -> None:
         spec = self.spec
@@ -165,7 +171,7 @@ class Bridge:
                 self._forwarded_before += flow.pump.forwarded
             for end in self._ends:
                 end.abort()
-            self._flows, self._ends = [], []
+            self._flows, self._ends = {}, []
 
     async def _open(self, uri: BridgeUri, owner: str) -> End:
         key = self.spec.key

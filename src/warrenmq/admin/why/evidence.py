@@ -5,6 +5,7 @@ from typing import Final
 
 from msgspec import Struct, convert
 
+from warrenmq.admin.bridges import bridges_blocked_at
 from warrenmq.admin.queues import part_status
 from warrenmq.admin.reach import Action, on_every_node, running
 from warrenmq.admin.slices import in_slices
@@ -72,6 +73,8 @@ class Evidence:
     matching_policies: list[Policy]
     lacks_dead_letter_exchange: bool
     unreachable: list[str]
+    # Those that consume it and cannot publish: the title of each, and why.
+    blocked_bridges: tuple[tuple[str, str], ...] = ()
 
 
 async def gather(node: NodeServer, queue: Queue, user: str | None) -> Evidence:
@@ -91,6 +94,7 @@ async def gather(node: NodeServer, queue: Queue, user: str | None) -> Evidence:
         is_single = status is not None and catalog.settings_of(queue).single_active_consumer
         active = status.active_consumers if status and is_single else None
         holders = await holders_of_queue(node, queue.id, active)
+    blocked = await bridges_blocked_at(node, queue) if status and status.unacked else ()
     _require_still_there(broker, queue)
     settings = catalog.settings_of(queue)
     exchange = settings.dead_letter_exchange
@@ -111,6 +115,7 @@ async def gather(node: NodeServer, queue: Queue, user: str | None) -> Evidence:
         lacks_dead_letter_exchange=bool(exchange)
         and (queue.vhost, exchange) not in catalog.exchanges,
         unreachable=sorted({*(answers.keys() - reports.keys()), *holders.unreachable}),
+        blocked_bridges=blocked,
     )
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from warrenmq.admin.queues import seconds_of
 from warrenmq.admin.reach import Action, Row, running
+from warrenmq.admin.why.bridge_causes import bridge_causes
 from warrenmq.admin.why.cluster_causes import alarm_causes, replica_causes
 from warrenmq.admin.why.consumer_causes import consumer_causes
 from warrenmq.admin.why.evidence import Evidence, gather
@@ -47,6 +48,7 @@ def findings_in(evidence: Evidence, shows_errors: bool) -> list[Finding]:
     findings = [
         *_of_parts(evidence, shows_errors),
         *alarm_causes(evidence),
+        *bridge_causes(evidence, shows_errors),
         *consumer_causes(evidence),
         *setting_causes(evidence),
     ]
