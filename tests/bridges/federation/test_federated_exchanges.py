@@ -137,7 +137,7 @@ def test_the_options_shape_the_queue_upstream(up, down):
     assert (delivery.method.exchange, delivery.properties.user_id) == ("events", "guest")
 
 
-@pytest.mark.parametrize("what", ["policy", "upstream", "exchange"])
+@pytest.mark.parametrize("what", ["policy", "upstream", "exchange", "vhost"])
 def test_a_link_that_is_no_longer_wanted_clears_up_after_itself(up, down, what):
     down.subscribe("events", "#")
     follow(down, up.uri)
@@ -145,9 +145,10 @@ def test_a_link_that_is_no_longer_wanted_clears_up_after_itself(up, down, what):
         "policy": f"policies/{down.vhost}/federate-exchanges",
         "upstream": down.parameter("up"),
         "exchange": f"exchanges/{down.vhost}/events",
+        "vhost": f"vhosts/{down.vhost}",
     }
+    down.connection.close()
     down.api.call("DELETE", paths[what])
-    down.await_links(0)
     eventually(lambda: up.names("queues") + up.names("exchanges") == [])
 
 

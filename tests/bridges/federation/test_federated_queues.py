@@ -41,6 +41,12 @@ def test_messages_move_only_while_a_consumer_waits_for_them(up, down, how):
     assert [(each["queue"], each["visit-count"]) for each in headers["x-received-from"]] == [
         ("work", 1)
     ]
+
+
+def test_the_link_stops_consuming_with_the_last_consumer_here(up, down):
+    follow(down, up.uri)
+    consumer = Consumer(down.channel, "work")
+    await_consumers(up, 1)
     consumer.cancel()
     await_consumers(up, 0)
     publish(up.channel, "work", b"stays")
@@ -66,7 +72,8 @@ def test_the_upstreams_own_consumers_come_first(up, down):
     follow(down, up.uri, consumer_tag="the-link")
     remote = Consumer(down.channel, "work")
     await_consumers(up, 1)
-    assert [row["consumer_tag"] for row in up.api.get(f"consumers/{up.vhost}")] == ["the-link"]
+    (link,) = eventually(lambda: up.api.get(f"consumers/{up.vhost}"))
+    assert link["consumer_tag"] == "the-link"
     local = Consumer(up.channel, "work", prefetch=3)
     publish(up.channel, "work", *numbered(5))
     assert bodies(local.take(3)) + bodies(remote.take(2)) == numbered(5)
@@ -80,7 +87,7 @@ def test_a_two_way_pair_serves_whichever_side_has_the_consumer(up, down):
         consumer = Consumer(here.channel, "work", auto_ack=True)
         assert len(consumer.next().headers["x-received-from"]) == 1
         # The other side's only consumer is this link, for which its own link pulls nothing.
-        assert status(here.channel, "work").consumer_count == 1
+        await_consumers(here, 1)
         consumer.cancel()
         await_consumers(there, 0)
 

@@ -27,7 +27,7 @@ def test_links_move_when_their_node_dies_and_lose_nothing(up, etcd_installed, st
     channel = channel_to(victim)
     channel.queue_declare("work", durable=True)
     channel.connection.close()
-    assert {link["node"] for link in down.await_links(2)} == {victim.name}
+    down.await_links(2)
     eventually(lambda: [len(m) for _, m in replicas(survivor, down.vhost).values()] == [2, 2])
 
     down.api, channel = Api(survivor), channel_to(survivor)

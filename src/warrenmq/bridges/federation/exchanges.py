@@ -10,6 +10,7 @@ The names and arguments are RabbitMQ's, so either broker can take over the other
 # Interpreted: messages pass through `marking`.
 
 import asyncio
+from functools import partial
 from typing import Final, cast
 
 from warrenmq.bridges.bridge import Bridge, BridgeSpec
@@ -27,6 +28,7 @@ from warrenmq.bridges.federation.link import (
 )
 from warrenmq.bridges.federation.marking import ExchangeMarker
 from warrenmq.bridges.federation.upstreams import Upstream
+from warrenmq.client.errors import RefusedError
 from warrenmq.core.catalog.arguments import FEDERATION_UPSTREAM
 from warrenmq.core.catalog.records import Exchange
 from warrenmq.core.errors import PreconditionFailedError
@@ -48,6 +50,8 @@ class ExchangeLink:
         self._options = upstream.options
         self._watchers = watchers
         self._source = upstream.options.exchange or exchange.name
+        # This cluster's name when the link last connected.
+        self._cluster = ""
 
     def spec(self) -> BridgeSpec:
         exchange, upstream = self._exchange, self._upstream
@@ -65,13 +69,8 @@ class ExchangeLink:
     async def _run(self, bridge: Bridge) -> None:
         downstream = await open_downstream(bridge, self._exchange.vhost)
         end = await open_upstream(bridge, self._upstream)
-        hop = Hop(
-            downstream.cluster_name,
-            self._exchange,
-            end.cluster_name,
-            end.uri.vhost,
-            self._options.max_hops,
-        )
+        cluster = self._cluster = _cluster_name(bridge)
+        hop = Hop(cluster, self._exchange, end.cluster_name, end.uri.vhost, self._options.max_hops)
         queue = self._queue_name(hop.cluster, end)
         if len(queue.encode()) + 2 > NAME_MAX_BYTES:
             raise PreconditionFailedError(f"the name of its queue upstream is too long: {queue}")
@@ -123,10 +122,14 @@ class ExchangeLink:
             "x-downstream-name": hop.cluster,
             "x-downstream-vhost": self._exchange.vhost,
         }
-        arguments = encode_table(limits | _PURPOSE)
-        await end.declare_exchange(
-            name, FEDERATION_UPSTREAM, arguments, auto_delete=True, internal=True
-        )
+        declare = partial(end.declare_exchange, name, auto_delete=True, internal=True)
+        try:
+            await declare(FEDERATION_UPSTREAM, encode_table(limits | _PURPOSE))
+        except RefusedError as refusal:
+            if "exchange type" not in str(refusal):
+                raise
+            # It has no federation itself. What has gone too far is then dropped on arrival.
+            await declare("fanout", encode_table(_PURPOSE))
 
     async def _keep_checking(self, end: End, internal: str) -> None:
         while True:
@@ -143,8 +146,7 @@ class ExchangeLink:
             return
         end = await bridge.open(self._upstream.uris)
         if heir is None or not await self._hands_over(bridge, end, heir):
-            downstream = await open_downstream(bridge, self._exchange.vhost)
-            queue = self._queue_name(downstream.cluster_name, end)
+            queue = self._queue_name(self._cluster or _cluster_name(bridge), end)
             await end.delete_queue(queue)
             for suffix in "AB":
                 await end.delete_exchange(f"{queue} {suffix}")
@@ -182,6 +184,11 @@ class ExchangeLink:
             hop.max_hops,
             self._options.trust_user_id,
         )
+
+
+def _cluster_name(bridge: Bridge) -> str:
+    cluster = bridge.broker.catalog.cluster
+    return bridge.broker.peers.name if cluster is None else cluster.name
 
 
 def _queue_arguments(upstream: Upstream) -> bytes:

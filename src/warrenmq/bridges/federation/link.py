@@ -3,6 +3,7 @@
 # Interpreted: it only sets a link up.
 
 import asyncio
+import json
 from collections.abc import Callable, Coroutine
 from hashlib import blake2b
 from typing import Any, Final
@@ -23,8 +24,12 @@ _RECONNECT_MIN_SECONDS: Final = 0.2
 
 def link_key(kind: str, vhost: str, name: str, upstream: Upstream, source: str) -> BridgeKey:
     """`source` is the exchange or queue upstream. Entries of a set may differ only in that."""
-    renamed = "" if source == name else f"{source!r} on "
-    return BridgeKey(kind, vhost, f"{name!r} from {renamed}{upstream.name!r}")
+    renamed = "" if source == name else f"{_quoted(source)} on "
+    return BridgeKey(kind, vhost, f"{_quoted(name)} from {renamed}{_quoted(upstream.name)}")
+
+
+def _quoted(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False)
 
 
 def link_details(key: BridgeKey, name: str, upstream: Upstream, source: str) -> dict[str, Any]:

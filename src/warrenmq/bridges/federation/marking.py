@@ -29,7 +29,7 @@ class ExchangeMarker:
         self._trusts_user_id = trusts_user_id
 
     def rewrite(self, message: Message, redelivered: bool) -> Message | None:
-        # The upstream has checked too, but perhaps before `max-hops` was lowered.
+        # The upstream may not have checked, or did so before `max-hops` was lowered.
         if not may_travel(message.properties, self._max_hops, self._cluster, self._vhost):
             return None
         properties = self._trail.mark(message.properties, redelivered)
