@@ -12,6 +12,7 @@ from functools import partial
 
 from benchmarks.brokers import is_whole
 from tests.bridges.drill.cases import CASES
+from tests.bridges.drill.federation import check_two_way_pair
 from tests.bridges.drill.stage import staged
 from tests.bridges.drill.traffic import NumberedTraffic
 from tests.support.messaging import eventually
@@ -132,6 +133,9 @@ def main():
     parser.add_argument("--rate", type=int, default=1000, help="messages a second, for each link")
     options = parser.parse_args()
     with staged() as stage:
+        stage.ours.ctl("set_cluster_name", "ours")
+        if any("federated" in name for name in options.only):
+            check_two_way_pair(stage)
         problems = run(stage, options.only, options.rounds, options.rate)
     print(*problems or ["Nothing was lost."], sep="\n")
     sys.exit(bool(problems))

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tests.bridges.drill.federation import federate_exchange, federate_queue
 from tests.bridges.drill.stage import QUORUM, Side
 from warrenmq.client.requests import declare_exchange
 
@@ -33,6 +34,17 @@ def _shovel(runner, source, target, name, exchange=""):
     return Path(source, target, name, exchange)
 
 
+def _federated_exchange(up, down, name):
+    """Both such cases share one exchange, so they are also a two-way pair."""
+    federate_exchange(up, down, "two-way", name)
+    return Path(up, down, name, "two-way")
+
+
+def _federated_queue(up, down, name):
+    federate_queue(up, down, name)
+    return Path(up, down, name)
+
+
 # By name. Each is given the stage and that name, and returns a `Path`.
 CASES = {
     "our-shovel-pushes": lambda on, name: _shovel(on.ours, on.ours, on.theirs, name),
@@ -45,4 +57,8 @@ CASES = {
     ),
     "their-shovel-pushes": lambda on, name: _shovel(on.theirs, on.theirs, on.ours, name),
     "their-shovel-pulls": lambda on, name: _shovel(on.theirs, on.ours, on.theirs, name),
+    "our-federated-exchange": lambda on, name: _federated_exchange(on.theirs, on.ours, name),
+    "their-federated-exchange": lambda on, name: _federated_exchange(on.ours, on.theirs, name),
+    "our-federated-queue": lambda on, name: _federated_queue(on.theirs, on.ours, name),
+    "their-federated-queue": lambda on, name: _federated_queue(on.ours, on.theirs, name),
 }
