@@ -70,7 +70,7 @@ def following(source, target, vhost, *options):
         run.await_text("Following vhost")
         yield run
         run.keep_output()
-    for node in (source, target):
+    for node in filter(lambda node: node.running, (source, target)):
         eventually(lambda node=node: LOCK_QUEUE not in queues_on(node, vhost), "the lock to go")
 
 

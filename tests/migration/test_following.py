@@ -8,6 +8,7 @@ from tests.support.messaging import (
     await_depth,
     bodies,
     depth,
+    eventually,
     numbered,
     publish,
 )
@@ -145,6 +146,22 @@ def test_back_returns_what_the_new_side_has_gained(source, target, vhost, old):
     assert Api(source).get(f"policies/{vhost}/cap")["definition"] == {"max-length": 900}
     assert Api(source).get(f"permissions/{vhost}/{vhost}-late")["read"] == "^orders"
     assert Api(source, (f"{vhost}-late", "secret")).get("whoami")["name"] == f"{vhost}-late"
+
+
+def test_messages_still_leave_a_side_that_has_an_alarm(source, target, vhost, old, new):
+    old.queue_declare("a-inward", durable=True)
+    old.queue_declare("b-outward", durable=True)
+    fill(new, "b-outward", numbered(3))
+    with following(source, target, vhost) as run:
+        target.ctl("set_vm_memory_high_watermark", "0")
+        try:
+            eventually(lambda: not Api(target).send("GET", "health/checks/alarms").ok, "the alarm")
+            publish(old, "a-inward", b"later")
+            run.await_text("messages in queue 'a-inward' on the old side")
+            assert bodies(Consumer(old, "b-outward", auto_ack=True).take(3)) == numbered(3)
+        finally:
+            target.ctl("set_vm_memory_high_watermark", "0.4")
+        await_depth(new, "a-inward", 1)
 
 
 def test_what_cannot_flow_is_shown_and_stays(source, target, vhost, old, new):

@@ -54,8 +54,8 @@ class QueueMover:
         # How many more the target's queue takes, if it has a limit.
         self._room: int | None = None
         self._size = 1
-        # Whether a failure has sent messages back, which may count against a delivery limit.
-        self.has_returned = False
+        # How often in a row a failure has sent messages back, which counts against a limit.
+        self.returns = 0
 
     async def move(self, stop: asyncio.Event, at_most: int | None = None) -> None:
         """Raises `RefusedError` if either side keeps messages from moving."""
@@ -80,7 +80,7 @@ class QueueMover:
             fitting = max(1, BATCH_MAX_BYTES * window.taken // window.size_bytes)
             self._size = min(self._size * _GROWTH, fitting, WINDOW_MAX_MESSAGES)
         if window.failure:
-            self.has_returned |= window.taken > 0
+            self.returns += window.taken > 0
             self._size = 1
             # Gives back what was taken and not confirmed, before a later tag could cover it.
             await self._source.disconnect()
@@ -129,6 +129,7 @@ class QueueMover:
         self._room = result.room
         if result.accepted:
             window.confirmed_tag = batch[result.accepted - 1][0]
+            self.returns = 0
             self._on_moved(result.accepted)
         if result.accepted < len(batch):
             window.failure = RefusedError(f"the target refused the next one: {result.reason}")

@@ -153,7 +153,7 @@ def _cautions(queue: SourceQueue, depth: QueueDepth) -> list[str]:
             queue.messages_unacknowledged and not depth.consumers
         ),
         "it has a delivery limit, against which a run that is killed counts once": depth.ready
-        and (queue.has_setting("delivery-limit") or isinstance(queue.delivery_limit, int)),
+        and queue.has_delivery_limit,
         "its messages' time to live starts again on the target": depth.ready
         and queue.has_setting("message-ttl"),
         "it expires on the target too, with its messages, unless it is used": depth.ready

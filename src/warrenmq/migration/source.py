@@ -33,6 +33,8 @@ class SourceQueue(Struct):
     auto_delete: bool = False
     exclusive: bool | None = False
     arguments: _Table = None
+    # Only WarrenMQ has them.
+    changed_arguments: _Table = None
     policy: str | None = None
     operator_policy: str | None = None
     effective_policy_definition: _Table = None
@@ -55,12 +57,18 @@ class SourceQueue(Struct):
     def has_single_consumer(self) -> bool:
         return self.settings_named("single-active-consumer") == [True]
 
+    @property
+    def has_delivery_limit(self) -> bool:
+        is_limited = self.has_setting("delivery-limit") or isinstance(self.delivery_limit, int)
+        return self.type == "quorum" and is_limited
+
     def has_setting(self, name: str) -> bool:
         return bool(self.settings_named(name))
 
     def settings_named(self, name: str) -> list[Any]:
         """From its arguments and its policy."""
-        arguments, policy = dict(self.arguments or {}), dict(self.effective_policy_definition or {})
+        arguments = dict(self.arguments or {}) | dict(self.changed_arguments or {})
+        policy = dict(self.effective_policy_definition or {})
         return [each for each in (arguments.get(f"x-{name}"), policy.get(name)) if each is not None]
 
 

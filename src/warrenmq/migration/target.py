@@ -17,6 +17,8 @@ _Shape = TypeVar("_Shape")
 
 # Outlasts a failover, a node's restart or a passing alarm, and a node that takes 70 s to time out.
 _PATIENCE_SECONDS: Final = 120.0
+# In a live migration no other queue flows meanwhile, so it waits only with messages in hand.
+_LIVE_PATIENCE_SECONDS: Final = 5.0
 _RETRY_SECONDS: Final = 0.5
 
 
@@ -26,10 +28,10 @@ class TargetCluster:
         nodes: list[ManagementClient],
         stop: asyncio.Event,
         on_wait: Callable[[str], None],
-        patience_seconds: float = _PATIENCE_SECONDS,
+        is_live: bool = False,
     ) -> None:
         self._nodes = nodes
-        self._patience_seconds = patience_seconds
+        self._is_live = is_live
         self._stop = stop
         self._on_wait = on_wait
         self._cluster_id = ""
@@ -57,14 +59,15 @@ class TargetCluster:
         self, definitions: Definitions, dry_run: bool
     ) -> DefinitionsResult:
         path = f"migration/definitions?dry_run={str(dry_run).lower()}"
-        return await self._post(path, json.encode(definitions), DefinitionsResult)
+        return await self._post(path, json.encode(definitions), DefinitionsResult, True)
 
     async def send(self, vhost: str, batch: MigratedBatch) -> BatchResult:
         path = path_of("migration", "messages", vhost)
-        return await self._post(path, msgpack.encode(batch), BatchResult)
+        return await self._post(path, msgpack.encode(batch), BatchResult, bool(batch.messages))
 
-    async def _post(self, path: str, content: bytes, shape: type[_Shape]) -> _Shape:
-        deadline = time.monotonic() + self._patience_seconds
+    async def _post(self, path: str, content: bytes, shape: type[_Shape], is_work: bool) -> _Shape:
+        live_patience = _LIVE_PATIENCE_SECONDS if is_work else 0
+        deadline = time.monotonic() + (live_patience if self._is_live else _PATIENCE_SECONDS)
         told: set[str] = set()
         while True:
             try:
@@ -72,12 +75,12 @@ class TargetCluster:
                     await self._identify(self.node)
                 return await self.node.post(path, content, shape)
             except ApiUnavailableError as error:
+                self._nodes.append(self._nodes.pop(0))
                 if self._stop.is_set() or time.monotonic() > deadline:
                     raise
                 if str(error) not in told:
                     told.add(str(error))
                     self._on_wait(str(error))
-            self._nodes.append(self._nodes.pop(0))
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stop.wait(), _RETRY_SECONDS)
 

@@ -12,8 +12,11 @@ PLUGINS = [
 
 
 class RealSource:
+    running = True
+
     def __init__(self, node, version, management_port):
         self.version = version
+        self.server = node.server
         self.url = node.url
         self.management_url = f"http://{rabbitmq.LOOPBACK}:{management_port}"
 

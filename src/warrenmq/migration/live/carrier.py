@@ -10,6 +10,7 @@ from typing import Final
 
 from warrenmq.admin.migration.format import BatchResult, MigratedBatch, Remark
 from warrenmq.client.errors import RefusedError
+from warrenmq.migration.errors import ApiUnavailableError
 from warrenmq.migration.live.direction import messages_to_carry
 from warrenmq.migration.live.replies import ReplyPaths
 from warrenmq.migration.live.side import LiveSide
@@ -22,6 +23,7 @@ from warrenmq.migration.source import SourceBroker, SourceQueue
 # Of one queue, before the others have their turn.
 _TURN_MAX_MESSAGES: Final = 2000
 _RETRY_SECONDS: Final = 2.0
+_RETURNS_MAX: Final = 3
 
 
 @dataclass(frozen=True)
@@ -129,18 +131,20 @@ class MessageCarrier:
 
     async def _carry(self, load: _Load, stop: asyncio.Event) -> None:
         mover = self._mover_for(load)
+        returns = mover.returns
         try:
             await mover.move(stop, min(load.count, _TURN_MAX_MESSAGES))
-        except RefusedError as error:
+        except (RefusedError, ApiUnavailableError) as error:
+            # An alarm, or one queue that is down, must not hold up those that can flow.
             reason, retry = str(error), time.monotonic() + _RETRY_SECONDS
-            if mover.has_returned and load.queue.type == "quorum":
+            # A return for a passing cause, such as a failover, is worth another try.
+            allowed = 1 if isinstance(error, RefusedError) else _RETURNS_MAX
+            if mover.returns >= max(allowed, returns + 1) and load.queue.has_delivery_limit:
                 reason += ". Run the command again to retry: each try counts as a delivery"
                 retry = math.inf
             self._refused[load.key] = (reason, retry)
         else:
             self._refused.pop(load.key, None)
-        finally:
-            mover.has_returned = False
 
     def _mover_for(self, load: _Load) -> QueueMover:
         """It is kept, as it learns how large a window may be."""

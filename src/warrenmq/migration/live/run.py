@@ -30,8 +30,6 @@ _DEFINITIONS_SECONDS: Final = 10.0
 # A look at the old side, or at its definitions, takes at most one part in so many of the time.
 _DUTY: Final = 10
 _RECONNECT_SECONDS: Final = 0.5
-# Outlasts a failover. Nothing else flows meanwhile, which an alarm may be waiting for.
-_TARGET_PATIENCE_SECONDS: Final = 3.0
 
 
 @dataclass
@@ -73,7 +71,7 @@ async def follow(
         api = ManagementClient(session, endpoints.source_api)
         source = SourceBroker(endpoints.source, tls, api, await api.get("overview", Overview))
         apis = [ManagementClient(session, each) for each in endpoints.target_apis]
-        cluster = TargetCluster(list(apis), stop, listener.waiting, _TARGET_PATIENCE_SECONDS)
+        cluster = TargetCluster(list(apis), stop, listener.waiting, is_live=True)
         overview = await cluster.identify()
         if overview.cluster_id == source.overview.cluster_id:
             raise MigrationError("the source and the target are the same cluster")
@@ -115,7 +113,7 @@ class _Follower:
     @property
     def _problems(self) -> list[Remark]:
         ours = self._access.problems + self._sync.problems + self._carrier.problems
-        return ours + self._use.staying
+        return ours + self._old.problems + self._new.problems + self._use.staying
 
     async def run(self) -> MigrationOutcome:
         await self._start()

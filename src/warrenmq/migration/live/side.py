@@ -7,7 +7,7 @@ from typing import Final
 from msgspec import Struct, json
 
 from warrenmq.admin.definitions.format import QueueEntry, Tags, tags_of
-from warrenmq.admin.migration.format import BatchResult, MigratedBatch
+from warrenmq.admin.migration.format import BatchResult, MigratedBatch, Remark
 from warrenmq.client.errors import ClientError, RefusedError
 from warrenmq.client.requests import (
     QueueDepth,
@@ -51,6 +51,8 @@ class LiveSide:
         # As last read.
         self.topology = VhostTopology([], [], {})
         self.depths: dict[str, QueueDepth] = {}
+        # The queues that would not say how deep they are.
+        self.problems: list[Remark] = []
         self._nodes = nodes
         self._watching: AsyncConnection | None = None
         self._publisher: QueuePublisher | None = None
@@ -110,6 +112,7 @@ class LiveSide:
         queues = self.topology.queues.values()
         names = [queue.name for queue in queues if queue.is_movable and not queue.exclusive]
         depths: dict[str, QueueDepth] = {}
+        problems: list[Remark] = []
         connection = await self.connect()
         done = 0
         while asked := names[done : done + _ASKED_AT_ONCE]:
@@ -122,8 +125,10 @@ class LiveSide:
             except RefusedError as error:
                 if connection.is_closed:
                     raise ClientError(str(error)) from None
+                if "NOT_FOUND - no queue" not in str(error):
+                    problems.append(Remark(f"queue '{names[done - 1]}'", str(error)))
                 await connection.reopen_channel()
-        self.depths = depths
+        self.depths, self.problems = depths, problems
 
     async def send(self, batch: MigratedBatch) -> BatchResult:
         queue = self.topology.shared.get(batch.queue)
