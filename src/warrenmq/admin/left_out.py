@@ -49,8 +49,8 @@ OMISSIONS: Final = (
         metrics="rabbitmq_shovel_static",
     ),
     Omission(
-        "WarrenMQ does not support AMQP 1.0 or STOMP",
-        verbs="list_amqp10_connections list_stomp_connections",
+        "WarrenMQ does not support AMQP 1.0",
+        verbs="list_amqp10_connections",
         routes="connections/*/sessions",
     ),
     Omission("MQTT keeps no record of nodes", verbs="decommission_mqtt_node"),

@@ -11,7 +11,7 @@ from warrenmq.server.errors import NodeError
 BACKENDS = ("cache", "http", "ldap", "oauth2")
 BACKEND_TLS = "auth_{{http,ldap}.ssl_options,oauth2{,.oauth_providers.1}.https}"
 LISTENER_TLS = (
-    "{ssl_options,management.ssl,management.listener.ssl_opts,prometheus.ssl,web_mqtt.ssl}"
+    "{ssl_options,management.ssl,management.listener.ssl_opts,prometheus.ssl,web_{mqtt,stomp}.ssl}"
 )
 
 
@@ -45,6 +45,7 @@ def load_all_on(tmp_path_factory):
         "prometheus.ssl.port": 4,
         "prometheus.tcp.port": 5,
         "web_mqtt.ssl.port": 6,
+        "web_stomp.ssl.port": 16,
         "log.dir": root,
         **{f"auth_backends.{n}": name for n, name in enumerate(BACKENDS, 11)},
         "auth_http.user_path": "https://localhost/user",
@@ -60,7 +61,7 @@ def load_all_on(tmp_path_factory):
     }
     main, plugins = (
         lines_of(settings),
-        "rabbitmq_web_mqtt,rabbitmq_management,rabbitmq_event_exchange",
+        "rabbitmq_web_mqtt,rabbitmq_web_stomp,rabbitmq_management,rabbitmq_event_exchange",
     )
     return lambda text: settings_from(
         root, {"rabbitmq.conf": main, "conf.d/a.conf": text}, RABBITMQ_ENABLED_PLUGINS=plugins

@@ -29,7 +29,7 @@ class Group(NamedTuple):
 
 
 _TLS: Final = (
-    "{ssl_options,management.ssl,management.listener.ssl_opts,prometheus.ssl,web_mqtt.ssl}"
+    "{ssl_options,management.ssl,management.listener.ssl_opts,prometheus.ssl,web_{mqtt,stomp}.ssl}"
 )
 _HTTP: Final = "{management.{tcp,ssl,listener.server},prometheus.{tcp,ssl}}"
 
@@ -70,6 +70,12 @@ _HONOURED: Final = {
         mqtt.{max_session_expiry_interval_seconds,prefetch,durable_queue_type,topic_alias_maximum}
         mqtt.max_packet_size_{authenticated,unauthenticated}
         web_mqtt.{port,ws_path} web_mqtt.{tcp,ssl}.{port,ip,listener}
+    """,
+    "STOMP": """
+        stomp.listeners.{tcp,ssl} stomp.listeners.{tcp,ssl}.* {stomp,web_stomp}.proxy_protocol
+        stomp.default_{user,pass,vhost,topic_exchange,nack_requeue}
+        stomp.{ssl_cert_login,implicit_connect,hide_server_info,login_timeout,max_frame_size}
+        web_stomp.{port,ws_path,ws_frame,use_http_auth} web_stomp.{tcp,ssl}.{port,ip,listener}
     """,
     "Logins": """
         auth_backends.*{,.authn,.authz} auth_cache.cached_backend{,.authn,.authz}
@@ -146,6 +152,10 @@ _NO_MEANING: Final = {
         mqtt.retained_message_store{,_dets_sync_interval} web_mqtt.{tcp,ssl}.backlog
         web_mqtt.{num_acceptors,cowboy_opts,ws_opts,use_file_handle_cache}
     """,
+    "STOMP's sockets and buffers are not tuned": """
+        stomp.{num_acceptors,tcp_listen_options} web_stomp.{tcp,ssl}.backlog
+        web_stomp.{num_acceptors,cowboy_opts,ws_opts,use_file_handle_cache}
+    """,
     "the majority always decides, and lost replicas are replaced automatically": """
         cluster_partition_handling quorum_queue.continuous_membership_reconciliation
     """,
@@ -185,13 +195,13 @@ _NO_MEANING: Final = {
         auth_ldap.log=false log.console.stdio=stdout
         log.{exchange,journald,syslog}=false log.{console,file}.formatter.single_line=true
         cluster_formation.node_cleanup.only_log_warning=true
-        quorum_queue.initial_cluster_size=3 {mqtt,web_mqtt}.max_connections=infinity
+        quorum_queue.initial_cluster_size=3 {mqtt,web_mqtt,web_stomp}.max_connections=infinity
     """,
 }
 
 _NAMED: Final = {
     "WarrenMQ does not have that protocol or plugin": """
-        stomp web_stomp stream queue_types.stream.enabled tracing
+        stream queue_types.stream.enabled tracing
         runtime_parameters.limits
     """,
     "WarrenMQ does not have that feature": f"""
@@ -242,7 +252,7 @@ _REFUSED: Final = {
     """,
     "the limit would not hold; set limits on vhosts and users": """
         connection_max ranch_connection_max channel_max_per_node consumer_max_per_channel vhost_max
-        cluster_{queue,exchange}_limit {mqtt,web_mqtt}.max_connections
+        cluster_{queue,exchange}_limit {mqtt,web_mqtt,web_stomp}.max_connections
     """,
     "new vhosts would not get it; put it in a definitions file": """
         default_{limits,policies,users}

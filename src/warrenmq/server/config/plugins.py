@@ -13,7 +13,14 @@ from warrenmq.server.errors import NodeError
 MANAGEMENT: Final = "rabbitmq_management"
 # Off until they are enabled.
 SWITCHED: Final = frozenset(
-    {"rabbitmq_event_exchange", "rabbitmq_mqtt", "rabbitmq_web_mqtt", "rabbitmq_prometheus"}
+    {
+        "rabbitmq_event_exchange",
+        "rabbitmq_mqtt",
+        "rabbitmq_web_mqtt",
+        "rabbitmq_stomp",
+        "rabbitmq_web_stomp",
+        "rabbitmq_prometheus",
+    }
 )
 # The others are always there, and do nothing until a setting or a client asks for them.
 BUILT_IN: Final = SWITCHED | {

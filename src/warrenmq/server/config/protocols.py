@@ -15,6 +15,7 @@ from warrenmq.server.links.names import parse_port
 # `start`. Neither is imported unless one of its plugins is enabled.
 PLUGINS_OF: Final[Mapping[str, tuple[str, ...]]] = {
     "mqtt": ("rabbitmq_mqtt", "rabbitmq_web_mqtt"),
+    "stomp": ("rabbitmq_stomp", "rabbitmq_web_stomp"),
 }
 
 

@@ -134,6 +134,7 @@ class Login:
         terms.user = user
         actor = events.actor(user)
         session = VhostSession(broker, principal, vhost, self._runtime, self._owner, actor)
+        session.traffic.protocol = "stomp"
 
         def enter() -> None:
             try:
