@@ -92,6 +92,18 @@ def test_listings_and_why_know_a_stream(cluster, stream):
     assert exported["arguments"]["x-queue-type"] == "stream"
 
 
+def test_a_backup_is_restored_once_and_only_into_an_unused_stream(cluster, stream, tmp_path):
+    path, node = str(tmp_path / "backup.wmq"), cluster[1]
+    assert "20 messages" in node.ctl("backup", "-p", "/", path, stream)
+    assert "has had messages" in node.ctl("restore", "--replace", path, check=False)
+    node.ctl("delete_queue", stream)
+    assert "and 20 messages" in node.ctl("restore", path)
+    assert "and 0 messages" in node.ctl("restore", "--replace", path)
+    with channel_on(cluster[2]) as channel:
+        publish(channel, stream, b"20")
+        assert bodies(from_the_start(channel, stream).take(21)) == numbered(21)
+
+
 def test_the_example_in_the_docs(cluster):
     assert run_example("using/streams.md", cluster[1].url) == ["0 placed", "1 paid", "2 shipped"]
     cluster[0].ctl("delete_queue", "events")

@@ -75,7 +75,7 @@ def test_a_file_that_lacks_a_frame_or_goes_on_is_refused():
 def test_a_later_version_or_kind_of_section_is_refused_by_name():
     fields = WHOLE[:16] + struct.pack(">I", 2) + WHOLE[20:28]
     assert "has format version 2" in refusal_of(fields + struct.pack(">I", crc32(fields)))
-    assert "the kind 'stream'" in refusal_of(written({Section("stream", "/", "s"): []}))
+    assert "the kind 'tape'" in refusal_of(written({Section("tape", "/", "s"): []}))
 
 
 @pytest.mark.parametrize(

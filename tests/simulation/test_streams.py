@@ -26,6 +26,7 @@ from warrenmq.core.message.tables import to_field
 from warrenmq.core.queues.control import ConsumerOptions
 from warrenmq.core.queues.rules import RELEASE
 from warrenmq.core.replication.mirror_link import REFILL_BYTES_MAX
+from warrenmq.core.streams.entries import is_well_framed
 from warrenmq.core.streams.starts import FIRST, OFFSET, TIMESTAMP, StreamStart
 
 MEBIBYTE = 1 << 20
@@ -263,6 +264,56 @@ def test_a_deleted_stream_ends_its_clients_and_leaves_no_file():
     world.run_until(lambda: not any(files_on(world, n, (".chunks", ".index")) for n in "abc"))
     assert reader.has_ended and ends == ["watcher"] and stream.is_deleted
     assert isinstance(answer_of(world, stream.stats), NotFoundError)
+
+
+def test_a_restore_keeps_offsets_times_filters_and_names_through_a_failover():
+    old = Story("a", True, stream_max_segment_size_bytes=100_000, max_length_bytes=700_000)
+    old.write(20, size=50_000)
+    old.world.run(1_000)
+    time_ms = old.world["a"].wall_ms()
+    old.write(filter_values=[b"red"])
+    old.world["a"].handle(STREAM).store_offset("reader", 15)
+    excerpts = [old.ask("save", 0, 0)]
+    kept = list(old.read().offsets)
+    old.write()
+    while (last := excerpts[-1]).position < last.end:
+        excerpts.append(old.ask("save", last.position, last.end))
+    assert kept[0] > 0 and len(excerpts) > 2
+
+    new, position = Story(), 0
+    new.checker = old.checker
+    new.world.run(5_000)
+    for excerpt in excerpts:
+        answers = []
+        new.world["b"].handle(STREAM).load(7, position, excerpt.data, answers.append)
+        if excerpt is excerpts[1]:
+            new.world.run(3)
+            new.world.crash("a")
+        new.world.run_until(lambda answers=answers: answers, "an excerpt to be loaded")
+        position += excerpt.messages
+        assert answers == [position]
+    assert new.read("c").offsets == kept
+    assert new.ask("stats", on="c").first_offset == kept[0]
+    assert new.read("c", StreamStart(TIMESTAMP, time_ms)).offsets == [20]
+    assert new.read("c", StreamStart(FIRST, 0, [b"red"])).offsets == [20]
+    tracking = new.ask("tracking", on="c")
+    assert (tracking.sequences, tracking.offsets) == ({"ann": 21}, {"reader": 15})
+    assert new.ask("load", 8, 0, excerpts[0].data, on="c") is None
+
+
+@pytest.mark.parametrize(
+    ("entries", "count", "records", "expected"),
+    [
+        (b"\0\0\0\1a" + b"\x80\0\2" + bytes(8), 2, 3, True),
+        (b"\0\0\0\1a", 2, 2, False),
+        (b"\0\0\0\1a", 1, 2, False),
+        (b"\0\0\0\2a", 1, 1, False),
+        (b"\0\0\0\0a", 1, 1, False),
+        (b"\x80\0\2\0\0", 1, 2, False),
+    ],
+)
+def test_a_saved_chunk_must_be_what_it_says(entries, count, records, expected):
+    assert is_well_framed(entries, count, records) is expected
 
 
 class Taker(Subscriber):

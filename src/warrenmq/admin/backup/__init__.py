@@ -12,4 +12,6 @@ ACTION_PATHS: Final = (
     f"{__name__}.restoring:prepare_restore",
     f"{__name__}.restoring:stage_body",
     f"{__name__}.restoring:restore_messages",
+    f"{__name__}.streams:read_stream",
+    f"{__name__}.streams:restore_chunks",
 )

@@ -4,11 +4,12 @@ from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
-# The kinds of section. Another, for streams or retained messages, needs no new format version.
+# The kinds of section. Another, as for retained messages, needs no new format version.
 QUEUE: Final = "queue"
 DELAYED: Final = "delayed"
 HISTORY: Final = "history"
-KINDS: Final = (QUEUE, DELAYED, HISTORY)
+STREAM: Final = "stream"
+KINDS: Final = (QUEUE, DELAYED, HISTORY, STREAM)
 
 # How many queues and partitions one call names at most. The partitions of one queue all fit.
 PARTS_PER_CALL: Final = 256

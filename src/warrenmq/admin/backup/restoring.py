@@ -1,23 +1,20 @@
 """The actions of a restore. How far it has come is in each queue's log, and not on this node."""
 
-import asyncio
-import time
 from functools import partial
 from typing import Annotated, Final
 
 from msgspec import DecodeError, Meta
 
 from warrenmq.admin.audit import current_actor
-from warrenmq.admin.backup.format import DELAYED, QUEUE, RestoreTarget, Section
+from warrenmq.admin.backup.format import DELAYED, QUEUE, STREAM, RestoreTarget, Section
 from warrenmq.admin.backup.staging import StagedBodies
 from warrenmq.admin.backup.steps import (
-    PATIENCE_SECONDS,
     ask_leader,
+    await_no_alarm,
     for_each,
-    has_queue_log,
     upgraded,
 )
-from warrenmq.admin.messages import check_no_alarm
+from warrenmq.admin.backup.streams import inspect_stream
 from warrenmq.admin.reach import outcome
 from warrenmq.admin.slices import in_slices
 from warrenmq.core.broker.events.audit import audit
@@ -40,7 +37,6 @@ from warrenmq.server.node import NodeServer
 _Count = Annotated[int, Meta(ge=0)]
 # No backup has this id.
 _NO_BACKUP: Final = 0
-_ALARM_POLL_SECONDS: Final = 0.2
 _STAGED: Final = StagedBodies()
 
 
@@ -60,10 +56,13 @@ async def prepare_restore(
     broker = upgraded(node)
 
     async def prepare(section: Section) -> None:
-        part = _require(broker.catalog, section)
-        fields = {"vhost": section.vhost, "name": section.name, "purged": purge}
+        # A stream needs no mark to begin with, as only an empty one is restored.
+        part = None if section.kind == STREAM else _require(broker.catalog, section)
+        fields = {"vhost": section.vhost, "name": section.name, "purged": purge and bool(part)}
         if not section.partition:
             audit("backup.restoring", current_actor.get(), fields)
+        if part is None:
+            return
         if purge:
             # Wherever this is cut off, no mark is left that the queue's content belies.
             await ask_leader(broker, part, SetMark(_NO_BACKUP))
@@ -94,7 +93,7 @@ async def restore_messages(
     part, scan = _require(broker.catalog, section), PropertyScan()
     messages = [_message_of(each, broker.catalog, part, scan) async for each in in_slices(saved)]
     returns = {at: each.returns for at, each in enumerate(saved) if each.redelivered}
-    await _await_no_alarm(broker)
+    await await_no_alarm(broker)
     load = LoadMessages(backup, position, MessageBatch(messages), returns)
     if (await ask_leader(broker, part, load)).number < position + len(messages):
         raise PreconditionFailedError(
@@ -104,6 +103,8 @@ async def restore_messages(
 
 
 async def _inspect(broker: RunningBroker, backup: int, section: Section) -> RestoreTarget:
+    if section.kind == STREAM:
+        return await inspect_stream(broker, backup, section)
     try:
         part = _find(broker.catalog, section)
     except PreconditionFailedError as error:
@@ -134,7 +135,7 @@ def _find(catalog: Catalog, section: Section) -> Queue | None:
     queue = catalog.queues.get(key)
     if queue is None:
         return None
-    if queue.owner is not None or not has_queue_log(queue):
+    if queue.owner is not None or queue.stream:
         what = "exclusive" if queue.owner is not None else f"a {queue.kind.type}"
         raise PreconditionFailedError(f"{section.title} is {what} here")
     if queue.partitions != section.partitions or section.partition >= max(1, queue.partitions):
@@ -183,10 +184,3 @@ def _message_of(saved: SavedMessage, catalog: Catalog, part: Queue, scan: Proper
     )
     message.expires_at_ms = saved.expires_at_ms
     return message
-
-
-async def _await_no_alarm(broker: RunningBroker) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while broker.alarms.by_node and time.monotonic() < deadline:
-        await asyncio.sleep(_ALARM_POLL_SECONDS)
-    check_no_alarm(broker)

@@ -4,8 +4,15 @@ from typing import Any, Final
 
 from msgspec import Raw, json
 
-from warrenmq.admin.backup.format import DELAYED, HISTORY, QUEUE, BackupPlan, BackupSource, Section
-from warrenmq.admin.backup.steps import has_queue_log
+from warrenmq.admin.backup.format import (
+    DELAYED,
+    HISTORY,
+    QUEUE,
+    STREAM,
+    BackupPlan,
+    BackupSource,
+    Section,
+)
 from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
 from warrenmq.core.catalog import parts
@@ -63,7 +70,6 @@ async def of_queues(definitions: Row, catalog: Catalog, vhost: str, names: set[s
 async def plan_for(definitions: Row, catalog: Catalog, with_exchanges: bool) -> BackupPlan:
     """What feeds other queues comes first, so a message on its way is held twice, not missed."""
     stages: list[list[BackupSource]] = [[], [], []]
-    warnings: list[str] = []
     async for entry in in_slices(definitions["exchanges"] if with_exchanges else []):
         exchange = catalog.exchanges.get((entry["vhost"], entry["name"]))
         if exchange is not None and exchange.kind in _HIDDEN:
@@ -73,14 +79,12 @@ async def plan_for(definitions: Row, catalog: Catalog, with_exchanges: bool) -> 
         queue = catalog.queues.get((entry["vhost"], entry["name"]))
         if queue is None:
             continue
-        section = Section(QUEUE, queue.vhost, queue.name, 0, queue.partitions)
-        if has_queue_log(queue):
-            stage = 2 if catalog.settings_of(queue).dead_letter_exchange is None else 1
-            stages[stage].append(BackupSource(section, queue.id, stage))
-        else:
-            warnings.append(f"{section.title} is a {queue.kind.type}: its messages are left out")
+        kind = STREAM if queue.stream else QUEUE
+        section = Section(kind, queue.vhost, queue.name, 0, queue.partitions)
+        stage = 2 if catalog.settings_of(queue).dead_letter_exchange is None else 1
+        stages[stage].append(BackupSource(section, queue.id, stage))
     sources = [source for stage in stages for source in stage]
-    return BackupPlan(await _as_json(definitions), sources, warnings)
+    return BackupPlan(await _as_json(definitions), sources, [])
 
 
 async def _as_json(definitions: Row) -> bytes:

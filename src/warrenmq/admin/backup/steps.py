@@ -1,10 +1,12 @@
 """What backups and restores share: the broker, and requests to queues' leaders."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Final, TypeVar
 
+from warrenmq.admin.messages import check_no_alarm
 from warrenmq.admin.reach import outcome, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.core.catalog.levels import LEVEL_0_2, NEEDS_UPGRADE
@@ -21,6 +23,7 @@ _Result = TypeVar("_Result")
 
 # Outlasts a failover.
 PATIENCE_SECONDS: Final = 60.0
+_ALARM_POLL_SECONDS: Final = 0.2
 
 
 def upgraded(node: NodeServer) -> RunningBroker:
@@ -30,9 +33,11 @@ def upgraded(node: NodeServer) -> RunningBroker:
     return broker
 
 
-def has_queue_log(queue: Queue) -> bool:
-    """Whether its messages are what a queue's section holds."""
-    return queue.kind.type in ("classic", "quorum")
+async def await_no_alarm(broker: RunningBroker) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while broker.alarms.by_node and time.monotonic() < deadline:
+        await asyncio.sleep(_ALARM_POLL_SECONDS)
+    check_no_alarm(broker)
 
 
 async def ask_leader(broker: RunningBroker, part: Queue, step: BackupStep) -> BackupAnswer:

@@ -27,6 +27,18 @@ def records_in_entry(entries: bytes, at: i64) -> i64:
     return entries[at + 1] << 8 | entries[at + 2] if entries[at] & _SUB_BATCH else 1
 
 
+def is_well_framed(entries: bytes, count: int, records: int) -> bool:
+    """Whether it is exactly so many entries, with so many messages."""
+    at: i64 = 0
+    for _ in range(count):
+        is_batch = at < len(entries) and entries[at] & _SUB_BATCH
+        if at + (_SUB_BATCH_HEADER_BYTES if is_batch else 4) > len(entries):
+            return False
+        records -= records_in_entry(entries, at)
+        at = end_of_entry(entries, at)
+    return at == len(entries) and records == 0
+
+
 @final
 class ChunkMessages:
     """Takes a chunk apart, from the message at `first_offset` on."""

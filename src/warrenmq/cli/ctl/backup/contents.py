@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec import DecodeError, Struct, json, msgpack
 
-from warrenmq.admin.backup.format import KINDS, Section
+from warrenmq.admin.backup.format import KINDS, STREAM, Section
 from warrenmq.cli.ctl.backup import file
 from warrenmq.cli.ctl.backup.file import BackupEnd, BackupFrame, BackupHead, BackupReader
 from warrenmq.core.message.saved import SAVED_MESSAGES
+from warrenmq.core.streams.saved import SAVED_CHUNKS
 
 # What may come after each kind of frame, unless a body is unfinished.
 _SUCCESSORS = {
@@ -16,7 +17,8 @@ _SUCCESSORS = {
     file.HEAD: (file.DEFINITIONS,),
     file.DEFINITIONS: (file.SECTION, file.END),
     **dict.fromkeys(
-        (file.SECTION, file.MESSAGES, file.PIECE), (file.MESSAGES, file.SECTION, file.END)
+        (file.SECTION, file.MESSAGES, file.PIECE, file.CHUNKS),
+        (file.MESSAGES, file.CHUNKS, file.SECTION, file.END),
     ),
 }
 
@@ -53,8 +55,11 @@ def read_contents(reader: BackupReader) -> BackupContents:
                 raise ValueError("a frame is out of place")
             if frame.kind == file.PIECE:
                 missing_bytes -= len(frame.payload)
-            elif frame.kind == file.MESSAGES:
-                missing_bytes = _add_messages(contents, frame)
+            elif frame.kind in (file.MESSAGES, file.CHUNKS):
+                if (frame.kind == file.CHUNKS) != (contents.sections[-1].section.kind == STREAM):
+                    raise ValueError("a frame is in a section of another kind")
+                add = _add_chunks if frame.kind == file.CHUNKS else _add_messages
+                missing_bytes = add(contents, frame)
             else:
                 _add_record(contents, frame, reader)
             if missing_bytes < 0:
@@ -75,6 +80,13 @@ def _add_messages(contents: BackupContents, frame: BackupFrame) -> int:
     contents.sections[-1].body_bytes += sum(sizes)
     contents.largest_body = max(contents.largest_body, *sizes)
     return sizes[-1] - len(messages[-1].body)
+
+
+def _add_chunks(contents: BackupContents, frame: BackupFrame) -> int:
+    saved = SAVED_CHUNKS.decode(frame.payload)
+    contents.sections[-1].messages += saved.messages
+    contents.sections[-1].body_bytes += sum(len(chunk.entries) for chunk in saved.chunks)
+    return 0
 
 
 def _add_record(contents: BackupContents, frame: BackupFrame, reader: BackupReader) -> None:

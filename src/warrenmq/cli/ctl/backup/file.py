@@ -19,6 +19,7 @@ DEFINITIONS: Final = b"D"
 SECTION: Final = b"S"
 MESSAGES: Final = b"M"
 PIECE: Final = b"P"
+CHUNKS: Final = b"C"
 END: Final = b"E"
 
 # Magic, version and the backup's id; a frame's kind, length and payload's checksum. Each is

@@ -10,7 +10,7 @@ from typing import Any, Final
 from msgspec import convert, json
 from msgspec.structs import replace
 
-from warrenmq.admin.backup.format import PARTS_PER_CALL, RestoreTarget
+from warrenmq.admin.backup.format import PARTS_PER_CALL, STREAM, RestoreTarget
 from warrenmq.cli.ctl.backup import file
 from warrenmq.cli.ctl.backup.contents import BackupContents, StoredSection, read_contents
 from warrenmq.cli.ctl.backup.file import BackupFrame, BackupReader
@@ -19,6 +19,7 @@ from warrenmq.cli.ctl.interruption import interrupted
 from warrenmq.cli.ctl.session import CtlSession, VerbError, failure, usage_error
 from warrenmq.core.errors import BrokerError, PreconditionFailedError
 from warrenmq.core.message.saved import SAVED_MESSAGES, SavedMessage
+from warrenmq.core.streams.saved import SAVED_CHUNKS
 
 _PROBLEMS_SHOWN: Final = 10
 _GO_ON: Final = "Restore the same file again, without --replace, to go on where this stopped."
@@ -95,7 +96,8 @@ class _Restore:
             # In reverse, so that a queue has its own messages before others feed it.
             for stored, target in reversed(self._inspect(sections)):
                 self._warn_of_limits(stored, target)
-                self._load(stored, target.restored or 0)
+                load = self._load_stream if stored.section.kind == STREAM else self._load
+                load(stored, target.restored or 0)
         except KeyboardInterrupt:
             raise interrupted(f"interrupted after {self._added} messages. {_GO_ON}") from None
         except BrokerError as error:
@@ -172,6 +174,23 @@ class _Restore:
                 self._added += len(messages)
                 self._update(f"Restoring: {self._added} messages")
             position += len(messages)
+
+    def _load_stream(self, stored: StoredSection, restored: int) -> None:
+        position, frames = 0, islice(self._reader.frames(stored.offset), 1, None)
+        while restored < stored.messages and position < stored.messages:
+            frame = next(frames)
+            end = position + SAVED_CHUNKS.decode(frame.payload).messages
+            if end >= restored:
+                self._call(
+                    "restore_chunks",
+                    backup=self._reader.id,
+                    section=stored.section,
+                    position=position,
+                    data=frame.payload,
+                )
+                self._added += end - max(position, restored)
+                self._update(f"Restoring: {self._added} messages")
+            position = end
 
     def _stage(self, message: SavedMessage, frames: Iterator[BackupFrame]) -> None:
         offset, piece = 0, message.body or next(frames).payload

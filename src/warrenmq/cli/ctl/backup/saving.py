@@ -13,7 +13,7 @@ from msgspec import convert
 from msgspec.structs import replace
 
 from warrenmq import __version__
-from warrenmq.admin.backup.format import PARTS_PER_CALL, BackupPlan, BackupSource
+from warrenmq.admin.backup.format import PARTS_PER_CALL, STREAM, BackupPlan, BackupSource
 from warrenmq.cli.ctl.backup import file
 from warrenmq.cli.ctl.backup.file import BackupEnd, BackupHead, BackupWriter
 from warrenmq.cli.ctl.session import CtlSession, VerbError, failure
@@ -101,9 +101,34 @@ class _QueueCopier:
         self._renewed_at = time.monotonic()
 
     def copy(self, group: list[BackupSource]) -> None:
-        self._take_snapshots([each for source in group for each in _ids_of(source)])
-        for source in group:
+        queues = [source for source in group if source.section.kind != STREAM]
+        self._take_snapshots([each for source in queues for each in _ids_of(source)])
+        for source in queues:
             self._copy_whole(source)
+        for source in group:
+            if source.section.kind == STREAM:
+                self._copy_stream(source)
+
+    def _copy_stream(self, source: BackupSource) -> None:
+        """Positions hold on every copy, so a failover costs only a pause."""
+        size, messages = self._writer.size, self.messages
+        self._writer.write_record(file.SECTION, source.section)
+        position = end = 0
+        while not end or position < end:
+            arguments = {"queue_id": source.queue_id, "position": position, "end": end}
+            excerpt = self._call("read_stream", **arguments)
+            if excerpt is None:
+                title = source.section.title
+                self._ctl.warn(f"{title} has been deleted meanwhile, so it has no messages")
+                self._writer.go_back_to(size)
+                self.messages = messages
+                return
+            data, count, position, end = excerpt
+            if data:
+                self._writer.write(file.CHUNKS, data)
+            self.messages += count
+            self._update(f"Backing up: {self.messages} messages")
+        self.sections += 1
 
     def _copy_whole(self, source: BackupSource) -> None:
         """Nothing is kept of a snapshot that is lost, so no queue is pieced together from two."""

@@ -81,12 +81,40 @@ class StreamReaders(_StreamItem, tag="StreamReaders"):
     closed: list[int]
 
 
+class SaveStream(_StreamItem, tag="SaveStream"):
+    request: int
+    position: int
+    # 0 in a backup's first request, whose answer says where the stream ended then.
+    end: int
+
+
+class LoadStream(_StreamItem, tag="LoadStream"):
+    """Answered with how many of the backup's messages the stream has had."""
+
+    request: int
+    backup: int
+    # How many messages come before these.
+    position: int
+    # Encoded `SavedChunks`, or nothing.
+    data: bytes
+
+
+class StreamExcerpt(Struct, array_like=True):
+    # Encoded `SavedChunks`, or nothing.
+    data: bytes
+    messages: int
+    # For the next request.
+    position: int
+    end: int
+
+
 class StreamAnswer(_StreamItem, tag="StreamAnswer"):
     request: int
     number: int | None = None
     cursor: StreamCursor | None = None
     stats: StreamStats | None = None
     tracking: StreamTracking | None = None
+    excerpt: StreamExcerpt | None = None
 
 
 class StreamChunks(_StreamItem, tag="StreamChunks"):
@@ -99,5 +127,7 @@ class StreamChunks(_StreamItem, tag="StreamChunks"):
     committed_chunk_id: int
 
 
-ToStream = StreamWrite | StreamQuery | StreamSeek | StreamFetch | StreamReaders
+ToStream = (
+    StreamWrite | StreamQuery | StreamSeek | StreamFetch | StreamReaders | SaveStream | LoadStream
+)
 FromStream = StreamAnswer | StreamChunks

@@ -13,11 +13,15 @@ from warrenmq.core.forwarding.control import (
     Inspect,
     Sync,
 )
+from warrenmq.core.forwarding.streams.backups import load, save
 from warrenmq.core.forwarding.streams.chunking import content_of
 from warrenmq.core.forwarding.streams.control import (
+    LoadStream,
+    SaveStream,
     StreamAnswer,
     StreamChunks,
     StreamCursor,
+    StreamExcerpt,
     StreamFetch,
     StreamQuery,
     StreamReaders,
@@ -130,6 +134,16 @@ class StreamLeader:
             self._send(session, Answer(item.request, status=self.status()))
         elif isinstance(item, Sync):
             self._send_after_commit(session, Answer(item.request))
+        elif isinstance(item, SaveStream):
+            self._save(session, item)
+        elif isinstance(item, LoadStream):
+            self._send_after_commit(session, StreamAnswer(item.request, load(leader, item)))
+
+    def _save(self, session: _StreamSession, request: SaveStream) -> None:
+        def answer(excerpt: StreamExcerpt) -> None:
+            self._send(session, StreamAnswer(request.request, excerpt=excerpt), len(excerpt.data))
+
+        save(self._leader, request, answer)
 
     def _write(self, session: _StreamSession, write: StreamWrite) -> None:
         state, leader = self._log.state, self._leader

@@ -16,8 +16,11 @@ from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
 from warrenmq.core.forwarding.proxy.publishing import WINDOW_BYTES, Publisher
 from warrenmq.core.forwarding.streams.control import (
     EntryRun,
+    LoadStream,
+    SaveStream,
     StreamAnswer,
     StreamChunks,
+    StreamExcerpt,
     StreamQuery,
     StreamSeek,
     StreamTracking,
@@ -107,6 +110,22 @@ class StreamProxy(QueueHandle):
 
     def stats(self, done: Callable[[StreamStats | BrokerError], None]) -> None:
         self._query("stats", "", lambda answer: done(answer.stats), done)
+
+    def save(
+        self, position: int, end: int, done: Callable[[StreamExcerpt | BrokerError], None]
+    ) -> None:
+        number = self._context.next_number()
+        self._ask(number, SaveStream(number, position, end), lambda got: done(got.excerpt), done)
+
+    def load(
+        self,
+        backup: int,
+        position: int,
+        data: bytes,
+        done: Callable[[int | BrokerError | None], None],
+    ) -> None:
+        request = LoadStream(self._context.next_number(), backup, position, data)
+        self._ask(request.request, request, lambda answer: done(answer.number), done)
 
     def watch(self, on_end: Callable[[], None]) -> Callable[[], None]:
         """For when it is deleted or unavailable. Returns the function that stops watching."""

@@ -77,6 +77,23 @@ class StreamLogLeader(LeaderRole):
         self._retention.request()
 
     def write(self, content: ChunkContent, tracking: bytes) -> None:
+        self._write_at(self.runtime.wall_ms(), content, tracking)
+
+    def write_restored(
+        self, content: ChunkContent, tracking: bytes, first_offset: int, timestamp_ms: int
+    ) -> None:
+        """`first_offset` may lie beyond the stream's end."""
+        log = self.log
+        if first_offset > log.state.next_offset:
+            was_empty, start = not log.state.next_offset, log.end
+            log.state.next_offset = first_offset
+            self._write_snapshot(SEGMENT)
+            if was_empty:
+                self._note_written()
+                self.after_commit(lambda: log.drop_before(start))
+        self._write_at(min(timestamp_ms, self.runtime.wall_ms()), content, tracking)
+
+    def _write_at(self, wall_ms: int, content: ChunkContent, tracking: bytes) -> None:
         log = self.log
         if log.end - self._segment_filled_from >= self.settings.segment_bytes:
             self._write_snapshot(SEGMENT)
@@ -84,7 +101,7 @@ class StreamLogLeader(LeaderRole):
             self._write_snapshot(SNAPSHOT)
         if content.count:
             # Times never fall, so that they can be searched.
-            timestamp_ms = max(log.state.timestamp_ms, self.runtime.wall_ms())
+            timestamp_ms = max(log.state.timestamp_ms, wall_ms)
             self._append(MESSAGES, timestamp_ms, content, tracking)
         else:
             self._append(TRACKING, log.state.timestamp_ms, content, tracking)
