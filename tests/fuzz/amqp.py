@@ -121,7 +121,7 @@ def amqp(random):
             send(clients[-1], requests.opening())
         client = random.choice(clients)
         send(client, b"".join(requests.any() for _ in range(random.randint(1, 4))))
-        _make_trouble(bench, client, random)
+        make_trouble(bench, client, random)
 
     bench.service.set_blocked(None)
     bench.store.reachable = True
@@ -138,7 +138,7 @@ def amqp(random):
         assert witness.call(Queue.Declare(queue=queue.name, passive=True)).consumer_count == 0
 
 
-def _make_trouble(bench, client, random):
+def make_trouble(bench, client, random):
     match random.randrange(40):
         case 0 | 1 | 2:
             bench.store.slow = True

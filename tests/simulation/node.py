@@ -41,9 +41,8 @@ class Node:
         self.router = Router(self.catalog, name, world.random)
         shared = (runtime, self.peers, self.catalog, self.changes, self.router)
         self.queues = QueueService(*shared, self.storage)
-        self.clients = ClientService(
-            Broker(*shared, self.queues, ClientSettings(), InternalUsers(self.catalog))
-        )
+        self.broker = Broker(*shared, self.queues, ClientSettings(), InternalUsers(self.catalog))
+        self.clients = ClientService(self.broker)
         if name in world.voters:
             self.changes.use_store(self)
         self.call_soon(self._await_catalog)

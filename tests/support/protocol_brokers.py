@@ -50,8 +50,8 @@ class Ports:
         self.amqp = 0
         self.amqp_tls = reserve_port(holder)
         self.management = reserve_port(holder)
-        # Each further core takes the two numbers after those of the one before.
-        self.stream_tls = reserve_port(holder, 2 * cores)
+        # Each core's own two come after those that the cores share.
+        self.stream_tls = reserve_port(holder, 2 * (cores + 1))
         self.stream = self.stream_tls + 1
         self.mqtt, self.mqtt_tls, self.web_mqtt = (reserve_port(holder) for _ in range(3))
         self.stomp, self.stomp_tls, self.web_stomp = (reserve_port(holder) for _ in range(3))
@@ -69,6 +69,7 @@ class ProtocolBroker(Broker):
     nodes: list = field(default_factory=list)
     # For the commands that RabbitMQ keeps in other programs than rabbitmqctl.
     rabbit: rabbitmq.RabbitNode | None = None
+    cores: int = 1
 
     @property
     def ports(self):
@@ -149,6 +150,7 @@ def warrenmq(folder, watched, clustered, cores=1):
             all_ports[-1].amqp_tls,
             all_ports=all_ports,
             nodes=list(cluster),
+            cores=cores,
         ).add_vhost()
         if clustered:
             holders = [node.name for node in cluster.nodes[:-1]]

@@ -10,23 +10,12 @@ from warrenmq.client.errors import RefusedError
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.errors import LoginRefusedError
 from warrenmq.core.broker.internal_users import InternalUsers
+from warrenmq.core.broker.operator import operator_principal
 from warrenmq.core.broker.principal import Credentials, Principal
-from warrenmq.core.catalog.access import Right
 from warrenmq.core.catalog.actors import INTERNAL
 
 # In place of a user's name: whoever runs warrenctl, or imports definitions.
 OPERATOR: Final = ""
-
-
-class _AllRights:
-    def may_enter(self, vhost: str) -> bool:
-        return True
-
-    def may_access(self, vhost: str, right: Right, kind: str, name: str) -> bool:
-        return True
-
-    def may_use_topic(self, vhost: str, right: Right, exchange: str, routing_key: bytes) -> bool:
-        return True
 
 
 async def principal_for(
@@ -40,7 +29,7 @@ async def principal_for(
         return await _log_in(broker, credentials, is_loopback=owner == OPERATOR)
     name = uri.user or owner
     if name == OPERATOR:
-        return Principal(INTERNAL.user, ("impersonator",), _AllRights())
+        return operator_principal(INTERNAL.user)
     if owner not in (OPERATOR, name):
         raise RefusedError(f"user '{owner}' may not act as '{name}' without that user's password")
     principal = users.principal(name)

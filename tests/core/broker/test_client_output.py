@@ -25,7 +25,7 @@ class Client:
     def __init__(self, node, is_reading=True):
         self.is_reading = is_reading
         self.writes, self.events = [], []
-        throttle = Throttle(node.runtime, self, list, list)
+        throttle = Throttle(node.runtime, self, lambda: None, lambda: None)
         self.output = ClientOutput(
             node.runtime, node.budgets, self, throttle, int, self._ready, self._drop
         )

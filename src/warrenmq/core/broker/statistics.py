@@ -154,6 +154,8 @@ class Statistics:
         self.logins = {"amqp091": LoginCounts(), "http": LoginCounts()}
         # QoS 0 messages that an MQTT subscriber, or a link, was too slow for.
         self.mqtt_dropped: i64 = 0
+        # By the stream protocol's response code.
+        self.stream_errors: Counter[int] = Counter()
         catalog.watch(self._catalog_changed)
 
     # Each of these may be read slowly, while clients come and go.

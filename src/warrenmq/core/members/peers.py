@@ -37,6 +37,7 @@ class Topic(IntEnum):
     DISKS = 10
     HISTORY = 11
     MQTT = 30
+    STREAM_CLIENTS = 20
 
 
 class _Report(Struct):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from warrenmq import __version__
+from warrenmq import RABBITMQ_4_VERSION, __version__
 from warrenmq.core.broker.client_output import ClientOutput
 from warrenmq.core.broker.errors import LoginRefusedError, NotAllowedError
 from warrenmq.core.broker.events.audit import without_tokens
@@ -29,8 +29,6 @@ from warrenmq.protocols.amqp10.codec.errors import CONNECTION, ConditionError
 from warrenmq.protocols.amqp10.codec.performatives import Fields, OpenFrame, with_symbol_keys
 from warrenmq.protocols.amqp10.service import Amqp10Service
 
-# Clients enable features by it, so it is the RabbitMQ that this protocol matches.
-MATCHED_VERSION: Final = "4.2.5"
 # As in RabbitMQ. A shorter one would have the broker do little but send empty frames.
 IDLE_MIN_MS: Final = 1_000
 # A longer frame would keep a session's other links waiting.
@@ -148,7 +146,7 @@ class Handshake:
             "information": "A clustered message broker, compatible with RabbitMQ",
             "platform": f"Python {platform.python_version()}",
             "product": settings.amqp10_product,
-            "version": MATCHED_VERSION,
+            "version": RABBITMQ_4_VERSION,
             "warrenmq_version": __version__,
         }
         limits = [

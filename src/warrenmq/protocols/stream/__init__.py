@@ -1,0 +1,1 @@
+"""RabbitMQ's stream protocol. `connection.py` joins the parts of one connection."""
