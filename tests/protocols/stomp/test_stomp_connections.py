@@ -8,6 +8,9 @@ from tests.support.stomp_bench import StompClient
 from tests.support.stomp_wire import frame
 from warrenmq.core.broker.budget import PATIENCE_MS
 from warrenmq.core.broker.intake import BIG_BUDGET_BYTES
+from warrenmq.core.catalog.commands.users import SetPermission
+from warrenmq.core.catalog.commands.vhosts import UpdateVhost
+from warrenmq.core.catalog.records import Permission
 from warrenmq.protocols.stomp.codec.parser import HEAD_MAX_BYTES, HEADERS_MAX
 
 KIB, MIB = 2**10, 2**20
@@ -202,3 +205,24 @@ def test_other_settings(bench):
     (message,) = client.send("SEND", destination="/topic/a").frames()
     assert message.headers["destination"] == "/exchange/amq.direct/a"
     assert client.send("NACK", id=message.headers["ack"]).names() == []
+
+
+def test_a_subscriber_that_may_no_longer_read_its_queue_is_cancelled(bench):
+    client = client_of(bench).send("SUBSCRIBE", destination="/queue/q", id="s", ack="client")
+    assert client.send("SEND", destination="/queue/q").names() == ["MESSAGE"]
+    bench.workbench.run(SetPermission(Permission("/", "guest", ".*", ".*", "^$")))
+    assert client.frames()[0].error[0] == "Server cancelled subscription"
+    assert (client.is_closed, depth(bench)) == (False, 1)
+
+
+def test_the_firehose_shows_what_is_sent_and_delivered(bench):
+    client = client_of(bench).send("SUBSCRIBE", destination="/queue/q")
+    watcher = client_of(bench).send("SUBSCRIBE", destination="/exchange/amq.rabbitmq.trace/#.q")
+    watcher.send("SUBSCRIBE", destination="/exchange/amq.rabbitmq.trace/publish.#")
+    bench.workbench.run(UpdateVhost("/", tracing=True))
+    bench.clock.run(0)
+    assert client.send("SEND", b"seen", destination="/queue/q").names() == ["MESSAGE"]
+    assert sorted((each.headers["destination"], each.body) for each in watcher.frames()) == [
+        ("/exchange/amq.rabbitmq.trace/deliver.q", b"seen"),
+        ("/exchange/amq.rabbitmq.trace/publish.", b"seen"),
+    ]
