@@ -11,6 +11,7 @@ import pika
 from tests.fuzz.amqp import HEADERS, amqp
 from tests.fuzz.damage import damaged, in_pieces
 from tests.fuzz.mqtt import mqtt
+from tests.fuzz.stream import stream
 from tests.simulation.world import World
 from warrenmq.core.framing import BULK, PayloadQueue, ProtocolError, Reassembler
 from warrenmq.core.log.message_batch import MessageBatch, decode_message_batch
@@ -118,7 +119,8 @@ def config(random):
 
 
 TARGETS = {
-    target.__name__: target for target in (amqp, mqtt, headers, links, message_batches, log, config)
+    target.__name__: target
+    for target in (amqp, stream, mqtt, headers, links, message_batches, log, config)
 }
 
 

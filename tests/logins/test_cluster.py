@@ -3,6 +3,7 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pika
 import pytest
@@ -13,6 +14,7 @@ from tests.support.audit import audit_lines, await_line
 from tests.support.http_api import Api, eventually
 from tests.support.login_servers import EVERYTHING, AuthService
 from tests.support.messaging import Consumer, await_message, channel_error, connection_error, unique
+from tests.support.stream_wire import Code, StreamWire
 from warrenmq.testing.nodes import LocalCluster
 
 SCRIPT = {"X-Requested-With": "test"}
@@ -44,7 +46,8 @@ def cluster(watched, tmp_path_factory, provider, slapd, service):
     chain = "".join(f"auth_backends.{n} = {b}\n" for n, b in enumerate(["internal", *BACKENDS]))
     config = chain + provider.config() + slapd.config() + service.config() + QUERIES
     config += "auth_http.request_timeout = 60000\nhandshake_timeout = 60000"
-    with watched(LocalCluster(tmp_path_factory.mktemp("logins"), ["disc", "ram"], config)) as nodes:
+    folder, plugins = tmp_path_factory.mktemp("logins"), ["rabbitmq_stream"]
+    with watched(LocalCluster(folder, ["disc", "ram"], config, plugins=plugins)) as nodes:
         Api(nodes[0]).put("vhosts/forbidden")
         yield nodes
 
@@ -100,6 +103,20 @@ def test_an_amqp_client_has_the_rights_that_its_backend_gives(cluster, credentia
     with pytest.raises(pika.exceptions.ProbableAuthenticationError, match="403"):
         connect(cluster[1], login[0], login[1][:-4] + "oops")
     assert not any(login[1][:-4] + "oops" in node.log() for node in cluster)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_stream_client_has_the_same_rights(cluster, credentials, backend):
+    (name, secret), stream = credentials[backend], unique("ok")
+    with closing(StreamWire(cluster[1].port_of("rabbitmq_stream"))) as wire:
+        assert wire.open("/", name, secret).create(stream) == Code.OK
+        assert wire.create("forbidden") == Code.ACCESS_REFUSED
+        assert wire.subscribe(0, stream) == wire.authenticate(name, secret) == Code.OK
+        wire.fill(stream, b"after the new secret")
+        assert wire.bodies(1) == [b"after the new secret"]
+        assert wire.delete(stream) == Code.OK
+        assert wire.authenticate(name, secret[:-4] + "oops") == Code.AUTHENTICATION_FAILURE
+    assert secret[:-4] + "oops" not in cluster[1].log()
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

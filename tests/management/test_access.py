@@ -27,7 +27,7 @@ ALLOWED = (
     (r"GET vhosts$|GET vhosts/.*/(connections|channels)", set(TAGS[1:])),
     (r"GET user-limits/|DELETE connections/username|POST .*/actions", set()),
     (r"(POST|DELETE) queues/quorum/.*replicas", set()),
-    (r"\w+ (queues|exchanges|bindings|connections)", set(TAGS[1:])),
+    (r"\w+ (queues|exchanges|bindings|connections|stream/)", set(TAGS[1:])),
     (r"GET (overview|cluster|whoami|channels|consumers|health|aliveness)", set(TAGS[1:])),
     (
         r"GET ((operator-)?policies|\w+-limits|extensions|feature-flags|deprecated|version)",

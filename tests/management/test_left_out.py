@@ -50,7 +50,7 @@ def test_each_route_is_served_or_refused_with_its_reason(api):
     theirs = {shape(path.replace(":dtype", "q")) for path in NAMES["routes"].split()}
     assert [path for path in ours if why_no_route(path)] == []
     assert sorted(path for path in theirs - ours if not why_no_route(path)) == []
-    for path in (*theirs - ours, "stream/connections"):
+    for path in (*theirs - ours, "traces"):
         for method in ("GET", "DELETE"):
             reply = api.send(method, path)
             assert reply.status_code == 404, path

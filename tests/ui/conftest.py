@@ -23,7 +23,8 @@ def browser():
 
 @pytest.fixture(scope="module")
 def shared_node(browser, watched, tmp_path_factory):
-    with watched(LocalCluster(tmp_path_factory.mktemp("ui"), 1)) as cluster:
+    folder = tmp_path_factory.mktemp("ui")
+    with watched(LocalCluster(folder, 1, plugins=["rabbitmq_stream"])) as cluster:
         yield cluster[0]
 
 

@@ -118,6 +118,8 @@ async def _add_activity(node: NodeServer, consumers: list[Row]) -> None:
     }
     statuses = await statuses_of(node, list(single.values())) if single else {}
     async for row, queue in in_slices(zip(consumers, queues, strict=True)):
+        if "activity_status" in row:
+            continue
         status = statuses.get(queue.id) if queue else None
         if queue is not None and queue.id not in single:
             activity = "up"

@@ -16,6 +16,7 @@ _LEVEL_TEXT: Final = "The formats of WarrenMQ {}, which older releases cannot re
 _STREAM_FLAGS: Final = {
     "stream_filtering": "A reader of a stream can pass over chunks by their filter values",
     "stream_queue": "Streams",
+    "stream_single_active_consumer": "One consumer of a group reads a stream at a time",
 }
 # Always enabled.
 _BUILT_IN: Final = {

@@ -37,13 +37,10 @@ OMISSIONS: Final = (
         "rabbitmq_queue_disk_* rabbitmq_queue_messages_*ram* rabbitmq_queue_messages_paged_out*",
     ),
     Omission(
-        "WarrenMQ does not support streams",
-        verbs="add_replica delete_replica add_super_stream delete_super_stream restart_stream "
-        "activate_stream_consumer coordinator_status stream_status list_stream_* reset_offset "
-        "set_stream_retention_policy",
-        routes="stream/*",
-        metrics="rabbitmq_stream_consumer_*",
+        "streams have no coordinator of their own: use stream_status and cluster_status",
+        verbs="coordinator_status",
     ),
+    Omission("set_policy sets a stream's retention", verbs="set_stream_retention_policy"),
     Omission(
         "every shovel is dynamic: define it as a parameter, or in a definitions file",
         metrics="rabbitmq_shovel_static",

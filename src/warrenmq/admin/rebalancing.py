@@ -158,11 +158,11 @@ async def _move_all(node: NodeServer, placements: list[Placement], leaders: dict
     moves = [(p, leaders[p.queue_id]) for p in placements if leaders[p.queue_id] != p.leader]
     for start in range(0, len(moves), _MOVES_AT_ONCE):
         await asyncio.gather(
-            *(_move(node, *move) for move in moves[start : start + _MOVES_AT_ONCE])
+            *(move_leader(node, *move) for move in moves[start : start + _MOVES_AT_ONCE])
         )
 
 
-async def _move(node: NodeServer, placement: Placement, leader: str) -> None:
+async def move_leader(node: NodeServer, placement: Placement, leader: str) -> None:
     broker = running(node)
     if placement.queue_id not in broker.catalog.placements:
         return

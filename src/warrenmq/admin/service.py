@@ -27,6 +27,7 @@ from warrenmq.admin import (
     replay,
     replicas,
     shovels,
+    streams,
     topology,
 )
 from warrenmq.admin.audit import current_actor
@@ -69,6 +70,7 @@ def attach(node: NodeServer) -> None:
         queue_arguments,
         tails,
         local_tails,
+        streams,
         topology,
         listing,
         transfers,

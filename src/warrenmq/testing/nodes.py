@@ -237,7 +237,7 @@ class LocalCluster:
         prefix = f"rabbit{len(self.nodes) + 1}"
         self.folder.mkdir(parents=True, exist_ok=True)
         config_file = self.folder / f"{prefix}.conf"
-        ports = {plugin: reserve_port(self._ports, cores) for plugin in self._listening}
+        ports = {plugin: reserve_port(self._ports, cores + 1) for plugin in self._listening}
         # A bare port would open on every address. WebSocket follows the AMQP listener's.
         port_lines = "".join(
             f"{_PORT_KEYS[plugin]} = {'' if '_web_' in plugin else '127.0.0.1:'}{port}\n"

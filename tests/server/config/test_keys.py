@@ -61,7 +61,7 @@ def load_all_on(tmp_path_factory):
     }
     main, plugins = (
         lines_of(settings),
-        "rabbitmq_web_mqtt,rabbitmq_web_stomp,rabbitmq_management,rabbitmq_event_exchange",
+        "ALL",
     )
     return lambda text: settings_from(
         root, {"rabbitmq.conf": main, "conf.d/a.conf": text}, RABBITMQ_ENABLED_PLUGINS=plugins

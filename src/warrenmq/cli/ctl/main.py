@@ -35,6 +35,7 @@ from warrenmq.cli.ctl import (
     replicas,
     shovels,
     stomp,
+    streams,
     tail,
     topology,
     why,
@@ -71,6 +72,7 @@ _GROUPS: Final[dict[str, Sequence[Callable[..., None]]]] = {
     "Diagnostics": (*diagnostics.VERBS, *why.VERBS),
     "Replicas and maintenance": maintenance.VERBS,
     "Members of quorum queues": replicas.VERBS,
+    "Streams": streams.VERBS,
     "Plugins": plugins.VERBS,
     "Upgrades": feature_flags.VERBS,
 }

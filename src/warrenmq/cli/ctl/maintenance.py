@@ -84,7 +84,7 @@ def post_upgrade(ctl: CtlSession) -> None:
 def quorum_status(ctl: CtlSession, queue: str) -> None:
     """Show each replica of a queue, and how many messages it lacks."""
     ctl.announce(f"Status of the replicas of queue {queue} ...")
-    ctl.show_rows(_replicas(ctl, queue), ["node", "role", "state", "in_sync", "lacking"])
+    ctl.show_rows(replica_rows(ctl, queue), ["node", "role", "state", "in_sync", "lacking"])
 
 
 def sync_queue(ctl: CtlSession, queue: str) -> None:
@@ -94,7 +94,7 @@ def sync_queue(ctl: CtlSession, queue: str) -> None:
     def what_remains() -> str | None:
         return ", ".join(
             f"{row['node']} lacks {row['lacking'] or 'some'} messages"
-            for row in _replicas(ctl, queue)
+            for row in replica_rows(ctl, queue)
             if row["state"] == "running" and not row["in_sync"]
         )
 
@@ -137,7 +137,7 @@ def await_online_synchronized_mirror(ctl: CtlSession) -> None:
     ctl.wait("the mirrors", lambda: _critical(ctl, quorum=False))
 
 
-def _replicas(ctl: CtlSession, name: str) -> list[Row]:
+def replica_rows(ctl: CtlSession, name: str) -> list[Row]:
     queue = ctl.call("describe_queue", vhost=ctl.vhost, name=name)
     rows = []
     for node in queue["members"]:

@@ -48,36 +48,36 @@ _CONSUMER_FIELDS: Final = (
 
 @routes(WATCHING, "GET", "connections", "vhosts/{vhost}/connections", "connections/username/{user}")
 async def list_connections(call: Call) -> object:
-    rows = _visible(call, await connections.list_connections(call.node))
+    rows = visible_rows(call, await connections.list_connections(call.node))
     if "user" in call.path:
         rows = [row for row in rows if row["user"] == call.path["user"]]
     snapshot = await call.snapshot()
-    return await lazy_listing(call, rows, _name_of, lambda row: _connection(snapshot, row))
+    return await lazy_listing(call, rows, _name_of, lambda row: connection_details(snapshot, row))
 
 
 @routes(WATCHING, "GET", "connections/{name}")
 async def get_connection(call: Call) -> Row:
-    row = _find(call, await connections.list_connections(call.node), MONITORING)
-    return with_columns(call, _connection(await call.snapshot(), row))
+    row = find_named(call, await connections.list_connections(call.node), MONITORING)
+    return with_columns(call, connection_details(await call.snapshot(), row))
 
 
 @routes(WATCHING, "DELETE", "connections/{name}")
 async def close_connection(call: Call) -> None:
-    _find(call, await connections.list_connections(call.node), ADMINISTRATOR)
-    await _close(call, "name", call.name)
+    find_named(call, await connections.list_connections(call.node), ADMINISTRATOR)
+    await close_named(call, "name", call.name)
 
 
 @routes(WATCHING, "DELETE", "connections/username/{user}")
 async def close_connections_of_user(call: Call) -> None:
     _check_owner(call, call.path["user"], ADMINISTRATOR)
-    await _close(call, "user", call.path["user"])
+    await close_named(call, "user", call.path["user"])
 
 
 @routes(WATCHING, "GET", "channels", "vhosts/{vhost}/channels", "connections/{name}/channels")
 async def list_channels(call: Call) -> object:
-    rows = _visible(call, await connections.list_channels(call.node))
+    rows = visible_rows(call, await connections.list_channels(call.node))
     if "name" in call.path:
-        _find(call, await connections.list_connections(call.node), MONITORING)
+        find_named(call, await connections.list_connections(call.node), MONITORING)
         rows = [row for row in rows if _origin_of(row["name"])["name"] == call.name]
     snapshot = await call.snapshot()
     return await lazy_listing(call, rows, _name_of, lambda row: _channel(snapshot, row))
@@ -85,7 +85,7 @@ async def list_channels(call: Call) -> object:
 
 @routes(WATCHING, "GET", "channels/{name}")
 async def get_channel(call: Call) -> Row:
-    found = _find(call, await connections.list_channels(call.node), MONITORING)
+    found = find_named(call, await connections.list_channels(call.node), MONITORING)
     row = _channel(await call.snapshot(), found)
     add_samples(call, ("channel", call.name), {}, row.get("message_stats"))
     consumers = [
@@ -108,7 +108,7 @@ async def consumer_rows(call: Call) -> list[Row]:
     return [_consumer(row) async for row in in_slices(rows) if row["vhost"] in vhosts]
 
 
-def _connection(snapshot: ClusterFigures, row: Row) -> Row:
+def connection_details(snapshot: ClusterFigures, row: Row) -> Row:
     shown = snapshot.traffic(("connection", row["name"])) | row
     del shown["pid"], shown["message_stats"]
     if not row["user_provided_name"]:
@@ -167,7 +167,7 @@ def _rows_of(call: Call, listed: Row) -> list[Row]:
     return [row for row in listed["rows"] if row["vhost"]]
 
 
-def _visible(call: Call, listed: Row) -> list[Row]:
+def visible_rows(call: Call, listed: Row) -> list[Row]:
     vhosts, sees_all = set(call.vhosts()), MONITORING.admits(call.user)
     return [
         row
@@ -176,7 +176,7 @@ def _visible(call: Call, listed: Row) -> list[Row]:
     ]
 
 
-def _find(call: Call, listed: Row, for_others: Rule) -> Row:
+def find_named(call: Call, listed: Row, for_others: Rule) -> Row:
     for row in _rows_of(call, listed):
         if row["name"] == call.name:
             _check_owner(call, row["user"], for_others)
@@ -189,7 +189,7 @@ def _check_owner(call: Call, owner: str, for_others: Rule) -> None:
         raise not_permitted("User not authorised to access object")
 
 
-async def _close(call: Call, column: str, value: str) -> None:
+async def close_named(call: Call, column: str, value: str) -> None:
     given = call.headers.get("X-Reason", "Closed via management plugin")
     reason = given.encode(errors="replace").decode()
     _rows_of(call, await connections.close_connections(call.node, column, value, reason))

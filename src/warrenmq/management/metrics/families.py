@@ -2,6 +2,8 @@
 
 from typing import Final, NamedTuple
 
+from warrenmq.management.metrics.stream_protocol import STREAM_ERRORS
+
 _PER_OBJECT: Final = (
     "queue",
     "queue_traffic",
@@ -159,6 +161,19 @@ FAMILIES: Final = (
         ("rabbitmq_global_messages_acknowledged_total", "ack", "Acknowledged"),
         ("rabbitmq_global_publishers", "publishers", "Open channels that have published"),
         ("rabbitmq_global_consumers", "consumers", "Consumers of this node's clients"),
+    ),
+    *_group(
+        "stream_errors",
+        "global_metrics",
+        *(
+            (f"rabbitmq_global_stream_error_{name}_total", name, "Stream clients given that code")
+            for name in STREAM_ERRORS.values()
+        ),
+    ),
+    *_group(
+        "stream_lag",
+        "stream_consumer_metrics",
+        ("rabbitmq_stream_consumer_max_offset_lag", "offset_lag", "Of the slowest stream client"),
     ),
     *_group(
         "logins",

@@ -16,6 +16,7 @@ from warrenmq.core.broker.statistics import AMQP_0_9_1
 from warrenmq.core.catalog.kinds import DELAY
 from warrenmq.management.metrics.federation import read_federation
 from warrenmq.management.metrics.shovels import read_shovels
+from warrenmq.management.metrics.stream_protocol import read_stream_protocol
 from warrenmq.management.metrics.topology import READERS
 from warrenmq.server.broker import RunningBroker
 from warrenmq.server.loop.lag import LAG_BOUNDS_SECONDS, LagMonitor
@@ -67,6 +68,7 @@ async def read_node(node: NodeServer, endpoint: str, sources: set[str]) -> Readi
     if "mqtt" in broker.core.statistics.logins:
         labels = {"queue_type": "rabbit_mqtt_qos0_queue", "dead_letter_strategy": "disabled"}
         readings["deaths"].append((labels, Counter(maxlen=broker.core.statistics.mqtt_dropped)))
+    readings |= await read_stream_protocol(node)
     if "memory" in sources:
         readings["memory"] = [({}, await memory_parts(broker.catalog, figures))]
     for source in sources & READERS.keys():

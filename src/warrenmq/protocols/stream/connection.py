@@ -237,6 +237,7 @@ class StreamConnection(BrokerConnection):
         service, traffic = self.service, Traffic()
         traffic.start_confirms()
         session.traffic.channels.add(traffic)
+        session.traffic.protocol = "stream"
         self._session = session
         context = StreamContext(
             session,

@@ -77,6 +77,10 @@ _HONOURED: Final = {
         stomp.{ssl_cert_login,implicit_connect,hide_server_info,login_timeout,max_frame_size}
         web_stomp.{port,ws_path,ws_frame,use_http_auth} web_stomp.{tcp,ssl}.{port,ip,listener}
     """,
+    "The stream protocol": """
+        stream.listeners.{tcp,ssl} stream.listeners.{tcp,ssl}.* stream.proxy_protocol
+        stream.{frame_max,heartbeat} stream.advertised_{,tls_}{host,port}
+    """,
     "Logins": """
         auth_backends.*{,.authn,.authz} auth_cache.cached_backend{,.authn,.authz}
         auth_cache.cache_{ttl,refusals,module} management.{disable_basic_auth,login_session_timeout}
@@ -146,6 +150,7 @@ _NO_MEANING: Final = {
         sysmon_handler vhost_restart_strategy vm_memory_calculation_strategy
         vm_memory_high_watermark_paging_ratio management.{db_cache_multiplier,delegate_count}
         log.{error_logger_format_depth,summarize_process_state} aws.prefer_imdsv2
+        stream.num_acceptors stream.{initial_credits,credits_required_for_unblocking}
     """,
     "MQTT's sockets and buffers are not tuned, and retained messages are always replicated": """
         mqtt.{num_acceptors,tcp_listen_options,mailbox_soft_limit}
@@ -166,6 +171,7 @@ _NO_MEANING: Final = {
     """,
     "sockets always have nodelay and keepalive, and their buffers and timeouts are not tuned": f"""
         tcp_listen_options ssl_handshake_timeout {{management,prometheus}}.ssl.backlog
+        stream.tcp_listen_options
         {_HTTP}.{{compress,max_keepalive}} {_HTTP}.{{idle,inactivity,request,shutdown}}_timeout
     """,
     "OpenSSL sees to it": f"""
@@ -201,10 +207,11 @@ _NO_MEANING: Final = {
 
 _NAMED: Final = {
     "WarrenMQ does not have that protocol or plugin": """
-        stream queue_types.stream.enabled tracing
+        queue_types.stream.enabled tracing
         runtime_parameters.limits
     """,
     "WarrenMQ does not have that feature": f"""
+        stream.ssl_cert_login
         cluster_tags deprecated_features.permit motd_file product reverse_dns_lookups
         management.{{cors,http_log_dir}} {_TLS}.reuse_sessions
         {{management_agent,prometheus}}.filter_aggregated_queue_metrics_pattern

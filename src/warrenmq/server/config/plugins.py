@@ -14,6 +14,8 @@ MANAGEMENT: Final = "rabbitmq_management"
 # Off until they are enabled.
 SWITCHED: Final = frozenset(
     {
+        "rabbitmq_stream",
+        "rabbitmq_stream_management",
         "rabbitmq_event_exchange",
         "rabbitmq_mqtt",
         "rabbitmq_web_mqtt",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from importlib import import_module
+from itertools import count
 from typing import Final, NamedTuple
 
 from warrenmq.server.config import values
@@ -9,11 +10,13 @@ from warrenmq.server.config.file import ConfigFile
 from warrenmq.server.config.port_offsets import PORT_MAX
 from warrenmq.server.config.ports import ListenerSettings, default_host
 from warrenmq.server.config.tls import tls_context
+from warrenmq.server.errors import NodeError
 from warrenmq.server.links.names import parse_port
 
 # Each has a module of its name here, with `read_settings`, and in `server/protocols`, with
 # `start`. Neither is imported unless one of its plugins is enabled.
 PLUGINS_OF: Final[Mapping[str, tuple[str, ...]]] = {
+    "stream": ("rabbitmq_stream", "rabbitmq_stream_management"),
     "mqtt": ("rabbitmq_mqtt", "rabbitmq_web_mqtt"),
     "stomp": ("rabbitmq_stomp", "rabbitmq_web_stomp"),
 }
@@ -42,6 +45,31 @@ class ProtocolSettings(NamedTuple):
     listeners: tuple[ProtocolListener, ...]
     # The protocol's own settings.
     own: object
+    # Whether a client must be able to reach one core of a machine, and not just any.
+    has_core_ports: bool = False
+    # How far this core's own ports are above those that the cores share.
+    port_shift: int = 0
+
+    def for_core(self, number: int, cores: int) -> "ProtocolSettings":
+        """A surplus core has no listeners."""
+        if number > cores:
+            return self._replace(listeners=())
+        if not self.has_core_ports or cores == 1:
+            return self
+        ports = {each.address.port for each in self.listeners}
+        shift = number * next(step for step in count(1) if _are_apart(ports, step, cores))
+        if max(ports, default=0) + shift > PORT_MAX:
+            raise NodeError(f"the {self.name} ports are too high for each core to have one above")
+        own = tuple(
+            each._replace(address=each.address._replace(port=each.address.port + shift))
+            for each in self.listeners
+        )
+        return self._replace(listeners=self.listeners + own, port_shift=shift)
+
+
+def _are_apart(ports: set[int], step: int, cores: int) -> bool:
+    spread = [port + step * number for port in ports for number in range(cores + 1)]
+    return len(spread) == len(set(spread))
 
 
 def protocol_settings(

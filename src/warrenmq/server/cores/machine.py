@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from warrenmq.core.catalog.machines import FIRST_CORE, core_name
+from warrenmq.server.config.protocols import ProtocolListener
 from warrenmq.server.config.settings import Config
 from warrenmq.server.cores.board import Board, shared_board
 from warrenmq.server.data_folder import CORES_FOLDER, RUN_FOLDER, stored_cores
@@ -32,7 +33,14 @@ class Machine:
         return sorted({*range(FIRST_CORE, self.config.cores + 1), *stored_cores(self.path)})
 
     def config_of(self, number: int) -> Config:
-        config = replace(self.config, pid_file=self.pid_file_of(number), keeps_pid_file=False)
+        config = replace(
+            self.config,
+            pid_file=self.pid_file_of(number),
+            keeps_pid_file=False,
+            protocols=tuple(
+                each.for_core(number, self.config.cores) for each in self.config.protocols
+            ),
+        )
         if number == FIRST_CORE:
             return config
         return replace(
@@ -42,10 +50,6 @@ class Machine:
             data_dir=self.path / CORES_FOLDER / str(number),
             former_data_dir=None,
             listeners=config.listeners if number <= config.cores else (),
-            protocols=tuple(
-                each if number <= config.cores else each._replace(listeners=())
-                for each in config.protocols
-            ),
             management=(),
             prometheus=(),
             dist_port=config.dist_port + number - FIRST_CORE,
@@ -63,13 +67,22 @@ class Machine:
 def open_machine(name: str, path: Path, config: Config) -> Iterator[Machine]:
     with ExitStack() as undo:
         descriptor = undo.enter_context(_run_folder(path))
-        for protocol, listener in config.client_listeners:
+        for protocol, listener in (*config.client_listeners, *_listeners_of_cores(config)):
             undo.enter_context(_claim_port(protocol.upper(), *listener.address[:2]))
         board, resources = shared_board(), Resources(path, config.limits)
         board.memory_limit, board.disk_free_limit = map(
             _in_word, (resources.memory_limit, resources.disk_free_limit)
         )
         yield Machine(name, config, path, board, descriptor)
+
+
+def _listeners_of_cores(config: Config) -> Iterator[tuple[str, ProtocolListener]]:
+    """Those that are one core's own."""
+    for settings in config.protocols:
+        for number in range(FIRST_CORE, config.cores + 1):
+            for listener in settings.for_core(number, config.cores).listeners:
+                if listener not in settings.listeners:
+                    yield settings.name, listener
 
 
 def _in_word(size: int) -> int:

@@ -13,6 +13,7 @@ import { ask } from "../parts/dialog.js";
 import { clientColumns, consumersCard, holdersCard } from "../parts/holders.js";
 import { live } from "../parts/live.js";
 import { publishToQueue } from "../parts/publish.js";
+import { streamClients } from "../parts/stream-clients.js";
 import { numberColumn, table } from "../parts/table.js";
 import { tailCard } from "../parts/tail.js";
 import { whyCard } from "../parts/why.js";
@@ -71,6 +72,7 @@ export async function queuePage({ signal, user, names: [vhost, name] }) {
     diagnosis,
     h("div.columns", rates.element, depths.element),
     details,
+    isStream && streamClients({ signal, vhost, name }),
     clients,
     bindingsInto({ signal, vhost, name, kind: "queue" }),
     tailCard({ signal, route }),
