@@ -95,7 +95,7 @@ def strike(stage, traffic, title, fault):
     print(f"{title}: every link flows again after {time.monotonic() - started:.0f} s", flush=True)
 
 
-def run(stage, names, rounds, rate):
+def run(stage, names, faults, rate):
     """Returns what went wrong."""
     problems = []
     with ExitStack() as stack:
@@ -105,7 +105,7 @@ def run(stage, names, rounds, rate):
         }
         try:
             await_progress(traffic)
-            for title, fault in list(FAULTS.items()) * rounds:
+            for title, fault in faults:
                 strike(stage, traffic, title, fault)
             for each in traffic.values():
                 each.stop_publishing()
@@ -129,14 +129,18 @@ def run(stage, names, rounds, rate):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.bridges.drill", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES), metavar="CASE")
+    parser.add_argument("--faults", default="", help="only those with this text in their titles")
     parser.add_argument("--rounds", type=int, default=1, help="of all the faults")
     parser.add_argument("--rate", type=int, default=1000, help="messages a second, for each link")
     options = parser.parse_args()
+    faults = [(title, fault) for title, fault in FAULTS.items() if options.faults in title]
+    if not faults:
+        parser.error(f"the faults are: {'; '.join(FAULTS)}")
     with staged() as stage:
         stage.ours.ctl("set_cluster_name", "ours")
         if any("federated" in name for name in options.only):
             check_two_way_pair(stage)
-        problems = run(stage, options.only, options.rounds, options.rate)
+        problems = run(stage, options.only, faults * options.rounds, options.rate)
     print(*problems or ["Nothing was lost."], sep="\n")
     sys.exit(bool(problems))
 
