@@ -76,7 +76,7 @@ def test_a_released_cluster_opens_whole_and_rises_when_its_operator_says(start_c
     assert catalog_format(first) == 1
     flagged = first.ctl_json("list_feature_flags")
     disabled = [each["name"] for each in flagged if each["state"] == "disabled"]
-    assert disabled == ["stream_filtering", "stream_queue", FLAG]
+    assert disabled == ["stream_filtering", "stream_queue", "stream_single_active_consumer", FLAG]
     refused = first.ctl("enable_vhost_deletion_protection", "/", check=False)
     assert "needs the upgrade to be finished" in refused
     first.ctl("set_vhost_limits", '{"max-queues":-1}')
