@@ -130,10 +130,9 @@ def queue_address(name):
 class Amqp10Wire:
     """One connection, with at most one session at a time."""
 
-    def __init__(self, port):
-        self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.input = self.socket.makefile("rb")
+    def __init__(self, connected):
+        self.socket = connected
+        self.input = connected.makefile("rb")
         self.channel = self._last_handle = -1
         # Those that have arrived while another was waited for.
         self.passed = []
@@ -332,6 +331,12 @@ class Amqp10Wire:
             return int(response.properties.subject), response.body
 
         return request
+
+
+def dial_amqp10(port):
+    connected = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
+    connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return Amqp10Wire(connected)
 
 
 def temporary(kind):

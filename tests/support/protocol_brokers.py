@@ -136,6 +136,8 @@ def warrenmq(folder, watched, clustered, cores=1):
         cluster = stack.enter_context(watched(LocalCluster(folder / "nodes", 0)))
         for ports in all_ports:
             settings = _settings(plugins, ports, common)
+            # RabbitMQ's own clients of AMQP 1.0 refuse any other product.
+            settings["amqp1_0.product"] = "RabbitMQ"
             ports.amqp = cluster.add_node(
                 config="".join(f"{key} = {value}\n" for key, value in settings.items()),
                 environment={"RABBITMQ_ENABLED_PLUGINS": ",".join(plugins)},

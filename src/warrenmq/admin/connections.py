@@ -42,6 +42,11 @@ async def list_consumers(node: NodeServer, vhost: str | None = None) -> Row:
     return listing | {"rows": rows}
 
 
+async def list_sessions(node: NodeServer, connection: str) -> Row:
+    """Those of the AMQP 1.0 connection of that name, with their links."""
+    return _merged(await on_every_node(node, local_sessions, name=connection))
+
+
 @audited("connections.closed", "column", "value", "reason")
 async def close_connections(node: NodeServer, column: str, value: str, reason: str) -> Row:
     """Close each connection that has `value` in `column`, on any node, and list those."""
@@ -85,6 +90,13 @@ async def local_rows(node: NodeServer, kind: _Kind) -> list[Row]:
         async for each in in_slices(connections)
         async for row in in_slices(rows_of(broker, each))
     ]
+
+
+async def local_sessions(node: NodeServer, name: str) -> list[Row]:
+    async for connection in in_slices(list(running(node).clients.connections.values())):
+        if connection.endpoints.describe() == name:
+            return list(connection.session_rows())
+    return []
 
 
 async def close_local(
@@ -176,8 +188,10 @@ ACTIONS: Final[tuple[Action, ...]] = (
     list_connections,
     list_channels,
     list_consumers,
+    list_sessions,
     close_connections,
     close_own_connections,
     local_rows,
+    local_sessions,
     close_local,
 )

@@ -42,6 +42,9 @@ def consumer_causes(evidence: Evidence) -> Iterator[Finding]:
     if full and is_held_up:
         named.append(max(full, key=_age_of))
         found.append(_prefetch_full(status, holders, named[-1]))
+    if "no_credit" in holders.oldest and is_held_up:
+        named.append(holders.oldest["no_credit"])
+        found.append(_no_credit(status, holders, named[-1]))
     yield from found
     if status.ready and "waiting" in holders.counts:
         yield from _single_active_causes(evidence, found)
@@ -110,6 +113,20 @@ def _prefetch_full(status: QueueStatus, holders: Holders, holder: Holder) -> Fin
         f"The queue has {counted(status.ready, 'message')} ready, and sends more only as "
         f"consumers acknowledge. {holds(holder)} Its limit is {holder.prefetch_count}{shared}.",
         _HANGS if is_slow else busy,
+    )
+
+
+def _no_credit(status: QueueStatus, holders: Holders, holder: Holder) -> Finding:
+    is_slow = _age_of(holder) >= SLOW_MS
+    return Finding(
+        "no_credit",
+        "stopped" if is_slow else "note",
+        f"There is no link credit at {counted(holders.counts['no_credit'], 'consumer')}",
+        f"The queue has {counted(status.ready, 'message')} ready, and sends more only as AMQP 1.0 "
+        f"consumers grant credit. {holds(holder)}",
+        _HANGS
+        if is_slow
+        else "If they keep granting some they are only busy: let them grant more.",
     )
 
 

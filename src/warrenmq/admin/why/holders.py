@@ -12,10 +12,9 @@ from msgspec.structs import replace
 from warrenmq.admin.reach import Action, Row, on_every_node, running
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.values import readable
+from warrenmq.core.broker.connection import BrokerConnection
+from warrenmq.core.broker.holdings import Holding
 from warrenmq.core.message.tables import encode_text
-from warrenmq.protocols.amqp091.connection.connection import Connection
-from warrenmq.protocols.amqp091.holdings import Holding, holdings_of
-from warrenmq.protocols.amqp091.listings import channels_of, name_of
 from warrenmq.server.node import NodeServer
 
 SHOWN_MAX: Final = 50
@@ -96,11 +95,9 @@ async def local_holders(
     now_ms = broker.runtime.clock.now_ms()
     tally = _Tally(None if active is None else set(active))
     async for connection in in_slices(list(broker.clients.connections.values())):
-        if not isinstance(connection, Connection):
-            continue
-        async for each in in_slices(channels_of(connection)):
-            if each.is_open and (channel is None or channel == name_of(connection, each)):
-                tally.add(connection, holdings_of(each, queue_id, now_ms))
+        if channel is None or channel.startswith(connection.endpoints.describe()):
+            async for part in in_slices(connection.holdings(queue_id, now_ms)):
+                tally.add(connection, [each for each in part if channel in (None, each.channel)])
     return Holders(
         consumers=tally.consumers.holders(node),
         holding=tally.holding.holders(node),
@@ -116,11 +113,11 @@ class _Oldest:
     def __init__(self, count: int) -> None:
         self.offered = 0
         self._count = count
-        self._kept: list[tuple[Connection, Holding]] = []
+        self._kept: list[tuple[BrokerConnection, Holding]] = []
         # One that is younger than all that were kept at the last cut cannot be among the oldest.
         self._least_ms = -1
 
-    def offer(self, connection: Connection, holding: Holding) -> None:
+    def offer(self, connection: BrokerConnection, holding: Holding) -> None:
         self.offered += 1
         if holding.oldest_ms >= self._least_ms:
             self._kept.append((connection, holding))
@@ -146,10 +143,10 @@ class _Tally:
         self.holding = _Oldest(SHOWN_MAX)
         self.by_state: defaultdict[str, _Oldest] = defaultdict(lambda: _Oldest(1))
 
-    def add(self, connection: Connection, holdings: list[Holding]) -> None:
+    def add(self, connection: BrokerConnection, holdings: list[Holding]) -> None:
         for each in holdings:
-            if each.consumer is not None:
-                if self._active_tags is not None and each.consumer.tag not in self._active_tags:
+            if each.tag is not None:
+                if self._active_tags is not None and each.tag not in self._active_tags:
                     each.state = "waiting"
                 self.consumers.offer(connection, each)
             if each.unacked:
@@ -157,27 +154,20 @@ class _Tally:
             self.by_state[each.state].offer(connection, each)
 
 
-def _holder(node: NodeServer, connection: Connection, holding: Holding) -> Holder:
-    channel, consumer = holding.channel, holding.consumer
-    shared_limit, transaction = (
-        channel.consumers.prefetch.shared_limit,
-        channel.publishing.transaction,
-    )
-    own_limit = 0 if consumer is None else consumer.window.limit
-    is_shared = consumer is not None and (holding.state == "channel_prefetch_full" or not own_limit)
+def _holder(node: NodeServer, connection: BrokerConnection, holding: Holding) -> Holder:
     return Holder(
         queue=_readable(holding.queue.name),
         state=holding.state,
-        consumer_tag=None if consumer is None else readable(consumer.tag),
-        ack_required=consumer is None or not consumer.no_ack,
-        prefetch_count=shared_limit if is_shared else own_limit,
+        consumer_tag=None if holding.tag is None else readable(holding.tag),
+        ack_required=holding.ack_required,
+        prefetch_count=holding.prefetch,
         unacknowledged=holding.unacked,
-        has_uncommitted=transaction is not None and bool(transaction.settlements),
+        has_uncommitted=holding.has_uncommitted,
         oldest_delivery_ms=None if holding.oldest_ms < 0 else holding.oldest_ms,
         node=node.name,
-        user=_readable(connection.terms.user),
-        channel=name_of(connection, channel),
-        client=_readable(connection.terms.connection_name[:_CLIENT_NAME_MAX]),
+        user=_readable(connection.user()),
+        channel=holding.channel,
+        client=_readable(connection.client_name()[:_CLIENT_NAME_MAX]),
     )
 
 

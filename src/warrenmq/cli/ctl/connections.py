@@ -8,7 +8,7 @@ from warrenmq.cli.ctl.session import CtlSession, chosen_columns, failure, intege
 _CONNECTION_COLUMNS: Final = """
     pid name node vhost host port channels protocol auth_mechanism timeout frame_max channel_max
     ssl ssl_protocol ssl_cipher peer_cert_subject peer_cert_issuer
-    client_properties user_provided_name connected_at recv_oct send_oct
+    client_properties user_provided_name connected_at recv_oct send_oct container_id
 """
 _MQTT_COLUMNS: Final = """
     pid node user vhost state protocol host port peer_host peer_port ssl connected_at timeout
@@ -36,6 +36,14 @@ def list_mqtt_connections(ctl: CtlSession, *columns: str) -> None:
 def list_web_mqtt_connections(ctl: CtlSession, *columns: str) -> None:
     """List the MQTT connections over WebSocket to every node."""
     _list_mqtt(ctl, "Web MQTT", columns)
+
+
+def list_amqp10_connections(ctl: CtlSession, *columns: str) -> None:
+    """List the AMQP 1.0 connections to every node."""
+    chosen = chosen_columns(columns, "pid", f"user peer_host peer_port state {_CONNECTION_COLUMNS}")
+    ctl.announce("Listing AMQP 1.0 connections ...")
+    rows = _rows(ctl, ctl.call("list_connections"))
+    ctl.show_rows([row for row in rows if row["protocol"] == "AMQP 1-0"], chosen)
 
 
 def list_channels(ctl: CtlSession, *columns: str) -> None:
@@ -119,6 +127,7 @@ VERBS: Final = (
     list_connections,
     list_mqtt_connections,
     list_web_mqtt_connections,
+    list_amqp10_connections,
     list_channels,
     list_consumers,
     close_connection,

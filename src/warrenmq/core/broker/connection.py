@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from mypy_extensions import mypyc_attr
 
+from warrenmq.core.broker.holdings import Holding
 from warrenmq.core.broker.sockets import Endpoints
 from warrenmq.core.runtime import Runtime
 
@@ -91,6 +92,18 @@ class BrokerConnection:
 
     def consumer_rows(self) -> list[ListingRow]:
         return []
+
+    def session_rows(self) -> list[ListingRow]:
+        """Only AMQP 1.0 has these."""
+        return []
+
+    def client_name(self) -> str:
+        """The name that the client gave its connection, if any."""
+        return str(self.row().get("user_provided_name") or "")
+
+    def holdings(self, queue_id: int | None, now_ms: int) -> Iterator[list[Holding]]:
+        """Of one queue, or with None of all, in parts that each take a moment."""
+        return iter(())
 
     def socket_columns(self) -> ListingRow:
         endpoints = self.endpoints

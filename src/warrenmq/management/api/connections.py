@@ -9,6 +9,7 @@ from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
 from warrenmq.admin.statistics.observer import ClusterFigures
 from warrenmq.admin.why.holders import holders_on_channel
+from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.management.api.figures import add_samples, message_stats
 from warrenmq.management.call import Call
 from warrenmq.management.errors import not_found, not_permitted
@@ -59,6 +60,14 @@ async def list_connections(call: Call) -> object:
 async def get_connection(call: Call) -> Row:
     row = find_named(call, await connections.list_connections(call.node), MONITORING)
     return with_columns(call, connection_details(await call.snapshot(), row))
+
+
+@routes(WATCHING, "GET", "connections/{name}/sessions")
+async def list_sessions(call: Call) -> object:
+    row = _find(call, await connections.list_connections(call.node), MONITORING)
+    if row["protocol"] != "AMQP 1-0":
+        raise PreconditionFailedError("connection does not use AMQP 1.0")
+    return await listing(call, (await connections.list_sessions(call.node, call.name))["rows"])
 
 
 @routes(WATCHING, "DELETE", "connections/{name}")

@@ -1,38 +1,19 @@
 """What a channel's consumers, and its gets, hold unacknowledged, and why they take no more."""
 
 from collections.abc import Iterator
-from typing import Final, final
+from typing import Final
 
 from warrenmq.core.broker.consuming.prefetch import Window
 from warrenmq.core.broker.consuming.unacked import Delivery
+from warrenmq.core.broker.holdings import DELIVERIES_SEEN_MAX, Holding
 from warrenmq.core.broker.throttle import AUTHORIZING, BLOCKED, CONGESTED, HOLDING, NO_ROOM
-from warrenmq.core.catalog.records import Queue
 from warrenmq.protocols.amqp091.channel.channel import Channel
 from warrenmq.protocols.amqp091.channel.consumers import Consumer
-
-# Only this many of a channel's oldest deliveries are looked at, as it may hold millions.
-DELIVERIES_SEEN_MAX: Final = 20_000
 
 _PAUSED: Final = CONGESTED | HOLDING | NO_ROOM | AUTHORIZING
 
 
-@final
-class Holding:
-    """One consumer; or all that a channel has of one queue by gets, or from cancelled consumers."""
-
-    def __init__(
-        self, channel: Channel, queue: Queue, consumer: Consumer | None, state: str
-    ) -> None:
-        self.channel = channel
-        self.queue = queue
-        self.consumer = consumer
-        self.state = state
-        self.unacked: int = 0 if consumer is None else consumer.window.unacked
-        # How long ago its oldest delivery was sent. -1 if it has none, or none was seen.
-        self.oldest_ms = -1
-
-
-def holdings_of(channel: Channel, queue_id: int | None, now_ms: int) -> list[Holding]:
+def holdings_of(channel: Channel, name: str, queue_id: int | None, now_ms: int) -> list[Holding]:
     """Of one queue, or with None of all."""
     consumers, transaction = channel.consumers, channel.publishing.transaction
     holdings: list[Holding] = []
@@ -47,7 +28,7 @@ def holdings_of(channel: Channel, queue_id: int | None, now_ms: int) -> list[Hol
         window = consumer.window
         if queue_id is None or window.handle.queue.id == queue_id:
             state = _state_of(channel, window, held_by_consumers)
-            holdings.append(Holding(channel, window.handle.queue, consumer, state))
+            holdings.append(_of_consumer(channel, name, consumer, state))
             if window.unacked:
                 undated[window] = holdings[-1]
     others: dict[tuple[int, str], Holding] = {}
@@ -62,10 +43,23 @@ def holdings_of(channel: Channel, queue_id: int | None, now_ms: int) -> list[Hol
             queue, state = window.handle.queue, "cancelled" if window.is_consumer else "fetched"
             if queue_id is None or queue.id == queue_id:
                 if (queue.id, state) not in others:
-                    others[queue.id, state] = Holding(channel, queue, None, state)
+                    others[queue.id, state] = Holding(name, queue, None, state)
                     others[queue.id, state].oldest_ms = max(0, now_ms - delivery.sent_ms)
                 others[queue.id, state].unacked += 1
-    return holdings + list(others.values())
+    holdings += others.values()
+    for holding in holdings:
+        holding.has_uncommitted = transaction is not None and bool(transaction.settlements)
+    return holdings
+
+
+def _of_consumer(channel: Channel, name: str, consumer: Consumer, state: str) -> Holding:
+    window = consumer.window
+    holding = Holding(name, window.handle.queue, consumer.tag, state)
+    is_shared = state == "channel_prefetch_full" or not window.limit
+    holding.prefetch = channel.consumers.prefetch.shared_limit if is_shared else window.limit
+    holding.ack_required = not consumer.no_ack
+    holding.unacked = window.unacked
+    return holding
 
 
 def _oldest_first(channel: Channel) -> Iterator[Delivery]:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.amqp10_wire import Amqp10Wire, queue_address
+from tests.support.amqp10_wire import dial_amqp10, queue_address
 from tests.support.brokers import VHOST
 from tests.support.messaging import unique
 
@@ -10,7 +10,7 @@ def dial(broker):
     wires = []
 
     def dial(ports=None):
-        wires.append(Amqp10Wire((ports or broker.ports).amqp))
+        wires.append(dial_amqp10((ports or broker.ports).amqp))
         return wires[-1]
 
     yield dial

@@ -10,6 +10,7 @@ const STATES = {
   ready: ["Active"],
   prefetch_full: ["Active, prefetch full", "warn"],
   channel_prefetch_full: ["Active, channel's prefetch full", "warn"],
+  no_credit: ["Active, no link credit", "warn"],
   not_reading: ["Active, not reading", "bad"],
   blocked: ["Active, blocked by an alarm", "bad"],
   paused: ["Active, paused by flow control", "warn"],

@@ -11,6 +11,7 @@ from warrenmq.core.broker.budget import PATIENCE_MS
 from warrenmq.core.broker.connection import BrokerConnection, ListingRow
 from warrenmq.core.broker.errors import ConnectionForcedError
 from warrenmq.core.broker.events.clients import ClientEvents
+from warrenmq.core.broker.holdings import Holding
 from warrenmq.core.broker.intake import Intake
 from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.broker.sockets import Endpoints, Socket
@@ -39,6 +40,7 @@ from warrenmq.protocols.amqp091.connection.outbox import Outbox
 from warrenmq.protocols.amqp091.connection.reader import FrameReader, FrameSink
 from warrenmq.protocols.amqp091.connection.terms import Terms
 from warrenmq.protocols.amqp091.connection.unsent import Unsent
+from warrenmq.protocols.amqp091.holdings import holdings_of
 
 # How much is read from a client that is being held, in order to hear its heartbeats.
 LISTEN_MAX_BYTES: Final = 64 * 1024
@@ -129,6 +131,11 @@ class Connection(BrokerConnection, FrameSink):
 
     def consumer_rows(self) -> list[ListingRow]:
         return listings.consumer_rows(self)
+
+    def holdings(self, queue_id: int | None, now_ms: int) -> Iterator[list[Holding]]:
+        for channel in listings.channels_of(self):
+            if channel.is_open:
+                yield holdings_of(channel, listings.name_of(self, channel), queue_id, now_ms)
 
     # What happens to the socket.
 

@@ -14,6 +14,7 @@ from warrenmq.core.broker.consuming.paced_output import PacedOutput
 from warrenmq.core.broker.countdown import Countdown
 from warrenmq.core.broker.errors import ConnectionForcedError
 from warrenmq.core.broker.events.clients import ClientEvents
+from warrenmq.core.broker.holdings import Holding
 from warrenmq.core.broker.intake import Intake
 from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.broker.sockets import Endpoints, Socket
@@ -130,6 +131,9 @@ class Connection(BrokerConnection):
 
     def session_rows(self) -> list[ListingRow]:
         return listings.session_rows(self._listed())
+
+    def holdings(self, queue_id: int | None, now_ms: int) -> Iterator[list[Holding]]:
+        return listings.holdings(self._listed(), queue_id, now_ms)
 
     # What happens to the socket.
 

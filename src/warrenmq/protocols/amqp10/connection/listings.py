@@ -2,9 +2,12 @@
 
 # Interpreted: no message comes this way.
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from warrenmq.core.broker.connection import ListingRow
+from warrenmq.core.broker.holdings import DELIVERIES_SEEN_MAX, Holding
 from warrenmq.core.broker.settings import ClientSettings
 from warrenmq.core.broker.throttle import BLOCKED, TURN_SPENT
 from warrenmq.core.message.amqp10.values import Described, TypedArray, plain
@@ -121,8 +124,41 @@ def session_rows(connection: ListedConnection) -> list[ListingRow]:
     return [_session_row(session) for session in connection.open_sessions()]
 
 
+def holdings(
+    connection: ListedConnection, queue_id: int | None, now_ms: int
+) -> Iterator[list[Holding]]:
+    for session in connection.open_sessions():
+        by_link = {
+            link.state: _holding(connection.name_of(session), link)
+            for link in consuming_links(session)
+            if queue_id in (None, link.handle.queue.id)
+        }
+        oldest_first = session.transmitter.unsettled.by_number.values() if by_link else ()
+        for delivery in islice(oldest_first, DELIVERIES_SEEN_MAX):
+            holding = by_link.get(delivery.link)
+            if holding is not None and holding.oldest_ms < 0:
+                holding.oldest_ms = max(0, now_ms - delivery.sent_ms)
+        yield list(by_link.values())
+
+
 def consuming_links(session: Session) -> list[ConsumingLink]:
     return [link for link in session.outgoing.values() if isinstance(link, ConsumingLink)]
+
+
+def _holding(channel: str, link: ConsumingLink) -> Holding:
+    transmitter, unsettled = link.transmitter, link.state.unsettled
+    reasons = transmitter.context.throttle.reasons & ~TURN_SPENT
+    if transmitter.is_behind():
+        state = "not_reading"
+    elif unsettled and reasons:
+        state = "blocked" if reasons & BLOCKED else "paused"
+    else:
+        state = "ready" if link.state.credit else "no_credit"
+    holding = Holding(channel, link.handle.queue, link.options.tag.encode(), state)
+    holding.ack_required = not link.options.no_ack
+    holding.unacked = unsettled
+    holding.prefetch = unsettled + link.state.credit
+    return holding
 
 
 def _session_row(session: Session) -> ListingRow:

@@ -6,6 +6,7 @@ from mypy_extensions import i64
 
 from warrenmq.core.broker.consuming.byte_window import ByteWindow
 from warrenmq.core.broker.countdown import Countdown
+from warrenmq.core.catalog.kinds import STREAM
 from warrenmq.core.catalog.wording import queue_name
 from warrenmq.core.errors import BrokerError
 from warrenmq.core.forwarding.proxy.consuming import REQUEUE, Receipt, Subscription
@@ -49,7 +50,7 @@ class ConsumingLink(OutgoingLink):
         self._condition = condition
         self._context = transmitter.context
         self._encoder = transmitter.context.service.encoder
-        self._is_stream = handle.queue.kind.type == "stream"
+        self._is_stream = handle.queue.kind is STREAM
         self._window = ByteWindow(
             self._context.runtime, self._context.broker.windows, transmitter, handle, self._resume
         )
@@ -178,7 +179,7 @@ class ConsumingLink(OutgoingLink):
             runtime.defer(lambda: self._answered(status, flows, delivered))
 
         if self._is_draining:
-            self.handle.inspect(answered, False)
+            subscription.when_exhausted(lambda: self.handle.inspect(answered))
         else:
             self.handle.inspect(answered)
 

@@ -9,6 +9,7 @@ from warrenmq.core.broker.queue_requests import DeclaredQueue
 from warrenmq.core.broker.replies.direct import REPLY_PREFIX
 from warrenmq.core.broker.requester import pass_on, when_authorized
 from warrenmq.core.catalog import checks
+from warrenmq.core.catalog.kinds import STREAM
 from warrenmq.core.catalog.records import Binding, Queue
 from warrenmq.core.errors import BrokerError, PreconditionFailedError
 from warrenmq.core.message.amqp10.fields import address_of_queue
@@ -285,7 +286,7 @@ class LinkOpening:
         checks.require_queue(self._context.broker.catalog, self._vhost.vhost, name)
         handle = self._vhost.open_queue(name)
         is_stream, is_settled = (
-            handle.queue.kind.type == "stream",
+            handle.queue.kind is STREAM,
             attach.send_mode == frames.SETTLED,
         )
         wanted = attach.source.filters
@@ -318,7 +319,10 @@ class LinkOpening:
             link.start()
 
         answered: list[Callable[[Any], None]] = []
-        link.subscription = handle.subscribe(link, options, lambda error: answered[0](error))
+        # Later frames are held only once the arguments have passed, and so an answer will come.
+        link.subscription = handle.subscribe_with(
+            link, options, filters.arguments, lambda error: answered[0](error)
+        )
         answered.append(self.wait(subscribed))
 
 
