@@ -113,6 +113,8 @@ def _run_against(other: Build, rows: list[Row], load: Load, rounds: int) -> NoRe
 def _compare(stand: Stand, load: Load, comparisons: list[Comparison], attempts: Attempts) -> None:
     for comparison in comparisons:
         row = comparison.row
+        if stand.broker in row.unable:
+            continue
         with attempts.attempt(f"{title_of(stand.broker)}, {row.key}", stand.close):
             figure = comparison.figures[stand.broker] = row.measure(stand, load)
             attempts.note(page.quantity(figure.value, row.unit))

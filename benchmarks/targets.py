@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Final
 
+from benchmarks.amqp10 import measure_amqp10
 from benchmarks.brokers import OURS, RABBITMQ_VERSIONS, Deployment, Stand
 from benchmarks.celery_load import measure_tasks
 from benchmarks.client import BenchmarkError, connect, depth_of, wait_for
@@ -40,6 +41,8 @@ class Row:
     target: float | None
     measure: Measure
     rivals: tuple[str, ...] = RABBITMQ_VERSIONS
+    # The brokers that cannot run it.
+    unable: tuple[str, ...] = ()
 
     @property
     def is_rate(self) -> bool:
@@ -85,6 +88,13 @@ def _celery(stand: Stand, load: Load) -> Figure:
 
 def _shovel(stand: Stand, load: Load) -> Figure:
     return Figure(*measure_shovel(stand, load))
+
+
+def _amqp10_row(key: str, title: str, size: int, durable: bool) -> Row:
+    def measure(stand: Stand, load: Load) -> Figure:
+        return Figure(*measure_amqp10(stand.deployment(), load, size, durable))
+
+    return Row(key, title, "/s", 5, measure, ("4.2.5",), unable=("3.13.7",))
 
 
 def _start(stand: Stand, load: Load) -> Figure:
@@ -166,6 +176,8 @@ ROWS: Final = (
     _rate_row("durable", "Durable", 8, DURABLE),
     _rate_row("one-confirm", "Durable, one confirm at a time", 2, _ONE_CONFIRM),
     _rate_row("large", "Durable, 64 KiB", 1.2, "--size 65536 --persistent --confirm 100 --ack 10"),
+    _amqp10_row("amqp10", "AMQP 1.0, 256 bytes", 256, False),
+    _amqp10_row("amqp10-durable", "AMQP 1.0, durable", 1024, True),
     Row("latency", "p99 latency at 5,000/s", "µs", 0.7, _latency),
     Row("exclusive", "Declare and delete an exclusive queue", "/s", 1, _exclusive(1), ("4.2.5",)),
     Row("celery", "Celery tasks, with results", "/s", None, _celery),

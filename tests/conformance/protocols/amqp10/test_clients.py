@@ -102,8 +102,8 @@ def test_rabbitmqs_client_manages_and_uses_a_queue(rabbit_connection):
     assert status.remote_state == rabbit.OutcomeState.ACCEPTED
     assert management.queue_info(queue).message_count == 1
     management.unbind(binding)
-    status = publisher.publish(rabbit.Message(body=b"two"))
-    assert status.remote_state == rabbit.OutcomeState.RELEASED
+    with pytest.raises(Exception, match=str(int(proton.Delivery.RELEASED))):
+        publisher.publish(rabbit.Message(body=b"two"))
     management.delete_exchange(exchange)
     assert consume(rabbit_connection, rabbit.AddressHelper.queue_address(queue), 1) == [b"one"]
 

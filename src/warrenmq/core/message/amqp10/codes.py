@@ -16,6 +16,7 @@ LONG8: Final = 0x55
 BOOLEAN: Final = 0x56
 USHORT: Final = 0x60
 UINT32: Final = 0x70
+INT32: Final = 0x71
 ULONG64: Final = 0x80
 LONG64: Final = 0x81
 TIMESTAMP64: Final = 0x83
@@ -45,7 +46,7 @@ CONSTRUCTORS: Final[dict[str, list[int]]] = {
     "ulong": [ULONG0, ULONG8, ULONG64],
     "byte": [0x51],
     "short": [0x61],
-    "int": [0x54, 0x71],
+    "int": [0x54, INT32],
     "long": [LONG8, LONG64],
     "float": [0x72],
     "double": [0x82],

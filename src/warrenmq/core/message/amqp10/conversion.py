@@ -181,6 +181,7 @@ def _annotate(annotations: _MapWriter, name: bytes, field: Field) -> None:
 def _read_old_section(name: bytes, field: Field, old: dict[int, object]) -> bool:
     try:
         section = decode_value(field.data)
+        MessageDecoder().read(field.data + _EMPTY_DATA, 0, len(field.data) + len(_EMPTY_DATA))
     except ValueError:
         return False
     code = _OLD_SECTIONS.get(name)

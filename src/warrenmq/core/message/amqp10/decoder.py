@@ -2,7 +2,7 @@
 
 from typing import Final, final
 
-from librt.strings import BytesWriter
+from librt.strings import BytesWriter, read_i64_be, read_u64_be, write_i64_be
 from mypy_extensions import i64, u8
 
 from warrenmq.core.message import properties as basic
@@ -19,7 +19,20 @@ METADATA_MAX_BYTES: Final = 1024 * 1024
 ENCODED_TYPE: Final = b"amqp-1.0"
 OFFSET_HEADER: Final = b"x-stream-offset"
 
+# No longer address, however it is escaped, names a queue.
+_REPLY_TO_MAX_BYTES: Final = 4 * NAME_MAX_BYTES
 _TAG_STRING: Final = 0x53
+# By constructor, what makes a value's content a field. The other types are decoded first.
+_FIELD_STARTS: Final[dict[int, bytes]] = {
+    codes.NULL: b"V",
+    codes.TRUE: b"t\1",
+    codes.FALSE: b"t\0",
+    codes.UINT0: b"i\0\0\0\0",
+    codes.UINT8: b"i\0\0\0",
+    codes.UINT32: b"i",
+    codes.INT32: b"I",
+    codes.LONG64: b"l",
+}
 _OFFSET_ENTRY: Final = b"\x0fx-stream-offsetl\0\0\0\0\0\0\0\0"
 
 
@@ -205,15 +218,15 @@ class MessageDecoder:
         self.to = reader.bytes_field()
         self.subject = reader.bytes_field()
         reply_to = reader.bytes_field()
-        if reply_to is not None:
+        if reply_to is not None and len(reply_to) <= _REPLY_TO_MAX_BYTES:
             self._reply_to = _short(fields.reply_queue_of(reply_to))
         self._correlation_id = self._read_identifier(b"x-correlation-id")
         self._content_type = _short(reader.bytes_field())
         self._content_encoding = _short(reader.bytes_field())
         reader.skip_field()
-        created = plain(reader.field())
-        if isinstance(created, int):
-            self._timestamp = fields.seconds_of(created)
+        code = reader.next_field()
+        if code != codes.NULL:
+            self._timestamp = _as_seconds(code, reader.content(code))
         self._group_id = _short(reader.bytes_field())
         while reader.fields:
             reader.field()
@@ -224,6 +237,10 @@ class MessageDecoder:
         if code == codes.NULL:
             return None
         content = self._reader.content(code)
+        if code == codes.STRING8:
+            return content
+        if code == codes.ULONG64:
+            return str(read_u64_be(content, 0)).encode()
         kind = codes.KINDS[code]
         if kind == "string" and len(content) <= NAME_MAX_BYTES:
             return content
@@ -281,13 +298,18 @@ class MessageDecoder:
     def _read_as_header(self, name: bytes) -> None:
         reader, out = self._reader, self._headers
         code: i64 = reader.data[reader.at] if reader.at < reader.end else codes.NULL
-        if not codes.BINARY8 <= code <= codes.SYMBOL32 or len(name) > NAME_MAX_BYTES:
+        is_string = codes.BINARY8 <= code <= codes.SYMBOL32
+        start = _FIELD_STARTS.get(code)
+        if len(name) > NAME_MAX_BYTES or not (is_string or start is not None):
             self._add_header(name, fields.field_of(reader.field()))
             return
         content = reader.content(reader.next_field())
         _write_short(out, name)
-        out.append(_TAG_STRING)
-        write_u32(out, len(content))
+        if start is None:
+            out.append(_TAG_STRING)
+            write_u32(out, len(content))
+        else:
+            out.write(start)
         out.write(content)
 
     def _add_header(self, name: bytes, field: Field | None) -> None:
@@ -355,10 +377,10 @@ class MessageDecoder:
             out.write(self._headers.getvalue())
         if self._delivery_mode:
             flags |= basic.DELIVERY_MODE
-            out.append(self._delivery_mode)
+            out.append(u8(self._delivery_mode))
         if self._flags & origin.HAS_PRIORITY:
             flags |= basic.PRIORITY
-            out.append(self.priority)
+            out.append(u8(self.priority))
         flags |= _write_property(out, basic.CORRELATION_ID, self._correlation_id)
         flags |= _write_property(out, basic.REPLY_TO, self._reply_to)
         if self.ttl_ms != NO_TTL:
@@ -376,12 +398,20 @@ class MessageDecoder:
         return out.getvalue()
 
 
+def _as_seconds(code: i64, milliseconds: bytes) -> bytes:
+    if code != codes.TIMESTAMP64 and code != codes.LONG64 and code != codes.LONG8:
+        raise ValueError("a message's creation-time is no timestamp")
+    out = BytesWriter()
+    write_i64_be(out, 0 if code == codes.LONG8 else max(0, read_i64_be(milliseconds, 0)) // 1000)
+    return out.getvalue()
+
+
 def _short(text: bytes | None) -> bytes | None:
     return None if text is None or len(text) > NAME_MAX_BYTES else text
 
 
 def _write_short(out: BytesWriter, text: bytes) -> None:
-    out.append(len(text))
+    out.append(u8(len(text)))
     out.write(text)
 
 

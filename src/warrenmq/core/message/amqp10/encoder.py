@@ -3,7 +3,7 @@
 from typing import Final, final
 
 from librt.strings import BytesWriter
-from mypy_extensions import i64
+from mypy_extensions import i64, u8
 
 from warrenmq.core.message.amqp10 import codes, origin
 from warrenmq.core.message.amqp10.conversion import (
@@ -131,10 +131,10 @@ def _write_header(
     size: i64 = _HEADER_FIELDS + (1 if has_priority else 0) + (4 if has_ttl else 0)
     write_descriptor(out, codes.HEADER)
     write_count(out, codes.LIST8, _HEADER_FIELDS, size + 4 if redelivered else size)
-    out.append(codes.TRUE if parts.flags & origin.DURABLE else codes.FALSE)
+    out.append(u8(codes.TRUE if parts.flags & origin.DURABLE else codes.FALSE))
     if has_priority:
         out.append(codes.UBYTE)
-        out.append(parts.priority)
+        out.append(u8(parts.priority))
     else:
         out.append(codes.NULL)
     if has_ttl:
@@ -142,7 +142,7 @@ def _write_header(
     else:
         out.append(codes.NULL)
     has_died = parts.count != 0 and b"\xa3\x0cx-opt-deaths" in parts.annotations
-    out.append(codes.FALSE if redelivered or has_died else codes.TRUE)
+    out.append(u8(codes.FALSE if redelivered or has_died else codes.TRUE))
     if redelivered:
         write_uint(out, failed_deliveries(message))
     else:

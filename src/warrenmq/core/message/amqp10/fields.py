@@ -1,6 +1,6 @@
 """Values between AMQP 1.0 and field tables, by RabbitMQ's published type conversions."""
 
-# Interpreted: strings, which most headers are, do not come this way.
+# Interpreted: strings and the commonest numbers do not come this way.
 
 import math
 import re

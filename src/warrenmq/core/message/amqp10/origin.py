@@ -15,7 +15,7 @@ The header section is not kept, as each delivery has its own. This layout is sto
 from typing import Final, final
 
 from librt.strings import BytesWriter, read_u32_be
-from mypy_extensions import i64
+from mypy_extensions import i64, u8
 
 from warrenmq.core.message.amqp10 import codes
 from warrenmq.core.message.amqp10.reading import ValueReader
@@ -39,12 +39,12 @@ def join_origin(
     is_small = count | len(annotations) | len(bare) <= 0xFF
     out = BytesWriter()
     out.append(ORIGIN_AMQP10)
-    out.append(flags | SMALL if is_small else flags)
-    out.append(priority)
+    out.append(u8(flags | SMALL if is_small else flags))
+    out.append(u8(priority))
     if is_small:
-        out.append(count)
-        out.append(len(annotations))
-        out.append(len(bare))
+        out.append(u8(count))
+        out.append(u8(len(annotations)))
+        out.append(u8(len(bare)))
     else:
         write_u32(out, count)
         write_u32(out, len(annotations))

@@ -3,7 +3,7 @@
 import struct
 
 from librt.strings import BytesWriter, write_u32_be
-from mypy_extensions import i64, u32
+from mypy_extensions import i64, u8, u32
 
 from warrenmq.core.message.amqp10 import codes
 from warrenmq.core.message.amqp10.values import Described, TypedArray, kind_of, plain, ulong
@@ -33,16 +33,16 @@ def write_value(out: BytesWriter, value: object) -> None:
     content = _content(kind, value)
     wide: i64 = codes.CONSTRUCTORS[kind][-1]
     if kind == "boolean":
-        out.append(codes.TRUE if value else codes.FALSE)
+        out.append(u8(codes.TRUE if value else codes.FALSE))
     elif wide >= codes.LIST32:
         _write_compound(out, wide, content)
     elif wide >= codes.BINARY32:
         write_sized(out, wide & ~codes.WIDE, content)
     elif kind in ("uint", "ulong") and not any(content[:-1]):
-        out.append(codes.CONSTRUCTORS[kind][1 if content[-1] else 0])
+        out.append(u8(codes.CONSTRUCTORS[kind][1 if content[-1] else 0]))
         out.write(content[-1:] if content[-1] else b"")
     else:
-        out.append(wide)
+        out.append(u8(wide))
         out.write(content)
 
 
@@ -54,10 +54,10 @@ def write_sized(out: BytesWriter, short_code: i64, content: bytes) -> None:
 
 def write_size(out: BytesWriter, short_code: i64, size: i64) -> None:
     if size <= 0xFF:
-        out.append(short_code)
-        out.append(size)
+        out.append(u8(short_code))
+        out.append(u8(size))
     else:
-        out.append(short_code | codes.WIDE)
+        out.append(u8(short_code | codes.WIDE))
         write_u32(out, size)
 
 
@@ -74,16 +74,16 @@ def write_u32(out: BytesWriter, number: i64) -> None:
 def write_descriptor(out: BytesWriter, code: i64) -> None:
     out.append(codes.DESCRIBED)
     out.append(codes.ULONG8)
-    out.append(code)
+    out.append(u8(code))
 
 
 def write_count(out: BytesWriter, short_code: i64, count: i64, size: i64) -> None:
     """The start of a list or a map whose `count` items take `size` bytes."""
     if size < 0xFF and count <= 0xFF:
         write_size(out, short_code, size + 1)
-        out.append(count)
+        out.append(u8(count))
     else:
-        out.append(short_code | codes.WIDE)
+        out.append(u8(short_code | codes.WIDE))
         write_u32(out, size + 4)
         write_u32(out, count)
 
@@ -131,7 +131,7 @@ def _write_items(out: BytesWriter, array: TypedArray) -> None:
         out.append(codes.DESCRIBED)
         write_value(out, first.descriptor)
     wide: i64 = codes.CONSTRUCTORS[array.kind][-1]
-    out.append(wide)
+    out.append(u8(wide))
     for item in array.items:
         content = _content(array.kind, item.value if isinstance(item, Described) else item)
         if wide >= codes.BINARY32:

@@ -3,7 +3,7 @@
 from typing import Final
 
 from librt.strings import BytesWriter, write_i64_be
-from mypy_extensions import i64
+from mypy_extensions import i64, u8
 
 from warrenmq.core.message.amqp10 import codes
 from warrenmq.core.message.amqp10.writing import (
@@ -99,8 +99,8 @@ def write_transfer(
     out.append(8)
     write_i64_be(out, delivery)
     out.append(codes.UINT0)
-    out.append(codes.TRUE if settled else codes.FALSE)
-    out.append(codes.TRUE if more else codes.FALSE)
+    out.append(u8(codes.TRUE if settled else codes.FALSE))
+    out.append(u8(codes.TRUE if more else codes.FALSE))
 
 
 def write_disposition(
@@ -110,7 +110,7 @@ def write_disposition(
     _write_header(out, AMQP_FRAME, channel, HEADER_BYTES + 6 + _DISPOSITION_FIELDS_BYTES)
     write_descriptor(out, DISPOSITION)
     write_count(out, codes.LIST8, 5, _DISPOSITION_FIELDS_BYTES)
-    out.append(codes.TRUE if is_receiver else codes.FALSE)
+    out.append(u8(codes.TRUE if is_receiver else codes.FALSE))
     write_uint(out, first)
     write_uint(out, last)
     out.append(codes.TRUE)
