@@ -133,6 +133,7 @@ class Handshake:
         vhost = asked.hostname.removeprefix("vhost:") if names_vhost else self.service.default_vhost
         actor = self.events.actor(self._principal.name)
         session = VhostSession(broker, self._principal, vhost, self.runtime, self.owner, actor)
+        session.traffic.protocol = "amqp10"
         self._proceed(self._enter, session)
 
     def own_open(self) -> Described:
