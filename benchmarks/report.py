@@ -36,7 +36,8 @@ def targets_table(comparisons: Sequence[Comparison], brokers: Sequence[str]) -> 
     def cells(comparison: Comparison) -> list[str]:
         row, ratio, holds = comparison.row, comparison.ratio, comparison.holds
         shown = dict.fromkeys(row.unable, "") | {
-            broker: quantity(figure.value, row.unit) for broker, figure in comparison.figures.items()
+            broker: quantity(figure.value, row.unit)
+            for broker, figure in comparison.figures.items()
         }
         sign = "≥" if row.is_rate else "≤"
         rival = f" of {row.rivals[0]}" if len(row.rivals) == 1 else ""

@@ -58,7 +58,7 @@ def test_a_bad_uri_is_refused_without_being_quoted(text):
         ({"src-exchange": "x"}, "not both"),
         ({"dest-queue": "q", "dest-exchange": "x"}, "not both"),
         ({"dest-queue": "q" * 256}, "dest-queue: expected a string of 255 bytes"),
-        ({"src-protocol": "amqp10"}, "do not speak AMQP 1.0"),
+        ({"src-protocol": "amqp10"}, "needs src-address, and a host in src-uri"),
         ({"ack-mode": ["on-confirm"]}, "ack-mode: expected one of"),
         ({"ack-mode": "no-ack", "src-delete-after": 5}, "cannot go with no-ack"),
         ({"src-delete-after": -1}, "src-delete-after: expected never"),

@@ -6,9 +6,9 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeVar
 
-from warrenmq.bridges.ends.base import End
+from warrenmq.bridges.ends.base import End, FlowEnd
 from warrenmq.bridges.ends.local import open_local
 from warrenmq.bridges.ends.remote import open_remote
 from warrenmq.bridges.moving import FlowOptions, MessageFlow, start_flow
@@ -20,6 +20,8 @@ from warrenmq.core.broker.internal_users import InternalUsers
 from warrenmq.core.errors import BrokerError
 
 log = logging.getLogger(__name__)
+
+_End = TypeVar("_End", bound=FlowEnd)
 
 STARTING: Final = "starting"
 RUNNING: Final = "running"
@@ -79,7 +81,7 @@ class Bridge:
         self.vhosts: set[str] = set()
         self._users = users
         self._since_ms = broker.runtime.clock.wall_ms()
-        self._ends: list[End] = []
+        self._ends: list[FlowEnd] = []
         # Each with its source's vhost and queue, if that is local.
         self._flows: dict[MessageFlow, tuple[str, str] | None] = {}
         self._forwarded_before = 0
@@ -91,18 +93,31 @@ class Bridge:
         A local end has the rights of `user`, or else of the spec's.
         """
         owner = self.spec.user if user is None else user
+        return await self._open_any(uris, lambda uri: self._open(uri, owner))
+
+    async def open_amqp10(self, uris: Sequence[BridgeUri], address: str) -> FlowEnd:
+        """Likewise, for a link of AMQP 1.0 to that source or target."""
+        from warrenmq.bridges.ends.amqp10 import open_amqp10
+
+        name, body_max = self._connection_name(), self.broker.settings.max_message_size
+        return await self._open_any(uris, lambda uri: open_amqp10(uri, name, address, body_max))
+
+    async def _open_any(
+        self, uris: Sequence[BridgeUri], open_one: Callable[[BridgeUri], Awaitable[_End]]
+    ) -> _End:
         errors: list[ClientError] = []
         for uri in self.broker.runtime.random.sample(uris, len(uris)):
             try:
-                self._ends.append(await self._open(uri, owner))
+                end = await open_one(uri)
             except ClientError as error:
                 errors.append(error)
             else:
-                return self._ends[-1]
+                self._ends.append(end)
+                return end
         raise errors[0] if len(errors) == 1 else ClientError("; ".join(sorted(map(str, errors))))
 
     async def start_flow(
-        self, source: End, queue: str, destination: End, options: FlowOptions
+        self, source: FlowEnd, queue: str, destination: FlowEnd, options: FlowOptions
     ) -> MessageFlow:
         flow = await start_flow(source, queue, destination, options)
         self._flows[flow] = (source.uri.vhost, queue) if source.uri.is_local else None
@@ -173,9 +188,11 @@ class Bridge:
                 end.abort()
             self._flows, self._ends = {}, []
 
+    def _connection_name(self) -> str:
+        return f"{self.spec.key.kind.capitalize()} {self.spec.key.name}"
+
     async def _open(self, uri: BridgeUri, owner: str) -> End:
-        key = self.spec.key
-        name = f"{key.kind.capitalize()} {key.name}"
+        name = self._connection_name()
         if not uri.is_local:
             return await open_remote(uri, name, self.broker.settings.max_message_size)
         self.user_names |= {owner, uri.user or OPERATOR}

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
 
-from warrenmq.bridges.ends.base import ConsumerTerms, End
+from warrenmq.bridges.ends.base import ConsumerTerms, FlowEnd
 from warrenmq.bridges.pump import MessageSink, MessageSource, Pump, Rewrite
 
 ON_CONFIRM: Final = "on-confirm"
@@ -39,7 +39,7 @@ class FlowOptions:
 
 
 async def start_flow(
-    source: End, queue: str, destination: End, options: FlowOptions
+    source: FlowEnd, queue: str, destination: FlowEnd, options: FlowOptions
 ) -> "MessageFlow":
     """The destination comes first, so that one which refuses costs the source no delivery."""
     wants_confirms = options.ack_mode == ON_CONFIRM
@@ -60,9 +60,9 @@ class MessageFlow:
 
     def __init__(
         self,
-        source_end: End,
+        source_end: FlowEnd,
         source: MessageSource,
-        sink_end: End,
+        sink_end: FlowEnd,
         sink: MessageSink,
         options: FlowOptions,
     ) -> None:

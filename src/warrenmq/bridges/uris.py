@@ -14,6 +14,7 @@ URIS_MAX: Final = 32
 # Seconds, as in RabbitMQ's own client. A peer that is silent for two of them is lost.
 _HEARTBEAT: Final = 10
 _CONNECTION_TIMEOUT_MS: Final = 10_000
+_SASL: Final = {None: "", "plain": "PLAIN", "anon": "ANONYMOUS", "external": "EXTERNAL"}
 _TLS_KEYS: Final = (
     "cacertfile",
     "certfile",
@@ -42,6 +43,9 @@ class BridgeUri:
     # RabbitMQ shows a default port or vhost only where the URI names it.
     names_port: bool = field(default=False, compare=False)
     names_vhost: bool = field(default=False, compare=False)
+    # For AMQP 1.0, if the query has them: the name in its open, and the mechanism.
+    hostname: str = ""
+    sasl: str = ""
 
     @property
     def is_local(self) -> bool:
@@ -88,6 +92,8 @@ def parse_uri(text: str, default_vhost: str = "/") -> BridgeUri:
     options = dict(query)
     if options.get("verify", "verify_peer") not in ("verify_peer", "verify_none"):
         raise _invalid("verify must be verify_peer or verify_none")
+    if options.get("sasl") not in _SASL:
+        raise _invalid("sasl must be plain, anon or external")
     return BridgeUri(
         parts.scheme,
         # As in RabbitMQ, a port alone means this machine, over the network.
@@ -102,6 +108,8 @@ def parse_uri(text: str, default_vhost: str = "/") -> BridgeUri:
         {key: options[key] for key in _TLS_KEYS if key in options},
         names_port=port is not None,
         names_vhost=bool(parts.path[1:]),
+        hostname=options.get("hostname", ""),
+        sasl=_SASL[options.get("sasl")],
     )
 
 

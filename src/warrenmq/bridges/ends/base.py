@@ -25,10 +25,9 @@ class ConsumerTerms(NamedTuple):
     arguments: bytes
 
 
-class End(ABC):
+class FlowEnd(ABC):
     """One connection, and the source or the sink of one pump at most.
 
-    Tables are raw. A request that is refused raises `RefusedError`, and the end stays usable.
     Once the end has failed, every request raises why.
     """
 
@@ -48,6 +47,38 @@ class End(ABC):
 
     async def lost(self) -> NoReturn:
         raise await asyncio.shield(self.failure)
+
+    @abstractmethod
+    async def open_sink(
+        self, wants_confirms: bool, address: bytes | None, trusted: bool
+    ) -> MessageSink:
+        """`address` is checked now, if every message has the same."""
+
+    @abstractmethod
+    async def open_source(self, terms: ConsumerTerms) -> MessageSource:
+        """It delivers nothing until `consume`."""
+
+    @abstractmethod
+    async def consume(self) -> None: ...
+
+    @abstractmethod
+    async def cancel(self) -> None:
+        """What has been delivered can still be acknowledged."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Wait a little for the acknowledgements to be taken, then `abort`. It never raises."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """What was delivered and not acknowledged goes back to its queue."""
+
+
+class End(FlowEnd):
+    """An end that also has RabbitMQ's queues, exchanges and bindings.
+
+    Tables are raw. A request that is refused raises `RefusedError`, and the end stays usable.
+    """
 
     async def ensure_queue(self, name: str, arguments: bytes = b"") -> None:
         """One that exists is taken as it is, whatever its type and arguments."""
@@ -115,28 +146,3 @@ class End(ABC):
         *,
         to_queue: bool = True,
     ) -> None: ...
-
-    @abstractmethod
-    async def open_sink(
-        self, wants_confirms: bool, address: bytes | None, trusted: bool
-    ) -> MessageSink:
-        """`address` is checked now, if every message has the same."""
-
-    @abstractmethod
-    async def open_source(self, terms: ConsumerTerms) -> MessageSource:
-        """It delivers nothing until `consume`."""
-
-    @abstractmethod
-    async def consume(self) -> None: ...
-
-    @abstractmethod
-    async def cancel(self) -> None:
-        """What has been delivered can still be acknowledged."""
-
-    @abstractmethod
-    async def close(self) -> None:
-        """Wait a little for the acknowledgements to be taken, then `abort`. It never raises."""
-
-    @abstractmethod
-    def abort(self) -> None:
-        """What was delivered and not acknowledged goes back to its queue."""

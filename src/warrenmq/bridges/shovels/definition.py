@@ -22,6 +22,8 @@ NEVER: Final = "never"
 QUEUE_LENGTH: Final = "queue-length"
 
 _RECONNECT_SECONDS: Final = 5.0
+# Room for an exchange and a key, both escaped.
+_ADDRESS_MAX_BYTES: Final = 2048
 # Keys from before RabbitMQ 3.7, which it still takes.
 _FORMER_KEYS: Final = {
     "src-prefetch-count": "prefetch-count",
@@ -43,9 +45,12 @@ class ShovelSide:
     key: str | None
     queue_arguments: bytes
     is_predeclared: bool
+    # With AMQP 1.0, in place of the others.
+    address: str | None = None
 
     def names(self, prefix: str) -> dict[str, str]:
         names = {"queue": self.queue, "exchange": self.exchange, "exchange-key": self.key}
+        names["address"] = self.address
         return {f"{prefix}-{key}": name for key, name in names.items() if name is not None}
 
 
@@ -86,7 +91,11 @@ def parse_shovel(value: object, predeclared: bool = False) -> ShovelDefinition:
         raise UnsupportedError("internal: a shovel cannot be protected from deletion")
     if keys.left:
         raise PreconditionFailedError(f"a shovel has no key {', '.join(sorted(keys.left))}")
-    if shovel.source.queue is None and shovel.source.exchange is None:
+    if shovel.source.address and (shovel.delete_after == QUEUE_LENGTH or shovel.consumer_arguments):
+        raise PreconditionFailedError(
+            f"a source of amqp10 has no {QUEUE_LENGTH}, and takes no src-consumer-args"
+        )
+    if shovel.source.queue is None and shovel.source.exchange is None and not shovel.source.address:
         raise PreconditionFailedError("a shovel needs src-queue or src-exchange")
     if shovel.source.exchange == "":
         raise PreconditionFailedError("src-exchange cannot be the default exchange: use src-queue")
@@ -114,11 +123,16 @@ class _ShovelKeys:
 
 def _side(keys: _ShovelKeys, prefix: str, predeclared: bool) -> ShovelSide:
     protocol = keys.take(f"{prefix}-protocol", _one_of("amqp091", "local", "amqp10"), "amqp091")
-    if protocol == "amqp10":
-        raise UnsupportedError(f"{prefix}-protocol: shovels do not speak AMQP 1.0; use amqp091")
     uris = keys.take(f"{prefix}-uri", parse_uris, ())
     if not uris:
         raise PreconditionFailedError(f"a shovel needs {prefix}-uri")
+    if protocol == "amqp10":
+        address = keys.take(f"{prefix}-address", _address, None)
+        if address is None or any(uri.is_local for uri in uris):
+            raise PreconditionFailedError(
+                f"with amqp10, a shovel needs {prefix}-address, and a host in {prefix}-uri"
+            )
+        return ShovelSide(protocol, uris, None, None, None, b"", True, address)
     if protocol == "local":
         uris = tuple(
             replace(uri, scheme="amqp", host="", port=5672, names_port=False) for uri in uris
@@ -151,6 +165,12 @@ def _one_of(*choices: str) -> Callable[[Any], str]:
 def _name(value: Any) -> str:
     if not isinstance(value, str) or len(value.encode()) > NAME_MAX_BYTES:
         raise ValueError(f"expected a string of {NAME_MAX_BYTES} bytes at most")
+    return value
+
+
+def _address(value: Any) -> str:
+    if not isinstance(value, str) or not 0 < len(value.encode()) <= _ADDRESS_MAX_BYTES:
+        raise ValueError(f"expected a string of 1 to {_ADDRESS_MAX_BYTES} bytes")
     return value
 
 

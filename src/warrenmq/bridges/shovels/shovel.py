@@ -8,7 +8,7 @@ from hashlib import sha256
 from typing import Final
 
 from warrenmq.bridges.bridge import Bridge, BridgeKey, BridgeSpec
-from warrenmq.bridges.ends.base import End
+from warrenmq.bridges.ends.base import End, FlowEnd
 from warrenmq.bridges.moving import ON_CONFIRM, FlowOptions
 from warrenmq.bridges.pump import Rewrite
 from warrenmq.bridges.shovels.definition import NEVER, QUEUE_LENGTH, ShovelDefinition, ShovelSide
@@ -63,15 +63,12 @@ class Shovel:
         )
 
     async def _run(self, bridge: Bridge) -> None:
-        definition, to = self._definition, self._definition.destination
+        definition = self._definition
         # The source is first, so that an exchange's messages are kept while the other end is down.
-        source = await bridge.open(definition.source.uris)
-        queue = await self._prepare_source(source)
-        destination = await bridge.open(to.uris)
-        if to.queue is not None:
-            await _prepare_queue(destination, to.queue, to)
+        source, queue = await self._open_source(bridge)
+        destination = await self._open_destination(bridge)
         bridge.details |= {"src-uri": str(source.uri), "dest-uri": str(destination.uri)}
-        if definition.delete_after == QUEUE_LENGTH:
+        if definition.delete_after == QUEUE_LENGTH and isinstance(source, End):
             # A connection that was lost may still hold some, which the queue does not count.
             self._left = max(self._left, (await source.inspect_queue(queue)).ready)
         if definition.delete_after != NEVER:
@@ -94,6 +91,23 @@ class Shovel:
             finally:
                 self._left = max(0, self._left - flow.pump.forwarded)
         await self._delete_itself()
+
+    async def _open_source(self, bridge: Bridge) -> tuple[FlowEnd, str]:
+        """Also the name of what it reads."""
+        side = self._definition.source
+        if side.address is not None:
+            return await bridge.open_amqp10(side.uris, side.address), side.address
+        end = await bridge.open(side.uris)
+        return end, await self._prepare_source(end)
+
+    async def _open_destination(self, bridge: Bridge) -> FlowEnd:
+        side = self._definition.destination
+        if side.address is not None:
+            return await bridge.open_amqp10(side.uris, side.address)
+        end = await bridge.open(side.uris)
+        if side.queue is not None:
+            await _prepare_queue(end, side.queue, side)
+        return end
 
     async def _prepare_source(self, end: End) -> str:
         source = self._definition.source
@@ -142,7 +156,7 @@ class Shovel:
             return None
         return join_address(to.exchange.encode(), to.key.encode())
 
-    def _rewrite(self, source: End, destination: End) -> Rewrite | None:
+    def _rewrite(self, source: FlowEnd, destination: FlowEnd) -> Rewrite | None:
         definition, to = self._definition, self._definition.destination
         exchange, key = (None if name is None else name.encode() for name in (to.exchange, to.key))
         is_readdressed = self._address() is None and (exchange, key) != (None, None)
@@ -152,7 +166,7 @@ class Shovel:
         changes = (definition.properties, hop, definition.adds_timestamp)
         return ShovelRewrite(self._broker.runtime, exchange, key, *changes).apply
 
-    def _hop(self, source: End, destination: End) -> dict[str, object]:
+    def _hop(self, source: FlowEnd, destination: FlowEnd) -> dict[str, object]:
         cluster = self._broker.catalog.cluster
         return {
             "shovelled-by": cluster.name if cluster else "",

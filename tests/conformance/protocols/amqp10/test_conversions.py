@@ -1,10 +1,14 @@
-"""Messages between AMQP 1.0 and AMQP 0-9-1."""
+"""Messages between AMQP 1.0 and the other protocols."""
 
 import uuid
 
 import pika
+import pytest
 
-from tests.support.amqp10_wire import message
+from tests.support.amqp10_wire import message, queue_address
+from tests.support.brokers import VHOST
+from tests.support.messaging import unique
+from tests.support.mqtt_clients import Device
 from warrenmq.core.message.amqp10.values import Described, TypedValue, symbol, ulong
 from warrenmq.core.message.amqp10.writing import encode_value
 
@@ -97,3 +101,36 @@ def test_a_message_of_0_9_1_is_read(wire, channel, queue, address):
         "creation_time": 1_700_000_000_000,
         "group_id": "shop",
     }
+
+
+@pytest.fixture
+def device(broker):
+    device = Device(broker.ports.mqtt, user=f"{VHOST}:guest", password="guest")
+    yield device
+    device.vanish()
+
+
+def test_a_message_of_mqtt_is_read(wire, device, new_queue):
+    topic = unique("topic")
+    wire.receiver(queue_address(new_queue(bound_to="amq.topic", key=topic)), 2)
+    user = [("a", "1"), ("x-b", "2")]
+    device.publish(topic, b"data", CorrelationData=b"id", ResponseTopic="a/b", UserProperty=user)
+    device.publish(topic, "é", PayloadFormatIndicator=1)
+    got = wire.take()
+    assert (got.body, got.header.durable, got.application) == (b"data", True, {"a": "1"})
+    assert got.annotations == {"x-b": "2", "x-exchange": "amq.topic", "x-routing-key": topic}
+    assert got.properties.correlation_id == b"id"
+    assert got.properties.reply_to == "/exchanges/amq.topic/a.b"
+    assert wire.take().body == "é"
+
+
+def test_a_message_is_read_over_mqtt(wire, device):
+    topic = unique("topic")
+    device.subscribe(topic, 1)
+    payloads = [message(b"data", reply_to="/exchanges/amq.topic/a.b"), message("é"), message([1])]
+    wire.publish_all(f"/exchanges/amq.topic/{topic}", payloads)
+    data, text, encoded = device.take(3)
+    assert (data.payload, data.properties.ResponseTopic) == (b"data", "a/b")
+    assert (text.payload.decode(), text.properties.PayloadFormatIndicator) == ("é", 1)
+    assert encoded.properties.ContentType == "message/vnd.rabbitmq.amqp"
+    assert encoded.payload.startswith(b"\x00\x53\x77")

@@ -5,7 +5,7 @@ from typing import final
 from warrenmq.core.message.amqp10 import codes, origin
 from warrenmq.core.message.amqp10.encoder import read_parts
 from warrenmq.core.message.amqp10.reading import ValueReader
-from warrenmq.core.message.amqp10.values import by_name
+from warrenmq.core.message.amqp10.values import by_name, plain
 from warrenmq.core.message.message import Message
 
 
@@ -54,6 +54,21 @@ def single_value(message: Message) -> tuple[bool, object]:
         return is_value, reader.value() if is_value else None
     except ValueError:
         return False, None
+
+
+def payload_of(message: Message) -> tuple[bytes | None, bool]:
+    """For MQTT: a body that is one simple value as bytes, and whether those are its text."""
+    is_value, typed = single_value(message)
+    value = plain(typed)
+    if not is_value:
+        return None, False
+    if isinstance(value, bytes) and typed is value:
+        return value, False
+    if value is None or isinstance(value, bool):
+        return b"" if value is None else str(value).lower().encode(), True
+    if isinstance(value, str | int | float):
+        return str(value).encode(), True
+    return None, False
 
 
 def _section(sections: bytes, wanted: int) -> object:

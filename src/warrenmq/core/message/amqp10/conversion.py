@@ -17,8 +17,8 @@ from warrenmq.core.message.amqp10.writing import (
     write_sized,
     write_value,
 )
-from warrenmq.core.message.message import Message
-from warrenmq.core.message.tables import Field, split_table
+from warrenmq.core.message.message import MQTT_TEXT, ORIGIN_MQTT, Message, split_address
+from warrenmq.core.message.tables import Field, find_field, split_table
 
 # The headers in which RabbitMQ 3's plugin for AMQP 1.0 kept whole sections.
 _OLD_PREFIX: Final = b"x-amqp-1.0-"
@@ -29,6 +29,8 @@ _OLD_SECTIONS: Final = {
 }
 # The address gives these.
 _ADDRESS_NAMES: Final = (b"x-exchange", b"x-routing-key")
+# They hold what has properties of its own in AMQP 1.0.
+_MQTT_HEADERS: Final = (b"x-reply-to-topic", b"x-correlation-id")
 _ASCII_MAX_BYTES: Final = 4096
 # A stream's offset, as a header and as an annotation, up to its eight bytes.
 _OFFSET_ENTRY: Final = b"\x0fx-stream-offsetl"
@@ -82,8 +84,10 @@ class _MapWriter:
         return True
 
 
-def origin_from_properties(properties: bytes) -> bytes:
-    """The origin that the message would have had, up to its first body section."""
+def converted_origin(message: Message) -> bytes:
+    """The origin that it would have had in AMQP 1.0, up to its first body section."""
+    properties = message.properties
+    is_mqtt = len(message.origin) != 0 and message.origin[0] == ORIGIN_MQTT
     annotations, application = _MapWriter(codes.SYMBOL8), _MapWriter(codes.STRING8)
     old: dict[int, object] = {}
     kind = basic.find_property(properties, basic.TYPE)
@@ -91,6 +95,8 @@ def origin_from_properties(properties: bytes) -> bytes:
         annotations.add(b"x-basic-type", _as_text(kind))
     for name, field in split_table(basic.headers_of(properties)):
         if name.startswith(_OLD_PREFIX) and _read_old_section(name, field, old):
+            continue
+        if is_mqtt and name in _MQTT_HEADERS:
             continue
         if name.startswith(b"x-"):
             _annotate(annotations, name, field)
@@ -101,7 +107,9 @@ def origin_from_properties(properties: bytes) -> bytes:
     _add_old_entries(annotations, old.get(codes.MESSAGE_ANNOTATIONS))
     _add_old_entries(application, old.get(codes.APPLICATION_PROPERTIES))
     bare = BytesWriter()
-    _write_properties(bare, properties, old.get(codes.PROPERTIES))
+    _write_properties(
+        bare, properties, _mqtt_values(message) if is_mqtt else old.get(codes.PROPERTIES)
+    )
     if application.count:
         write_descriptor(bare, codes.APPLICATION_PROPERTIES)
         write_count(bare, codes.MAP8, application.count, len(application.out))
@@ -122,6 +130,14 @@ def origin_from_properties(properties: bytes) -> bytes:
     )
 
 
+def is_mqtt_text(message: Message) -> bool:
+    """Whether MQTT has said that the body is UTF-8, which makes it a string if it is."""
+    tagged = message.origin
+    if len(tagged) < 2 or tagged[0] != ORIGIN_MQTT or not tagged[1] & MQTT_TEXT:
+        return False
+    return message.body.isascii() or isinstance(fields.text_or_binary(message.body), str)
+
+
 def has_encoded_body(message: Message) -> bool:
     """Whether it says that its body is sections of AMQP 1.0, and that is so."""
     if basic.find_property(message.properties, basic.TYPE) != ENCODED_TYPE:
@@ -139,7 +155,7 @@ def add_new_headers(parts: origin.OriginParts, properties: bytes) -> None:
     if b"x-" not in properties:
         return
     headers = basic.headers_of(properties)
-    if b"-death" in headers or b"x-delivery-count" in headers:
+    if b"-death" in headers or b"x-delivery-count" in headers or b"x-shovelled" in headers:
         _merge_headers(parts, headers)
     elif headers[-len(_OFFSET_ENTRY) - 8 : -8] == _OFFSET_ENTRY:
         if OFFSET_HEADER in parts.annotations or OFFSET_HEADER in parts.bare:
@@ -194,6 +210,22 @@ def _read_old_section(name: bytes, field: Field, old: dict[int, object]) -> bool
 def _add_old_entries(entries: _MapWriter, old: object) -> None:
     for name, value in by_name(old).items():
         entries.add(name.encode(), value)
+
+
+def _mqtt_values(message: Message) -> list[object]:
+    """The first properties, of which the response topic and the correlation data fill two."""
+    headers = basic.headers_of(message.properties)
+    topic, long_data = find_field(headers, _MQTT_HEADERS[0]), find_field(headers, _MQTT_HEADERS[1])
+    data = (
+        long_data.data
+        if long_data
+        else basic.find_property(message.properties, basic.CORRELATION_ID)
+    )
+    reply_to: str | None = None
+    if topic is not None:
+        reply_to = fields.address_of_exchange(split_address(message.address)[0], topic.data)
+    identifier = None if data is None else fields.identifier_of(data)
+    return [None, None, None, None, reply_to, data if isinstance(identifier, str) else identifier]
 
 
 def _write_properties(out: BytesWriter, properties: bytes, old: object) -> None:

@@ -103,12 +103,16 @@ class MessageDecoder:
         except ValueError:
             self._forget()
             self.properties, self.body, self.origin = b"\0\0", entry, b""
+        return self._message(self.address(address), self._with_offset(offset))
+
+    def address(self, default: bytes) -> bytes:
+        """What the annotations x-exchange and x-routing-key say, as far as there are any."""
         exchange, key = self._exchange, self._key
-        if exchange is not None or key is not None:
-            exchange = b"" if exchange is None else exchange
-            key = split_address(address)[1] if key is None else key
-            address = bytes([len(exchange)]) + exchange + bytes([len(key)]) + key
-        return self._message(address, self._with_offset(offset))
+        if exchange is None and key is None:
+            return default
+        exchange = b"" if exchange is None else exchange
+        key = split_address(default)[1] if key is None else key
+        return bytes([len(exchange)]) + exchange + bytes([len(key)]) + key
 
     def _message(self, address: bytes, properties: bytes) -> Message:
         body, self.body = self.body, b""

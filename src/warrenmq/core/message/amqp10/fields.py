@@ -128,6 +128,10 @@ def address_of_queue(name: bytes) -> str:
     return QUEUES_PREFIX.decode() + quote(name, safe="")
 
 
+def address_of_exchange(name: bytes, key: bytes) -> str:
+    return f"/exchanges/{quote(name, safe='')}/{quote(key, safe='')}"
+
+
 def reply_queue_of(address: bytes) -> bytes:
     if address.startswith(QUEUES_PREFIX):
         return unquote_to_bytes(address.removeprefix(QUEUES_PREFIX))

@@ -62,7 +62,7 @@ DESCRIPTOR_NAMES: Final = {
         (OPEN, _PERFORMATIVES),
         (RECEIVED, _STATES_AND_TERMINI),
         (COORDINATOR, "coordinator"),
-        (SASL_INIT, "sasl-init sasl-challenge sasl-response"),
+        (SASL_MECHANISMS, "sasl-mechanisms sasl-init sasl-challenge sasl-response sasl-outcome"),
     ]
     for index, name in enumerate(names.split())
 }

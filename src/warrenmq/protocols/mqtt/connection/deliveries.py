@@ -191,6 +191,7 @@ class MqttDeliveries(FeedSink):
     ) -> OutgoingPublish | None:
         """None if it is not for this client after all."""
         client = self.client
+        message = client.converter.with_payload(message)
         publication = client.converter.from_message(message, client.version == MQTT_5)
         outgoing = OutgoingPublish(message, publication, min(publication.qos, feed_qos))
         overtaken = self.overtaken

@@ -64,7 +64,8 @@ class MessageRun:
     def _encode(self, version: i64) -> list[bytes]:
         parts: list[bytes] = []
         out = BytesWriter()
-        for message in self.messages:
+        for given in self.messages:
+            message = self._converter.with_payload(given)
             publication = self._converter.from_message(message, version == MQTT_5)
             properties = publication.properties_at(self._wall_ms) if version == MQTT_5 else b""
             write_publish_header(out, version, 0, publication.topic, 0, properties, message.size)
