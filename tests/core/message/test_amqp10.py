@@ -11,7 +11,7 @@ from warrenmq.core.message import properties as basic
 from warrenmq.core.message.amqp10.content import MessageContent, single_value
 from warrenmq.core.message.amqp10.decoder import METADATA_MAX_BYTES, MessageDecoder
 from warrenmq.core.message.amqp10.encoder import MessageEncoder
-from warrenmq.core.message.amqp10.reading import NESTING_MAX, decode_value
+from warrenmq.core.message.amqp10.reading import NESTING_MAX, VALUES_MAX, decode_value
 from warrenmq.core.message.amqp10.values import Described, TypedArray, TypedValue, symbol, ulong
 from warrenmq.core.message.amqp10.writing import encode_value
 from warrenmq.core.message.message import NO_TTL, Message, join_address
@@ -99,9 +99,11 @@ def test_a_value_survives_proton(value):
         (b"\xc1\x02\x01\x40", "key without a value"),
         (b"\xc1\x03\x02\x45\x40", "key of type list"),
         (b"\xc0\x03\x01\x40\x40", "do not fill"),
-        (b"\xf0\x00\x00\x00\x05\xff\xff\xff\xff\x40", "more than 32768 values"),
+        (b"\xf0\x00\x00\x00\x05\xff\xff\xff\xff\x40", "more items than bytes"),
+        (encode_value([None] * (VALUES_MAX + 1)), f"more than {VALUES_MAX} values"),
         (b"\x00\x44" * (NESTING_MAX + 1) + b"\x40", "nested more than"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_malformed_value_is_refused(data, problem):
     with pytest.raises(ValueError, match=problem):

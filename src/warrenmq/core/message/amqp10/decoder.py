@@ -76,18 +76,19 @@ class MessageDecoder:
         self._timestamp: bytes | None = None
         self._group_id: bytes | None = None
 
-    def read(self, data: bytes, at: i64, end: i64) -> None:
-        """Raises `ValueError` if the message is malformed."""
+    def read(self, data: bytes, at: i64, end: i64) -> i64:
+        """Returns how many values it had to convert. Raises `ValueError` if it is malformed."""
         body_at = end - self._size
         if self._size >= 0 and body_at - at == len(self._start) and data[at:body_at] == self._start:
             self.body = data[body_at:end]
-            return
+            return 0
         self._forget()
         self._reader.start(data, at, end)
         try:
             self._convert(data, at, end)
         finally:
             self._reader.data = b""
+        return self._reader.values_read()
 
     def is_ordinary(self) -> bool:
         """Whether it needs no check of its user, and has only one routing key."""
@@ -297,7 +298,11 @@ class MessageDecoder:
         name = self._reader.bytes_field()
         if name is None:
             raise ValueError("an application property has no name")
-        self._read_as_header(name)
+        # As headers, these two would be routing keys wherever the message is published again.
+        if name == b"CC" or name == b"BCC":
+            self._reader.field()
+        else:
+            self._read_as_header(name)
 
     def _read_as_header(self, name: bytes) -> None:
         reader, out = self._reader, self._headers

@@ -11,9 +11,10 @@ from warrenmq.core.message.amqp10.values import Described, TypedArray, TypedValu
 
 # Far beyond real use, and within what a field table may have, into which values are converted.
 NESTING_MAX: Final = 64
-# In one frame, or before one message's body. An array of nulls has any number in a few bytes.
+# In one frame, or before one message's body.
 VALUES_MAX: Final = 32_768
 
+_SPARE_ITEMS: Final = 16
 _SIZED: Final = 254
 _UNKNOWN: Final = 255
 _FIXED_WIDTHS: Final = {4: 0, 5: 1, 6: 2, 7: 4, 8: 8, 9: 16}
@@ -40,6 +41,10 @@ class ValueReader:
         self.end = end
         self.fields = 0
         self._values_left = VALUES_MAX
+
+    def values_read(self) -> i64:
+        """Since the start, inside lists, maps and arrays."""
+        return VALUES_MAX - self._values_left
 
     def value(self) -> object:
         return self._value(0)
@@ -181,6 +186,9 @@ class ValueReader:
             count = i64(read_u32_be(self.data, start))
         if code & ~codes.WIDE == codes.MAP8 and count & 1:
             raise ValueError("a map has a key without a value")
+        # An array of nulls or booleans could otherwise cost any time for a few bytes.
+        if count > self.end - start + _SPARE_ITEMS:
+            raise ValueError("a list, map or array has more items than bytes")
         self._spend(count)
         return count
 

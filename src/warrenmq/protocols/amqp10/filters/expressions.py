@@ -1,5 +1,6 @@
 """What filters are made of. Each is evaluated to a plain value, and None is SQL's unknown."""
 
+import re
 from collections.abc import Callable
 from typing import Final, final
 
@@ -10,8 +11,6 @@ from warrenmq.core.message.amqp10.values import plain
 
 # What a message without a priority has.
 _DEFAULT_PRIORITY: Final = 4
-# `LIKE` is unknown for a longer string if its pattern has `_`, whose cost is both their lengths.
-WILDCARD_SUBJECT_MAX_BYTES: Final = 4096
 # Arithmetic beyond this is unknown, as its cost would grow with each step.
 _INTEGER_MAX_BITS: Final = 128
 
@@ -139,18 +138,15 @@ class IsAmong(Expression):
 
 @final
 class IsLike(Expression):
-    """`parts` lie between the pattern's `%`. None stands for `_`. It never backtracks."""
+    """`parts` lie between the pattern's `%`. None stands for `_`."""
 
     def __init__(self, subject: Expression, parts: list[list[str | None]]) -> None:
         self._subject = subject
         self._parts = [_PatternPart(part) for part in parts]
-        self._has_wildcard = any(None in part for part in parts)
 
     def evaluate(self, content: MessageContent) -> object:
         value = self._subject.evaluate(content)
         if not isinstance(value, bytes):
-            return None
-        if self._has_wildcard and len(value) > WILDCARD_SUBJECT_MAX_BYTES:
             return None
         text = value.decode("utf-8", "surrogateescape")
         first, last = self._parts[0], self._parts[-1]
@@ -170,32 +166,25 @@ class IsLike(Expression):
 class _PatternPart:
     def __init__(self, characters: list[str | None]) -> None:
         self.length: i64 = len(characters)
-        # The runs of plain characters, each with its place.
-        self._runs: list[tuple[int, str]] = []
-        start = 0
-        for index, character in enumerate([*characters, None]):
-            if character is None:
-                if index > start:
-                    run = "".join([each or "" for each in characters[start:index]])
-                    self._runs.append((start, run))
-                start = index + 1
+        self._plain = "".join([each or "" for each in characters])
+        # Of a fixed length, so it never backtracks.
+        self._pattern: re.Pattern[str] | None = None
+        if None in characters:
+            source = "".join(["." if each is None else re.escape(each) for each in characters])
+            self._pattern = re.compile(source, re.DOTALL)
 
     def is_at(self, text: str, at: i64) -> bool:
-        return all(text.startswith(run, at + place) for place, run in self._runs)
+        if self._pattern is None:
+            return text.startswith(self._plain, at)
+        return self._pattern.match(text, at) is not None
 
     def end_of_first(self, text: str, at: i64, end: i64) -> i64:
         """Where its first occurrence between `at` and `end` ends, or -1."""
-        while at + self.length <= end:
-            if self._runs:
-                place, run = self._runs[0]
-                found: i64 = text.find(run, at + place, end)
-                at = found - place
-                if found < 0 or at + self.length > end:
-                    break
-            if self.is_at(text, at):
-                return at + self.length
-            at += 1
-        return -1
+        if self._pattern is not None:
+            match = self._pattern.search(text, at, end)
+            return -1 if match is None else match.end()
+        found: i64 = text.find(self._plain, at, end)
+        return -1 if found < 0 else found + self.length
 
 
 def comparable(typed: object) -> object:

@@ -22,6 +22,10 @@ from warrenmq.protocols.amqp10.filters.expressions import (
 # Both are RabbitMQ's. They bound what a filter costs for each message, and how deep it is nested.
 SQL_MAX_CHARACTERS: Final = 4096
 TOKENS_MAX: Final = 200
+# Over all of a filter's patterns: the `%`, and the characters between two of them where there is
+# a `_`. Each such character may be compared with every one of a message's.
+PERCENTS_MAX: Final = 128
+FLOATING_MAX_CHARACTERS: Final = 32
 # Far below the interpreter's recursion limit, with the eight calls that each level takes.
 _PARENTHESES_MAX: Final = 50
 
@@ -102,7 +106,7 @@ class _SqlParser:
     def __init__(self, tokens: list[_Token], wall_ms: Callable[[], int]) -> None:
         self._tokens = [_Token("end"), *reversed(tokens)]
         self._wall_ms = wall_ms
-        self._depth = 0
+        self._depth = self._percents = self._floating = 0
 
     def whole(self) -> Expression:
         expression = self._disjunction()
@@ -164,6 +168,13 @@ class _SqlParser:
                 parts.append([])
             else:
                 parts[-1].append(None if character == "_" else character)
+        self._percents += len(parts) - 1
+        self._floating += sum(len(part) for part in parts[1:-1] if None in part)
+        if self._percents > PERCENTS_MAX or self._floating > FLOATING_MAX_CHARACTERS:
+            raise ValueError(
+                f"its patterns have more than {PERCENTS_MAX} '%', or more than "
+                f"{FLOATING_MAX_CHARACTERS} characters around a '_' between two '%'"
+            )
         return IsLike(subject, parts)
 
     def _among(self, subject: Expression) -> Expression:

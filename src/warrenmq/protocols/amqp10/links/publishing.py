@@ -17,11 +17,14 @@ from warrenmq.core.message.message import NAME_MAX_BYTES, Message, join_address,
 from warrenmq.core.message.tables import decode_text, encode_text
 from warrenmq.protocols.amqp10.codec import addresses, errors, frames
 from warrenmq.protocols.amqp10.codec.errors import LINK, ConditionError
+from warrenmq.protocols.amqp10.connection.context import COST_PER_TURN
 from warrenmq.protocols.amqp10.links.incoming import IncomingLink, LinkTarget, is_settled
 from warrenmq.protocols.amqp10.session.transmitter import Transmitter
 
 # How many values of `to` an anonymous link remembers.
 _ADDRESSES_MAX: Final = 64
+# A message with more values than this counts against its connection's share of a turn.
+_ORDINARY_VALUES_MAX: Final = 128
 
 
 @final
@@ -53,9 +56,12 @@ class PublishingTarget(LinkTarget):
     def take(self, link: IncomingLink, data: bytes, at: i64, end: i64, tag: i64) -> None:
         decoder = self._decoder
         try:
-            decoder.read(data, at, end)
+            values = decoder.read(data, at, end)
         except ValueError as error:
+            self._context.spend(COST_PER_TURN)
             raise ConditionError(LINK, errors.DECODE_ERROR, str(error)) from None
+        if values > _ORDINARY_VALUES_MAX:
+            self._context.spend(values)
         try:
             route = self._route(self._address or self._address_in_message())
             if route.is_fixed and route.handles and decoder.is_ordinary():
@@ -116,10 +122,8 @@ class PublishingTarget(LinkTarget):
         decoder, session, scan = self._decoder, self._session, self._context.broker.scan
         self._check_message()
         scan.read(decoder.properties)
-        # Neither a reply-to nor an application property has its meaning of AMQP 0-9-1 here.
+        # The user has been checked, and no reply-to has its meaning of AMQP 0-9-1 here.
         scan.direct_reply_at = scan.user_id_at = 0
-        if decoder.copies is None:
-            scan.copies_at = 0
         routed = session.route_message(
             route, scan, decoder.properties, decoder.body, b"", decoder.origin
         )

@@ -14,6 +14,7 @@ from warrenmq.core.catalog.records import Binding, Queue
 from warrenmq.core.errors import BrokerError, PreconditionFailedError
 from warrenmq.core.message.amqp10.fields import address_of_queue
 from warrenmq.core.message.amqp10.values import kind_of, plain, symbols
+from warrenmq.core.message.amqp10.writing import encode_value
 from warrenmq.core.queues.control import ConsumerOptions
 from warrenmq.protocols.amqp10.codec import addresses, answers, errors, frames
 from warrenmq.protocols.amqp10.codec.addresses import NodeAddress
@@ -30,8 +31,9 @@ from warrenmq.protocols.amqp10.management.pair import ManagementTarget, check_pa
 from warrenmq.protocols.amqp10.management.requests import REQUEST_MAX_BYTES
 from warrenmq.protocols.amqp10.session.session import Session
 
-# A link's name is kept, and shown in listings.
+# A link's name and filters are kept, and shown in listings.
 LINK_NAME_MAX_CHARACTERS: Final = 1024
+FILTERS_MAX_BYTES: Final = 32 * 1024
 _NO_LIMIT_FROM: Final = 2**62
 
 
@@ -189,7 +191,7 @@ class LinkOpening:
         address, given = target.address, self._attach.fields.values[6]
         if address is None:
             anonymous = PublishingTarget(
-                self._transmitter, self._session.producer, self._session, None, None, 0
+                self._transmitter, self._session.new_producer(), self._session, None, None, 0
             )
             self._start_incoming(None, anonymous, given)
             return
@@ -203,7 +205,7 @@ class LinkOpening:
         check_external(self._vhost, destination.exchange)
         target = PublishingTarget(
             self._transmitter,
-            session.producer,
+            session.new_producer(),
             session,
             destination.exchange,
             destination.key,
@@ -290,6 +292,9 @@ class LinkOpening:
             attach.send_mode == frames.SETTLED,
         )
         wanted = attach.source.filters
+        if wanted and len(encode_value(wanted)) > FILTERS_MAX_BYTES:
+            text = f"a link's filters may be {FILTERS_MAX_BYTES} bytes at most"
+            raise ConditionError(LINK, errors.RESOURCE_LIMIT_EXCEEDED, text)
         # Only a stream takes filters. The answer says so, by having none.
         filters = read_filters(
             wanted if wanted and is_stream else {}, self._context.runtime.clock.wall_ms

@@ -64,7 +64,6 @@ class Session:
         self.transmitter = Transmitter(context, channel, context.session.open_channel())
         self.used = UsedQueues(context.broker)
         self._work = ChannelWork(context.work)
-        self.producer = Producer(context.intake, context.throttle, self.used, self._work)
         self.incoming: dict[int, IncomingLink] = {}
         self.outgoing: dict[int, OutgoingLink] = {}
         # The handles that we have detached and the client has not. Their frames are ignored.
@@ -81,6 +80,10 @@ class Session:
         self._subject: LinkState | None = None
         self._reader = ValueReader()
         context.events.channel_opened(channel)
+
+    def new_producer(self) -> Producer:
+        """Each link needs its own, as a run of messages is confirmed to one publisher."""
+        return Producer(self.context.intake, self.context.throttle, self.used, self._work)
 
     def take(self, data: bytes, at: i64, end: i64) -> None:
         """The body of a frame on its channel."""
@@ -277,7 +280,7 @@ class Session:
             return
         countdown = Countdown(self.wait(detached, detached))
         self.close_link(handle, countdown)
-        self._work.run(self._await_queues(countdown))
+        self._work.run(self._start_waiting(countdown))
 
     def _end(self, is_answered: bool) -> None:
         def ended(_: object) -> None:
@@ -296,7 +299,12 @@ class Session:
     def _await_queues(self, countdown: Countdown) -> Iterator[int]:
         """So that what the client did can be seen from any node, once it has its answer."""
         yield from self.used.sync(countdown)
+        yield from self._start_waiting(countdown)
+
+    def _start_waiting(self, countdown: Countdown) -> Iterator[int]:
+        """A step, so that it comes after the session's other work."""
         countdown.start_with_patience(self.context.runtime, END_PATIENCE_MS)
+        yield 1
 
     def _close_links(self) -> None:
         # Consumers first, or the requeued messages would come straight back to them.
