@@ -9,6 +9,7 @@ from random import Random
 import pika
 
 from tests.fuzz.amqp import HEADERS, amqp
+from tests.fuzz.amqp10 import amqp10, amqp10_filters, amqp10_messages
 from tests.fuzz.damage import damaged, in_pieces
 from tests.fuzz.mqtt import mqtt
 from tests.fuzz.stream import stream
@@ -120,7 +121,10 @@ def config(random):
 
 TARGETS = {
     target.__name__: target
-    for target in (amqp, stream, mqtt, headers, links, message_batches, log, config)
+    for target in (
+        *(amqp, amqp10, amqp10_messages, amqp10_filters, stream, mqtt),
+        *(headers, links, message_batches, log, config),
+    )
 }
 
 

@@ -45,11 +45,6 @@ OMISSIONS: Final = (
         "every shovel is dynamic: define it as a parameter, or in a definitions file",
         metrics="rabbitmq_shovel_static",
     ),
-    Omission(
-        "WarrenMQ does not support AMQP 1.0",
-        verbs="list_amqp10_connections",
-        routes="connections/*/sessions",
-    ),
     Omission("MQTT keeps no record of nodes", verbs="decommission_mqtt_node"),
     Omission(
         "WarrenMQ writes no trace files: use trace_on, or tail a queue or an exchange",
