@@ -64,7 +64,7 @@ async def get_connection(call: Call) -> Row:
 
 @routes(WATCHING, "GET", "connections/{name}/sessions")
 async def list_sessions(call: Call) -> object:
-    row = _find(call, await connections.list_connections(call.node), MONITORING)
+    row = find_named(call, await connections.list_connections(call.node), MONITORING)
     if row["protocol"] != "AMQP 1-0":
         raise PreconditionFailedError("connection does not use AMQP 1.0")
     return await listing(call, (await connections.list_sessions(call.node, call.name))["rows"])
