@@ -16,6 +16,8 @@ from benchmarks.chart import chart
 from benchmarks.command import Attempts, paragraphs, scale_option, subset_option, write_option
 from benchmarks.growth import STUDIES, STUDIES_FOR_ANY_LOADER
 from benchmarks.load import Load
+from benchmarks.mqtt.rows import ROWS as MQTT_ROWS
+from benchmarks.mqtt.rows import compare_mqtt
 from benchmarks.report import Comparison
 from benchmarks.series import Series
 from benchmarks.targets import ROWS, Row
@@ -24,7 +26,7 @@ _CHART: Final = "images/performance.svg"
 
 
 @click.command()
-@subset_option("--only", [*(row.key for row in ROWS), *STUDIES], "Rows")
+@subset_option("--only", [*(row.key for row in ROWS), *MQTT_ROWS, *STUDIES], "Rows")
 @subset_option("--brokers", BROKERS, "Brokers")
 @click.option(
     "--seconds", type=click.FloatRange(0.1), default=2.0, help="Of one run.  [default: 2]"
@@ -88,7 +90,20 @@ def main(
             page.rewrite("targets", paragraphs(f"![Rates by scenario](../{_CHART})", targets))
         if len(studies) == len(STUDIES):
             page.rewrite("growth", growth)
-    sys.exit(1 if compared.failures or studied.failures else 0)
+    has_mqtt_failed = _run_mqtt(only, brokers, load, not no_write and scale == 1)
+    sys.exit(1 if has_mqtt_failed or compared.failures or studied.failures else 0)
+
+
+def _run_mqtt(only: list[str], brokers: list[str], load: Load, may_write: bool) -> bool:
+    """Returns whether any row failed."""
+    attempts = Attempts()
+    if keys := [key for key in MQTT_ROWS if key in only]:
+        table = compare_mqtt(keys, brokers, load, attempts)
+        text = paragraphs(page.setting(), table, attempts.failure_list())
+        click.echo(text)
+        if may_write and len(keys) == len(MQTT_ROWS) and {OURS, "4.2.5"} <= set(brokers):
+            page.rewrite("mqtt", text)
+    return bool(attempts.failures)
 
 
 def _run_against(other: Build, rows: list[Row], load: Load, rounds: int) -> NoReturn:

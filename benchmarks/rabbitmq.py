@@ -146,10 +146,12 @@ def running(
     settings: Mapping[str, str] | None = None,
     plugins: Sequence[str] = (),
     busy_waiting: bool = False,
+    environments: Sequence[Mapping[str, str]] = (),
 ) -> Iterator[list[RabbitNode]]:
     """Run a fresh node, or a cluster of them, and leave nothing behind.
 
-    `ports` are the AMQP ports, free ones by default. `settings` go into each `rabbitmq.conf`.
+    `ports` are the AMQP ports, free ones by default. `settings` go into each `rabbitmq.conf`,
+    and may name the variables that `environments` has for each node.
     """
     prefix = install(version)
     with ExitStack() as stack:
@@ -173,6 +175,7 @@ def running(
             name = f"rabbit{len(cluster) + 1}@localhost"
             folder = home / name
             environment = erlang | _prepare_node(folder, port, dist_port, settings or {})
+            environment |= environments[len(cluster)] if environments else {}
             program = prefix / "bin" / "rabbitmq-server"
             server = Server(program, environment, folder / "console.log", port)
             stack.callback(server.kill)

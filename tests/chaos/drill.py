@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from random import Random
 
 from tests.chaos import history
+from tests.chaos.devices import Devices
 from tests.chaos.faults import FAULTS, await_ready
 from tests.chaos.hosts import build_network
 from tests.chaos.workload import Workload
@@ -31,6 +32,7 @@ QUEUES = {
     "unmirrored": SINGLE_ACTIVE,
     "stream": {"x-queue-type": "stream", "x-stream-max-segment-size-bytes": 100_000},
 }
+MQTT_QUEUES = ("amq.mqtt.sessions", "mqtt-subscription-subscriberqos1")
 
 
 class Drill:
@@ -41,6 +43,7 @@ class Drill:
         for host, count in zip(self.hosts, cores, strict=False):
             host.cores = count
         self.workload = Workload(rate)
+        self.devices = Devices(self.hosts, rate)
         self.exchanges = []
         self.pauses = defaultdict(list)
         self.counts = Counter()
@@ -64,6 +67,7 @@ class Drill:
                 self.workload.consume(host, "everywhere-hoard")
                 # What it has on its disk after all the faults must be what was read during them.
                 self.workload.read(host, "stream")
+            problems += self.devices.finish(HEAL_S)
             events = self.workload.finish(HEAL_S)
         history.save(events, self.folder / "history.jsonl")
         self._report(events)
@@ -91,6 +95,7 @@ class Drill:
             elif queue != "everywhere-hoard":
                 for host in self.random.sample(self.hosts, 2):
                     self.workload.consume(host, queue)
+        self.devices.start(HEAL_S)
         self._await_health()
 
     def _endure(self, name, lasting_s):
@@ -119,9 +124,11 @@ class Drill:
     def _await_health(self):
         await_ready(self.hosts)
         self.workload.await_confirms(HEAL_S)
+        self.devices.await_progress(HEAL_S)
         self.exchanges.append(await_changes(self.random.choice(self.hosts)))
         others = len(self.hosts) - 1
         whole = dict(zip(QUEUES, (others, others, 1, min(others, 2), 0, others), strict=True))
+        whole |= dict.fromkeys(MQTT_QUEUES, min(others, 2))
         eventually(lambda: mirrors_in_sync(self.hosts[0]) == whole, "whole mirrors", HEAL_S)
         eventually(self._has_all_cores, "every core to run, and no more", HEAL_S)
 

@@ -178,8 +178,8 @@ def publish_packet(topic, payload, qos=0, packet_id=1, is_repeat=False, retain=F
 class MqttWire:
     """Speaks MQTT 5 one packet at a time, and acknowledges nothing by itself."""
 
-    def __init__(self, port):
-        self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE_S)
+    def __init__(self, port, host="127.0.0.1", patience_s=PATIENCE_S):
+        self.socket = socket.create_connection((host, port), patience_s)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._file = self.socket.makefile("rb")
         self.is_present = False
@@ -205,8 +205,10 @@ class MqttWire:
             return None
         length = self._file.read(1)
         while length[-1] & 0x80:
-            length += self._file.read(1)
-        return first[0], self._file.read(VariableByteIntegers.decode(length)[0])
+            length += self._file.read(1) or b"\0"
+        size = VariableByteIntegers.decode(length)[0]
+        content = self._file.read(size)
+        return (first[0], content) if len(content) == size else None
 
     def expect(self, first):
         found = self.read()

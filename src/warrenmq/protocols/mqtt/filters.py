@@ -34,7 +34,9 @@ class _FilterBranch(Generic[_Value]):
     def __init__(self) -> None:
         # None for a leaf, which most are.
         self.children: dict[bytes, _FilterBranch[_Value]] | None = None
+        # Of the filter that ends here, and of the one that goes on with `#`.
         self.value: _Value | None = None
+        self.rest: _Value | None = None
 
 
 @final
@@ -52,6 +54,9 @@ class FilterIndex(Generic[_Value]):
             return
         branch = self._root
         for word in key.split(b"."):
+            if word == b"#":
+                branch.rest = value
+                return
             children = branch.children
             if children is None:
                 children = branch.children = {}
@@ -71,12 +76,12 @@ class FilterIndex(Generic[_Value]):
         if exact is not None and is_exact(key):
             found.append(exact)
         children = self._root.children
-        if not children:
+        if not children and self._root.rest is None:
             return found
         words = key.split(b".") if key else []
         if not key or key[0] != DOLLAR:
             _collect(self._root, words, 0, found)
-        elif words[0] in children:
+        elif children is not None and words[0] in children:
             # A filter that begins with a wildcard does not match a topic that begins with "$".
             _collect(children[words[0]], words, 1, found)
         return found
@@ -94,17 +99,14 @@ def _collect(
 ) -> None:
     if at == len(words) and branch.value is not None:
         found.append(branch.value)
+    if branch.rest is not None:
+        found.append(branch.rest)
     children = branch.children
-    if children is None:
-        return
-    rest = children.get(b"#")
-    if rest is not None and rest.value is not None:
-        found.append(rest.value)
-    if at < len(words):
+    if children is not None and at < len(words):
         one, named = children.get(b"*"), children.get(words[at])
         if one is not None:
             _collect(one, words, at + 1, found)
-        if named is not None and named is not one and named is not rest:
+        if named is not None and named is not one:
             _collect(named, words, at + 1, found)
 
 
@@ -113,6 +115,8 @@ def _prune(branch: _FilterBranch[_Value], words: list[bytes], at: i64) -> bool:
     children = branch.children
     if at == len(words):
         branch.value = None
+    elif words[at] == b"#":
+        branch.rest = None
     elif children is not None and _prune(children[words[at]], words, at + 1):
         del children[words[at]]
-    return branch.value is None and not children
+    return branch.value is None and branch.rest is None and not children

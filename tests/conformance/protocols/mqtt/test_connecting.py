@@ -101,4 +101,5 @@ def test_an_operator_sees_and_closes_a_connection(raw, broker):
     (row,) = eventually(listed)
     assert (row["protocol"], row["user"], row["vhost"]) == ("MQTT 5-0", "guest", "/")
     broker.api.call("DELETE", f"connections/{row['name']}")
-    assert wire.last_code() == 0x98
+    # RabbitMQ closes it without a word.
+    assert wire.read() is None if broker.is_rabbitmq else wire.last_code() == 0x98

@@ -126,9 +126,10 @@ def test_a_will_is_published_unless_the_client_says_goodbye(device, sender, topi
 
 def test_a_delayed_will_is_dropped_if_the_client_comes_back(device, broker, sender, topic):
     sender.subscribe(topic, 1)
-    returning = device(will=(topic, "returned", 1, False, {"WillDelayInterval": 1}), **KEPT)
+    will = (topic, "returned", 1, False, {"WillDelayInterval": 1})
+    returning = device(will=will, **KEPT)
     # Taken over, so that no pause of the test can outlast the delay.
-    device(returning.id, broker.home_ports.mqtt, **KEPT)
+    device(returning.id, broker.home_ports.mqtt, will=will, **KEPT)
     device(will=(topic, "missed", 1, False, {"WillDelayInterval": 1}), **KEPT).vanish()
     assert sender.next().payload == b"missed"
 

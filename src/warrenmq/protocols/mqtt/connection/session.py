@@ -122,7 +122,8 @@ class MqttSession:
             subscription, text = subscription_in(binding, qos), shared_filter_in(binding)
             if is_shared_filter(text):
                 yield from self._groups().resume(text, binding, subscription)
-            else:
+            # A binding that was made by hand may have `#` where no filter can.
+            elif b"#" not in subscription.key.split(b".")[:-1]:
                 self.deliveries.subscribe(subscription)
                 self._bindings[subscription.key] = binding
             if count % _FILTERS_PER_STEP == 0:

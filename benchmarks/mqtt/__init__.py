@@ -1,0 +1,1 @@
+"""MQTT beside RabbitMQ and Mosquitto."""

@@ -1,0 +1,183 @@
+"""The MQTT rows, their targets, and their table."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from statistics import median
+from threading import Barrier, BrokenBarrierError
+from typing import Final, NamedTuple
+
+from benchmarks import page
+from benchmarks.brokers import OURS, title_of
+from benchmarks.command import Attempts
+from benchmarks.limits.bystander import bystanders
+from benchmarks.load import Load
+from benchmarks.mqtt.devices import allow_many_sockets, crowd, fan_in, fan_out
+from benchmarks.mqtt.servers import MOSQUITTO, serving
+
+RABBITMQ: Final = "4.2.5"
+# For each node. Its process, and the one with its clients, need as many descriptors.
+_DEVICES: Final = 15_000
+_DEVICE_TOPIC: Final = "devices/{}/#"
+_PATIENCE_SECONDS: Final = 3_600
+
+
+class MqttLine(NamedTuple):
+    """One line of the table."""
+
+    title: str
+    unit: str
+    target: str
+    # Given each broker's figure. It raises KeyError if it needs one that was not measured.
+    holds: Callable[[dict[str, float]], bool]
+
+
+class MqttRow(NamedTuple):
+    # Gives one figure for each line.
+    measure: Callable[[str, Load], Sequence[float]]
+    lines: Sequence[MqttLine]
+    brokers: Sequence[str] = (OURS, RABBITMQ, MOSQUITTO)
+
+
+def _rate(
+    run: Callable[[int, int, float], float], clients: int
+) -> Callable[[str, Load], list[float]]:
+    def measure(broker: str, load: Load) -> list[float]:
+        with serving(broker) as server:
+            count = max(1, int(clients * load.scale))
+            _, *rates = (run(server.ports[0], count, load.seconds) for _ in range(1 + load.repeats))
+        return [median(rates)]
+
+    return measure
+
+
+def _idle(broker: str, load: Load) -> list[float]:
+    names = [f"idle-{n}" for n in range(load.scaled(_DEVICES))]
+    with serving(broker) as server, crowd(server.ports[0], ["first"], _DEVICE_TOPIC):
+        time.sleep(load.seconds)
+        before = server.memory_bytes()
+        with crowd(server.ports[0], names, _DEVICE_TOPIC):
+            time.sleep(2 * load.seconds)
+            return [(server.memory_bytes() - before) / len(names) / 1024]
+
+
+def _reconnect(broker: str, load: Load) -> list[float]:
+    """Every device loses its connection at once, and is subscribed again through the next node."""
+    context, waits = get_context("spawn"), list[float]()
+    with (
+        serving(broker, 3) as server,
+        context.Manager() as manager,
+        ProcessPoolExecutor(3, context) as pool,
+    ):
+        ports, barrier = server.ports, manager.Barrier(4, timeout=_PATIENCE_SECONDS)
+        jobs = [
+            pool.submit(_come_twice, ports[n - 1], ports[n], load.scaled(_DEVICES), barrier)
+            for n in range(3)
+        ]
+        try:
+            barrier.wait()
+            with bystanders(server.amqp_ports, waits):
+                barrier.wait()
+                started = time.monotonic()
+                barrier.wait()
+                seconds = time.monotonic() - started
+            barrier.wait()
+        finally:
+            barrier.abort()
+            # A crowd's own failure says more than the barrier that it broke.
+            errors = [job.exception() for job in jobs]
+            for error in errors:
+                if error is not None and not isinstance(error, BrokenBarrierError):
+                    raise error
+    return [seconds, max(waits)]
+
+
+def _come_twice(first_port: int, second_port: int, count: int, barrier: Barrier) -> None:
+    names = [f"device-{first_port}-{n}" for n in range(count)]
+    try:
+        with crowd(first_port, names, _DEVICE_TOPIC):
+            barrier.wait()
+            barrier.wait()
+        with crowd(second_port, names, _DEVICE_TOPIC):
+            barrier.wait()
+            barrier.wait()
+    except BaseException:
+        barrier.abort()
+        raise
+
+
+ROWS: Final = {
+    "mqtt-fan-in": MqttRow(
+        _rate(fan_in, 100),
+        [
+            MqttLine(
+                "QoS 1, from 100 publishers to one persistent session",
+                "/s",
+                "5 times RabbitMQ's",
+                lambda of: of[OURS] >= 5 * of[RABBITMQ],
+            )
+        ],
+    ),
+    "mqtt-fan-out": MqttRow(
+        _rate(fan_out, 1_000),
+        [
+            MqttLine(
+                "QoS 0, deliveries to 1,000 subscribers",
+                "/s",
+                "3 times RabbitMQ's, and Mosquitto's",
+                lambda of: of[OURS] >= max(3 * of[RABBITMQ], of[MOSQUITTO]),
+            )
+        ],
+    ),
+    "mqtt-idle": MqttRow(
+        _idle,
+        [
+            MqttLine(
+                "Each of 15,000 idle subscribers", "KiB", "under 8 KiB", lambda of: of[OURS] < 8
+            )
+        ],
+    ),
+    "mqtt-reconnect": MqttRow(
+        _reconnect,
+        [
+            MqttLine(
+                "45,000 reconnect and subscribe, on three nodes",
+                "s",
+                "a third of RabbitMQ's",
+                lambda of: 3 * of[OURS] <= of[RABBITMQ],
+            ),
+            MqttLine(
+                "Another client's longest wait meanwhile", "s", "0.1 s", lambda of: of[OURS] <= 0.1
+            ),
+        ],
+        (OURS, RABBITMQ),
+    ),
+}
+
+
+def compare_mqtt(keys: list[str], chosen: list[str], load: Load, attempts: Attempts) -> str:
+    """Returns the table. Mosquitto runs whenever RabbitMQ does."""
+    allow_many_sockets()
+    titles = {each: title_of(each) for each in (OURS, RABBITMQ) if each in chosen}
+    if RABBITMQ in chosen:
+        titles[MOSQUITTO] = "Mosquitto"
+    cells = []
+    for key in keys:
+        row, figures = ROWS[key], dict[str, Sequence[float]]()
+        for broker in filter(titles.__contains__, row.brokers):
+            with attempts.attempt(f"{titles[broker]}, {key}", lambda: None):
+                figures[broker] = row.measure(broker, load)
+                attempts.note(page.quantity(figures[broker][0], row.lines[0].unit))
+        for index, line in enumerate(row.lines):
+            of = {broker: each[index] for broker, each in figures.items()}
+            shown = [page.quantity(of[each], line.unit) if each in of else "-" for each in titles]
+            cells.append([line.title, *shown, line.target, _verdict(line, of)])
+    return page.table(["MQTT 3.1.1", *titles.values(), "Target", "Met"], cells)
+
+
+def _verdict(line: MqttLine, figures: dict[str, float]) -> str:
+    try:
+        return page.verdict(line.holds(figures))
+    except KeyError:
+        return "-"
