@@ -152,12 +152,10 @@ class MqttConnection(BrokerConnection, PacketSink):
         if self._is_ended:
             self._set_timer(0, None)
             self._on_change(self)
-        elif is_stuck or not self.is_open:
-            self.runtime.run(self._end_lost)
         else:
-            # Its last packets may be a publish and DISCONNECT, behind one that waits.
-            self._set_timer(LINGER_MS, self._end_lost)
-            self.runtime.defer(self._read_on)
+            if is_stuck or not self.is_open:
+                self._reader.stop()
+            self.runtime.in_slices(self._carry_on_alone())
 
     # What the node and operators do.
 
@@ -275,7 +273,9 @@ class MqttConnection(BrokerConnection, PacketSink):
         session, client = self.session, self.client
         if session is None or client is None:
             self.version = packets.read_version(cursor)
-            self._start(handshake(self._service, self, packets.read_connect(cursor, self.version)))
+            steps = handshake(self._service, self, packets.read_connect(cursor, self.version))
+            self._reader.is_waiting = True
+            self.runtime.in_slices(self._admit(steps))
         elif first == wire.SUBSCRIBE:
             packet_id, requests = packets.read_subscribe(cursor, self.version)
             self._start(session.subscribe(packet_id, requests))
@@ -314,6 +314,22 @@ class MqttConnection(BrokerConnection, PacketSink):
         task = self._task = SteppedTask(self.runtime, steps, self._task_ended)
         task.start()
         self._reader.is_waiting = self._task is not None
+
+    # Devices come and go in their thousands at once, so these two wait for a slice of a turn.
+
+    def _admit(self, steps: Steps[None]) -> Iterator[None]:
+        if not self._is_ended and not self._loss:
+            self._start(steps)
+        yield
+
+    def _carry_on_alone(self) -> Iterator[None]:
+        """Its last packets may be a publish and DISCONNECT, behind one that waits."""
+        self._read_on()
+        if not self.is_open:
+            self._end_lost()
+        elif not self._is_ended:
+            self._set_timer(LINGER_MS, self._end_lost)
+        yield
 
     def _task_ended(self, error: BrokerError | None) -> None:
         self._task = None
