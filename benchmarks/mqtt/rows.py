@@ -159,7 +159,7 @@ ROWS: Final = {
 def compare_mqtt(keys: list[str], chosen: list[str], load: Load, attempts: Attempts) -> str:
     """Returns the table. Mosquitto runs whenever RabbitMQ does."""
     allow_many_sockets()
-    titles = {each: title_of(each) for each in (OURS, RABBITMQ) if each in chosen}
+    titles: dict[str, str] = {each: title_of(each) for each in (OURS, RABBITMQ) if each in chosen}
     if RABBITMQ in chosen:
         titles[MOSQUITTO] = "Mosquitto"
     cells = []
