@@ -164,3 +164,17 @@ def test_a_refused_login_is_counted(scrape):
     before = scrape("auth_attempts_failed_total", protocol="http")
     assert Api(scrape.node, ("guest", "wrong")).send("GET", "whoami").status_code == 401
     assert scrape("auth_attempts_failed_total", protocol="http") == before + 1
+
+
+def test_a_stream_has_its_messages_and_segments(scrape, vhost, connection):
+    channel = connection.channel()
+    channel.confirm_delivery()
+    arguments = {"x-queue-type": "stream", "x-stream-max-segment-size-bytes": 1}
+    channel.queue_declare("log", durable=True, arguments=arguments)
+    for _ in range(3):
+        channel.basic_publish("", "log", b"")
+
+    def of_stream(name):
+        return scrape(name, "/per-object", vhost=vhost, queue="log")
+
+    eventually(lambda: (of_stream("queue_messages"), of_stream("stream_segments")) == (3, 3))
