@@ -104,6 +104,8 @@ class StreamLeader:
             catching_up={each.node: each.lacking() for each in senders if not each.is_whole()},
             lag_bytes={each.node: each.lag_bytes for each in senders},
             ram_bytes=self._log.end - self._log.synced,
+            # No reader holds a stream up.
+            capacity=1.0 if self._count_readers() else 0.0,
             stream=self._stats(),
         )
 
