@@ -23,6 +23,7 @@ def address_of(delivery):
 
 def test_messages_follow_their_consumers_until_it_is_safe_to_finish(source, target, vhost):
     Api(source).add_user(vhost, "", vhost)
+    Api(source).add_user(f"{vhost}-stranger", "")
     with channel_on(source, vhost) as old:
         old.exchange_declare("orders", "topic", durable=True)
         old.queue_declare("paid", durable=True, arguments={"x-queue-type": "quorum"})
@@ -46,6 +47,7 @@ def test_messages_follow_their_consumers_until_it_is_safe_to_finish(source, targ
             moved.expect_nothing()
     assert "Finished. Carried 700 messages to the new side, and 1 to the old." in run.output
     assert Api(target).get(f"permissions/{vhost}/{vhost}")["read"] == ".*"
+    assert Api(target).send("GET", f"users/{vhost}-stranger").status_code == 404
 
 
 def test_a_broadcast_reaches_each_subscriber_once_wherever_it_is(source, target, vhost, old, new):
