@@ -226,3 +226,15 @@ def test_the_firehose_shows_what_is_sent_and_delivered(bench):
         ("/exchange/amq.rabbitmq.trace/deliver.q", b"seen"),
         ("/exchange/amq.rabbitmq.trace/publish.", b"seen"),
     ]
+
+
+def test_a_subscriber_says_what_it_holds_and_why_it_takes_no_more(bench):
+    client = client_of(bench)
+    client.send("SUBSCRIBE", destination="/queue/q", id="s", ack="client", prefetch_count=2)
+    client.feed(frame("SEND", destination="/queue/q") * 3)
+    first, _ = client.frames()
+    client.send("BEGIN", transaction="t").send("ACK", id=first.headers["ack"], transaction="t")
+    bench.clock.run(1_000)
+    ((held,),) = client.connection.holdings(None, bench.clock.now)
+    assert (held.tag, held.state, held.unacked) == (b"T_s", "prefetch_full", 2)
+    assert held.has_uncommitted and held.oldest_ms >= 1_000

@@ -2,9 +2,12 @@
 
 # Interpreted: it is not on a message's path.
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Final
 
 from warrenmq.core.broker.connection import ListingRow
+from warrenmq.core.broker.consuming.prefetch import Window
+from warrenmq.core.broker.holdings import Holding
 from warrenmq.core.broker.throttle import BLOCKED, TURN_SPENT
 from warrenmq.core.message.tables import encode_table
 from warrenmq.protocols.stomp.channel.context import CHANNEL
@@ -87,6 +90,46 @@ def consumer_rows(connection: "StompConnection") -> list[ListingRow]:
         }
         for subscription in connection.channel.subscriptions.listed()
     ]
+
+
+def holdings(
+    connection: "StompConnection", queue_id: int | None, now_ms: int
+) -> Iterator[list[Holding]]:
+    channel = connection.channel
+    if channel is None or not connection.requests.is_open:
+        return
+    # What an open transaction has settled is still unacknowledged to its queue.
+    uncommitted = {
+        subscription: settlements[0][0]
+        for transaction in channel.transactions.by_name.values()
+        for subscription, settlements in transaction.settlements.items()
+    }
+    for subscription in channel.subscriptions.listed():
+        window = subscription.window
+        if queue_id not in (None, window.handle.queue.id):
+            continue
+        state = _window_state(connection, window)
+        holding = Holding(channel_name(connection), window.handle.queue, subscription.tag, state)
+        holding.ack_required = not subscription.no_ack
+        holding.prefetch, holding.unacked = window.limit, window.unacked
+        holding.has_uncommitted = subscription in uncommitted
+        oldest = (uncommitted.get(subscription), next(subscription.unacked.oldest_first(), None))
+        holding.oldest_ms = max(
+            (max(0, now_ms - each.sent_ms) for each in oldest if each is not None), default=-1
+        )
+        yield [holding]
+
+
+def _window_state(connection: "StompConnection", window: Window) -> str:
+    """A connection that is not being read cannot acknowledge, which explains a full prefetch."""
+    reasons = connection.throttle.reasons & ~TURN_SPENT
+    if window.unacked and reasons & BLOCKED:
+        return "blocked"
+    if connection.output.stalled:
+        return "not_reading"
+    if window.unacked and reasons:
+        return "paused"
+    return "prefetch_full" if 0 < window.limit <= window.unacked else "ready"
 
 
 def channel_name(connection: "StompConnection") -> str:

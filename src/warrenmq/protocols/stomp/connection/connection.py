@@ -12,6 +12,7 @@ from warrenmq.core.broker.connection_log import log_connection
 from warrenmq.core.broker.consuming.paced_output import PacedOutput
 from warrenmq.core.broker.errors import ConnectionForcedError, NotAllowedError
 from warrenmq.core.broker.events.clients import ClientEvents
+from warrenmq.core.broker.holdings import Holding
 from warrenmq.core.broker.intake import Intake
 from warrenmq.core.broker.principal import AnswerPending
 from warrenmq.core.broker.session import VhostSession
@@ -105,6 +106,9 @@ class StompConnection(BrokerConnection, FrameSink):
 
     def consumer_rows(self) -> list[ListingRow]:
         return listings.consumer_rows(self)
+
+    def holdings(self, queue_id: int | None, now_ms: int) -> Iterator[list[Holding]]:
+        return listings.holdings(self, queue_id, now_ms)
 
     # What happens to the socket.
 
