@@ -12,6 +12,7 @@ from tests.fuzz.amqp import HEADERS, amqp
 from tests.fuzz.amqp10 import amqp10, amqp10_filters, amqp10_messages
 from tests.fuzz.damage import damaged, in_pieces
 from tests.fuzz.mqtt import mqtt
+from tests.fuzz.stomp import stomp, stomp_frames
 from tests.fuzz.stream import stream
 from tests.simulation.world import World
 from warrenmq.core.framing import BULK, PayloadQueue, ProtocolError, Reassembler
@@ -122,7 +123,7 @@ def config(random):
 TARGETS = {
     target.__name__: target
     for target in (
-        *(amqp, amqp10, amqp10_messages, amqp10_filters, stream, mqtt),
+        *(amqp, amqp10, amqp10_messages, amqp10_filters, stream, mqtt, stomp, stomp_frames),
         *(headers, links, message_batches, log, config),
     )
 }

@@ -4,7 +4,7 @@ import pytest
 
 from tests.fuzz.targets import TARGETS, run_case
 
-SLOW_TARGETS = {"amqp", "amqp10", "stream", "log", "mqtt"}
+SLOW_TARGETS = {"amqp", "amqp10", "stream", "log", "mqtt", "stomp"}
 
 
 @pytest.mark.parametrize("name", TARGETS)
