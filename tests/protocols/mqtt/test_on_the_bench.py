@@ -141,6 +141,13 @@ def test_a_queue_takes_a_repeated_qos_2_message_once_in_whatever_order():
     assert subscriber.payloads() == [b"1", b"2", b"3"]
 
 
+def test_a_client_is_held_to_the_receive_maximum_at_qos_2():
+    device, first = MqttBench().device("d"), publish_packet("t", b"", 2, 1)
+    device.offer(b"".join(first[:5] + n.to_bytes(2) + first[7:] for n in range(1, 16_386)))
+    last, content = device.ask()[-1]
+    assert (last, content[0]) == (DISCONNECT, 0x93)
+
+
 def test_a_node_that_is_cut_off_does_not_say_that_nobody_wanted_a_message():
     bench = MqttBench()
     publisher = bench.device("p")

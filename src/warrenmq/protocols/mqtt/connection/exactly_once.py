@@ -37,6 +37,8 @@ from warrenmq.protocols.mqtt.tasks import SteppedTask, Steps, authorized
 if TYPE_CHECKING:
     from warrenmq.protocols.mqtt.stored.stores import MqttStores
 
+# What CONNACK tells a client of MQTT 5. It bounds the state that each write has.
+RECEIVE_MAXIMUM: Final = 16_384
 # A reason for the throttle, beyond those of the core. What has been read is still taken.
 STORING: Final = 1 << 16
 # Of messages that wait for their ids to be stored. Above it, the client is not read.
@@ -111,6 +113,10 @@ class ExactlyOnce:
             return
         if code >= reasons.UNSPECIFIED:
             raise UnavailableError("the node is cut off from the cluster")
+        is_full = len(state.received) >= RECEIVE_MAXIMUM and self._client.version == MQTT_5
+        if is_full and not is_repeat:
+            problem = f"over {RECEIVE_MAXIMUM} publishes at QoS 2 are unfinished"
+            raise reasons.MqttError(reasons.RECEIVE_MAXIMUM_EXCEEDED, problem)
         tag = acks.issue(PUBREC, packet_id, code, 1)
         self._unrepeated.discard(packet_id)
         if not is_repeat:

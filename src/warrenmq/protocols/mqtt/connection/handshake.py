@@ -20,6 +20,7 @@ from warrenmq.protocols.mqtt.codec.reasons import MqttError
 from warrenmq.protocols.mqtt.codec.wire import MQTT_5, PACKET_MAX_BYTES
 from warrenmq.protocols.mqtt.connection.client import MqttClient
 from warrenmq.protocols.mqtt.connection.deliveries import QOS_1_IDS
+from warrenmq.protocols.mqtt.connection.exactly_once import RECEIVE_MAXIMUM
 from warrenmq.protocols.mqtt.connection.session import MqttSession
 from warrenmq.protocols.mqtt.tasks import Steps, authorized, until
 
@@ -135,6 +136,7 @@ def _connack_properties(service: "MqttService", client: MqttClient, packet: Conn
     settings = service.settings
     properties = number_property(named.TOPIC_ALIAS_MAXIMUM, settings.topic_alias_maximum)
     properties += number_property(named.MAXIMUM_PACKET_SIZE, settings.max_packet_size_authenticated)
+    properties += number_property(named.RECEIVE_MAXIMUM, RECEIVE_MAXIMUM)
     properties += number_property(named.SESSION_EXPIRY, client.expiry)
     if not packet.client_id:
         properties += string_property(named.ASSIGNED_CLIENT_ID, client.id.encode())
