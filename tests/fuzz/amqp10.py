@@ -7,7 +7,7 @@ from tests.fuzz.damage import damaged, in_pieces
 from tests.support import amqp10_wire as wire
 from tests.support.amqp10_bench import Amqp10Bench
 from tests.support.amqp10_wire import make, message, symbolic
-from warrenmq.core.message.amqp10.content import MessageContent, single_value
+from warrenmq.core.message.amqp10.content import MessageContent
 from warrenmq.core.message.amqp10.decoder import MessageDecoder
 from warrenmq.core.message.amqp10.encoder import MessageEncoder
 from warrenmq.core.message.amqp10.reading import decode_value
@@ -192,7 +192,6 @@ def amqp10_messages(random):
         encoded = MessageEncoder().encode(with_delivery_count(got, 1))
         decoder.read(encoded, 0, len(encoded))
         assert decoder.body == got.body
-        single_value(got)
 
 
 def _of_0_9_1(random):

@@ -10,6 +10,7 @@ import pytest
 import requests
 
 from tests.logins.slapd import GROUPS
+from tests.support.amqp10_wire import dial_amqp10, message, queue_address
 from tests.support.audit import audit_lines, await_line
 from tests.support.http_api import Api, eventually
 from tests.support.login_servers import EVERYTHING, AuthService
@@ -103,6 +104,30 @@ def test_an_amqp_client_has_the_rights_that_its_backend_gives(cluster, credentia
     with pytest.raises(pika.exceptions.ProbableAuthenticationError, match="403"):
         connect(cluster[1], login[0], login[1][:-4] + "oops")
     assert not any(login[1][:-4] + "oops" in node.log() for node in cluster)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_amqp10_client_has_the_same_rights(cluster, credentials, backend):
+    wire, queue = dial_amqp10(cluster[1].port), unique("ok")
+    with wire.socket, wire.input:
+        request = wire.open("/", *credentials[backend]).begin().manage()
+        assert request("PUT", queue_address(queue), {"durable": True})[0] == 201
+        wire.publish_all(queue_address(queue), [message(b"1")])
+        wire.receiver(queue_address(queue), credit=1)
+        assert wire.take().body == b"1"
+        forbidden = wire.sender("/exchanges/amq.topic/forbidden")
+        wire.transfer(forbidden, message(b"2"))
+        assert wire.condition("end") == "amqp:unauthorized-access"
+
+
+def test_an_amqp10_client_renews_its_token(cluster, provider):
+    wire, address = dial_amqp10(cluster[0].port), queue_address(unique("ok"))
+    with wire.socket, wire.input:
+        request = wire.open("/", "", provider.token(scope="rabbitmq.read:*/*")).begin().manage()
+        assert request("PUT", "/auth/tokens", provider.token(scope=SCOPES).encode())[0] == 204
+        assert request("PUT", address, {"durable": True})[0] == 201
+        request("PUT", "/auth/tokens", provider.token(exp=1).encode(), waits=False)
+        assert wire.condition("close") == "amqp:unauthorized-access"
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

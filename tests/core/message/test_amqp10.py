@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from warrenmq.core.message import properties as basic
-from warrenmq.core.message.amqp10.content import MessageContent, single_value
+from warrenmq.core.message.amqp10.content import MessageContent
 from warrenmq.core.message.amqp10.decoder import METADATA_MAX_BYTES, MessageDecoder
 from warrenmq.core.message.amqp10.encoder import MessageEncoder
 from warrenmq.core.message.amqp10.reading import NESTING_MAX, VALUES_MAX, decode_value
@@ -248,4 +248,3 @@ def test_content_is_read_whatever_the_protocol():
     converted = from_properties(app_id=b"g", headers=encode_table({"n": 1}))
     for content in map(MessageContent, (native, converted)):
         assert (content.property("group-id"), content.application_properties()) == ("g", {"n": 1})
-    assert [single_value(native), single_value(converted)] == [(True, "hi"), (False, None)]

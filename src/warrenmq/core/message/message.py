@@ -15,8 +15,6 @@ OVERHEAD_BYTES: Final = 160
 # The first byte of `Message.origin`. They are stored, and need feature level 2.
 ORIGIN_AMQP10: Final = 1
 ORIGIN_MQTT: Final = 2
-# A bit of the second byte of an MQTT origin: the publisher has said that its payload is UTF-8.
-MQTT_TEXT: Final = 0x40
 
 
 @final

@@ -13,7 +13,6 @@ from mypy_extensions import i64, u8
 
 from warrenmq.core.message import properties as amqp
 from warrenmq.core.message.message import (
-    MQTT_TEXT,
     NAME_MAX_BYTES,
     NO_TTL,
     ORIGIN_AMQP10,
@@ -69,7 +68,6 @@ class Publication:
         self.topic = topic
         self.qos = qos
         self.retain = False
-        self.is_text = False
         # The client's id, if that client has a subscription with No Local.
         self.publisher = b""
         # Wall-clock time; 0 for never.
@@ -86,7 +84,6 @@ class Publication:
     def origin(self, with_topic: bool) -> bytes:
         flags = self.qos | (_RETAINED if self.retain else 0) | (_HAS_TOPIC if with_topic else 0)
         flags |= _HAS_DEADLINE if self.deadline_ms != 0 else 0
-        flags |= MQTT_TEXT if self.is_text else 0
         flags |= _HAS_PUBLISHER if self.publisher else 0
         out = BytesWriter()
         out.append(u8(ORIGIN_MQTT))
@@ -130,7 +127,6 @@ class MqttConverter:
         ttl_ms: i64 = NO_TTL
         if properties is not NO_PROPERTIES:
             view = self._with_converted(view, properties)
-            publication.is_text = properties.numbers.get(named.PAYLOAD_FORMAT) == 1
             if named.MESSAGE_EXPIRY in properties.numbers:
                 interval_ms: i64 = 1000 * properties.numbers[named.MESSAGE_EXPIRY]
                 publication.deadline_ms = wall_ms + interval_ms
@@ -140,25 +136,13 @@ class MqttConverter:
         return Message(topic.address, view, payload, qos != 0, 0, ttl_ms, b"", origin)
 
     def with_payload(self, message: Message) -> Message:
-        """One whose body is a value of AMQP 1.0 gets that value's text or bytes instead."""
+        """A body of AMQP 1.0 that is not data stays encoded, and its content type says so."""
         if not message.origin or message.origin[0] != ORIGIN_AMQP10:
             return message
         if find_property(message.properties, amqp.TYPE) != b"amqp-1.0":
             return message
-        from warrenmq.core.message.amqp10.content import payload_of
-
-        payload, has_text = payload_of(message)
-        view = message.properties
-        if payload is None:
-            view = with_property(view, amqp.CONTENT_TYPE, b"message/vnd.rabbitmq.amqp")
-        body = message.body if payload is None else payload
-        plain = Message(message.address, view, body, message.persistent, 0, NO_TTL)
-        if not has_text:
-            return plain
-        publication = self.from_message(plain, True)
-        publication.properties += bytes([named.PAYLOAD_FORMAT, 1])
-        origin = publication.origin(False)
-        return Message(message.address, view, body, message.persistent, 0, NO_TTL, b"", origin)
+        view = with_property(message.properties, amqp.CONTENT_TYPE, b"message/vnd.rabbitmq.amqp")
+        return Message(message.address, view, message.body, message.persistent, 0, NO_TTL)
 
     def from_message(self, message: Message, with_properties: bool) -> Publication:
         topic, view = self._topics.name_at(message.address), message.properties
@@ -249,7 +233,6 @@ def read_origin(origin: bytes, topic: bytes) -> Publication:
     cursor = PacketCursor(origin, 2, len(origin))
     publication = Publication(topic, flags & _QOS_BITS)
     publication.retain = flags & _RETAINED != 0
-    publication.is_text = flags & MQTT_TEXT != 0
     if flags & _HAS_DEADLINE != 0:
         publication.deadline_ms = read_i64_be(origin, cursor.skip(8))
     if flags & _HAS_TOPIC != 0:

@@ -32,12 +32,14 @@ def test_proton_gets_back_what_it_sent(broker, address):
         with pytest.raises(SendException):
             connection.create_sender("/exchanges/amq.direct/none").send(proton.Message("lost"))
         receiver = connection.create_receiver(address, credit=0)
-        assert receiver.receive().body == bodies[0]
-        receiver.release(delivered=False)
         for body in bodies:
             got = receiver.receive()
             assert (got.body, got.subject, got.properties) == (body, "s", {"a": 1})
             receiver.accept()
+        sender.send(proton.Message("again"))
+        assert receiver.receive().body == "again"
+        receiver.release(delivered=False)
+        assert receiver.receive().body == "again"
 
 
 def test_proton_logs_in_with_a_certificate(broker, new_user, address):

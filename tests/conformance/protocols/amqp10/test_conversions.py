@@ -121,16 +121,15 @@ def test_a_message_of_mqtt_is_read(wire, device, new_queue):
     assert got.annotations == {"x-b": "2", "x-exchange": "amq.topic", "x-routing-key": topic}
     assert got.properties.correlation_id == b"id"
     assert got.properties.reply_to == "/exchanges/amq.topic/a.b"
-    assert wire.take().body == "é"
+    assert wire.take().body == "é".encode()
 
 
 def test_a_message_is_read_over_mqtt(wire, device):
     topic = unique("topic")
     device.subscribe(topic, 1)
-    payloads = [message(b"data", reply_to="/exchanges/amq.topic/a.b"), message("é"), message([1])]
+    payloads = [message(b"data", reply_to="/exchanges/amq.topic/a.b"), message("é")]
     wire.publish_all(f"/exchanges/amq.topic/{topic}", payloads)
-    data, text, encoded = device.take(3)
+    data, encoded = device.take(2)
     assert (data.payload, data.properties.ResponseTopic) == (b"data", "a/b")
-    assert (text.payload.decode(), text.properties.PayloadFormatIndicator) == ("é", 1)
     assert encoded.properties.ContentType == "message/vnd.rabbitmq.amqp"
-    assert encoded.payload.startswith(b"\x00\x53\x77")
+    assert encoded.payload == b"\x00\x53\x77\xa1\x02" + "é".encode()

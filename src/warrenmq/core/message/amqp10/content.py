@@ -5,7 +5,7 @@ from typing import final
 from warrenmq.core.message.amqp10 import codes, origin
 from warrenmq.core.message.amqp10.encoder import read_parts
 from warrenmq.core.message.amqp10.reading import ValueReader
-from warrenmq.core.message.amqp10.values import by_name, plain
+from warrenmq.core.message.amqp10.values import by_name
 from warrenmq.core.message.message import Message
 
 
@@ -38,37 +38,6 @@ class MessageContent:
 
     def annotations(self) -> dict[str, object]:
         return by_name(_section(self._parts.annotation_section(), codes.MESSAGE_ANNOTATIONS))
-
-
-def single_value(message: Message) -> tuple[bool, object]:
-    """Whether the body came as one amqp-value section that can be decoded, and that value."""
-    if not origin.is_amqp10(message.origin):
-        return False, None
-    parts = origin.OriginParts()
-    parts.read(message.origin)
-    if parts.flags & origin.SPLIT or len(parts.bare_metadata()) != len(parts.bare):
-        return False, None
-    reader = ValueReader(message.body, 0, message.size)
-    try:
-        is_value = reader.descriptor(codes.SECTION_NAMES) == codes.VALUE
-        return is_value, reader.value() if is_value else None
-    except ValueError:
-        return False, None
-
-
-def payload_of(message: Message) -> tuple[bytes | None, bool]:
-    """For MQTT: a body that is one simple value as bytes, and whether those are its text."""
-    is_value, typed = single_value(message)
-    value = plain(typed)
-    if not is_value:
-        return None, False
-    if isinstance(value, bytes) and typed is value:
-        return value, False
-    if value is None or isinstance(value, bool):
-        return b"" if value is None else str(value).lower().encode(), True
-    if isinstance(value, str | int | float):
-        return str(value).encode(), True
-    return None, False
 
 
 def _section(sections: bytes, wanted: int) -> object:

@@ -17,7 +17,7 @@ from warrenmq.core.message.amqp10.writing import (
     write_sized,
     write_value,
 )
-from warrenmq.core.message.message import MQTT_TEXT, ORIGIN_MQTT, Message, split_address
+from warrenmq.core.message.message import ORIGIN_MQTT, Message, split_address
 from warrenmq.core.message.tables import Field, find_field, split_table
 
 # The headers in which RabbitMQ 3's plugin for AMQP 1.0 kept whole sections.
@@ -128,14 +128,6 @@ def converted_origin(message: Message) -> bytes:
         bare.getvalue(),
         b"",
     )
-
-
-def is_mqtt_text(message: Message) -> bool:
-    """Whether MQTT has said that the body is UTF-8, which makes it a string if it is."""
-    tagged = message.origin
-    if len(tagged) < 2 or tagged[0] != ORIGIN_MQTT or not tagged[1] & MQTT_TEXT:
-        return False
-    return message.body.isascii() or isinstance(fields.text_or_binary(message.body), str)
 
 
 def has_encoded_body(message: Message) -> bool:

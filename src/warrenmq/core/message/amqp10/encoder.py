@@ -10,7 +10,6 @@ from warrenmq.core.message.amqp10.conversion import (
     add_new_headers,
     converted_origin,
     has_encoded_body,
-    is_mqtt_text,
 )
 from warrenmq.core.message.amqp10.decoder import ENCODED_TYPE
 from warrenmq.core.message.amqp10.fields import text_or_binary
@@ -67,19 +66,13 @@ class MessageEncoder:
             return self._parts.after_bare(message.body)
         if self._may_be_encoded and has_encoded_body(message):
             self.head, self._data_size = self._metadata, -1
-        elif self._origin and is_mqtt_text(message):
-            self.head, self._data_size = self._start_body(codes.VALUE, codes.STRING8, message), -1
         elif message.size != self._data_size:
-            self.head = self._start_body(codes.DATA, codes.BINARY8, message)
-            self._data_size = message.size
+            out = BytesWriter()
+            out.write(self._metadata)
+            write_descriptor(out, codes.DATA)
+            write_size(out, codes.BINARY8, message.size)
+            self.head, self._data_size = out.getvalue(), message.size
         return message.body
-
-    def _start_body(self, section: i64, short_code: i64, message: Message) -> bytes:
-        out = BytesWriter()
-        out.write(self._metadata)
-        write_descriptor(out, section)
-        write_size(out, short_code, message.size)
-        return out.getvalue()
 
     def _prepare(self, message: Message, redelivered: bool) -> None:
         parts = self._parts
