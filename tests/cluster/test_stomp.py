@@ -1,11 +1,12 @@
 """STOMP on real nodes: a failover, the login backends, proxies, and what operators see."""
 
+import asyncio
 import time
 from base64 import b64encode
 from contextlib import ExitStack
 
 import pytest
-from websockets.sync.client import connect
+from websockets.asyncio.client import connect
 
 from tests.support.certificates import Authority
 from tests.support.http_api import Api
@@ -110,12 +111,17 @@ def test_a_connection_ends_with_its_token(site, dial):
 def test_a_websocket_logs_in_by_its_upgrade_request(site):
     _, provider, port = site
 
-    def answer_to(**headers):
+    # The library's threaded client would read and write one TLS socket at the same time.
+    async def exchange(headers):
         tls = provider.authority.client_context()
         url = f"wss://localhost:{port}/stomp"
-        with connect(url, ssl=tls, additional_headers=headers, proxy=None) as socket:
-            socket.send(frame("CONNECT", login="ignored", passcode="ignored"))
-            return socket.recv(PATIENCE_S)
+        options = {"additional_headers": headers, "proxy": None, "open_timeout": PATIENCE_S}
+        async with connect(url, ssl=tls, **options) as socket:
+            await socket.send(frame("CONNECT", login="ignored", passcode="ignored"))
+            return await asyncio.wait_for(socket.recv(), PATIENCE_S)
+
+    def answer_to(**headers):
+        return asyncio.run(exchange(headers))
 
     def basic(text):
         return f"Basic {b64encode(text).decode()}"

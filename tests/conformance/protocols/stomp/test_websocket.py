@@ -14,11 +14,12 @@ from tests.support.messaging import PATIENCE_S, await_message, drain, publish
 from tests.support.stomp_wire import frame
 
 STOMPJS = ("@stomp/stompjs", "7.2.1")
+OPTIONS = {"proxy": None, "open_timeout": PATIENCE_S}
 
 
 def test_frames_may_be_cut_anywhere_and_are_answered_in_text(broker, new_user):
     user = new_user()
-    with connect(f"ws://127.0.0.1:{broker.ports.web_stomp}/ws", proxy=None) as socket:
+    with connect(f"ws://127.0.0.1:{broker.ports.web_stomp}/ws", **OPTIONS) as socket:
         opening = frame("CONNECT", accept_version="1.1", host=VHOST, **user)
         socket.send(opening[:10].decode())
         socket.send(opening[10:])
@@ -31,7 +32,7 @@ def test_frames_may_be_cut_anywhere_and_are_answered_in_text(broker, new_user):
 
 def test_another_path_is_not_found(broker):
     with pytest.raises(InvalidStatus, match="404"):
-        connect(f"ws://127.0.0.1:{broker.ports.web_stomp}/stomp", proxy=None)
+        connect(f"ws://127.0.0.1:{broker.ports.web_stomp}/stomp", **OPTIONS)
 
 
 def test_stompjs_in_a_browser(broker, name, channel, queue, new_queue):
