@@ -17,10 +17,12 @@ from benchmarks.client import BenchmarkError, connect, wait_for
 from benchmarks.tls import TlsListener, tls_listener
 from warrenmq.client.errors import ClientError
 from warrenmq.testing.nodes import LocalCluster, LocalNode
+from warrenmq.testing.ports import free_port
 
 OURS: Final = "warrenmq"
 RABBITMQ_VERSIONS: Final = ("3.13.7", "4.2.5")
 BROKERS: Final = (OURS, *RABBITMQ_VERSIONS)
+_STREAM: Final = "rabbitmq_stream"
 
 
 def title_of(broker: str) -> str:
@@ -91,11 +93,12 @@ def our_cluster(
     python: str | None = None,
     environments: Sequence[Mapping[str, str]] = (),
     settings: Mapping[str, str] | None = None,
+    plugins: Sequence[str] = (),
 ) -> Iterator[LocalCluster]:
     """With `python`, the nodes are of the build that is installed there."""
     with tempfile.TemporaryDirectory(prefix="warrenmq-") as folder:
         config = "\n".join(f"{key} = {value}" for key, value in (settings or {}).items())
-        cluster = LocalCluster(Path(folder), 0, config)
+        cluster = LocalCluster(Path(folder), 0, config, plugins=plugins)
         with cluster:
             try:
                 for environment in environments or [{}] * nodes:
@@ -157,6 +160,24 @@ class Stand:
         self.close()
         with closing(self):
             yield self._start(1, plugins=plugins), self._start(1, plugins=plugins)
+
+    @contextmanager
+    def with_streams(self, nodes: int) -> Iterator[tuple[Deployment, int]]:
+        """With the stream protocol, and its port on the first node."""
+        self.close()
+        if self.broker == OURS:
+            with our_cluster(nodes, self._python, plugins=[_STREAM]) as cluster:
+                yield Deployment(cluster.nodes), cluster[0].port_of(_STREAM)
+            return
+        ports = [free_port() for _ in range(nodes)]
+        with rabbitmq.running(
+            self.broker,
+            nodes=nodes,
+            settings={"stream.listeners.tcp.default": f"{rabbitmq.LOOPBACK}:$(STREAM_PORT)"},
+            plugins=[_STREAM],
+            environments=[{"STREAM_PORT": str(port)} for port in ports],
+        ) as cluster_nodes:
+            yield Deployment(cluster_nodes), ports[0]
 
     def close(self) -> None:
         self._running = None

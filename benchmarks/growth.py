@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from statistics import median
 from typing import Final
 
-from benchmarks import cores, delays, migration, partitions, socket_floor
+from benchmarks import cores, delays, migration, partitions, socket_floor, streams
 from benchmarks.brokers import Deployment, Stand, our_cluster
 from benchmarks.client import call_all, connect
 from benchmarks.load import DURABLE, MIB, Load
@@ -181,6 +181,7 @@ STUDIES: Final[dict[str, Study]] = {
     "bindings": _bindings,
     "large-bodies": _large_bodies,
     "features": _features,
+    "long-stream": streams.long_stream,
 }
 # The others need options that only `warrenmq perf` has, or are compared with those that do.
 STUDIES_FOR_ANY_LOADER: Final = ("socket-floor",)

@@ -14,6 +14,7 @@ from benchmarks.celery_load import measure_tasks
 from benchmarks.client import BenchmarkError, connect, depth_of, wait_for
 from benchmarks.load import DURABLE, MIB, UNBATCHED, UNBATCHED_QUEUES, Load
 from benchmarks.shovel import measure_shovel
+from benchmarks.streams import measure_replay, measure_writes
 from warrenmq.client.errors import ClientError
 from warrenmq.client.requests import declare_exclusive_queue, delete_queue
 
@@ -95,6 +96,14 @@ def _amqp10_row(key: str, title: str, size: int, durable: bool) -> Row:
         return Figure(*measure_amqp10(stand.deployment(), load, size, durable))
 
     return Row(key, title, "/s", 5, measure, ("4.2.5",), unable=("3.13.7",))
+
+
+def _stream_writes(stand: Stand, load: Load) -> Figure:
+    return Figure(*measure_writes(stand, load))
+
+
+def _stream_replay(stand: Stand, load: Load) -> Figure:
+    return Figure(*measure_replay(stand, load))
 
 
 def _start(stand: Stand, load: Load) -> Figure:
@@ -202,4 +211,6 @@ ROWS: Final = (
     ),
     Row("mirrored", "Mirrored on three nodes", "/s", 8, _mirrored),
     Row("exclusive-clustered", "Exclusive queues on three nodes", "/s", 2, _exclusive(3)),
+    Row("stream-writes", "Stream writes, three copies", "/s", 1, _stream_writes, ("4.2.5",)),
+    Row("stream-replay", "Stream replay", "/s", 2, _stream_replay, ("4.2.5",)),
 )

@@ -8,6 +8,7 @@ import requests
 
 from tests.support.messaging import eventually, numbered
 from tests.support.stream_wire import Code, Key, StreamWire, entry
+from warrenmq.server.process import port_answers
 from warrenmq.testing.nodes import LocalCluster
 from warrenmq.testing.ports import free_port
 
@@ -61,7 +62,9 @@ def test_each_core_advertises_a_port_of_its_own(watched, tmp_path, connect):
     with watched(LocalCluster(tmp_path, 0, config, plugins=[PLUGIN])) as cluster:
         node = cluster.add_node(cores=2)
         shared = node.port_of(PLUGIN)
-        wires = {port: connect(port) for port in (shared + 1, shared + 2)}
+        own = shared + 1, shared + 2
+        eventually(lambda: all(map(port_answers, own)), "both cores to listen", 60)
+        wires = {port: connect(port) for port in own}
         for port, wire in wires.items():
             assert wire.advertised == {
                 "advertised_host": "mq.example",
@@ -89,16 +92,19 @@ def test_refusals_and_lag_are_in_the_metrics(watched, tmp_path, connect):
 
     def metric(name):
         text = requests.get(f"http://127.0.0.1:{port}/metrics", timeout=90).text
-        return float(re.search(rf"^{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)[1])
+        return [
+            float(each) for each in re.findall(rf"^{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)
+        ]
 
     with watched(
         LocalCluster(tmp_path, 1, f"prometheus.tcp.port = {port}", plugins=[PLUGIN])
     ) as on:
         wire = connect(on[0].port_of(PLUGIN))
         assert (wire.create("s"), wire.create("s")) == (Code.OK, Code.STREAM_EXISTS)
-        assert metric("rabbitmq_global_stream_error_stream_already_exists_total") == 1
+        refusals = "rabbitmq_global_stream_error_stream_already_exists_total"
+        assert eventually(lambda: metric(refusals), "the metrics") == [1]
         wire.fill("s", b"read")
         assert wire.subscribe(0, "s", credit=1) == Code.OK
         wire.chunk()
         wire.fill("s", *numbered(5))
-        eventually(lambda: metric("rabbitmq_stream_consumer_max_offset_lag") == 5, "the lag")
+        eventually(lambda: metric("rabbitmq_stream_consumer_max_offset_lag") == [5], "the lag")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from benchmarks import rabbitmq
 from tests.support.brokers import MESSAGE_SIZE_MAX_BYTES, Broker, suite_settings
 from tests.support.certificates import Authority
-from tests.support.http_api import Api
-from warrenmq.server.config.plugins import BUILT_IN
+from tests.support.http_api import Api, eventually
+from warrenmq.server.process import port_answers
 from warrenmq.testing.nodes import LocalCluster
 from warrenmq.testing.ports import reserve_port
 
@@ -99,9 +99,9 @@ class ProtocolBroker(Broker):
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def _settings(plugins, ports, common):
+def _settings(ports, common):
     settings = common | {"listeners.ssl.default": f"127.0.0.1:{ports.amqp_tls}"}
-    for plugin in plugins:
+    for plugin in PLUGINS:
         settings |= {key: value.format(**vars(ports)) for key, value in PLUGINS[plugin].items()}
     return settings
 
@@ -115,7 +115,7 @@ def real_rabbitmq(folder):
     authority = Authority(folder / "tls")
     with ExitStack() as stack:
         ports = Ports(stack)
-        settings = _settings(PLUGINS, ports, _common_settings(authority))
+        settings = _settings(ports, _common_settings(authority))
         settings["collect_statistics_interval"] = "200"
         running = rabbitmq.running(RABBITMQ_VERSION, settings=settings, plugins=list(PLUGINS))
         (node,) = stack.enter_context(running)
@@ -130,19 +130,21 @@ def warrenmq(folder, watched, clustered, cores=1):
     """A lone node, or three. Clients of the three use the one node that holds no classic queue."""
     authority = Authority(folder / "tls")
     common = _common_settings(authority)
-    plugins = [plugin for plugin in PLUGINS if plugin in BUILT_IN]
     with ExitStack() as stack:
         all_ports = [Ports(stack, cores) for _ in range(3 if clustered else 1)]
         cluster = stack.enter_context(watched(LocalCluster(folder / "nodes", 0)))
         for ports in all_ports:
-            settings = _settings(plugins, ports, common)
+            settings = _settings(ports, common)
             # RabbitMQ's own clients of AMQP 1.0 refuse any other product.
             settings["amqp1_0.product"] = "RabbitMQ"
             ports.amqp = cluster.add_node(
                 config="".join(f"{key} = {value}\n" for key, value in settings.items()),
-                environment={"RABBITMQ_ENABLED_PLUGINS": ",".join(plugins)},
+                environment={"RABBITMQ_ENABLED_PLUGINS": ",".join(PLUGINS)},
                 cores=cores,
             ).port
+        if cores > 1:
+            own = [all_ports[0].stream + 2 * number for number in range(1, cores + 1)]
+            eventually(lambda: all(map(port_answers, own)))
         home, front = cluster[0], cluster[-1]
         broker = ProtocolBroker(
             front.url,

@@ -1,5 +1,8 @@
 """The stream protocol's keys, and the ports that follow from them."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tests.support.configured import settings_from
@@ -50,3 +53,12 @@ def test_the_ports_of_cores_never_meet(load):
     (settings,) = load("stream.listeners.tcp.1 = 65535").protocols
     with pytest.raises(NodeError, match="too high for each core"):
         settings.for_core(1, 2)
+
+
+def test_a_node_without_the_plugin_imports_none_of_the_protocol():
+    script = """
+import sys, warrenmq.cli.serving, warrenmq.admin.service, warrenmq.management.application
+import warrenmq.management.metrics.endpoint
+print([name for name in sys.modules if "protocols.stream" in name or "super_streams" in name])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
