@@ -31,9 +31,12 @@ def test_a_node_loads_none_of_it_before_its_first_client():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
-def test_it_waits_for_the_feature_level():
-    error = Amqp10Bench(is_upgraded=False).dial_wire().open("/").expect("close").error
-    assert error.description.startswith("AMQP 1.0 needs every node upgraded")
+def test_it_waits_for_the_feature_level(caplog):
+    wire = Amqp10Bench(is_upgraded=False).dial_wire()
+    assert wire.log_in() == 0
+    wire.send_open("/")
+    assert wire.read() is None
+    assert "AMQP 1.0 needs every node upgraded" in caplog.text
 
 
 def test_the_product_is_ours_unless_the_operator_says_otherwise(bench):

@@ -49,24 +49,24 @@ def test_an_anonymous_client_is_guest_in_the_default_vhost(dial):
     assert request("PUT", queue_address(name), {"exclusive": True})[1]["vhost"] == "/"
 
 
+def is_refused(wire, vhost, user="guest", password="guest", **fields):
+    assert wire.log_in(user, password) == 0
+    wire.send_open(vhost, **fields)
+    return wire.read() is None
+
+
 @pytest.mark.parametrize(
-    ("vhost", "fields", "condition"),
-    [
-        ("missing", {}, "amqp:unauthorized-access"),
-        (VHOST, {"max_frame_size": 511}, "amqp:frame-size-too-small"),
-        (VHOST, {"idle_time_out": 999}, "amqp:not-allowed"),
-    ],
+    ("vhost", "fields"),
+    [("missing", {}), (VHOST, {"max_frame_size": 511}), (VHOST, {"idle_time_out": 999})],
 )
-def test_a_refused_open_is_answered_with_its_cause(warrenmq_only, dial, vhost, fields, condition):
-    """RabbitMQ closes the socket without a word."""
-    assert dial().open(vhost, **fields).condition("close") == condition
+def test_a_refused_open_closes_the_socket(dial, vhost, fields):
+    assert is_refused(dial(), vhost, **fields)
 
 
-def test_a_limit_on_connections_holds(warrenmq_only, broker, dial, new_user):
+def test_a_limit_on_connections_holds(broker, dial, new_user):
     user = new_user()
     broker.api.put(f"user-limits/{user}/max-connections", value=0)
-    wire = dial().open(VHOST, user, "secret")
-    assert wire.condition("close") == "amqp:resource-limit-exceeded"
+    assert is_refused(dial(), VHOST, user, "secret")
 
 
 def test_an_idle_client_is_sent_empty_frames(dial):

@@ -26,7 +26,8 @@ def test_a_connection_is_listed_with_its_links_and_can_be_closed(broker, dial, q
     expected = {"link_name": "reader", "queue_name": queue, "credit": 2, "send_settled": False}
     assert expected.items() <= link.items()
     broker.api.call("DELETE", path)
-    assert "management plugin" in wire.expect("close").error.description
+    error = wire.expect("close").error
+    assert error.condition == "amqp:internal-error" and "management plugin" in error.description
 
 
 def test_why_names_a_consumer_without_credit(warrenmq_only, broker, wire, queue, address):

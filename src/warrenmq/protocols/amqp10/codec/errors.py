@@ -40,7 +40,6 @@ PRECONDITION_FAILED: Final = "amqp:precondition-failed"
 RESOURCE_DELETED: Final = "amqp:resource-deleted"
 ILLEGAL_STATE: Final = "amqp:illegal-state"
 FRAME_SIZE_TOO_SMALL: Final = "amqp:frame-size-too-small"
-CONNECTION_FORCED: Final = "amqp:connection:forced"
 FRAMING_ERROR: Final = "amqp:connection:framing-error"
 WINDOW_VIOLATION: Final = "amqp:session:window-violation"
 HANDLE_IN_USE: Final = "amqp:session:handle-in-use"
@@ -80,7 +79,8 @@ _REFUSALS: Final[dict[type[BrokerError], tuple[int, str]]] = {
     UnsupportedError: (LINK, NOT_IMPLEMENTED),
     LoginRefusedError: (CONNECTION, UNAUTHORIZED_ACCESS),
     NotAllowedError: (CONNECTION, RESOURCE_LIMIT_EXCEEDED),
-    ConnectionForcedError: (CONNECTION, CONNECTION_FORCED),
+    # As in RabbitMQ, whose client does not recover from amqp:connection:forced.
+    ConnectionForcedError: (CONNECTION, INTERNAL_ERROR),
     ResourceError: (CONNECTION, RESOURCE_LIMIT_EXCEEDED),
 }
 

@@ -102,7 +102,7 @@ class Connection(BrokerConnection):
             on_expiry=self._expired,
         )
         self._timer: Timer | None = None
-        self._has_sent_header = self._is_faulty = False
+        self._is_faulty = False
         # Our close, until it has been sent.
         self._unsent_close: object = None
         limit_ms = broker.settings.handshake_timeout
@@ -190,7 +190,6 @@ class Connection(BrokerConnection):
             return
         wanted = frames.SASL_HEADER if self.phase is Phase.SASL else frames.AMQP_HEADER
         self.output.answer(wanted)
-        self._has_sent_header = header == wanted
         if header != wanted:
             text = f"the client sent {header!r}, not {wanted!r}: AMQP 1.0 needs SASL"
             self._fail(ConditionError(CONNECTION, errors.FRAMING_ERROR, text))
@@ -305,17 +304,15 @@ class Connection(BrokerConnection):
 
     def _await_close(self) -> None:
         self._send_close()
-        if self.output.is_open and self._has_sent_header and not self._reader.is_stopped:
+        if self.output.is_open and self.sessions is not None and not self._reader.is_stopped:
             self._set_timer(CLOSE_WAIT_MS, self._end)
         else:
             self._end()
 
     def _send_close(self) -> None:
-        """A stranger is told nothing, and anyone else only after an open."""
+        """A refused open is not answered: RabbitMQ's client would reconnect for ever."""
         close, self._unsent_close = self._unsent_close, None
-        if close is not None and self._has_sent_header:
-            if self.sessions is None:
-                self.output.answer(frames.frame(0, self._handshake.own_open()))
+        if close is not None and self.sessions is not None:
             self.output.answer(frames.frame(0, close))
 
     def _free_exclusive_queues(self, done: Callable[[], None]) -> None:
