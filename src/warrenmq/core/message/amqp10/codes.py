@@ -63,7 +63,9 @@ CONSTRUCTORS: Final[dict[str, list[int]]] = {
     "map": [MAP8, MAP32],
     "array": [ARRAY8, ARRAY32],
 }
-KINDS: Final[dict[int, str]] = {code: kind for kind, codes in CONSTRUCTORS.items() for code in codes}
+KINDS: Final[dict[int, str]] = {
+    code: kind for kind, codes in CONSTRUCTORS.items() for code in codes
+}
 UNSIGNED_KINDS: Final = frozenset(["ubyte", "ushort", "uint", "ulong"])
 SIGNED_KINDS: Final = frozenset(["byte", "short", "int", "long", "timestamp"])
 
