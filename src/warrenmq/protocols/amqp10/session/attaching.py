@@ -35,6 +35,8 @@ from warrenmq.protocols.amqp10.session.session import Session
 LINK_NAME_MAX_CHARACTERS: Final = 1024
 FILTERS_MAX_BYTES: Final = 32 * 1024
 _NO_LIMIT_FROM: Final = 2**62
+# RabbitMQ's client for Python fails a deletion if it hears of the sender's end before the answer.
+_DELETED_NOTICE_MS: Final = 250
 
 
 class LinkOpening:
@@ -215,9 +217,11 @@ class LinkOpening:
         if queue is not None:
             error = ConditionError(LINK, errors.RESOURCE_DELETED, f"'{address}' is deleted")
             runtime = self._context.runtime
-            self._context.service.watch_queue(
-                queue.id, link, lambda: runtime.run(lambda: link.state.fail(error))
-            )
+
+            def detach_soon() -> None:
+                runtime.call_later(_DELETED_NOTICE_MS, lambda: link.state.fail(error))
+
+            self._context.service.watch_queue(queue.id, link, detach_soon)
 
     def _queue_of(self, destination: NodeAddress) -> Queue | None:
         name = destination.queue
