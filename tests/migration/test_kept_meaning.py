@@ -113,7 +113,7 @@ def test_those_of_version_3_gain_none(source, target, vhost, old, new):
     assert "changed_arguments" not in Api(target).get(f"queues/{vhost}/plain")
 
 
-def test_guest_is_not_added_to_a_target_that_has_none(source, start_cluster, vhost, old):
+def test_guest_is_added_to_a_target_only_on_request(source, start_cluster, vhost, old):
     (target,) = start_cluster(1, "default_user = admin\ndefault_pass = secret")
     fill(old, "orders", numbered(3))
     url = target.management_url.replace("//", "//admin:secret@")
@@ -124,3 +124,7 @@ def test_guest_is_not_added_to_a_target_that_has_none(source, start_cluster, vho
     api = Api(target, ("admin", "secret"))
     assert "guest" not in [user["name"] for user in api.get("users")]
     assert len(api.payloads(vhost, "orders")) == 3 and depth(old, "orders") == 0
+
+    migrate("--from", source.url, "--to", url, "--add-guest")
+
+    assert Api(target).get("whoami")["name"] == "guest"

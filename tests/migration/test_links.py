@@ -8,6 +8,8 @@ from tests.support.http_api import Api
 from tests.support.messaging import Consumer, bodies, eventually, numbered, publish
 from tests.support.metadata import channel_on
 
+HAND_OVER = "--hand-over-links"
+
 
 @pytest.fixture
 def far(target, vhost):
@@ -50,12 +52,28 @@ def test_links_move_over_and_back_and_never_double_a_message(source, target, vho
     inbox = Consumer(old, "inbox", auto_ack=True)
 
     for options, new_home, old_home in (((), target, source), (("--back",), source, target)):
-        with following(source, target, vhost, *options):
+        with following(source, target, vhost, HAND_OVER, *options):
             assert (links_on(new_home, vhost), links_on(old_home, vhost)) == ({"pull", "up"}, set())
             for exchange in ("amq.fanout", "feed"):
                 await_binding(target, name, exchange)
                 publish(remote, "", *numbered(20), exchange=exchange)
                 assert bodies(inbox.take_exactly(20)) == numbered(20)
+
+
+def test_links_stay_where_they_run_unless_the_user_asks(source, target, vhost, far):
+    _, uri, _ = far
+    shovel = {"src-uri": uri, "src-queue": "out", "dest-uri": uri, "dest-queue": "in"}
+    Api(source).put(f"parameters/shovel/{vhost}/pull", value=shovel)
+    Api(source).put(f"parameters/federation-upstream/{vhost}/up", value={"uri": uri})
+
+    once = migrate(*between(source, target), "--vhost", vhost, status=INCOMPLETE)
+    with following(source, target, vhost) as run:
+        run.finish(INCOMPLETE)
+
+    for output in (once.partition("Left on the source:")[2], run.output.partition("Finished.")[2]):
+        for link in ("shovel 'pull'", "federation-upstream 'up'"):
+            assert f"{link} in vhost '{vhost}': it keeps running where it is" in output
+    assert (links_on(source, vhost), links_on(target, vhost)) == ({"pull", "up"}, set())
 
 
 def test_a_single_run_hands_links_over_but_for_those_that_it_cannot(source, target, vhost, far):
@@ -67,7 +85,7 @@ def test_a_single_run_hands_links_over_but_for_those_that_it_cannot(source, targ
     Api(target).put(f"vhosts/{vhost}")
     Api(target).put(f"parameters/shovel/{vhost}/clash", value=shovel | {"dest-queue": "other"})
 
-    output = migrate(*between(source, target), "--vhost", vhost, status=INCOMPLETE)
+    output = migrate(*between(source, target), "--vhost", vhost, HAND_OVER, status=INCOMPLETE)
 
     assert f"Handed over shovel 'plain' in vhost '{vhost}'" in output
     assert "it ends by itself" in output and "the target has another of that name" in output

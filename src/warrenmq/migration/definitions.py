@@ -65,7 +65,7 @@ async def leave_out_guest(definitions: Definitions, target: ManagementClient) ->
         for name in ("permissions", "topic_permissions"):
             kept = [each for each in getattr(definitions, name) if each.user != _GUEST]
             setattr(definitions, name, kept)
-        reason = "it has the default password, so it is not added: add it if clients log in as it"
+        reason = "it has the default password, so it is not added without --add-guest"
         return [Remark(f"user '{_GUEST}'", reason)]
     return []
 
@@ -107,6 +107,11 @@ def take_out_links(definitions: Definitions) -> list[ParameterEntry]:
         each for each in definitions.parameters if each.component not in (SHOVEL, UPSTREAM)
     ]
     return links
+
+
+def not_handed_over(link: ParameterEntry) -> Remark:
+    reason = "it keeps running where it is, and is not copied: --hand-over-links moves it"
+    return Remark(link_name(link), reason)
 
 
 def link_name(link: ParameterEntry) -> str:

@@ -9,10 +9,12 @@ from warrenmq.client.errors import RefusedError
 from warrenmq.client.requests import QueueDepth
 from warrenmq.core.catalog.patterns import STEPS_MAX, compile_pattern
 from warrenmq.core.catalog.wording import exchange_name, queue_name
+from warrenmq.migration.choices import MigrationChoices
 from warrenmq.migration.definitions import (
     keep_quorum_defaults,
     leave_out_guest,
     link_name,
+    not_handed_over,
     read_definitions,
     take_out_links,
 )
@@ -26,7 +28,7 @@ _LINK_NOTE: Final = "it is removed from the source once it runs on the target"
 class MigrationPlan:
     definitions: Definitions
     imported: DefinitionsResult
-    # Shovels and federation upstreams, which are not among `definitions`.
+    # The shovels and federation upstreams to hand over, which are not among `definitions`.
     links: list[ParameterEntry]
     # The only one to migrate, if one is chosen.
     vhost: str | None
@@ -48,10 +50,12 @@ class MigrationPlan:
 
 
 async def make_plan(
-    source: SourceBroker, target: TargetCluster, vhost: str | None
+    source: SourceBroker, target: TargetCluster, choices: MigrationChoices
 ) -> MigrationPlan:
+    vhost = choices.vhost
     definitions = await read_definitions(source, vhost)
-    notes = await leave_out_guest(definitions, target.node)
+    notes = [] if choices.adds_guest else await leave_out_guest(definitions, target.node)
+    staying = [] if choices.hands_over_links else take_out_links(definitions)
     queues = await source.queues(vhost)
     listed = {queue.key: queue for queue in queues}
     for entry in definitions.queues:
@@ -64,7 +68,7 @@ async def make_plan(
     links = take_out_links(definitions)
     plan = MigrationPlan(definitions, imported, links, vhost, notes=notes + imported.notes)
     plan.notes += [Remark(link_name(link), _LINK_NOTE) for link in links]
-    plan.definitions_left += imported.left_out
+    plan.definitions_left += imported.left_out + [not_handed_over(link) for link in staying]
     copied = set(imported.queues)
     user = source.url.user
     readable = {each.vhost: each.read for each in definitions.permissions if each.user == user}

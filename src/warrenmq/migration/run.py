@@ -12,6 +12,7 @@ import aiohttp
 from warrenmq.admin.migration.format import Remark
 from warrenmq.client.errors import RefusedError
 from warrenmq.migration.api import ManagementClient, Overview
+from warrenmq.migration.choices import MigrationChoices
 from warrenmq.migration.endpoints import MigrationEndpoints
 from warrenmq.migration.errors import ApiUnavailableError, MigrationError
 from warrenmq.migration.leftovers import messages_left
@@ -49,7 +50,10 @@ class MigrationOutcome:
 
 
 async def run(
-    endpoints: MigrationEndpoints, vhost: str | None, dry_run: bool, listener: ProgressListener
+    endpoints: MigrationEndpoints,
+    choices: MigrationChoices,
+    dry_run: bool,
+    listener: ProgressListener,
 ) -> MigrationOutcome:
     stop = asyncio.Event()
     connector = aiohttp.TCPConnector(ssl=endpoints.tls)
@@ -67,7 +71,7 @@ async def run(
         if overview.cluster_id == source.overview.cluster_id:
             raise MigrationError("the source and the target are the same cluster")
         try:
-            plan = await make_plan(source, target, vhost)
+            plan = await make_plan(source, target, choices)
             listener.planned(
                 f"{source.url} ({source.overview})",
                 f"{target.node.url} ({overview})",

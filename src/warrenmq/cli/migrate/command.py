@@ -60,6 +60,14 @@ _INTERRUPTED: Final = 130
     help="Keep the vhost's messages flowing between the two while its clients move over.",
 )
 @click.option("--back", is_flag=True, help="Follow the other way: from --to, back to --from.")
+@click.option(
+    "--hand-over-links",
+    is_flag=True,
+    help="Start shovels and federation upstreams on the new side, and delete them from the old.",
+)
+@click.option(
+    "--add-guest", is_flag=True, help="Copy the user guest even with its default password."
+)
 @click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
 @click.pass_context
 def migrate(
@@ -72,6 +80,8 @@ def migrate(
     vhost: str | None,
     follow: bool,
     back: bool,
+    hand_over_links: bool,
+    add_guest: bool,
     dry_run: bool,
 ) -> None:
     """Move in from a running RabbitMQ.
@@ -97,17 +107,19 @@ def migrate(
     from warrenmq.cli.migrate.report import MigrationReport
     from warrenmq.client.errors import ClientError
     from warrenmq.core.errors import BrokerError
+    from warrenmq.migration.choices import MigrationChoices
     from warrenmq.migration.endpoints import parse_endpoints
     from warrenmq.migration.live.run import follow as run_live
     from warrenmq.migration.run import MigrationOutcome, run
 
     report = FollowReport(vhost or "") if follow else MigrationReport(dry_run)
+    choices = MigrationChoices(vhost, hand_over_links, add_guest)
     try:
         endpoints = parse_endpoints(source, source_api, list(targets), list(target_apis), ca_file)
         if isinstance(report, FollowReport):
-            outcome = asyncio.run(run_live(endpoints, vhost or "", back, report))
+            outcome = asyncio.run(run_live(endpoints, choices, back, report))
         else:
-            outcome = asyncio.run(run(endpoints, vhost, dry_run, report))
+            outcome = asyncio.run(run(endpoints, choices, dry_run, report))
     except (ClientError, BrokerError) as error:
         report.failed()
         raise click.ClickException(printable(str(error))) from error

@@ -11,9 +11,11 @@ from warrenmq.admin.definitions.format import Definitions, ParameterEntry, parse
 from warrenmq.admin.migration.format import DefinitionsResult, Remark
 from warrenmq.client.errors import RefusedError
 from warrenmq.migration.api import path_of
+from warrenmq.migration.choices import MigrationChoices
 from warrenmq.migration.definitions import (
     leave_out_guest,
     link_name,
+    not_handed_over,
     read_definitions,
     take_out_links,
 )
@@ -35,12 +37,13 @@ _EVERYTHING: Final = {"configure": ".*", "write": ".*", "read": ".*"}
 class AccessCopier:
     """It only adds, and offers each entry once, so that it does not undo an operator's work."""
 
-    def __init__(self, old: LiveSide, new: LiveSide) -> None:
+    def __init__(self, old: LiveSide, new: LiveSide, choices: MigrationChoices) -> None:
         self.left: list[Remark] = []
         # How long the old side last took to list its definitions.
         self.export_seconds = 0.0
         self._old = old
         self._new = new
+        self._choices = choices
         self._offered: set[tuple[object, ...]] = set()
         self._links: list[ParameterEntry] = []
         self._links_left: dict[str, Remark] = {}
@@ -54,7 +57,8 @@ class AccessCopier:
         definitions = await read_definitions(self._old.broker, self._old.vhost)
         self.export_seconds = time.monotonic() - started
         self._links = take_out_links(definitions)
-        notes = await leave_out_guest(definitions, self._new.api)
+        adds_guest = self._choices.adds_guest
+        notes = [] if adds_guest else await leave_out_guest(definitions, self._new.api)
         fresh = Definitions()
         for section in _SECTIONS:
             entries = getattr(definitions, section)
@@ -85,6 +89,9 @@ class AccessCopier:
         stop: asyncio.Event,
     ) -> None:
         """Those that `copy` last found. One that had to stay is not tried again."""
+        if not self._choices.hands_over_links:
+            self._links_left = {link_name(link): not_handed_over(link) for link in self._links}
+            return
         names = set(map(link_name, self._links))
         self._links_left = {name: each for name, each in self._links_left.items() if name in names}
         untried = [link for link in self._links if link_name(link) not in self._links_left]

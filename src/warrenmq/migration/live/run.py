@@ -11,6 +11,7 @@ import aiohttp
 from warrenmq.admin.migration.format import DefinitionsResult, Remark
 from warrenmq.client.errors import ClientError
 from warrenmq.migration.api import ManagementClient, Overview
+from warrenmq.migration.choices import MigrationChoices
 from warrenmq.migration.endpoints import MigrationEndpoints
 from warrenmq.migration.errors import MigrationError
 from warrenmq.migration.live.access import AccessCopier
@@ -59,7 +60,10 @@ class FollowListener(Protocol):
 
 
 async def follow(
-    endpoints: MigrationEndpoints, vhost: str, is_back: bool, listener: FollowListener
+    endpoints: MigrationEndpoints,
+    choices: MigrationChoices,
+    is_back: bool,
+    listener: FollowListener,
 ) -> MigrationOutcome:
     listeners = [url for url in endpoints.targets if url is not None]
     if len(listeners) < len(endpoints.targets):
@@ -80,10 +84,11 @@ async def follow(
             for url, each in zip(listeners, apis, strict=True)
         ]
         nodes.sort(key=lambda node: node.api is not cluster.node)
+        vhost = choices.vhost or ""
         sides = [LiveSide([source], vhost), LiveSide(nodes, vhost, cluster)]
         old, new = reversed(sides) if is_back else sides
         try:
-            return await _Follower(old, new, listener, stop).run()
+            return await _Follower(old, new, choices, listener, stop).run()
         finally:
             for side in sides:
                 await side.disconnect()
@@ -91,13 +96,18 @@ async def follow(
 
 class _Follower:
     def __init__(
-        self, old: LiveSide, new: LiveSide, listener: FollowListener, stop: asyncio.Event
+        self,
+        old: LiveSide,
+        new: LiveSide,
+        choices: MigrationChoices,
+        listener: FollowListener,
+        stop: asyncio.Event,
     ) -> None:
         self._old = old
         self._new = new
         self._listener = listener
         self._stop = stop
-        self._access = AccessCopier(old, new)
+        self._access = AccessCopier(old, new, choices)
         self._sync = TopologySync(old, new)
         self._carrier = MessageCarrier(old, new, self._sync)
         self._use = OldSideUse()
