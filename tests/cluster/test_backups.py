@@ -1,5 +1,6 @@
 """`warrenctl backup` and `restore`, between a cluster and a lone node."""
 
+import json
 import stat
 from random import Random
 
@@ -302,11 +303,29 @@ def test_chosen_queues_bring_only_their_own_definitions(node, vhost, path, befor
     assert ("users" in definitions, list(saved)) == (False, [("chosen", 0)])
 
 
+def test_a_copy_of_a_vhost_gets_none_of_its_links(node, vhost, path):
+    copy, uri = add_vhost(node), f"amqp:///{vhost}"
+    shovel = {"src-uri": uri, "src-queue": "in", "dest-uri": uri, "dest-queue": "out"}
+    links = {"shovel": shovel, "federation-upstream": {"uri": uri}}
+    for component, value in links.items():
+        ctl(node, "set_parameter", "-p", vhost, component, "link", json.dumps(value))
+    ctl(node, "backup", "-p", vhost, path)
+    ctl(node, "delete_vhost", vhost)
+
+    assert ctl(node, "restore", "--check", path).count("starts to move messages") == 2
+    assert ctl(node, "restore", "-p", copy, path).count("is left out") == 2
+    assert "link" not in ctl(node, "list_parameters", "-p", copy)
+    ctl(node, "restore", "-p", vhost, path)
+    assert ctl(node, "list_parameters", "-p", vhost).count("link") == 2
+    ctl(node, "delete_vhost", vhost)
+
+
 def test_a_backup_that_fails_leaves_the_last_one_as_it_was(node, vhost, tmp_path, path):
     (tmp_path / "backup.wmq").write_text("the last one")
     assert "no queue 'missing'" in ctl(node, "backup", "-p", vhost, path, "missing", status=69)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["the last one"]
     assert "not a regular file" in ctl(node, "backup", str(tmp_path), status=73)
+    assert "name of a file" in ctl(node, "backup", f"{tmp_path}/nightly/", status=64)
 
 
 def test_both_are_refused_in_an_upgrade(start_cluster, path):

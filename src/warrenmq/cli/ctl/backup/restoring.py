@@ -22,6 +22,8 @@ from warrenmq.core.message.saved import SAVED_MESSAGES, SavedMessage
 from warrenmq.core.streams.saved import SAVED_CHUNKS
 
 _PROBLEMS_SHOWN: Final = 10
+# The parameters that make a broker take messages from wherever their URIs say.
+_LINKS: Final = ("shovel", "federation-upstream")
 _GO_ON: Final = "Restore the same file again, without --replace, to go on where this stopped."
 
 
@@ -38,7 +40,10 @@ def load(ctl: CtlSession, path: Path, appends: bool, replaces: bool, only_checks
             contents = read_contents(reader)
             facts = {"file": str(path), "messages": contents.messages}
             text = f"The file is whole, and holds {contents.messages} messages."
-            if not only_checks:
+            if only_checks:
+                for link in _links_in(contents):
+                    ctl.warn(f"{_title_of(link)} starts to move messages when it is restored")
+            else:
                 added = _Restore(ctl, reader, contents, update).run(appends, replaces)
                 facts["added"] = added
                 text = f"Restored the definitions and {added} messages."
@@ -49,9 +54,25 @@ def load(ctl: CtlSession, path: Path, appends: bool, replaces: bool, only_checks
     ctl.show(facts, [] if ctl.silent else [text])
 
 
-def _move_to(contents: BackupContents, vhost: str) -> None:
+def _links_in(contents: BackupContents) -> list[dict[str, Any]]:
+    entries = contents.definitions.get("parameters")
+    return [
+        entry
+        for entry in (entries if isinstance(entries, list) else ())
+        if isinstance(entry, dict) and entry.get("component") in _LINKS
+    ]
+
+
+def _title_of(link: dict[str, Any]) -> str:
+    return f"{link['component']} '{link.get('name')}' of vhost '{link.get('vhost')}'"
+
+
+def _move_to(contents: BackupContents, vhost: str, warn: Callable[[str], None]) -> None:
     if contents.head.vhost is None:
         raise usage_error("this is a backup of a whole cluster, so it cannot go into one vhost")
+    for link in _links_in(contents) if vhost != contents.head.vhost else ():
+        contents.definitions["parameters"].remove(link)
+        warn(f"{_title_of(link)} is left out, as a copy would take the original's messages")
     for name, entries in contents.definitions.items():
         for entry in entries if isinstance(entries, list) else ():
             if isinstance(entry, dict):
@@ -83,7 +104,7 @@ class _Restore:
     def run(self, appends: bool, replaces: bool) -> int:
         """Returns how many messages it has added."""
         if self._ctl.chosen_vhost is not None:
-            _move_to(self._contents, self._ctl.chosen_vhost)
+            _move_to(self._contents, self._ctl.chosen_vhost, self._ctl.warn)
         sections = [each for each in self._contents.sections if each.messages or replaces]
         targets = self._check(sections, may_hold_messages=appends or replaces)
         self._import_definitions()

@@ -31,6 +31,9 @@ def restore(
 def _path_of(file: str) -> Path:
     if file == "-":
         raise usage_error("a backup needs a file, and cannot go through a pipe")
+    # `Path` drops the slash, and a backup would take the folder's name.
+    if not file or file.endswith("/"):
+        raise usage_error(f"give the name of a file, not '{file}'")
     return Path(file)
 
 
