@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from warrenmq.bridges.ends.base import ConsumerTerms, FlowEnd
+from warrenmq.bridges.position import StreamPosition
 from warrenmq.bridges.pump import MessageSink, MessageSource, Pump, Rewrite
 
 ON_CONFIRM: Final = "on-confirm"
@@ -36,6 +37,8 @@ class FlowOptions:
     rewrite: Rewrite | None = None
     # Whether a local destination takes any `user_id`, and publishes to internal exchanges.
     trusted: bool = False
+    # It is kept up to date, for a source that may be a stream.
+    position: StreamPosition | None = None
 
 
 async def start_flow(
@@ -81,6 +84,7 @@ class MessageFlow:
             self._call_later,
             self._note_idle,
         )
+        self.pump.position = options.position
         # What is published after its source is lost can only be moved a second time.
         source_end.failure.add_done_callback(lambda _: self.pump.stop())
 

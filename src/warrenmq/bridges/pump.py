@@ -8,8 +8,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
+from warrenmq.bridges.position import StreamPosition
 from warrenmq.core.forwarding.proxy.consuming import UNLIMITED, Receipt
 from warrenmq.core.message.message import NO_TTL, Message, split_address
 
@@ -50,6 +51,7 @@ class Transit:
         self.is_refused = False
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class MessageSource:
     """A consumer, in any protocol. It gives each delivery to `Pump.take`."""
 
@@ -64,6 +66,7 @@ class MessageSource:
         raise NotImplementedError
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class MessageSink:
     """A publisher, in any protocol. It calls `Pump.drain` when it is ready again."""
 
@@ -110,6 +113,8 @@ class Pump:
         self._call_later = call_later
         self._on_idle = on_idle
         self.forwarded: i64 = 0
+        # For a source that may be a stream.
+        self.position: StreamPosition | None = None
         self._to_take: i64 = UNLIMITED if limit is None else min(limit, UNLIMITED)
         self._waiting: deque[Transit] = deque()
         self._refused: list[Transit] = []
@@ -146,10 +151,12 @@ class Pump:
         if self._to_take == 0:
             return
         self._to_take -= 1
+        if self.position is not None:
+            self.position.take(transit.tag, transit.message.properties)
         if self._rewrite is not None:
             message = self._rewrite(transit.message, redelivered)
             if message is None:
-                self._source.ack(transit)
+                self._ack(transit)
                 self._report_if_idle()
                 return
             transit.message, transit.address = message, message.address
@@ -179,7 +186,7 @@ class Pump:
         self._in_flight -= 1
         self._weight -= transit.weight
         self.forwarded += 1
-        self._source.ack(transit)
+        self._ack(transit)
         if self._in_flight_max != UNLIMITED:
             self._recover()
         if self._is_paused:
@@ -195,6 +202,11 @@ class Pump:
         self._retry_when_answered()
         self._pace()
         self._report_if_idle()
+
+    def _ack(self, transit: Transit) -> None:
+        self._source.ack(transit)
+        if self.position is not None:
+            self.position.settle(transit.tag)
 
     def _may_publish(self) -> bool:
         return not self._refused and self._in_flight < self._in_flight_max and self._sink.is_ready()

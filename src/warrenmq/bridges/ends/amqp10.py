@@ -11,12 +11,14 @@ from warrenmq import __version__
 from warrenmq.bridges.ends.amqp10_links import Amqp10Sink, Amqp10Source, ClientLink
 from warrenmq.bridges.ends.base import ConsumerTerms, FlowEnd
 from warrenmq.bridges.ends.tls import context_for, server_name_of
+from warrenmq.bridges.position import STREAM_OFFSET
 from warrenmq.bridges.pump import MessageSink, MessageSource
 from warrenmq.bridges.uris import BridgeUri
 from warrenmq.client.errors import ClientError, cause_of
 from warrenmq.core.message.amqp10.reading import ValueReader
-from warrenmq.core.message.amqp10.values import symbol, uint
+from warrenmq.core.message.amqp10.values import Described, symbol, uint
 from warrenmq.core.message.amqp10.writing import composite
+from warrenmq.core.message.tables import decode_table
 from warrenmq.protocols.amqp10.codec import frames
 from warrenmq.protocols.amqp10.codec.performatives import (
     Fields,
@@ -29,6 +31,8 @@ log = logging.getLogger(__name__)
 
 _FRAME_MAX_BYTES: Final = 128 * 1024
 _CLOSE_SECONDS: Final = 2.0
+# In a source, after its address.
+_FIELDS_BEFORE_FILTER: Final = 6
 _BEAT_MIN_SECONDS: Final = 0.1
 _ENDINGS: Final = {frames.DETACH: "link", frames.END: "session", frames.CLOSE: "connection"}
 
@@ -94,7 +98,7 @@ class Amqp10End(FlowEnd, asyncio.Protocol):
 
     async def open_source(self, terms: ConsumerTerms) -> MessageSource:
         self._source = Amqp10Source(self._link, terms.prefetch, self._body_max)
-        await self._attach(True, terms.no_ack)
+        await self._attach(True, terms.no_ack, decode_table(terms.arguments).get(STREAM_OFFSET))
         return self._source
 
     async def consume(self) -> None:
@@ -146,9 +150,14 @@ class Amqp10End(FlowEnd, asyncio.Protocol):
         if (await self._answer(frames.SASL_OUTCOME)).number(0) != 0:
             raise ClientError(f"{uri} has refused the login with {mechanism}")
 
-    async def _attach(self, is_receiver: bool, is_settled: bool) -> None:
+    async def _attach(self, is_receiver: bool, is_settled: bool, offset: object = None) -> None:
+        """`offset` is where to carry on in a stream."""
         mode = frames.SETTLED if is_settled else frames.UNSETTLED
-        source = composite(frames.SOURCE, [self._address] if is_receiver else [])
+        fields: list[object] = [self._address] if is_receiver else []
+        if offset is not None:
+            name = symbol("rabbitmq:stream-offset-spec")
+            fields += [*[None] * _FIELDS_BEFORE_FILTER, {name: Described(name, offset)}]
+        source = composite(frames.SOURCE, fields)
         target = composite(frames.TARGET, [] if is_receiver else [self._address])
         self._link.attach(self._name, is_receiver, mode, source, target)
         answer = await self._answer(frames.ATTACH)

@@ -23,6 +23,7 @@ from warrenmq.core.broker.queue_requests import DeclaredQueue
 from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.broker.statistics import Traffic
 from warrenmq.core.catalog.actors import Actor
+from warrenmq.core.catalog.kinds import STREAM
 from warrenmq.core.catalog.records import Binding, Exchange
 from warrenmq.core.errors import BrokerError, NotFoundError
 from warrenmq.core.message.tables import decode_fields
@@ -197,6 +198,9 @@ class LocalEnd(End):
             await self.lost()
         arguments = decode_fields(terms.arguments)
         priority = arguments.get("x-priority")
+        if priority and source.handle.queue.kind is STREAM:
+            # As for a client. A federated queue would miss all that came while it did not pull.
+            raise RefusedError(f"'{terms.queue}' in {self.uri} is a stream, and takes no priority")
         options = ConsumerOptions(terms.tag, priority=priority.integer() if priority else 0)
 
         def subscribe(done: Callable[[BrokerError | None], None]) -> None:

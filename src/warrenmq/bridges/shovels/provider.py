@@ -10,8 +10,9 @@ from msgspec import json
 from warrenmq.bridges.bridge import BridgeKey
 from warrenmq.bridges.service import BridgeService
 from warrenmq.bridges.shovels.definition import parse_shovel
-from warrenmq.bridges.shovels.shovel import SHOVEL, Shovel
+from warrenmq.bridges.shovels.shovel import Shovel
 from warrenmq.bridges.uris import BridgeUri
+from warrenmq.core.catalog.commands.bridges import SHOVEL
 from warrenmq.core.catalog.records import Parameter
 from warrenmq.core.catalog.state import Change
 from warrenmq.core.errors import BrokerError

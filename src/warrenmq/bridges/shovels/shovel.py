@@ -10,18 +10,19 @@ from typing import Final
 from warrenmq.bridges.bridge import Bridge, BridgeKey, BridgeSpec
 from warrenmq.bridges.ends.base import End, FlowEnd
 from warrenmq.bridges.moving import ON_CONFIRM, FlowOptions
+from warrenmq.bridges.position import STREAM_OFFSET
 from warrenmq.bridges.pump import Rewrite
 from warrenmq.bridges.shovels.definition import NEVER, QUEUE_LENGTH, ShovelDefinition, ShovelSide
+from warrenmq.bridges.shovels.progress import ProgressKeeper
 from warrenmq.bridges.shovels.rewriting import ShovelRewrite
+from warrenmq.client.errors import RefusedError
 from warrenmq.client.local import perform
 from warrenmq.core.broker.broker import Broker
-from warrenmq.core.catalog.commands.bridges import ClearParameter
+from warrenmq.core.catalog.commands.bridges import SHOVEL, ClearParameter
 from warrenmq.core.catalog.records import Parameter
 from warrenmq.core.errors import NotFoundError, UnavailableError
 from warrenmq.core.message.message import join_address
 from warrenmq.core.message.tables import decode_table, encode_table, to_field
-
-SHOVEL: Final = "shovel"
 
 # The queue behind an exchange source goes by itself when its shovel has been away for this long.
 _BUFFER_EXPIRES_MS: Final = 7 * 24 * 3600 * 1000
@@ -36,8 +37,7 @@ class Shovel:
         self._broker = broker
         self._parameter = parameter
         self._definition = definition
-        # How many messages it has yet to move, if it ends.
-        self._left = definition.delete_after if isinstance(definition.delete_after, int) else 0
+        self._progress = ProgressKeeper(broker, parameter, definition)
 
     def spec(self) -> BridgeSpec:
         parameter, definition = self._parameter, self._definition
@@ -63,34 +63,53 @@ class Shovel:
         )
 
     async def _run(self, bridge: Bridge) -> None:
-        definition = self._definition
+        try:
+            await self._attempt(bridge)
+        except RefusedError as refusal:
+            if f"invalid arg '{STREAM_OFFSET}'" not in str(refusal):
+                raise
+            if not self._progress.forget_place():
+                raise
+            await self._attempt(bridge)
+        await self._delete_itself()
+
+    async def _attempt(self, bridge: Bridge) -> None:
+        await self._progress.begin()
+        try:
+            await self._move(bridge)
+        finally:
+            try:
+                await bridge.close_ends()
+            finally:
+                await self._progress.end()
+
+    async def _move(self, bridge: Bridge) -> None:
+        definition, progress = self._definition, self._progress
         # The source is first, so that an exchange's messages are kept while the other end is down.
         source, queue = await self._open_source(bridge)
         destination = await self._open_destination(bridge)
         bridge.details |= {"src-uri": str(source.uri), "dest-uri": str(destination.uri)}
         if definition.delete_after == QUEUE_LENGTH and isinstance(source, End):
-            # A connection that was lost may still hold some, which the queue does not count.
-            self._left = max(self._left, (await source.inspect_queue(queue)).ready)
+            progress.note_depth((await source.inspect_queue(queue)).ready)
         if definition.delete_after != NEVER:
-            bridge.details["ends-at"] = bridge.status()["forwarded"] + self._left
+            bridge.details["ends-at"] = bridge.status()["forwarded"] + progress.left
         options = FlowOptions(
             definition.ack_mode,
             definition.prefetch,
-            definition.consumer_arguments,
+            progress.consumer_arguments(),
             f"shovel:{self._parameter.name[:_NAME_SHOWN_MAX]}",
-            None if definition.delete_after == NEVER else self._left,
+            None if definition.delete_after == NEVER else progress.left,
             self._address(),
             self._rewrite(source, destination),
+            position=progress.new_position(),
         )
         flow = await bridge.start_flow(source, queue, destination, options)
+        progress.attach(flow.pump)
+        saving = asyncio.create_task(progress.keep_saving())
         try:
             await flow.finished()
         finally:
-            try:
-                await bridge.close_ends()
-            finally:
-                self._left = max(0, self._left - flow.pump.forwarded)
-        await self._delete_itself()
+            saving.cancel()
 
     async def _open_source(self, bridge: Bridge) -> tuple[FlowEnd, str]:
         """Also the name of what it reads."""

@@ -177,6 +177,26 @@ class BridgePlacement(_Record, frozen=True, tag="BridgePlacement"):
     node: str
 
 
+class ShovelProgress(_Record, frozen=True, tag="ShovelProgress"):
+    """How far a shovel has come, for whichever node runs it next. From level 2 on."""
+
+    vhost: str
+    name: str
+    # The attempt that writes it, and its node until that attempt has written its last.
+    turn: int = 0
+    node: str = ""
+    # Messages to move before it deletes itself, and a digest of the definition that says so.
+    left: int | None = None
+    version: str = ""
+    # In a stream: where to carry on, or else when the shovel first started.
+    offset: int | None = None
+    since_ms: int = 0
+    # Which stream that is: a digest of its names, where it is, and its id if it is in this cluster.
+    source: str = ""
+    hosts: tuple[str, ...] = ()
+    stream_id: int = 0
+
+
 class Exchange(_Record, frozen=True, tag="Exchange"):
     vhost: str
     name: str
@@ -286,6 +306,7 @@ Record = (
     | GlobalParameter
     | Parameter
     | BridgePlacement
+    | ShovelProgress
     | Exchange
     | Queue
     | Binding

@@ -24,6 +24,7 @@ from warrenmq.core.catalog.records import (
     Policy,
     Queue,
     Record,
+    ShovelProgress,
     TopicPermission,
     User,
     Vhost,
@@ -69,6 +70,7 @@ class Catalog:
         self.parameters: dict[str, dict[tuple[str, str], Parameter]] = {}
         # By (kind, vhost, name).
         self.bridge_placements: dict[tuple[str, str, str], BridgePlacement] = {}
+        self.shovel_progress: dict[tuple[str, str], ShovelProgress] = {}
         # By (vhost, user), and by (vhost, user, exchange).
         self.permissions: dict[tuple[str, str], Permission] = {}
         self.topic_permissions: dict[tuple[str, str, str], TopicPermission] = {}
@@ -356,6 +358,8 @@ class Catalog:
             case BridgePlacement():
                 bridge = (record.kind, record.vhost, record.name)
                 _set(self.bridge_placements, bridge, record, present)
+            case ShovelProgress():
+                _set(self.shovel_progress, (record.vhost, record.name), record, present)
             case Member():
                 _set(self.members, record.name, record, present)
             case Cluster():

@@ -21,6 +21,7 @@ from warrenmq.core.catalog.records import (
     Policy,
     Queue,
     Record,
+    ShovelProgress,
     TopicPermission,
     User,
     Vhost,
@@ -73,6 +74,8 @@ def identity_of(record: Record) -> Identity:
             return ("parameter", record.vhost, record.component, record.name)
         case BridgePlacement():
             return ("bridge-placement", record.kind, record.vhost, record.name)
+        case ShovelProgress():
+            return ("shovel-progress", record.vhost, record.name)
         case Member():
             return ("member", record.name)
         case Cluster():

@@ -4,10 +4,11 @@ from typing import Final
 
 from warrenmq.core.catalog.checks import require_open_vhost
 from warrenmq.core.catalog.draft import Command, Draft
-from warrenmq.core.catalog.records import BridgePlacement, Parameter
+from warrenmq.core.catalog.records import BridgePlacement, Parameter, ShovelProgress
 from warrenmq.core.errors import NotFoundError, PreconditionFailedError
 from warrenmq.core.message.message import NAME_MAX_BYTES
 
+SHOVEL: Final = "shovel"
 # Every node reads a definition in one turn.
 VALUE_MAX_BYTES: Final = 64 * 1024
 
@@ -42,6 +43,25 @@ class ClearParameter(Command, frozen=True, tag="ClearParameter"):
             raise NotFoundError(f"no {self.component} '{self.name}' in vhost '{self.vhost}'")
         if self.json in (None, parameter.json):
             draft.delete(parameter)
+            progress = draft.catalog.shovel_progress.get((self.vhost, self.name))
+            if progress is not None and self.component == SHOVEL:
+                draft.delete(progress)
+
+
+class NoteProgress(Command, frozen=True, tag="NoteProgress"):
+    """Does nothing if the shovel is gone, or a turn other than `follows` has come between."""
+
+    progress: ShovelProgress
+    follows: int
+
+    def apply(self, draft: Draft) -> None:
+        progress, catalog = self.progress, draft.catalog
+        key = (progress.vhost, progress.name)
+        old = catalog.shovel_progress.get(key)
+        is_next = (0 if old is None else old.turn) in (self.follows, progress.turn)
+        if is_next and key in catalog.parameters.get(SHOVEL, {}):
+            require_open_vhost(catalog, progress.vhost)
+            draft.put(progress)
 
 
 class PlaceBridge(Command, frozen=True, tag="PlaceBridge"):

@@ -88,6 +88,8 @@ def _contents_of(catalog: Catalog, vhost: str) -> Iterator[list[Record]]:
             yield [parameter]
     for bridge in [each for each in catalog.bridge_placements.values() if each.vhost == vhost]:
         yield [bridge]
+    for progress in [each for each in catalog.shovel_progress.values() if each.vhost == vhost]:
+        yield [progress]
     for source in catalog.sources_in(vhost):
         for binding in catalog.bindings_of(Deletion("exchange", vhost, source)):
             yield [binding]
