@@ -33,6 +33,7 @@ def test_a_uri_is_shown_without_its_secrets(text, shown, vhost, is_local):
         "http://u:hunter2@host",
         "amqp:u:hunter2@host",
         "amqp://u:hunter2",
+        "amqp://u%3Ahunter2@host",
         "amqp://u:12/hunter2@host",
         "amqp://u:12?hunter2@host",
         "amqp://u:12#hunter2@host",

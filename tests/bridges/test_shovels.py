@@ -325,6 +325,8 @@ def test_ctl_shows_restarts_and_deletes_a_shovel_and_no_password_shows(here):
     (row,) = json.loads(ctl("shovel_status", "--formatter", "json").stdout)
     assert (row["name"], row["state"], row["source_queue"]) == ("s", "terminated", "out")
     shown = [said, row, here.shovels(), here.api.get(f"shovels/vhost/{here.vhost}/s")]
+    report = run_ctl_in_process(here.node, "report").stdout
+    assert ('"dest-uri":"amqp://127.0.0.1' in report, "hunter2" in report) == (True, False)
     assert "hunter2" not in f"{shown} {ctl('shovel_status').stdout} {here.node.log()}"
 
     here.api.put(f"users/{here.vhost}", password="hunter2", tags=[])

@@ -89,6 +89,9 @@ def parse_uri(text: str, default_vhost: str = "/") -> BridgeUri:
         raise _invalid("'#', '/', '?' and '@' must be percent-encoded in its parts")
     if port == 0 or not text.isprintable() or " " in text:
         raise _invalid("it has a space, a control character or the port 0")
+    # Both were escaped as one, and a user's name is shown.
+    if parts.password is None and ":" in unquote(parts.username or ""):
+        raise _invalid("the ':' between its user and its password must not be percent-encoded")
     options = dict(query)
     if options.get("verify", "verify_peer") not in ("verify_peer", "verify_none"):
         raise _invalid("verify must be verify_peer or verify_none")

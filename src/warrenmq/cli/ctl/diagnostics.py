@@ -135,7 +135,7 @@ def report(ctl: CtlSession) -> None:
             topology.list_bindings,
             access.list_permissions,
             topology.list_policies,
-            parameters.list_parameters,
+            parameters.list_parameters_without_secrets,
         ):
             print()
             listing(inside)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Final
 
@@ -75,8 +76,18 @@ def clear_parameter(ctl: CtlSession, component: str, name: str) -> None:
 
 def list_parameters(ctl: CtlSession) -> None:
     """List a vhost's parameters."""
+    _list_parameters(ctl, lambda row: row)
+
+
+def list_parameters_without_secrets(ctl: CtlSession) -> None:
+    from warrenmq.bridges.uris import without_credentials
+
+    _list_parameters(ctl, lambda row: row | {"value": without_credentials(row["value"])})
+
+
+def _list_parameters(ctl: CtlSession, shown: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
     ctl.announce(f'Listing runtime parameters for vhost "{ctl.vhost}" ...')
-    rows = ctl.call("list_parameters", vhost=ctl.vhost)
+    rows = map(shown, ctl.call("list_parameters", vhost=ctl.vhost))
     ctl.show_rows(map(_with_json_value, rows), ["component", "name", "value"])
 
 
