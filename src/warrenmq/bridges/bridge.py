@@ -119,9 +119,16 @@ class Bridge:
     async def start_flow(
         self, source: FlowEnd, queue: str, destination: FlowEnd, options: FlowOptions
     ) -> MessageFlow:
+        flow = await self.start_flow_early(source, queue, destination, options)
+        self.set_running()
+        return flow
+
+    async def start_flow_early(
+        self, source: FlowEnd, queue: str, destination: FlowEnd, options: FlowOptions
+    ) -> MessageFlow:
+        """For a bridge that has more to do before it calls `set_running`."""
         flow = await start_flow(source, queue, destination, options)
         self._flows[flow] = (source.uri.vhost, queue) if source.uri.is_local else None
-        self.set_running()
         return flow
 
     def set_running(self) -> None:

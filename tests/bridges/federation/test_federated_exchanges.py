@@ -170,3 +170,15 @@ def test_a_link_whose_queue_is_deleted_makes_another(up, down):
     down.await_links()
     publish(up.channel, "k", b"again", exchange="events")
     assert Consumer(down.channel, "inbox").next().body == b"again"
+
+
+def test_what_waits_upstream_does_not_wait_for_the_bindings(up, down):
+    down.subscribe("events", "key")
+    follow(down, up.uri)
+    down.set_upstream("up", unreachable(up))
+    down.await_links(status="error")
+    publish(up.channel, "key", b"waiting", exchange="events")
+    # It may use its queue, and bind nothing.
+    user = up.api.add_user(f"link-{up.vhost}", [], up.vhost, read="^federation: ")
+    down.set_upstream("up", up.uri.replace("guest:guest", ":".join(user.auth)))
+    assert Consumer(down.channel, "inbox").next().body == b"waiting"

@@ -109,3 +109,12 @@ def test_what_a_full_queue_refuses_is_not_lost(up, down):
     consumer = Consumer(down.channel, "work", auto_ack=True)
     assert sorted(bodies(consumer.take(6))) == numbered(6)
     await_depth(up.channel, "theirs", 0)
+
+
+def test_a_local_stream_is_refused_as_an_upstream(up, down):
+    up.channel.queue_declare("work", durable=True, arguments={"x-queue-type": "stream"})
+    down.channel.queue_declare("work", durable=True)
+    Consumer(down.channel, "work")
+    down.set_upstream("up", up.local_uri)
+    down.federate("^work$", "queues")
+    assert "is a stream" in down.await_links(status="error")[0]["error"]

@@ -76,6 +76,12 @@ class ExchangeLink:
             raise PreconditionFailedError(f"the name of its queue upstream is too long: {queue}")
         await self._ensure_source(end)
         await end.declare_queue(queue, _queue_arguments(self._upstream))
+        # What waits there need not wait for the bindings, of which there may be thousands.
+        options = flow_options(self._upstream, self._marker(end, hop).rewrite)
+        flow = await bridge.start_flow_early(end, queue, downstream, options)
+        await until_one_ends(flow.finished(), self._keep_bound(bridge, end, hop, queue))
+
+    async def _keep_bound(self, bridge: Bridge, end: End, hop: Hop, queue: str) -> None:
         new, old = await self._choose_exchanges(bridge, end, hop, queue)
         bindings = UpstreamBindings(bridge.broker.catalog, end, hop, self._source, new)
         with self._watchers.watching(self._exchange, bindings):
@@ -83,9 +89,8 @@ class ExchangeLink:
             await end.bind(new, queue, b"")
             await bindings.catch_up()
             await end.delete_exchange(old)
-            options = flow_options(self._upstream, self._marker(end, hop).rewrite)
-            flow = await bridge.start_flow(end, queue, downstream, options)
-            await until_one_ends(flow.finished(), bindings.follow(), self._keep_checking(end, new))
+            bridge.set_running()
+            await until_one_ends(bindings.follow(), self._keep_checking(end, new))
 
     async def _choose_exchanges(
         self, bridge: Bridge, end: End, hop: Hop, queue: str
