@@ -48,10 +48,10 @@ def test_a_stream_is_read_on_after_an_outage_and_a_change(here, way):
 
 
 @pytest.mark.parametrize("way", ["local", "remote"])
-def test_an_outage_before_the_first_message_misses_none(here, way):
-    here.declare("out", **STREAM)
-    keys = {"dest_predeclared": True, "src_consumer_args": {"x-stream-offset": "next"}}
-    here.set_shovel(**source(here, way), dest_queue="in", **keys)
+@pytest.mark.parametrize("kind", ["stream", "quorum"])
+def test_an_outage_before_the_first_message_misses_none(here, way, kind):
+    here.declare("out", **{"x-queue-type": kind})
+    here.set_shovel(**source(here, way), dest_queue="in", dest_predeclared=True)
     here.await_reason("no queue 'in'")
     here.fill("out", b"one")
     here.declare("in")

@@ -33,7 +33,7 @@ _CLOCK_MARGIN_MS: Final = 1_000
 class ProgressKeeper:
     """For one version of a shovel, on one node. Each attempt lies between `begin` and `end`.
 
-    A shovel that neither counts nor reads a stream writes nothing.
+    Only a shovel that counts or reads a stream writes more than once or twice.
     """
 
     def __init__(self, broker: Broker, parameter: Parameter, definition: ShovelDefinition) -> None:
@@ -67,7 +67,8 @@ class ProgressKeeper:
         turn = now.turn if is_mine else 1 + self._broker.runtime.random.getrandbits(52)
         self._now = replace(self._for_this_version(now), turn=turn, node="")
         self._is_resumed = self._now.since_ms != 0
-        if not self._is_resumed and self._is_said_stream():
+        # A broker of AMQP 1.0 might refuse the filter that asks for a time.
+        if not self._is_resumed and self._definition.source.queue and self._may_be_stream():
             self._now = replace(self._now, since_ms=clock.wall_ms())
         while True:
             with suppress(UnavailableError):
@@ -91,11 +92,7 @@ class ProgressKeeper:
         return others + encode_table({STREAM_OFFSET: start})
 
     def new_position(self) -> StreamPosition | None:
-        """Only its messages tell whether another broker's queue is a stream."""
-        source = self._definition.source
-        is_abroad = source.exchange is None and not all(uri.is_local for uri in source.uris)
-        may_be_stream = self._is_said_stream() or (is_abroad and not self._is_known_queue)
-        self._position = StreamPosition() if may_be_stream else None
+        self._position = StreamPosition() if self._may_be_stream() else None
         return self._position
 
     def forget_place(self) -> bool:
@@ -111,7 +108,6 @@ class ProgressKeeper:
 
     def attach(self, pump: Pump) -> None:
         self._pump, self._left_at_start = pump, self.left
-        self._now = replace(self._now, node=self._broker.peers.name)
 
     async def keep_saving(self) -> None:
         while True:
@@ -146,8 +142,13 @@ class ProgressKeeper:
         if self._position is not None and (reached := self._position.reached()):
             offset, moved = reached
             self._now = replace(self._now, offset=offset)
+        elif self._position and not self._position.may_be_stream and self._now.offset is None:
+            self._is_known_queue = True
+            self._now = replace(self._now, since_ms=0)
         if self._now.left is not None:
             self._now = replace(self._now, left=max(0, self._left_at_start - moved))
+        if self._now.offset is not None or self._now.left is not None:
+            self._now = replace(self._now, node=self._broker.peers.name)
 
     def _for_this_version(self, progress: ShovelProgress) -> ShovelProgress:
         """A count belongs to one definition, and a place to one source."""
@@ -171,17 +172,15 @@ class ProgressKeeper:
             progress = replace(progress, left=None)
         return replace(progress, version=version, source=source, hosts=hosts, stream_id=stream_id)
 
-    def _is_said_stream(self) -> bool:
+    def _may_be_stream(self) -> bool:
+        """Of another broker's queue, only its messages or its refusal of an offset can tell."""
         side = self._definition.source
-        if side.queue is None:
+        if side.exchange is not None:
             return False
-        return bool(self._local_stream_id()) or (
-            not self._is_known_queue
-            and (
-                STREAM_OFFSET in decode_table(self._definition.consumer_arguments)
-                or decode_table(side.queue_arguments).get("x-queue-type") == "stream"
-            )
-        )
+        if not all(uri.is_local for uri in side.uris):
+            return not self._is_known_queue
+        declares_one = decode_table(side.queue_arguments).get("x-queue-type") == "stream"
+        return declares_one or self._local_stream_id() != 0
 
     def _local_stream_id(self) -> int:
         side = self._definition.source
