@@ -41,9 +41,8 @@ class StreamStart:
 def start_from(subject: str, arguments: dict[str, Field], wall_ms: int) -> StreamStart:
     """What a consumer's `x-stream-` arguments ask for."""
     kind, value = _place(subject, arguments, wall_ms)
-    wanted, unfiltered = (
-        arguments.get(f"x-stream-{key}") for key in ("filter", "match-unfiltered")
-    )
+    wanted = arguments.get("x-stream-filter")
+    unfiltered = arguments.get("x-stream-match-unfiltered")
     fields = [] if wanted is None else split_array(wanted.data) if wanted.tag == "A" else [wanted]
     values = [field.data for field in fields if field.tag == "S"]
     return StreamStart(kind, value, values, unfiltered is not None and unfiltered.value() is True)

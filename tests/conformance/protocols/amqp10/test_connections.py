@@ -58,6 +58,7 @@ def is_refused(wire, vhost, user="guest", password="guest", **fields):
 @pytest.mark.parametrize(
     ("vhost", "fields"),
     [("missing", {}), (VHOST, {"max_frame_size": 511}), (VHOST, {"idle_time_out": 999})],
+    ids=["vhost", "frame size", "idle time-out"],
 )
 def test_a_refused_open_closes_the_socket(dial, vhost, fields):
     assert is_refused(dial(), vhost, **fields)

@@ -112,7 +112,7 @@ class Session:
             try:
                 pass_on(answer, then, on_error)
             except BrokerError as error:
-                self.fail(error, self._subject)
+                self._fail_frame(error)
             self._take_held()
 
         return lambda answer: self.context.runtime.defer(lambda: resume(answer))
@@ -181,10 +181,14 @@ class Session:
                 self.context.spend(_FRAME_COST + end - at)
                 self._take_request(code, reader)
         except BrokerError as error:
-            self.fail(error, self._subject)
+            self._fail_frame(error)
         except ValueError as error:
             self.fail(errors.malformed_frame(error))
         reader.data = b""
+
+    def _fail_frame(self, error: BrokerError) -> None:
+        """Apart from `_take`, where the compiler would take the subject to be still None."""
+        self.fail(error, self._subject)
 
     def _take_request(self, code: i64, reader: ValueReader) -> None:
         if code == frames.ATTACH:
