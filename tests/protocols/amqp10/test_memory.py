@@ -21,7 +21,9 @@ def address(bench):
 
 
 def unsent(bench):
-    return sum(bench.broker.unsent.of(known, size).used for known in (False, True) for size in (0, MANY))
+    return sum(
+        bench.broker.unsent.of(known, size).used for known in (False, True) for size in (0, MANY)
+    )
 
 
 def ready(bench, address):
