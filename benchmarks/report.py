@@ -35,15 +35,12 @@ class Comparison:
 def targets_table(comparisons: Sequence[Comparison], brokers: Sequence[str]) -> str:
     def cells(comparison: Comparison) -> list[str]:
         row, ratio, holds = comparison.row, comparison.ratio, comparison.holds
-        shown = dict.fromkeys(row.unable, "") | {
-            broker: quantity(figure.value, row.unit)
-            for broker, figure in comparison.figures.items()
-        }
+        figures = [comparison.figures.get(broker) for broker in brokers]
         sign = "≥" if row.is_rate else "≤"
         rival = f" of {row.rivals[0]}" if len(row.rivals) == 1 else ""
         return [
             row.title,
-            *(shown.get(broker, "failed") for broker in brokers),
+            *(quantity(figure.value, row.unit) if figure else "failed" for figure in figures),
             "" if ratio is None else number(ratio),
             "" if row.target is None else f"{sign} {row.target:g}{rival}",
             "" if holds is None else verdict(holds),

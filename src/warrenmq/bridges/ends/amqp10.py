@@ -10,7 +10,7 @@ from typing import Any, Final, cast
 from warrenmq import __version__
 from warrenmq.bridges.ends.amqp10_links import Amqp10Sink, Amqp10Source, ClientLink
 from warrenmq.bridges.ends.base import ConsumerTerms, FlowEnd
-from warrenmq.bridges.ends.tls import context_for, server_name_of
+from warrenmq.bridges.ends.dialling import dial, open_in_time
 from warrenmq.bridges.position import STREAM_OFFSET
 from warrenmq.bridges.pump import MessageSink, MessageSource
 from warrenmq.bridges.uris import BridgeUri
@@ -40,14 +40,7 @@ _ENDINGS: Final = {frames.DETACH: "link", frames.END: "session", frames.CLOSE: "
 async def open_amqp10(uri: BridgeUri, name: str, address: str, body_max: int) -> "Amqp10End":
     """`address` is its link's source or target."""
     end = Amqp10End(uri, name, address, body_max)
-    try:
-        async with asyncio.timeout(uri.timeout_ms / 1000):
-            await end.connect()
-    except BaseException as error:
-        end.abort()
-        if isinstance(error, OSError | ValueError):
-            raise ClientError(f"cannot reach {uri}: {cause_of(error)}") from None
-        raise
+    await open_in_time(end, end.connect())
     return end
 
 
@@ -74,11 +67,7 @@ class Amqp10End(FlowEnd, asyncio.Protocol):
 
     async def connect(self) -> None:
         uri = self.uri
-        tls = await asyncio.to_thread(context_for, uri) if uri.url.is_secure else None
-        name = server_name_of(uri) if tls else None
-        await self._loop.create_connection(
-            lambda: self, uri.host, uri.port, ssl=tls, server_hostname=name
-        )
+        await dial(uri, self)
         await self._log_in()
         hostname = uri.hostname or (f"vhost:{uri.vhost}" if uri.names_vhost else uri.host)
         about: dict[str, object] = {"product": "WarrenMQ", "version": __version__}

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, Final
 
 from warrenmq.bridges.ends.base import ConsumerTerms, End, MissingError
-from warrenmq.bridges.ends.tls import context_for, server_name_of
+from warrenmq.bridges.ends.dialling import dial, open_in_time
 from warrenmq.bridges.ends.wire import BridgeWire, RemoteSink, RemoteSource
 from warrenmq.bridges.pump import MessageSink, MessageSource
 from warrenmq.bridges.uris import BridgeUri
@@ -41,14 +41,7 @@ async def open_remote(
 ) -> "RemoteEnd":
     """`name` is what the other broker lists the connection as."""
     end = RemoteEnd(uri, name, body_max)
-    try:
-        async with asyncio.timeout(uri.timeout_ms / 1000):
-            await end.connect()
-    except BaseException as error:
-        end.abort()
-        if isinstance(error, OSError | ValueError):
-            raise ClientError(f"cannot reach {uri}: {cause_of(error)}") from None
-        raise
+    await open_in_time(end, end.connect())
     return end
 
 
@@ -74,12 +67,8 @@ class RemoteEnd(End, asyncio.Protocol):
 
     async def connect(self) -> None:
         uri = self.uri
-        tls = await asyncio.to_thread(context_for, uri) if uri.url.is_secure else None
         opened = self._answers[CHANNEL] = self._loop.create_future()
-        name = server_name_of(uri) if tls else None
-        await self._loop.create_connection(
-            lambda: self, uri.host, uri.port, ssl=tls, server_hostname=name
-        )
+        await dial(uri, self)
         await self._answer(opened)
         self.server_properties = self._wire.server_properties
         if uri.heartbeat:
