@@ -1,6 +1,7 @@
 """`python -m benchmarks`: WarrenMQ beside RabbitMQ, and then against its own growth."""
 
 import sys
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -23,6 +24,19 @@ from benchmarks.series import Series
 from benchmarks.targets import ROWS, Row
 
 _CHART: Final = "images/performance.svg"
+# The rows and studies beyond AMQP 0-9-1. They have a table of their own, beside RabbitMQ 4.2.5.
+_BEYOND: Final = frozenset(
+    [
+        "shovel",
+        "amqp10",
+        "amqp10-durable",
+        "stream-writes",
+        "stream-replay",
+        "migration",
+        "long-stream",
+    ]
+)
+_BEYOND_BROKERS: Final = (OURS, "4.2.5")
 
 
 @click.command()
@@ -63,39 +77,71 @@ def main(
         _run_against(against, rows, Load(seconds, 1, scale, loader), repeats or ROUNDS)
     repeats = repeats or 3
     load = Load(seconds, repeats, scale, loader)
-    comparisons = [Comparison(row) for row in ROWS if row.key in only]
-    studies = [key for key in STUDIES if key in only and OURS in brokers]
-    compared, studied = Attempts(), Attempts()
-    all_series: list[Series] = []
-    for broker in brokers:
-        with closing(Stand(broker)) as stand:
-            _compare(stand, load, comparisons, compared)
-            if broker == OURS:
-                all_series = _study(stand, load.shortened(), studies, studied)
+    may_write = not no_write and scale == 1
+    failed = [run(only, brokers, load, may_write) for run in (_run_amqp091, _run_beyond, _run_mqtt)]
+    sys.exit(1 if any(failed) else 0)
 
-    driver = f"`{Path(loader).name}`, but for TLS and Celery" if loader else "`warrenmq perf`"
+
+def _run_amqp091(only: list[str], brokers: list[str], load: Load, may_write: bool) -> bool:
+    """Returns whether any row failed, as the next two do."""
+    rows, studies = {row.key for row in ROWS} - _BEYOND, STUDIES.keys() - _BEYOND
+    compared, studied = Attempts(), Attempts()
+    comparisons, all_series = _measure(set(only) - _BEYOND, brokers, load, compared, studied)
+    program = load.program
+    driver = f"`{Path(program).name}`, but for TLS and Celery" if program else "`warrenmq perf`"
     targets = paragraphs(
-        f"{page.setting()} Medians of {repeats} runs of {seconds:g} s, driven by {driver}.",
+        f"{page.setting()} Medians of {load.repeats} runs of {load.seconds:g} s, "
+        f"driven by {driver}.",
         report.targets_table(comparisons, brokers),
         report.cpu_table(comparisons, brokers),
         compared.failure_list(),
     )
     growth = paragraphs(page.setting(), report.growth_table(all_series), studied.failure_list())
-    click.echo(paragraphs(targets if comparisons else "", growth if studies else ""))
-    if not no_write and scale == 1:
-        if len(comparisons) == len(ROWS) and len(brokers) == len(BROKERS):
-            image = page.DOCS / _CHART
-            image.parent.mkdir(exist_ok=True)
-            image.write_text(chart(comparisons, brokers), encoding="utf-8")
-            page.rewrite("targets", paragraphs(f"![Rates by scenario](../{_CHART})", targets))
-        if len(studies) == len(STUDIES):
-            page.rewrite("growth", growth)
-    has_mqtt_failed = _run_mqtt(only, brokers, load, not no_write and scale == 1)
-    sys.exit(1 if has_mqtt_failed or compared.failures or studied.failures else 0)
+    was_studied = all_series or studied.failures
+    click.echo(paragraphs(targets if comparisons else "", growth if was_studied else ""))
+    if may_write and rows <= set(only) and len(brokers) == len(BROKERS):
+        image = page.DOCS / _CHART
+        image.parent.mkdir(exist_ok=True)
+        image.write_text(chart(comparisons, brokers), encoding="utf-8")
+        page.rewrite("targets", paragraphs(f"![Rates by scenario](../{_CHART})", targets))
+    if may_write and studies <= set(only) and OURS in brokers:
+        page.rewrite("growth", growth)
+    return bool(compared.failures or studied.failures)
+
+
+def _run_beyond(only: list[str], brokers: list[str], load: Load, may_write: bool) -> bool:
+    attempts, keys = Attempts(), _BEYOND.intersection(only)
+    brokers = [broker for broker in brokers if broker in _BEYOND_BROKERS]
+    if keys and brokers:
+        comparisons, all_series = _measure(keys, brokers, load, attempts, attempts)
+        text = paragraphs(
+            f"{page.setting()} Medians of {load.repeats} runs.",
+            report.targets_table(comparisons, brokers) if comparisons else "",
+            report.cpu_table(comparisons, brokers),
+            report.growth_table(all_series) if all_series else "",
+            attempts.failure_list(),
+        )
+        click.echo(text)
+        if may_write and keys == _BEYOND and len(brokers) == len(_BEYOND_BROKERS):
+            page.rewrite("beyond", text)
+    return bool(attempts.failures)
+
+
+def _measure(
+    keys: Collection[str], brokers: list[str], load: Load, compared: Attempts, studied: Attempts
+) -> tuple[list[Comparison], list[Series]]:
+    comparisons = [Comparison(row) for row in ROWS if row.key in keys]
+    all_series: list[Series] = []
+    for broker in brokers:
+        with closing(Stand(broker)) as stand:
+            _compare(stand, load, comparisons, compared)
+            if broker == OURS:
+                studies = [key for key in STUDIES if key in keys]
+                all_series = _study(stand, load.shortened(), studies, studied)
+    return comparisons, all_series
 
 
 def _run_mqtt(only: list[str], brokers: list[str], load: Load, may_write: bool) -> bool:
-    """Returns whether any row failed."""
     attempts = Attempts()
     if keys := [key for key in MQTT_ROWS if key in only]:
         table = compare_mqtt(keys, brokers, load, attempts)
@@ -128,8 +174,6 @@ def _run_against(other: Build, rows: list[Row], load: Load, rounds: int) -> NoRe
 def _compare(stand: Stand, load: Load, comparisons: list[Comparison], attempts: Attempts) -> None:
     for comparison in comparisons:
         row = comparison.row
-        if stand.broker in row.unable:
-            continue
         with attempts.attempt(f"{title_of(stand.broker)}, {row.key}", stand.close):
             figure = comparison.figures[stand.broker] = row.measure(stand, load)
             attempts.note(page.quantity(figure.value, row.unit))

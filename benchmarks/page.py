@@ -16,7 +16,7 @@ from warrenmq.server.build import build_kind
 from warrenmq.server.logs import printable
 
 DOCS: Final = Path(__file__).resolve().parent.parent / "docs"
-_SECTIONS_FOR_USERS: Final = ("targets", "mqtt", "failover")
+_SECTIONS_FOR_USERS: Final = ("targets", "beyond", "mqtt", "failover")
 _CPU_AT_START: Final = psutil.cpu_times()
 
 

@@ -42,8 +42,6 @@ class Row:
     target: float | None
     measure: Measure
     rivals: tuple[str, ...] = RABBITMQ_VERSIONS
-    # The brokers that cannot run it.
-    unable: tuple[str, ...] = ()
 
     @property
     def is_rate(self) -> bool:
@@ -95,7 +93,7 @@ def _amqp10_row(key: str, title: str, size: int, durable: bool) -> Row:
     def measure(stand: Stand, load: Load) -> Figure:
         return Figure(*measure_amqp10(stand.deployment(), load, size, durable))
 
-    return Row(key, title, "/s", 5, measure, ("4.2.5",), unable=("3.13.7",))
+    return Row(key, title, "/s", 5, measure, ("4.2.5",))
 
 
 def _stream_writes(stand: Stand, load: Load) -> Figure:
