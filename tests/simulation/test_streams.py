@@ -21,6 +21,7 @@ from warrenmq.core.catalog.commands.topology import DeleteQueue
 from warrenmq.core.catalog.levels import LEVEL_0_1
 from warrenmq.core.errors import NotFoundError, PreconditionFailedError
 from warrenmq.core.forwarding.proxy.consuming import Subscriber
+from warrenmq.core.forwarding.proxy.publishing import WINDOW_BYTES
 from warrenmq.core.forwarding.streams.reader import FETCHES_MAX
 from warrenmq.core.message.tables import to_field
 from warrenmq.core.queues.control import ConsumerOptions
@@ -185,6 +186,29 @@ def test_sequences_and_stored_offsets_outlive_retention(retention):
     assert story.ask("query_offset", "nobody") is None
     story.write()
     assert story.read("c").offsets == list(range(story.ask("stats").first_offset, 13))
+
+
+def test_tiny_segments_do_not_repeat_a_large_snapshot_with_each_write():
+    story = Story("a", stream_max_segment_size_bytes=1)
+    log = log_on(story.world, "a")
+    for number in range(1_000):
+        story.world["a"].handle(STREAM).store_offset(f"{number:0200}", number)
+    story.write(2)
+    before = log.end
+    story.write(20)
+    assert log.end - before < 10_000
+    story.write(2, size=MEBIBYTE // 4)
+    assert log.segments[-1].start > before
+
+
+def test_filter_values_count_against_the_publishers_window():
+    story = Story("a")
+    for number in range(WINDOW_BYTES // 60_000 + 1):
+        values = [number.to_bytes(60_000)]
+        Writer(story.world, story.checker).write("a", filter_values=values)
+    handle = story.world["a"].handle(STREAM)
+    assert handle.congested
+    story.world.run_until(lambda: not handle.congested, "room in the window")
 
 
 def test_a_policy_changes_the_retention_of_a_running_stream():

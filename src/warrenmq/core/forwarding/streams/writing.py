@@ -18,6 +18,7 @@ from warrenmq.core.streams.chunks import ENTRIES_MAX
 
 # A chunk is larger only if a single write is. Clients' frames are usually limited to 1 MiB.
 CHUNK_BYTES: Final = 512 * 1024
+_ID_BYTES: Final = 8
 
 
 @final
@@ -54,6 +55,12 @@ class ChunkBatch:
         self.write.runs.append(run)
         self._dones.append(done)
         self._grow(run.count, len(run.entries))
+        # These are no part of the chunk, but are held and sent with it, and may be far larger.
+        if run.filter_values is not None:
+            for value in run.filter_values:
+                self.weight += len(value)
+        if run.ids is not None:
+            self.weight += _ID_BYTES * len(run.ids)
 
     def add_offset(self, reference: str, offset: int) -> None:
         if reference not in self.write.offsets:

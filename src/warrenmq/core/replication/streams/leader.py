@@ -28,6 +28,9 @@ from warrenmq.core.streams.log import StreamLog
 AGE_CHECK_MS: Final = 5_000
 # Each step of retention removes no more, since all of a stream's writes wait behind it.
 _SEGMENTS_PER_STEP: Final = 16
+# A segment holds as much as its snapshot has beyond this, however small segments are to be.
+# Otherwise each small write could cost megabytes of names, in memory and on every disk.
+_FREE_SNAPSHOT_BYTES: Final = 4096
 
 
 @final
@@ -66,6 +69,7 @@ class StreamLogLeader(LeaderRole):
         self._age_check = Deferred(runtime, self._retain)
         # Where the current segment's own snapshot ends. That does not count towards its size.
         self._segment_filled_from: i64 = log.segments[-1].start if log.segments else 0
+        self._segment_min_bytes: i64 = 0
         log.epoch = placement.epoch
         log.on_synced = self._synced
         log.mark_whole()
@@ -95,7 +99,8 @@ class StreamLogLeader(LeaderRole):
 
     def _write_at(self, wall_ms: int, content: ChunkContent, tracking: bytes) -> None:
         log = self.log
-        if log.end - self._segment_filled_from >= self.settings.segment_bytes:
+        filled = log.end - self._segment_filled_from
+        if filled >= self.settings.segment_bytes and filled >= self._segment_min_bytes:
             self._write_snapshot(SEGMENT)
         elif log.end >= log.state.snapshot_due_at:
             self._write_snapshot(SNAPSHOT)
@@ -142,9 +147,11 @@ class StreamLogLeader(LeaderRole):
 
     def _write_snapshot(self, kind: int) -> None:
         state = self.log.state
-        self._append(kind, state.timestamp_ms, NO_MESSAGES, state.snapshot(self.log.start))
+        snapshot = state.snapshot(self.log.start)
+        self._append(kind, state.timestamp_ms, NO_MESSAGES, snapshot)
         if kind == SEGMENT:
             self._segment_filled_from = self.log.end
+            self._segment_min_bytes = len(snapshot) - _FREE_SNAPSHOT_BYTES
 
     def _append(self, kind: int, timestamp_ms: int, content: ChunkContent, tracking: bytes) -> None:
         log = self.log
