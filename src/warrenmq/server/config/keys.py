@@ -195,8 +195,8 @@ _NO_MEANING: Final = {
         {consumer_max_per_channel,cluster_queue_limit,cluster_exchange_limit}=infinity
         credential_validator.validation_backend=rabbit_credential_validator_accept_everything
         password_hashing_module=rabbit_password_hashing_sha256 event_exchange.protocol=amqp_0_9_1
-        {queue_types.classic,queue_types.quorum,exchange_types.local_random}.enabled=true
-        queue_types.stream.enabled=false prevent_startup_if_node_was_reset=false
+        queue_types.{classic,quorum,stream}.enabled=true exchange_types.local_random.enabled=true
+        prevent_startup_if_node_was_reset=false
         management.restrictions.*.disabled=false prometheus.authentication.enabled=false
         auth_ldap.log=false log.console.stdio=stdout
         log.{exchange,journald,syslog}=false log.{console,file}.formatter.single_line=true
@@ -207,11 +207,10 @@ _NO_MEANING: Final = {
 
 _NAMED: Final = {
     "WarrenMQ does not have that protocol or plugin": """
-        queue_types.stream.enabled tracing
-        runtime_parameters.limits
+        tracing runtime_parameters.limits
     """,
     "WarrenMQ does not have that feature": f"""
-        stream.ssl_cert_login
+        stream.ssl_cert_login queue_types.stream.enabled
         cluster_tags deprecated_features.permit motd_file product reverse_dns_lookups
         management.{{cors,http_log_dir}} {_TLS}.reuse_sessions
         {{management_agent,prometheus}}.filter_aggregated_queue_metrics_pattern
