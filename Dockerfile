@@ -5,7 +5,7 @@ RUN apt-get update \
     && python -m venv /opt/warrenmq \
     && /opt/warrenmq/bin/pip install --no-cache-dir '/source[ldap]' \
     && /opt/warrenmq/bin/warrenmq --version | grep compiled \
-    && for name in rabbitmqctl rabbitmq-diagnostics rabbitmq-plugins rabbitmq-queues rabbitmq-upgrade; do \
+    && for name in rabbitmqctl rabbitmq-diagnostics rabbitmq-plugins rabbitmq-queues rabbitmq-streams rabbitmq-upgrade; do \
         ln -s warrenctl "/opt/warrenmq/bin/$name"; \
     done
 
@@ -22,5 +22,7 @@ USER 999:999
 VOLUME /var/lib/warrenmq
 # AMQP, management, the cluster, and etcd between voters.
 EXPOSE 5672 15672 25672 25772
+# With their plugins: MQTT and STOMP, each also over WebSocket, and the stream protocol.
+EXPOSE 1883 15675 61613 15674 5552
 HEALTHCHECK --interval=15s --start-period=30s CMD ["rabbitmq-diagnostics", "-q", "check_running"]
 CMD ["warrenmq", "server"]

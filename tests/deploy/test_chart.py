@@ -17,6 +17,10 @@ from warrenmq import __version__
 DEPLOY = Path(__file__).parents[2] / "deploy"
 CHART = DEPLOY / "helm" / "warrenmq"
 TLS = {"secretName": "tls", "only": True, "verifyClients": True}
+PROTOCOLS = {
+    "extraPlugins": ["rabbitmq_web_mqtt", "rabbitmq_stomp", "rabbitmq_stream"],
+    "extraPorts": {"mqtt": 1883, "web-mqtt": 15675, "stomp": 61613, "stream": 5552},
+}
 
 
 def helm(*arguments, **values):
@@ -48,6 +52,7 @@ def test_the_chart_is_clean_and_of_this_release():
         ({}, [5672, 15672]),
         ({"tls": {"secretName": "tls"}, "peerDiscovery": "k8s"}, [5671, 5672, 15671, 15672]),
         ({"tls": TLS, "peerDiscovery": "dns", "zone": {"source": "podLabel"}}, [5671, 15671]),
+        (PROTOCOLS, [1883, 5552, 5672, 15672, 15675, 61613]),
     ],
 )
 def test_a_node_takes_every_setting_and_opens_the_ports_of_the_service(tmp_path, values, ports):
@@ -77,8 +82,9 @@ def test_a_node_takes_every_setting_and_opens_the_ports_of_the_service(tmp_path,
     )
     assert done.returncode == 0, done.stdout + done.stderr
     declared = {port["name"]: port["containerPort"] for port in pod["containers"][0]["ports"]}
-    assert sorted(declared.values()) == [*ports, 15692, 25672, 25772]
-    assert sorted(map(int, re.findall(r" port (\d+)", done.stdout))) == [*ports, 15692, 25672]
+    assert sorted(declared.values()) == sorted([*ports, 15692, 25672, 25772])
+    opened = sorted(map(int, re.findall(r" port (\d+)", done.stdout)))
+    assert opened == sorted([*ports, 15692, 25672])
     assert pod["containers"][0]["livenessProbe"]["httpGet"]["port"] in declared
 
 

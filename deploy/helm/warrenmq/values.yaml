@@ -91,8 +91,10 @@ metrics:
 
 # More lines of rabbitmq.conf, which override the chart's. A change restarts the pods, one at a time.
 extraConfig: ""
-# Such as rabbitmq_event_exchange.
+# Such as rabbitmq_mqtt or rabbitmq_event_exchange.
 extraPlugins: []
+# The ports that those open, for the pods and their Service. Such as {mqtt: 1883}.
+extraPorts: {}
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []

@@ -39,6 +39,9 @@ http: 15672
 amqps: 5671
 https: 15671
 {{- end }}
+{{- range $name, $port := .Values.extraPorts }}
+{{ $name }}: {{ int $port }}
+{{- end }}
 {{- end }}
 
 {{/* Takes the root context and the route's last part. */}}
