@@ -81,6 +81,7 @@ def _reconnect(broker: str, load: Load) -> list[float]:
                 barrier.wait()
                 started = time.monotonic()
                 barrier.wait()
+                barrier.wait()
                 seconds = time.monotonic() - started
             barrier.wait()
         finally:
@@ -99,6 +100,8 @@ def _come_twice(first_port: int, second_port: int, count: int, barrier: Barrier)
         with crowd(first_port, names, _DEVICE_TOPIC):
             barrier.wait()
             barrier.wait()
+        # A node has too few descriptors for two crowds, so the last must have left.
+        barrier.wait()
         with crowd(second_port, names, _DEVICE_TOPIC):
             barrier.wait()
             barrier.wait()

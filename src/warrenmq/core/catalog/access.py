@@ -59,7 +59,8 @@ class Access:
         if permission is None:
             return True
         values = {"username": re.escape(user), "vhost": re.escape(vhost)}
-        if client_id:
+        # An id that is a wildcard would match a filter for every client's topics.
+        if client_id and {"*", "#"}.isdisjoint(client_id.split(".")):
             values["client_id"] = re.escape(client_id)
         return _matches(permission, right, decode_text(routing_key), values)
 

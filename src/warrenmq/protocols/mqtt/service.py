@@ -59,6 +59,8 @@ class MqttService:
         # The clients whose last connection here is still clearing up, and who waits for that.
         self._leaving: dict[tuple[str, str], list[Callable[[], None]]] = {}
         self._logs_refusals_from_ms = 0
+        # The connections whose CONNECT waits for a slice of a turn.
+        self.unadmitted = 0
         self.mesh = MqttMesh(broker, self.runtime, self)
 
     def connect(

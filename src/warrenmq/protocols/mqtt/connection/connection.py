@@ -274,8 +274,7 @@ class MqttConnection(BrokerConnection, PacketSink):
         if session is None or client is None:
             self.version = packets.read_version(cursor)
             steps = handshake(self._service, self, packets.read_connect(cursor, self.version))
-            self._reader.is_waiting = True
-            self.runtime.in_slices(self._admit(steps))
+            self._queue_up(steps)
         elif first == wire.SUBSCRIBE:
             packet_id, requests = packets.read_subscribe(cursor, self.version)
             self._start(session.subscribe(packet_id, requests))
@@ -315,9 +314,20 @@ class MqttConnection(BrokerConnection, PacketSink):
         task.start()
         self._reader.is_waiting = self._task is not None
 
-    # Devices come and go in their thousands at once, so these two wait for a slice of a turn.
+    # Devices come and go in their thousands at once, so both wait for a slice of a turn.
+
+    def _queue_up(self, steps: Steps[None]) -> None:
+        # A longer line would have its oldest dropped as unfinished handshakes. Logging in at once
+        # slows the accepting instead.
+        if 4 * self._service.unadmitted >= self._broker.settings.handshakes_max:
+            self._start(steps)
+        else:
+            self._service.unadmitted += 1
+            self._reader.is_waiting = True
+            self.runtime.in_slices(self._admit(steps))
 
     def _admit(self, steps: Steps[None]) -> Iterator[None]:
+        self._service.unadmitted -= 1
         if not self._is_ended and not self._loss:
             self._start(steps)
         yield

@@ -43,6 +43,8 @@ RECEIVE_MAXIMUM: Final = 16_384
 STORING: Final = 1 << 16
 # Of messages that wait for their ids to be stored. Above it, the client is not read.
 _WAITING_MAX_WEIGHT: Final = 1024 * 1024
+# Likewise, of the answers that wait for a write.
+_WAITING_ANSWERS_MAX: Final = 4_096
 # The state is written only when it changes, so it is kept this much beyond the session's expiry.
 _KEPT_BEYOND_MS: Final = 3_600_000
 # A client that comes back repeats what was unfinished. What it has not repeated after this many
@@ -166,6 +168,8 @@ class ExactlyOnce:
         code = reasons.SUCCESS if is_known else reasons.PACKET_ID_NOT_FOUND
         if is_known or self._is_writing:
             self._after_commit(lambda: self.answer(PUBCOMP, packet_id, code))
+            if len(self._after_write) > _WAITING_ANSWERS_MAX:
+                self._client.throttle.hold(STORING)
         else:
             self.answer(PUBCOMP, packet_id, code)
 
@@ -319,6 +323,8 @@ class ExactlyOnce:
             for action in actions:
                 if not self._is_closed:
                     action()
+            if self._waiting_weight == 0:
+                self._client.throttle.release(STORING)
         self._is_writing = False
 
     def _publish_state(self, done: Callable[[bool], None]) -> None:

@@ -29,6 +29,7 @@ from warrenmq.protocols.mqtt.connection.queues import (
 )
 from warrenmq.protocols.mqtt.connection.shared import SharedSubscriptions, is_shared_filter
 from warrenmq.protocols.mqtt.filters import MqttSubscription
+from warrenmq.protocols.mqtt.stored.keyed import StepConfirms
 from warrenmq.protocols.mqtt.stored.retained import RetainedReplay
 from warrenmq.protocols.mqtt.stored.sessions import FLIGHTS_PREFIX, StoredFlights, StoredWill
 from warrenmq.protocols.mqtt.tasks import Answered, Steps, authorized, pause, until
@@ -98,10 +99,20 @@ class MqttSession:
             return is_present, []
         yield store.refresh
         yield from self._service.wills.withdraw(claim)
-        body = yield from store.fetch(FLIGHTS_PREFIX + client.id.encode())
+        key = FLIGHTS_PREFIX + client.id.encode()
+        body = yield from store.fetch(key)
         stored = msgpack.decode(body, type=StoredFlights) if body else None
-        if stored is None or (stored.sent and stored.queue_id and not is_present):
+        if stored is None:
             return is_present, []
+        if stored.sent and stored.queue_id and not is_present:
+            # The session ended with its queue. The next one must not find these packet ids.
+            if not (
+                yield lambda done: store.write(
+                    key, b"", StepConfirms(1, done), 1, stamp=claim.stamp
+                )
+            ):
+                raise UnavailableError("the state of QoS 2 could not be stored")
+            return False, []
         self._once = ExactlyOnce(self._service.stores, self.deliveries, stored)
         return True, (yield from self._once.resume())
 
@@ -115,6 +126,8 @@ class MqttSession:
 
     def _resume_queue(self, queue: Queue, qos: int) -> Steps[None]:
         client, queues = self._client, self._queues
+        if queues.expiry_change(queue, client.expiry) is not None:
+            yield from self._check_configure(queue)
         yield from queues.consume(queue.name, qos, None)
         if client.expiry and (change := queues.expiry_change(queue, client.expiry)):
             yield from self._submit(change)
@@ -129,8 +142,21 @@ class MqttSession:
             if count % _FILTERS_PER_STEP == 0:
                 yield from pause(client.runtime, 0)
 
-    def _discard_queue(self, queue: Queue) -> Steps[None]:
+    def _check_configure(self, queue: Queue) -> Steps[None]:
         yield from authorized(lambda: self._client.session.check("configure", "queue", queue.name))
+
+    def _may_configure(self, queue: Queue) -> bool:
+        """DISCONNECT can change the expiry too, and cannot wait for a backend's answer."""
+        try:
+            self._client.session.check("configure", "queue", queue.name)
+        except AnswerPending:
+            return True
+        except AccessRefusedError:
+            return False
+        return True
+
+    def _discard_queue(self, queue: Queue) -> Steps[None]:
+        yield from self._check_configure(queue)
         texts = [shared_filter_in(each) for each in self._queues.bindings_to(queue.name)]
         yield from self._submit(DeleteQueue(queue.id))
         for text in filter(is_shared_filter, texts):
@@ -308,10 +334,10 @@ class MqttSession:
             queue = queues.find(feed.handle.queue.name)
             if not is_open or feed.shared or queue is None or queue.owner is not None:
                 continue
-            if not client.expiry:
-                commands.append(DeleteQueue(feed.handle.queue.id))
-            elif change := queues.expiry_change(queue, client.expiry):
-                commands.append(change)
+            change = queues.expiry_change(queue, client.expiry)
+            if change is None or not self._may_configure(queue):
+                continue
+            commands.append(change if client.expiry else DeleteQueue(feed.handle.queue.id))
         joined = list(self._shared.joined) if self._shared and not client.expiry else []
 
         def leave(done: Answered) -> None:
