@@ -27,6 +27,7 @@ SWITCHED: Final = frozenset(
 # The others are always there, and do nothing until a setting or a client asks for them.
 BUILT_IN: Final = SWITCHED | {
     MANAGEMENT,
+    "rabbitmq_amqp1_0",
     "rabbitmq_auth_backend_cache",
     "rabbitmq_auth_backend_http",
     "rabbitmq_auth_backend_ldap",
