@@ -12,9 +12,9 @@ INTRODUCTION = """\
 <!-- Made from src/warrenmq/admin/left_out.py by `python tests/support/left_out_page.py`. -->
 
 WarrenMQ has every [verb](warrenctl.md) of `rabbitmqctl`, `rabbitmq-diagnostics`, `rabbitmq-queues`,
-`rabbitmq-streams` and `rabbitmq-upgrade`, and every [route and metric](http-api.md), of RabbitMQ 3.13.7 and 4.2.5,
-except these. A verb here exits with 64 and a route answers 404, both with the reason. `*` is any
-text, and stands only for the names that those two pages do not give.
+`rabbitmq-streams` and `rabbitmq-upgrade`, and every [route and metric](http-api.md), of RabbitMQ
+3.13.7 and 4.2.5, except these. A verb here exits with 64 and a route answers 404, both with the
+reason. `*` is any text, and stands only for the names that those two pages do not give.
 """
 
 
