@@ -89,6 +89,7 @@ def test_a_typical_file(load):
         consumer_timeout=3600000,
         loopback_users=("first.last",),
         auth_mechanisms=("EXTERNAL", "PLAIN"),
+        offers_anonymous=False,
     )
     assert config.seed == ("admin", "pä#ss word", "shop", ("monitoring",), ("^$", ".*", ".*"))
     assert config.queue_locator == "balanced"
