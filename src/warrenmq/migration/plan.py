@@ -22,6 +22,10 @@ from warrenmq.migration.source import SourceBroker, SourceQueue
 from warrenmq.migration.target import TargetCluster
 
 _LINK_NOTE: Final = "it is removed from the source once it runs on the target"
+_STREAM_NOTE: Final = (
+    "on the target this stream has offsets of its own, from 0, "
+    "and none of the source's stored offsets or publishers' ids"
+)
 
 
 @dataclass
@@ -81,6 +85,8 @@ async def make_plan(
         elif not queue.is_movable:
             reason = f"the messages of a {queue.type} are not moved"
             _leave_behind(plan, queue, queue.messages_ready, reason)
+            if queue.type == "stream":
+                plan.notes.append(Remark(queue_name(*queue.key), _STREAM_NOTE))
         else:
             await _plan_queue(plan, source, queue, readable.get(queue.vhost))
     delayed, uncounted = await delayed_messages(source, vhost)
