@@ -12,7 +12,7 @@ import click
 
 from warrenmq.server.build import build_kind
 from warrenmq.server.config.locations import data_base
-from warrenmq.server.config.port_offsets import cluster_port_for
+from warrenmq.server.config.port_offsets import NODE_NUMBER_VARIABLE, cluster_port_for
 from warrenmq.server.data_folder import IDENTITY_FILE
 from warrenmq.server.errors import NodeError
 from warrenmq.server.process import NodeProcess, stop_all
@@ -85,9 +85,8 @@ def _plan(
         if index >= count - ram_count:
             arguments.append("--ram")
         log_file = folder / f"{name}.log"
-        nodes.append(
-            NodeProcess(name, port + index, folder / name, log_file, arguments, environment)
-        )
+        numbered = {**environment, NODE_NUMBER_VARIABLE: str(index + 1)}
+        nodes.append(NodeProcess(name, port + index, folder / name, log_file, arguments, numbered))
     return nodes
 
 

@@ -4,6 +4,8 @@ from typing import Final
 
 ETCD_PORT_OFFSET: Final = 100
 PORT_MAX: Final = 65_535
+# `warrenmq cluster` numbers its nodes in it, from 1, so that their plugins' ports differ.
+NODE_NUMBER_VARIABLE: Final = "WARRENMQ_LOCAL_NODE_NUMBER"
 
 
 def management_port_for(amqp_port: int) -> int:

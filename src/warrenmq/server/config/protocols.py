@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 
 from warrenmq.server.config import values
 from warrenmq.server.config.file import ConfigFile
-from warrenmq.server.config.port_offsets import PORT_MAX
+from warrenmq.server.config.port_offsets import NODE_NUMBER_VARIABLE, PORT_MAX
 from warrenmq.server.config.ports import ListenerSettings, default_host
 from warrenmq.server.config.tls import tls_context
 from warrenmq.server.errors import NodeError
@@ -86,13 +86,17 @@ def protocol_settings(
     return tuple(enabled)
 
 
+def _node_number(file: ConfigFile) -> int | None:
+    return file.variable(NODE_NUMBER_VARIABLE, values.integer(1, 100))
+
+
 def tcp_listeners(
     file: ConfigFile, amqp: tuple[ListenerSettings, ...], name: str, default_port: int
 ) -> tuple[ProtocolListener, ...]:
     """From `NAME.listeners.*`. As in RabbitMQ, TLS has the certificate of `ssl_options`."""
     plain = file.take_all(f"{name}.listeners.tcp", values.endpoint)
     if not file.take(f"{name}.listeners.tcp", values.one_of("none"), None) and not plain:
-        plain = {"default": (default_host(amqp), default_port)}
+        plain = {"default": (default_host(amqp), default_port + (_node_number(file) or 1) - 1)}
     secure = file.take_all(f"{name}.listeners.ssl", values.endpoint)
     file.take(f"{name}.listeners.ssl", values.one_of("none"), None)
     is_proxied = file.take(f"{name}.proxy_protocol", values.boolean, False)
@@ -125,6 +129,8 @@ def websocket_listeners(
     host = default_host(amqp)
     listeners = []
     if not file.take(f"{prefix}.tcp.listener", values.one_of("none"), None):
+        # The ports next to it are the other nodes' management ports.
+        default_port += 100 * (_node_number(file) or 0)
         port = file.take(f"{prefix}.port", values.integer(1, PORT_MAX), default_port)
         address = ListenerSettings(
             file.take(f"{prefix}.tcp.ip", values.ip_address, host),
