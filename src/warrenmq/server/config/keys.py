@@ -221,6 +221,7 @@ _NAMED: Final = {
     "a federation link's timeouts are fixed, or in its URI": "federation",
     "it is for RabbitMQ 3's plugin, and AMQP 1.0 is as in RabbitMQ 4": "amqp1_0",
     "set mqtt.max_session_expiry_interval_seconds": "mqtt.subscription_ttl",
+    "set anonymous_login_user and anonymous_login_pass": "mqtt.default_{user,pass}",
     "every shovel is dynamic: define it as a parameter": "shovel.{shovels,defaults}",
     "only forget_cluster_node removes a node": "cluster_formation.node_cleanup",
     "the API server lists the pods": "cluster_formation.k8s.ordinal_start",
