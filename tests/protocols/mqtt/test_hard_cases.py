@@ -12,10 +12,12 @@ from tests.support.mqtt_clients import (
     connect_packet,
     packet,
     publish_packet,
+    string,
 )
 from warrenmq.core.catalog.commands.topology import DeleteQueue
 from warrenmq.core.catalog.commands.users import SetPermission
 from warrenmq.core.catalog.records import Permission, TopicPermission
+from warrenmq.core.errors import UnavailableError
 from warrenmq.protocols.mqtt.stored.keyed import KeyedStore
 
 KEPT = {"clean": False, "SessionExpiryInterval": 600}
@@ -98,3 +100,53 @@ def test_changing_how_long_a_session_lasts_needs_the_right_to_configure(expiry, 
     device.ask(packet(0xE0, b"\0\5\x11\0\0\0\0"))
     bench.clock.run(5_000)
     assert ("/", "mqtt-subscription-dqos1") in bench.catalog.queues
+
+
+def take_the_store_down(patch):
+    patch.setattr(KeyedStore, "refresh", lambda _, done: done(UnavailableError("it is down")))
+
+
+@pytest.mark.parametrize("wait_ms", [0, 2_000])
+def test_a_clean_start_ends_the_state_of_qos_2_though_the_store_is_down(monkeypatch, wait_ms):
+    bench = MqttBench()
+    watcher, device = bench.device("w", "out"), bench.device("d", **KEPT)
+    device.ask(publish_packet("out", b"old", 2, 1))
+    device.ask(publish_packet("other", b"", 2, 3))
+    bench.clock.run(3_000)
+    with monkeypatch.context() as patch:
+        take_the_store_down(patch)
+        bench.device("d").close()
+    bench.clock.run(wait_ms)
+    assert bool(bench.mqtt.stores.sessions("/").index) == (wait_ms == 0)
+    bench.device("d", **KEPT).ask(publish_packet("out", b"new", 2, 1))
+    assert watcher.payloads() == [b"old", b"new"]
+
+
+def test_a_persistent_session_does_not_begin_before_the_old_one_is_discarded(monkeypatch):
+    bench = MqttBench()
+    bench.device("d", **KEPT).ask(publish_packet("out", b"old", 2, 1))
+    take_the_store_down(monkeypatch)
+    answers = bench.dial_mqtt().ask(connect_packet("d", SessionExpiryInterval=600))
+    assert answers == [(CONNACK, b"\0\x88\0")]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_unfinished_publish_does_not_keep_an_expired_session_present(order):
+    bench, brief = MqttBench(), {"clean": False, "SessionExpiryInterval": 2}
+    device = bench.device("d", **brief)
+    for each in [subscribe_packet("in", 1), publish_packet("out", b"x", 2, 1)][::order]:
+        device.ask(each)
+    device.close()
+    bench.clock.run(10_000)
+    assert ("/", "mqtt-subscription-dqos1") not in bench.catalog.queues
+    assert bench.dial_mqtt().ask(connect_packet("d", **brief))[0][1][:2] == b"\0\0"
+
+
+def test_the_levels_of_a_session_s_filters_are_bounded():
+    device, deep = MqttBench().device("d"), "/" * 126 + "/+"
+    answers = device.ask(*(subscribe_packet(f"{n}{deep}") for n in range(513)))
+    assert [content[-1] for _, content in answers] == [0] * 512 + [0x97]
+    assert device.ask(subscribe_packet("$share/g/a"))[0][1][-1] == 0x97
+    assert device.ask(subscribe_packet(f"0{deep}"))[0][1][-1] == 0
+    device.ask(packet(0xA2, b"\0\1\0" + string(f"0{deep}")))
+    assert device.ask(subscribe_packet(f"512{deep}"))[0][1][-1] == 0

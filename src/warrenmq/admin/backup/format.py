@@ -4,12 +4,13 @@ from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
-# The kinds of section. Another, as for retained messages, needs no new format version.
+# The kinds of section. Another needs no new format version.
 QUEUE: Final = "queue"
 DELAYED: Final = "delayed"
 HISTORY: Final = "history"
 STREAM: Final = "stream"
-KINDS: Final = (QUEUE, DELAYED, HISTORY, STREAM)
+RETAINED: Final = "retained"
+KINDS: Final = (QUEUE, DELAYED, HISTORY, STREAM, RETAINED)
 
 # How many queues and partitions one call names at most. The partitions of one queue all fit.
 PARTS_PER_CALL: Final = 256
@@ -28,6 +29,7 @@ class Section(Struct, frozen=True):
     @property
     def title(self) -> str:
         owner = {DELAYED: "the delayed messages of exchange", HISTORY: "the history of exchange"}
+        owner[RETAINED] = "the retained messages' queue"
         return f"{owner.get(self.kind, self.kind)} '{self.name}' in vhost '{self.vhost}'"
 
 

@@ -6,7 +6,8 @@ from typing import Annotated, Final
 from msgspec import DecodeError, Meta
 
 from warrenmq.admin.audit import current_actor
-from warrenmq.admin.backup.format import DELAYED, QUEUE, STREAM, RestoreTarget, Section
+from warrenmq.admin.backup.format import DELAYED, QUEUE, RETAINED, STREAM, RestoreTarget, Section
+from warrenmq.admin.backup.scope import RETAINED_QUEUE
 from warrenmq.admin.backup.staging import StagedBodies
 from warrenmq.admin.backup.steps import (
     ask_leader,
@@ -28,7 +29,7 @@ from warrenmq.core.log.message_batch import MessageBatch
 from warrenmq.core.message.message import Message, join_address
 from warrenmq.core.message.saved import SAVED_MESSAGES, SavedMessage
 from warrenmq.core.message.scan import MalformedMessageError, PropertyScan
-from warrenmq.core.message.tables import split_table
+from warrenmq.core.message.tables import encode_table, split_table
 from warrenmq.core.queues.control import QueueStatus
 from warrenmq.core.routing.delays import Retry
 from warrenmq.server.broker import RunningBroker
@@ -56,6 +57,8 @@ async def prepare_restore(
     broker = upgraded(node)
 
     async def prepare(section: Section) -> None:
+        if section.kind == RETAINED and _find(broker.catalog, section) is None:
+            await _declare_retained(broker, section.vhost)
         # A stream needs no mark to begin with, as only an empty one is restored.
         part = None if section.kind == STREAM else _require(broker.catalog, section)
         fields = {"vhost": section.vhost, "name": section.name, "purged": purge and bool(part)}
@@ -123,10 +126,19 @@ async def _inspect(broker: RunningBroker, backup: int, section: Section) -> Rest
     )
 
 
+async def _declare_retained(broker: RunningBroker, vhost: str) -> None:
+    """As MQTT does at its first write, for the definitions leave that queue out."""
+    placer, arguments = broker.core.queues.placer, encode_table({"x-queue-type": "quorum"})
+    queue = Queue(vhost, RETAINED_QUEUE, placer.new_id(), True, quorum=True, arguments=arguments)
+    await outcome(partial(broker.core.changes.submit, placer.declare_queue(queue)))
+
+
 def _find(catalog: Catalog, section: Section) -> Queue | None:
     """Refuses what has the section's name, and could not hold its messages."""
     key = (section.vhost, section.name)
-    if section.kind != QUEUE:
+    if section.kind == RETAINED and section.name != RETAINED_QUEUE:
+        raise PreconditionFailedError(f"{section.title}: its name must be {RETAINED_QUEUE}")
+    if section.kind not in (QUEUE, RETAINED):
         exchange = catalog.exchanges.get(key)
         kind = parts.DELAYED if section.kind == DELAYED else parts.RECENT_HISTORY
         if exchange is not None and exchange.kind != kind:

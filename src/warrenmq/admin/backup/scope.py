@@ -8,6 +8,7 @@ from warrenmq.admin.backup.format import (
     DELAYED,
     HISTORY,
     QUEUE,
+    RETAINED,
     STREAM,
     BackupPlan,
     BackupSource,
@@ -17,9 +18,11 @@ from warrenmq.admin.reach import Row
 from warrenmq.admin.slices import in_slices
 from warrenmq.core.catalog import parts
 from warrenmq.core.catalog.checks import require_queue
+from warrenmq.core.catalog.policies.matching import MQTT_STORE_PREFIX
 from warrenmq.core.catalog.state import Catalog
 from warrenmq.core.errors import PreconditionFailedError
 
+RETAINED_QUEUE: Final = MQTT_STORE_PREFIX + "retained"
 _IN_VHOSTS: Final = ("parameters", "policies", "queues", "exchanges", "bindings")
 _HIDDEN: Final = {parts.DELAYED: DELAYED, parts.RECENT_HISTORY: HISTORY}
 
@@ -83,6 +86,10 @@ async def plan_for(definitions: Row, catalog: Catalog, with_exchanges: bool) -> 
         section = Section(kind, queue.vhost, queue.name, 0, queue.partitions)
         stage = 2 if catalog.settings_of(queue).dead_letter_exchange is None else 1
         stages[stage].append(BackupSource(section, queue.id, stage))
+    async for entry in in_slices(definitions["vhosts"] if with_exchanges else []):
+        queue = catalog.queues.get((entry["name"], RETAINED_QUEUE))
+        if queue is not None:
+            stages[2].append(BackupSource(Section(RETAINED, queue.vhost, queue.name), queue.id, 2))
     sources = [source for stage in stages for source in stage]
     return BackupPlan(await _as_json(definitions), sources, [])
 

@@ -24,6 +24,7 @@ from warrenmq.protocols.mqtt.connection.deliveries import MqttDeliveries
 from warrenmq.protocols.mqtt.connection.login import MqttLogins
 from warrenmq.protocols.mqtt.messages import MqttConverter
 from warrenmq.protocols.mqtt.settings import MqttSettings
+from warrenmq.protocols.mqtt.stored.ended import EndedSessions
 from warrenmq.protocols.mqtt.stored.stores import MqttStores
 from warrenmq.protocols.mqtt.tasks import SteppedTask, Steps
 from warrenmq.protocols.mqtt.topics import TopicNames
@@ -53,6 +54,7 @@ class MqttService:
         self.ids = ClientIds(self.runtime, broker.peers.name)
         self.wills = Wills(self)
         self.stores = MqttStores(broker, self.runtime, self.wills.publish)
+        self.ended = EndedSessions(self)
         self._live: dict[str, LiveSubscribers] = {}
         # The filters of each other node, by vhost and key.
         self._wanted: dict[str, set[tuple[str, bytes]]] = {}

@@ -39,6 +39,8 @@ class MqttDeliveries(FeedSink):
         # Made when a message first has to be matched, which few need.
         self._index: FilterIndex[MqttSubscription] | None = None
         self._with_options: i64 = 0
+        # Of all the subscriptions' filters together.
+        self.levels = 0
         # By packet id: those at QoS 1 that have been sent.
         self._unacked: dict[int, OutgoingPublish] = {}
         # Those that wait for the client's Receive Maximum, or for their id to be stored.
@@ -56,6 +58,7 @@ class MqttDeliveries(FeedSink):
     def subscribe(self, subscription: MqttSubscription) -> None:
         self.unsubscribe(subscription.key)
         self.subscriptions[subscription.key] = subscription
+        self.levels += subscription.key.count(b".") + 1
         self._with_options += int(subscription.has_options())
         self.client.marks_own |= subscription.no_local
         if self._index is not None:
@@ -64,6 +67,7 @@ class MqttDeliveries(FeedSink):
     def unsubscribe(self, key: bytes) -> None:
         subscription = self.subscriptions.pop(key, None)
         if subscription is not None:
+            self.levels -= key.count(b".") + 1
             self._with_options -= int(subscription.has_options())
             if self._index is not None:
                 self._index.remove(key)

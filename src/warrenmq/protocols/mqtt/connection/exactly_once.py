@@ -97,6 +97,14 @@ class ExactlyOnce:
         if self._has_record and not self._client.expiry:
             self._store.write(self._key, b"", NO_CONFIRMS, 0, stamp=self._client.stamp)
 
+    def note_queue(self) -> None:
+        """After a subscription, so that the record ends with the session's queues."""
+        if self._has_record and not self._state.has_queue and self._has_queue():
+            self._after_commit(lambda: None)
+
+    def _has_queue(self) -> bool:
+        return any(feed.shared is None for feed in self._deliveries.feeds)
+
     # From the client.
 
     def receive(
@@ -329,6 +337,7 @@ class ExactlyOnce:
 
     def _publish_state(self, done: Callable[[bool], None]) -> None:
         state, client = self._state, self._client
+        state.has_queue = state.has_queue or self._has_queue()
         body = msgpack.encode(state) if state.received or state.sent else b""
         self._has_record = bool(body)
         kept_until_ms = client.runtime.clock.wall_ms() + 1000 * client.expiry + _KEPT_BEYOND_MS

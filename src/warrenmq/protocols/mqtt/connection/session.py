@@ -12,7 +12,6 @@ from warrenmq.core.catalog.commands.topology import DeleteQueue
 from warrenmq.core.catalog.draft import Command
 from warrenmq.core.catalog.records import Binding, Queue
 from warrenmq.core.errors import AccessRefusedError, BrokerError, UnavailableError
-from warrenmq.core.forwarding.proxy.publishing import NO_CONFIRMS
 from warrenmq.core.message.message import NAME_MAX_BYTES
 from warrenmq.protocols.mqtt.cluster.records import ClientClaim
 from warrenmq.protocols.mqtt.codec import packets, reasons
@@ -29,7 +28,6 @@ from warrenmq.protocols.mqtt.connection.queues import (
 )
 from warrenmq.protocols.mqtt.connection.shared import SharedSubscriptions, is_shared_filter
 from warrenmq.protocols.mqtt.filters import MqttSubscription
-from warrenmq.protocols.mqtt.stored.keyed import StepConfirms
 from warrenmq.protocols.mqtt.stored.retained import RetainedReplay
 from warrenmq.protocols.mqtt.stored.sessions import FLIGHTS_PREFIX, StoredFlights, StoredWill
 from warrenmq.protocols.mqtt.tasks import Answered, Steps, authorized, pause, until
@@ -40,6 +38,8 @@ if TYPE_CHECKING:
 
 # One more is refused with "quota exceeded".
 SUBSCRIPTIONS_MAX: Final = 10_000
+# Likewise, of all its filters together. Each level may be a branch of an index on every node.
+LEVELS_MAX: Final = 65_536
 _FILTERS_PER_STEP: Final = 64
 
 
@@ -93,10 +93,12 @@ class MqttSession:
         store = self._service.stores.sessions(claim.vhost)
         if not store.exists():
             return is_present, []
+        ended = self._service.ended
         if not claim.resumes:
-            # A clean start need not wait for the store, and works without it.
-            self._service.run(self._discard_stored(claim))
+            # A session that ends with its connection works without the store.
+            yield from (ended.discard if client.expiry else ended.discard_soon)(claim)
             return is_present, []
+        yield from ended.finish(claim.vhost, client.id)
         yield store.refresh
         yield from self._service.wills.withdraw(claim)
         key = FLIGHTS_PREFIX + client.id.encode()
@@ -104,14 +106,9 @@ class MqttSession:
         stored = msgpack.decode(body, type=StoredFlights) if body else None
         if stored is None:
             return is_present, []
-        if stored.sent and stored.queue_id and not is_present:
-            # The session ended with its queue. The next one must not find these packet ids.
-            if not (
-                yield lambda done: store.write(
-                    key, b"", StepConfirms(1, done), 1, stamp=claim.stamp
-                )
-            ):
-                raise UnavailableError("the state of QoS 2 could not be stored")
+        if stored.has_queue and not is_present:
+            # The session ended with its queues. The next one must not find these packet ids.
+            yield from store.delete(key, claim.stamp)
             return False, []
         self._once = ExactlyOnce(self._service.stores, self.deliveries, stored)
         return True, (yield from self._once.resume())
@@ -162,15 +159,6 @@ class MqttSession:
         for text in filter(is_shared_filter, texts):
             yield from self._groups().delete_if_deserted(text)
 
-    def _discard_stored(self, claim: ClientClaim) -> Steps[None]:
-        store = self._service.stores.sessions(claim.vhost)
-        key = FLIGHTS_PREFIX + claim.client_id.encode()
-        yield store.refresh
-        if key in store.index and store.index[key].stamp < claim.stamp:
-            # With the old stamp, so that it cannot undo what this connection has written since.
-            store.write(key, b"", NO_CONFIRMS, 0, stamp=store.index[key].stamp)
-        yield from self._service.wills.withdraw(claim)
-
     # Subscriptions.
 
     def subscribe(self, packet_id: int, requests: list[FilterRequest]) -> Steps[None]:
@@ -191,6 +179,8 @@ class MqttSession:
                     refusal = error
             if count % _FILTERS_PER_STEP == 0:
                 yield from pause(client.runtime, 0)
+        if self._once is not None:
+            self._once.note_queue()
         # From SUBACK on, a message that is published on any node reaches the client.
         if not service.mesh.is_settled():
             yield from until(service.mesh.when_settled)
@@ -236,6 +226,8 @@ class MqttSession:
             raise MqttError(
                 reasons.QUOTA_EXCEEDED, f"a session may have {SUBSCRIPTIONS_MAX} at most"
             )
+        if is_new and not (self._shared is not None and text in self._shared.joined):
+            self._check_levels(key)
         subscription = MqttSubscription(
             key, wanted.qos, wanted.no_local, wanted.retain_as_published, wanted.identifier
         )
@@ -258,6 +250,12 @@ class MqttSession:
         if wanted.retain_handling == 0 or (wanted.retain_handling == 1 and is_new):
             self._replay_retained(text, subscription)
         return wanted.qos
+
+    def _check_levels(self, key: bytes) -> None:
+        keys = [key, *(feed.shared.key for feed in self.deliveries.feeds if feed.shared)]
+        if self.deliveries.levels + sum(each.count(b".") + 1 for each in keys) > LEVELS_MAX:
+            problem = f"a session's filters may have {LEVELS_MAX} levels in all"
+            raise MqttError(reasons.QUOTA_EXCEEDED, problem)
 
     def _bind(self, binding: Binding, subscription: MqttSubscription) -> Steps[None]:
         """Messages may come before the answer does, so its options count from the start."""

@@ -7,9 +7,10 @@ from msgspec import Struct, msgpack
 
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.catalog.policies.matching import MQTT_STORE_PREFIX
+from warrenmq.core.errors import UnavailableError
 from warrenmq.core.message.message import Message
 from warrenmq.core.runtime import Runtime
-from warrenmq.protocols.mqtt.stored.keyed import KeyedStore
+from warrenmq.protocols.mqtt.stored.keyed import KeyedStore, StepConfirms
 from warrenmq.protocols.mqtt.tasks import Steps
 
 SESSIONS_QUEUE: Final = MQTT_STORE_PREFIX + "sessions"
@@ -38,6 +39,8 @@ class StoredFlights(Struct):
     # To the client: each message's id in the session's queue, or 0 if it came from none.
     sent: dict[int, int] = {}
     queue_id: int = 0
+    # Whether the session has a queue. If so, it ends when it has none left.
+    has_queue: bool = False
 
 
 class SessionStore(KeyedStore):
@@ -63,6 +66,10 @@ class SessionStore(KeyedStore):
             if key in self.index and self.index[key].id == record_id:
                 del self.index[key]
         return b""
+
+    def delete(self, key: bytes, stamp: int) -> Steps[None]:
+        if not (yield lambda done: self.write(key, b"", StepConfirms(1, done), 1, stamp=stamp)):
+            raise UnavailableError("the state of QoS 2 could not be stored")
 
     def fall_due(self, key: bytes, record: Message) -> Steps[None]:
         if key.startswith(WILL_PREFIX):
