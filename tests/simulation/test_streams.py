@@ -1,6 +1,7 @@
 """Streams through failovers, restarts and damage."""
 
 import gzip
+import tracemalloc
 
 import pytest
 
@@ -341,11 +342,11 @@ def test_a_saved_chunk_must_be_what_it_says(entries, count, records, expected):
 
 
 class Taker(Subscriber):
-    def __init__(self, world, start, unwanted=()):
+    def __init__(self, world, start, unwanted=(), on="a"):
         self.bodies, self.events, self.unwanted = [], [], unwanted
         self.has_room = True
         arguments = {"x-stream-offset": to_field(start)}
-        stream = world["a"].handle(STREAM)
+        stream = world[on].handle(STREAM)
         self.subscription = stream.subscribe_with(
             self, ConsumerOptions("tag"), arguments, self.events.append
         )
@@ -403,3 +404,36 @@ def test_a_released_message_comes_next_and_a_loan_ends_with_the_stream():
     taker.subscription.when_exhausted(lambda: taker.events.append(list(taker.bodies)))
     world.run_until(lambda: "returned" in taker.events, "the loan's end")
     assert taker.events[-1] == [b"a", b"b"]
+
+
+@pytest.mark.parametrize(
+    ("on", "consumers", "codec", "size"), [("a", 100, 0, 100_000), ("b", 5, 1, 2 * MEBIBYTE)]
+)
+def test_consumers_share_a_budget_for_what_they_read_ahead(on, consumers, codec, size):
+    story = Story("ab", initial_cluster_size=1)
+    world, bodies = story.world, [bytes([65 + number]) * size for number in range(10)]
+    for batch in (bodies[:5], bodies[5:]):
+        write_sub_batch(story, codec, gzip.compress if codec else bytes, *batch)
+
+    class Sampler(Taker):
+        def deliver(self, message, receipt, redelivered):
+            self.bodies.append(message.body[:1])
+
+    def take(credit, total):
+        for taker in takers:
+            taker.subscription.set_credit(credit)
+        world.run_until(lambda: all(len(taker.bodies) == total for taker in takers), "deliveries")
+
+    tracemalloc.start()
+    try:
+        takers = [Sampler(world, "first", on=on) for _ in range(consumers)]
+        take(1, 1)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < 48 * MEBIBYTE
+    take(2, 3)
+    take(100, 10)
+    write_sub_batch(story, 0, bytes, b"Z")
+    take(100, 11)
+    assert {b"".join(taker.bodies) for taker in takers} == {b"ABCDEFGHIJZ"}

@@ -1,5 +1,7 @@
 """Links at the edges that a conformance test cannot reach on RabbitMQ, or in little time."""
 
+import gc
+
 import pytest
 
 from tests.support.amqp10_bench import Amqp10Bench
@@ -9,6 +11,8 @@ from warrenmq.core.message.amqp10.values import Described, ulong
 from warrenmq.protocols.amqp10.filters.sql import FLOATING_MAX_CHARACTERS, PERCENTS_MAX, parse_sql
 from warrenmq.protocols.amqp10.session.attaching import FILTERS_MAX_BYTES
 from warrenmq.protocols.amqp10.session.dispositions import ANNOTATIONS_MAX_BYTES
+from warrenmq.protocols.amqp10.session.transmitter import Transmitter
+from warrenmq.protocols.amqp10.session.unsettled import STREAM_DELIVERIES_MAX
 
 
 @pytest.fixture
@@ -37,6 +41,24 @@ def test_a_partitioned_queue_is_drained_whole(bench):
     wire.publish_all(address, [message(number) for number in range(20)])
     taken, flow = wire.drain(wire.receiver(address), 25)
     assert (sorted(got.body for got in taken), flow.delivery_count) == (list(range(20)), 25)
+
+
+def test_a_stream_consumer_that_never_settles_is_remembered_only_so_far(bench):
+    address, wire = bench.new_queue("s", x_queue_type="stream"), bench.wire(window=10**6)
+    links, count = 101, STREAM_DELIVERIES_MAX // 100
+    for _ in range(links):
+        wire.receiver(address, 10**6)
+    bench.clock.run(100)
+    bench.wire().publish_all(address, [message()] * count)
+    bench.clock.run(1_000)
+    transmitters = [each for each in gc.get_objects() if type(each) is Transmitter]
+    ours = [each for each in transmitters if each.context.broker is bench.broker]
+    transmitter = max(ours, key=lambda each: each.next_delivery)
+    assert transmitter.next_delivery == links * count
+    assert len(transmitter.unsettled.by_number) == STREAM_DELIVERIES_MAX
+    wire.send("disposition", role=True, first=0, last=links * count - 1, state=make("accepted"))
+    bench.clock.run(1_000)
+    assert not transmitter.unsettled.by_number
 
 
 def test_filters_and_annotations_have_limits(bench):

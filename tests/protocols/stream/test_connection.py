@@ -9,6 +9,7 @@ from tests.support.stream_bench import StreamBench
 from tests.support.stream_wire import Code, Key, array, entry, frame, sized, string, sub_batch
 from warrenmq.core.broker.principal import Principal
 from warrenmq.protocols.stream.consumer_updates import ANSWER_MS
+from warrenmq.protocols.stream.frames import OFFSETS_IN_ALARM_MAX
 
 MIB = 1024 * 1024
 
@@ -97,6 +98,19 @@ def test_an_alarm_holds_publishers_but_not_consumers(bench, wire):
     assert wire.connection.row()["state"] == "blocked"
     bench.service.set_blocked(None)
     assert (wire.confirmed(0, 1), reader.bodies(1)) == ([2], [b"held"])
+
+
+def test_an_alarm_lets_only_so_many_offsets_be_stored(bench, wire):
+    reader = bench.open()
+    bench.service.set_blocked("low on disk")
+    bench.broker.offsets_in_alarm = OFFSETS_IN_ALARM_MAX - 1
+    for offset in (1, 2):
+        wire.store_offset("reader", "s", offset)
+    bench.clock.run(1_000)
+    assert reader.offset("reader", "s") == (Code.OK, 1)
+    assert wire.connection.row()["state"] == "blocked"
+    bench.service.set_blocked(None)
+    assert wire.offset("reader", "s") == (Code.OK, 2)
 
 
 def test_commands_wait_in_order_for_a_slow_permission(bench, backend, wire):

@@ -65,6 +65,8 @@ class Broker:
         self.windows = Windows(runtime)
         # Why publishers are blocked, while they are.
         self.alarm: str | None = None
+        # How many offsets this node's clients have stored in streams since the alarm began.
+        self.offsets_in_alarm = 0
         # By the number of their connection.
         self.exclusive_queues: dict[int, ExclusiveQueues] = {}
         self._last_connection = 0

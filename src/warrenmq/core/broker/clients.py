@@ -63,6 +63,8 @@ class ClientService:
     def set_blocked(self, reason: str | None) -> None:
         """While there is a reason, a connection is not read beyond its next publish."""
         was_blocked, self._broker.alarm = self._broker.alarm is not None, reason
+        if reason is None:
+            self._broker.offsets_in_alarm = 0
         if reason is None or not was_blocked:
             self._broker.runtime.in_slices(self._follow_alarm(reason is not None))
 

@@ -62,6 +62,9 @@ class ChunkMessages:
             self.offset += records
             self._at = end_of_entry(data, self._at)
 
+    def held_bytes(self) -> i64:
+        return len(self._data) + len(self._batch)
+
     def take(self) -> bytes | None:
         """None at the end. Raises `ValueError` for a sub-batch that cannot be unpacked."""
         data = self._data

@@ -96,6 +96,8 @@ class StreamCommands:
         stream = self._uses.open_stream("read", name)
         check_reference(reference)
         stream.store_offset(reference, offset)
+        if self._session.broker.alarm is not None:
+            self._session.broker.offsets_in_alarm += 1
         if stream.congested:
             self._context.intake.wait_for(stream)
         request.succeed()

@@ -18,6 +18,8 @@ _HEADER_BYTES: Final = 8
 # One connection's share of a turn, where a publish or a credit counts 1.
 _WORK_PER_TURN: Final = 4096
 _COMMAND_COST: Final = 32
+# Consumers go on in an alarm, but each offset that they store takes disk.
+OFFSETS_IN_ALARM_MAX: Final = 50_000
 
 
 @final
@@ -96,6 +98,9 @@ class StreamFrames:
             self._check_size(size)
             publishers, subscriptions = self.publishers, self.subscriptions
             if key == codes.PUBLISH and publishers is not None and self._broker.alarm is not None:
+                self._throttle.hold(BLOCKED)
+                return
+            if key == codes.STORE_OFFSET and self._broker.offsets_in_alarm >= OFFSETS_IN_ALARM_MAX:
                 self._throttle.hold(BLOCKED)
                 return
             end = at + 4 + size

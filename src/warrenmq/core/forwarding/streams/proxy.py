@@ -25,6 +25,7 @@ from warrenmq.core.forwarding.streams.control import (
     StreamSeek,
     StreamTracking,
 )
+from warrenmq.core.forwarding.streams.holdings import ChunkHoldings
 from warrenmq.core.forwarding.streams.reader import ChunkSink, NodeReaders, StreamReader
 from warrenmq.core.forwarding.streams.subscription import StreamSubscription
 from warrenmq.core.forwarding.streams.writing import UnconfirmedChunks
@@ -51,9 +52,12 @@ class _OpenRequest:
 class StreamProxy(QueueHandle):
     """Keeps each write and request until it is answered, and repeats it to the next leader."""
 
-    def __init__(self, context: ProxyContext, store: StreamStore, queue: Queue) -> None:
+    def __init__(
+        self, context: ProxyContext, store: StreamStore, holdings: ChunkHoldings, queue: Queue
+    ) -> None:
         super().__init__(queue)
         self._context = context
+        self._holdings = holdings
         self._name = queue_name(queue.vhost, queue.name)
         self.runtime = context.runtime.scope(f"the use of {title_of(queue)}", self._on_fault)
         self._attachment = Attachment(context, self.runtime, queue, self._flush, _nothing, list)
@@ -208,7 +212,9 @@ class StreamProxy(QueueHandle):
     ) -> Subscription:
         start = start_from(self._name, arguments, self.runtime.clock.wall_ms())
         number = self._context.next_number()
-        subscription = StreamSubscription(self._readers, number, self.queue, subscriber, start)
+        subscription = StreamSubscription(
+            self._readers, self._holdings, number, self.queue, subscriber, start
+        )
         self._start_reader(subscription.reader, start, done)
         return subscription
 

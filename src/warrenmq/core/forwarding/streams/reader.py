@@ -36,6 +36,9 @@ class ChunkSink:
         """The stream is deleted or unavailable, and the reader is closed."""
         raise NotImplementedError
 
+    def took_from(self, place: StreamCursor) -> None:
+        """It has taken all the chunks of one read, which began there."""
+
     def reached_end(self) -> None:
         """It has been given all that is committed."""
 
@@ -172,6 +175,10 @@ class StreamReader:
         self._cursor = cursor
         self.wake()
 
+    def rewind(self, place: StreamCursor, offset: int) -> None:
+        """Only if it has been paused since `took_from`, so that no fetch is on its way."""
+        self._cursor = StreamCursor(place.position, place.epoch, offset, place.timestamp_ms)
+
     def wake(self) -> None:
         if not self._is_working and self._is_hungry():
             self._is_working = True
@@ -248,3 +255,5 @@ class StreamReader:
         self.is_at_end = found.is_at_end
         if found.is_at_end and not self._is_closed:
             self.sink.reached_end()
+        if last is not None and not self._is_closed:
+            self.sink.took_from(before)

@@ -5,6 +5,7 @@ from typing import final
 
 from warrenmq.core.catalog.records import Placement, Queue
 from warrenmq.core.forwarding.proxy.attachment import ProxyContext
+from warrenmq.core.forwarding.streams.holdings import ChunkHoldings
 from warrenmq.core.forwarding.streams.leader import StreamLeader
 from warrenmq.core.forwarding.streams.proxy import StreamProxy
 from warrenmq.core.log.storage import Storage
@@ -24,6 +25,7 @@ class StreamService:
         self._from_leader = from_leader
         self.store = StreamStore(context.runtime, storage.folder, storage.stream_files)
         storage.stream_files = {}
+        self._holdings = ChunkHoldings()
         self._proxies: dict[int, StreamProxy] = {}
         self.leaders: dict[int, StreamLeader] = {}
 
@@ -40,7 +42,7 @@ class StreamService:
         """It lives as long as the stream, since its numbering is how repeats are recognised."""
         proxy = self._proxies.get(queue.id)
         if proxy is None:
-            proxy = StreamProxy(self._context, self.store, queue)
+            proxy = StreamProxy(self._context, self.store, self._holdings, queue)
             if queue.id in self._catalog.placements:
                 self._proxies[queue.id] = proxy
         return proxy

@@ -10,20 +10,24 @@ from mypy_extensions import i64
 from warrenmq.core.catalog.parts import title_of
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.forwarding.proxy.consuming import UNLIMITED, Receipt, Subscriber, Subscription
+from warrenmq.core.forwarding.streams.control import StreamCursor
+from warrenmq.core.forwarding.streams.holdings import ChunkHolder, ChunkHoldings
 from warrenmq.core.forwarding.streams.reader import ChunkSink, NodeReaders, StreamReader
 from warrenmq.core.message.amqp10.decoder import MessageDecoder
-from warrenmq.core.message.message import Message, join_address
+from warrenmq.core.message.message import OVERHEAD_BYTES, Message, join_address
 from warrenmq.core.queues.rules import RELEASE
 from warrenmq.core.runtime import Deferred
 from warrenmq.core.streams.chunks import Chunk
 from warrenmq.core.streams.entries import ChunkMessages
 from warrenmq.core.streams.starts import OFFSET, StreamStart
 
-# A consumer holds this much of the log ahead of its credit, and one chunk more.
+# A consumer reads this much of the log at once, or one larger chunk.
 AHEAD_BYTES: Final = 64 * 1024
 _MESSAGES_PER_STEP: Final = 256
 # Unpacking this much counts as a message.
 _UNPACKED_PER_MESSAGE: Final = 1024
+# What one sub-batch counts as at most, so that the step which unpacks it also delivers from it.
+_UNPACKING_MAX: Final = 192
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +39,7 @@ class StreamSubscription(Subscription):
     def __init__(
         self,
         readers: NodeReaders,
+        holdings: ChunkHoldings,
         number: int,
         queue: Queue,
         subscriber: Subscriber,
@@ -51,6 +56,12 @@ class StreamSubscription(Subscription):
         self._ahead_bytes: i64 = 0
         self._messages: ChunkMessages | None = None
         self._next: Message | None = None
+        self._holdings = holdings
+        self._holder = _Shedder(self)
+        # Where the read began that it holds. The reader is paused until all of that has gone.
+        self._place: StreamCursor | None = None
+        # It has dropped what it held, and reads that again only when it can deliver.
+        self._has_shed = False
         # How many more messages this step may look at.
         self._allowance: i64 = 0
         self._is_paused = False
@@ -95,10 +106,30 @@ class StreamSubscription(Subscription):
 
     def add(self, chunk: Chunk) -> None:
         self._chunks.append(chunk)
-        self._ahead_bytes += len(chunk.data)
-        if self._ahead_bytes >= AHEAD_BYTES:
-            self.reader.pause()
-        self._pump.request()
+        self._ahead_bytes += len(chunk.data) + OVERHEAD_BYTES
+
+    def hold(self, place: StreamCursor) -> None:
+        self._place = place
+        self.reader.pause()
+        # The stream may grow meanwhile.
+        self.reader.is_at_end = False
+        self._holdings.note(self._holder, self._held_bytes(), False)
+        if self._holdings.trim():
+            self._pump.request()
+        else:
+            self._deliver()
+
+    def shed(self) -> None:
+        place, messages = self._place, self._messages
+        assert place is not None
+        if messages is None:
+            offset: i64 = self._chunks[0].first_offset
+        else:
+            offset = messages.offset if self._next is None else messages.offset - 1
+        self._first_offset = max(self._first_offset, offset)
+        self.reader.rewind(place, self._first_offset)
+        self._has_shed = True
+        self._drop_all()
 
     def look_again(self) -> None:
         self._pump.request()
@@ -112,14 +143,33 @@ class StreamSubscription(Subscription):
         self._is_over = True
         self.credit = 0
         self.reader.close()
+        self._drop_all()
+        self._holdings.note(self._holder, 0, False)
+
+    def _drop_all(self) -> None:
         self._chunks.clear()
-        self._messages = self._next = None
+        self._ahead_bytes = 0
+        self._messages = None
+        self._next = None
+
+    def _held_bytes(self) -> i64:
+        size, messages, message = self._ahead_bytes, self._messages, self._next
+        if messages is not None:
+            size += messages.held_bytes()
+        if message is not None:
+            size += message.weight
+        return size
+
+    def _has_more(self) -> bool:
+        return self._has_shed or self._peek() is not None
 
     def _deliver(self) -> None:
         self._allowance = _MESSAGES_PER_STEP
         room: i64 = 0
-        if self.credit > 0 and not self._is_paused and self._peek() is not None:
+        if self.credit > 0 and not self._is_paused and self._has_more():
             room = self._subscriber.window_bytes()
+        if room > 0:
+            self._has_shed = False
         while room > 0 and self.credit > 0 and not self._is_paused:
             message = self._peek()
             if message is None:
@@ -134,11 +184,17 @@ class StreamSubscription(Subscription):
             if room <= 0:
                 self._pump.request()
         self._report()
+        size = self._held_bytes()
+        self._holdings.note(self._holder, size, True)
+        if size != 0:
+            self._holdings.trim()
+        elif not self._has_shed:
+            self.reader.resume()
 
     def _report(self) -> None:
         if self._is_over or not (self._on_demand or self._lending or self._on_exhausted):
             return
-        has_more = self._peek() is not None
+        has_more = self._has_more()
         is_dry = not has_more and self._allowance > 0 and self.reader.is_at_end
         if self.credit <= 0 or is_dry:
             if self._lending:
@@ -163,10 +219,9 @@ class StreamSubscription(Subscription):
                 self._decode_from(messages)
             elif self._chunks:
                 chunk = self._chunks.popleft()
-                self._ahead_bytes -= len(chunk.data)
+                self._ahead_bytes -= len(chunk.data) + OVERHEAD_BYTES
                 self._messages = ChunkMessages(chunk, self._first_offset)
             else:
-                self.reader.resume()
                 break
         return self._next
 
@@ -174,15 +229,20 @@ class StreamSubscription(Subscription):
         offset, unpacked_bytes = messages.offset, messages.unpacked_bytes
         try:
             entry = messages.take()
+            # In one step, or a consumer that sheds after each would never get past them.
+            while entry is not None and offset < self._first_offset:
+                offset = messages.offset
+                entry = messages.take()
         except ValueError as error:
             title = title_of(self._queue)
             logger.warning("%s: a consumer is cancelled at offset %d: %s", title, offset, error)
             self.end()
             return
-        self._allowance -= (messages.unpacked_bytes - unpacked_bytes) // _UNPACKED_PER_MESSAGE
+        cost: i64 = (messages.unpacked_bytes - unpacked_bytes) // _UNPACKED_PER_MESSAGE
+        self._allowance -= cost if cost < _UNPACKING_MAX else _UNPACKING_MAX
         if entry is None:
             self._messages = None
-        elif offset >= self._first_offset:
+        else:
             message = self._decoder.from_stream(entry, self._address, offset)
             if self._subscriber.accepts(message):
                 self._next = message
@@ -196,8 +256,20 @@ class _Feeder(ChunkSink):
     def take(self, chunk: Chunk) -> None:
         self._subscription.add(chunk)
 
+    def took_from(self, place: StreamCursor) -> None:
+        self._subscription.hold(place)
+
     def ended(self) -> None:
         self._subscription.end()
 
     def reached_end(self) -> None:
         self._subscription.look_again()
+
+
+@final
+class _Shedder(ChunkHolder):
+    def __init__(self, subscription: StreamSubscription) -> None:
+        self._subscription = subscription
+
+    def shed(self) -> None:
+        self._subscription.shed()

@@ -50,7 +50,7 @@ class ConsumingLink(OutgoingLink):
         self._condition = condition
         self._context = transmitter.context
         self._encoder = transmitter.context.service.encoder
-        self._is_stream = handle.queue.kind is STREAM
+        state.reads_stream = handle.queue.kind is STREAM
         self._window = ByteWindow(
             self._context.runtime, self._context.broker.windows, transmitter, handle, self._resume
         )
@@ -188,7 +188,7 @@ class ConsumingLink(OutgoingLink):
         if self.subscription is None:
             return
         available = status.ready if isinstance(status, QueueStatus) else 0
-        if self._is_stream:
+        if self.state.reads_stream:
             available = 0
         if flows != self._flows:
             self._ask_queue()

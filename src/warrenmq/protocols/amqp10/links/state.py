@@ -38,5 +38,6 @@ class LinkState:
         self.traffic = Traffic()
         # Whether that queue keeps what a `modified` or `released` outcome says of a message.
         self.keeps_outcomes = False
+        self.reads_stream = False
         # The queue that was made for it and goes with it, or 0.
         self.dynamic_queue_id = 0

@@ -14,6 +14,8 @@ from warrenmq.protocols.amqp10.links.state import LinkState
 
 # How many are settled in one step.
 STEP_DELIVERIES: Final = 2048
+# While a session has this many, a stream's are not kept: their outcomes change nothing.
+STREAM_DELIVERIES_MAX: Final = 10_000
 
 
 @final
@@ -55,6 +57,8 @@ class UnsettledDeliveries:
         self.by_number: dict[int, UnsettledDelivery] = {}
 
     def add(self, number: i64, delivery: UnsettledDelivery) -> None:
+        if delivery.link.reads_stream and len(self.by_number) >= STREAM_DELIVERIES_MAX:
+            return
         self.by_number[number] = delivery
         delivery.link.unsettled += 1
 
