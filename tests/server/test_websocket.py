@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from unittest.mock import Mock
 
 import pytest
 from websockets import ConnectionClosedError, InvalidStatus
@@ -94,5 +95,28 @@ def test_a_socket_that_never_upgrades_is_dropped():
             reader, writer = await asyncio.open_connection("127.0.0.1", port)
             assert await reader.read() == b""
             writer.close()
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [b"\x88\x80mask", b"\x82\xff" + (2**30).to_bytes(8) + b"mask"],
+    ids=["close", "too large"],
+)
+def test_a_client_that_ends_and_takes_no_output_is_cut_off(frame):
+    async def scenario():
+        aborted = asyncio.Event()
+        stuck = Mock(abort=aborted.set, is_closing=lambda: stuck.close.called)
+        websocket = WebSocket(Echo(), WebSocketSettings("/ws", ()), timeout_s=0)
+        websocket.connection_made(stuck)
+        websocket.data_received(
+            b"GET /ws HTTP/1.1\r\nHost: h\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+            b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: " + b"A" * 22 + b"==\r\n\r\n"
+        )
+        assert not stuck.close.called
+        websocket.data_received(frame)
+        assert stuck.close.called
+        await asyncio.wait_for(aborted.wait(), 60)
 
     asyncio.run(scenario())

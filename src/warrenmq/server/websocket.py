@@ -149,6 +149,13 @@ class WebSocket(asyncio.Protocol):
             return
         self._send(b"".join(answers))
         if b"" in answers:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        """A socket closes only once its output is taken, and `inner` hears nothing until then."""
+        if not self._socket.is_closing():
+            self._deadline.cancel()
+            self._deadline = self._loop.call_later(self._timeout_s, self._socket.abort)
             self._socket.close()
 
     def _upgrade(self, request: Request) -> None:
@@ -184,7 +191,7 @@ class WebSocket(asyncio.Protocol):
             if data:
                 self._send(data)
             else:
-                self._socket.close()
+                self._hang_up()
 
     def _send(self, data: bytes) -> None:
         if data and not self._socket.is_closing():
