@@ -108,3 +108,6 @@ def test_refusals_and_lag_are_in_the_metrics(watched, tmp_path, connect):
         wire.chunk()
         wire.fill("s", *numbered(5))
         eventually(lambda: metric("rabbitmq_stream_consumer_max_offset_lag") == [5], "the lag")
+        # Those of AMQP 0-9-1, and then of this protocol.
+        assert metric("rabbitmq_global_consumers") == [0, 1]
+        assert metric("rabbitmq_global_publishers") == [0, 1]

@@ -1,8 +1,9 @@
 """Reads one node for Prometheus: for each kind of object, its labels and its numbers."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import accumulate
+from typing import Final
 
 from warrenmq import __version__
 from warrenmq.admin.compatibility import RABBITMQ_VERSION
@@ -24,6 +25,15 @@ from warrenmq.server.node import NodeServer
 
 Labels = dict[str, str]
 Readings = dict[str, list[tuple[Labels, Row]]]
+
+# By a protocol's name in the listings, its label in the metrics, where that is not its first word.
+_PROTOCOL_LABELS: Final = {
+    "AMQP 0-9-1": AMQP_0_9_1,
+    "AMQP 1-0": "amqp10",
+    "MQTT 3-1-0": "mqtt310",
+    "MQTT 3-1-1": "mqtt311",
+    "MQTT 5-0": "mqtt50",
+}
 
 
 async def read_node(node: NodeServer, endpoint: str, sources: set[str]) -> Readings:
@@ -59,10 +69,11 @@ async def read_node(node: NodeServer, endpoint: str, sources: set[str]) -> Readi
             if subject[0] == "exchange"
         ],
     }
-    readings |= await _queues(broker, figures) | await _clients(broker) | await read_shovels(node)
+    clients, users = await _clients(broker)
+    readings |= await _queues(broker, figures) | clients | await read_shovels(node)
     readings |= await read_federation(node)
     readings["protocol"] = [
-        ({"protocol": protocol}, await _traffic_row(broker, readings, protocol))
+        ({"protocol": protocol}, await _traffic_row(broker, protocol, users[protocol]))
         for protocol in broker.core.statistics.protocols()
     ]
     if "mqtt" in broker.core.statistics.logins:
@@ -113,15 +124,10 @@ def _lag_rows(lag: LagMonitor) -> list[tuple[Labels, Row]]:
     return rows
 
 
-async def _traffic_row(broker: RunningBroker, readings: Readings, protocol: str) -> Row:
-    total: Counter[str] = Counter()
+async def _traffic_row(broker: RunningBroker, protocol: str, users: Counter[str]) -> Row:
+    total = users.copy()
     async for counts in in_slices(broker.clients.statistics.overall(protocol)):
         total.update(counts)
-    if protocol != AMQP_0_9_1:
-        return total
-    async for _, channel in in_slices(readings["channel"]):
-        total["publishers"] += channel["publish"] > 0
-        total["consumers"] += channel["consumer_count"]
     return total
 
 
@@ -159,8 +165,10 @@ async def _queues(broker: RunningBroker, figures: Figures) -> Readings:
     return readings
 
 
-async def _clients(broker: RunningBroker) -> Readings:
+async def _clients(broker: RunningBroker) -> tuple[Readings, defaultdict[str, Counter[str]]]:
+    """With the number of publishers and consumers of each protocol."""
     readings: Readings = {"connection": [], "channel": []}
+    by_protocol: defaultdict[str, Counter[str]] = defaultdict(Counter)
     async for connection in in_slices(list(broker.clients.connections.values())):
         row: Row = connection.row()
         if not row["vhost"]:
@@ -168,7 +176,19 @@ async def _clients(broker: RunningBroker) -> Readings:
         # RabbitMQ calls a connection's label "channel" too.
         readings["connection"].append(({"channel": row["name"], "vhost": row["vhost"]}, row))
         channels: list[Row] = connection.channel_rows()
+        users = by_protocol[_label_of(row["protocol"])]
+        # MQTT and the stream protocol have no channels.
+        if "subscriptions" in row and not channels:
+            users["publishers"] += row["message_stats"].get("publish", 0) > 0
+            users["consumers"] += row["subscriptions"]
         for channel in channels:
+            users["publishers"] += channel["message_stats"]["publish"] > 0
+            users["consumers"] += channel["consumer_count"]
             labels = {"channel": channel["name"], "vhost": row["vhost"]}
             readings["channel"].append((labels, channel | channel["message_stats"]))
-    return readings
+    return readings, by_protocol
+
+
+def _label_of(protocol: str) -> str:
+    name = protocol.removeprefix("Web ")
+    return _PROTOCOL_LABELS.get(name) or name.partition(" ")[0].lower()
