@@ -114,19 +114,6 @@ def test_what_cannot_be_carried_is_listed_first_and_stays(source, target, vhost,
     assert Api(target).get(f"exchanges/{vhost}/later")["type"] == "x-delayed-message"
 
 
-def test_a_stream_is_declared_empty_and_what_it_holds_is_listed(source, target, vhost, old):
-    old.queue_declare("events", durable=True, arguments={"x-queue-type": "stream"})
-    old.confirm_delivery()
-    publish(old, "events", *numbered(3))
-
-    output = migrate(*between(source, target), "--vhost", vhost, status=INCOMPLETE)
-
-    plan, ending = output.split("Left on the source:")
-    assert "none of the source's stored offsets" in plan
-    assert f"3 messages in queue 'events' in vhost '{vhost}': the messages of a stream" in ending
-    assert Api(target).get(f"queues/{vhost}/events")["type"] == "stream"
-
-
 def test_a_full_queue_drops_nothing_and_gets_the_rest_later(source, target, vhost, old, new):
     limits = {"count": {"max-length": 12}, "size": {"max-length-bytes": 14}}
     for queue, limit in limits.items():

@@ -15,19 +15,25 @@ _RECOUNT_SECONDS: Final = 1.0
 
 
 async def messages_left(
-    source: SourceBroker, vhost: str | None, obstacles: dict[tuple[str, str], str]
+    source: SourceBroker,
+    vhost: str | None,
+    obstacles: dict[tuple[str, str], str],
+    whole_streams: set[tuple[str, str]],
 ) -> list[Remark]:
     deadline = time.monotonic() + _RENEWAL_SECONDS
     while True:
         is_last = time.monotonic() > deadline
-        left, is_certain = await _count_once(source, vhost, obstacles)
+        left, is_certain = await _count_once(source, vhost, obstacles, whole_streams)
         if is_certain or is_last:
             return left + (await delayed_messages(source, vhost))[0]
         await asyncio.sleep(_RECOUNT_SECONDS)
 
 
 async def _count_once(
-    source: SourceBroker, vhost: str | None, obstacles: dict[tuple[str, str], str]
+    source: SourceBroker,
+    vhost: str | None,
+    obstacles: dict[tuple[str, str], str],
+    whole_streams: set[tuple[str, str]],
 ) -> tuple[list[Remark], bool]:
     left: list[Remark] = []
     is_certain = True
@@ -36,6 +42,11 @@ async def _count_once(
     for queue in await _current_queues(source, vhost):
         ready, may_be_held = queue.messages_ready, queue.vhost in in_use
         reason = obstacles.get(queue.key, "they came, or came back, during the run")
+        if queue.type == "stream":
+            # Its count includes what has been copied.
+            if queue.key not in whole_streams:
+                left += ready_in(queue, None, reason)
+            continue
         if not queue.exclusive and queue.is_movable:
             try:
                 depth = await source.depth_of(queue)

@@ -23,8 +23,8 @@ from warrenmq.migration.target import TargetCluster
 
 _LINK_NOTE: Final = "it is removed from the source once it runs on the target"
 _STREAM_NOTE: Final = (
-    "on the target this stream has offsets of its own, from 0, "
-    "and none of the source's stored offsets or publishers' ids"
+    "a run in one step copies what earlier runs have not, and the source keeps it all; on the "
+    "target it has offsets of its own, and none of the source's stored offsets or publishers' ids"
 )
 
 
@@ -82,11 +82,9 @@ async def make_plan(
             plan.definitions_left.append(Remark(queue_name(*queue.key), reason))
         if queue.key not in copied:
             _leave_behind(plan, queue, queue.messages_ready, "the queue is not carried over")
-        elif not queue.is_movable:
+        elif not queue.is_movable and queue.type != "stream":
             reason = f"the messages of a {queue.type} are not moved"
             _leave_behind(plan, queue, queue.messages_ready, reason)
-            if queue.type == "stream":
-                plan.notes.append(Remark(queue_name(*queue.key), _STREAM_NOTE))
         else:
             await _plan_queue(plan, source, queue, readable.get(queue.vhost))
     delayed, uncounted = await delayed_messages(source, vhost)
@@ -148,6 +146,9 @@ async def _plan_queue(
     elif queue.vhost in plan.imported.closed_vhosts:
         reason = "the target's user may not write to amq.default in that vhost"
         _leave_behind(plan, queue, depth.ready, reason)
+    elif queue.type == "stream":
+        plan.moves.append((queue, depth.ready))
+        plan.notes.append(Remark(queue_name(*queue.key), _STREAM_NOTE))
     else:
         plan.moves.append((queue, depth.ready))
         if depth.consumers:

@@ -20,6 +20,7 @@ from warrenmq.migration.links import LinkHandover
 from warrenmq.migration.mover import QueueMover
 from warrenmq.migration.plan import MigrationPlan, make_plan
 from warrenmq.migration.source import SourceBroker, SourceQueue
+from warrenmq.migration.streams import StreamCopier
 from warrenmq.migration.target import TargetCluster
 
 _STOP_SIGNALS: Final = (signal.SIGINT, signal.SIGTERM)
@@ -97,6 +98,7 @@ async def _execute(
     # The target may have changed since the plan, so only this answer counts.
     imported = await target.import_definitions(plan.definitions, dry_run=False)
     copied, obstacles = set(imported.queues), dict(plan.obstacles)
+    whole_streams: set[tuple[str, str]] = set()
     with graceful_stop(stop, listener.stopping):
         # Before the messages, so that no link goes on filling or emptying the source's queues.
         handover = LinkHandover(source.api, target.node, listener.handed_over)
@@ -108,7 +110,11 @@ async def _execute(
             try:
                 if queue.key not in copied:
                     raise RefusedError("the queue is not carried over")
-                await QueueMover(source, target, queue, listener.moved).move(stop)
+                if queue.type == "stream":
+                    await StreamCopier(source, target, queue, listener.moved).copy(stop)
+                    whole_streams.add(queue.key)
+                else:
+                    await QueueMover(source, target, queue, listener.moved).move(stop)
             except RefusedError as error:
                 obstacles[queue.key] = str(error)
             except ApiUnavailableError:
@@ -122,7 +128,8 @@ async def _execute(
     listed = {remark.subject for remark in plan.definitions_left}
     links_left = [remark for remark in links_left if remark.subject not in listed]
     definitions_left = list(dict.fromkeys(plan.definitions_left + imported.left_out + links_left))
-    return MigrationOutcome(definitions_left + await messages_left(source, plan.vhost, obstacles))
+    left = await messages_left(source, plan.vhost, obstacles, whole_streams)
+    return MigrationOutcome(definitions_left + left)
 
 
 @contextmanager

@@ -50,14 +50,14 @@ async def by_consuming(connection: AsyncConnection, queue: str, count: int) -> A
             return
         if answer.method == methods.BASIC_DELIVER:
             count -= 1
-            yield await _delivered(connection, answer)
+            yield await delivered(connection, answer)
     connection.send(cancel())
     while (answer := await connection.next_method()).method != methods.BASIC_CANCEL_OK:
         if answer.method == methods.BASIC_DELIVER:
-            yield await _delivered(connection, answer)
+            yield await delivered(connection, answer)
 
 
-async def _delivered(connection: AsyncConnection, delivery: Arguments) -> Taken:
+async def delivered(connection: AsyncConnection, delivery: Arguments) -> Taken:
     delivery.short_string()
     return await _taken(connection, delivery)
 
@@ -71,8 +71,12 @@ async def _taken(connection: AsyncConnection, arguments: Arguments) -> Taken:
 
 def without_delivery_count(properties: bytes) -> bytes:
     """A quorum queue adds this header as it delivers. It is no part of the message."""
+    return without_added_header(properties, b"x-delivery-count")
+
+
+def without_added_header(properties: bytes, name: bytes) -> bytes:
     try:
-        stripped = without_header(properties, b"x-delivery-count")
+        stripped = without_header(properties, name)
     except ValueError:
         # The target refuses the message, and says why.
         return properties

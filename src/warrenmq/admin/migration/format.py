@@ -41,6 +41,10 @@ class MigratedMessage(Struct, array_like=True, gc=False):
 class MigratedBatch(Struct):
     queue: str
     messages: Annotated[list[MigratedMessage], Meta(max_length=BATCH_MAX_MESSAGES)] = []
+    # For a stream: the name under which it remembers how far it is copied, and each message's
+    # offset on the source.
+    publisher: Annotated[str, Meta(max_length=64)] = ""
+    offsets: list[Annotated[int, Meta(ge=0, le=1 << 61)]] = []
 
 
 class BatchResult(Struct):
@@ -50,3 +54,5 @@ class BatchResult(Struct):
     reason: str = ""
     # How many more to offer at most, if it has a length limit.
     room: int | None = None
+    # The last of the source's offsets that a stream had before this batch.
+    copied_to: int | None = None

@@ -45,7 +45,7 @@ async def take_in(
     reason = ""
     try:
         for carried in batch.messages:
-            message = _message_of(broker, carried)
+            message = message_of(broker, carried)
             handle = _reserve_place(parts, message, settings)
             sent.append((handle, Confirmation(handle, message)))
     except PreconditionFailedError as error:
@@ -95,7 +95,7 @@ def _room_in(parts: list[_TargetQueue], settings: QueueSettings) -> int | None:
     return min(rooms) or int(any(rooms))
 
 
-def _message_of(broker: RunningBroker, carried: MigratedMessage) -> Message:
+def message_of(broker: RunningBroker, carried: MigratedMessage) -> Message:
     address = join_address(carried.exchange.encode(), carried.routing_key)
     properties = carried.properties
     scan = scan_content(broker.core.settings, properties, carried.body)

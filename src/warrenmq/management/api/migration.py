@@ -4,7 +4,7 @@ from typing import Final
 
 from msgspec import DecodeError, msgpack
 
-from warrenmq.admin.migration import definitions, messages
+from warrenmq.admin.migration import definitions, messages, streams
 from warrenmq.admin.migration.format import (
     BATCH_MAX_BYTES,
     BatchResult,
@@ -37,4 +37,6 @@ async def take_in_messages(call: Call) -> BatchResult:
         batch = msgpack.decode(call.content, type=MigratedBatch)
     except (DecodeError, RecursionError, UnicodeError) as error:
         raise bad_request(f"not a batch of messages in MessagePack: {error}") from None
+    if batch.publisher:
+        return await streams.append(call.broker, call.session, batch)
     return await messages.take_in(call.broker, call.session, batch)
