@@ -23,6 +23,8 @@ CALL_SECONDS: Final = 300.0
 # Well within a snapshot's lease.
 _RENEW_SECONDS: Final = 4.0
 _ATTEMPTS: Final = 5
+# The file may be on a node's disk, where one long fsync would hold up every confirm.
+_SYNC_EVERY_BYTES: Final = 4 * 1024 * 1024
 
 
 def save(ctl: CtlSession, path: Path, vhost: str | None, queues: list[str]) -> None:
@@ -36,7 +38,7 @@ def save(ctl: CtlSession, path: Path, vhost: str | None, queues: list[str]) -> N
         writer = BackupWriter(output, 1 + secrets.randbits(62))
         writer.write_record(file.HEAD, head)
         writer.write(file.DEFINITIONS, plan.definitions)
-        copier = _QueueCopier(ctl, writer, update)
+        copier = _QueueCopier(ctl, writer, output.fileno(), update)
         for group in _groups(plan.sources):
             copier.copy(group)
         writer.write_record(file.END, BackupEnd(copier.sections, copier.messages))
@@ -90,10 +92,12 @@ def _groups(sources: list[BackupSource]) -> Iterator[list[BackupSource]]:
 
 class _QueueCopier:
     def __init__(
-        self, ctl: CtlSession, writer: BackupWriter, update: Callable[[str], None]
+        self, ctl: CtlSession, writer: BackupWriter, descriptor: int, update: Callable[[str], None]
     ) -> None:
         self._ctl = ctl
         self._writer = writer
+        self._descriptor = descriptor
+        self._synced_size = 0
         self._update = update
         self.sections = self.messages = 0
         # By the id of a queue or partition that has yet to be copied, as `take_snapshots` answers.
@@ -127,7 +131,7 @@ class _QueueCopier:
             if data:
                 self._writer.write(file.CHUNKS, data)
             self.messages += count
-            self._update(f"Backing up: {self.messages} messages")
+            self._note_progress()
         self.sections += 1
 
     def _copy_whole(self, source: BackupSource) -> None:
@@ -164,7 +168,7 @@ class _QueueCopier:
                 self._writer.write(file.MESSAGES if count else file.PIECE, data)
             number += 1
             self.messages += count
-            self._update(f"Backing up: {self.messages} messages")
+            self._note_progress()
         return True
 
     def _take_snapshots(self, queue_ids: list[int]) -> None:
@@ -179,3 +183,10 @@ class _QueueCopier:
 
     def _call(self, action: str, /, **arguments: object) -> Any:
         return self._ctl.call(action, CALL_SECONDS, **arguments)
+
+    def _note_progress(self) -> None:
+        self._update(f"Backing up: {self.messages} messages")
+        # The file shrinks when a snapshot is lost.
+        if abs(self._writer.size - self._synced_size) >= _SYNC_EVERY_BYTES:
+            os.fsync(self._descriptor)
+            self._synced_size = self._writer.size
