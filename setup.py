@@ -56,11 +56,9 @@ def extensions(scratch):
 
     mypy_options = ["--config-file=", "--follow-imports=silent", f"--cache-dir={scratch}/mypy"]
     sources = [path for name in COMPILED_FOLDERS for path in compiled_modules(SOURCE / name)]
-    links_in_parallel = can_compile(scratch, "-flto=auto")
     modules = mypycify(
         [*mypy_options, *sources],
-        # Each file parses the declarations of all, so one is quicker if the linker shares it out.
-        multi_file=not links_in_parallel,
+        multi_file=True,
         opt_level="2",
         debug_level="0",
         group_name="warrenmq_core",
@@ -68,7 +66,7 @@ def extensions(scratch):
     )
     # Calls between our own functions are then direct, and can be inlined from file to file.
     options = ["-fvisibility=hidden", "-fno-plt"]
-    if links_in_parallel:
+    if can_compile(scratch, "-flto=auto"):
         options.append("-flto=auto")
     for module in modules:
         module.extra_compile_args = [*module.extra_compile_args, *options]
