@@ -117,7 +117,7 @@ $(VENV)/.has-%: pyproject.toml $(VENV)/.made
 
 # The stamp is made first, so that a file saved during the build is not taken as built.
 $(VENV)/.built: $(SOURCES) setup.py $(VENV)/.has-build
-	echo "==> Compiling the message path to C, which takes a minute or two"
+	echo "==> Compiling the message path to C, which takes a few minutes"
 	touch $@.new
 	$(PIP) install --no-build-isolation --no-deps --force-reinstall .
 	mv $@.new $@
