@@ -99,6 +99,15 @@ class RoamingSubscriber(RoamingClient):
             wire.ack(PUBREC if message.qos == 2 else PUBACK, message.packet_id)
 
 
+def mqtt_violations(acknowledged, received):
+    """Each broken promise, as a line. `received` counts payloads, which begin with their QoS."""
+    found = {
+        "acknowledged MQTT messages were lost": sorted(acknowledged - received.keys()),
+        "at QoS 2 came twice": [m for m, n in received.items() if n > 1 and m.startswith(b"2/")],
+    }
+    return [f"{len(which)} {what}: {which[:5]}" for what, which in found.items() if which]
+
+
 class Devices:
     """One publisher at QoS 1, one at QoS 2, and their subscriber."""
 
@@ -130,20 +139,21 @@ class Devices:
             return []
         self.is_publishing, received = False, self._subscriber.received
 
-        def lost():
-            return [
-                m for each in self._publishers for m in set(each.acknowledged) if not received[m]
-            ]
+        def acknowledged():
+            return set().union(*(each.acknowledged for each in self._publishers))
 
-        with suppress(AssertionError):
-            eventually(
-                lambda: not any(each.unfinished for each in self._publishers) and not lost(),
-                "",
-                timeout_s,
-            )
+        def waiting():
+            return [each.name for each in self._publishers if each.unfinished]
+
+        late = []
+        try:
+            eventually(lambda: not waiting() and acknowledged() <= set(received), "", timeout_s)
+        except AssertionError:
+            late = [f"the MQTT {name} was never answered" for name in waiting()]
         self.is_over = True
-        repeated = [m for m, times in dict(received).items() if times > 1 and m.startswith(b"2/")]
-        first, second = (len(each.acknowledged) for each in self._publishers)
-        print(f"MQTT: {first:,} acknowledged at QoS 1, {second:,} at QoS 2")
-        found = {"acknowledged MQTT messages were lost": lost(), "at QoS 2 came twice": repeated}
-        return [f"{len(which)} {what}: {which[:5]}" for what, which in found.items() if which]
+        return late + mqtt_violations(acknowledged(), dict(received))
+
+    def summary(self):
+        counts = [f"{len(p.acknowledged):,} acknowledged at QoS {p.qos}" for p in self._publishers]
+        received = sum(dict(self._subscriber.received).values()) if self._subscriber else 0
+        return ", ".join([*counts, f"{received:,} received"])

@@ -10,6 +10,7 @@ from tests.chaos import history
 from tests.chaos.devices import Devices
 from tests.chaos.faults import FAULTS, await_ready
 from tests.chaos.hosts import build_network
+from tests.chaos.stream_clients import StreamClients
 from tests.chaos.workload import Workload
 from tests.support.messaging import eventually
 from tests.support.metadata import await_changes, channel_on, has_exchange, mirrors_in_sync, names
@@ -33,6 +34,10 @@ QUEUES = {
     "stream": {"x-queue-type": "stream", "x-stream-max-segment-size-bytes": 100_000},
 }
 MQTT_QUEUES = ("amq.mqtt.sessions", "mqtt-subscription-subscriberqos1")
+REPORTED = {
+    history.AMQP: ("sent", "confirmed", "refused", "delivered", "redelivered", "read"),
+    history.STREAM_PROTOCOL: ("sent", "resent", "confirmed", "read", "replayed", "offset stored"),
+}
 
 
 class Drill:
@@ -44,6 +49,7 @@ class Drill:
             host.cores = count
         self.workload = Workload(rate)
         self.devices = Devices(self.hosts, rate)
+        self.stream_clients = StreamClients(self.hosts, self.workload, "stream")
         self.exchanges = []
         self.pauses = defaultdict(list)
         self.counts = Counter()
@@ -68,10 +74,14 @@ class Drill:
                 # What it has on its disk after all the faults must be what was read during them.
                 self.workload.read(host, "stream")
             problems += self.devices.finish(HEAL_S)
+            problems += self.stream_clients.stop_publishing(HEAL_S)
             events = self.workload.finish(HEAL_S)
+            events += self.stream_clients.replay(events, HEAL_S)
         history.save(events, self.folder / "history.jsonl")
         self._report(events)
-        return problems + history.violations(events, shared={"everywhere"}) + self._tracebacks()
+        problems += history.violations(events, shared={"everywhere"})
+        problems += history.replay_violations(events, "stream", names(self.hosts))
+        return problems + self._tracebacks()
 
     def _set_up(self):
         for host in self.random.sample(self.hosts, len(self.hosts)):
@@ -95,6 +105,7 @@ class Drill:
             elif queue != "everywhere-hoard":
                 for host in self.random.sample(self.hosts, 2):
                     self.workload.consume(host, queue)
+        self.stream_clients.start()
         self.devices.start(HEAL_S)
         self._await_health()
 
@@ -125,6 +136,7 @@ class Drill:
         await_ready(self.hosts)
         self.workload.await_confirms(HEAL_S)
         self.devices.await_progress(HEAL_S)
+        self.stream_clients.await_progress(HEAL_S)
         self.exchanges.append(await_changes(self.random.choice(self.hosts)))
         others = len(self.hosts) - 1
         whole = dict(zip(QUEUES, (others, others, 1, min(others, 2), 0, others), strict=True))
@@ -154,6 +166,8 @@ class Drill:
         for name, times in sorted(self.counts.items()):
             pause = f"{max(self.pauses[name]):.2f} s" if self.pauses[name] else "-"
             print(f"{name:<16} {times:>5}  {pause}")
-        seen = Counter(event.kind for event in events)
-        kinds = ("sent", "confirmed", "refused", "delivered", "redelivered", "read")
-        print("\nMessages:", ", ".join(f"{seen[kind]:,} {kind}" for kind in kinds))
+        print()
+        seen = Counter((event.protocol, event.kind) for event in events)
+        for protocol, kinds in REPORTED.items():
+            print(f"{protocol}:", ", ".join(f"{seen[protocol, kind]:,} {kind}" for kind in kinds))
+        print("MQTT:", self.devices.summary())

@@ -5,11 +5,14 @@ from collections import defaultdict
 from itertools import pairwise
 from typing import NamedTuple
 
+AMQP, STREAM_PROTOCOL = "AMQP 0-9-1", "Stream protocol"
+
 
 class Event(NamedTuple):
     time: float
     # connected, sent, confirmed, refused, delivered, redelivered, garbled, settled or disconnected;
-    # or read, from a stream.
+    # or, of a stream: read, resent, forgotten or offset stored, and after the last fault replayed
+    # or offset found.
     kind: str
     queue: str
     # One connection of one client, and the node that it is connected to.
@@ -18,6 +21,7 @@ class Event(NamedTuple):
     # The publishing session, a slash, and the message's number in it.
     message: str = ""
     offset: int = -1
+    protocol: str = AMQP
 
 
 def violations(events, shared=()):
@@ -48,11 +52,13 @@ def violations(events, shared=()):
                 unanswered.pop(event.session, None)
             case "garbled":
                 found["damaged"].append(key)
+            case "forgotten":
+                found["confirmed and forgotten"].append(key)
             case "settled":
                 settled.add(key)
-            case "delivered" | "redelivered" | "read" if key not in sent:
+            case "delivered" | "redelivered" | "read" | "replayed" if key not in sent:
                 found["never published"].append(key)
-            case "read":
+            case "read" | "replayed":
                 settled.add(key)
                 if message_at.setdefault((event.queue, event.offset), key) != key:
                     found["read at another message's offset"].append(key)
@@ -75,6 +81,39 @@ def violations(events, shared=()):
     # A delivery is not enough: until it is acknowledged, the broker must keep the message.
     found["confirmed and lost"] = [key for key in confirmed if key not in settled]
     found["never answered"] = sorted(key for keys in unanswered.values() for key in keys)
+    return _as_lines(found)
+
+
+def replay_violations(events, stream, nodes):
+    """What each of `nodes` must still have of a stream after the faults, and has not.
+
+    A reader cannot see a commit. But what it is shown too early is cut off by the next leader.
+    """
+    of_kind = defaultdict(list)
+    for event in events:
+        if event.queue == stream:
+            of_kind[event.kind].append(event)
+    read = dict.fromkeys((event.message, event.offset) for event in of_kind["read"])
+    stored = {event.message: event.offset for event in of_kind["offset stored"]}
+    found = {}
+    for node in nodes:
+        replayed = {(e.message, e.offset) for e in of_kind["replayed"] if e.node == node}
+        kept = {message for message, _ in replayed}
+        offsets = {e.message: e.offset for e in of_kind["offset found"] if e.node == node}
+        missing = {
+            "confirmed and lost": [
+                e.message for e in of_kind["confirmed"] if e.message not in kept
+            ],
+            "read but not committed": [each[0] for each in read if each not in replayed],
+            "stored offsets lost": [
+                name for name in stored if offsets.get(name, -1) < stored[name]
+            ],
+        }
+        found |= {f"{what} on {node}": [(stream, m) for m in missing[what]] for what in missing}
+    return _as_lines(found)
+
+
+def _as_lines(found):
     return [
         f"{len(keys)} {what}, such as {keys[0][1]} in {keys[0][0]}"
         for what, keys in found.items()

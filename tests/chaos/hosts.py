@@ -147,7 +147,8 @@ class Host:
     def configure(self, kind, hosts):
         lines = ["loopback_users = none", f"cluster_formation.node_type = {kind}"]
         lines.append("mqtt.durable_queue_type = quorum")
-        self._environment["RABBITMQ_ENABLED_PLUGINS"] = "rabbitmq_management,rabbitmq_mqtt"
+        plugins = "rabbitmq_management,rabbitmq_mqtt,rabbitmq_stream"
+        self._environment["RABBITMQ_ENABLED_PLUGINS"] = plugins
         for number, host in enumerate(hosts, start=1):
             lines.append(f"cluster_formation.classic_config.nodes.{number} = {host.name}")
         self._config.write_text("\n".join(lines) + "\n")

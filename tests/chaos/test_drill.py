@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -30,7 +31,10 @@ def test_a_cluster_of_named_hosts_goes_on_without_a_node_that_is_cut_off():
     if not has_namespaces():
         pytest.skip("needs Linux's user and network namespaces, and iproute2")
     options = ["--minutes", "0", "--faults", "isolate", "--lasting", "3", "--seed", "1"]
-    assert "for 3 s: confirms paused" in run_drill("tests.chaos", *options)
+    report = run_drill("tests.chaos", *options)
+    assert "for 3 s: confirms paused" in report
+    for protocol in ("AMQP 0-9-1", "Stream protocol", "MQTT"):
+        assert re.search(rf"^{protocol}: [1-9]", report, re.MULTILINE)
 
 
 def test_nothing_is_lost_when_a_core_is_killed():

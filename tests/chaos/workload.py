@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import threading
 import time
 from itertools import count
@@ -26,6 +27,12 @@ def body_of(message):
     """Mostly small, and now and then over several frames."""
     number = int(message.rpartition("/")[2])
     return message.encode() * (20_000 if number % 500 == 0 else 1 + number % 20)
+
+
+def message_in(body):
+    """The inverse of `body_of`, for a message that has no id. Empty if the body is damaged."""
+    found = re.match(rb"[a-z]+\d+/\d+", body)
+    return found[0].decode() if found else ""
 
 
 class Client:
@@ -142,9 +149,10 @@ class StreamConsumer(Client):
         )
 
     def _received(self, channel, method, properties, body):
-        message, offset = properties.message_id, properties.headers["x-stream-offset"]
+        message = properties.message_id or message_in(body)
+        offset = properties.headers["x-stream-offset"]
         self.note("read", message, offset)
-        if body != body_of(message) or offset != self.offset:
+        if not message or body != body_of(message) or offset != self.offset:
             self.note("garbled", message)
         self.offset = offset + 1
         self.workload.settled.add(message)

@@ -131,8 +131,8 @@ def _body_of(message):
 
 
 class StreamWire:
-    def __init__(self, port, tls=None):
-        self.socket = socket.create_connection(("127.0.0.1", port), timeout=PATIENCE_S)
+    def __init__(self, port, tls=None, host="127.0.0.1", timeout_s=PATIENCE_S):
+        self.socket = socket.create_connection((host, port), timeout=timeout_s)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_hostname="localhost")
@@ -140,7 +140,7 @@ class StreamWire:
         self._last_correlation = 0
         # What came while another kind of frame was awaited: key, version and content.
         self.unread = []
-        self.name = f"127.0.0.1:{self.socket.getsockname()[1]} -> 127.0.0.1:{port}"
+        self.name = "{}:{} -> {}:{}".format(*self.socket.getsockname(), host, port)
 
     def close(self):
         self._input.close()
@@ -159,6 +159,8 @@ class StreamWire:
         if not size:
             raise EOFError("the broker has closed the socket")
         data = self._input.read(int.from_bytes(size))
+        if len(size) < 4 or len(data) < int.from_bytes(size):
+            raise EOFError("the broker has closed the socket in the middle of a frame")
         self.unread.append((*struct.unpack_from(">HH", data), data[4:]))
 
     def _next(self, key):
@@ -166,6 +168,12 @@ class StreamWire:
             self._receive()
         self.unread.remove(found[0])
         return found[0][1], Fields(found[0][2])
+
+    def next_key(self):
+        """Of the oldest unread frame, which stays unread."""
+        if not self.unread:
+            self._receive()
+        return self.unread[0][0]
 
     def expect(self, key):
         return self._next(key)[1]
