@@ -1,8 +1,8 @@
 """Registers every admin action as a call on the cluster port."""
 
 from functools import partial
+from importlib import import_module
 from inspect import signature
-from pkgutil import resolve_name
 from typing import Any
 
 from msgspec import DecodeError, convert, msgpack
@@ -89,7 +89,8 @@ def attach(node: NodeServer) -> None:
 
 
 async def _load_and_serve(node: NodeServer, path: str, payload: bytes) -> bytes:
-    return await _serve(node, resolve_name(path), payload)
+    module, _, name = path.partition(":")
+    return await _serve(node, getattr(import_module(module), name), payload)
 
 
 async def _serve(node: NodeServer, action: Action, payload: bytes) -> bytes:

@@ -1,5 +1,7 @@
 """The TLS settings of a client."""
 
+# Interpreted: no message comes this way.
+
 import ssl
 from pathlib import Path
 

@@ -1,5 +1,7 @@
 """A broker's URL: where it is, and how to log in."""
 
+# Interpreted: no message comes this way.
+
 from dataclasses import dataclass, field
 from typing import Final
 from urllib.parse import unquote, urlsplit

@@ -1,5 +1,7 @@
 """A run from start to end: declare, connect, move the messages, check, clean up."""
 
+# Interpreted: `traffic.py` has the loop that is timed.
+
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from time import monotonic, process_time

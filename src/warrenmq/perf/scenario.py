@@ -1,5 +1,7 @@
 """The settings of a run. The fields are the options of `warrenmq perf`, which describes them."""
 
+# Interpreted: the parts that move messages copy what they need of it.
+
 import ssl
 from dataclasses import dataclass
 from typing import Final

@@ -1,5 +1,7 @@
 """Declares, counts and deletes a run's queues and its exchange."""
 
+# Interpreted: it works before and after the messages move.
+
 from contextlib import suppress
 from time import monotonic, sleep
 from typing import Final, final

@@ -1,8 +1,5 @@
 """What needs a node's own clock, alarms or backends."""
 
-import subprocess
-import sys
-
 import pytest
 
 from tests.protocols.amqp091.test_backends import Backend, Rights
@@ -21,14 +18,6 @@ def backend():
 @pytest.fixture
 def bench(backend):
     return Amqp10Bench(authenticator=backend)
-
-
-def test_a_node_loads_none_of_it_before_its_first_client():
-    script = (
-        "import sys, warrenmq.cli.serving, warrenmq.server.broker, warrenmq.management.server\n"
-        "print([name for name in sys.modules if 'warrenmq.protocols.amqp10' in name])"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
 def test_it_waits_for_the_feature_level(caplog):

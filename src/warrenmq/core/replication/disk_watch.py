@@ -1,5 +1,7 @@
 """Detects that this node's disk has hung, and exchanges that news with the other nodes."""
 
+# Interpreted: it looks once a second.
+
 import logging
 from collections.abc import Callable
 from typing import Final, final

@@ -1,5 +1,7 @@
 """Makes a stopping node wait until its replicas have handed over all that they can."""
 
+# Interpreted: it works once, as the node stops.
+
 from collections.abc import Callable, Iterator
 from typing import Final, final
 

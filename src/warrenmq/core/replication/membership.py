@@ -4,6 +4,8 @@ It only records the choice. The leader then fills or drops the copy as it does f
 the in-sync set keeps its floor throughout, and a leader that is to go hands over first.
 """
 
+# Interpreted: only an operator's command comes this way.
+
 from msgspec.structs import replace
 
 from warrenmq.core.catalog.machines import machine_of, machines_among

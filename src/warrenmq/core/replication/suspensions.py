@@ -1,5 +1,7 @@
 """Counts each queue's faults on this node, and suspends those that keep failing."""
 
+# Interpreted: it works only after a fault.
+
 import logging
 from collections.abc import Callable
 from typing import Final, final

@@ -1,5 +1,7 @@
 """All the streams of which a node has a copy."""
 
+# Interpreted: it is asked when a copy is opened or deleted.
+
 from collections.abc import Callable
 from typing import final
 

@@ -1,10 +1,9 @@
-"""The target's side of `warrenmq migrate`."""
+"""The target's side of `warrenmq migrate`. Its first request loads the rest."""
 
 from typing import Final
 
 from msgspec import DecodeError, msgpack
 
-from warrenmq.admin.migration import definitions, messages, streams
 from warrenmq.admin.migration.format import (
     BATCH_MAX_BYTES,
     BatchResult,
@@ -21,6 +20,8 @@ routes: Final = HttpRoutes()
 
 @routes(ADMINISTRATOR, "POST", "migration/definitions", body_max_bytes=LARGE_BODY_MAX_BYTES)
 async def admit_definitions(call: Call) -> DefinitionsResult:
+    from warrenmq.admin.migration import definitions
+
     return await definitions.admit(call.broker, call.user.name, call.content, call.flag("dry_run"))
 
 
@@ -33,6 +34,8 @@ async def admit_definitions(call: Call) -> DefinitionsResult:
     plus_one_message=True,
 )
 async def take_in_messages(call: Call) -> BatchResult:
+    from warrenmq.admin.migration import messages, streams
+
     try:
         batch = msgpack.decode(call.content, type=MigratedBatch)
     except (DecodeError, RecursionError, UnicodeError) as error:

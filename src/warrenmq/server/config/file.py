@@ -4,7 +4,6 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from difflib import get_close_matches
 from itertools import filterfalse
 from pathlib import Path
 from typing import Final, NamedTuple, TypeVar
@@ -181,6 +180,8 @@ class ConfigFile:
                 yield place, f"{key} is not supported together with the other settings", True
 
     def _hint(self, key: str, separator: str = ": ") -> str:
+        from difflib import get_close_matches
+
         parent, _, name = key.rpartition(".")
         lists = (each for each in self._asked_prefixes if each.count(".") == parent.count("."))
         real = self._asked | keys.honoured_keys() | {f"{each}.{name}" for each in lists if parent}

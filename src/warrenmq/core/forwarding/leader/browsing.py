@@ -1,5 +1,7 @@
 """A leader's answers to one node's requests to search its queue, and for chosen messages."""
 
+# Interpreted: `QueueSearch` and `QueueView` do the work for each message.
+
 from collections.abc import Iterator
 from typing import final
 

@@ -1,5 +1,7 @@
 """What only a queue's leader knows of why the queue might not move."""
 
+# Interpreted: only `why` asks.
+
 from warrenmq.core.forwarding.leader.dispatcher import Dispatcher
 from warrenmq.core.forwarding.leader.sessions import NodeSessions
 from warrenmq.core.log.messages.index import NO_ID

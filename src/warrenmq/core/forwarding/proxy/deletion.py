@@ -4,6 +4,8 @@ A deletion may commit long after it was asked for, and the queue may have been p
 So its leader checks the condition and deletes it, and serves nobody until the outcome is known.
 """
 
+# Interpreted: no message comes this way, and the catalog's commit takes longer.
+
 from collections.abc import Callable
 from typing import final
 
