@@ -9,10 +9,11 @@ from warrenmq.core.catalog.kinds import HISTORY
 from warrenmq.core.catalog.records import Queue
 from warrenmq.core.errors import BrokerError
 from warrenmq.core.forwarding.proxy.consuming import Receipt, Subscriber, Subscription
-from warrenmq.core.forwarding.proxy.publishing import Publisher
+from warrenmq.core.forwarding.proxy.publishing import WINDOW_BYTES, Publisher
 from warrenmq.core.message.message import Message
 from warrenmq.core.message.tables import Field
 from warrenmq.core.queues.control import ConsumerOptions, QueueStatus
+from warrenmq.core.runtime import Runtime
 
 
 @final
@@ -121,3 +122,25 @@ class QueueHandle:
     ) -> Subscription:
         """With a consumer's arguments, which tell a stream where to start. It may refuse them."""
         return self.subscribe(subscriber, options, done)
+
+
+class LeaderProxy(QueueHandle):
+    """A handle with one leader, whose publishers wait while too much is unconfirmed."""
+
+    def __init__(self, queue: Queue, node_runtime: Runtime) -> None:
+        super().__init__(queue)
+        self._node_runtime = node_runtime
+        self._waiters: list[Callable[[], None]] = []
+
+    def when_clear(self, action: Callable[[], None]) -> None:
+        if self.congested:
+            self._waiters.append(action)
+        else:
+            self._node_runtime.defer(action)
+
+    def _check_congestion(self, unconfirmed_bytes: i64) -> None:
+        if self.congested and unconfirmed_bytes <= WINDOW_BYTES // 2:
+            self.congested = False
+            waiters, self._waiters = self._waiters, []
+            for action in waiters:
+                action()

@@ -1,7 +1,6 @@
 """A node's unconfirmed publishes to one queue, in numbered batches."""
 
 from collections import deque
-from collections.abc import Callable
 from typing import Final, final
 
 from mypy_extensions import i64, mypyc_attr
@@ -88,7 +87,6 @@ class Unconfirmed:
         self.open = PublishBatch(first_number)
         self.sealed: deque[PublishBatch] = deque()
         self._sealed_weight: i64 = 0
-        self._waiters: list[Callable[[], None]] = []
 
     def weight(self) -> i64:
         return self._sealed_weight + self.open.weight
@@ -131,12 +129,3 @@ class Unconfirmed:
         self.seal()
         for _ in range(len(self.sealed)):
             self.confirm_oldest(accepted, [])
-
-    def wait(self, action: Callable[[], None]) -> None:
-        self._waiters.append(action)
-
-    def wake(self) -> None:
-        if self._waiters:
-            waiters, self._waiters = self._waiters, []
-            for action in waiters:
-                action()

@@ -43,9 +43,8 @@ from warrenmq.core.forwarding.control import (
 )
 from warrenmq.core.forwarding.proxy.attachment import Attachment, ProxyContext
 from warrenmq.core.forwarding.proxy.consuming import LeaderSubscription, Receipt, Subscriber
-from warrenmq.core.forwarding.proxy.handle import Fetched, Picked, QueueHandle, Serial
+from warrenmq.core.forwarding.proxy.handle import Fetched, LeaderProxy, Picked, Serial
 from warrenmq.core.forwarding.proxy.publishing import (
-    WINDOW_BYTES,
     PublishBatch,
     Publisher,
     Unconfirmed,
@@ -70,11 +69,11 @@ class _PendingRequest:
 
 
 @final
-class QueueProxy(QueueHandle):
+class QueueProxy(LeaderProxy):
     """Keeps each publish and request until it is answered, and repeats it to the next leader."""
 
     def __init__(self, context: ProxyContext, queue: Queue) -> None:
-        super().__init__(queue)
+        super().__init__(queue, context.runtime)
         self._is_unavailable = False
         self._context = context
         self.runtime = context.runtime.scope(f"the use of {title_of(queue)}", self._on_fault)
@@ -137,12 +136,6 @@ class QueueProxy(QueueHandle):
     def is_local(self) -> bool:
         placement = self._context.catalog.placements.get(self.queue.id)
         return placement is not None and placement.leader == self._context.peers.name
-
-    def when_clear(self, action: Callable[[], None]) -> None:
-        if self.congested:
-            self._unconfirmed.wait(action)
-        else:
-            self._context.runtime.defer(action)
 
     def inspect(
         self, done: Callable[[QueueStatus | BrokerError], None], renew: bool = False
@@ -247,7 +240,7 @@ class QueueProxy(QueueHandle):
             sealed = self._unconfirmed.sealed
             if sealed and sealed[0].number == item.sequence:
                 self._unconfirmed.confirm_oldest(True, item.refused)
-                self._check_congestion()
+                self._check_congestion(self._unconfirmed.weight())
         elif isinstance(item, (Answer, Browsed, Picks, BackupAnswer)):
             self._requests.pop(item.request).answered(item)
         elif isinstance(item, Attached):
@@ -394,16 +387,11 @@ class QueueProxy(QueueHandle):
         self._changed.clear()
         self._attachment.forfeit()
         self._unconfirmed.confirm_all(placement is None)
-        self._check_congestion()
+        self._check_congestion(self._unconfirmed.weight())
         for subscription in subscriptions.values():
             subscription.end(error)
         for pending in requests.values():
             pending.failed(error)
-
-    def _check_congestion(self) -> None:
-        if self.congested and self._unconfirmed.weight() <= WINDOW_BYTES // 2:
-            self.congested = False
-            self._unconfirmed.wake()
 
     def _deliver(self, item: Deliver) -> None:
         runs, messages = item.runs, item.message_batch.messages

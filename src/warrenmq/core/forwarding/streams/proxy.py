@@ -12,8 +12,8 @@ from warrenmq.core.errors import BrokerError, NotFoundError, UnsupportedError
 from warrenmq.core.forwarding.control import Answer, Attached, Confirm, Detached, Inspect, Sync
 from warrenmq.core.forwarding.proxy.attachment import Attachment, ProxyContext
 from warrenmq.core.forwarding.proxy.consuming import Subscriber, Subscription
-from warrenmq.core.forwarding.proxy.handle import Fetched, QueueHandle
-from warrenmq.core.forwarding.proxy.publishing import WINDOW_BYTES, Publisher
+from warrenmq.core.forwarding.proxy.handle import Fetched, LeaderProxy
+from warrenmq.core.forwarding.proxy.publishing import Publisher
 from warrenmq.core.forwarding.streams.control import (
     EntryRun,
     LoadStream,
@@ -49,13 +49,13 @@ class _OpenRequest:
 
 
 @final
-class StreamProxy(QueueHandle):
+class StreamProxy(LeaderProxy):
     """Keeps each write and request until it is answered, and repeats it to the next leader."""
 
     def __init__(
         self, context: ProxyContext, store: StreamStore, holdings: ChunkHoldings, queue: Queue
     ) -> None:
-        super().__init__(queue)
+        super().__init__(queue, context.runtime)
         self._context = context
         self._holdings = holdings
         self._name = queue_name(queue.vhost, queue.name)
@@ -65,7 +65,6 @@ class StreamProxy(QueueHandle):
         self._unconfirmed = UnconfirmedChunks(context.unconfirmed)
         self._requests: dict[int, _OpenRequest] = {}
         self._watchers: dict[int, Callable[[], None]] = {}
-        self._on_clear: list[Callable[[], None]] = []
         self._is_unavailable = False
         self._encoder = MessageEncoder()
         # Neighbours mostly share their properties.
@@ -171,12 +170,6 @@ class StreamProxy(QueueHandle):
     def is_unavailable(self) -> bool:
         return self._is_unavailable
 
-    def when_clear(self, action: Callable[[], None]) -> None:
-        if self.congested:
-            self._on_clear.append(action)
-        else:
-            self._context.runtime.defer(action)
-
     def inspect(
         self, done: Callable[[QueueStatus | BrokerError], None], renew: bool = False
     ) -> None:
@@ -235,7 +228,7 @@ class StreamProxy(QueueHandle):
             return
         if isinstance(item, Confirm):
             self._unconfirmed.confirm(item.sequence)
-            self._check_congestion()
+            self._check_congestion(self._unconfirmed.weight())
         elif isinstance(item, StreamChunks):
             self._readers.fetched(item)
         elif isinstance(item, (Answer, StreamAnswer)):
@@ -333,7 +326,7 @@ class StreamProxy(QueueHandle):
         for reader in readers:
             reader.close()
         self._unconfirmed.fail_all(placement is None)
-        self._check_congestion()
+        self._check_congestion(self._unconfirmed.weight())
         for reader in readers:
             if reader.is_started():
                 reader.sink.ended()
@@ -341,13 +334,6 @@ class StreamProxy(QueueHandle):
             request.failed(error)
         for on_end in watchers.values():
             on_end()
-
-    def _check_congestion(self) -> None:
-        if self.congested and self._unconfirmed.weight() <= WINDOW_BYTES // 2:
-            self.congested = False
-            actions, self._on_clear = self._on_clear, []
-            for action in actions:
-                action()
 
 
 def _nothing() -> None:
