@@ -9,15 +9,16 @@ from typing import Final
 from warrenmq.core.broker.client_output import ClientOutput
 from warrenmq.core.broker.connection import BrokerConnection, ListingRow
 from warrenmq.core.broker.connection_log import log_connection
+from warrenmq.core.broker.connection_socket import SEE_LOG, ConnectionSocket
 from warrenmq.core.broker.events.clients import ClientEvents
 from warrenmq.core.broker.intake import Intake
+from warrenmq.core.broker.keep_alive import KeepAlive
 from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.broker.sockets import Endpoints, Socket
 from warrenmq.core.broker.statistics import Traffic
 from warrenmq.core.broker.throttle import BLOCKED, TURN_SPENT, Throttle
 from warrenmq.core.errors import BrokerError
 from warrenmq.core.message.tables import encode_table
-from warrenmq.core.runtime import Timer
 from warrenmq.protocols.stream import codes, listings
 from warrenmq.protocols.stream.codes import BadFrameError
 from warrenmq.protocols.stream.commands import StreamCommands
@@ -26,14 +27,15 @@ from warrenmq.protocols.stream.context import StreamContext
 from warrenmq.protocols.stream.fields import CommandFields, frame, long, short, string
 from warrenmq.protocols.stream.frames import StreamFrames
 from warrenmq.protocols.stream.handshake import StreamHandshake
-from warrenmq.protocols.stream.heartbeats import StreamHeartbeats
 from warrenmq.protocols.stream.request import StreamRequest
 from warrenmq.protocols.stream.service import StreamProtocolService
 from warrenmq.protocols.stream.uses import StreamUses
 
-# How long the client has to read our close, and then what is still unsent.
+# How long the client has to read our close.
 CLOSE_WAIT_MS: Final = 500
-LINGER_MS: Final = 30_000
+# Two whole intervals, in ticks of half an interval.
+_SILENT_TICKS_MAX: Final = 4
+_HEARTBEAT_MAX_S: Final = 0xFFFF
 # Beyond the largest message, in a frame that has only that.
 _FRAME_OVERHEAD_BYTES: Final = 1024
 # A code says no more than that, so the log has the cause.
@@ -54,7 +56,7 @@ class StreamConnection(BrokerConnection):
         runtime = broker.runtime.scope(f"connection {endpoints.describe()}", self._contain)
         super().__init__(runtime, owner.connection, endpoints)
         self.service = service
-        self._socket: Socket | None = socket
+        self._socket = ConnectionSocket(runtime, socket, self._end_without_socket)
         self._on_change = on_change
         self._bytes_received = 0
         self._throttle = throttle = Throttle(runtime, socket, lambda: None, self._read_on)
@@ -66,7 +68,14 @@ class StreamConnection(BrokerConnection):
         self._intake = Intake(runtime, broker.intake, throttle, self._expel)
         self._events = events = ClientEvents(broker.events, owner, endpoints, "stream", "stream")
         self._frames = StreamFrames(broker, throttle, self._intake, self._take_command)
-        self._heartbeats = StreamHeartbeats(runtime, output, throttle, self.drop)
+        self._heartbeats = KeepAlive(
+            runtime,
+            output,
+            throttle,
+            frame(codes.HEARTBEAT),
+            lambda: self._bytes_received,
+            self._went_silent,
+        )
         self._updates = ConsumerUpdates(runtime, output, self.drop)
         self._handshake = StreamHandshake(
             service, runtime, owner, endpoints, events, output.answer, self._enter, self._expel
@@ -76,15 +85,13 @@ class StreamConnection(BrokerConnection):
         self.uses: StreamUses | None = None
         self._commands: StreamCommands | None = None
         self._is_over = False
-        self._timer: Timer | None = None
         limit_ms = broker.settings.handshake_timeout
-        self._set_timer(limit_ms, lambda: self.drop(f"no handshake within {limit_ms} ms"))
+        self._socket.set_deadline(limit_ms, lambda: self.drop(f"no handshake within {limit_ms} ms"))
 
     # What happens to the socket.
 
     def received(self, data: bytes) -> None:
         self._bytes_received += len(data)
-        self._heartbeats.silent_ticks = 0
         try:
             self._frames.feed(data)
         except BadFrameError as error:
@@ -97,22 +104,12 @@ class StreamConnection(BrokerConnection):
         self._output.set_stalled(stalled)
 
     def lost(self, reason: str) -> None:
-        if self._socket is not None:
-            self._socket = None
-            self._output.discard()
-            # One that has said nothing is a load balancer's probe.
-            level = logging.WARNING if self._bytes_received else logging.DEBUG
-            self.runtime.run(lambda: self._end(reason, level))
-            self._set_timer(0, None)
-            self._on_change(self)
+        self._socket.lost(reason)
 
     # What the node and operators do.
 
     def drop(self, reason: str) -> None:
-        socket = self._socket
-        self.lost(reason)
-        if socket is not None:
-            socket.abort()
+        self._socket.drop(reason)
 
     def force_close(self, reason: str) -> None:
         """With no close command, since clients take that as final, and would not come back."""
@@ -133,7 +130,7 @@ class StreamConnection(BrokerConnection):
         return self._is_over
 
     def has_socket(self) -> bool:
-        return self._socket is not None
+        return self._socket.is_there()
 
     def user(self) -> str:
         principal = self._handshake.principal
@@ -253,8 +250,9 @@ class StreamConnection(BrokerConnection):
         self._commands = StreamCommands(context, uses, service.directory, has_tls)
         self._frames.publishers, self._frames.subscriptions = uses.publishers, uses.subscriptions
         self._frames.frame_max = self._frame_max()
-        self._heartbeats.start(self._handshake.heartbeat)
-        self._set_timer(0, None)
+        tick_ms = min(self._handshake.heartbeat, _HEARTBEAT_MAX_S) * 500
+        self._heartbeats.start(tick_ms, tick_ms, _SILENT_TICKS_MAX)
+        self._socket.clear_deadline()
         self._log(logging.INFO, "opened")
         terms = self._terms() | {"connected_at": self.connected_at_ms}
         self._events.opened(self.user(), session.vhost, terms)
@@ -275,6 +273,17 @@ class StreamConnection(BrokerConnection):
 
     # The ways to end.
 
+    def _end_without_socket(self, reason: str) -> None:
+        self._output.discard()
+        # One that has said nothing is a load balancer's probe.
+        level = logging.WARNING if self._bytes_received else logging.DEBUG
+        self.runtime.run(lambda: self._end(reason, level))
+        self._socket.clear_deadline()
+        self._on_change(self)
+
+    def _went_silent(self) -> None:
+        self.drop(f"missed heartbeats from client, timeout: {self._handshake.heartbeat}s")
+
     def _reject(self, error: BadFrameError) -> None:
         self.service.error_counts[error.code] += 1
         if not self.user():
@@ -292,7 +301,7 @@ class StreamConnection(BrokerConnection):
 
     def _contain(self, _: Exception) -> None:
         """A bug in this connection's work, perhaps called from a stream, which must go on first."""
-        self.runtime.defer(lambda: self.drop("see the broker's log"))
+        self.runtime.defer(lambda: self.drop(SEE_LOG))
 
     def _close(self, reason: str, level: int) -> None:
         self._output.close()
@@ -300,13 +309,13 @@ class StreamConnection(BrokerConnection):
         self._linger(0)
 
     def _linger(self, open_ms: int) -> None:
-        if self._socket is None:
+        if not self._socket.is_there():
             return
         if open_ms:
-            self._set_timer(open_ms, lambda: self._linger(0))
+            self._socket.set_deadline(open_ms, lambda: self._linger(0))
         else:
             self._output.close()
-            self._set_timer(LINGER_MS, lambda: self.drop("it did not read the last of its data"))
+            self._socket.linger()
 
     def _end(self, reason: str, level: int) -> None:
         if self._is_over:
@@ -318,7 +327,7 @@ class StreamConnection(BrokerConnection):
         self._work.close()
         self._frames.stop()
         self._heartbeats.stop()
-        if self._socket is None:
+        if not self._socket.is_there():
             self._throttle.detach()
         else:
             self._throttle.lift()
@@ -327,11 +336,6 @@ class StreamConnection(BrokerConnection):
             session.close()
             self._events.closed(self._terms())
         self._on_change(self)
-
-    def _set_timer(self, delay_ms: int, action: Callable[[], None] | None) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._timer = None if action is None else self.runtime.call_later(delay_ms, action)
 
     def _log(self, level: int, event: str) -> None:
         name = self._handshake.client_properties.get("connection_name", "")

@@ -5,26 +5,19 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from warrenmq.core.broker.consuming.byte_window import ByteWindow
+from warrenmq.core.broker.consuming.consumer import TaggedConsumer, ack_timeout_ms
 from warrenmq.core.broker.consuming.prefetch import Prefetch, Window
-from warrenmq.core.broker.consuming.tapped import TappedConsumer
 from warrenmq.core.broker.consuming.unacked import Delivery, Unacked
 from warrenmq.core.broker.countdown import Countdown
-from warrenmq.core.broker.principal import AnswerPending
 from warrenmq.core.broker.statistics import Traffic
 from warrenmq.core.broker.work import QUEUE_COST, ChannelWork
-from warrenmq.core.errors import AccessRefusedError, PreconditionFailedError
+from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.core.forwarding.proxy.consuming import (
     ACK,
-    REQUEUE,
-    UNLIMITED,
     Receipt,
-    Subscriber,
-    Subscription,
 )
 from warrenmq.core.message.message import Message
 from warrenmq.core.queues.control import ConsumerOptions
-from warrenmq.core.queues.rules import RELEASE
 from warrenmq.core.runtime import Timer
 from warrenmq.protocols.amqp091.codec.arguments import flag, short_string
 from warrenmq.protocols.amqp091.codec.methods import BASIC_CANCEL
@@ -63,26 +56,6 @@ class Consumers:
     def has(self, tag: bytes) -> bool:
         return tag in self.by_tag or tag == self.reply_tag
 
-    def start(self, consumer: "Consumer") -> None:
-        """Let deliveries begin, once consume-ok has been sent."""
-        subscription = consumer.subscription
-        if subscription is None:
-            return
-        consumer.is_started = True
-        self._follow_taps(consumer)
-        options: dict[str, object] = {
-            "ack_required": not consumer.no_ack,
-            "exclusive": consumer.exclusive,
-            "prefetch_count": self.prefetch.consumer_limit,
-            "arguments": consumer.arguments,
-        }
-        queue = consumer.window.handle.queue.name
-        self.context.events.consumer_started(self.channel, queue, consumer.tag, options)
-        if consumer.no_ack:
-            subscription.set_credit(UNLIMITED)
-        else:
-            self.prefetch.start(consumer.window, subscription)
-
     def start_replies(self, tag: bytes) -> None:
         encoded, outbox = short_string(tag), self.context.outbox
 
@@ -105,14 +78,9 @@ class Consumers:
             self._session.broker.replies.close(self._session.vhost, self.reply_name)
             self.reply_tag, self.reply_name = None, b""
             return
-        subscription = self._remove(tag)
-        if subscription is None:
-            return
-        if countdown is None:
-            subscription.cancel(lambda: None)
-        else:
-            countdown.expect()
-            subscription.cancel(countdown.answer)
+        consumer = self.by_tag.get(tag)
+        if consumer is not None:
+            consumer.cancel(countdown)
 
     def stop(self) -> None:
         """Deliver nothing more. Telling the queues may take several turns: see `cancel_all`."""
@@ -135,43 +103,12 @@ class Consumers:
 
     def follow_taps(self) -> None:
         for consumer in self.by_tag.values():
-            self._follow_taps(consumer)
-
-    def _follow_taps(self, consumer: "Consumer") -> None:
-        session, queue = self._session, consumer.window.handle.queue
-
-        def sent(message: Message, redelivered: bool) -> None:
-            session.show_delivery(queue, message, redelivered, self.channel)
-
-        if consumer.subscription is None:
-            return
-        if session.broker.router.taps.on_queue(queue):
-            consumer.subscription.redirect(TappedConsumer(consumer, self.unacked, sent))
-        else:
-            consumer.subscription.redirect(consumer)
+            consumer.follow_taps()
 
     def cancel_forbidden(self) -> None:
         """Cancel the consumers of queues that the user may no longer read."""
         for consumer in list(self.by_tag.values()):
-            self._cancel_if_forbidden(consumer)
-
-    def _cancel_if_forbidden(self, consumer: "Consumer") -> None:
-        if self.by_tag.get(consumer.tag) is not consumer:
-            return
-        try:
-            self._session.check("read", "queue", consumer.window.handle.queue.name)
-        except AnswerPending as pending:
-            pending.wait(
-                lambda: self.context.runtime.defer(lambda: self._cancel_if_forbidden(consumer))
-            )
-        except AccessRefusedError:
-            self.cancel(consumer.tag, None)
-            self._notify(consumer.tag)
-
-    def cancelled_by_queue(self, consumer: "Consumer") -> None:
-        if self.by_tag.get(consumer.tag) is consumer:
-            self._remove(consumer.tag)
-            self._notify(consumer.tag)
+            consumer.cancel_if_forbidden()
 
     def hold_notices(self) -> None:
         """A cancel notice must not overtake consume-ok, or the delete-ok that caused it."""
@@ -181,7 +118,7 @@ class Consumers:
     def release_notices(self) -> None:
         held, self._held_notices = self._held_notices, None
         for tag in held or []:
-            self._notify(tag)
+            self.notify_cancelled(tag)
 
     def await_ack(self, tag: i64, receipt: Receipt, window: Window) -> None:
         """Call once the delivery has been written, which dates it."""
@@ -189,18 +126,7 @@ class Consumers:
         if self._timer is None:
             self._watch_timeouts()
 
-    def _remove(self, tag: bytes) -> Subscription | None:
-        consumer = self.by_tag.pop(tag, None)
-        if consumer is None:
-            return None
-        subscription, consumer.subscription = consumer.subscription, None
-        consumer.byte_window.refuse_all()
-        self.prefetch.stop(consumer.window)
-        if consumer.is_started:
-            self.context.events.consumer_ended(self.channel, consumer.window.handle.queue.name, tag)
-        return subscription
-
-    def _notify(self, tag: bytes) -> None:
+    def notify_cancelled(self, tag: bytes) -> None:
         if self._held_notices is not None:
             self._held_notices.append(tag)
         elif self.context.terms.supports_cancel_notify and not self.is_closed:
@@ -244,15 +170,11 @@ class Consumers:
         return None
 
     def timeout_of(self, window: Window) -> int | None:
-        if window.timeout_ms is not None:
-            return window.timeout_ms
-        broker = self._session.broker
-        of_queue = broker.catalog.settings_of(window.handle.queue).consumer_timeout_ms
-        return broker.settings.consumer_timeout if of_queue is None else of_queue
+        return ack_timeout_ms(self._session.broker, window)
 
 
 @final
-class Consumer(Subscriber):
+class Consumer(TaggedConsumer):
     def __init__(
         self,
         consumers: Consumers,
@@ -261,34 +183,30 @@ class Consumer(Subscriber):
         options: ConsumerOptions,
         arguments: bytes,
     ) -> None:
-        self._consumers = consumers
         context = consumers.context
-        self._runtime = context.runtime
+        self._consumers = consumers
         self._outbox = context.outbox
         self._encoded_tag = short_string(tag)
-        self.tag = tag
-        self.no_ack = options.no_ack
+        super().__init__(
+            context.runtime,
+            context.session,
+            context.events,
+            context.outbox,
+            consumers.channel,
+            consumers.prefetch,
+            consumers.unacked,
+            tag,
+            window,
+            options.no_ack,
+        )
         self.exclusive = options.exclusive
         self.arguments = arguments
-        self.window = window
-        self.byte_window = ByteWindow(
-            context.runtime,
-            context.session.broker.windows,
-            context.outbox,
-            window.handle,
-            self._resume,
-        )
-        self.subscription: Subscription | None = None
-        self.is_started = False
-
-    # What the queue calls. A fault here is the connection's, and must not reach the queue.
 
     def deliver(self, message: Message, receipt: Receipt, redelivered: bool) -> None:
         consumers, window = self._consumers, self.byte_window
         try:
             if message.weight > window.size and not window.admits(message):
-                consumers.prefetch.released(self.window)
-                receipt.settle(RELEASE)
+                self._release(receipt)
                 return
             window.used += message.weight
             tag = consumers.unacked.next_tag()
@@ -301,27 +219,10 @@ class Consumer(Subscriber):
                 consumers.prefetch.delivered(self.window)
                 consumers.await_ack(tag, receipt, self.window)
         except Exception as error:
-            # Those that follow go back too, so that none overtakes this one.
-            window.refuse_all()
-            receipt.settle(REQUEUE)
-            self._runtime.fail(error)
+            self._fail_delivery(receipt, error)
 
-    def window_bytes(self) -> i64:
-        try:
-            return self.byte_window.next_size()
-        except Exception as error:
-            self._runtime.fail(error)
-            return 0
+    def _unlist(self) -> None:
+        del self._consumers.by_tag[self.tag]
 
-    def cancelled(self) -> None:
-        self._runtime.run(lambda: self._consumers.cancelled_by_queue(self))
-
-    def credit_wanted(self) -> None:
-        self._runtime.run(lambda: self._consumers.prefetch.wanted(self.window))
-
-    def credit_returned(self) -> None:
-        self._runtime.run(lambda: self._consumers.prefetch.returned(self.window))
-
-    def _resume(self) -> None:
-        if self.subscription is not None:
-            self.subscription.resume()
+    def _report_end(self) -> None:
+        self._consumers.notify_cancelled(self.tag)

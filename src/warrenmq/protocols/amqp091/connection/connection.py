@@ -105,7 +105,7 @@ class Connection(BrokerConnection, FrameSink):
             self._events,
             self._open,
         )
-        self._life.set_timer(broker.settings.handshake_timeout, self._handshake.time_out)
+        self._life.limit_handshake(broker.settings.handshake_timeout, self._handshake.time_out)
 
     @property
     def state(self) -> State:

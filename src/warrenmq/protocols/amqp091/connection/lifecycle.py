@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import Final, final
 
+from warrenmq.core.broker.connection_socket import SEE_LOG, ConnectionSocket
 from warrenmq.core.broker.countdown import Countdown
 from warrenmq.core.broker.errors import ConnectionForcedError, LoginRefusedError
 from warrenmq.core.broker.sockets import Socket
 from warrenmq.core.broker.throttle import Throttle
 from warrenmq.core.broker.work import WorkQueue
 from warrenmq.core.errors import BrokerError
-from warrenmq.core.runtime import Runtime, Timer
+from warrenmq.core.runtime import Runtime
 from warrenmq.protocols.amqp091.channel.channel import CLOSE_PATIENCE_MS
 from warrenmq.protocols.amqp091.codec import methods
 from warrenmq.protocols.amqp091.codec.errors import InternalError
@@ -24,9 +25,8 @@ from warrenmq.protocols.amqp091.connection.outbox import Outbox
 from warrenmq.protocols.amqp091.connection.reader import FrameReader
 from warrenmq.protocols.amqp091.connection.terms import Terms
 
-# How long the client has to answer our close, and then to read what is still unsent.
+# How long the client has to answer our close.
 CLOSE_OK_WAIT_MS: Final = 2_000
-LINGER_MS: Final = 30_000
 
 
 class State(Enum):
@@ -59,7 +59,7 @@ class Lifecycle:
         on_change: Callable[[], None],
     ) -> None:
         self._runtime = runtime
-        self._socket: Socket | None = socket
+        self._socket = ConnectionSocket(runtime, socket, self._carry_on_alone)
         self._outbox = outbox
         self._throttle = throttle
         self._reader = reader
@@ -75,11 +75,13 @@ class Lifecycle:
         self._unsent_close = b""
         # How many the client has sent, if it was the first to close.
         self.client_closes = 0
-        self._is_faulty = False
-        self._timer: Timer | None = None
+        self._has_spoken = True
+
+    def limit_handshake(self, limit_ms: int, time_out: Callable[[], None]) -> None:
+        self._socket.set_deadline(limit_ms, time_out)
 
     def open(self, context: ConnectionContext, channels: Channels) -> None:
-        self.set_timer(0, None)
+        self._socket.clear_deadline()
         self.state = State.RUNNING
         self._context = context
         self._channels = channels
@@ -87,19 +89,16 @@ class Lifecycle:
         self._on_change()
 
     def lost(self, reason: str, has_spoken: bool) -> None:
-        if self._socket is not None:
-            self._socket = None
-            self._runtime.run(lambda: self._carry_on_alone(reason, has_spoken))
+        self._has_spoken = has_spoken
+        self._socket.lost(reason)
 
     def has_socket(self) -> bool:
-        return self._socket is not None
+        return self._socket.is_there()
 
     def drop(self, reason: str, has_spoken: bool = True) -> None:
         """Close the socket without a word."""
-        socket = self._socket
-        self.lost(reason, has_spoken)
-        if socket is not None:
-            socket.abort()
+        self._has_spoken = has_spoken
+        self._socket.drop(reason)
 
     def shut_down(self) -> None:
         """After `fail`: wait for neither the cluster nor the client."""
@@ -136,14 +135,14 @@ class Lifecycle:
             self._throttle.lift()
             self._channels.finish(lambda: self._free_exclusive_queues(self._finished))
 
-    def _carry_on_alone(self, reason: str, has_spoken: bool) -> None:
+    def _carry_on_alone(self, reason: str) -> None:
         self._stop_listening()
         self._outbox.discard()
-        self.set_timer(0, None)
+        self._socket.clear_deadline()
         if self.state is State.CLOSED:
             self._on_change()
             return
-        if self.state is State.STARTING and not has_spoken:
+        if self.state is State.STARTING and not self._has_spoken:
             # A load balancer's probe.
             self.finish(reason, logging.DEBUG)
         else:
@@ -151,7 +150,7 @@ class Lifecycle:
         if self.state is State.CLOSING and not self._unsent_close:
             self._end()
         elif self.state is State.FINISHING and self._channels is not None:
-            self.set_timer(CLOSE_PATIENCE_MS, self._give_up_on_channels)
+            self._socket.set_deadline(CLOSE_PATIENCE_MS, self._give_up_on_channels)
             self._channels.stop_waiting()
 
     def _give_up_on_channels(self) -> None:
@@ -173,26 +172,16 @@ class Lifecycle:
             self._outbox.method(0, methods.CONNECTION_CLOSE_OK)
         # A second close may be crossing our answer, and RabbitMQ answers that too.
         self._heartbeats.stop()
-        self.set_timer(CLOSE_OK_WAIT_MS, self._close_socket)
+        self._socket.set_deadline(CLOSE_OK_WAIT_MS, self._close_socket)
         self._leave_service()
 
     def contain(self, _: Exception) -> None:
-        """A bug in this connection's work, perhaps called from a queue, which must go on first."""
         self._outbox.drop_unfinished()
-        if not self._is_faulty:
-            self._is_faulty = True
-            self._runtime.defer(self._close_after_fault)
-
-    def _close_after_fault(self) -> None:
-        try:
-            self.refuse(InternalError("see the broker's log"))
-        finally:
-            # In case the fault has broken the closing itself, or is met in it again.
-            self._runtime.call_later(CLOSE_PATIENCE_MS + CLOSE_OK_WAIT_MS, self._give_up)
-
-    def _give_up(self) -> None:
-        self.drop("see the broker's log")
-        self._leave_service()
+        self._socket.close_after_fault(
+            lambda: self.refuse(InternalError(SEE_LOG)),
+            CLOSE_PATIENCE_MS + CLOSE_OK_WAIT_MS,
+            self._leave_service,
+        )
 
     def refuse(self, error: BrokerError) -> None:
         self.fail(error, methods.NO_METHOD)
@@ -204,7 +193,7 @@ class Lifecycle:
         if not isinstance(error, BrokerError):
             self._outbox.drop_unfinished()
             self._runtime.supervisor.fault(self._runtime.owner, error)
-            error = InternalError("see the broker's log")
+            error = InternalError(SEE_LOG)
         if self.is_live():
             reason = detail or reply_for(error).text(error).decode()
             is_forced = isinstance(error, ConnectionForcedError)
@@ -231,7 +220,7 @@ class Lifecycle:
         self._outbox.method(0, methods.CONNECTION_CLOSE, self._unsent_close)
         self._unsent_close = b""
         if self._outbox.is_open:
-            self.set_timer(CLOSE_OK_WAIT_MS, self._end)
+            self._socket.set_deadline(CLOSE_OK_WAIT_MS, self._end)
         else:
             self._end()
 
@@ -257,9 +246,9 @@ class Lifecycle:
                 self._context.events.closed(self._terms.identity())
 
     def _close_socket(self) -> None:
-        if self._socket is not None and self._outbox.is_open:
+        if self._socket.is_there() and self._outbox.is_open:
             self._stop_listening()
-            self.set_timer(LINGER_MS, lambda: self.drop("it did not read the last of its data"))
+            self._socket.linger()
             self._outbox.close()
 
     def _stop_listening(self) -> None:
@@ -269,8 +258,3 @@ class Lifecycle:
 
     def is_live(self) -> bool:
         return self.state is State.STARTING or self.state is State.RUNNING
-
-    def set_timer(self, delay_ms: int, action: Callable[[], None] | None) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._timer = None if action is None else self._runtime.call_later(delay_ms, action)

@@ -78,7 +78,7 @@ def consume(channel: Channel, arguments: Arguments) -> None:
 
     def subscribed(_: object) -> None:
         channel.reply(methods.BASIC_CONSUME_OK, short_string(consumer.tag), nowait)
-        consumers.start(consumer)
+        consumer.start()
 
     consumers.by_tag[consumer.tag] = consumer
     consumer.subscription = handle.subscribe_with(

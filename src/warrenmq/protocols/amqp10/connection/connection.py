@@ -10,33 +10,33 @@ from typing import Final
 
 from warrenmq.core.broker.connection import BrokerConnection, ListingRow
 from warrenmq.core.broker.connection_log import log_connection
+from warrenmq.core.broker.connection_socket import SEE_LOG, ConnectionSocket
 from warrenmq.core.broker.consuming.paced_output import PacedOutput
 from warrenmq.core.broker.countdown import Countdown
 from warrenmq.core.broker.errors import ConnectionForcedError
 from warrenmq.core.broker.events.clients import ClientEvents
 from warrenmq.core.broker.holdings import Holding
 from warrenmq.core.broker.intake import Intake
+from warrenmq.core.broker.keep_alive import KeepAlive
 from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.broker.sockets import Endpoints, Socket
 from warrenmq.core.broker.throttle import Throttle
 from warrenmq.core.errors import BrokerError
 from warrenmq.core.message.amqp10.reading import ValueReader
 from warrenmq.core.message.amqp10.writing import composite
-from warrenmq.core.runtime import Timer
 from warrenmq.protocols.amqp10.codec import errors, frames, performatives
 from warrenmq.protocols.amqp10.codec.errors import CONNECTION, ConditionError
 from warrenmq.protocols.amqp10.connection import listings
 from warrenmq.protocols.amqp10.connection.context import ConnectionContext
 from warrenmq.protocols.amqp10.connection.handshake import Handshake, Terms, received_frame_max
-from warrenmq.protocols.amqp10.connection.idleness import IdleTimers
 from warrenmq.protocols.amqp10.connection.reader import FrameReader
 from warrenmq.protocols.amqp10.connection.sessions import Sessions
 from warrenmq.protocols.amqp10.service import Amqp10Service
 from warrenmq.protocols.amqp10.session.session import END_PATIENCE_MS
 
-# How long the client has to answer our close, and then to read what is still unsent.
+# How long the client has to answer our close.
 CLOSE_WAIT_MS: Final = 2_000
-LINGER_MS: Final = 30_000
+_TICKS_PER_IDLE_TIMEOUT: Final = 4
 
 
 class Phase(Enum):
@@ -78,14 +78,19 @@ class Connection(BrokerConnection):
         )
         self.output = self._paced.output
         self._service = service
-        self._socket: Socket | None = socket
+        self._socket = ConnectionSocket(runtime, socket, self._carry_on_alone)
         self._on_change = on_change
         self._events = ClientEvents(broker.events, owner, endpoints, "amqp", "{1,0}")
         self._reader = FrameReader(
             self.throttle, broker.settings.initial_frame_max, self._take_header, self._take_frame
         )
-        self._idle = IdleTimers(
-            runtime, self.output, self.throttle, lambda: self.bytes_received, self._went_silent
+        self._idle = KeepAlive(
+            runtime,
+            self.output,
+            self.throttle,
+            frames.EMPTY_FRAME,
+            lambda: self.bytes_received,
+            self._went_silent,
         )
         self._handshake = Handshake(
             service=service,
@@ -101,18 +106,16 @@ class Connection(BrokerConnection):
             on_open=self._open,
             on_expiry=self._expired,
         )
-        self._timer: Timer | None = None
-        self._is_faulty = False
         # Our close, until it has been sent.
         self._unsent_close: object = None
         limit_ms = broker.settings.handshake_timeout
-        self._set_timer(limit_ms, lambda: self.drop(f"no handshake within {limit_ms} ms"))
+        self._socket.set_deadline(limit_ms, lambda: self.drop(f"no handshake within {limit_ms} ms"))
 
     def is_over(self) -> bool:
         return self.phase is Phase.CLOSED
 
     def has_socket(self) -> bool:
-        return self._socket is not None
+        return self._socket.is_there()
 
     def user(self) -> str:
         return self.terms.user
@@ -152,17 +155,12 @@ class Connection(BrokerConnection):
         self.output.set_stalled(stalled)
 
     def lost(self, reason: str) -> None:
-        if self._socket is not None:
-            self._socket = None
-            self.runtime.run(lambda: self._carry_on_alone(reason))
+        self._socket.lost(reason)
 
     # What the node and operators do.
 
     def drop(self, reason: str) -> None:
-        socket = self._socket
-        self.lost(reason)
-        if socket is not None:
-            socket.abort()
+        self._socket.drop(reason)
 
     def force_close(self, reason: str) -> None:
         self.runtime.run(lambda: self._fail(ConnectionForcedError(reason)))
@@ -247,10 +245,11 @@ class Connection(BrokerConnection):
             context, self._reader.sessions, self._fail, self._expired, self._log
         )
         self.phase = Phase.RUNNING
-        self._set_timer(0, None)
+        self._socket.clear_deadline()
         self._reader.frame_max = received_frame_max(settings.frame_max)
         self.output.answer(frames.frame(0, self._handshake.own_open()))
-        self._idle.start(settings.heartbeat * 1000, terms.idle_ms)
+        ticks = _TICKS_PER_IDLE_TIMEOUT
+        self._idle.start(terms.idle_ms // ticks, settings.heartbeat * 1000 // ticks, ticks + 1)
         self._log(logging.INFO, f"opened with AMQP 1.0, by container '{terms.container_id}'")
         self._on_change(self)
         negotiated = listings.negotiated(self._listed()) | {"connected_at": self.connected_at_ms}
@@ -273,7 +272,7 @@ class Connection(BrokerConnection):
         if self.sessions is None:
             self._finished()
         else:
-            self._set_timer(2 * END_PATIENCE_MS, self.sessions.abort)
+            self._socket.set_deadline(2 * END_PATIENCE_MS, self.sessions.abort)
             self.sessions.finish(lambda: self._free_exclusive_queues(self._finished))
 
     def _finished(self) -> None:
@@ -305,7 +304,7 @@ class Connection(BrokerConnection):
     def _await_close(self) -> None:
         self._send_close()
         if self.output.is_open and self.sessions is not None and not self._reader.is_stopped:
-            self._set_timer(CLOSE_WAIT_MS, self._end)
+            self._socket.set_deadline(CLOSE_WAIT_MS, self._end)
         else:
             self._end()
 
@@ -333,13 +332,13 @@ class Connection(BrokerConnection):
         if self.phase in _LIVE:
             self._finish(reason, logging.WARNING)
         elif self.phase is Phase.CLOSED:
-            self._set_timer(0, None)
+            self._socket.clear_deadline()
             self._on_change(self)
         elif self._unsent_close is None:
             self._end()
 
     def _end(self) -> None:
-        self._set_timer(0, None)
+        self._socket.clear_deadline()
         self._close_socket()
         if self.phase is not Phase.CLOSED:
             self.phase = Phase.CLOSED
@@ -350,9 +349,9 @@ class Connection(BrokerConnection):
                 self._events.closed({"client_properties": self.terms.client_properties()})
 
     def _close_socket(self) -> None:
-        if self._socket is not None:
+        if self._socket.is_there():
             self._stop_listening()
-            self._set_timer(LINGER_MS, lambda: self.drop("it did not read the last of its data"))
+            self._socket.linger()
             self.output.close()
 
     def _stop_listening(self) -> None:
@@ -361,18 +360,11 @@ class Connection(BrokerConnection):
         self._idle.stop()
 
     def _contain(self, _: Exception) -> None:
-        """A bug in this connection's work, perhaps called from a queue, which must go on first."""
         self.output.drop_unfinished()
-        if not self._is_faulty:
-            self._is_faulty = True
-            error = ConditionError(CONNECTION, errors.INTERNAL_ERROR, "see the broker's log")
-            self.runtime.defer(lambda: self._fail(error))
-            # In case the fault has broken the closing itself, or is met in it again.
-            self.runtime.call_later(END_PATIENCE_MS + CLOSE_WAIT_MS, self._give_up)
-
-    def _give_up(self) -> None:
-        self.drop("see the broker's log")
-        self._end()
+        error = ConditionError(CONNECTION, errors.INTERNAL_ERROR, SEE_LOG)
+        self._socket.close_after_fault(
+            partial(self._fail, error), END_PATIENCE_MS + CLOSE_WAIT_MS, self._end
+        )
 
     def _expired(self, error: BrokerError) -> None:
         self._fail(ConditionError(CONNECTION, errors.UNAUTHORIZED_ACCESS, str(error)))
@@ -383,11 +375,6 @@ class Connection(BrokerConnection):
 
     def _held(self) -> None:
         self._idle.probe_while_held()
-
-    def _set_timer(self, delay_ms: int, action: Callable[[], None] | None) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._timer = None if action is None else self.runtime.call_later(delay_ms, action)
 
     def _state(self) -> str:
         if self.phase is not Phase.RUNNING:

@@ -5,25 +5,19 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from warrenmq.core.broker.consuming.byte_window import ByteWindow
+from warrenmq.core.broker.consuming.consumer import TaggedConsumer, ack_timeout_ms
 from warrenmq.core.broker.consuming.prefetch import Prefetch, Window
-from warrenmq.core.broker.consuming.tapped import TappedConsumer
 from warrenmq.core.broker.consuming.unacked import Delivery, Unacked
 from warrenmq.core.broker.countdown import Countdown
-from warrenmq.core.broker.principal import AnswerPending
 from warrenmq.core.broker.work import QUEUE_COST
-from warrenmq.core.errors import AccessRefusedError, PreconditionFailedError
+from warrenmq.core.errors import PreconditionFailedError
 from warrenmq.core.forwarding.proxy.consuming import (
     ACK,
     REQUEUE,
-    UNLIMITED,
     Receipt,
-    Subscriber,
-    Subscription,
 )
 from warrenmq.core.forwarding.proxy.handle import QueueHandle
 from warrenmq.core.message.message import Message
-from warrenmq.core.queues.rules import RELEASE
 from warrenmq.core.runtime import Timer
 from warrenmq.protocols.stomp.channel.context import CHANNEL, ChannelContext
 from warrenmq.protocols.stomp.channel.messages import MessageWriter
@@ -103,7 +97,7 @@ class Subscriptions:
 
 
 @final
-class StompSubscription(Subscriber):
+class StompSubscription(TaggedConsumer):
     """One SUBSCRIBE. It has its own unacknowledged deliveries, as a cumulative ACK is only its."""
 
     def __init__(
@@ -112,102 +106,46 @@ class StompSubscription(Subscriber):
         context = owner.context
         self._owner = owner
         self._context = context
-        self.tag = tag
-        self.no_ack = ack_mode == b"auto"
         self.is_cumulative = ack_mode == b"client"
-        self._writer = owner.writer_for(tag, not self.no_ack)
+        no_ack = ack_mode == b"auto"
+        self._writer = owner.writer_for(tag, not no_ack)
         # Lower ones belong to an earlier subscription with the same id.
         self.first_tag = owner.last_tag + 1
-        self.window = Window(handle, context.used.note(handle), True)
-        self.unacked = Unacked(owner.prefetch, context.traffic, context.work)
-        self.byte_window = ByteWindow(
-            context.runtime, context.session.broker.windows, context.paced, handle, self._resume
-        )
-        # As a table, for listings.
-        self.arguments = b""
         # The pattern of a `/topic/` destination, from which a durable one's queue is named.
         self.topic: bytes | None = None
-        self.subscription: Subscription | None = None
-        self._is_started = False
         self._timer: Timer | None = None
+        super().__init__(
+            context.runtime,
+            context.session,
+            context.events,
+            context.paced,
+            CHANNEL,
+            owner.prefetch,
+            Unacked(owner.prefetch, context.traffic, context.work),
+            tag,
+            Window(handle, context.used.note(handle), True),
+            no_ack,
+        )
         owner.by_tag[tag] = self
 
     def start(self) -> None:
-        """Let deliveries begin. None comes before the end of this batch, so a receipt leads."""
-        subscription, prefetch = self.subscription, self._owner.prefetch
-        if subscription is None or not self._context.paced.takes_deliveries:
-            return
-        self._is_started = True
-        self.follow_taps()
-        options: dict[str, object] = {
-            "ack_required": not self.no_ack,
-            "exclusive": False,
-            "prefetch_count": prefetch.consumer_limit,
-            "arguments": self.arguments,
-        }
-        self._context.events.consumer_started(CHANNEL, self._queue_name(), self.tag, options)
-        if self.no_ack:
-            subscription.set_credit(UNLIMITED)
-        else:
-            prefetch.start(self.window, subscription)
-
-    def cancel(self, countdown: Countdown | None) -> None:
-        """Follow it with `requeue_all`."""
-        subscription = self._remove()
-        if subscription is None:
-            return
-        if countdown is None:
-            subscription.cancel(lambda: None)
-        else:
-            countdown.expect()
-            subscription.cancel(countdown.answer)
-
-    def is_running(self) -> bool:
-        return self._owner.by_tag.get(self.tag) is self
+        if self._context.paced.takes_deliveries:
+            super().start()
 
     def requeue_all(self) -> Iterator[int]:
-        """Its deliveries can no longer be acknowledged."""
+        """Follows `cancel`, as its deliveries can no longer be acknowledged."""
         if self.unacked.count != 0:
             yield from self.unacked.settle_each(self.unacked.take_through(0), REQUEUE)
             yield QUEUE_COST
 
-    def cancel_if_forbidden(self) -> None:
-        if not self.is_running():
-            return
-        try:
-            self._context.session.check("read", "queue", self._queue_name())
-        except AnswerPending as pending:
-            pending.wait(lambda: self._context.runtime.defer(self.cancel_if_forbidden))
-        except AccessRefusedError:
-            self.cancel(None)
-            self._report_end()
-
-    def follow_taps(self) -> None:
-        session, queue = self._context.session, self.window.handle.queue
-
-        def sent(message: Message, redelivered: bool) -> None:
-            session.show_delivery(queue, message, redelivered, CHANNEL)
-
-        if self.subscription is None:
-            return
-        if session.broker.router.taps.on_queue(queue):
-            self.subscription.redirect(TappedConsumer(self, self.unacked, sent))
-        else:
-            self.subscription.redirect(self)
-
     def timeout_ms(self) -> int | None:
-        broker = self._context.session.broker
-        of_queue = broker.catalog.settings_of(self.window.handle.queue).consumer_timeout_ms
-        return broker.settings.consumer_timeout if of_queue is None else of_queue
-
-    # What the queue calls. A fault here is the connection's, and must not reach the queue.
+        return ack_timeout_ms(self._context.session.broker, self.window)
 
     def deliver(self, message: Message, receipt: Receipt, redelivered: bool) -> None:
         owner, context, window = self._owner, self._context, self.byte_window
         try:
             if message.weight > window.size and not window.admits(message):
-                owner.prefetch.released(self.window)
-                receipt.settle(RELEASE)
+                self._release(receipt)
                 return
             window.used += message.weight
             owner.last_tag += 1
@@ -223,45 +161,12 @@ class StompSubscription(Subscriber):
             if self._timer is None:
                 self._watch_timeout()
         except Exception as error:
-            # Those that follow go back too, so that none overtakes this one.
-            window.refuse_all()
-            receipt.settle(REQUEUE)
-            context.runtime.fail(error)
+            self._fail_delivery(receipt, error)
 
-    def window_bytes(self) -> i64:
-        try:
-            return self.byte_window.next_size()
-        except Exception as error:
-            self._context.runtime.fail(error)
-            return 0
-
-    def cancelled(self) -> None:
-        self._context.runtime.run(self._cancelled_by_queue)
-
-    def _cancelled_by_queue(self) -> None:
-        if self.is_running():
-            self._remove()
-            self._report_end()
-
-    def _resume(self) -> None:
-        if self.subscription is not None:
-            self.subscription.resume()
-
-    def _queue_name(self) -> str:
-        return self.window.handle.queue.name
-
-    def _remove(self) -> Subscription | None:
-        if not self.is_running():
-            return None
+    def _unlist(self) -> None:
         del self._owner.by_tag[self.tag]
-        subscription, self.subscription = self.subscription, None
-        self.byte_window.refuse_all()
-        self._owner.prefetch.stop(self.window)
         if self._timer is not None:
             self._timer.cancel()
-        if self._is_started:
-            self._context.events.consumer_ended(CHANNEL, self._queue_name(), self.tag)
-        return subscription
 
     def _report_end(self) -> None:
         self._context.work.run_soon(self.requeue_all())

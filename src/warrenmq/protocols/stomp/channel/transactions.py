@@ -45,7 +45,7 @@ class StompTransaction:
             subscription, settlements = self.settlements.popitem()
             subscription.unacked.put_back([delivery for delivery, _ in settlements])
             yield subscription.unacked.count
-            if not subscription.is_running():
+            if not subscription.is_running:
                 yield from subscription.requeue_all()
 
 

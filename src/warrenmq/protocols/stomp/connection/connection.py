@@ -9,35 +9,34 @@ from mypy_extensions import i64
 from warrenmq.core.broker.broker import Broker
 from warrenmq.core.broker.connection import BrokerConnection, ListingRow
 from warrenmq.core.broker.connection_log import log_connection
+from warrenmq.core.broker.connection_socket import SEE_LOG, ConnectionSocket
 from warrenmq.core.broker.consuming.paced_output import PacedOutput
 from warrenmq.core.broker.errors import ConnectionForcedError, NotAllowedError
 from warrenmq.core.broker.events.clients import ClientEvents
 from warrenmq.core.broker.holdings import Holding
 from warrenmq.core.broker.intake import Intake
+from warrenmq.core.broker.keep_alive import KeepAlive
 from warrenmq.core.broker.principal import AnswerPending
 from warrenmq.core.broker.session import VhostSession
 from warrenmq.core.broker.sockets import Endpoints, Socket
 from warrenmq.core.broker.throttle import BLOCKED, Throttle
 from warrenmq.core.errors import BrokerError
-from warrenmq.core.runtime import Timer
 from warrenmq.protocols.stomp import listings
 from warrenmq.protocols.stomp.channel.channel import Channel
 from warrenmq.protocols.stomp.channel.context import CLOSE_PATIENCE_MS, ChannelContext
 from warrenmq.protocols.stomp.codec.errors import FatalStompError, is_fatal, title_and_detail
-from warrenmq.protocols.stomp.codec.frames import Frame, error_frame, receipt_frame
-from warrenmq.protocols.stomp.connection.heartbeats import Heartbeats
+from warrenmq.protocols.stomp.codec.frames import HEARTBEAT, Frame, error_frame, receipt_frame
 from warrenmq.protocols.stomp.connection.login import BadConnectError, Login, Terms, connected_frame
 from warrenmq.protocols.stomp.connection.reader import FrameReader, FrameSink
 from warrenmq.protocols.stomp.connection.requests import Requests
 from warrenmq.protocols.stomp.settings import StompSettings
 
-# How long the client has to read what is still unsent at the end.
-LINGER_MS: Final = 30_000
 # How much is read from a client that is being held, in order to hear its heart-beats.
 LISTEN_MAX_BYTES: Final = 64 * 1024
 # Refusals that leave the connection open are logged only this often for each.
 _LOGGED_REFUSALS_MAX: Final = 10
-_SEE_LOG: Final = "see the broker's log"
+# Two whole intervals, in ticks of half an interval.
+_SILENT_TICKS_MAX: Final = 4
 
 
 @final
@@ -68,29 +67,34 @@ class StompConnection(BrokerConnection, FrameSink):
         self.channel: Channel | None = None
         self._broker = broker
         self._owner = owner
-        self._socket: Socket | None = socket
+        self._socket = ConnectionSocket(runtime, socket, self._carry_on_alone)
         self._on_change = on_change
         self._intake = Intake(runtime, broker.intake, self.throttle, self._fail)
         self._reader = FrameReader(self, broker, self.throttle, self.requests, self._intake)
-        self._heartbeats = Heartbeats(
-            runtime, self.output, self.throttle, self._heard, self._went_silent, self._listen
+        self._heartbeats = KeepAlive(
+            runtime,
+            self.output,
+            self.throttle,
+            HEARTBEAT,
+            self._heard,
+            self._went_silent,
+            self._listen,
         )
         # Of the frame that is being handled, for an error to name.
         self._receipt: bytes | None = None
         self._is_implicit = False
         self._refusals = 0
-        self._is_faulty = False
         # Why the socket went, and the last frame until it has been sent.
         self._loss = ""
         self._farewell = b""
         self._is_orderly = self._is_over = False
-        self._timer: Timer | None = runtime.call_later(settings.login_timeout, self._time_out)
+        self._socket.set_deadline(settings.login_timeout, self._time_out)
 
     def is_over(self) -> bool:
         return self._is_over
 
     def has_socket(self) -> bool:
-        return self._socket is not None
+        return self._socket.is_there()
 
     def user(self) -> str:
         return self.terms.user
@@ -124,17 +128,12 @@ class StompConnection(BrokerConnection, FrameSink):
         self.output.set_stalled(stalled)
 
     def lost(self, reason: str) -> None:
-        if self._socket is not None:
-            self._socket, self._loss = None, reason
-            self.runtime.run(self._carry_on_alone)
+        self._socket.lost(reason)
 
     # What the service and operators do.
 
     def drop(self, reason: str) -> None:
-        socket = self._socket
-        self.lost(reason)
-        if socket is not None:
-            socket.abort()
+        self._socket.drop(reason)
 
     def force_close(self, reason: str) -> None:
         self.runtime.run(lambda: self._fail(ConnectionForcedError(reason)))
@@ -194,7 +193,7 @@ class StompConnection(BrokerConnection, FrameSink):
             self._reader.read()
         except Exception as error:
             self._fail(error)
-        if self._socket is None and not self.requests.is_waiting:
+        if not self._socket.is_there() and not self.requests.is_waiting:
             self._leave_unheard()
 
     def _log_in(self, frame: Frame) -> None:
@@ -237,9 +236,9 @@ class StompConnection(BrokerConnection, FrameSink):
         parser.trims_values = terms.version == "1.0"
         if not self._is_implicit:
             self.output.answer(connected_frame(terms, self.settings))
-        if self._socket is not None:
-            self._set_timer(0, None)
-            self._heartbeats.start(terms.send_ms, terms.receive_ms)
+        if self._socket.is_there():
+            self._socket.clear_deadline()
+            self._heartbeats.start(terms.send_ms // 2, terms.receive_ms // 2, _SILENT_TICKS_MAX)
         self._log(logging.INFO, f"opened, with STOMP {terms.version}")
         self._on_change(self)
 
@@ -281,35 +280,29 @@ class StompConnection(BrokerConnection, FrameSink):
         if not isinstance(error, BrokerError):
             self.output.drop_unfinished()
             self.runtime.supervisor.fault(self.runtime.owner, error)
-            error = BrokerError(_SEE_LOG)
+            error = BrokerError(SEE_LOG)
         level = logging.INFO if isinstance(error, ConnectionForcedError) else logging.WARNING
         reason = error.reason if isinstance(error, BadConnectError) else str(error).strip()
         self._leave(level, reason, _error_frame(error, receipt), False)
 
     def _contain(self, _: Exception) -> None:
-        """A bug in this connection's work, perhaps called from a queue, which must go on first."""
         self.output.drop_unfinished()
-        if not self._is_faulty:
-            self._is_faulty = True
-            # In case the fault has broken the closing itself, or is met in it again.
-            self.runtime.call_later(3 * CLOSE_PATIENCE_MS, self._give_up)
-            self.runtime.defer(lambda: self._fail(BrokerError(_SEE_LOG)))
-
-    def _give_up(self) -> None:
-        self.drop(_SEE_LOG)
-        self._end()
+        self._socket.close_after_fault(
+            lambda: self._fail(BrokerError(SEE_LOG)), 3 * CLOSE_PATIENCE_MS, self._end
+        )
 
     # The end.
 
-    def _carry_on_alone(self) -> None:
+    def _carry_on_alone(self, reason: str) -> None:
         """The frames that the client sent before it went are still carried out."""
+        self._loss = reason
         self.output.discard()
         self._stop_listening()
-        self._set_timer(0, None)
+        self._socket.clear_deadline()
         if self._is_over:
             self._on_change(self)
         elif self.requests.is_open:
-            self._set_timer(CLOSE_PATIENCE_MS, self._leave_unheard)
+            self._socket.set_deadline(CLOSE_PATIENCE_MS, self._leave_unheard)
             self._read_on()
 
     def _leave_unheard(self) -> None:
@@ -327,7 +320,7 @@ class StompConnection(BrokerConnection, FrameSink):
         self.requests.is_open, self._is_orderly = False, is_orderly
         self._farewell = farewell
         self._log(level, f"closed: {reason}")
-        self._set_timer(0, None)
+        self._socket.clear_deadline()
         self.throttle.lift()
         self._stop_listening()
         self._reader.stop()
@@ -353,15 +346,10 @@ class StompConnection(BrokerConnection, FrameSink):
             self.channel.context.release()
 
     def _close_socket(self) -> None:
-        if self._socket is not None and self.output.is_open:
-            self._set_timer(LINGER_MS, lambda: self.drop("it did not read the last of its data"))
+        if self._socket.is_there() and self.output.is_open:
+            self._socket.linger()
             self.output.write(self._farewell)
             self.output.close()
-
-    def _set_timer(self, delay_ms: int, action: Callable[[], None] | None) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._timer = None if action is None else self.runtime.call_later(delay_ms, action)
 
     def _log(self, level: int, event: str) -> None:
         known = {"user": self.terms.user, "vhost": self.terms.vhost}
