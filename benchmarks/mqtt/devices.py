@@ -1,12 +1,13 @@
 """Crowds of MQTT 3.1.1 clients. Their packets have one size, so that bytes can stand for them."""
 
+import math
 import resource
 import selectors
 import socket
 import struct
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Final, cast
 
 from benchmarks.client import BenchmarkError
@@ -21,6 +22,14 @@ _CONNACK_BYTES: Final = 4
 _SUBACK_BYTES: Final = 5
 _PUBACK_BYTES: Final = 4
 _READ_BYTES: Final = 256 * 1024
+_SMALL_READ_BYTES: Final = 16 * 1024
+# The broker keeps a timer for each device, but no row lasts long enough to need a ping.
+_KEEP_ALIVE_SECONDS: Final = 3_600
+_RETRY_SECONDS: Final = 0.01
+# Linux searches long for a free port once an address has used half of them.
+_DEVICES_PER_ADDRESS: Final = 2_000
+# Python names it from 3.12 on.
+_IP_BIND_ADDRESS_NO_PORT: Final = 24
 # Closing resets the connection, which leaves no port in TIME_WAIT.
 _RESET: Final = struct.pack("ii", 1, 0)
 
@@ -33,32 +42,60 @@ def allow_many_sockets() -> None:
 
 @contextmanager
 def crowd(
-    port: int, names: Sequence[str], topic: str = "", qos: int = 0, is_clean: bool = True
+    port: int,
+    names: Sequence[str],
+    topic: str = "",
+    qos: int = 0,
+    is_clean: bool = True,
+    seconds_max: float | None = None,
 ) -> Iterator[list[socket.socket]]:
-    """Connected, and subscribed if there is a `topic`, in which `{}` stands for the name."""
-    sockets: list[socket.socket] = []
+    """Connected, and subscribed if there is a `topic`, in which `{}` stands for the name.
+
+    As a device would, one that is refused or cut off meanwhile tries again. After `seconds_max`,
+    the crowd is those that have come so far.
+    """
+    start = sized(b"MQTT") + bytes([4, 2 * is_clean]) + _KEEP_ALIVE_SECONDS.to_bytes(2)
+    sockets: dict[int, socket.socket] = {}
+    waiting, progress_at = list(reversed(range(len(names)))), time.monotonic()
+    until = progress_at + (seconds_max or math.inf)
     try:
         with selectors.DefaultSelector() as selector:
-            while len(sockets) < len(names) or selector.get_map():
-                while len(sockets) < len(names) and len(selector.get_map()) < _CONNECTING_MAX:
-                    name = names[len(sockets)]
-                    sockets.append(_dial(port))
-                    start = sized(b"MQTT") + bytes([4, 2 * is_clean, 0, 0])
-                    sockets[-1].sendall(packet(CONNECT, start + sized(name.encode())))
-                    selector.register(sockets[-1], selectors.EVENT_READ, (name, bytearray()))
-                for connection, (name, answers) in _readable(selector):
-                    answers += _receive(connection)
-                    if any(answers[3:4]) or answers[8:] not in (b"", bytes([qos])):
-                        raise BenchmarkError(f"{name} was refused: {answers.hex()}")
-                    if len(answers) == _CONNACK_BYTES and topic:
-                        wanted = sized(topic.format(name).encode()) + bytes([qos])
-                        connection.sendall(packet(SUBSCRIBE, b"\0\1" + wanted))
-                    elif len(answers) == _CONNACK_BYTES + _SUBACK_BYTES * bool(topic):
+            under_way = selector.get_map()
+            while (waiting or under_way) and time.monotonic() < until:
+                while waiting and len(under_way) < _CONNECTING_MAX:
+                    index = waiting.pop()
+                    sockets[index] = _dial(port, index)
+                    with suppress(ConnectionError):
+                        sockets[index].sendall(
+                            packet(CONNECT, start + sized(names[index].encode()))
+                        )
+                    selector.register(sockets[index], selectors.EVENT_READ, (index, bytearray()))
+                for connection, (index, answers) in _readable(selector, seconds_max is None):
+                    try:
+                        if _shake_hands(connection, answers, topic.format(names[index]), qos):
+                            selector.unregister(connection)
+                            progress_at = time.monotonic()
+                    except (BenchmarkError, ConnectionError):
+                        if not seconds_max and time.monotonic() > progress_at + _PATIENCE_SECONDS:
+                            raise
                         selector.unregister(connection)
-        yield sockets
+                        connection.close()
+                        waiting.append(index)
+                        time.sleep(_RETRY_SECONDS)
+        yield list(sockets.values())
     finally:
-        for connection in sockets:
+        for connection in sockets.values():
             connection.close()
+
+
+def _shake_hands(connection: socket.socket, answers: bytearray, topic: str, qos: int) -> bool:
+    """Takes the next answer, and returns whether it was the last."""
+    answers += _receive(connection, _CONNACK_BYTES + _SUBACK_BYTES)
+    if any(answers[3:4]) or answers[8:] not in (b"", bytes([qos])):
+        raise BenchmarkError(f"a device was refused: {answers.hex()}")
+    if len(answers) == _CONNACK_BYTES and topic:
+        connection.sendall(packet(SUBSCRIBE, b"\0\1" + sized(topic.encode()) + bytes([qos])))
+    return len(answers) == _CONNACK_BYTES + _SUBACK_BYTES * bool(topic)
 
 
 def fan_in(port: int, publishers: int, seconds: float) -> float:
@@ -109,45 +146,59 @@ def fan_in(port: int, publishers: int, seconds: float) -> float:
         return rate
 
 
-def fan_out(port: int, subscribers: int, seconds: float) -> float:
-    """Deliveries a second from one publisher at QoS 0. A single drop fails it."""
-    burst, message = 50, packet(PUBLISH, sized(b"out") + PAYLOAD)
-    round_bytes, buffer = burst * len(message) * subscribers, bytearray(_READ_BYTES)
+def fan_out(port: int, subscribers: int, seconds: float, burst: int, ahead: int) -> float:
+    """Deliveries a second from one publisher at QoS 0, which is `ahead` bursts ahead at most.
+
+    Every byte is compared, and a single drop fails it.
+    """
+    message = packet(PUBLISH, sized(b"out") + PAYLOAD)
+    round_bytes = burst * len(message) * subscribers
+    expected = message * (_SMALL_READ_BYTES // len(message) + 2)
     with (
         crowd(port, [f"out-{n}" for n in range(subscribers)], "out") as receivers,
         crowd(port, ["announcer"]) as (publisher,),
         selectors.DefaultSelector() as selector,
     ):
-        for receiver in receivers:
-            selector.register(receiver, selectors.EVENT_READ)
-        due = received = 0
+        for index, receiver in enumerate(receivers):
+            selector.register(receiver, selectors.EVENT_READ, index)
+        due, received, sizes = 0, 0, [0] * subscribers
         started = time.monotonic()
         while (is_on := time.monotonic() < started + seconds) or received < due:
-            while is_on and due - received <= round_bytes:
+            while is_on and due - received <= (ahead - 1) * round_bytes:
                 publisher.sendall(message * burst)
                 due += round_bytes
-            for connection, _ in _readable(selector):
-                if (size := connection.recv_into(buffer)) == 0:
-                    raise BenchmarkError("the broker closed a connection")
-                received += size
+            for connection, index in _readable(selector):
+                data = _receive(connection, _SMALL_READ_BYTES)
+                if not expected.startswith(data, sizes[index] % len(message)):
+                    raise BenchmarkError("a subscriber got something other than was published")
+                sizes[index] += len(data)
+                received += len(data)
+        if set(sizes) != {due // subscribers}:
+            raise BenchmarkError("the subscribers did not each get every message once")
         return received / len(message) / (time.monotonic() - started)
 
 
-def _dial(port: int) -> socket.socket:
+def _dial(port: int, number: int) -> socket.socket:
     connection = socket.socket()
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET)
+    if number >= _DEVICES_PER_ADDRESS:
+        connection.setsockopt(socket.IPPROTO_IP, _IP_BIND_ADDRESS_NO_PORT, 1)
+        connection.bind((f"127.0.0.{1 + number // _DEVICES_PER_ADDRESS}", 0))
     connection.connect((LOOPBACK, port))
     return connection
 
 
-def _readable(selector: selectors.BaseSelector) -> list[tuple[socket.socket, Any]]:
-    if not (ready := selector.select(_PATIENCE_SECONDS)):
+def _readable(
+    selector: selectors.BaseSelector, needs_one: bool = True
+) -> list[tuple[socket.socket, Any]]:
+    ready = selector.select(_PATIENCE_SECONDS if needs_one else 1)
+    if needs_one and not ready:
         raise BenchmarkError(f"nothing came for {_PATIENCE_SECONDS} s")
     return [(cast(socket.socket, key.fileobj), key.data) for key, _ in ready]
 
 
-def _receive(connection: socket.socket) -> bytes:
-    if not (data := connection.recv(_READ_BYTES)):
+def _receive(connection: socket.socket, most: int = _READ_BYTES) -> bytes:
+    if not (data := connection.recv(most)):
         raise BenchmarkError("the broker closed a connection")
     return data

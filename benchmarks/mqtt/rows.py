@@ -1,15 +1,19 @@
 """The MQTT rows, their targets, and their table."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from statistics import median
+from subprocess import TimeoutExpired
 from threading import Barrier, BrokenBarrierError
 from typing import Final, NamedTuple
 
 from benchmarks import page
 from benchmarks.brokers import OURS, title_of
+from benchmarks.client import BenchmarkError
 from benchmarks.command import Attempts
 from benchmarks.limits.bystander import bystanders
 from benchmarks.load import Load
@@ -20,7 +24,9 @@ RABBITMQ: Final = "4.2.5"
 # For each node. Its process, and the one with its clients, need as many descriptors.
 _DEVICES: Final = 15_000
 _DEVICE_TOPIC: Final = "devices/{}/#"
-_PATIENCE_SECONDS: Final = 3_600
+# For a crowd to connect. A broker that needs longer is shown as over this.
+_CROWD_MAX_SECONDS: Final = 150
+_PATIENCE_SECONDS: Final = 900
 
 
 class MqttLine(NamedTuple):
@@ -28,9 +34,9 @@ class MqttLine(NamedTuple):
 
     title: str
     unit: str
-    target: str
+    target: str = "-"
     # Given each broker's figure. It raises KeyError if it needs one that was not measured.
-    holds: Callable[[dict[str, float]], bool]
+    holds: Callable[[dict[str, float]], bool] | None = None
 
 
 class MqttRow(NamedTuple):
@@ -40,14 +46,17 @@ class MqttRow(NamedTuple):
     brokers: Sequence[str] = (OURS, RABBITMQ, MOSQUITTO)
 
 
-def _rate(
-    run: Callable[[int, int, float], float], clients: int
+def _rates(
+    clients: int, *runs: Callable[[int, int, float], float]
 ) -> Callable[[str, Load], list[float]]:
     def measure(broker: str, load: Load) -> list[float]:
+        count, medians = max(1, int(clients * load.scale)), []
         with serving(broker) as server:
-            count = max(1, int(clients * load.scale))
-            _, *rates = (run(server.ports[0], count, load.seconds) for _ in range(1 + load.repeats))
-        return [median(rates)]
+            for run in runs:
+                port = server.ports[0]
+                _, *rates = (run(port, count, load.seconds) for _ in range(1 + load.repeats))
+                medians.append(median(rates))
+        return medians
 
     return measure
 
@@ -64,7 +73,7 @@ def _idle(broker: str, load: Load) -> list[float]:
 
 def _reconnect(broker: str, load: Load) -> list[float]:
     """Every device loses its connection at once, and is subscribed again through the next node."""
-    context, waits = get_context("spawn"), list[float]()
+    context, waits, seconds = get_context("spawn"), list[float](), 0.0
     with (
         serving(broker, 3) as server,
         context.Manager() as manager,
@@ -84,6 +93,10 @@ def _reconnect(broker: str, load: Load) -> list[float]:
                 barrier.wait()
                 seconds = time.monotonic() - started
             barrier.wait()
+        except (BenchmarkError, TimeoutExpired):
+            # RabbitMQ's time stands even if the other client has given up on it.
+            if broker == OURS or not seconds:
+                raise
         finally:
             barrier.abort()
             # A crowd's own failure says more than the barrier that it broke.
@@ -91,18 +104,18 @@ def _reconnect(broker: str, load: Load) -> list[float]:
             for error in errors:
                 if error is not None and not isinstance(error, BrokenBarrierError):
                     raise error
-    return [seconds, max(waits)]
+    return [min(seconds, _CROWD_MAX_SECONDS), max(waits, default=math.nan)]
 
 
 def _come_twice(first_port: int, second_port: int, count: int, barrier: Barrier) -> None:
     names = [f"device-{first_port}-{n}" for n in range(count)]
     try:
-        with crowd(first_port, names, _DEVICE_TOPIC):
+        with crowd(first_port, names, _DEVICE_TOPIC, seconds_max=_CROWD_MAX_SECONDS):
             barrier.wait()
             barrier.wait()
         # A node has too few descriptors for two crowds, so the last must have left.
         barrier.wait()
-        with crowd(second_port, names, _DEVICE_TOPIC):
+        with crowd(second_port, names, _DEVICE_TOPIC, seconds_max=_CROWD_MAX_SECONDS):
             barrier.wait()
             barrier.wait()
     except BaseException:
@@ -112,7 +125,7 @@ def _come_twice(first_port: int, second_port: int, count: int, barrier: Barrier)
 
 ROWS: Final = {
     "mqtt-fan-in": MqttRow(
-        _rate(fan_in, 100),
+        _rates(100, fan_in),
         [
             MqttLine(
                 "QoS 1, from 100 publishers to one persistent session",
@@ -123,14 +136,15 @@ ROWS: Final = {
         ],
     ),
     "mqtt-fan-out": MqttRow(
-        _rate(fan_out, 1_000),
+        _rates(1_000, partial(fan_out, burst=50, ahead=2), partial(fan_out, burst=1, ahead=1)),
         [
             MqttLine(
-                "QoS 0, deliveries to 1,000 subscribers",
+                "QoS 0, deliveries to 1,000 subscribers, in bursts of 50",
                 "/s",
                 "3 times RabbitMQ's, and Mosquitto's",
                 lambda of: of[OURS] >= max(3 * of[RABBITMQ], of[MOSQUITTO]),
-            )
+            ),
+            MqttLine("The same, one message at a time", "/s"),
         ],
     ),
     "mqtt-idle": MqttRow(
@@ -171,16 +185,23 @@ def compare_mqtt(keys: list[str], chosen: list[str], load: Load, attempts: Attem
         for broker in filter(titles.__contains__, row.brokers):
             with attempts.attempt(f"{titles[broker]}, {key}", lambda: None):
                 figures[broker] = row.measure(broker, load)
-                attempts.note(page.quantity(figures[broker][0], row.lines[0].unit))
+                attempts.note(_shown(figures[broker][0], row.lines[0].unit))
         for index, line in enumerate(row.lines):
             of = {broker: each[index] for broker, each in figures.items()}
-            shown = [page.quantity(of[each], line.unit) if each in of else "-" for each in titles]
+            shown = [_shown(of[each], line.unit) if each in of else "-" for each in titles]
             cells.append([line.title, *shown, line.target, _verdict(line, of)])
     return page.table(["MQTT 3.1.1", *titles.values(), "Target", "Met"], cells)
 
 
+def _shown(figure: float, unit: str) -> str:
+    if math.isnan(figure):
+        return "it gave up"
+    is_cut_short = unit == "s" and figure == _CROWD_MAX_SECONDS
+    return "over " * is_cut_short + page.quantity(figure, unit)
+
+
 def _verdict(line: MqttLine, figures: dict[str, float]) -> str:
     try:
-        return page.verdict(line.holds(figures))
+        return page.verdict(line.holds(figures)) if line.holds else "-"
     except KeyError:
         return "-"
