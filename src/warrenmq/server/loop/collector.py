@@ -27,9 +27,11 @@ TICK_MS: Final = 500
 # After a pass that took this long, the next comes sooner, and so meets fewer new objects.
 _LONG_PASS_SECONDS: Final = 0.005
 BUSY_TICK_MS: Final = 60
+# The ticks then draw apart by this factor, as long as their passes would stay short.
+_EASING: Final = 3
 # Survivors are looked at again whenever they have grown by this much work, and frozen at that much.
-_REVISIT_AFTER_SECONDS: Final = 0.005
-_FREEZE_AT_SECONDS: Final = 0.02
+_REVISIT_AFTER_SECONDS: Final = 0.004
+_FREEZE_AT_SECONDS: Final = 0.01
 _REVIEW_EVERY_MS: Final = 60_000
 # Full passes are this far apart while memory grows, and while it is short.
 GROWN_PASS_EVERY_MS: Final = 3_600_000
@@ -44,7 +46,10 @@ class Collector:
         # In CPU time: when the present collection began, what a pass over all that is not frozen
         # would take, and what the last such pass took.
         self._began_at = self._unfrozen_seconds = self._revisit_seconds = 0.0
-        self._has_frozen = self._was_short = self._is_busy = False
+        self._has_frozen = self._was_short = False
+        self._tick_ms = TICK_MS
+        # Of the passes since the last tick.
+        self._longest_seconds = 0.0
         self._reviewed_ms = self._full_pass_ms = clock.now_ms()
         self._fewest_blocks = sys.getallocatedblocks()
 
@@ -66,7 +71,7 @@ class Collector:
             self._began_at = time.thread_time()
             return
         took = time.thread_time() - self._began_at
-        self._is_busy |= took > _LONG_PASS_SECONDS
+        self._longest_seconds = max(self._longest_seconds, took)
         if details["generation"] == 0:
             self._unfrozen_seconds += took
         else:
@@ -79,8 +84,12 @@ class Collector:
     def _tick(self) -> None:
         is_due = self._unfrozen_seconds > self._revisit_seconds + _REVISIT_AFTER_SECONDS
         gc.collect(2 if is_due else 0)
-        self._timer = self._clock.call_later(BUSY_TICK_MS if self._is_busy else TICK_MS, self._tick)
-        self._is_busy = False
+        longest, self._longest_seconds = self._longest_seconds, 0.0
+        if longest > _LONG_PASS_SECONDS:
+            self._tick_ms = BUSY_TICK_MS
+        elif _EASING * longest <= _LONG_PASS_SECONDS:
+            self._tick_ms = min(_EASING * self._tick_ms, TICK_MS)
+        self._timer = self._clock.call_later(self._tick_ms, self._tick)
         if self._has_frozen and self._clock.now_ms() >= self._reviewed_ms + _REVIEW_EVERY_MS:
             self._review()
 
