@@ -10,7 +10,7 @@ import ssl
 import sys
 import termios
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Final, cast
 
 from warrenmq.core.broker.clients import ClientService, ConnectionFactory
@@ -19,12 +19,15 @@ from warrenmq.core.broker.sockets import Endpoints
 from warrenmq.server import descriptors
 from warrenmq.server.certificates import read_certificate
 from warrenmq.server.config.protocols import ProtocolListener
+from warrenmq.server.polled import HAS_EPOLL, PolledTransport, SocketPoller
 from warrenmq.server.proxy_protocol import ProxiedAddresses, ProxyHeaderError, read_proxy_header
 
 logger = logging.getLogger(__name__)
 
 # Accepted in one go, before the connections that are open get their turn.
 ACCEPT_BATCH: Final = 64
+# A crowd's first packets are there at once, and each is a whole login.
+CROWD_ACCEPT_BATCH: Final = 16
 ACCEPT_RETRY_SECONDS: Final = 0.1
 REFUSAL_REPORT_SECONDS: Final = 10.0
 
@@ -80,6 +83,9 @@ class Listener:
         # Sockets that the service has not seen yet, mostly in their TLS handshake. Oldest first.
         self._arriving: dict[asyncio.Task[None], None] = {}
         self._next_report = 0.0
+        is_plain = not (self._tls or settings.websocket or settings.proxy_protocol)
+        is_polled = settings.is_crowded and is_plain and HAS_EPOLL
+        self._poller = SocketPoller(self._loop) if is_polled else None
         for listening in sockets:
             self._watch(listening)
 
@@ -97,7 +103,7 @@ class Listener:
 
     def _accept(self, listening: socket.socket) -> None:
         first_reserved = descriptors.first_reserved()
-        for _ in range(ACCEPT_BATCH):
+        for _ in range(CROWD_ACCEPT_BATCH if self._settings.is_crowded else ACCEPT_BATCH):
             try:
                 client, _ = listening.accept()
             except (BlockingIOError, ConnectionAbortedError):
@@ -110,8 +116,18 @@ class Listener:
             if client.fileno() >= first_reserved:
                 client.close()
                 self._report_refusal(f"{first_reserved} file descriptors are in use")
-            else:
+            elif self._poller is None:
                 self._admit(client)
+            else:
+                self._admit_polled(client, self._poller)
+
+    def _admit_polled(self, client: socket.socket, poller: SocketPoller) -> None:
+        try:
+            _set_options(client)
+            PolledTransport(poller, client, self._protocol_for(None))
+        except OSError as error:
+            client.close()
+            logger.debug("a connection closed before it began: %s", error)
 
     def _admit(self, client: socket.socket) -> None:
         if len(self._arriving) >= self._service.settings.handshakes_max:
@@ -127,9 +143,7 @@ class Listener:
         peer = "a client"
         try:
             peer = client.getpeername()[0]
-            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            # Finds the vanished clients among those that turned heartbeats off.
-            client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            _set_options(client)
             proxied = await self._proxied(client) if self._settings.proxy_protocol else None
             await self._loop.connect_accepted_socket(
                 lambda: self._protocol_for(proxied),
@@ -245,6 +259,12 @@ class _ClientProtocol(asyncio.Protocol):
             connection.lost(str(exc or "") or "client unexpectedly closed TCP connection")
 
 
+def _set_options(client: socket.socket) -> None:
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # Finds the vanished clients among those that turned heartbeats off.
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+
+
 def _kernel_bytes(transport: asyncio.Transport) -> int:
     """The bytes in the socket's send queue. 0 if it has gone, or the system does not say."""
     socket = transport.get_extra_info("socket")
@@ -260,19 +280,19 @@ def _endpoints_of(transport: asyncio.Transport, proxied: ProxiedAddresses | None
     if not local or not peer:
         raise ConnectionResetError("the client has already gone")
     # Anyone can write a PROXY header, so it never makes a client local that is not.
-    is_local = _plain_address(peer[0]).is_loopback
+    _, is_local = _plain_address(peer[0])
     peer, local = proxied or (peer, local)
-    peer_address = _plain_address(peer[0])
+    peer_host, is_loopback = _plain_address(peer[0])
     tls: ssl.SSLObject | None = transport.get_extra_info("ssl_object")
     cipher = tls.cipher() if tls else None
     # A server is only ever shown a certificate that it asked for, and has then verified.
     certificate = tls.getpeercert(binary_form=True) if tls else None
     return Endpoints(
-        host=str(_plain_address(local[0])),
+        host=_plain_address(local[0])[0],
         port=local[1],
-        peer_host=str(peer_address),
+        peer_host=peer_host,
         peer_port=peer[1],
-        loopback=is_local and peer_address.is_loopback,
+        loopback=is_local and is_loopback,
         tls_version=(tls.version() or "") if tls else "",
         tls_cipher=cipher[0] if cipher else "",
         certificate=read_certificate(certificate) if certificate else None,
@@ -281,8 +301,10 @@ def _endpoints_of(transport: asyncio.Transport, proxied: ProxiedAddresses | None
     )
 
 
-def _plain_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+@lru_cache(maxsize=256)
+def _plain_address(host: str) -> tuple[str, bool]:
+    """With whether it is a loopback address."""
     address = ipaddress.ip_address(host)
     if isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped:
-        return address.ipv4_mapped
-    return address
+        address = address.ipv4_mapped
+    return str(address), address.is_loopback

@@ -22,7 +22,8 @@ _PACKET_SIZE: Final = values.integer(1, 268_435_455)
 
 
 def read_settings(file: ConfigFile, amqp: tuple[ListenerSettings, ...]) -> ProtocolSettings:
-    listeners = tcp_listeners(file, amqp, "mqtt", 1883)
+    tcp = tcp_listeners(file, amqp, "mqtt", 1883)
+    listeners = tuple(each._replace(is_crowded=True) for each in tcp)
     listeners += websocket_listeners(file, amqp, "mqtt", 15675, _WEBSOCKET)
     return ProtocolSettings("mqtt", listeners, _own_settings(file))
 

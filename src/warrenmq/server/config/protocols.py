@@ -38,6 +38,8 @@ class ProtocolListener(NamedTuple):
     address: ListenerSettings
     proxy_protocol: bool = False
     websocket: WebSocketSettings | None = None
+    # Whether its clients come and go in their thousands at once.
+    is_crowded: bool = False
 
 
 class ProtocolSettings(NamedTuple):
