@@ -18,6 +18,10 @@ SLICES_PER_TURN_MS: Final = 4.0
 _ROUNDS_PER_TURN: Final = 8
 
 
+def ignore(_: object = None) -> None:
+    """Takes the place of a callback whose owner has ended, so that no cycle keeps that alive."""
+
+
 class Timer(Protocol):
     def cancel(self) -> None: ...
 
@@ -94,6 +98,11 @@ class Runtime:
         """Nothing that was or will be given to this scope runs any more."""
         self.is_closed = True
         self._on_fault = None
+
+    def disown(self) -> None:
+        """Its owner has ended. What is left of its work still runs, and a fault is only logged."""
+        if not self.is_closed:
+            self._on_fault = ignore
 
     def defer(self, action: "Callable[[], None] | Deferred") -> None:
         """Run `action` at the end of this batch."""

@@ -1,5 +1,7 @@
 """What real sockets and clocks make hard to show: limits, alarms and time."""
 
+import gc
+
 import pytest
 
 from tests.support.mqtt_bench import MqttBench, subscribe_packet
@@ -220,3 +222,22 @@ def test_sparkplug_keeps_its_version_in_one_word():
     topics = MqttBench(sparkplug=True).mqtt.topics
     assert topics.key_of(b"spBv1.0/plant/+") == b"spBv1___0.plant.*"
     assert topics.name_of(b"spBv1___0.plant.a") == b"spBv1.0/plant/a"
+
+
+def test_a_subscriber_that_is_lost_is_freed_without_the_collector():
+    def parts():
+        kinds = {"MqttConnection", "MqttSession", "MqttDeliveries", "MqttClient", "ClientOutput"}
+        return sum(type(each).__name__ in kinds for each in gc.get_objects())
+
+    bench = MqttBench()
+    device = bench.device("passing", "a/#")
+    gc.collect()
+    gc.disable()
+    try:
+        before = parts()
+        device.close()
+        device.ask()
+        device.connection = None
+        assert parts() == before - 5
+    finally:
+        gc.enable()

@@ -14,7 +14,7 @@ from warrenmq.core.broker.budget import PATIENCE_MS, Budget, BudgetHolder, Budge
 from warrenmq.core.broker.output import UnsentBudgets
 from warrenmq.core.broker.sockets import Socket
 from warrenmq.core.broker.throttle import UNREAD, Throttle
-from warrenmq.core.runtime import Deferred, Runtime
+from warrenmq.core.runtime import Deferred, Runtime, ignore
 
 # A batch is written early at this size, so that a slow reader is noticed in the middle of it.
 _WRITE_AT_BYTES: Final = 256 * 1024
@@ -195,6 +195,12 @@ class ClientOutput(BudgetHolder):
         while self._backlog:
             self._release_first()
         self._backlog_bytes = 0
+
+    def disown(self) -> None:
+        """After `discard`, once its connection is over."""
+        self._turn_end.action = ignore
+        self._on_ready = ignore
+        self._drop = ignore
 
     def is_held_up(self) -> bool:
         return False

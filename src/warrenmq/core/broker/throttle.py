@@ -6,7 +6,7 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from warrenmq.core.broker.sockets import Socket
-from warrenmq.core.runtime import Runtime
+from warrenmq.core.runtime import Runtime, ignore
 
 # The reasons not to read, as bits.
 # A queue that it publishes to has too much unconfirmed.
@@ -83,6 +83,7 @@ class Throttle:
         self._lifted = True
         self.reasons = 0
         self.halted = self.is_listening = self.is_paused = False
+        self._on_resume = ignore
 
     def _set(self, reasons: i64, listening: bool) -> None:
         was_halted, was_paused = self.halted, self.is_paused

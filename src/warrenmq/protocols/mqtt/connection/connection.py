@@ -16,7 +16,7 @@ from warrenmq.core.broker.principal import AnswerPending
 from warrenmq.core.broker.sockets import Endpoints, Socket
 from warrenmq.core.broker.throttle import BLOCKED, NO_ROOM, UNREAD, Throttle
 from warrenmq.core.errors import BrokerError
-from warrenmq.core.runtime import Timer
+from warrenmq.core.runtime import Timer, ignore
 from warrenmq.protocols.mqtt import listings
 from warrenmq.protocols.mqtt.codec import packets, reasons, wire
 from warrenmq.protocols.mqtt.codec.properties import IN_ACK, read_properties
@@ -59,7 +59,7 @@ class MqttConnection(BrokerConnection, PacketSink):
         self._service = service
         self._socket: Socket | None = socket
         self._on_change = on_change
-        self.throttle = Throttle(runtime, socket, _do_nothing, self._read_on)
+        self.throttle = Throttle(runtime, socket, ignore, self._read_on)
         self.output = ClientOutput(
             runtime, broker.unsent, socket, self.throttle, kernel_bytes, self._drained, self.drop
         )
@@ -152,6 +152,7 @@ class MqttConnection(BrokerConnection, PacketSink):
         if self._is_ended:
             self._set_timer(0, None)
             self._on_change(self)
+            self._untie()
         else:
             if is_stuck or not self.is_open:
                 self._reader.stop()
@@ -425,6 +426,15 @@ class MqttConnection(BrokerConnection, PacketSink):
                 session.close(self.is_open, is_resumed)
             finally:
                 client.session.close()
+        if self._socket is None:
+            self._untie()
+
+    def _untie(self) -> None:
+        """So that it is freed at once. The collector seldom looks at what has lived long."""
+        self.runtime.disown()
+        self.output.disown()
+        if self.client is not None:
+            self.client.fail = ignore
 
     def _say_why(self, code: int, reason: str) -> None:
         client = self.client
@@ -440,7 +450,3 @@ class MqttConnection(BrokerConnection, PacketSink):
 
     def _give_up_on_socket(self) -> None:
         self.drop("it did not read the last of its data")
-
-
-def _do_nothing() -> None:
-    pass

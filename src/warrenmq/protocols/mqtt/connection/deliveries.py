@@ -183,6 +183,9 @@ class MqttDeliveries(FeedSink):
             outgoing.settle(RELEASE)
         self._unacked.clear()
         self._waiting.clear()
+        # A queue may still deliver until it has heard of the end.
+        if not self.feeds:
+            self._once = _no_session
 
     def _report_idle(self) -> None:
         action = self._on_idle
@@ -324,3 +327,7 @@ class MqttDeliveries(FeedSink):
         if self._output.is_open:
             self.dropped += count
             self.client.broker.statistics.mqtt_dropped += count
+
+
+def _no_session() -> "ExactlyOnce":
+    raise AssertionError("a message at QoS 2 came after the end of its connection")

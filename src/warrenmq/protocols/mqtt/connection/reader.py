@@ -29,19 +29,20 @@ class PacketSink:
 @final
 class PacketReader:
     def __init__(self, sink: PacketSink, throttle: Throttle) -> None:
-        self._sink = sink
+        # None once it is stopped.
+        self._sink: PacketSink | None = sink
         self._throttle = throttle
         # What has come and has not been taken, from the start of a packet on.
         self._parts: list[bytes] = []
         self._size: i64 = 0
         # The size of the first packet in it, if that is known to be unfinished.
         self._needed: i64 = 0
-        self._is_stopped = False
         # While a packet's work goes on, the next ones wait.
         self.is_waiting = False
 
     def feed(self, data: bytes) -> None:
-        if self._is_stopped:
+        sink = self._sink
+        if sink is None:
             return
         if self._size != 0 or self.is_held():
             if data:
@@ -54,8 +55,8 @@ class PacketReader:
             data = b"".join(self._parts)
             self._parts.clear()
             self._size = self._needed = 0
-        at = self._take_packets(data)
-        if at < len(data) and not self._is_stopped:
+        at = self._take_packets(sink, data)
+        if at < len(data) and not self._is_stopped():
             self._parts.append(data[at:])
             self._size = len(data) - at
 
@@ -68,16 +69,19 @@ class PacketReader:
         return self.is_waiting or self._throttle.halted
 
     def stop(self) -> None:
-        self._is_stopped = True
+        self._sink = None
         self._parts.clear()
         self._size = 0
 
-    def _take_packets(self, data: bytes) -> i64:
+    def _is_stopped(self) -> bool:
+        return self._sink is None
+
+    def _take_packets(self, sink: PacketSink, data: bytes) -> i64:
         """Returns how far it got."""
         at: i64 = 0
         size: i64 = len(data)
         spent: i64 = 0
-        while at + 2 <= size and not (self._is_stopped or self.is_held()):
+        while at + 2 <= size and not (self._is_stopped() or self.is_held()):
             if spent >= _COST_PER_TURN:
                 self._throttle.skip_turn()
                 spent = 0
@@ -98,12 +102,12 @@ class PacketReader:
                     raise malformed("its length has more than four bytes")
             first: i64 = data[at]
             end = start + length
-            if not self._sink.expect_packet(first, end - at):
+            if not sink.expect_packet(first, end - at):
                 break
             if end > size:
                 self._needed = end - at
                 break
-            cost = self._sink.take_packet(first, data, start, end)
+            cost = sink.take_packet(first, data, start, end)
             if cost == NOT_NOW:
                 break
             spent += cost
