@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.bridges.plain_broker import PlainBroker
 from tests.support.amqp10_wire import dial_amqp10, message, queue_address
 from tests.support.messaging import eventually
 
@@ -53,6 +54,18 @@ def test_what_the_destination_rejects_waits_for_room(here, there):
     here.await_shovel(lambda row: "rejects a message" in str(row))
     taken = [there.channel.basic_get("in", auto_ack=True)[2]]
     assert taken + bodies_in(there, "in", 2) == [b"1", b"2", b"3"]
+
+
+@pytest.mark.parametrize(("product", "refusals"), [("RabbitMQ", 1), ("Another", 0)])
+def test_a_source_that_takes_no_filter_is_read_after_an_outage(here, product, refusals):
+    with PlainBroker(product) as broker:
+        source = {"src_uri": f"amqp://127.0.0.1:{broker.port}", "src_address": "out"}
+        here.set_shovel(src_protocol="amqp10", dest_queue="in", dest_predeclared=True, **source)
+        here.await_reason("no queue 'in'")
+        here.declare("in")
+        assert bodies_in(here, "in", 1) == [b"one"]
+        here.clear_shovel()
+    assert broker.refusals == refusals
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def test_a_stream_is_read_on_after_an_outage_and_a_change(here, way):
     assert drain(here.channel, "in") == [b"one", b"two"]
 
 
-@pytest.mark.parametrize("way", ["local", "remote"])
+@pytest.mark.parametrize("way", ["local", "remote", "amqp10"])
 @pytest.mark.parametrize("kind", ["stream", "quorum"])
 def test_an_outage_before_the_first_message_misses_none(here, way, kind):
     here.declare("out", **{"x-queue-type": kind})

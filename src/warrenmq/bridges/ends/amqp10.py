@@ -14,11 +14,11 @@ from warrenmq.bridges.ends.dialling import dial, open_in_time
 from warrenmq.bridges.position import STREAM_OFFSET
 from warrenmq.bridges.pump import MessageSink, MessageSource
 from warrenmq.bridges.uris import BridgeUri
-from warrenmq.client.errors import ClientError, cause_of
+from warrenmq.client.errors import ClientError, RefusedError, cause_of
 from warrenmq.core.message.amqp10.reading import ValueReader
-from warrenmq.core.message.amqp10.values import Described, symbol, uint
+from warrenmq.core.message.amqp10.values import Described, TypedValue, symbol, uint
 from warrenmq.core.message.amqp10.writing import composite
-from warrenmq.core.message.tables import decode_table
+from warrenmq.core.message.tables import find_field
 from warrenmq.protocols.amqp10.codec import frames
 from warrenmq.protocols.amqp10.codec.performatives import (
     Fields,
@@ -87,7 +87,7 @@ class Amqp10End(FlowEnd, asyncio.Protocol):
 
     async def open_source(self, terms: ConsumerTerms) -> MessageSource:
         self._source = Amqp10Source(self._link, terms.prefetch, self._body_max)
-        await self._attach(True, terms.no_ack, decode_table(terms.arguments).get(STREAM_OFFSET))
+        await self._attach(True, terms.no_ack, self._place_in(terms.arguments))
         return self._source
 
     async def consume(self) -> None:
@@ -138,6 +138,18 @@ class Amqp10End(FlowEnd, asyncio.Protocol):
         self._link.write(frames.frame(0, init, frames.SASL_FRAME))
         if (await self._answer(frames.SASL_OUTCOME)).number(0) != 0:
             raise ClientError(f"{uri} has refused the login with {mechanism}")
+
+    def _place_in(self, arguments: bytes) -> object:
+        """The offset or the time at which to carry on, in case the source is a stream."""
+        field = find_field(arguments, STREAM_OFFSET.encode())
+        if field is None:
+            return None
+        if field.is_integer():
+            return field.integer()
+        # No message has shown it to be a stream, and a broker without them may refuse the filter.
+        about = self.server_properties
+        has_streams = about.get("product") == "RabbitMQ" or "warrenmq_version" in about
+        return TypedValue("timestamp", 1000 * field.integer()) if has_streams else None
 
     async def _attach(self, is_receiver: bool, is_settled: bool, offset: object = None) -> None:
         """`offset` is where to carry on in a stream."""
@@ -237,7 +249,8 @@ class Amqp10End(FlowEnd, asyncio.Protocol):
             self._answers.pop(code).set_result(fields)
         elif code in _ENDINGS:
             why = describe_error(fields.values[2 if code == frames.DETACH else 0]) or "no reason"
-            raise ClientError(f"{self.uri} has ended the {_ENDINGS[code]}: {why}")
+            kind = ClientError if code == frames.CLOSE else RefusedError
+            raise kind(f"{self.uri} has ended the {_ENDINGS[code]}: {why}")
 
     def _opened(self, fields: Fields) -> None:
         opened = read_open(fields.values)

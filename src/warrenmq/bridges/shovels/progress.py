@@ -67,8 +67,7 @@ class ProgressKeeper:
         turn = now.turn if is_mine else 1 + self._broker.runtime.random.getrandbits(52)
         self._now = replace(self._for_this_version(now), turn=turn, node="")
         self._is_resumed = self._now.since_ms != 0
-        # A broker of AMQP 1.0 might refuse the filter that asks for a time.
-        if not self._is_resumed and self._definition.source.queue and self._may_be_stream():
+        if not self._is_resumed and self._may_be_stream():
             self._now = replace(self._now, since_ms=clock.wall_ms())
         while True:
             with suppress(UnavailableError):
