@@ -1,5 +1,5 @@
-// Sends messages through a queue with rhea, then asks itself a question through a dynamic queue.
-// Prints what it saw, as JSON.
+// Sends messages through a queue with rhea, asks itself a question through a dynamic queue, and
+// has the management node describe that queue. Prints what it saw, as JSON.
 
 const rhea = require("rhea");
 
@@ -43,7 +43,25 @@ function ask() {
   });
   replies.on("message", ({ message }) => {
     seen.reply = message.body;
-    connection.close();
+    describe(replies.source.address);
+  });
+}
+
+function describe(queue) {
+  const node = { address: "/management" };
+  const pair = { name: "m", source: node, target: node, snd_settle_mode: 1 };
+  pair.properties = { paired: true };
+  const requests = connection.open_sender(pair);
+  const request = { message_id: "1", subject: "GET", to: queue, reply_to: "$me", body: null };
+  // rhea knows a link by its name alone, so the second of a pair must wait for the first.
+  requests.once("sendable", () => {
+    const responses = connection.open_receiver(pair);
+    // A turn later, rhea has sent the credit for the response.
+    responses.once("receiver_open", () => setImmediate(() => requests.send(request)));
+    responses.on("message", ({ message: { body } }) => {
+      seen.flags = [body.auto_delete, body.exclusive];
+      connection.close();
+    });
   });
 }
 

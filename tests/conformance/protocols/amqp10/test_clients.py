@@ -59,7 +59,10 @@ def test_rhea(broker, address):
     command = ["node", script, str(broker.ports.amqp), VHOST, address]
     environment = environment_with("rhea", "3.0.4")
     output = subprocess.check_output(command, env=environment, timeout=2 * PATIENCE_SECONDS)
-    assert json.loads(output) == {"accepted": 500, "bodies": list(range(500)), "reply": "pong"}
+    seen = json.loads(output)
+    # RabbitMQ's client for JavaScript compares these with the number 1.
+    assert json.dumps(seen.pop("flags")) == "[0, 1]"
+    assert seen == {"accepted": 500, "bodies": list(range(500)), "reply": "pong"}
 
 
 class Enough(Exception):  # noqa: N818

@@ -32,7 +32,8 @@ def write_value(out: BytesWriter, value: object) -> None:
     kind = kind_of(value)
     content = _content(kind, value)
     wide: i64 = codes.CONSTRUCTORS[kind][-1]
-    if kind == "boolean":
+    # A boolean that is a `TypedValue` takes the form with a byte of its own.
+    if isinstance(value, bool):
         out.append(u8(codes.TRUE if value else codes.FALSE))
     elif wide >= codes.LIST32:
         _write_compound(out, wide, content)

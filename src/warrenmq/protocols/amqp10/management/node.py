@@ -21,7 +21,7 @@ from warrenmq.core.errors import (
     PreconditionFailedError,
     UnavailableError,
 )
-from warrenmq.core.message.amqp10.values import TypedArray, uint, ulong
+from warrenmq.core.message.amqp10.values import TypedArray, TypedValue, uint, ulong
 from warrenmq.core.message.tables import sort_table
 from warrenmq.core.queues.control import QueueStatus
 from warrenmq.protocols.amqp10.codec.errors import ConditionError
@@ -145,7 +145,8 @@ class ManagementCall:
             if not exists:
                 raise missing
             described = self._describe(Queue(self._vhost, name, 0, auto_delete=True), 0, 1)
-            self._respond(200, described | {"type": "rabbit_volatile_queue", "exclusive": True})
+            described |= {"type": "rabbit_volatile_queue", "exclusive": _flag(True)}
+            self._respond(200, described)
 
         if name.encode().startswith(REPLY_PREFIX):
             self._session.broker.replies.ask(self._vhost, name.encode(), self.wait(asked))
@@ -183,9 +184,9 @@ class ManagementCall:
             "consumer_count": uint(consumers),
             "name": queue.name,
             "vhost": queue.vhost,
-            "durable": queue.durable,
-            "auto_delete": queue.auto_delete,
-            "exclusive": queue.owner is not None,
+            "durable": _flag(queue.durable),
+            "auto_delete": _flag(queue.auto_delete),
+            "exclusive": _flag(queue.owner is not None),
             "type": queue.kind.type,
             "arguments": {"x-queue-type": queue.kind.type} | arguments_as_map(queue.arguments),
             "replicas": TypedArray("string", nodes),
@@ -274,6 +275,11 @@ def _digest(binding: Binding) -> str:
     if not binding.arguments:
         return ""
     return urlsafe_b64encode(sha256(sort_table(binding.arguments)).digest()[:12]).decode()
+
+
+def _flag(value: bool) -> TypedValue:
+    """As RabbitMQ writes it. Its client for JavaScript reads the shorter form of true as false."""
+    return TypedValue("boolean", value)
 
 
 def _not_default(exchange: str) -> str:
