@@ -10,11 +10,10 @@ from tests.conformance.wire import BODY, frame, header_frame, method_frame, publ
 from tests.support.client_bench import Bench
 from warrenmq.core.broker.budget import PATIENCE_MS
 from warrenmq.core.broker.intake import LARGE_BUDGET_BYTES, MEDIUM_BUDGET_BYTES
-from warrenmq.core.broker.output import BUDGET_BYTES
+from warrenmq.core.broker.output import BUDGET_BYTES, READER_AFTER_BYTES
 from warrenmq.core.broker.windows import WINDOWS_BYTES
 from warrenmq.core.forwarding.proxy.publishing import NODE_WINDOW_BYTES
 from warrenmq.protocols.amqp091.connection.channels import HELD_BUDGET_BYTES
-from warrenmq.protocols.amqp091.connection.unsent import READER_AFTER_BYTES
 from warrenmq.protocols.amqp091.listings import consumer_rows
 
 KIB, MIB = 2**10, 2**20

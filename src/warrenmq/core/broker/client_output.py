@@ -10,8 +10,13 @@ from typing import Final, final
 from librt.strings import BytesWriter
 from mypy_extensions import i64
 
-from warrenmq.core.broker.budget import PATIENCE_MS, Budget, BudgetHolder, BudgetRequest
-from warrenmq.core.broker.output import UnsentBudgets
+from warrenmq.core.broker.budget import PATIENCE_MS, Budget, BudgetRequest
+from warrenmq.core.broker.output import (
+    PART_OVERHEAD_BYTES,
+    READER_AFTER_BYTES,
+    OutputHolder,
+    UnsentBudgets,
+)
 from warrenmq.core.broker.sockets import Socket
 from warrenmq.core.broker.throttle import UNREAD, Throttle
 from warrenmq.core.runtime import Deferred, Runtime, ignore
@@ -33,14 +38,10 @@ _SCARCE_UNREAD_MAX_BYTES: Final = 16 * 1024
 # it is mostly unused, so that such clients never use it up.
 _SURE_SLACK_BYTES: Final = 16 * 1024
 _SLACK_BYTES: Final = 8 * 1024 * 1024
-# A socket that has taken this much has a reader: it is more than the kernels on the way can hold.
-_READER_AFTER_BYTES: Final = 16 * 1024 * 1024
-# About what the objects of a waiting part take.
-_PART_OVERHEAD_BYTES: Final = 128
 
 
 @final
-class ClientOutput(BudgetHolder):
+class ClientOutput(OutputHolder):
     """One connection's output. What its socket has not taken counts against the node's budgets."""
 
     def __init__(
@@ -54,11 +55,10 @@ class ClientOutput(BudgetHolder):
         drop: Callable[[str], None],
     ) -> None:
         """`on_ready` is called when deliveries may go on, after `has_room` has said no."""
+        super().__init__(budgets, kernel_bytes)
         self._runtime = runtime
-        self._budgets = budgets
         self._socket = socket
         self._throttle = throttle
-        self._kernel_bytes = kernel_bytes
         self._on_ready = on_ready
         self._drop = drop
         # For encoders to write to, before they call `written`. Each flush replaces it.
@@ -74,18 +74,13 @@ class ClientOutput(BudgetHolder):
         # How much of its first part has been written.
         self._backlog_at: i64 = 0
         self._last_write: i64 = 0
-        self._stalled_bytes: i64 = 0
-        self._stalled_budget = budgets.of(False, 0)
         self._unread_answers: i64 = 0
-        self._kernel_bytes_seen = 0
         self._room: BudgetRequest | None = None
         self._is_awaited = False
         self._is_closing = False
         self.is_open = True
         # Whether the socket has yet to take all that was written to it.
         self.stalled = False
-        # Known readers have budgets of their own. Set it when the client settles a delivery.
-        self.is_reader = False
         self.bytes_sent: i64 = 0
 
     def write(self, data: bytes) -> None:
@@ -119,7 +114,7 @@ class ClientOutput(BudgetHolder):
             self._unread_answers += size
             unread = self._unread_answers
             if unread > _UNREAD_MAX_BYTES or (
-                unread > _SCARCE_UNREAD_MAX_BYTES and not self._budget_for(0).has_room(0)
+                unread > _SCARCE_UNREAD_MAX_BYTES and not self.budget_for(0).has_room(0)
             ):
                 self._throttle.hold(UNREAD)
 
@@ -135,7 +130,7 @@ class ClientOutput(BudgetHolder):
             return False
         if self._room is not None:
             return self._room.is_granted
-        budget = self._budget_for(size)
+        budget = self.budget_for(size)
         if budget.has_room(size):
             return True
         self._room = budget.request(self, size, lambda: self._runtime.run(self._granted))
@@ -145,7 +140,7 @@ class ClientOutput(BudgetHolder):
         """Whether to keep a delivery that cannot wait anywhere else, and may be dropped."""
         if not self.is_behind():
             return self.is_open
-        budget = self._budget_for(0)
+        budget = self.budget_for(0)
         if self._backlog_bytes < _SURE_SLACK_BYTES:
             return self.is_open and budget.has_room(0)
         return (
@@ -155,7 +150,7 @@ class ClientOutput(BudgetHolder):
     def set_stalled(self, stalled: bool) -> None:
         if stalled != self.stalled and (self.is_open or self._is_closing):
             self.stalled = stalled
-            self._set_stalled_on(self._last_write if stalled else 0)
+            self.set_stalled_on(self._last_write if stalled else 0)
             if not stalled:
                 self._turn_end.request_write()
 
@@ -190,7 +185,7 @@ class ClientOutput(BudgetHolder):
     def discard(self) -> None:
         """The socket is gone."""
         self.is_open = self._is_closing = self.stalled = False
-        self._set_stalled_on(0)
+        self.set_stalled_on(0)
         self._give_up_room()
         while self._backlog:
             self._release_first()
@@ -202,23 +197,12 @@ class ClientOutput(BudgetHolder):
         self._on_ready = ignore
         self._drop = ignore
 
-    def is_held_up(self) -> bool:
-        return False
-
-    def has_crept(self, is_first_look: bool) -> bool:
-        """A socket takes more only once megabytes of its buffer are free."""
-        before, self._kernel_bytes_seen = self._kernel_bytes_seen, self._kernel_bytes()
-        return not is_first_look and self._kernel_bytes_seen != before
-
     def evict(self) -> None:
         reason = f"it read nothing for {PATIENCE_MS // 1000} s, while others needed its memory"
         self._runtime.run(lambda: self._drop(reason))
 
-    def _budget_for(self, size: i64) -> Budget:
-        return self._budgets.of(self.is_reader, size)
-
     def _write_max(self) -> i64:
-        budget = self._budget_for(0)
+        budget = self.budget_for(0)
         return _SCARCE_WRITE_BYTES if 2 * budget.used > budget.limit else _WRITE_MAX_BYTES
 
     def _seal(self) -> None:
@@ -232,7 +216,7 @@ class ClientOutput(BudgetHolder):
     def _send(self, parts: list[bytes], size: i64) -> None:
         self._last_write = size
         self.bytes_sent += size
-        if self.bytes_sent > _READER_AFTER_BYTES:
+        if self.bytes_sent > READER_AFTER_BYTES:
             self.is_reader = True
         if len(parts) == 1:
             self._socket.write(parts[0])
@@ -242,10 +226,10 @@ class ClientOutput(BudgetHolder):
     def _keep(self, part: bytes) -> None:
         if self._backlog is None:
             self._backlog = deque()
-        budget = self._budget_for(len(part))
+        budget = self.budget_for(len(part))
         # A body that many connections wait to send counts once.
         budget.hold_body(self, part)
-        budget.hold(self, _PART_OVERHEAD_BYTES)
+        budget.hold(self, PART_OVERHEAD_BYTES)
         self._backlog.append((part, budget))
         self._backlog_bytes += len(part)
 
@@ -253,7 +237,7 @@ class ClientOutput(BudgetHolder):
         assert self._backlog is not None
         part, budget = self._backlog.popleft()
         budget.release_body(self, part)
-        budget.release(self, _PART_OVERHEAD_BYTES)
+        budget.release(self, PART_OVERHEAD_BYTES)
         self._backlog_at = 0
 
     def _write_backlog(self) -> None:
@@ -281,15 +265,6 @@ class ClientOutput(BudgetHolder):
         self._backlog_bytes -= size
         self._budgets.note_progress(self)
         self._send(pieces, size)
-
-    def _set_stalled_on(self, size: i64) -> None:
-        if self._stalled_bytes != 0:
-            self._stalled_budget.release(self, self._stalled_bytes)
-            self._budgets.note_progress(self)
-        self._stalled_bytes = size
-        if size != 0:
-            self._stalled_budget = self._budget_for(0)
-            self._stalled_budget.hold(self, size)
 
     def _end_turn(self) -> None:
         self.flush()

@@ -8,7 +8,7 @@ from mypy_extensions import i64, u8, u32
 
 from warrenmq.core.broker.budget import BudgetRequest
 from warrenmq.core.broker.consuming.byte_window import WindowedOutput
-from warrenmq.core.broker.output import MEDIUM_MAX_BYTES
+from warrenmq.core.broker.output import MEDIUM_MAX_BYTES, READER_AFTER_BYTES
 from warrenmq.core.broker.sockets import Socket
 from warrenmq.core.broker.throttle import UNREAD, Throttle
 from warrenmq.core.broker.work import QUEUE_COST, WorkQueue
@@ -27,10 +27,7 @@ from warrenmq.protocols.amqp091.codec.frames import (
     write_method,
 )
 from warrenmq.protocols.amqp091.codec.methods import BASIC_DELIVER
-from warrenmq.protocols.amqp091.connection.unsent import (
-    READER_AFTER_BYTES,
-    Unsent,
-)
+from warrenmq.protocols.amqp091.connection.unsent import Unsent
 
 # A batch is written early at this size, so that a slow reader is noticed in the middle of it.
 WRITE_AT_BYTES: Final = 256 * 1024

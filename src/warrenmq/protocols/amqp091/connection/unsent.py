@@ -7,15 +7,10 @@ from typing import Final, final
 from librt.strings import BytesWriter
 from mypy_extensions import i64
 
-from warrenmq.core.broker.budget import Budget, BudgetHolder
-from warrenmq.core.broker.output import UnsentBudgets
+from warrenmq.core.broker.budget import Budget
+from warrenmq.core.broker.output import PART_OVERHEAD_BYTES, OutputHolder, UnsentBudgets
 from warrenmq.protocols.amqp091.codec.frames import BODY, FRAME_END, begin_frame
 
-# A socket that has taken this much has a reader: it is more than the kernels on the way can hold.
-READER_AFTER_BYTES: Final = 16 * 1024 * 1024
-
-# About what the objects of a part take.
-_PART_OVERHEAD_BYTES: Final = 128
 _FRAME_END: Final = bytes([FRAME_END])
 # In place of a channel's number: the part is whole frames already.
 _FRAMED: Final = -1
@@ -31,27 +26,17 @@ class _UnsentPart:
 
 
 @final
-class Unsent(BudgetHolder):
+class Unsent(OutputHolder):
     """One connection's unsent output. A long body is not copied: it is framed as it is sent."""
 
     def __init__(
         self, budgets: UnsentBudgets, evict: Callable[[], None], kernel_bytes: Callable[[], int]
     ) -> None:
-        self._kernel_bytes = kernel_bytes
-        self._kernel_bytes_seen = 0
-        self._budgets = budgets
+        super().__init__(budgets, kernel_bytes)
         self._evict = evict
         # Made when first needed, as most connections never fall behind.
         self._parts: deque[_UnsentPart] | None = None
         self.size: i64 = 0
-        # The write that the socket has stalled on, and keeps.
-        self._stalled_bytes: i64 = 0
-        self._stalled_budget = budgets.of(False, 0)
-        # Once it has taken READER_AFTER_BYTES, or settled a delivery.
-        self.is_reader = False
-
-    def budget_for(self, size: i64) -> Budget:
-        return self._budgets.of(self.is_reader, size)
 
     def add_frames(self, data: bytes) -> None:
         self._add(_UnsentPart(data, _FRAMED, self.budget_for(0)))
@@ -84,29 +69,11 @@ class Unsent(BudgetHolder):
         self._budgets.note_progress(self)
         return b"".join(pieces)
 
-    def set_stalled_on(self, size: i64) -> None:
-        """0 once the socket has taken it."""
-        if self._stalled_bytes != 0:
-            self._stalled_budget.release(self, self._stalled_bytes)
-            self._budgets.note_progress(self)
-        self._stalled_bytes = size
-        if size != 0:
-            self._stalled_budget = self.budget_for(0)
-            self._stalled_budget.hold(self, size)
-
     def clear(self) -> None:
         self.set_stalled_on(0)
         while self._parts:
             self._release(self._parts.popleft())
         self.size = 0
-
-    def is_held_up(self) -> bool:
-        return False
-
-    def has_crept(self, is_first_look: bool) -> bool:
-        """A socket takes more only once megabytes of its buffer are free."""
-        before, self._kernel_bytes_seen = self._kernel_bytes_seen, self._kernel_bytes()
-        return not is_first_look and self._kernel_bytes_seen != before
 
     def evict(self) -> None:
         self._evict()
@@ -117,12 +84,12 @@ class Unsent(BudgetHolder):
         self._parts.append(part)
         self.size += len(part.data)
         if part.channel == _FRAMED:
-            part.budget.hold(self, len(part.data) + _PART_OVERHEAD_BYTES)
+            part.budget.hold(self, len(part.data) + PART_OVERHEAD_BYTES)
         else:
             part.budget.hold_body(self, part.data)
 
     def _release(self, part: _UnsentPart) -> None:
         if part.channel == _FRAMED:
-            part.budget.release(self, len(part.data) + _PART_OVERHEAD_BYTES)
+            part.budget.release(self, len(part.data) + PART_OVERHEAD_BYTES)
         else:
             part.budget.release_body(self, part.data)
