@@ -2,15 +2,16 @@
 
 import asyncio
 import itertools
+import select
 import socket
 from contextlib import ExitStack
 
 import pytest
 import uvloop
 
-from warrenmq.server.polled import HAS_EPOLL, SOCKETS_PER_POLL, PolledTransport, SocketPoller
+from warrenmq.server.polled import SOCKETS_PER_POLL, SocketPoller
 
-pytestmark = pytest.mark.skipif(not HAS_EPOLL, reason="needs epoll")
+pytestmark = pytest.mark.skipif(not hasattr(select, "epoll"), reason="needs epoll")
 
 # More than the kernel holds for one socket.
 LARGE = bytes(range(256)) * 16_384
@@ -21,7 +22,10 @@ class PolledEnd(asyncio.Protocol):
         ours, self.peer = map(stack.enter_context, socket.socketpair())
         self.peer.setblocking(False)
         self.events = []
-        self.transport = PolledTransport(poller, ours, self)
+        poller.serve(ours, self)
+
+    def connection_made(self, transport):
+        self.transport = transport
 
     def data_received(self, data):
         self.events.append(data)

@@ -5,13 +5,14 @@ import fcntl
 import ipaddress
 import logging
 import os
+import select
 import socket
 import ssl
 import sys
 import termios
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
-from typing import Final, cast
+from typing import TYPE_CHECKING, Final, cast
 
 from warrenmq.core.broker.clients import ClientService, ConnectionFactory
 from warrenmq.core.broker.connection import BrokerConnection
@@ -19,8 +20,10 @@ from warrenmq.core.broker.sockets import Endpoints
 from warrenmq.server import descriptors
 from warrenmq.server.certificates import read_certificate
 from warrenmq.server.config.protocols import ProtocolListener
-from warrenmq.server.polled import HAS_EPOLL, PolledTransport, SocketPoller
 from warrenmq.server.proxy_protocol import ProxiedAddresses, ProxyHeaderError, read_proxy_header
+
+if TYPE_CHECKING:
+    from warrenmq.server.polled import SocketPoller
 
 logger = logging.getLogger(__name__)
 
@@ -84,8 +87,11 @@ class Listener:
         self._arriving: dict[asyncio.Task[None], None] = {}
         self._next_report = 0.0
         is_plain = not (self._tls or settings.websocket or settings.proxy_protocol)
-        is_polled = settings.is_crowded and is_plain and HAS_EPOLL
-        self._poller = SocketPoller(self._loop) if is_polled else None
+        self._poller: SocketPoller | None = None
+        if settings.is_crowded and is_plain and hasattr(select, "epoll"):
+            from warrenmq.server import polled
+
+            self._poller = polled.SocketPoller(self._loop)
         for listening in sockets:
             self._watch(listening)
 
@@ -121,10 +127,10 @@ class Listener:
             else:
                 self._admit_polled(client, self._poller)
 
-    def _admit_polled(self, client: socket.socket, poller: SocketPoller) -> None:
+    def _admit_polled(self, client: socket.socket, poller: "SocketPoller") -> None:
         try:
             _set_options(client)
-            PolledTransport(poller, client, self._protocol_for(None))
+            poller.serve(client, self._protocol_for(None))
         except OSError as error:
             client.close()
             logger.debug("a connection closed before it began: %s", error)

@@ -16,7 +16,6 @@ from typing import Any, Final
 
 logger = logging.getLogger(__name__)
 
-HAS_EPOLL: Final = hasattr(select, "epoll")
 # The kernel hands the ready sockets out in rotation, so none of the others waits for ever.
 SOCKETS_PER_POLL: Final = 16
 # A turn polls again until this has passed.
@@ -39,6 +38,11 @@ class SocketPoller:
         self.buffer = memoryview(bytearray(_READ_BYTES))
         self._epoll: select.epoll | None = None
         self._watched: dict[int, PolledTransport] = {}
+
+    def serve(self, client: socket.socket, protocol: asyncio.Protocol) -> None:
+        transport = PolledTransport(self, client, protocol)
+        protocol.connection_made(transport)
+        transport.update_watch()
 
     def watch(self, number: int, transport: "PolledTransport", events: int) -> None:
         """With no events, a socket must leave the epoll, which reports errors unasked."""
@@ -97,8 +101,6 @@ class PolledTransport(asyncio.Transport):
         self._is_paused = self._is_closing = False
         self._events = 0
         client.setblocking(False)
-        protocol.connection_made(self)
-        self._watch()
 
     def get_extra_info(self, name: str, default: Any = None) -> Any:
         if name == "sockname":
@@ -112,11 +114,11 @@ class PolledTransport(asyncio.Transport):
 
     def pause_reading(self) -> None:
         self._is_paused = True
-        self._watch()
+        self.update_watch()
 
     def resume_reading(self) -> None:
         self._is_paused = False
-        self._watch()
+        self.update_watch()
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         if self._protocol is None or self._is_closing:
@@ -126,14 +128,14 @@ class PolledTransport(asyncio.Transport):
         elif (sent := self._send(data)) < len(data):
             self._unsent = bytearray(memoryview(data)[sent:])
             self._protocol.pause_writing()
-            self._watch()
+            self.update_watch()
 
     def close(self) -> None:
         self._is_closing = True
         if self._unsent is None:
             self._end(None)
         else:
-            self._watch()
+            self.update_watch()
 
     def abort(self) -> None:
         self._end(None)
@@ -172,7 +174,7 @@ class PolledTransport(asyncio.Transport):
             self._end(None)
         else:
             self._protocol.resume_writing()
-            self._watch()
+            self.update_watch()
 
     def _send(self, data: bytes | bytearray | memoryview) -> int:
         """Returns how much of it needs no further try."""
@@ -184,7 +186,7 @@ class PolledTransport(asyncio.Transport):
             self._end(error)
             return len(data)
 
-    def _watch(self) -> None:
+    def update_watch(self) -> None:
         events = 0 if self._is_paused or self._is_closing else _READABLE
         if self._unsent is not None:
             events |= _WRITABLE
