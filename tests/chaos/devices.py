@@ -16,6 +16,9 @@ SILENCE_S = 3
 RECONNECT_S = 0.2
 # Publishes that are in flight together.
 BURST = 5
+# A client hangs up on this share of the packets that it gets, since a fault seldom comes just
+# between the steps of an exchange.
+HANG_UP_CHANCE = 0.005
 
 
 class RoamingClient:
@@ -35,6 +38,12 @@ class RoamingClient:
             ):
                 self.serve(wire.connect(self.name, clean=False, SessionExpiryInterval=3_600))
             time.sleep(RECONNECT_S)
+
+    def read(self, wire):
+        packet = wire.read()
+        if self._random.random() < HANG_UP_CHANCE:
+            raise ConnectionAbortedError
+        return packet
 
 
 class RoamingPublisher(RoamingClient):
@@ -62,7 +71,7 @@ class RoamingPublisher(RoamingClient):
                 wire.publish("drill", self.unfinished[packet_id], self.qos, packet_id)
 
     def _take_answer(self, wire):
-        first, content = wire.read()
+        first, content = self.read(wire)
         assert first in (PUBACK, PUBREC, PUBCOMP)
         packet_id, is_accepted = int.from_bytes(content[:2]), content[2:3] < b"\x80"
         if first != PUBCOMP and is_accepted:
@@ -85,7 +94,7 @@ class RoamingSubscriber(RoamingClient):
         if not self.is_subscribed:
             self.is_subscribed = wire.subscribe("drill", 2) == 2
         while not self.devices.is_over:
-            first, content = wire.read()
+            first, content = self.read(wire)
             if first == PUBREL:
                 self._unreleased.discard(int.from_bytes(content[:2]))
                 wire.ack(PUBCOMP, int.from_bytes(content[:2]))
