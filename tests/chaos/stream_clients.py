@@ -9,15 +9,18 @@ from itertools import count
 from random import Random
 
 from tests.chaos.history import STREAM_PROTOCOL, Event
-from tests.chaos.workload import RECONNECT_S, body_of, message_in
+from tests.chaos.workload import RECONNECT_S, await_while_advancing, body_of, message_in
 from tests.support.messaging import eventually
 from tests.support.stream_wire import Code, Key, StreamWire, at_offset, entry, sub_batch
 
 STREAM_PORT = 5552
 # A client that roams tries another node once it has heard nothing for this long.
 SILENCE_S = 3
-# After each step, so that a roaming client often resumes while its last node is still at work.
-LEAVING_CHANCE = 0.03
+# It also moves on by itself, after up to this long.
+STAY_MAX_S = 6
+STORE_OFFSET_EVERY_S = 0.5
+# In chunks. A reader has between this and twice as much.
+CREDIT = 20
 # How far back a publisher goes when it sends confirmed entries again.
 REPEATS_MAX = 30
 # Few enough to hold only one of the large bodies.
@@ -46,7 +49,7 @@ class StreamClient:
         self.clients.workload.events.append(Event(time.monotonic(), kind, *about))
 
     def stays(self):
-        return not self.is_done() and (self.home or self.random.random() > LEAVING_CHANCE)
+        return not self.is_done() and (self.home or time.monotonic() < self._leaves_at)
 
     def _run(self):
         while not self.is_done():
@@ -59,6 +62,7 @@ class StreamClient:
             ):
                 wire.open("/")
                 self.note("connected")
+                self._leaves_at = time.monotonic() + self.random.uniform(0, STAY_MAX_S)
                 try:
                     if self.home:
                         _wait_while_open(wire.socket)
@@ -150,9 +154,10 @@ class ChunkReader(StreamClient):
     kind = "read"
 
     def serve(self, wire):
-        assert wire.subscribe(0, self.stream, at_offset(self.progress), credit=10) == Code.OK
+        assert wire.subscribe(0, self.stream, at_offset(self.progress), 2 * CREDIT) == Code.OK
         # The first chunk may begin before the offset that was asked for.
         starts = range(self.progress + 1)
+        chunks, stored_at = count(1), 0
         while self.stays():
             assert wire.next_key() == Key.DELIVER
             try:
@@ -168,8 +173,10 @@ class ChunkReader(StreamClient):
                     self.note("garbled", message)
             starts = [chunk.first_offset + len(chunk.bodies)]
             self.progress = max(self.progress, *starts)
-            wire.credit(0, 1)
-            if not self.home and self.random.random() < 0.1:
+            if next(chunks) % CREDIT == 0:
+                wire.credit(0, CREDIT)
+            if not self.home and time.monotonic() > stored_at + STORE_OFFSET_EVERY_S:
+                stored_at = time.monotonic()
                 self._store_offset(wire)
 
     def _store_offset(self, wire):
@@ -243,7 +250,10 @@ class StreamClients:
 
 
 def _still_running(clients, timeout_s):
-    deadline = time.monotonic() + timeout_s
-    for client in clients:
-        client.thread.join(max(0, deadline - time.monotonic()))
+    """Waits for them to end, unless none gets any further for `timeout_s`."""
+    await_while_advancing(
+        lambda: not any(client.thread.is_alive() for client in clients),
+        lambda: sum(client.progress for client in clients),
+        timeout_s,
+    )
     return [client.name for client in clients if client.thread.is_alive()]

@@ -35,6 +35,15 @@ def message_in(body):
     return found[0].decode() if found else ""
 
 
+def await_while_advancing(is_done, progress, timeout_s):
+    """Gives up only once `progress` has stood still, since a long drill leaves much to read."""
+    last, deadline = progress(), time.monotonic() + timeout_s
+    while not is_done() and time.monotonic() < deadline:
+        time.sleep(0.05)
+        if (now := progress()) > last:
+            last, deadline = now, time.monotonic() + timeout_s
+
+
 class Client:
     """One connection at a time, always to the same node."""
 
@@ -210,15 +219,18 @@ class Workload:
             )
 
     def finish(self, timeout_s):
-        """Stop publishing. Give the history once all is answered and consumed, or time is up."""
+        """Stop publishing. Give the history once all is answered and consumed, or stuck."""
         self.publishing = False
-        deadline = time.monotonic() + timeout_s
-        while time.monotonic() < deadline and not (
-            all(publisher.is_idle() for publisher in self._publishers())
-            and self.confirmed <= self.settled
-            and len({each.offset for each in self._stream_consumers()}) <= 1
-        ):
-            time.sleep(0.05)
+        readers = self._stream_consumers()
+        await_while_advancing(
+            lambda: (
+                all(publisher.is_idle() for publisher in self._publishers())
+                and self.confirmed <= self.settled
+                and len({each.offset for each in readers}) <= 1
+            ),
+            lambda: len(self.settled) + sum(each.offset for each in readers),
+            timeout_s,
+        )
         return list(self.events)
 
     def _stream_consumers(self):
