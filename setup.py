@@ -22,6 +22,7 @@ COMPILED_FOLDERS = ("core", "protocols", "client", "bridges", "perf")
 INTERPRETED_MARK = "\n# Interpreted: "
 # pip runs this file for these too, and translating to C each time would double the wait.
 COMMANDS_THAT_NEED_NO_C = {"egg_info", "dist_info", "sdist", "editable_wheel"}
+C_BUNDLES = 16
 
 
 def compiled_modules(folder):
@@ -68,10 +69,22 @@ def extensions(scratch):
     options = ["-fvisibility=hidden", "-fno-plt"]
     if can_compile(scratch, "-flto=auto"):
         options.append("-flto=auto")
-    for module in modules:
-        module.extra_compile_args = [*module.extra_compile_args, *options]
-        module.extra_link_args = [*module.extra_link_args, *options, "-O2"]
+    # The other extensions only import their module from this one.
+    library = modules[0]
+    library.sources = bundled(library.sources, scratch / "c")
+    library.extra_compile_args = [*library.extra_compile_args, *options]
+    library.extra_link_args = [*library.extra_link_args, *options, "-O2"]
     return modules
+
+
+def bundled(sources, folder):
+    """Each module's C file includes a header of them all, which takes longer than most modules."""
+    modules = [source for source in sources if Path(source).name.startswith("__native_")]
+    bundles = [folder / f"bundle_{number}.c" for number in range(C_BUNDLES)]
+    for number, bundle in enumerate(bundles):
+        names = [Path(source).name for source in modules[number::C_BUNDLES]]
+        bundle.write_text("".join(f'#include "{name}"\n' for name in names))
+    return [*map(str, bundles), *(source for source in sources if source not in modules)]
 
 
 class BuildInParallel(build_ext):
