@@ -12,6 +12,10 @@ from warrenmq.core.streams.state import StreamState
 # Far more than the index of the largest segment.
 INDEX_MAX_BYTES: Final = 1024 * 1024
 _SCAN_BYTES: Final = 1024 * 1024
+# A read ends with such a record. Of a second one it would get a part, and read that again.
+_LARGE_BYTES: Final = 96 * 1024
+# Room for a usual snapshot, and the head that follows it.
+_PEEK_BYTES: Final = 2048
 
 
 @final
@@ -29,7 +33,12 @@ def read_records(
 ) -> Records:
     """About `size` bytes of those from `position` to `end`. None if the first is not intact."""
     file_at = position - segment.start
-    data = folder.read(segment.name, file_at, min(max(size, HEAD_BYTES), end - position))
+    size = min(max(size, HEAD_BYTES), end - position)
+    if size > _LARGE_BYTES:
+        large_end = _end_of_large(folder.read(segment.name, file_at, _PEEK_BYTES), position)
+        if 0 < large_end <= end - position:
+            size = large_end
+    data = folder.read(segment.name, file_at, size)
     heads: list[RecordHead] = []
     at: i64 = 0
     while True:
@@ -43,6 +52,16 @@ def read_records(
         heads.append(head)
         at += head.size
     return Records(data, heads, at)
+
+
+def _end_of_large(data: bytes, position: i64) -> i64:
+    """Where the first large record that begins in `data` ends, or 0."""
+    at: i64 = 0
+    while (head := read_head(data, at, position + at)) is not None:
+        at += head.size
+        if head.size > _LARGE_BYTES:
+            return at
+    return 0
 
 
 @final

@@ -1,4 +1,4 @@
-"""Whole writes, syncs, and replacing a small file so that a crash leaves the old or the new."""
+"""Whole reads and writes, syncs, and replacing a small file in one step, as a crash sees it."""
 
 import os
 from collections.abc import Callable
@@ -31,6 +31,17 @@ def sync_path(path: Path) -> None:
 
 def open_private(path: str | Path, flags: int) -> int:
     return os.open(path, flags, 0o600)
+
+
+def read_all(descriptor: int, offset: int, length: int) -> bytes:
+    """Short only at the file's end. One call also stops before an error, which the next reports."""
+    data = os.pread(descriptor, length, offset)
+    while 0 < len(data) < length:
+        rest = os.pread(descriptor, length - len(data), offset + len(data))
+        if not rest:
+            break
+        data += rest
+    return data
 
 
 def write_all(descriptor: int, parts: list[bytes]) -> None:

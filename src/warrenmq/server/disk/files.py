@@ -14,8 +14,9 @@ from pathlib import Path
 
 from warrenmq.core.log.folder import APPEND, CUT, REMOVE, FileStep
 from warrenmq.core.log.records import StorageError
-from warrenmq.server.disk.durable import open_private, sync_data, sync_path, write_all
+from warrenmq.server.disk.durable import open_private, read_all, sync_data, sync_path, write_all
 from warrenmq.server.disk.log_file import LogFile
+from warrenmq.server.disk.read_ahead import ReadAhead
 from warrenmq.server.disk.worker import Worker
 from warrenmq.server.disk.write_behind import WriteBehind
 
@@ -28,8 +29,6 @@ _Action = Callable[[], object]
 _FREED_AT_ONCE_BYTES = 8 * 1024 * 1024
 # Each stream has its own fsyncs, of which a disk can do several at once.
 _STREAM_THREADS = 4
-# macOS has none.
-_advise = getattr(os, "posix_fadvise", None)
 
 
 class Files:
@@ -62,6 +61,7 @@ class Files:
         self._stream_threads: dict[int, Worker] = {}
         self._extended_name = ""
         self._write_behind = WriteBehind(self._sync_segment)
+        self._read_ahead = ReadAhead()
         self._syncing_segment = threading.Lock()
         self._freed_bytes = 0
 
@@ -71,9 +71,12 @@ class Files:
 
     def read(self, name: str, offset: int, length: int) -> bytes:
         try:
-            with open(self._folder / name, "rb") as file:
-                file.seek(offset)
-                return file.read(length)
+            # A `Path` and a file object would take longer than most reads.
+            descriptor = os.open(f"{self._folder}/{name}", os.O_RDONLY)
+            try:
+                return read_all(descriptor, offset, length)
+            finally:
+                os.close(descriptor)
         except FileNotFoundError:
             return b""
         except OSError as error:
@@ -99,12 +102,7 @@ class Files:
         self._in_background(self._checkpoint_thread, name, read, report)
 
     def read_ahead(self, name: str, ranges: list[tuple[int, int]]) -> None:
-        if _advise is None:
-            return
-        # Whatever is wrong with the file is reported when it is read.
-        with contextlib.suppress(OSError), open(self._folder / name, "rb", buffering=0) as file:
-            for offset, length in ranges:
-                _advise(file.fileno(), offset, length, os.POSIX_FADV_WILLNEED)
+        self._read_ahead.hint(f"{self._folder}/{name}", ranges)
 
     def append(self, name: str, parts: list[bytes]) -> bool:
         def write() -> None:
@@ -207,6 +205,7 @@ class Files:
 
     def close(self) -> None:
         self._write_behind.stop()
+        self._read_ahead.stop()
         for thread in self._stream_threads.values():
             thread.stop()
         self._checkpoint_thread.stop()
