@@ -3,6 +3,8 @@
 import os
 import re
 
+import pytest
+
 from tests.support.http_api import Api
 from warrenmq.testing.nodes import LocalCluster
 
@@ -49,17 +51,35 @@ atexit.register(lambda: listing.write_text(" ".join(sys.modules)))
 """
 
 
-def test_a_node_with_only_queues_loads_nothing_of_the_other_features(watched, tmp_path):
+@pytest.fixture
+def modules_after(watched, tmp_path):
+    """What a node has loaded, once a function has used it."""
     (tmp_path / "sitecustomize.py").write_text(LIST_MODULES_AT_EXIT)
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    with watched(LocalCluster(tmp_path / "cluster", 0)) as cluster:
-        api = Api(cluster.add_node(environment={"PYTHONPATH": path}))
+
+    def run(use):
+        with watched(LocalCluster(tmp_path / "cluster", 0)) as cluster:
+            use(cluster.add_node(environment={"PYTHONPATH": path}))
+        return (tmp_path / "modules").read_text().split()
+
+    return run
+
+
+def test_the_http_server_waits_for_its_first_client(modules_after):
+    loaded = modules_after(lambda node: node.ctl("list_queues"))
+    assert "uvloop" in loaded
+    assert "aiohttp" not in loaded
+
+
+def test_a_node_with_only_queues_loads_nothing_of_the_other_features(modules_after):
+    def use(node):
+        api = Api(node)
         api.put("queues/%2F/orders", durable=True)
         api.publish("%2F", "orders", "one")
         assert api.payloads("%2F", "orders") == ["one"]
         api.get("overview")
 
-    loaded = (tmp_path / "modules").read_text().split()
+    loaded = modules_after(use)
     ours = [name for name in loaded if name.startswith("warrenmq.") and ON_DEMAND.search(name)]
     assert {name.removeprefix("warrenmq.") for name in ours} - HOOKS == set()
     assert "aiohttp" in loaded

@@ -35,7 +35,7 @@ from warrenmq.server.loop.clock import LoopClock
 from warrenmq.server.loop.collector import Collector
 from warrenmq.server.node import NodeServer
 from warrenmq.server.pid_file import pid_file
-from warrenmq.server.ports import listening
+from warrenmq.server.ports import first_connection, listening
 from warrenmq.server.tls import watch_certificates
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ async def _serve(node: NodeServer, cookie: Cookie, start: StartOptions) -> None:
         undo.callback(boot.cancel)
         first = asyncio.FIRST_COMPLETED
         await asyncio.wait([boot, stop], timeout=_AMQP_HEAD_START_SECONDS, return_when=first)
-        if api and not (stop.done() or (boot.done() and boot.exception())):
+        if api and await _is_connected_to([each for each, _ in api + metrics], boot, stop):
             # Importing aiohttp takes as long as all the rest. In a thread, it holds up no client.
             await asyncio.to_thread(import_module, "warrenmq.management.server")
             from warrenmq.management.server import serving
@@ -155,6 +155,19 @@ async def _serve(node: NodeServer, cookie: Cookie, start: StartOptions) -> None:
             boot.result()
         await stop
         log.info("%s is shutting down", node.name)
+
+
+async def _is_connected_to(
+    sockets: list[socket.socket], boot: asyncio.Task[None], stop: asyncio.Task[None]
+) -> bool:
+    """Waits for a first connection, unless the node fails to start or is told to stop."""
+    with first_connection(sockets) as connected:
+        while not (stop.done() or (boot.done() and boot.exception())):
+            if connected.done():
+                return True
+            pending = [each for each in (boot, stop, connected) if not each.done()]
+            await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+    return False
 
 
 def _collect_garbage(node: NodeServer, undo: AsyncExitStack) -> None:

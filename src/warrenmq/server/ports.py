@@ -51,3 +51,26 @@ def listening(purpose: str, host: str | None, port: int) -> Iterator[list[socket
                     undo.enter_context(socket.create_server((address, port), family=family))
                 )
         yield sockets
+
+
+@contextmanager
+def first_connection(sockets: list[socket.socket]) -> Iterator[asyncio.Future[None]]:
+    """Done once a connection waits on one of these listening sockets."""
+    loop = asyncio.get_running_loop()
+    waiting: asyncio.Future[None] = loop.create_future()
+
+    def stop_watching() -> None:
+        for each in sockets:
+            loop.remove_reader(each.fileno())
+
+    def note_connection() -> None:
+        stop_watching()
+        waiting.set_result(None)
+
+    for each in sockets:
+        loop.add_reader(each.fileno(), note_connection)
+    try:
+        yield waiting
+    finally:
+        if not waiting.done():
+            stop_watching()
