@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 # The kernel hands the ready sockets out in rotation, so none of the others waits for ever.
 SOCKETS_PER_POLL: Final = 16
 # A turn polls again until this has passed.
-_TURN_SECONDS: Final = 0.002
+_TURN_SECONDS: Final = 0.001
 _READ_BYTES: Final = 256 * 1024
 # Those of poll, which every system names, are also those of epoll.
 _READABLE: Final = select.POLLIN

@@ -32,6 +32,7 @@ _EASING: Final = 3
 # Survivors are looked at again whenever they have grown by this much work, and frozen at that much.
 _REVISIT_AFTER_SECONDS: Final = 0.004
 _FREEZE_AT_SECONDS: Final = 0.01
+_COLD_FACTOR: Final = 2
 _REVIEW_EVERY_MS: Final = 60_000
 # Full passes are this far apart while memory grows, and while it is short.
 GROWN_PASS_EVERY_MS: Final = 3_600_000
@@ -73,7 +74,8 @@ class Collector:
         took = time.thread_time() - self._began_at
         self._longest_seconds = max(self._longest_seconds, took)
         if details["generation"] == 0:
-            self._unfrozen_seconds += took
+            # New objects are in the CPU's cache, so a second look at them all takes longer.
+            self._unfrozen_seconds += took if details["collected"] else _COLD_FACTOR * took
         else:
             self._unfrozen_seconds = self._revisit_seconds = took
         if self._unfrozen_seconds > _FREEZE_AT_SECONDS:
@@ -82,8 +84,12 @@ class Collector:
             self._unfrozen_seconds = self._revisit_seconds = 0.0
 
     def _tick(self) -> None:
+        freed = gc.collect(0)
+        is_busy = self._tick_ms < TICK_MS or _EASING * self._longest_seconds > _LONG_PASS_SECONDS
         is_due = self._unfrozen_seconds > self._revisit_seconds + _REVISIT_AFTER_SECONDS
-        gc.collect(2 if is_due else 0)
+        # While the heap only grows, a second look is the longest pause of all, and finds nothing.
+        if is_due and (freed or not is_busy):
+            gc.collect(2)
         longest, self._longest_seconds = self._longest_seconds, 0.0
         if longest > _LONG_PASS_SECONDS:
             self._tick_ms = BUSY_TICK_MS
