@@ -27,6 +27,7 @@ class NumberedTraffic:
         self.confirmed = set()
         self.arrivals = Counter()
         self.is_publishing = True
+        self.fails_over = path.fails_over
         self._path = path
         self._pause_s = BATCH / rate
         self._numbers = count(_SCOUT + 1)
