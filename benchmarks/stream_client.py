@@ -42,6 +42,7 @@ class StreamLoader:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._buffer = memoryview(bytearray(_BUFFER_BYTES))
         self._at = self._end = 0
+        self._low_water = 1
 
     def __enter__(self) -> Self:
         self._call(codes.PEER_PROPERTIES, pairs({"product": "benchmark"}))
@@ -132,6 +133,11 @@ class StreamLoader:
                 unread = self._end - self._at
                 buffer[:unread] = buffer[self._at : self._end]
                 self._at, self._end = 0, unread
+            # Over loopback, the sender pays for waking us. So we wake only for a whole frame.
+            missing = min(size - (self._end - self._at), _READ_MAX_BYTES)
+            if missing != self._low_water:
+                self._low_water = missing
+                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, missing)
             read = self._socket.recv_into(buffer[self._end : self._end + _READ_MAX_BYTES])
             if read == 0:
                 raise BenchmarkError("the broker closed the stream connection")

@@ -21,7 +21,9 @@ class ReadAhead:
         self._room = threading.Semaphore(WAITING_HINTS_MAX)
 
     def hint(self, path: str, ranges: list[tuple[int, int]]) -> None:
-        if _advise is not None and self._room.acquire(blocking=False):
+        if _advise is None or _ends_in_cache(path, *ranges[-1]):
+            return
+        if self._room.acquire(blocking=False):
             if self._thread is None:
                 self._thread = Worker("read-ahead")
             self._thread.submit(partial(self._give, path, ranges))
@@ -37,3 +39,10 @@ class ReadAhead:
             for offset, length in ranges:
                 _advise(file.fileno(), offset, length, os.POSIX_FADV_WILLNEED)
         self._room.release()
+
+
+def _ends_in_cache(path: str, offset: int, length: int) -> bool:
+    """Then most likely all is cached, and a hint would cost a fifth of what the reading does."""
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        return os.preadv(file.fileno(), [bytearray(1)], offset + length - 1, os.RWF_NOWAIT) == 1
+    return False
