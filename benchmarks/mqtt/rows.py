@@ -1,6 +1,7 @@
 """The MQTT rows, their targets, and their table."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -108,6 +109,8 @@ def _reconnect(broker: str, load: Load) -> list[float]:
 
 
 def _come_twice(first_port: int, second_port: int, count: int, barrier: Barrier) -> None:
+    # Real devices take none of the broker's CPU time, nor of the other client's.
+    os.nice(19)
     names = [f"device-{first_port}-{n}" for n in range(count)]
     try:
         with crowd(first_port, names, _DEVICE_TOPIC, seconds_max=_CROWD_MAX_SECONDS):
