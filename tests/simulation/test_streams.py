@@ -242,7 +242,7 @@ def flip(world, on, label):
     data[data.index(label)] ^= 1
 
 
-def test_a_damaged_copy_is_never_read_and_is_refilled():
+def test_a_damaged_copy_is_never_read_and_is_refilled(caplog):
     story = Story(stream_max_segment_size_bytes=500)
     world = story.world
     story.write(10, size=100)
@@ -252,15 +252,18 @@ def test_a_damaged_copy_is_never_read_and_is_refilled():
     assert world.placement(STREAM).leader != "a"
     assert world["a"].disk.holds_durably(story.writer.label(4))
     world.run_until(lambda: not files_on(world, "a", ".damaged"), "the mark to go")
+    assert f"{STREAM!r} in vhost '/': the copy on this node is damaged" in caplog.text
+    assert "no intact copy" not in caplog.text
 
 
-def test_the_only_copy_goes_on_without_what_is_damaged_and_can_be_copied():
+def test_the_only_copy_goes_on_without_what_is_damaged_and_can_be_copied(caplog):
     story = Story("a", True, stream_max_segment_size_bytes=500)
     world = story.world
     story.write(10, size=100)
     flip(world, "a", story.writer.label(4))
     intact = [0, 1, 2, 4, 5, 6, 7, 8, 9]
     assert story.read("a").offsets == intact
+    assert f"{STREAM!r} in vhost '/': no intact copy can lead" in caplog.text
     world.join("b")
     world.run_until(lambda: "b" in world.placement(STREAM).in_sync, "the new copy")
     story.restart("b")

@@ -96,6 +96,7 @@ class Replica:
         self._runtime.run(self._review)
 
     def _found_damage(self) -> None:
+        logger.warning("%s: the copy on this node is damaged", title_of(self.queue))
         if self._mirror is not None:
             self._mirror.ask_again()
         self.review_soon()
@@ -195,6 +196,11 @@ class Replica:
         elif placement.leader != self._peers.name:
             self._mirror_if_able()
         elif not self._is_suspended and self._may_start_leading():
+            if self._log.damaged:
+                logger.warning(
+                    "%s: no intact copy can lead, so it goes on without whatever this one has lost",
+                    title_of(self.queue),
+                )
             self._log.damaged = False
             self._led_epoch = placement.epoch
             scope = self._context.runtime.scope(self._runtime.owner, self._fail)
