@@ -6,6 +6,7 @@ from tests.support.client_bench import Bench, Recorder
 from tests.support.mqtt_bench import MqttBench, subscribe_packet
 from tests.support.mqtt_clients import (
     CONNACK,
+    DISCONNECT,
     PUBCOMP,
     PUBREL,
     SUBACK,
@@ -44,6 +45,38 @@ def test_a_crowd_that_waits_for_its_turn_is_not_dropped_as_unfinished_handshakes
     bench.clock.run(100)
     assert [device.is_closed for device in devices] == [False] * 40
     assert {device.packets()[0][0] for device in devices} == {CONNACK}
+
+
+def leave_before_connack(bench, *packets):
+    """All within one turn that has no time left for a login."""
+
+    def visit():
+        device = bench.dial_mqtt()
+        device.connection.received(connect_packet("d", will="will") + b"".join(packets))
+        assert not device.connection.is_open
+        device.connection.lost("closed")
+        yield
+
+    bench.broker.runtime.in_slices(visit())
+    bench.clock.run(100)
+
+
+@pytest.mark.parametrize(
+    ("alarm", "packets", "expected"),
+    [
+        (None, [publish_packet("t", b"21.5", 1), packet(DISCONNECT)], [b"21.5"]),
+        (None, [publish_packet("t", b"21.5")], [b"21.5", b"gone"]),
+        (None, [], []),
+        ("low on memory", [publish_packet("t", b"21.5"), packet(DISCONNECT)], []),
+    ],
+)
+def test_a_client_need_not_wait_for_connack_to_publish_and_leave(alarm, packets, expected):
+    bench = MqttBench()
+    watcher = bench.device("w", "#")
+    bench.service.set_blocked(alarm)
+    leave_before_connack(bench, *packets)
+    assert watcher.payloads() == expected
+    assert len(bench.service.connections) == 1
 
 
 def test_a_new_session_does_not_inherit_the_packet_ids_of_one_that_has_ended():

@@ -93,7 +93,8 @@ class MqttConnection(BrokerConnection, PacketSink):
     def enter(self, client: MqttClient, session: "MqttSession") -> None:
         self.client, self.session, self.deliveries = client, session, session.deliveries
         # From here on it waits for the cluster, which has limits of its own.
-        self._set_timer(0, None)
+        if not self._loss:
+            self._set_timer(0, None)
         self._on_change(self)
 
     def open(self, keep_alive: i64) -> None:
@@ -154,7 +155,9 @@ class MqttConnection(BrokerConnection, PacketSink):
             self._on_change(self)
             self._untie()
         else:
-            if is_stuck or not self.is_open:
+            # A client need not wait for CONNACK before it publishes and leaves.
+            is_ahead = self._reader.has_waiting() and self._broker.alarm is None
+            if is_stuck or not (self.is_open or is_ahead):
                 self._reader.stop()
             self.runtime.in_slices(self._carry_on_alone())
 
@@ -329,14 +332,14 @@ class MqttConnection(BrokerConnection, PacketSink):
 
     def _admit(self, steps: Steps[None]) -> Iterator[None]:
         self._service.unadmitted -= 1
-        if not self._is_ended and not self._loss:
+        if not self._is_ended and (not self._loss or self._reader.has_waiting()):
             self._start(steps)
         yield
 
     def _carry_on_alone(self) -> Iterator[None]:
         """Its last packets may be a publish and DISCONNECT, behind one that waits."""
         self._read_on()
-        if not self.is_open:
+        if not (self.is_open or self._reader.has_waiting()):
             self._end_lost()
         elif not self._is_ended:
             self._set_timer(LINGER_MS, self._end_lost)

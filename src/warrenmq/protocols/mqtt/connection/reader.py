@@ -68,6 +68,10 @@ class PacketReader:
     def is_held(self) -> bool:
         return self.is_waiting or self._throttle.halted
 
+    def has_waiting(self) -> bool:
+        """Whether more has come behind a packet whose work goes on."""
+        return self.is_waiting and self._size != 0
+
     def stop(self) -> None:
         self._sink = None
         self._parts.clear()
